@@ -1,0 +1,95 @@
+"""What every report shares: R's layout through `str` and `repr`, and HTML in a notebook."""
+
+from __future__ import annotations
+
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeAlias
+
+import pandas as pd
+
+from linmod.report.layout import Grid, NamedVector, html_text
+from linmod.report.numbers import format_number, format_numbers, format_pvalue
+from linmod.report.tables import frame_grid, named_vector
+
+# Lines of text ("" is a blank line) or a table.
+Block: TypeAlias = str | Grid | NamedVector
+
+
+class Report(ABC):
+    """A result that prints as R does. A dataclass that derives from it needs `repr=False`."""
+
+    @abstractmethod
+    def _blocks(self) -> Iterable[Block]:
+        """The report's text and tables, from top to bottom."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self._blocks()))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        parts = []
+        for _, run in groupby(self._blocks(), type):
+            blocks = list(run)
+            if text := "\n".join(block for block in blocks if isinstance(block, str)).strip("\n"):
+                parts.append(html_text(text))
+            parts += [block.html() for block in blocks if not isinstance(block, str)]
+        return "<div>\n" + "\n".join(parts) + "\n</div>"
+
+
+@dataclass(repr=False, eq=False)
+class TableReport(Report):
+    """Numbers at full precision in `table`, shown as `blocks`, or as a plain data frame if there are none."""
+
+    table: pd.DataFrame
+    blocks: Sequence[Block] = ()
+
+    def _blocks(self) -> Iterable[Block]:
+        return self.blocks or [frame_grid(self.table)]
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class HypothesisTest(Report):
+    """A test's `statistic`, `df` and `p_value`, with its `estimate` and `conf_int` where it has them.
+
+    `df` is a number, a pair for an F test, or None. `alternative` is the alternative hypothesis in words.
+    """
+
+    method: str
+    data_name: str
+    statistic_name: str
+    statistic: float
+    p_value: float
+    df: float | tuple[float, float] | None = None
+    alternative: str | None = None
+    estimate_name: str = ""
+    estimate: float | None = None
+    conf_int: tuple[float, float] | None = None
+    level: float = 0.95
+
+    def _blocks(self) -> Iterator[Block]:
+        yield f"\n\t{self.method}\n\ndata:  {self.data_name}"
+        results = [(self.statistic_name, self.statistic)]
+        if isinstance(self.df, tuple):
+            results += zip(("df1", "df2"), self.df, strict=True)
+        elif self.df is not None:
+            results.append(("df", self.df))
+        # R holds a count as an integer, which it never writes as 1e+05.
+        parts = [f"{name} = {x if isinstance(x, int) else format_number(x, 5)}" for name, x in results]
+        p_value = format_pvalue(self.p_value)
+        parts.append(f"p-value {p_value}" if p_value.startswith("<") else f"p-value = {p_value}")
+        yield textwrap.fill(", ".join(parts), 71, break_on_hyphens=False)
+        if self.alternative is not None:
+            yield f"alternative hypothesis: {self.alternative}"
+        if self.conf_int is not None:
+            yield f"{format_number(100 * self.level)} percent confidence interval:"
+            yield " " + " ".join(format_numbers(self.conf_int))
+        if self.estimate is not None:
+            yield "sample estimates:"
+            yield named_vector([self.estimate_name], [self.estimate])
+        yield ""

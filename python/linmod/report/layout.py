@@ -1,0 +1,120 @@
+"""Tables of text cells, laid out as R's console does and as HTML."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from html import escape
+
+LINE_WIDTH = 80
+_ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | str.maketrans(
+    {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
+)
+
+
+def display_width(text: str) -> int:
+    """Terminal columns that `text` takes: two for a CJK character and none for a combining mark."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        2 if unicodedata.east_asian_width(character) in "WF" else 1
+        for character in text
+        if unicodedata.category(character) not in ("Mn", "Me", "Cf")
+    )
+
+
+def pad(text: str, width: int, *, left: bool = False) -> str:
+    """Fill `text` with spaces to a display width, aligned right unless `left`."""
+    spaces = " " * (width - display_width(text))
+    return text + spaces if left else spaces + text
+
+
+def align_left(texts: Iterable[str]) -> list[str]:
+    """R's `format` of strings: each padded on the right to the width of the widest."""
+    texts = list(texts)
+    width = max(map(display_width, texts), default=0)
+    return [pad(text, width, left=True) for text in texts]
+
+
+def _visible(texts: Iterable[str]) -> list[str]:
+    """Control characters spelt out, so that a name cannot break the table's lines."""
+    return [text if text.isprintable() else text.translate(_ESCAPES) for text in texts]
+
+
+def _html_cells(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{escape(text.strip())}</{tag}>" for text in texts)
+
+
+def _html_table(header: Iterable[str], rows: Iterable[str]) -> str:
+    # The two classes stop a notebook from typesetting the text between dollar signs.
+    return (
+        '<table class="dataframe tex2jax_ignore mathjax_ignore" style="text-align: right">\n'
+        f"<thead><tr>{_html_cells('th', header)}</tr></thead>\n<tbody>\n"
+        + "".join(f"<tr>{row}</tr>\n" for row in rows)
+        + "</tbody></table>"
+    )
+
+
+def html_text(text: str) -> str:
+    """Lines of text as escaped HTML that keeps their spacing."""
+    style = "white-space: pre-wrap; background: none"
+    return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</pre>'
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A matrix of text: row `labels`, column `headers`, the cells of the `columns`, and a `legend`."""
+
+    labels: Sequence[str]
+    headers: Sequence[str]
+    columns: Sequence[Sequence[str]]
+    legend: str = ""
+
+    def _panels(self) -> Iterator[list[list[str]]]:
+        """Runs of padded columns that fit the line, each led by the row labels."""
+        stub = align_left(["", *_visible(self.labels)])
+        panel, used = [stub], len(stub[0])
+        for header, cells in zip(self.headers, self.columns, strict=True):
+            column = _visible([header, *cells])
+            width = max(map(display_width, column))
+            if len(panel) > 1 and used + 1 + width >= LINE_WIDTH:
+                yield panel
+                panel, used = [stub], len(stub[0])
+            panel.append([pad(text, width) for text in column])
+            used += 1 + width
+        yield panel
+
+    def __str__(self) -> str:
+        lines = [" ".join(row) for panel in self._panels() for row in zip(*panel, strict=True)]
+        return "\n".join([*lines, "---", self.legend] if self.legend else lines)
+
+    def html(self) -> str:
+        """The same cells as an HTML table."""
+        rows = (
+            f'<th style="text-align: left">{escape(label)}</th>{_html_cells("td", cells)}'
+            for label, *cells in zip(self.labels, *self.columns, strict=True)
+        )
+        return _html_table(["", *self.headers], rows) + (html_text(self.legend) if self.legend else "")
+
+
+@dataclass(frozen=True)
+class NamedVector:
+    """Text `cells` under their `names`, all of one width, as R prints a named vector."""
+
+    names: Sequence[str]
+    cells: Sequence[str]
+
+    def __str__(self) -> str:
+        names = _visible(self.names)
+        width = max(map(display_width, [*names, *self.cells]), default=0)
+        per_line = max(1, LINE_WIDTH // (width + 1))
+        return "\n".join(
+            "".join(pad(text, width) + " " for text in texts[start : start + per_line])
+            for start in range(0, len(names), per_line)
+            for texts in (names, self.cells)
+        )
+
+    def html(self) -> str:
+        """The same cells as an HTML table of one row."""
+        return _html_table(self.names, [_html_cells("td", self.cells)])
