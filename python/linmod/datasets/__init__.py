@@ -1,0 +1,65 @@
+"""Five classic data sets, exported from R's packages with their columns, factor levels and row names."""
+
+from __future__ import annotations
+
+from importlib import resources
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from linmod.errors import check_option
+
+__all__ = ["load"]
+
+
+class _Dataset(NamedTuple):
+    source: str
+    # The columns that are not float64.
+    dtypes: dict[str, Any]
+    row_names: bool = False
+
+
+_DATASETS = {
+    "fev": _Dataset(
+        "Tager, Weiss, Rosner and Speizer (1979), American Journal of Epidemiology 110, 15-26; "
+        "from the R package doBy",
+        {
+            "Age": "int64",
+            "Gender": pd.CategoricalDtype(["Girl", "Boy"]),
+            "Smoke": pd.CategoricalDtype(["No", "Yes"]),
+        },
+    ),
+    "cars": _Dataset("Ezekiel (1930), Methods of Correlation Analysis; from the R package datasets", {}),
+    "rock": _Dataset(
+        "BP Research, with image analysis by Ronit Katz, University of Oxford; from the R package datasets",
+        {"area": "int64"},
+    ),
+    "Puromycin": _Dataset(
+        "Treloar (1974), in Bates and Watts (1988), Nonlinear Regression Analysis and Its Applications; "
+        "from the R package datasets",
+        {"state": pd.CategoricalDtype(["treated", "untreated"])},
+    ),
+    "mtcars": _Dataset(
+        "Henderson and Velleman (1981), Biometrics 37, 391-411; from the R package datasets",
+        {},
+        row_names=True,
+    ),
+}
+
+
+def load(name: str) -> pd.DataFrame:
+    """A fresh copy of a bundled data set, with its credit in `.attrs["source"]`.
+
+    - `"fev"`: forced expiratory volume (`FEV`) of 654 children, by `Age`, `Ht` (cm), `Gender` and `Smoke`.
+    - `"cars"`: stopping distance (`dist`, feet) of 50 cars, by `speed` (mph).
+    - `"rock"`: permeability (`perm`) of 48 rock samples, by their pores' `area`, `peri` and `shape`.
+    - `"Puromycin"`: `rate` of an enzyme reaction in 23 runs, by substrate `conc` and treatment `state`.
+    - `"mtcars"`: fuel use (`mpg`) and ten design features of 32 cars, indexed by model.
+    """
+    check_option("name", name, _DATASETS)
+    dataset = _DATASETS[name]
+    with resources.files(__name__).joinpath(f"{name}.csv").open("rb") as file:
+        frame = pd.read_csv(file, index_col=0 if dataset.row_names else None)
+    frame = frame.astype({column: dataset.dtypes.get(column, "float64") for column in frame.columns})
+    frame.attrs["source"] = dataset.source
+    return frame

@@ -1,0 +1,10 @@
+# Export the bundled data sets from R's packages, and record what R holds for the tests.
+sets <- list(fev = doBy::fev, cars = cars, rock = rock, Puromycin = Puromycin, mtcars = mtcars)
+for (name in names(sets)) {
+  write.csv(sets[[name]], sprintf("python/linmod/datasets/%s.csv", name), quote = FALSE, row.names = name == "mtcars")
+}
+describe <- function(x) {
+  list(class = class(x), levels = levels(x), checksum = sum(as.numeric(x) * seq_along(x)))
+}
+jsonlite::write_json(lapply(sets, lapply, describe), "tests/fixtures/datasets.json",
+                     auto_unbox = TRUE, digits = I(17), null = "null")
