@@ -1,0 +1,1 @@
+"""Tests and tables computed from fits: ANOVA, post-hoc comparisons and diagnostics."""
