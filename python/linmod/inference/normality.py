@@ -1,0 +1,83 @@
+"""The Shapiro-Wilk test, by the approximations of Royston (1992, 1995)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linmod.errors import LinmodError
+from linmod.inference.samples import read_sample, unit_deviations
+from linmod.report.base import HypothesisTest
+
+# The approximations were fitted up to this size.
+MAX_SHAPIRO = 5000
+# Corrections to the largest and second largest coefficient, as polynomials in 1 / sqrt(n).
+_CORRECTIONS = (
+    (0, 0.221157, -0.147981, -2.07119, 4.434685, -2.706056),
+    (0, 0.042981, -0.293762, -1.752461, 5.682633, -3.582633),
+)
+
+
+def _polynomial(x: float, *coefficients: float) -> float:
+    return sum(coefficient * x**power for power, coefficient in enumerate(coefficients))
+
+
+def _coefficients(n: int) -> NDArray[np.float64]:
+    """The weights of the order statistics: antisymmetric, and of length 1."""
+    from scipy.special import ndtri
+
+    scores = ndtri((np.arange(1, n + 1) - 0.375) / (n + 0.25))
+    scores /= math.sqrt(scores @ scores)
+    if n > 3:
+        k = 2 if n > 5 else 1
+        ends = np.array([scores[-1 - i] + _polynomial(n**-0.5, *_CORRECTIONS[i]) for i in range(k)])
+        scores *= math.sqrt((1 - 2 * ends @ ends) / (scores[k:-k] @ scores[k:-k]))
+        scores[:k], scores[-k:] = -ends, ends[::-1]
+    return scores
+
+
+def _p_value(shortfall: float, n: int) -> float:
+    """The chance that 1 - W exceeds `shortfall` in a normal sample."""
+    from scipy.special import ndtr
+
+    if shortfall == 0:
+        return 1.0
+    if n == 3:
+        return max(0.0, 1 - 6 / math.pi * math.asin(math.sqrt(shortfall)))
+    if n <= 11:
+        y = -math.log(_polynomial(n, -2.273, 0.459) - math.log(shortfall))
+        mean = _polynomial(n, 0.544, -0.39978, 0.025054, -6.714e-4)
+        log_sd = _polynomial(n, 1.3822, -0.77857, 0.062767, -0.0020322)
+    else:
+        y = math.log(shortfall)
+        mean = _polynomial(math.log(n), -1.5861, -0.31082, -0.083751, 0.0038915)
+        log_sd = _polynomial(math.log(n), -0.4803, -0.082676, 0.0030302)
+    return float(ndtr((mean - y) / math.exp(log_sd)))
+
+
+def shapiro_test(x: Any) -> HypothesisTest:
+    """Test whether 3 to 5000 numbers are a normal sample, as R's `shapiro.test`; NaN is dropped."""
+    name, values = read_sample(x, "x")
+    values = np.sort(values[~np.isnan(values)])
+    n = len(values)
+    if not 3 <= n <= MAX_SHAPIRO:
+        advice = "; for more, look at a Q-Q plot or use a fit's check()" if n > 3 else ""
+        raise LinmodError(
+            f"the Shapiro-Wilk test takes 3 to {MAX_SHAPIRO} values, but {name} has {n}{advice}"
+        )
+    deviations = unit_deviations(values)
+    if deviations is None:
+        raise LinmodError(f"all values of {name} are identical, so their normality cannot be tested")
+    # W is the squared cosine between two unit vectors; their distance gives 1 - W without cancellation.
+    gap = float(np.sum((deviations - _coefficients(n)) ** 2)) / 2
+    shortfall = gap * (2 - gap)
+    return HypothesisTest(
+        method="Shapiro-Wilk normality test",
+        data_name=name,
+        statistic_name="W",
+        statistic=1 - shortfall,
+        p_value=_p_value(shortfall, n),
+    )
