@@ -1,0 +1,128 @@
+"""What every plot shares: figures and axes, colours, literal text, and clouds of very many points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linmod.errors import LinmodError, import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+INK = "#1f3b57"
+ACCENT = "#d1352b"
+GUIDE = "#8a8a8a"
+# Past this many points, those that would land on the same spot are drawn once.
+MAX_POINTS = 10_000
+
+
+def literal(text: object) -> str:
+    """Text that matplotlib shows as it is, and does not read as mathematics between dollar signs."""
+    return str(text).replace("$", r"\$")
+
+
+def _show_once(figure: Figure, **_: Any) -> dict[str, Any]:
+    """A notebook shows a cell's result and then every open figure, so close the one that is the result."""
+    pyplot = import_extra("matplotlib.pyplot", "plot")
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)
+    return {}
+
+
+def open_axes(
+    ax: Any,
+    count: int = 1,
+    *,
+    columns: int = 1,
+    size: tuple[float, float] = (6.4, 4.4),
+    layout: str = "constrained",
+) -> tuple[Figure, list[Axes]]:
+    """The user's `count` axes and their figure, or a new pyplot figure with panels of `size` inches each."""
+    pyplot = import_extra("matplotlib.pyplot", "plot")
+    if ax is not None:
+        axes = list(np.ravel(ax))
+        if len(axes) != count or not all(isinstance(one, pyplot.Axes) for one in axes):
+            raise LinmodError(f"ax must hold {count} matplotlib Axes, one for each panel")
+        return axes[0].figure.figure, axes
+    rows = -(-count // columns)
+    figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows), layout=layout)
+    figure._repr_mimebundle_ = partial(_show_once, figure)
+    grid = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(grid[i]) for i in range(count)]
+
+
+def name_axes(ax: Axes, xlabel: object, ylabel: object, title: object = "") -> None:
+    """Label the axes with literal text."""
+    ax.set_xlabel(literal(xlabel))
+    ax.set_ylabel(literal(ylabel))
+    if title:
+        ax.set_title(literal(title), fontsize="medium")
+
+
+def name_levels(ax: Axes, levels: Sequence[object]) -> None:
+    """Put a factor's levels at 0, 1, ... along the x axis, slanted if they would collide."""
+    places = range(0, len(levels), max(1, -(-len(levels) // 80)))
+    texts = [literal(levels[place]) for place in places]
+    crowded = len(texts) * (2 + max(map(len, texts), default=0)) > 60
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(places, texts, **slant)
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+
+
+def name_traces(ax: Axes, lines: Sequence[Any], names: Sequence[object], title: str) -> None:
+    """A legend of literal names beside the axes, where it hides no data."""
+    legend = ax.legend(
+        lines,
+        [f" {literal(name)}" for name in names],  # a name that starts with "_" would be left out
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=-(-len(names) // 20),
+        frameon=False,
+        fontsize="small",
+    )
+    legend.set_title(literal(title))
+
+
+def grid_cells(values: NDArray[np.float64], cells: int) -> NDArray[np.intp]:
+    """Which of `cells` equal steps of their range the values fall in; `cells` itself where not finite."""
+    finite = np.isfinite(values)
+    low, high = values.min(where=finite, initial=np.inf), values.max(where=finite, initial=-np.inf)
+    scaled = (values - low) / (high - low) * (cells - 1) if high > low else 0.0
+    return np.where(finite, scaled, cells).astype(np.intp)
+
+
+def one_per_cell(across: NDArray[np.intp], up: NDArray[np.intp], cells: int) -> NDArray[np.intp]:
+    """One row for each occupied cell of the grid: the same picture, every outlier included."""
+    chosen = np.full((cells + 1, cells + 1), -1)
+    chosen[across, up] = np.arange(len(across))
+    inside = chosen[:-1, :-1]
+    return inside[inside >= 0]
+
+
+def visible_rows(x: NDArray[np.float64], y: NDArray[np.float64], cells: int = 300) -> NDArray[np.intp]:
+    """The rows worth drawing: all of a small cloud, and of a large one those that can be told apart."""
+    if len(x) <= MAX_POINTS:
+        return np.arange(len(x))
+    return one_per_cell(grid_cells(x, cells), grid_cells(y, cells), cells)
+
+
+def draw_points(ax: Axes, x: NDArray[np.float64], y: NDArray[np.float64], color: str = INK) -> None:
+    """A scatter of any size: open circles, or dots for a large one."""
+    rows = visible_rows(x, y)
+    size, face, alpha = (4.5, "none", 0.8) if len(x) <= 2000 else (1.5, color, 0.3)
+    ax.plot(
+        x[rows],
+        y[rows],
+        "o",
+        color=color,
+        markersize=size,
+        markerfacecolor=face,
+        markeredgewidth=0.7,
+        alpha=0.7,
+    )
