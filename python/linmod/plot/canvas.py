@@ -124,5 +124,5 @@ def draw_points(ax: Axes, x: NDArray[np.float64], y: NDArray[np.float64], color:
         markersize=size,
         markerfacecolor=face,
         markeredgewidth=0.7,
-        alpha=0.7,
+        alpha=alpha,
     )
