@@ -1,0 +1,24 @@
+"""Terms and data to a frozen, serialisable design, and to columns that the engine reads in place."""
+
+from linmod.design.building import build, from_arrays, model_matrix, rebuild
+from linmod.design.contrasts import Contrast
+from linmod.design.data import Key, Source, open_source
+from linmod.design.frame import ModelFrame
+from linmod.design.spec import INTERCEPT, Spec
+from linmod.design.terms import Term, Variable
+
+__all__ = [
+    "INTERCEPT",
+    "Contrast",
+    "Key",
+    "ModelFrame",
+    "Source",
+    "Spec",
+    "Term",
+    "Variable",
+    "build",
+    "from_arrays",
+    "model_matrix",
+    "open_source",
+    "rebuild",
+]

@@ -1,0 +1,305 @@
+"""From a formula and data, or from arrays, to a model frame."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.contrasts import Choice, Contrast, choose
+from linmod.design.data import Columns, Source, matrix_columns, open_source, read_named
+from linmod.design.draft import RESPONSE, Draft, Options, read_option, settle_response
+from linmod.design.frame import ModelFrame, read_numbers
+from linmod.design.scope import Learned, Scope
+from linmod.design.spec import INTERCEPT, Spec
+from linmod.design.terms import Variable, code_terms, memory_limit
+from linmod.design.text import case_twins, check_categories, listing, suggestion
+from linmod.design.values import Column, Factor, Matrix
+from linmod.errors import LinmodError, check_option, warn
+from linmod.formula import Formula, Name, Node, names_in, parse, quote_name
+from linmod.formula.nodes import quoted_column
+
+NA_ACTIONS = ("omit", "exclude", "fail")
+# What a variable is on the rows used: None for one numeric column, a matrix's suffixes, or a factor's
+# (levels, origin, ordered, contrast).
+Shape = Any
+_SPECS: dict[tuple[Any, ...], tuple[Spec, tuple[str, ...]]] = {}
+
+
+def build(
+    formula: str | Formula,
+    data: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    subset: Any = None,
+    contrasts: Any = None,
+    na_action: str = "omit",
+    env: Mapping[str, Any] | None = None,
+    binomial: bool = False,
+    by: Sequence[str] | None = None,
+) -> ModelFrame:
+    """Evaluate `formula` on `data`, and learn its design from the rows that can be used."""
+    parsed = parse(formula)
+    source = open_source(data, parsed.names, snapshot=True)
+    parsed = prepare(parsed, source, na_action, env, by)
+    scope = Scope(source, Learned(), env)
+    if weights is not None or offset is not None or subset is not None:
+        weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
+        subset = read_option(subset, scope, "subset")
+    options = Options(weights, offset, subset, contrasts, na_action, binomial, by)
+    frame = _finish(Draft(parsed, scope, options))
+    frame.options, frame.env = options, env
+    frame.used_columns = (*scope.columns, *(by or ()))
+    return frame
+
+
+def prepare(formula: Formula, source: Source, na_action: str, env: Any, by: Sequence[str] | None) -> Formula:
+    """Check what does not depend on the rows, and expand `.`."""
+    if na_action != "omit":
+        check_option("na_action", na_action, NA_ACTIONS)
+    if env is not None and not isinstance(env, Mapping):
+        raise LinmodError(f"env must be a dict of names, not a {type(env).__name__}")
+    if formula.has_dot:
+        formula = formula.expand(name for name in source.names() if not by or name not in by)
+    if formula.removed:
+        known = {*source.names(), *(env or ())}
+        for node in formula.removed:
+            if isinstance(node, Name) and node.name not in known and not source.reduced:
+                raise source.unknown(node.name)
+    for message in formula.warnings:
+        warn(message)
+    return formula
+
+
+def _finish(draft: Draft) -> ModelFrame:
+    counts = draft.scan()
+    if not draft.n_used:
+        raise draft.why_empty()
+    spec, response_levels = settle(draft.formula, draft.values, counts, draft.scope.learned, draft.options)
+    frame = draft.frame(spec, response_levels)
+    if (weights := frame.weights) is not None and not (
+        weights if frame.rows is None else weights[frame.rows]
+    ).any():
+        raise LinmodError("no rows are left: every weight is 0")
+    return frame
+
+
+def _shape(value: Column, counts: Sequence[int] | None) -> Shape:
+    if not isinstance(value, Factor):
+        return value.suffixes if isinstance(value, Matrix) else None
+    assert counts is not None
+    levels = value.levels
+    if 0 in counts and value.origin != "logical":
+        levels = tuple(level for level, count in zip(levels, counts, strict=True) if count)
+    return [levels, value.origin, value.ordered, value.contrast]
+
+
+def settle(
+    formula: Formula,
+    values: Mapping[str, Column],
+    counts: Mapping[str, Sequence[int]],
+    learned: Learned,
+    options: Options,
+) -> tuple[Spec, tuple[str, ...] | None]:
+    """The design, and a factor response's levels, given how many usable rows hold each level."""
+    response_levels = None
+    if RESPONSE in counts and formula.response and isinstance(response := values[RESPONSE], Factor):
+        used = _shape(response, counts[RESPONSE])[0]
+        response_levels = settle_response(formula.response.label, response, used, options.binomial)
+    shapes = {label: _shape(values[label], counts.get(label)) for label in formula.variables}
+    choices = {} if options.contrasts is None else _choices(options.contrasts, formula, shapes)
+    offset = options.offset if isinstance(options.offset, Node) else options.offset is not None
+    key = None
+    if not (learned.state or learned.constants or learned.functions):
+        key = (
+            formula,
+            offset.label if isinstance(offset, Node) else offset,
+            tuple(learned.kinds.items()),
+            tuple(choices.items()),
+            *[shape and tuple(shape) for shape in shapes.values()],
+        )
+    if key is None or (entry := _SPECS.get(key)) is None:
+        entry = _make_spec(formula, shapes, choices, learned, offset)
+        if key is not None:
+            if len(_SPECS) >= 128:
+                _SPECS.clear()
+            _SPECS[key] = entry
+    for message in entry[1]:
+        warn(message)
+    return entry[0], response_levels
+
+
+def _choices(contrasts: Any, formula: Formula, shapes: Mapping[str, Shape]) -> dict[str, Choice]:
+    """`contrasts=` by each factor's label. A column's name stands for the factor made from it."""
+    factors = [label for label, shape in shapes.items() if isinstance(shape, list)]
+    if isinstance(contrasts, str):
+        choice = choose(contrasts)
+        return {label: choice for label in factors if shapes[label][3] is None}
+    if not isinstance(contrasts, Mapping):
+        raise LinmodError(
+            "contrasts must be a name such as 'sum', or a dict from factors to names or matrices"
+        )
+    choices = {}
+    for name, request in contrasts.items():
+        labels = _named_by(name, formula, factors)
+        if not labels:
+            raise LinmodError(
+                f"contrasts names {name!r}, which is not a factor of the model"
+                + (suggestion(str(name), factors) or f"; its factors are {listing(factors) or 'none'}")
+            )
+        choices.update(dict.fromkeys(labels, choose(request)))
+    return choices
+
+
+def _named_by(name: Any, formula: Formula, labels: Sequence[str]) -> list[str]:
+    return (
+        [name]
+        if name in labels
+        else [label for label in labels if names_in(formula.variables[label]) == (name,)]
+    )
+
+
+def _make_spec(
+    formula: Formula,
+    shapes: Mapping[str, Shape],
+    choices: Mapping[str, Choice],
+    learned: Learned,
+    offset: Node | bool,
+) -> tuple[Spec, tuple[str, ...]]:
+    variables = {}
+    warnings = []
+    for label, node in formula.variables.items():
+        shape, columns = shapes[label], tuple(name for name in names_in(node) if name in learned.kinds)
+        if not isinstance(shape, list):
+            variables[label] = Variable(label, node, columns, basis=shape or ("",))
+            continue
+        levels, origin, ordered, choice = shape
+        if origin == "text" and (isinstance(node, Name) or quoted_column(node) is not None):
+            check_categories(label, levels)
+            warnings.append(case_twins(label, levels))
+        if len(levels) < 2:
+            raise LinmodError(
+                f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two or more"
+            )
+        choice = choices.get(label, choice) or Choice("poly" if ordered else "treatment")
+        contrast = Contrast.resolve(choice, label, levels)
+        variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
+    terms = code_terms(formula.terms, variables, formula.intercept)
+    named = offset if isinstance(offset, Node) else None
+    spec = Spec(formula, variables, terms, formula.intercept, learned, named, offset is True)
+    return spec, tuple(filter(None, warnings))
+
+
+def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **changes: Any) -> ModelFrame:
+    """`build` with another formula, on the data and with the options that `frame` had unless they are given."""
+    parsed = parse(formula)
+    if data is None:
+        frame.verify()
+    arguments = frame.arguments
+    if isinstance(contrasts := arguments["contrasts"], Mapping):
+        labels = list(parsed.variables)
+        arguments["contrasts"] = {name: c for name, c in contrasts.items() if _named_by(name, parsed, labels)}
+    return build(parsed, frame.source if data is None else data, **(arguments | changes))
+
+
+@lru_cache(maxsize=64)
+def _matrix_formula(names: tuple[str, ...], intercept: bool) -> tuple[Formula, tuple[str, ...], str]:
+    """The formula of a fit on a matrix, the name that each column is read by, and the response's."""
+    distinct = len(set(names)) == len(names) and all(names)
+    labels = names if distinct else tuple(f"x{j + 1}" for j in range(len(names)))
+    response = "y"
+    while response in labels:
+        response += "_"
+    terms = [quote_name(label) for label in labels[intercept:]]
+    return parse(f"{response} ~ {' + '.join(terms or ['1'])}{'' if intercept else ' - 1'}"), labels, response
+
+
+@lru_cache(maxsize=64)
+def _matrix_spec(spec: Spec, names: tuple[str, ...], labels: tuple[str, ...]) -> Spec:
+    return replace(spec, given_names=names, matrix_columns=labels)
+
+
+def from_arrays(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    names: Sequence[str] | None = None,
+    binomial: bool = False,
+) -> ModelFrame:
+    """The frame for a model matrix given as it is. A first column of ones is the intercept."""
+    columns, found, rows = matrix_columns(X)
+    given = found if names is None else [str(name) for name in names]
+    if not columns or (given is not None and len(given) != len(columns)):
+        raise LinmodError(f"X has {len(columns)} columns" + (f", but {len(given)} names" if given else ""))
+    columns = [_matrix_column(column, given[j] if given else j) for j, column in enumerate(columns)]
+    intercept = bool(rows.n and columns[0][0] == 1 and columns[0][-1] == 1 and (columns[0] == 1).all())
+    given = given or [INTERCEPT] * intercept + [f"x{j + 1}" for j in range(len(columns) - intercept)]
+    formula, labels, response = _matrix_formula(tuple(given), intercept)
+    index = (
+        rows.index
+        if isinstance(X, pd.DataFrame | pd.Series)
+        else y.index
+        if isinstance(y, pd.Series)
+        else None
+    )
+    source = Columns(dict(zip(labels, columns, strict=True)), rows.n, index)
+    if index is None:  # with no labels on the rows, a Series can only be matched by position
+        weights, offset = (v.array if isinstance(v, pd.Series) else v for v in (weights, offset))
+    source.data[response] = source.aligned(y, "y")
+    scope = Scope(source, Learned())
+    scope.columns.update(zip(labels, columns, strict=True))
+    scope.learned.kinds.update(dict.fromkeys(labels, "number"))
+    weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
+    draft = Draft(formula, scope, Options(weights, offset, na_action="fail", binomial=binomial))
+    draft.reason = "; arrays may hold no missing value"
+    frame = _finish(draft)
+    frame.spec = _matrix_spec(frame.spec, tuple(given), labels)
+    frame.options, frame.used_columns = draft.options, (*labels, response)
+    return frame
+
+
+def _matrix_column(values: Any, name: str | int) -> Any:
+    what = f"column {name!r} of X"
+    column = read_named(values, what)
+    return column if isinstance(column, np.ndarray) else read_numbers(column, what)
+
+
+def model_matrix(
+    formula: str | Formula, data: Any, *, contrasts: Any = None, env: Mapping[str, Any] | None = None
+) -> pd.DataFrame:
+    """The model matrix of `formula`, under R's column names, on the rows with no missing value.
+
+    The formula may be one-sided. `.attrs["assign"]` gives each column's term, counted from 1 with 0 for the
+    intercept, and `.attrs["contrasts"]` each factor's contrast: R's name for it, or its matrix as lists.
+    """
+    parsed = parse(formula)
+    source = open_source(data, parsed.names)
+    parsed = prepare(parsed, source, "omit", env, None)
+    draft = Draft(parsed, Scope(source, Learned(), env), Options(contrasts=contrasts))
+    counts = draft.scan()
+    if not draft.n_used:
+        raise draft.why_empty()
+    counts.pop(RESPONSE, None)  # the response has dropped its missing rows, and may be of any type
+    draft.values.pop(RESPONSE, None)
+    spec, _ = settle(parsed, draft.values, counts, draft.scope.learned, draft.options)
+    if (size := 8 * draft.n_used * len(spec.names)) > 10**8 and size > memory_limit():
+        raise LinmodError(
+            f"a model matrix of {draft.n_used:,} x {len(spec.names):,} needs {size / 1e9:,.1f} GB of memory, "
+            "more than there is; lm and glm fit it without building it"
+        )
+    index = source.index if draft.rows is None else source.index[draft.rows]
+    matrix = pd.DataFrame(draft.frame(spec, None).table().matrix(), index, list(spec.names), copy=False)
+    matrix.attrs["assign"] = list(spec.assign)
+    matrix.attrs["contrasts"] = {
+        label: variable.contrast.describe(len(variable.levels))
+        for label, variable in spec.variables.items()
+        if variable.contrast is not None
+    }
+    return matrix

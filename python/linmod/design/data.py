@@ -1,0 +1,330 @@
+"""Frames of any library behind one interface, which reads only the columns it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.arrays import library_of, read_array
+from linmod.design.text import listing, suggestion
+from linmod.design.values import (
+    Array,
+    Column,
+    Factor,
+    Time,
+    as_numbers,
+    as_objects,
+    kind_of,
+    length_of,
+    lookup,
+)
+from linmod.errors import LinmodError
+
+# Data with fewer values than this is copied, so that later edits cannot reach a fit.
+SMALL = 100_000
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+# A column's own array, without the 15 microseconds that building a Series takes.
+_column_array = getattr(pd.DataFrame, "_get_column_array", lambda frame, j: frame.iloc[:, j].array)
+
+
+class Key(NamedTuple):
+    """A grouping column: each row's position in `levels`, or -1 where it is missing."""
+
+    codes: Array
+    levels: pd.Index
+
+
+class Source:
+    """The user's data: named columns of `n` rows."""
+
+    reduced = False
+    """Whether this is what pickling left: only the columns that a fit used."""
+
+    def __init__(self, data: Any, n: int) -> None:
+        self.data = data
+        self.n = n
+
+    def names(self) -> list[str]:
+        """Every column's name, as text."""
+        raise NotImplementedError
+
+    def raw(self, name: str) -> Any:
+        """A column as its library holds it, or None if there is none of that name."""
+        raise NotImplementedError
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' labels."""
+        return pd.RangeIndex(self.n)
+
+    def row_name(self, position: int) -> str:
+        """A row as a message names it: by its label, and by its position too where they differ."""
+        label = self.index[position : position + 1].tolist()[0]
+        if isinstance(label, int) and label == position:
+            return f"row {position}"
+        return f"row {label if isinstance(label, int | tuple) else str(label)!r} (position {position})"
+
+    def unknown(self, name: str, others: Sequence[str] = ()) -> LinmodError:
+        """The error for a column that is not there."""
+        names = self.names()
+        hint = suggestion(name, [*names, *others])
+        if self.reduced:
+            hint = "; a fit that was pickled keeps only the columns it used, so pass the data again"
+        elif joined := [found for found in names if name in found and any(mark in found for mark in ";\t|,")]:
+            hint = f"; the column {joined[0][:80]!r} looks like several, read with the wrong separator"
+        return LinmodError(
+            f"the data has no column {name!r}" + (hint or f"; it has {listing(names, 12) or 'none'}")
+        )
+
+    def column(self, name: str) -> Column | None:
+        """A column in our own terms, or None if there is none of that name."""
+        raw = self.raw(name)
+        return None if raw is None else read_named(raw, f"the column {name!r}")
+
+    def aligned(self, values: Any, what: str) -> Any:
+        """A column's name, an array or a Series, as an array of some library in the order of the rows."""
+        if isinstance(values, str):
+            if (raw := self.raw(values)) is None:
+                raise LinmodError(f"{what}: {self.unknown(values)}")
+            return raw
+        if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+            values = values.iloc[:, 0]
+        if isinstance(values, pd.Series):
+            return _match_index(values, self.index, what)
+        if _is_scalar(values) or isinstance(values, Mapping | set):
+            raise LinmodError(f"{what} must be a column's name or an array, not a {type(values).__name__}")
+        if len(values) != self.n:
+            raise LinmodError(f"{what} has {len(values):,} values, but the data has {self.n:,} rows")
+        return values
+
+    def key(self, values: Any, what: str, keep: Array | None = None) -> Key:
+        """The groups of a column among the rows to `keep`, sorted or in category order, in the column's type."""
+        array = as_pandas(self.aligned(values, what), what)
+        if isinstance(array, pd.Categorical):
+            codes, levels = array.codes, pd.CategoricalIndex(array.categories, dtype=array.dtype)
+        else:
+            try:
+                codes, distinct = pd.factorize(array, sort=True)
+            except TypeError as error:
+                raise LinmodError(f"{what} must hold values that can be sorted ({error})") from None
+            levels = pd.Index(distinct, dtype=distinct.dtype)
+        seen = np.zeros(len(levels) + 1, dtype=bool)
+        seen[codes if keep is None else codes[keep]] = True
+        seen = seen[:-1]
+        if seen.all():
+            return Key(codes.copy() if isinstance(array, pd.Categorical) else codes, levels)
+        return Key(lookup(np.where(seen, seen.cumsum() - 1, -1).tolist(), codes), levels[seen])
+
+
+class _Pandas(Source):
+    def names(self) -> list[str]:
+        return [str(name) for name in self.data.columns.tolist()]
+
+    def raw(self, name: str) -> Any:
+        columns = self.data.columns
+        try:
+            position = columns.get_loc(name)
+        except (KeyError, TypeError, ValueError):
+            if columns.inferred_type == "string" or name not in (names := self.names()):
+                return None
+            position = names.index(name) if names.count(name) == 1 else None
+        if not isinstance(position, int | np.integer):
+            if isinstance(columns, pd.MultiIndex):
+                raise LinmodError(f"{name!r} heads a group of columns; flatten the column labels first")
+            raise _ambiguous(name)
+        return _column_array(self.data, position)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.data.index
+
+
+class _Polars(Source):
+    def names(self) -> list[str]:
+        return list(self.data.columns)
+
+    def raw(self, name: str) -> Any:
+        return self.data.get_column(name, default=None)
+
+
+class _Arrow(Source):
+    def names(self) -> list[str]:
+        return list(self.data.schema.names)
+
+    def raw(self, name: str) -> Any:
+        positions = self.data.schema.get_all_field_indices(name)
+        if len(positions) > 1:
+            raise _ambiguous(name)
+        return self.data.column(positions[0]) if positions else None
+
+
+class Columns(Source):
+    """A dict of arrays. A scalar stands for the same value in every row."""
+
+    def __init__(self, data: dict[str, Any], n: int, index: pd.Index | None = None) -> None:
+        self.data, self.n, self._index = data, n, index
+
+    def names(self) -> list[str]:
+        return list(self.data)
+
+    def raw(self, name: str) -> Any:
+        if name not in self.data:
+            return None
+        values = self.data[name]
+        if type(values) is float or type(values) is int:
+            return np.array([values] * self.n)
+        return [values] * self.n if _is_scalar(values) else self.aligned(values, f"the column {name!r}")
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.RangeIndex(self.n) if self._index is None else self._index
+
+
+def _ambiguous(name: str) -> LinmodError:
+    return LinmodError(f"the data has more than one column named {name!r}")
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+def _match_index(values: pd.Series, index: pd.Index, what: str) -> Any:
+    if not values.index.equals(index):
+        positions = values.index.get_indexer(index) if values.index.is_unique else None
+        if positions is None or (positions < 0).any():
+            problem = "repeats labels" if positions is None else f"lacks {listing(index[positions < 0], 3)}"
+            raise LinmodError(
+                f"{what} is a Series that cannot be aligned with the data, as its index {problem}; "
+                "to match rows by position, pass .to_numpy()"
+            )
+        values = values.iloc[positions]
+    return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+
+
+def read_named(values: Any, what: str) -> Column:
+    """`read_array`, with `what` named in any error."""
+    try:
+        return read_array(values)
+    except (LinmodError, OverflowError) as error:
+        raise LinmodError(f"{what} cannot be used: {error}") from None
+
+
+def as_pandas(values: Any, what: str) -> Any:
+    """An array of any library as a one-dimensional NumPy or pandas array of the nearest type."""
+    if isinstance(values, pd.api.extensions.ExtensionArray) or (
+        type(values) is np.ndarray and values.ndim == 1
+    ):
+        return values
+    column = read_named(values, what)
+    if isinstance(column, Factor):
+        if column.origin == "logical":
+            truth, missing = column.codes == 1, column.codes < 0
+            return pd.arrays.BooleanArray(truth, missing) if missing.any() else truth
+        if column.origin == "integer":
+            return np.array([*map(int, column.levels), None], dtype=object).take(column.codes)
+        if column.origin == "text":
+            return pd.Series(column.levels).array.take(column.codes, allow_fill=True)
+        return pd.Categorical.from_codes(column.codes, pd.Index(column.levels), ordered=column.ordered)
+    if isinstance(column, Time):
+        times = np.asarray(values)
+        return times.astype(object) if column.kind == "date" else pd.Series(times).array
+    if not isinstance(column, np.ndarray):
+        raise LinmodError(f"{what} must be one column")
+    return column
+
+
+def as_numpy(values: Any, what: str) -> Array:
+    """An array of any library as a NumPy array: numbers with NaN, or other values with None, where missing."""
+    array = as_pandas(values, what)
+    if isinstance(array, np.ndarray):
+        return array
+    column = read_named(array, what)
+    if kind_of(column) in ("number", "logical"):
+        return column if isinstance(column, np.ndarray) else as_numbers(column)
+    return as_objects(column) if isinstance(column, Factor) and column.origin == "text" else np.asarray(array)
+
+
+def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -> Source:
+    """The source for `data`. With `snapshot`, later edits to `data` leave it as it was wherever that is cheap.
+
+    A dict takes its length from the first of the `wanted` names that it holds.
+    """
+    if isinstance(data, pd.DataFrame):
+        if snapshot:
+            data = data.copy(deep=not _COPY_ON_WRITE and data.size < SMALL)
+        return _Pandas(data, len(data.index))
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Mapping | pd.Series):
+        return _open_columns({str(name): values for name, values in data.items()}, wanted, snapshot)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _open_columns({name: data[name] for name in data.dtype.names}, wanted, snapshot)
+    if isinstance(data, list) and data and all(isinstance(record, Mapping) for record in data):
+        return open_source(pd.DataFrame(data))
+    library, name = library_of(data), type(data).__name__
+    if library == "polars" and name == "DataFrame":
+        return _Polars(data.clone() if snapshot else data, data.height)
+    if library == "pyarrow" and name in ("Table", "RecordBatch"):
+        return _Arrow(data, data.num_rows)
+    raise LinmodError(
+        f"the data must be a pandas or Polars frame, an Arrow table or a dict of arrays, not a {name}"
+    )
+
+
+def _open_columns(data: dict[str, Any], wanted: Sequence[str], snapshot: bool) -> Columns:
+    used = [data[name] for name in wanted if name in data] or list(data.values())
+    arrays = [values for values in used if type(values) is not float and not _is_scalar(values)]
+    n = len(arrays[0]) if arrays else 1
+    index = next((values.index for values in arrays if isinstance(values, pd.Series)), None)
+    if snapshot:
+        small = n * len(data) < SMALL
+        for name, values in data.items():
+            if isinstance(values, pd.Series):
+                data[name] = values.copy(deep=small)
+            elif small and isinstance(values, list | np.ndarray | pd.api.extensions.ExtensionArray):
+                data[name] = values.copy()
+    return Columns(data, n if index is None else len(index), index)
+
+
+def check_length(column: Column, n: int) -> Column:
+    """`column`, if it has `n` rows."""
+    if length_of(column) != n:
+        raise LinmodError(f"it has {length_of(column):,} values, but the data has {n:,} rows")
+    return column
+
+
+def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
+    """The columns of an array or frame X without copying, their names if it has any, and its rows."""
+    if isinstance(matrix, pd.Series):
+        matrix = matrix.to_frame("x1" if matrix.name is None else matrix.name)
+    if isinstance(matrix, pd.DataFrame):
+        source = open_source(matrix, snapshot=True)
+        return [_column_array(source.data, j) for j in range(matrix.shape[1])], source.names(), source
+    if library_of(matrix) in ("polars", "pyarrow") and hasattr(matrix, "columns"):
+        source = open_source(matrix, snapshot=True)
+        return [source.raw(name) for name in source.names()], source.names(), source
+    if library_of(matrix) == "scipy":
+        raise LinmodError("X must be dense; for indicator columns, give the factor itself to a formula")
+    try:
+        array = np.asanyarray(matrix)
+    except ValueError as error:
+        raise LinmodError(f"X must be a matrix of numbers ({error})") from None
+    if array.ndim not in (1, 2):
+        raise LinmodError(f"X must be a matrix with one row for each observation, not of shape {array.shape}")
+    array = np.asarray(array) if isinstance(array, np.matrix) else array
+    return list(array.T) if array.ndim == 2 else [array], None, Source(None, len(array))
+
+
+def matrix_source(matrix: Any, labels: tuple[str, ...]) -> Source:
+    """New rows for a fit on a matrix. A frame that has the fit's column names is matched by name."""
+    if np.ndim(matrix) == 1 and len(matrix) == len(labels) > 1:
+        matrix = matrix.to_frame().T if isinstance(matrix, pd.Series) else np.reshape(matrix, (1, -1))
+    columns, found, rows = matrix_columns(matrix)
+    if found is not None and len(set(found)) == len(found) and set(labels) <= set(found):
+        columns = [columns[found.index(label)] for label in labels]
+    if len(columns) != len(labels):
+        raise LinmodError(f"X has {len(columns)} columns, but had {len(labels)} in the fit")
+    return Columns(dict(zip(labels, columns, strict=True)), rows.n, None if found is None else rows.index)

@@ -1,0 +1,160 @@
+"""A design together with the rows it is applied to: borrowed columns, ready for the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod import _native
+from linmod.design.data import Columns, Key, Source, as_numpy
+from linmod.design.text import listing
+from linmod.design.values import Array, Column, Floats, as_numbers
+from linmod.errors import LinmodError
+from linmod.formula import Name
+
+if TYPE_CHECKING:
+    from linmod.design.draft import Options
+    from linmod.design.spec import Spec
+
+_OWN: Any = object()
+
+
+class ModelFrame:
+    """The variables of `spec` on the `n` rows of a source. Every array has all `n` rows."""
+
+    rows: Array | None = None
+    """The positions used, zero weights included; None when that is all of them."""
+    subset_rows: Array | None = None
+    """The positions that `subset` kept; None when there was none."""
+    n_missing = 0
+    na_action = "omit"
+    y: Floats | None = None
+    weights: Floats | None = None
+    """The user's weights, times `trials` if there are any."""
+    offset: Floats | None = None
+    trials: Floats | None = None
+    """Successes plus failures, where the response was a `cbind` of the two."""
+    response_levels: tuple[str, ...] | None = None
+    """The failure and the success of a two-level response."""
+    keys: dict[str, Key] | None = None
+    options: Options
+    env: Mapping[str, Any] | None = None
+    used_columns: tuple[str, ...] = ()
+    borrowed: tuple[list[Array], list[Array], list[int], Array | None, int] | None = None
+    """Where the user's buffers are held rather than copies: what was scanned, and its digest."""
+
+    def __init__(self, spec: Spec, source: Source, arrays: dict[str, Sequence[Array]]) -> None:
+        self.source, self.n, self.arrays = source, source.n, arrays
+        self._arrange(spec)
+
+    def _arrange(self, spec: Spec) -> None:
+        self.spec = spec
+        self.numerics: list[Array] = []
+        self.codes: list[Array] = []
+        for label, variable in spec.variables.items():
+            (self.numerics if variable.contrast is None else self.codes).extend(self.arrays[label])
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of all `n` rows."""
+        return self.source.index
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that make `build` repeat this frame on `source`."""
+        return {**self.options._asdict(), "env": self.env}
+
+    def row_name(self, position: int) -> str:
+        """A row as a message names it."""
+        return self.source.row_name(position)
+
+    def table(
+        self, rows: Any = _OWN, response: Any = _OWN, weights: Any = _OWN, offset: Any = _OWN
+    ) -> _native.Table:
+        """The engine's view of this frame, with any of these in place of its own."""
+        return _native.Table(
+            self.spec.layout,
+            self.n,
+            self.numerics,
+            self.codes,
+            self.rows if rows is _OWN else rows,
+            self.y if response is _OWN else response,
+            self.weights if weights is _OWN else weights,
+            self.offset if offset is _OWN else offset,
+        )
+
+    def verify(self) -> None:
+        """Refuse to go on if data that is only borrowed has been edited since the frame was built."""
+        if self.borrowed is not None:
+            numerics, codes, levels, keep, digest = self.borrowed
+            try:
+                intact = _native.scan(self.n, numerics, codes, levels, keep).digest == digest
+            except ValueError:  # a code is now out of range
+                intact = False
+            if not intact:
+                raise LinmodError(
+                    "the data was edited in place after the fit, which borrows large arrays rather than "
+                    "copying them; fit again, or fit on a copy of the data"
+                )
+
+    def values(self, label: str) -> Array:
+        """A variable on the rows used: a factor's codes, or float64 numbers (n x width if it is a matrix)."""
+        if label not in self.spec.variables:
+            raise LinmodError(f"the model has no variable {label!r}; it has {listing(self.spec.variables)}")
+        columns = [array if self.rows is None else array[self.rows] for array in self.arrays[label]]
+        if self.spec.variables[label].contrast is not None:
+            return columns[0]
+        return (columns[0] if len(columns) == 1 else np.column_stack(columns)).astype(np.float64, copy=False)
+
+    def with_spec(self, spec: Spec) -> ModelFrame:
+        """The same rows and columns under a design derived from this frame's."""
+        frame = object.__new__(ModelFrame)
+        frame.__dict__.update(self.__dict__)
+        frame._arrange(spec)
+        return frame
+
+    def column(self, name: str) -> Array:
+        """A column of the data, whether or not the model uses it. Dates stay dates."""
+        if (raw := self.source.raw(name)) is None:
+            raise self.source.unknown(name)
+        return as_numpy(raw, f"the column {name!r}")
+
+    def align(self, values: Any, what: str) -> Array:
+        """A column's name, an array or a Series (matched by index) as an array of all `n` rows."""
+        return as_numpy(self.source.aligned(values, what), what)
+
+    def groups(self, values: Any, what: str) -> Key:
+        """As `align`, but as codes into the distinct values."""
+        return self.source.key(values, what)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the columns that were used, each once."""
+        self.verify()
+        raw = {name: self.source.raw(name) for name in self.used_columns}
+        for label, variable in self.spec.variables.items():
+            node = variable.node
+            if isinstance(node, Name) and self.spec.learned.kinds.get(node.name) == "number":
+                raw[node.name] = self.arrays[label][0]
+        columns = {name: values for name, values in raw.items() if values is not None}
+        source = Columns(columns, self.n, self.index)
+        source.reduced = True
+        learned, env = self.spec.learned, self.env or {}
+        names = (*learned.constants, *learned.functions, *(name for name in raw if name not in columns))
+        env = {name: env[name] for name in names if name in env}
+        return {**self.__dict__, "source": source, "env": env, "borrowed": None}
+
+    def __copy__(self) -> ModelFrame:
+        return self.with_spec(self.spec)
+
+
+def read_numbers(column: Column, what: str) -> Floats:
+    """A column that must be numeric, as float64."""
+    if type(column) is np.ndarray:
+        return column.astype(np.float64, copy=False)
+    try:
+        return as_numbers(column)
+    except LinmodError as error:
+        raise LinmodError(f"in {what}: {error}") from None

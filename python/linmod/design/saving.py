@@ -1,0 +1,175 @@
+"""A design to and from plain JSON values. Reading checks every field and runs no code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from linmod.design.contrasts import NAMES, Contrast
+from linmod.design.scope import Learned
+from linmod.design.terms import Term, Variable
+from linmod.errors import LinmodError
+from linmod.formula import deparse, names_in, parse, parse_expression
+
+if TYPE_CHECKING:
+    from linmod.design.spec import Spec
+
+_KINDS = ("number", "logical", "factor", "date", "datetime", "duration", "matrix")
+
+
+def _write_constant(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_write_constant(item) for item in value]
+    return {"number": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _read_constant(value: Any, nested: bool = False) -> Any:
+    if isinstance(value, list) and not nested:
+        return tuple(_read_constant(item, nested=True) for item in value)
+    if isinstance(value, dict):
+        return float(_typed(value["number"], str))
+    return value if isinstance(value, bool | str | None) else _number(value)
+
+
+def _write_variable(variable: Variable) -> dict[str, Any]:
+    contrast = variable.contrast
+    if contrast is None:
+        return {"basis": list(variable.basis)}
+    saved = {
+        "levels": list(variable.levels),
+        "ordered": variable.ordered,
+        "logical": variable.logical,
+        "contrast": contrast.name,
+        "reference": contrast.reference,
+    }
+    if contrast.name == "matrix":
+        saved |= {"matrix": list(map(list, contrast.custom)), "columns": list(contrast.columns)}
+    return saved
+
+
+def write(spec: Spec) -> dict[str, Any]:
+    """`spec` as JSON values."""
+    learned = spec.learned
+    return {
+        "formula": spec.parsed.as_typed,
+        "intercept": spec.intercept,
+        "variables": [
+            {"label": label, **_write_variable(variable)} for label, variable in spec.variables.items()
+        ],
+        "terms": [
+            {"label": t.label, "variables": list(t.variables), "full": list(t.full)} for t in spec.terms
+        ],
+        "columns": dict(learned.kinds),
+        "state": {label: list(map(list, steps)) for label, steps in learned.state.items()},
+        "constants": {name: _write_constant(value) for name, value in learned.constants.items()},
+        "functions": list(learned.functions),
+        "offset_column": spec.offset_column and deparse(spec.offset_column, as_typed=True),
+        "offset_array": spec.offset_array,
+        "names": None if spec.given_names is None else list(spec.given_names),
+        "matrix_columns": None if spec.matrix_columns is None else list(spec.matrix_columns),
+    }
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    _require(type(value) is kind, f"{str(value)[:40]} is not a {kind.__name__}")
+    return value
+
+
+def _each(values: Any, kind: type) -> tuple[Any, ...]:
+    return tuple(_typed(value, kind) for value in _typed(values, list))
+
+
+def _number(value: Any) -> float:
+    _require(
+        type(value) in (int, float) and math.isfinite(value), f"{str(value)[:40]} is not a finite number"
+    )
+    return float(value)
+
+
+def _read_factor(saved: dict[str, Any]) -> dict[str, Any]:
+    levels, name, reference = _each(saved["levels"], str), saved["contrast"], _typed(saved["reference"], int)
+    _require(
+        len(set(levels)) == len(levels) > 1 and 0 <= reference < len(levels), "a factor's levels are wrong"
+    )
+    if name == "matrix":
+        columns = _each(saved["columns"], str)
+        matrix = tuple(tuple(map(_number, row)) for row in _each(saved["matrix"], list))
+        _require(
+            columns and [*map(len, matrix)] == [len(columns)] * len(levels), "a contrast has the wrong shape"
+        )
+        contrast = Contrast(name, 0, matrix, columns)
+    else:
+        _require(name in NAMES, "a contrast is unknown")
+        contrast = Contrast(name, reference)
+    flags = {flag: _typed(saved[flag], bool) for flag in ("ordered", "logical")}
+    return {"levels": levels, "contrast": contrast, **flags}
+
+
+def _read_learned(saved: dict[str, Any], env: Mapping[str, Any]) -> Learned:
+    kinds = dict(_typed(saved["columns"], dict))
+    _require(all(kind in _KINDS for kind in kinds.values()), "a column's type is unknown")
+    state = {
+        label: [
+            [item if type(item) is str else _number(item) for item in step] for step in _each(steps, list)
+        ]
+        for label, steps in _typed(saved["state"], dict).items()
+    }
+    constants = {name: _read_constant(value) for name, value in _typed(saved["constants"], dict).items()}
+    functions = {
+        name: env[name] if callable(env.get(name)) else None for name in _each(saved["functions"], str)
+    }
+    return Learned(kinds, state, constants, functions)
+
+
+def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spec:
+    parsed, learned = parse(_typed(saved["formula"], str)), _read_learned(saved, env)
+    variables = {}
+    for entry in _each(saved["variables"], dict):
+        label = _typed(entry["label"], str)
+        _require(label in parsed.variables, f"{label} is not in the formula")
+        node = parsed.variables[label]
+        fields = _read_factor(entry) if "levels" in entry else {"basis": _each(entry["basis"], str)}
+        variables[label] = Variable(
+            label, node, tuple(n for n in names_in(node) if n in learned.kinds), **fields
+        )
+        _require(variables[label].width, f"{label} has no columns")
+    _require(len(variables) == len(parsed.variables), "a variable of the formula is absent")
+    terms = tuple(
+        Term(_typed(entry["label"], str), _each(entry["variables"], str), _each(entry["full"], bool))
+        for entry in _each(saved["terms"], dict)
+    )
+    for term in terms:
+        coded = zip(term.variables, term.full, strict=True)
+        _require(
+            all(variables[label].levels or not full for label, full in coded), f"{term.label} is miscoded"
+        )
+    offset, names, columns = saved["offset_column"], saved["names"], saved["matrix_columns"]
+    spec = cls(
+        parsed,
+        variables,
+        terms,
+        _typed(saved["intercept"], bool),
+        learned,
+        None if offset is None else parse_expression(_typed(offset, str)),
+        _typed(saved["offset_array"], bool),
+        None if names is None else _each(names, str),
+        None if columns is None else _each(columns, str),
+    )
+    _require(len(spec.names) == len(spec.assign), "the names do not match the columns")
+    return spec
+
+
+def read(cls: type[Spec], saved: Any, env: Mapping[str, Any]) -> Spec:
+    """The design that `write` described, or an error if `saved` is anything else."""
+    try:
+        return _read(cls, _typed(saved, dict), env)
+    except KeyError as error:
+        raise LinmodError(f"the saved design is damaged: it lacks {error}") from None
+    except (ValueError, OverflowError) as error:
+        raise LinmodError(f"the saved design is damaged: {error}") from None

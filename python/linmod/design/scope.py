@@ -1,0 +1,411 @@
+"""Evaluating a formula's expressions on data: names, calls, and what transforms learn and replay."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from linmod.design import bases, factors, functions, operators  # noqa: F401 (they fill BUILTINS)
+from linmod.design.arrays import read_array
+from linmod.design.builtin import BUILTINS
+from linmod.design.contrasts import Choice
+from linmod.design.data import Source, check_length, read_named
+from linmod.design.summaries import Levels, Summary
+from linmod.design.text import listing, suggestion
+from linmod.design.values import (
+    Array,
+    Column,
+    Factor,
+    Matrix,
+    Time,
+    Value,
+    as_factor,
+    as_numbers,
+    as_objects,
+    is_column,
+    kind_of,
+    logical,
+    missing_in,
+    present_levels,
+    recode,
+)
+from linmod.errors import LinmodError
+from linmod.formula.nodes import SYNONYMS, Call, Chain, Literal, Name, Node, Unary, quoted_column
+
+CONSTANTS: dict[str, Value] = {
+    **dict.fromkeys(["TRUE", "T", "True"], True),
+    **dict.fromkeys(["FALSE", "F", "False"], False),
+    **dict.fromkeys(["NULL", "None"], None),
+    **dict.fromkeys(["NA", "NaN", "NA_real_", "NA_integer_", "NA_character_", "np.nan"], np.nan),
+    **dict.fromkeys(["Inf", "np.inf"], np.inf),
+    **dict.fromkeys(["pi", "np.pi"], np.pi),
+    "np.e": np.e,
+}
+
+
+@dataclass
+class Learned:
+    """Everything that evaluating a formula took from the data and from `env`, so that it can be replayed."""
+
+    kinds: dict[str, str] = field(default_factory=dict)
+    """The type of each column that was read."""
+    state: dict[str, list[list[Any]]] = field(default_factory=dict)
+    """By a call's label, each thing that it learned, in order."""
+    constants: dict[str, Value] = field(default_factory=dict)
+    functions: dict[str, Callable[..., Any] | None] = field(default_factory=dict)
+    """Functions from `env`; None for one that a loaded model has not been given again."""
+
+
+class Pending(Exception):
+    """A transform needs a summary of every batch before it can be evaluated."""
+
+
+class Scope:
+    """Evaluates expressions on one source: learning as it goes, or, when `frozen`, replaying `learned`.
+
+    With `summaries`, the source is one batch of many. What is not yet learned is then summarised into that
+    dict by the call's label, and `Pending` is raised.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        learned: Learned,
+        env: Mapping[str, Any] | None = None,
+        frozen: bool = False,
+        summaries: dict[str, Summary] | None = None,
+    ) -> None:
+        self.source, self.learned, self.env = source, learned, env or {}
+        self.frozen, self.summaries = frozen, summaries
+        self.columns: dict[str, Column] = {}
+        # By a variable's label, the rows where it is missing because it is undefined, as log(-1) is.
+        self.undefined: dict[str, Array] = {}
+        self.unseen = "raise"
+        self._invalid: Array | None = None
+        self._flagged = False
+
+    def variable(self, node: Node) -> Column:
+        """The value of a whole variable: numbers, a factor or a matrix."""
+        value = self.column(node.name) if isinstance(node, Name) else None
+        if value is None:
+            value = self._computed(node)
+        if isinstance(value, np.ndarray):
+            return value
+        if isinstance(value, Matrix) and len(value.columns) == 1:
+            return value.columns[0]
+        if isinstance(value, Time) or (isinstance(value, Factor) and value.origin == "integer"):
+            return as_numbers(value)
+        return value
+
+    def _computed(self, node: Node) -> Column:
+        self._invalid = None
+        try:
+            with np.errstate(all="ignore", invalid="call", call=self._flag):
+                value = self.evaluate(node)
+            if isinstance(value, float | int) and isinstance(node, Call) and node.function == "offset":
+                value = np.full(self.source.n, float(value))
+            if not is_column(value):
+                raise LinmodError("it is a constant, but a variable needs a value for each row")
+        except LinmodError as error:
+            if isinstance(node, Name) and not self.source.names().count(node.name) + (node.name in CONSTANTS):
+                raise
+            raise LinmodError(f"in {node.label[:200]}: {error}") from error.__cause__
+        if self._invalid is not None and (rows := self._invalid & missing_in(value)).any():
+            self.undefined[node.label] = rows
+        return value
+
+    def _flag(self, *_: Any) -> None:
+        self._flagged = True
+
+    def column(self, name: str) -> Column | None:
+        """A column of the data, of the type it had in the fit; None if `name` is not a column."""
+        if name in self.columns:
+            return self.columns[name]
+        kinds = self.learned.kinds
+        if self.frozen and name not in kinds:
+            return None
+        column = self.source.column(name)
+        if column is None:
+            if self.frozen:
+                raise self.source.unknown(name)
+            return None
+        kind = kind_of(column)
+        if kinds.setdefault(name, kind) != kind:
+            column = _conform(column, kinds[name], name)
+        self.columns[name] = column
+        return column
+
+    def _name(self, name: str, option: bool) -> Value:
+        """Columns come before `env` as in R, except in a function's option, as the k of poly(x, k)."""
+        constants = self.learned.constants
+        known = name in constants or name in self.env or name in CONSTANTS
+        if not (option and known) and (column := self.column(name)) is not None:
+            return column
+        if name in constants:
+            return constants[name]
+        if name in self.env:
+            value = self.env[name]
+            if option or isinstance(value, str) or not hasattr(value, "__len__") or np.ndim(value) == 0:
+                return constants.setdefault(name, _constant(value, name))
+            what = f"{name!r} from env"
+            if self.summaries is not None:
+                raise LinmodError(f"{what} is an array, which cannot be matched to data read in batches")
+            column = self.columns[name] = read_named(self.source.aligned(value, what), what)
+            self.learned.kinds[name] = kind_of(column)
+            return column
+        if name in CONSTANTS:
+            return CONSTANTS[name]
+        raise self.source.unknown(name, [key for key in self.env if isinstance(key, str)])
+
+    def evaluate(self, node: Node, option: bool = False) -> Value:
+        """The value of any expression. An `option` is a function's setting rather than its data."""
+        if isinstance(node, Name):
+            return self._name(node.name, option)
+        if isinstance(node, Literal):
+            return node.value
+        if isinstance(node, Call):
+            return self._call(node, option)
+        if isinstance(node, Unary):
+            value = self.evaluate(node.operand, option)
+            if node.operator == "!":
+                return operators.negate(value)
+            return self.apply(np.negative, value) if node.operator == "-" else value
+        if not isinstance(node, Chain):
+            raise LinmodError("'.' stands for other columns only as a term on the right of a formula")
+        value = self.evaluate(node.first, option)
+        for operator, operand in node.rest:
+            right = self.evaluate(operand, option or operator == "%in%")
+            value = self._operate(SYNONYMS.get(operator, operator), value, right, node)
+        return value
+
+    def _operate(self, operator: str, left: Value, right: Value, node: Node) -> Value:
+        if operator in operators.ARITHMETIC:
+            return self.apply(operators.ARITHMETIC[operator], *operators.same_unit(left, right))
+        if operator in operators.COMPARISONS:
+            return operators.compare(operator, left, right, Context(self, node).known_levels)
+        if operator == "%in%":
+            return operators.is_in(left, right)
+        if operator == ":":
+            start, stop = (operators.number(end, "each end of a range") for end in (left, right))
+            return operators.sequence(start, stop, 1.0 if stop >= start else -1.0)
+        return operators.connect(operator, left, right)
+
+    def apply(self, function: Callable[..., Any], *values: Value) -> Value:
+        """A function of numbers, row by row, noting the rows where it is undefined."""
+        arguments = operators.operands(values)
+        self._flagged = False
+        result = function(*arguments)
+        if not any(map(is_column, values)):
+            if self._flagged:
+                raise LinmodError("a constant in it is undefined")
+            return operators.as_constant(np.asarray(result))
+        self._note_undefined(result, arguments)
+        return result
+
+    def _note_undefined(self, result: Array, arguments: list[Any]) -> None:
+        if self._flagged:
+            rows = np.isnan(result)
+            for argument in arguments:
+                rows &= ~np.isnan(argument)
+            self._invalid = rows if self._invalid is None else self._invalid | rows
+
+    def _call(self, node: Call, option: bool) -> Value:
+        name, supplied = node.function, self.learned.functions
+        if name in supplied or callable(self.env.get(name)):
+            return self._call_supplied(node, supplied.setdefault(name, self.env.get(name)))
+        if (quoted := quoted_column(node)) is not None:
+            return self._name(quoted, False)
+        builtin = BUILTINS.get(name.replace("numpy.", "np.", 1))
+        if builtin is None:
+            raise LinmodError(
+                f"there is no function {name!r} in formulas (pass your own with env=)"
+                + suggestion(name, BUILTINS)
+            )
+        data, options = builtin.bind(node)
+        values = [self.evaluate(argument, option and builtin.on_constants) for argument in data]
+        settings = {key: self._option(key, argument) for key, argument in options.items()}
+        return builtin.function(Context(self, node), *values, **settings)
+
+    def _option(self, key: str, node: Node) -> Value:
+        if key == "contr" and isinstance(node, Name):
+            return node.name  # as in C(g, sum)
+        value = self.evaluate(node, option=True)
+        if is_column(value):
+            raise LinmodError(f"{key} must be a constant, not the column {node.label}")
+        if isinstance(value, Choice) and key != "contr":
+            raise LinmodError(f"{node.label} is a contrast, which belongs in C()")
+        return value
+
+    def _call_supplied(self, node: Call, function: Callable[..., Any] | None) -> Value:
+        name = node.function
+        if function is None:
+            raise LinmodError(
+                f"the function {name!r} came from env= and is not saved with a model; "
+                f"supply it again with load(path, env={{{name!r}: ...}})"
+            )
+        arguments = [(key, _for_user(self._argument(value))) for key, value in node.arguments]
+        self._flagged = False
+        try:
+            result = function(
+                *(value for key, value in arguments if key is None),
+                **{key: value for key, value in arguments if key is not None},
+            )
+        except Exception as error:
+            raise LinmodError(f"{name} raised {type(error).__name__}: {error}") from error
+        arrays = [value for _, value in arguments if isinstance(value, np.ndarray)]
+        if not arrays:
+            return _constant(result, name)
+        if isinstance(result, str) or np.ndim(result) == 0:
+            # An aggregate: frozen like mean(x), since new rows would give another value.
+            return Context(self, node).learn_whole(lambda: [_constant(result, name)])[0]
+        column = check_length(read_array(result), self.source.n)
+        if isinstance(column, np.ndarray):
+            self._note_undefined(
+                column, [array for array in arrays if array.dtype.kind == "f" and array.ndim == 1]
+            )
+        return column
+
+    def _argument(self, node: Node) -> Value:
+        """An argument of the user's function: an array from `env` is data only if it has the data's length."""
+        held = self.env.get(node.name) if isinstance(node, Name) else None
+        short = hasattr(held, "__len__") and np.ndim(held) == 1 and len(held) != self.source.n  # type: ignore[arg-type]
+        return self.evaluate(node, option=short)
+
+
+class Context:
+    """One call being evaluated, as a built-in function sees it."""
+
+    def __init__(self, scope: Scope, node: Node) -> None:
+        self.scope, self.node, self.step = scope, node, 0
+        self.apply = scope.apply
+
+    def learn(self, summarise: Callable[[], Summary]) -> list[Any]:
+        """The next thing that this call learns from the rows of the fit, however they are batched."""
+
+        def result() -> list[Any]:
+            if self.scope.summaries is None:
+                return summarise().result()
+            self.scope.summaries[self.node.label] = summarise()
+            raise Pending
+
+        return self._recall(result)
+
+    def learn_whole(self, compute: Callable[[], list[Any]]) -> list[Any]:
+        """As `learn`, for what needs every row at once."""
+        if self.scope.summaries is not None:
+            raise LinmodError(
+                "it depends on quantiles or on all rows at once, which cannot be exact on data read in "
+                "batches; give the values as numbers (for a spline, as knots=)"
+            )
+        return self._recall(compute)
+
+    def _recall(self, compute: Callable[[], list[Any]]) -> list[Any]:
+        state, label = self.scope.learned.state, self.node.label
+        if self.step == len(state.get(label, ())):
+            if self.scope.frozen:
+                raise LinmodError("the model does not hold what this learned from the data")
+            remember(state, label, compute())
+        self.step += 1
+        return state[label][self.step - 1]
+
+    def constant_column(self, value: Value) -> Array:
+        """A number, repeated for each row."""
+        return np.full(self.scope.source.n, operators.number(value, "a constant"))
+
+    def fitted_levels(self, factor: Factor) -> tuple[Factor, int]:
+        """`factor` on the levels that it had in the fit and then any new ones, and how many are old."""
+        known = self.learn(lambda: Levels.of(factor))
+        return recode(factor, dict.fromkeys([*known, *factor.levels])), len(known)
+
+    def known_levels(self, factor: Factor) -> Factor:
+        """`factor` on just the levels that it had in the fit."""
+        factor, count = self.fitted_levels(factor)
+        known = factor.levels[:count]
+        if count < len(factor.levels) and self.scope.unseen == "raise":
+            check_seen(factor, known, "it")
+        return recode(factor, known)
+
+
+def remember(state: dict[str, list[list[Any]]], label: str, result: list[Any]) -> None:
+    """Add the next thing that the call `label` has learned."""
+    if not all(isinstance(item, str) or np.isfinite(item) for item in result):
+        raise LinmodError("its values are too large to summarise")
+    state.setdefault(label, []).append(result)
+
+
+def check_seen(factor: Factor, known: tuple[str, ...], label: str) -> None:
+    """Refuse rows whose level is not among `known`."""
+    seen = set(known)
+    if new := [level for level in present_levels(factor) if level not in seen]:
+        raise LinmodError(
+            f"{label} has the level{'s' * (len(new) > 1)} {listing(new)}, which the fit has not seen "
+            f"(it has {listing(known)}); unseen='nan' predicts NaN for such rows"
+        )
+
+
+def _conform(column: Column, kind: str, name: str) -> Column:
+    """A column of new data as the type that it had in the fit."""
+    found = kind_of(column)
+    if isinstance(column, Time) and {found, kind} == {"date", "datetime"}:
+        return operators.convert_time(column, kind)
+    if found != "matrix" and kind != "matrix":
+        missing = missing_in(column)
+        if kind == "factor":
+            return as_factor(column)
+        if missing.all():
+            nothing = np.full(len(missing), np.nan)
+            return (
+                logical(missing, missing)
+                if kind == "logical"
+                else nothing
+                if kind == "number"
+                else Time(nothing, kind)
+            )
+        if (found, kind) == ("logical", "number"):
+            return as_numbers(column)
+        if (found, kind) == ("number", "logical") and np.isin(as_numbers(column)[~missing], (0, 1)).all():
+            return logical(as_numbers(column) == 1, missing)
+    example = f" ({listing(column.levels, 3)})" if isinstance(column, Factor) else ""
+    words = {"factor": "text or categories", "logical": "TRUE or FALSE", "matrix": "a matrix"}
+    raise LinmodError(
+        f"the column {name!r} holds {words.get(found, found + 's')}{example}, "
+        f"but held {words.get(kind, kind + 's')} in the fit"
+    )
+
+
+def _constant(value: Any, name: str, nested: bool = False) -> Value:
+    """A value from `env` as a constant of the formula language."""
+    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "tolist"):
+        value = value.tolist()
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, list | tuple | range | set | frozenset) and not nested:
+        return tuple(_constant(item, name, nested=True) for item in value)
+    raise LinmodError(
+        f"{name!r} from env must be a number, text, a flat list of those or a function that is called, "
+        f"not a {type(value).__name__}"
+    )
+
+
+def _for_user(value: Value) -> Any:
+    """A value as the user's own function receives it; it may edit its copy."""
+    if isinstance(value, Factor) and kind_of(value) == "factor":
+        return as_objects(value)
+    if isinstance(value, Factor) and value.origin == "logical" and not missing_in(value).any():
+        return value.codes == 1
+    if isinstance(value, Matrix):
+        return np.column_stack(value.columns)
+    if is_column(value):
+        return as_numbers(value).copy()
+    if isinstance(value, tuple):
+        return list(value)
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value

@@ -1,0 +1,111 @@
+"""Telling categories from text that was meant to be something else, and wording such messages."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from linmod.errors import LinmodError
+
+_CODE = re.compile(r"[+-]?\d+")
+_NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’\s]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?")
+_AMOUNT = re.compile(rf"[-+−('=\"]*[$€£¥₽₹]?\s?{_NUMBER.pattern}\s?[$€£¥₽₹%]?[-)\"]?")
+_MEASURE = re.compile(rf"(?:[A-Z]{{3}} )?{_AMOUNT.pattern}(?: [^\W\d]{{1,4}})?")
+_DATE = re.compile(r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[ T]\d\d?:\d\d.*)?")
+_PLACEHOLDER = re.compile(
+    r"|[-–—.?*]+|n\.?/?[ad]\.?|<na>|nan|null|none|nil|missing|\\n|#.*[!?a]", re.IGNORECASE
+)
+# From this many levels on, text that nearly all looks like amounts or dates is not a set of codes.
+_MANY = 8
+_SAMPLE = 2000
+
+
+def listing(items: Iterable[Any], limit: int = 6) -> str:
+    """The first few of `items`, quoted, for a message."""
+    items = list(items)
+    shown = ", ".join(repr(item[:60] if isinstance(item, str) else item) for item in items[:limit])
+    return shown + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A "did you mean" clause with the nearest of `known`, or nothing if none is near."""
+    folded = {candidate.strip().casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.strip().casefold()[:200], folded, n=1)
+    return f"; did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def _misread_numbers(levels: Sequence[str]) -> str | None:
+    """How text with these distinct values is numbers gone wrong, if it plainly is."""
+    texts = [level.strip() for level in levels[:: len(levels) // _SAMPLE + 1]]
+    numbers = [
+        text for text in texts if len(text) < 50 and _MEASURE.fullmatch(text) and not _DATE.match(text)
+    ]
+    if not numbers:
+        return None
+    numeric = set(numbers)
+    placeholders = [text for text in texts if len(text) < 20 and _PLACEHOLDER.fullmatch(text)]
+    words = [text for text in texts if text not in numeric and text not in placeholders]
+    if len(words) * 2 > len(numbers):
+        return None
+    spelled = [text for text in numbers if not _CODE.fullmatch(text)]
+    fractions = [text for text in spelled if _NUMBER.fullmatch(text)]
+    padded = any(len(text) > 1 and text[0] == "0" and text.isdigit() for text in numbers)
+    many = len(numbers) >= _MANY and len(words) * 4 <= len(numbers)
+    if not fractions and (padded or not ((placeholders and not words and not spelled) or many)):
+        return None
+    if commas := [text for text in fractions if "," in text]:
+        return (
+            f"numbers written with commas ({listing(commas, 3)}); read them with decimal=',' or thousands=','"
+        )
+    if decorated := [text for text in spelled if not re.fullmatch(r"[-+]?\d*\.?\d*(?:[eE][-+]?\d+)?", text)]:
+        return f"numbers written with symbols or separators ({listing(decorated, 3)}); remove those first"
+    if words or placeholders:
+        return (
+            f"numbers mixed with the text {listing(placeholders + words, 3)}; "
+            "if that marks a missing value, read it with na_values= or use pd.to_numeric(errors='coerce')"
+        )
+    if fractions:
+        return f"numbers stored as text ({listing(fractions, 3)}); convert them with pd.to_numeric"
+    return None
+
+
+def why_not_numbers(levels: Sequence[str], origin: str) -> str:
+    """What a factor holds instead of numbers, to follow "but" in a message."""
+    if origin != "text":
+        return f"this is a factor, with levels {listing(levels, 3)}"
+    return f"this column holds {_misread_numbers(levels) or f'text ({listing(levels, 3)})'}"
+
+
+def check_categories(label: str, levels: Sequence[str]) -> None:
+    """Refuse a text column that would silently become the wrong factor."""
+    insist = f"To use it as categories as it is, write factor({label})"
+    if problem := _misread_numbers(levels):
+        raise LinmodError(f"the column {label} holds {problem}. {insist}")
+    if len(levels) >= 4 * _MANY and sum(bool(_DATE.match(level)) for level in levels[:_SAMPLE]) > 3 * _MANY:
+        raise LinmodError(
+            f"the column {label} holds dates as text ({listing(levels[:2])}); "
+            f"convert them with pd.to_datetime. {insist}"
+        )
+    seen: dict[str, str] = {}
+    for level in levels:
+        twin = seen.setdefault(level.strip(), level)
+        if twin is not level:
+            raise LinmodError(
+                f"the column {label} holds {twin!r} and {level!r}, which differ only in spaces; "
+                f"strip them with .str.strip(). {insist}"
+            )
+
+
+def case_twins(label: str, levels: Sequence[str]) -> str | None:
+    """A warning if two words differ only in case. Short codes, such as genotypes, do so on purpose."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        twin = seen.setdefault(level.casefold(), level)
+        if twin is not level and len(level) > 2:
+            return (
+                f"the column {label} holds {twin!r} and {level!r}, which are taken as different levels; "
+                f"write factor({label}) if they are"
+            )
+    return None

@@ -1,0 +1,291 @@
+"""A syntax tree to an ordered list of terms: the algebra of `+ - : * / ^ %in%`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import chain
+
+from linmod.errors import LinmodError
+from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary, deparse, names_in
+from linmod.formula.parser import PRECEDENCE, parse_sides
+
+MAX_TERMS = 50_000
+# Variables handled while multiplying out, which bounds the time that any formula can take.
+_MAX_WORK = 5_000_000
+_SUM = PRECEDENCE["+"]
+
+Labels = tuple[str, ...]
+# Each term's set of variables, and the order in which they were written.
+_Terms = dict[frozenset[str], Labels]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula. A term is a tuple of variables' labels, and `variables` holds each one's tree."""
+
+    response: Node | None
+    right: Node
+    intercept: bool
+    terms: tuple[Labels, ...]
+    """In R's order: by degree, and within a term by each variable's first appearance."""
+    written: tuple[Labels, ...]
+    """The same terms, and their variables, in the order they were written."""
+    variables: dict[str, Node]
+    offsets: tuple[Node, ...]
+    removed: tuple[Node, ...]
+    """Variables that are mentioned but end up in no term."""
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.text
+
+    @cached_property
+    def text(self) -> str:
+        """The formula as R prints it."""
+        return f"{self.response.label} ~ {self.right.label}" if self.response else f"~{self.right.label}"
+
+    @property
+    def as_typed(self) -> str:
+        """Text that parses back to this formula exactly."""
+        left = deparse(self.response, as_typed=True) if self.response else ""
+        return f"{left} ~ {deparse(self.right, as_typed=True)}"
+
+    @cached_property
+    def names(self) -> Labels:
+        """The names that the formula reads, the response's first."""
+        nodes = [*filter(None, [self.response]), *self.variables.values(), *self.offsets]
+        return tuple(dict.fromkeys(chain.from_iterable(map(names_in, nodes))))
+
+    @cached_property
+    def has_dot(self) -> bool:
+        """Whether a `.` still stands for other columns."""
+        return any(isinstance(node, Dot) for node in (*self.variables.values(), *self.removed))
+
+    def expand(self, columns: Iterable[str]) -> Formula:
+        """This formula with `.` replaced by those of `columns` that the response does not use."""
+        return _expand(self, tuple(columns))
+
+    def reorder(self, terms: Iterable[Sequence[str]]) -> Formula:
+        """This formula with its terms, and the variables in each, in the order given rather than R's."""
+        ordered = tuple(map(tuple, terms))
+        if sorted(map(sorted, ordered)) != sorted(map(sorted, self.terms)):
+            raise LinmodError(f"a new order must hold each term of {self.text} once")
+        return replace(self, terms=ordered)
+
+    def keep(self, terms: Iterable[Sequence[str]]) -> Formula:
+        """The formula that spells out `terms`, with this one's response, offsets and intercept."""
+        pieces = [_join(":", [self.variables[label] for label in term]) for term in terms]
+        pieces = [*pieces, *self.offsets] or [_ONE]
+        rest = [("+", piece) for piece in pieces[1:]] + ([] if self.intercept else [("-", _ONE)])
+        return from_sides(self.response, Chain(pieces[0], tuple(rest)) if rest else pieces[0])
+
+
+_ONE = Literal(1.0, "1")
+
+
+def _join(operator: str, operands: Sequence[Node]) -> Node:
+    if len(operands) == 1:
+        return operands[0]
+    return Chain(operands[0], tuple((operator, operand) for operand in operands[1:]))
+
+
+def _is_offset(node: Node) -> bool:
+    return isinstance(node, Call) and node.function == "offset"
+
+
+class _Expansion:
+    def __init__(self, response: Node | None) -> None:
+        self.variables: dict[str, Node] = {response.label: response} if response else {}
+        self.intercept = True
+        self.warnings: list[str] = []
+        self.work = 0
+
+    def terms(self, node: Node, adding: bool) -> _Terms:
+        """The terms of `node`. Under an odd number of minus signs `adding` is False, and 0 and 1 swap."""
+        if isinstance(node, Literal):
+            if node.value not in (0, 1):
+                hint = (
+                    "a column's name goes in backticks, not quotes"
+                    if isinstance(node.value, str)
+                    else "arithmetic goes inside I(), as in I(2 * x)"
+                )
+                raise LinmodError(f"{node.label} cannot be a term of a formula; {hint}")
+            self.intercept = (node.value == 1) == adding
+            return {}
+        if isinstance(node, Unary) and node.operator == "-":
+            self.remove({}, node.operand, adding)
+            return {}
+        if isinstance(node, Unary) and node.operator != "!":
+            return self.terms(node.operand, adding)
+        if isinstance(node, Chain):
+            operators = {operator for operator, _ in node.rest}
+            if operators <= {"+", "-", ":", "*", "/", "^", "**", "%in%"}:
+                terms = self.terms(node.first, adding)
+                for operator, operand in node.rest:
+                    terms = self.combine(terms, operator, operand, adding, node)
+                    self.spend(0, terms)
+                return terms
+            if operators & {"|", "||"}:
+                raise LinmodError(
+                    f"{node.label}: random effects and conditioning with | are not supported; "
+                    f"for a logical 'or', write I({node.label})"
+                )
+            if PRECEDENCE[node.rest[0][0]] > _SUM and len(operators) > 1:
+                raise LinmodError(f"{node.label} mixes arithmetic with terms; put the arithmetic inside I()")
+        self.variables.setdefault(node.label, node)
+        return {frozenset([node.label]): (node.label,)}
+
+    def combine(self, left: _Terms, operator: str, operand: Node, adding: bool, whole: Node) -> _Terms:
+        if operator == "-":
+            return self.remove(left, operand, adding)
+        if operator in ("^", "**"):
+            return self.power(left, operand, whole)
+        right = self.terms(operand, adding)
+        if operator == "+":
+            return self.add(left, right)
+        if not left or (not right and operator == ":"):
+            raise LinmodError(
+                f"in {whole.label}, '{operator}' needs terms on both sides; arithmetic goes inside I()"
+            )
+        if operator == ":":
+            return self.product(left, right)
+        if operator == "*":
+            product = self.product(left, right)
+            return self.add(self.add(left, right), product)
+        if operator == "/":
+            return self.add(left, self.product(self.merged(left), right))
+        return self.product(left, self.merged(right))
+
+    def add(self, left: _Terms, right: _Terms) -> _Terms:
+        self.spend(len(right), left)
+        for key, labels in right.items():
+            left.setdefault(key, labels)
+        return left
+
+    def remove(self, left: _Terms, operand: Node, adding: bool) -> _Terms:
+        for key, labels in self.terms(operand, not adding).items():
+            if left.pop(key, None) is None and _is_offset(self.variables[labels[0]]):
+                raise LinmodError(f"there is no {labels[0]} to remove; to subtract x, add offset(-x)")
+        return left
+
+    def merged(self, terms: _Terms) -> _Terms:
+        labels = tuple(dict.fromkeys(chain.from_iterable(terms.values())))
+        return {frozenset(labels): labels}
+
+    def product(self, left: _Terms, right: _Terms) -> _Terms:
+        terms: _Terms = {}
+        self.spend(len(right) * sum(map(len, left)) + len(left) * sum(map(len, right)), terms)
+        for key, labels in left.items():
+            for other, more in right.items():
+                if (union := key | other) not in terms:
+                    terms[union] = tuple(dict.fromkeys(labels + more))
+            self.spend(0, terms)
+        return terms
+
+    def power(self, base: _Terms, exponent: Node, whole: Node) -> _Terms:
+        degree = exponent.value if isinstance(exponent, Literal) else None
+        if not isinstance(degree, float) or degree < 1 or not degree.is_integer():
+            raise LinmodError(
+                f"in {whole.label}, ^ crosses terms and needs a whole number from 1 up; "
+                f"for a power, write I({whole.label})"
+            )
+        if len(base) == 1 and (term := ":".join(*base.values())) != ".":
+            self.warnings.append(
+                f"in a formula ^ crosses terms, so {whole.label} is just {term}; "
+                f"for a power, write I({whole.label})"
+            )
+        terms = base
+        for _ in range(min(int(degree), len(base) + 1) - 1):
+            terms = self.product(base, terms)
+        return terms
+
+    def spend(self, work: int, terms: _Terms) -> None:
+        self.work += work
+        if len(terms) > MAX_TERMS or self.work > _MAX_WORK:
+            raise LinmodError(f"the formula expands to too many terms; the limit is {MAX_TERMS:,}")
+
+
+def from_sides(response: Node | None, right: Node) -> Formula:
+    """The formula with these two sides."""
+    expansion = _Expansion(response)
+    terms = expansion.terms(right, adding=True)
+    mentioned = expansion.variables
+    if response and not isinstance(response, Dot) and terms.pop(frozenset([response.label]), None):
+        expansion.warnings.append(f"the response {response.label} is also on the right, where it is dropped")
+    offsets = {label for label, node in mentioned.items() if _is_offset(node)}
+    written = tuple(term for term in terms.values() if offsets.isdisjoint(term))
+    for term in terms.values():
+        if len(term) > 1 and not offsets.isdisjoint(term):
+            raise LinmodError(f"an offset cannot be part of an interaction, as it is in {':'.join(term)}")
+    place = {label: position for position, label in enumerate(mentioned)}
+    used = set(chain.from_iterable(terms.values()))
+    return Formula(
+        response=response,
+        right=right,
+        intercept=expansion.intercept,
+        terms=tuple(tuple(sorted(term, key=place.__getitem__)) for term in sorted(written, key=len)),
+        written=written,
+        variables={
+            label: node for label, node in mentioned.items() if label in used and label not in offsets
+        },
+        offsets=tuple(node for label, node in mentioned.items() if label in used and label in offsets),
+        removed=tuple(
+            node for label, node in mentioned.items() if label not in used and node is not response
+        ),
+        warnings=tuple(expansion.warnings),
+    )
+
+
+def _substitute(node: Node, filling: Node, in_calls: bool, bare: bool = True) -> Node:
+    """`node` with `filling` for each `.`, in parentheses wherever it is not `bare` or part of a sum."""
+    if isinstance(node, Dot):
+        return filling if bare or not isinstance(filling, Chain | Unary) else Unary("(", filling)
+    if isinstance(node, Unary):
+        return Unary(node.operator, _substitute(node.operand, filling, in_calls, node.operator == "("))
+    if isinstance(node, Chain):
+        first = _substitute(node.first, filling, in_calls, node.rest[0][0] == "+")
+        rest = [
+            (op, _substitute(item, filling, in_calls, op == "+" and not in_calls)) for op, item in node.rest
+        ]
+        return Chain(first, tuple(rest))
+    if isinstance(node, Call) and in_calls:
+        arguments = [(keyword, _substitute(value, filling, True)) for keyword, value in node.arguments]
+        return Call(node.function, tuple(arguments))
+    return node
+
+
+@lru_cache(maxsize=64)
+def _expand(formula: Formula, columns: tuple[str, ...]) -> Formula:
+    taken = set(names_in(formula.response)) if formula.response else set()
+    others = [Name(column) for column in columns if column not in taken]
+    if any(not name.name for name in others):
+        raise LinmodError("'.' takes in a column that has no name; name it, or drop it from the data")
+    return from_sides(formula.response, _substitute(formula.right, _join("+", others or [_ONE]), False))
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Formula:
+    return from_sides(*parse_sides(text))
+
+
+def parse(formula: str | Formula) -> Formula:
+    """Parse formula text; a formula that is already parsed is returned as it is."""
+    if isinstance(formula, str):
+        return _parse(formula)
+    if isinstance(formula, Formula):
+        return formula
+    raise LinmodError(f"the formula must be text such as 'y ~ x', not a {type(formula).__name__}")
+
+
+def update(old: str | Formula, new: str | Formula) -> Formula:
+    """The formula `new`, where a `.` stands for the same side of `old`, simplified as R's `update` does."""
+    old = parse(old)
+    left, right = parse_sides(new) if isinstance(new, str) else (parse(new).response, parse(new).right)
+    if left is None or isinstance(left, Dot):
+        left = old.response
+    elif old.response:
+        left = _substitute(left, old.response, True)
+    merged = from_sides(left, _substitute(right, Unary("(", old.right), False))
+    return replace(merged.keep(merged.terms), warnings=merged.warnings)
