@@ -54,7 +54,7 @@ def build(
     options = Options(weights, offset, subset, contrasts, na_action, binomial, by)
     frame = _finish(Draft(parsed, scope, options))
     frame.options, frame.env = options, env
-    frame.used_columns = (*scope.columns, *(by or ()))
+    frame.hold((*scope.columns, *(by or ())))
     return frame
 
 
@@ -184,7 +184,7 @@ def _make_spec(
             warnings.append(case_twins(label, levels))
         if len(levels) < 2:
             raise LinmodError(
-                f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two or more"
+                f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two"
             )
         choice = choices.get(label, choice) or Choice("poly" if ordered else "treatment")
         contrast = Contrast.resolve(choice, label, levels)
@@ -196,7 +196,7 @@ def _make_spec(
 
 
 def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **changes: Any) -> ModelFrame:
-    """`build` with another formula, on the data and with the options that `frame` had unless they are given."""
+    """`build` with another formula, on `frame`'s data and with its options unless others are given."""
     parsed = parse(formula)
     if data is None:
         frame.verify()
@@ -261,7 +261,8 @@ def from_arrays(
     draft.reason = "; arrays may hold no missing value"
     frame = _finish(draft)
     frame.spec = _matrix_spec(frame.spec, tuple(given), labels)
-    frame.options, frame.used_columns = draft.options, (*labels, response)
+    frame.options = draft.options
+    frame.hold((*labels, response))
     return frame
 
 

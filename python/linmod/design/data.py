@@ -43,9 +43,10 @@ class Source:
     reduced = False
     """Whether this is what pickling left: only the columns that a fit used."""
 
-    def __init__(self, data: Any, n: int) -> None:
-        self.data = data
-        self.n = n
+    def __init__(self, data: Any, n: int, isolated: bool = True) -> None:
+        self.data, self.n = data, n
+        # Whether the user's ordinary edits cannot reach `data`.
+        self.isolated = isolated
 
     def names(self) -> list[str]:
         """Every column's name, as text."""
@@ -101,10 +102,12 @@ class Source:
         return values
 
     def key(self, values: Any, what: str, keep: Array | None = None) -> Key:
-        """The groups of a column among the rows to `keep`, sorted or in category order, in the column's type."""
-        array = as_pandas(self.aligned(values, what), what)
-        if isinstance(array, pd.Categorical):
-            codes, levels = array.codes, pd.CategoricalIndex(array.categories, dtype=array.dtype)
+        """A column's groups among the rows to `keep`, sorted or in category order, in its own type."""
+        array = _as_pandas(self.aligned(values, what), what)
+        if isinstance(array, Factor):
+            codes, levels = array.codes, pd.Index(array.levels)
+        elif isinstance(array, pd.Categorical):
+            codes, levels = array.codes.copy(), pd.CategoricalIndex(array.categories, dtype=array.dtype)
         else:
             try:
                 codes, distinct = pd.factorize(array, sort=True)
@@ -115,7 +118,7 @@ class Source:
         seen[codes if keep is None else codes[keep]] = True
         seen = seen[:-1]
         if seen.all():
-            return Key(codes.copy() if isinstance(array, pd.Categorical) else codes, levels)
+            return Key(codes, levels)
         return Key(lookup(np.where(seen, seen.cumsum() - 1, -1).tolist(), codes), levels[seen])
 
 
@@ -164,8 +167,10 @@ class _Arrow(Source):
 class Columns(Source):
     """A dict of arrays. A scalar stands for the same value in every row."""
 
-    def __init__(self, data: dict[str, Any], n: int, index: pd.Index | None = None) -> None:
-        self.data, self.n, self._index = data, n, index
+    def __init__(
+        self, data: dict[str, Any], n: int, index: pd.Index | None = None, isolated: bool = False
+    ) -> None:
+        self.data, self.n, self._index, self.isolated = data, n, index, isolated
 
     def names(self) -> list[str]:
         return list(self.data)
@@ -181,6 +186,24 @@ class Columns(Source):
     @property
     def index(self) -> pd.Index:
         return pd.RangeIndex(self.n) if self._index is None else self._index
+
+
+class Pinned(Source):
+    """A source that the user can still edit, with private copies of some of its columns."""
+
+    def __init__(self, source: Source, copies: dict[str, Any]) -> None:
+        super().__init__(source, source.n, isolated=False)
+        self.copies, self.reduced = copies, source.reduced
+
+    def names(self) -> list[str]:
+        return self.data.names()
+
+    def raw(self, name: str) -> Any:
+        return self.copies[name] if name in self.copies else self.data.raw(name)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.data.index
 
 
 def _ambiguous(name: str) -> LinmodError:
@@ -212,8 +235,8 @@ def read_named(values: Any, what: str) -> Column:
         raise LinmodError(f"{what} cannot be used: {error}") from None
 
 
-def as_pandas(values: Any, what: str) -> Any:
-    """An array of any library as a one-dimensional NumPy or pandas array of the nearest type."""
+def _as_pandas(values: Any, what: str) -> Any:
+    """An array of any library as a NumPy or pandas array of the nearest type; text stays coded."""
     if isinstance(values, pd.api.extensions.ExtensionArray) or (
         type(values) is np.ndarray and values.ndim == 1
     ):
@@ -226,36 +249,37 @@ def as_pandas(values: Any, what: str) -> Any:
         if column.origin == "integer":
             return np.array([*map(int, column.levels), None], dtype=object).take(column.codes)
         if column.origin == "text":
-            return pd.Series(column.levels).array.take(column.codes, allow_fill=True)
+            return column
         return pd.Categorical.from_codes(column.codes, pd.Index(column.levels), ordered=column.ordered)
     if isinstance(column, Time):
         times = np.asarray(values)
-        return times.astype(object) if column.kind == "date" else pd.Series(times).array
+        if column.kind == "date":
+            return times.astype("datetime64[D]").astype(object)
+        return pd.Series(times).array
     if not isinstance(column, np.ndarray):
         raise LinmodError(f"{what} must be one column")
     return column
 
 
 def as_numpy(values: Any, what: str) -> Array:
-    """An array of any library as a NumPy array: numbers with NaN, or other values with None, where missing."""
-    array = as_pandas(values, what)
+    """An array of any library as a NumPy array; a missing number is NaN and missing text is None."""
+    array = _as_pandas(values, what)
     if isinstance(array, np.ndarray):
         return array
-    column = read_named(array, what)
+    column = array if isinstance(array, Factor) else read_named(array, what)
     if kind_of(column) in ("number", "logical"):
         return column if isinstance(column, np.ndarray) else as_numbers(column)
     return as_objects(column) if isinstance(column, Factor) and column.origin == "text" else np.asarray(array)
 
 
 def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -> Source:
-    """The source for `data`. With `snapshot`, later edits to `data` leave it as it was wherever that is cheap.
+    """The source for `data`. With `snapshot`, later edits to `data` do not reach it, where that is cheap.
 
     A dict takes its length from the first of the `wanted` names that it holds.
     """
     if isinstance(data, pd.DataFrame):
-        if snapshot:
-            data = data.copy(deep=not _COPY_ON_WRITE and data.size < SMALL)
-        return _Pandas(data, len(data.index))
+        deep = snapshot and not _COPY_ON_WRITE and data.size < SMALL
+        return _Pandas(data.copy(deep=deep) if snapshot else data, len(data.index), deep or _COPY_ON_WRITE)
     if isinstance(data, Source):
         return data
     if isinstance(data, Mapping | pd.Series):
@@ -279,14 +303,14 @@ def _open_columns(data: dict[str, Any], wanted: Sequence[str], snapshot: bool) -
     arrays = [values for values in used if type(values) is not float and not _is_scalar(values)]
     n = len(arrays[0]) if arrays else 1
     index = next((values.index for values in arrays if isinstance(values, pd.Series)), None)
+    small = n * len(data) < SMALL
     if snapshot:
-        small = n * len(data) < SMALL
         for name, values in data.items():
             if isinstance(values, pd.Series):
                 data[name] = values.copy(deep=small)
             elif small and isinstance(values, list | np.ndarray | pd.api.extensions.ExtensionArray):
                 data[name] = values.copy()
-    return Columns(data, n if index is None else len(index), index)
+    return Columns(data, n if index is None else len(index), index, snapshot and small)
 
 
 def check_length(column: Column, n: int) -> Column:

@@ -206,7 +206,7 @@ class Draft:
         if self.keep is not None:
             frame.subset_rows = np.flatnonzero(self.keep)
         if self.weights is not None:
-            frame.weights = self.weights.copy()
+            frame.weights = self.weights.copy() if isinstance(self.options.weights, Node) else self.weights
         if spec.has_offset:
             keys = [node.label for node in self.formula.offsets] + [OFFSET] * (OFFSET in values)
             with np.errstate(invalid="ignore"):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
-from linmod.design.data import Columns, Key, Source, as_numpy
+from linmod.design.data import Columns, Key, Pinned, Source, as_numpy
 from linmod.design.text import listing
 from linmod.design.values import Array, Column, Floats, as_numbers
 from linmod.errors import LinmodError
@@ -86,6 +86,23 @@ class ModelFrame:
             self.offset if offset is _OWN else offset,
         )
 
+    def hold(self, used: tuple[str, ...]) -> None:
+        """Note the columns that were read, and copy those of them whose editing `verify` would not notice."""
+        self.used_columns = used
+        source = self.source
+        if source.isolated:
+            return
+        watched = set() if self.borrowed is None else set(map(_address, self.borrowed[0] + self.borrowed[1]))
+        copies = {}
+        for name in used:
+            raw = source.raw(name)
+            buffer = raw.codes if isinstance(raw, pd.Categorical) else raw
+            editable = isinstance(raw, list | np.ndarray | pd.api.extensions.ExtensionArray)
+            if editable and not (watched and isinstance(buffer, np.ndarray) and _address(buffer) in watched):
+                copies[name] = raw.copy()
+        if copies:
+            self.source = Pinned(source, copies)
+
     def verify(self) -> None:
         """Refuse to go on if data that is only borrowed has been edited since the frame was built."""
         if self.borrowed is not None:
@@ -139,7 +156,7 @@ class ModelFrame:
             if isinstance(node, Name) and self.spec.learned.kinds.get(node.name) == "number":
                 raw[node.name] = self.arrays[label][0]
         columns = {name: values for name, values in raw.items() if values is not None}
-        source = Columns(columns, self.n, self.index)
+        source = Columns(columns, self.n, self.index, isolated=True)
         source.reduced = True
         learned, env = self.spec.learned, self.env or {}
         names = (*learned.constants, *learned.functions, *(name for name in raw if name not in columns))
@@ -148,6 +165,10 @@ class ModelFrame:
 
     def __copy__(self) -> ModelFrame:
         return self.with_spec(self.spec)
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def read_numbers(column: Column, what: str) -> Floats:

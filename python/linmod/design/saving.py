@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from linmod.design.contrasts import NAMES, Contrast
-from linmod.design.scope import Learned
+from linmod.design.conversions import TYPES
+from linmod.design.data import Columns
+from linmod.design.scope import Learned, Scope
 from linmod.design.terms import Term, Variable
 from linmod.errors import LinmodError
 from linmod.formula import deparse, names_in, parse, parse_expression
+from linmod.formula.nodes import Call, Name, walk
 
 if TYPE_CHECKING:
     from linmod.design.spec import Spec
-
-_KINDS = ("number", "logical", "factor", "date", "datetime", "duration", "matrix")
 
 
 def _write_constant(value: Any) -> Any:
@@ -113,10 +114,11 @@ def _read_factor(saved: dict[str, Any]) -> dict[str, Any]:
 
 def _read_learned(saved: dict[str, Any], env: Mapping[str, Any]) -> Learned:
     kinds = dict(_typed(saved["columns"], dict))
-    _require(all(kind in _KINDS for kind in kinds.values()), "a column's type is unknown")
+    _require(all(kind in TYPES for kind in kinds.values()), "a column's type is unknown")
     state = {
         label: [
-            [item if type(item) is str else _number(item) for item in step] for step in _each(steps, list)
+            [item if type(item) in (str, bool) else _number(item) for item in step]
+            for step in _each(steps, list)
         ]
         for label, steps in _typed(saved["state"], dict).items()
     }
@@ -162,7 +164,19 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         None if columns is None else _each(columns, str),
     )
     _require(len(spec.names) == len(spec.assign), "the names do not match the columns")
+    _require(columns is None or (columns and set(spec.data_columns) <= set(columns)), "X lacks a column")
+    _rehearse(spec)
     return spec
+
+
+def _rehearse(spec: Spec) -> None:
+    """Replay each transform on a row of missing values, which fails if what it learned is misshapen."""
+    learned = spec.learned
+    scope = Scope(Columns(dict.fromkeys(learned.kinds), 1), learned, frozen=True)
+    for node in (*(variable.node for variable in spec.variables.values()), *spec.offsets):
+        supplied = any(isinstance(part, Call) and part.function in learned.functions for part in walk(node))
+        if not (isinstance(node, Name) or supplied or "matrix" in map(learned.kinds.get, names_in(node))):
+            scope.variable(node)
 
 
 def read(cls: type[Spec], saved: Any, env: Mapping[str, Any]) -> Spec:
@@ -171,5 +185,5 @@ def read(cls: type[Spec], saved: Any, env: Mapping[str, Any]) -> Spec:
         return _read(cls, _typed(saved, dict), env)
     except KeyError as error:
         raise LinmodError(f"the saved design is damaged: it lacks {error}") from None
-    except (ValueError, OverflowError) as error:
+    except (ValueError, TypeError, IndexError, ArithmeticError) as error:
         raise LinmodError(f"the saved design is damaged: {error}") from None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
-import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +12,7 @@ from linmod.design import bases, factors, functions, operators  # noqa: F401 (th
 from linmod.design.arrays import read_array
 from linmod.design.builtin import BUILTINS
 from linmod.design.contrasts import Choice
+from linmod.design.conversions import conform, for_user, read_constant
 from linmod.design.data import Source, check_length, read_named
 from linmod.design.summaries import Levels, Summary
 from linmod.design.text import listing, suggestion
@@ -24,15 +23,12 @@ from linmod.design.values import (
     Matrix,
     Time,
     Value,
-    as_factor,
     as_numbers,
-    as_objects,
     is_column,
-    kind_of,
-    logical,
     missing_in,
     present_levels,
     recode,
+    type_of,
 )
 from linmod.errors import LinmodError
 from linmod.formula.nodes import SYNONYMS, Call, Chain, Literal, Name, Node, Unary, quoted_column
@@ -134,9 +130,9 @@ class Scope:
             if self.frozen:
                 raise self.source.unknown(name)
             return None
-        kind = kind_of(column)
+        kind = type_of(column)
         if kinds.setdefault(name, kind) != kind:
-            column = _conform(column, kinds[name], name)
+            column = conform(column, kinds[name], name)
         self.columns[name] = column
         return column
 
@@ -151,12 +147,12 @@ class Scope:
         if name in self.env:
             value = self.env[name]
             if option or isinstance(value, str) or not hasattr(value, "__len__") or np.ndim(value) == 0:
-                return constants.setdefault(name, _constant(value, name))
+                return constants.setdefault(name, read_constant(value, name))
             what = f"{name!r} from env"
             if self.summaries is not None:
                 raise LinmodError(f"{what} is an array, which cannot be matched to data read in batches")
             column = self.columns[name] = read_named(self.source.aligned(value, what), what)
-            self.learned.kinds[name] = kind_of(column)
+            self.learned.kinds[name] = type_of(column)
             return column
         if name in CONSTANTS:
             return CONSTANTS[name]
@@ -214,7 +210,7 @@ class Scope:
                 rows &= ~np.isnan(argument)
             self._invalid = rows if self._invalid is None else self._invalid | rows
 
-    def _call(self, node: Call, option: bool) -> Value:
+    def _call(self, node: Call, option: bool, contrast: bool = False) -> Value:
         name, supplied = node.function, self.learned.functions
         if name in supplied or callable(self.env.get(name)):
             return self._call_supplied(node, supplied.setdefault(name, self.env.get(name)))
@@ -229,16 +225,19 @@ class Scope:
         data, options = builtin.bind(node)
         values = [self.evaluate(argument, option and builtin.on_constants) for argument in data]
         settings = {key: self._option(key, argument) for key, argument in options.items()}
-        return builtin.function(Context(self, node), *values, **settings)
+        value = builtin.function(Context(self, node), *values, **settings)
+        if isinstance(value, Choice) and not contrast:
+            raise LinmodError(f"{node.label} is a contrast, which belongs in C()")
+        return value
 
     def _option(self, key: str, node: Node) -> Value:
         if key == "contr" and isinstance(node, Name):
             return node.name  # as in C(g, sum)
-        value = self.evaluate(node, option=True)
+        value = (
+            self._call(node, True, key == "contr") if isinstance(node, Call) else self.evaluate(node, True)
+        )
         if is_column(value):
             raise LinmodError(f"{key} must be a constant, not the column {node.label}")
-        if isinstance(value, Choice) and key != "contr":
-            raise LinmodError(f"{node.label} is a contrast, which belongs in C()")
         return value
 
     def _call_supplied(self, node: Call, function: Callable[..., Any] | None) -> Value:
@@ -248,7 +247,7 @@ class Scope:
                 f"the function {name!r} came from env= and is not saved with a model; "
                 f"supply it again with load(path, env={{{name!r}: ...}})"
             )
-        arguments = [(key, _for_user(self._argument(value))) for key, value in node.arguments]
+        arguments = [(key, for_user(self._argument(value))) for key, value in node.arguments]
         self._flagged = False
         try:
             result = function(
@@ -259,10 +258,10 @@ class Scope:
             raise LinmodError(f"{name} raised {type(error).__name__}: {error}") from error
         arrays = [value for _, value in arguments if isinstance(value, np.ndarray)]
         if not arrays:
-            return _constant(result, name)
+            return read_constant(result, name)
         if isinstance(result, str) or np.ndim(result) == 0:
             # An aggregate: frozen like mean(x), since new rows would give another value.
-            return Context(self, node).learn_whole(lambda: [_constant(result, name)])[0]
+            return Context(self, node).learn_whole(lambda: [read_constant(result, name)])[0]
         column = check_length(read_array(result), self.source.n)
         if isinstance(column, np.ndarray):
             self._note_undefined(
@@ -271,7 +270,7 @@ class Scope:
         return column
 
     def _argument(self, node: Node) -> Value:
-        """An argument of the user's function: an array from `env` is data only if it has the data's length."""
+        """An argument of the user's function; an array from `env` is data if it has the data's length."""
         held = self.env.get(node.name) if isinstance(node, Name) else None
         short = hasattr(held, "__len__") and np.ndim(held) == 1 and len(held) != self.source.n  # type: ignore[arg-type]
         return self.evaluate(node, option=short)
@@ -333,8 +332,8 @@ class Context:
 
 def remember(state: dict[str, list[list[Any]]], label: str, result: list[Any]) -> None:
     """Add the next thing that the call `label` has learned."""
-    if not all(isinstance(item, str) or np.isfinite(item) for item in result):
-        raise LinmodError("its values are too large to summarise")
+    if not all(isinstance(item, str) or (item is not None and np.isfinite(item)) for item in result):
+        raise LinmodError("its summary of the rows is not a finite number")
     state.setdefault(label, []).append(result)
 
 
@@ -346,66 +345,3 @@ def check_seen(factor: Factor, known: tuple[str, ...], label: str) -> None:
             f"{label} has the level{'s' * (len(new) > 1)} {listing(new)}, which the fit has not seen "
             f"(it has {listing(known)}); unseen='nan' predicts NaN for such rows"
         )
-
-
-def _conform(column: Column, kind: str, name: str) -> Column:
-    """A column of new data as the type that it had in the fit."""
-    found = kind_of(column)
-    if isinstance(column, Time) and {found, kind} == {"date", "datetime"}:
-        return operators.convert_time(column, kind)
-    if found != "matrix" and kind != "matrix":
-        missing = missing_in(column)
-        if kind == "factor":
-            return as_factor(column)
-        if missing.all():
-            nothing = np.full(len(missing), np.nan)
-            return (
-                logical(missing, missing)
-                if kind == "logical"
-                else nothing
-                if kind == "number"
-                else Time(nothing, kind)
-            )
-        if (found, kind) == ("logical", "number"):
-            return as_numbers(column)
-        if (found, kind) == ("number", "logical") and np.isin(as_numbers(column)[~missing], (0, 1)).all():
-            return logical(as_numbers(column) == 1, missing)
-    example = f" ({listing(column.levels, 3)})" if isinstance(column, Factor) else ""
-    words = {"factor": "text or categories", "logical": "TRUE or FALSE", "matrix": "a matrix"}
-    raise LinmodError(
-        f"the column {name!r} holds {words.get(found, found + 's')}{example}, "
-        f"but held {words.get(kind, kind + 's')} in the fit"
-    )
-
-
-def _constant(value: Any, name: str, nested: bool = False) -> Value:
-    """A value from `env` as a constant of the formula language."""
-    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "tolist"):
-        value = value.tolist()
-    if value is None or isinstance(value, bool | str):
-        return value
-    if isinstance(value, numbers.Real):
-        return float(value)
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if isinstance(value, list | tuple | range | set | frozenset) and not nested:
-        return tuple(_constant(item, name, nested=True) for item in value)
-    raise LinmodError(
-        f"{name!r} from env must be a number, text, a flat list of those or a function that is called, "
-        f"not a {type(value).__name__}"
-    )
-
-
-def _for_user(value: Value) -> Any:
-    """A value as the user's own function receives it; it may edit its copy."""
-    if isinstance(value, Factor) and kind_of(value) == "factor":
-        return as_objects(value)
-    if isinstance(value, Factor) and value.origin == "logical" and not missing_in(value).any():
-        return value.codes == 1
-    if isinstance(value, Matrix):
-        return np.column_stack(value.columns)
-    if is_column(value):
-        return as_numbers(value).copy()
-    if isinstance(value, tuple):
-        return list(value)
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value

@@ -82,7 +82,7 @@ class Spec:
 
     @cached_property
     def structure(self) -> tuple[tuple[tuple[str, int], ...], ...]:
-        """For each model column, each variable in it and which of that variable's columns (or levels) it takes."""
+        """For each model column, its variables and which of each one's columns (or levels) it takes."""
         columns: list[tuple[tuple[str, int], ...]] = [()] * self.intercept
         for term in self.terms:
             parts = [
@@ -114,7 +114,7 @@ class Spec:
 
     @cached_property
     def layout(self) -> _native.Layout:
-        """The engine's description of the columns. Numeric columns and factors are counted in variable order."""
+        """The engine's description. Numeric columns and factors are each counted in variable order."""
         places: dict[str, Any] = {}
         numerics = factors = 0
         for label, variable in self.variables.items():
@@ -198,7 +198,7 @@ class Spec:
         if given is not None:
             if not (self.offset_array or self.offset_column):
                 raise LinmodError(
-                    "the fit had no offset=, so a prediction takes none; offset() in a formula is read from the data"
+                    "the fit had no offset=, so predict takes none; offset() terms are read from the data"
                 )
             source = scope.source
             given = (
@@ -224,12 +224,11 @@ class Spec:
     def keep_terms(
         self, labels: Iterable[str], *, intercept: bool | None = None, recode: bool = True
     ) -> Spec:
-        """The design of only these terms: as R would build it, or unless `recode` with their columns unchanged."""
+        """The design of only these terms: as R would build it if `recode`, else with the same columns."""
         wanted = set(labels)
-        if unknown := wanted - {term.label for term in self.terms}:
-            raise LinmodError(
-                f"the model has no term {listing(sorted(unknown))}; it has {listing(t.label for t in self.terms)}"
-            )
+        known = [term.label for term in self.terms]
+        if unknown := wanted.difference(known):
+            raise LinmodError(f"the model has no term {listing(sorted(unknown))}; it has {listing(known)}")
         kept = tuple(term for term in self.terms if term.label in wanted)
         intercept = self.intercept if intercept is None else intercept
         parsed = replace(self.parsed, intercept=intercept).keep(
@@ -249,7 +248,7 @@ class Spec:
         )
 
     def with_terms(self, terms: Iterable[Term], names: Iterable[str] | None = None) -> Spec:
-        """The same variables under terms that are ordered and coded, and columns named, by other rules than R's."""
+        """The same variables under terms ordered and coded, and columns named, by rules other than R's."""
         return replace(self, terms=tuple(terms), given_names=None if names is None else tuple(names))
 
     def with_contrasts(self, contrasts: Any) -> Spec:

@@ -61,12 +61,21 @@ Value: TypeAlias = Any
 
 
 def kind_of(column: Column) -> str:
-    """The type of a column, as it is remembered from a fit to its predictions."""
+    """One of "number", "logical", "factor", "date", "datetime", "duration" and "matrix"."""
     if isinstance(column, np.ndarray):
         return "number"
     if isinstance(column, Factor):
         return {"logical": "logical", "integer": "number"}.get(column.origin, "factor")
     return column.kind if isinstance(column, Time) else "matrix"
+
+
+def type_of(column: Column) -> str:
+    """What a fit remembers of a column: its kind, with "text" and "ordered" told from other factors."""
+    if type(column) is np.ndarray:
+        return "number"
+    if (kind := kind_of(column)) != "factor" or not isinstance(column, Factor):
+        return kind
+    return "text" if column.origin == "text" else "ordered" if column.ordered else "factor"
 
 
 def length_of(column: Column) -> int:

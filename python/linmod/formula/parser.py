@@ -59,7 +59,7 @@ class _Parser:
         if len(text) > MAX_LENGTH:
             raise LinmodError(f"the formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
         self.text = text
-        self.depth = 0
+        self.depth = self.height = 0
         self.tokens = [self.checked(match) for match in _TOKEN.finditer(text) if match.lastgroup != "space"]
         self.tokens.append(_Token("end", "", len(text.rstrip())))
         self.tokens.reverse()
@@ -111,9 +111,12 @@ class _Parser:
 
     def expression(self, floor: int = 0) -> Node:
         """Operands joined by operators that bind more tightly than `floor`."""
-        depth = self.depth
-        self.descend()
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise self.too_deep()
+        outer, self.height = self.height, 0
         node = self.operand()
+        self.height += 1
         while (level := PRECEDENCE.get(self.tokens[-1].text, 0)) > floor:
             rest: list[tuple[str, Node]] = []
             while PRECEDENCE.get(self.tokens[-1].text) == level:
@@ -122,13 +125,15 @@ class _Parser:
                     raise self.error("comparisons do not chain; join them with &", token.start)
                 rest.append((token.text, self.expression(level - 1 if level == _POWER else level)))
             node = Chain(node, tuple(rest))
-        self.depth = depth
+            self.height += 1
+        # A left operand sinks deeper in the tree with each operator that follows it.
+        if self.height > 2 * MAX_NESTING:
+            raise self.too_deep()
+        self.depth, self.height = self.depth - 1, max(outer, self.height)
         return node
 
-    def descend(self) -> None:
-        self.depth += 1
-        if self.depth > MAX_NESTING:
-            raise self.error(f"it is nested more than {MAX_NESTING} deep", self.tokens[-1].start)
+    def too_deep(self) -> LinmodError:
+        return self.error(f"it is nested more than {MAX_NESTING} deep", self.tokens[-1].start)
 
     def operand(self) -> Node:
         kind, text, start = self.tokens[-1]

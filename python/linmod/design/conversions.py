@@ -1,0 +1,102 @@
+"""Values that cross the formula's border: columns of new data, constants from `env`, and users' arguments."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from typing import Any
+
+import numpy as np
+
+from linmod.design import operators
+from linmod.design.text import listing
+from linmod.design.values import (
+    Column,
+    Factor,
+    Matrix,
+    Time,
+    Value,
+    as_factor,
+    as_numbers,
+    as_objects,
+    is_column,
+    kind_of,
+    logical,
+    make_factor,
+    missing_in,
+    type_of,
+)
+from linmod.errors import LinmodError
+
+_WORDS = {
+    "number": "numbers",
+    "logical": "TRUE or FALSE",
+    "text": "text",
+    "factor": "categories",
+    "ordered": "ordered categories",
+    "date": "dates",
+    "datetime": "datetimes",
+    "duration": "durations",
+    "matrix": "a matrix",
+}
+TYPES = tuple(_WORDS)
+
+
+def conform(column: Column, wanted: str, name: str) -> Column:
+    """A column of new data as the type that it had in the fit."""
+    found = type_of(column)
+    if isinstance(column, Time) and {found, wanted} == {"date", "datetime"}:
+        return operators.convert_time(column, wanted)
+    if "matrix" not in (found, wanted):
+        if wanted in ("text", "factor", "ordered"):
+            factor = column if isinstance(column, Factor) else as_factor(column)
+            if wanted == "text":
+                return make_factor(factor.codes, factor.levels, "text")
+            return Factor(factor.codes, factor.levels, "category", wanted == "ordered")
+        missing = missing_in(column)
+        if missing.all():
+            nothing = np.full(len(missing), np.nan)
+            if wanted == "logical":
+                return logical(missing, missing)
+            return nothing if wanted == "number" else Time(nothing, wanted)
+        if (found, wanted) == ("logical", "number"):
+            return as_numbers(column)
+        if (found, wanted) == ("number", "logical") and np.isin(as_numbers(column)[~missing], (0, 1)).all():
+            return logical(as_numbers(column) == 1, missing)
+    example = f" ({listing(column.levels, 3)})" if isinstance(column, Factor) else ""
+    raise LinmodError(
+        f"the column {name!r} holds {_WORDS[found]}{example}, but held {_WORDS[wanted]} in the fit"
+    )
+
+
+def read_constant(value: Any, name: str, nested: bool = False) -> Value:
+    """A value from `env` as a constant of the formula language."""
+    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "tolist"):
+        value = value.tolist()
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, list | tuple | range | set | frozenset) and not nested:
+        return tuple(read_constant(item, name, nested=True) for item in value)
+    raise LinmodError(
+        f"{name!r} from env must be a number, text, a flat list of those or a function that is called, "
+        f"not a {type(value).__name__}"
+    )
+
+
+def for_user(value: Value) -> Any:
+    """A value as the user's own function receives it; it may edit its copy."""
+    if isinstance(value, Factor) and kind_of(value) == "factor":
+        return as_objects(value)
+    if isinstance(value, Factor) and value.origin == "logical" and not missing_in(value).any():
+        return value.codes == 1
+    if isinstance(value, Matrix):
+        return np.column_stack(value.columns)
+    if is_column(value):
+        return as_numbers(value).copy()
+    if isinstance(value, tuple):
+        return list(value)
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
