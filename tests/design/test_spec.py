@@ -99,6 +99,13 @@ def test_a_function_from_env_cannot_edit_the_data():
     assert data["x"].tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("function", [lambda x: x - x.mean(), np.cumsum, lambda x: x > np.median(x)])
+def test_a_function_that_mixes_rows_fits_but_does_not_predict(function):
+    spec = build("y ~ f(x)", B, env={"f": function}).spec
+    with pytest.raises(LinmodError, match="depends on the other rows"):
+        spec.encode(B[:2])
+
+
 def test_a_loaded_design_keeps_constants_and_asks_for_functions():
     env = {"f": np.sqrt, "ends": [0, 4, np.inf]}
     frame = build("y ~ f(x) + cut(x, ends) + I(z * 0.12345678901234567)", B, env=env)

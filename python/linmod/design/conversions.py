@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import datetime
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from linmod.design import operators
+from linmod.design.arrays import read_array
 from linmod.design.text import listing
 from linmod.design.values import (
     Column,
@@ -21,12 +23,14 @@ from linmod.design.values import (
     as_objects,
     is_column,
     kind_of,
+    length_of,
     logical,
     make_factor,
     missing_in,
     type_of,
 )
 from linmod.errors import LinmodError
+from linmod.formula.nodes import Call
 
 _WORDS = {
     "number": "numbers",
@@ -87,7 +91,7 @@ def read_constant(value: Any, name: str, nested: bool = False) -> Value:
     )
 
 
-def for_user(value: Value) -> Any:
+def _for_user(value: Value) -> Any:
     """A value as the user's own function receives it; it may edit its copy."""
     if isinstance(value, Factor) and kind_of(value) == "factor":
         return as_objects(value)
@@ -100,3 +104,43 @@ def for_user(value: Value) -> Any:
     if isinstance(value, tuple):
         return list(value)
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def call_supplied(
+    function: Callable[..., Any], node: Call, values: list[Value], rows: slice = slice(None)
+) -> Any:
+    """The user's own function on the arguments of `node`, of which columns are cut to `rows`."""
+    given = [_for_user(_cut(value, rows)) for value in values]
+    arguments = list(zip((keyword for keyword, _ in node.arguments), given, strict=True))
+    try:
+        return function(
+            *(value for keyword, value in arguments if keyword is None),
+            **{keyword: value for keyword, value in arguments if keyword is not None},
+        )
+    except Exception as error:
+        raise LinmodError(f"{node.function} raised {type(error).__name__}: {error}") from error
+
+
+def _cut(value: Value, rows: slice) -> Value:
+    if isinstance(value, Factor):
+        return Factor(value.codes[rows], value.levels, value.origin)
+    if isinstance(value, Matrix):
+        return Matrix([column[rows] for column in value.columns], value.suffixes)
+    return (value.values if isinstance(value, Time) else value)[rows] if is_column(value) else value
+
+
+def is_row_wise(function: Callable[..., Any], node: Call, values: list[Value], whole: Column) -> bool:
+    """Whether a few rows from the middle, on their own, get the values that they got among all the rows."""
+    n = length_of(whole)
+    if n < 2:
+        return True
+    rows = slice(n // 2, n // 2 + min(16, max(1, n // 3)))
+    try:
+        alone = np.asarray(_for_user(read_array(call_supplied(function, node, values, rows))))
+    except LinmodError:
+        return False
+    among = _for_user(_cut(whole, rows))
+    if alone.shape != among.shape or object in (alone.dtype, among.dtype):
+        return alone.tolist() == among.tolist()
+    scale = np.abs(among[np.isfinite(among)] * 1.0).max(initial=0.0)
+    return np.allclose(alone, among, rtol=0, atol=1e-10 * scale, equal_nan=True)

@@ -65,6 +65,7 @@ def write(spec: Spec) -> dict[str, Any]:
         "state": {label: list(map(list, steps)) for label, steps in learned.state.items()},
         "constants": {name: _write_constant(value) for name, value in learned.constants.items()},
         "functions": list(learned.functions),
+        "entangled": sorted(learned.entangled),
         "offset_column": spec.offset_column and deparse(spec.offset_column, as_typed=True),
         "offset_array": spec.offset_array,
         "names": None if spec.given_names is None else list(spec.given_names),
@@ -126,7 +127,7 @@ def _read_learned(saved: dict[str, Any], env: Mapping[str, Any]) -> Learned:
     functions = {
         name: env[name] if callable(env.get(name)) else None for name in _each(saved["functions"], str)
     }
-    return Learned(kinds, state, constants, functions)
+    return Learned(kinds, state, constants, functions, set(_each(saved["entangled"], str)))
 
 
 def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spec:

@@ -12,7 +12,7 @@ from linmod.design import bases, factors, functions, operators  # noqa: F401 (th
 from linmod.design.arrays import read_array
 from linmod.design.builtin import BUILTINS
 from linmod.design.contrasts import Choice
-from linmod.design.conversions import conform, for_user, read_constant
+from linmod.design.conversions import call_supplied, conform, is_row_wise, read_constant
 from linmod.design.data import Source, check_length, read_named
 from linmod.design.summaries import Levels, Summary
 from linmod.design.text import listing, suggestion
@@ -55,6 +55,8 @@ class Learned:
     constants: dict[str, Value] = field(default_factory=dict)
     functions: dict[str, Callable[..., Any] | None] = field(default_factory=dict)
     """Functions from `env`; None for one that a loaded model has not been given again."""
+    entangled: set[str] = field(default_factory=set)
+    """The calls of those whose value in a row depends on other rows."""
 
 
 class Pending(Exception):
@@ -247,25 +249,23 @@ class Scope:
                 f"the function {name!r} came from env= and is not saved with a model; "
                 f"supply it again with load(path, env={{{name!r}: ...}})"
             )
-        arguments = [(key, for_user(self._argument(value))) for key, value in node.arguments]
+        values = [self._argument(argument) for _, argument in node.arguments]
         self._flagged = False
-        try:
-            result = function(
-                *(value for key, value in arguments if key is None),
-                **{key: value for key, value in arguments if key is not None},
-            )
-        except Exception as error:
-            raise LinmodError(f"{name} raised {type(error).__name__}: {error}") from error
-        arrays = [value for _, value in arguments if isinstance(value, np.ndarray)]
-        if not arrays:
+        result = call_supplied(function, node, values)
+        if not any(map(is_column, values)):
             return read_constant(result, name)
         if isinstance(result, str) or np.ndim(result) == 0:
             # An aggregate: frozen like mean(x), since new rows would give another value.
             return Context(self, node).learn_whole(lambda: [read_constant(result, name)])[0]
         column = check_length(read_array(result), self.source.n)
         if isinstance(column, np.ndarray):
-            self._note_undefined(
-                column, [array for array in arrays if array.dtype.kind == "f" and array.ndim == 1]
+            self._note_undefined(column, [value for value in values if isinstance(value, np.ndarray)])
+        if not self.frozen and not is_row_wise(function, node, values, column):
+            self.learned.entangled.add(node.label)
+        if node.label in self.learned.entangled and (self.frozen or self.summaries is not None):
+            raise LinmodError(
+                f"what {name} gives for a row depends on the other rows, so it cannot be repeated on new rows "
+                f"or in batches; pass it what it needs, as in {name}(x, mean(x))"
             )
         return column
 
