@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmod import _native
 from linmod.design.values import (
     SECONDS_PER_DAY,
     Factor,
@@ -35,6 +36,8 @@ def power(x: Any, exponent: Any) -> Any:
             return x * x
         if exponent == 0.5:
             return np.sqrt(x)
+        if np.ndim(x) == 1 and 2 < exponent <= 1024 and exponent == int(exponent):
+            return _native.power(x, int(exponent))
         if exponent != 0 and exponent == exponent:
             return np.float_power(x, exponent)
     return np.where(np.isnan(x) | np.isnan(exponent), np.nan, np.float_power(x, exponent))[()]

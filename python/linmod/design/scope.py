@@ -264,8 +264,8 @@ class Scope:
             self.learned.entangled.add(node.label)
         if node.label in self.learned.entangled and (self.frozen or self.summaries is not None):
             raise LinmodError(
-                f"what {name} gives for a row depends on the other rows, so it cannot be repeated on new rows "
-                f"or in batches; pass it what it needs, as in {name}(x, mean(x))"
+                f"what {name} gives for a row depends on the other rows, so it cannot be repeated on new "
+                f"rows or in batches; pass it what it needs, as in {name}(x, mean(x))"
             )
         return column
 
