@@ -1,6 +1,6 @@
 """The Rust engine. Private: its interface changes with the package."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,18 @@ Column: TypeAlias = NDArray[Any]
 Coding: TypeAlias = int | Floats | None
 # A variable within a term: the positions of a numeric variable's columns, or (factor, levels, coding).
 Part: TypeAlias = list[int] | tuple[int, int, Coding]
+# A family's name and parameter (theta, or the variance power), then a link's name and power.
+Model: TypeAlias = tuple[str, float, str, float]
+# The model, then: estimate theta, dispersion known, Firth, start, most iterations.
+GlmOptions: TypeAlias = tuple[Model, bool, bool, bool, Sequence[float] | None, int]
+# Rows held elsewhere: their number, and a function that gives a request to `Table.fold` of every batch and
+# returns the `merge` of the replies. The table passed beside it is then only a sample.
+Elsewhere: TypeAlias = tuple[int, Callable[[bytes], bytes]] | None
+
+VERSION: str
+
+class ResponseError(ValueError):
+    """A response outside the family's range; the argument is its row in the table."""
 
 class Layout:
     """Which products of columns make each term. The first part varies fastest; `[]` is the intercept."""
@@ -40,8 +52,34 @@ class Table:
         response: Column | None = None,
         weights: Column | None = None,
         offset: Column | None = None,
+        trials: Column | None = None,
     ) -> Table: ...
+    def __len__(self) -> int: ...
     def matrix(self) -> Floats: ...
+    def multiply(self, centre: Floats, matrix: Floats) -> Floats:
+        """`(X - centre) @ matrix`, where `centre` is a fit's or zeros."""
+    def squared_norms(self, centre: Floats, matrix: Floats) -> Floats:
+        """The squared length of each row of that product."""
+    def group_sums(self, centre: Floats, factors: Floats, groups: Rows, count: int) -> Floats:
+        """The sum of `factors * (X - centre)` over each group's rows."""
+    def fold(self, request: bytes, /) -> bytes: ...
+
+class Groups:
+    """A table's rows by group; a row whose code is outside `range(count)` is in none."""
+
+    def __new__(cls, codes: Rows, count: int) -> Groups: ...
+    def sizes(self) -> Rows: ...
+    def rows(self, group: int) -> Rows: ...
+    def fit(self, table: Table, options: GlmOptions | None = None) -> dict[str, Any]:
+        """Fit each group, by least squares if there are no options.
+
+        `values` has a column for each group: eight statistics, `coef`, `unit_se`, `centred_coef`, `centre`.
+        The statistics are `lm`'s three, or `glm`'s `deviance`, `null_deviance`, `pearson`, `loglik`,
+        `fractional`, `iterations`, `theta` and `theta_se`. The dicts `errors`, `null_spaces`, `divergent`
+        and `statuses` hold only the groups that have one.
+        """
+    def predict(self, table: Table, centres: Floats, coefs: Floats) -> Floats:
+        """Each row's linear predictor without the offset, from a row of each array for each group."""
 
 class Scan:
     @property
@@ -64,3 +102,32 @@ def scan(
     levels: Sequence[int],
     keep: NDArray[np.bool_] | None = None,
 ) -> Scan: ...
+def power(x: Column, exponent: int) -> Floats: ...
+def lm(table: Table, elsewhere: Elsewhere = None) -> tuple[dict[str, Any], list[float]]:
+    """A `Solution`'s fields; the residual norm, the explained norm and the sum of the weights' logarithms."""
+
+def glm(table: Table, options: GlmOptions, elsewhere: Elsewhere = None) -> list[dict[str, Any]]:
+    """A `Solution`'s fields and a `GlmOutcome`'s."""
+
+def profile(
+    table: Table,
+    fitted: tuple[Model, Sequence[float], Sequence[bool], Sequence[bool], float],
+    columns: Sequence[int],
+    rise: float,
+    elsewhere: Elsewhere = None,
+) -> list[list[float]]:
+    """Profile intervals; `fitted` is the model, coefficients, aliased, separated and the deviance."""
+
+def glm_rows(named: Model, quantity: str, eta: Floats, y: Floats | None = None) -> Floats:
+    """The mean, slope or variance; with `y`, at unit weight, the deviance, score, fisher or observed."""
+
+def apply_link(named: Model, mu: Floats) -> Floats: ...
+def merge(partials: Sequence[bytes]) -> bytes: ...
+def sequential_ss(
+    r: Floats, groups: Sequence[Sequence[int]], tolerance: float
+) -> tuple[list[float], list[int], float]:
+    """Each group's sum of squares and df as it enters, and what is left; the last column is the response."""
+
+def set_threads(count: int) -> None: ...
+def threads() -> int: ...
+def simd() -> str: ...

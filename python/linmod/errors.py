@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import numbers
 import os
 import sys
 import warnings
@@ -47,6 +48,12 @@ def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
     """Refuse an option's value unless it is among `valid`, which the message lists."""
     if not any(value is option or (isinstance(value, str | int) and value == option) for option in valid):
         raise LinmodError(f"{name}={value!r} is not valid; choose from {', '.join(map(repr, valid))}")
+
+
+def check_level(level: float) -> None:
+    """Refuse a confidence or significance level that is not a probability."""
+    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+        raise LinmodError(f"level={level!r} is not valid; give a number between 0 and 1")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -1,0 +1,275 @@
+"""Response distributions and links for `glm`. Their mathematics is in the engine; this is what names them."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from linmod import _native
+from linmod.errors import LinmodError, check_option
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Model
+
+__all__ = [
+    "Binomial",
+    "Exponential",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "InverseGaussian",
+    "NegativeBinomial",
+    "Poisson",
+    "QuasiBinomial",
+    "QuasiPoisson",
+    "Tweedie",
+]
+
+_POWERS = {1.0: "identity", 0.0: "log", -1.0: "inverse", -2.0: "1/mu^2", 0.5: "sqrt"}
+_SIGMOID = ("logit", "probit", "cloglog", "cauchit")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+class Family:
+    """A distribution with its link: a name, or a number for that power of the mean (0 is the logarithm)."""
+
+    name: ClassVar[str]
+    """As `glm(family=...)` spells it."""
+    _engine: ClassVar[str]
+    _r_name: ClassVar[str] = ""
+    _links: ClassVar[tuple[str, ...]] = tuple(_POWERS.values())
+    _default_link: ClassVar[str] = "log"
+    _parameter = 0.0
+    requirement: str
+    """What the response must be."""
+    dispersion: float | None = None
+    """Its fixed value, or None where it is estimated from the Pearson residuals."""
+    has_likelihood = True
+    extra_parameters = 0
+    """How many parameters besides the coefficients count towards AIC."""
+
+    def __init__(self, link: str | float | None = None) -> None:
+        self.link = self._checked(self._default_link if link is None else link)
+
+    def _checked(self, link: Any) -> str | float:
+        if _is_number(link):
+            link = _POWERS.get(link, float(link))
+        if isinstance(link, str) or not _is_number(link) or self.is_binomial:
+            check_option(f"the {self.name} family's link", link, self._links)
+        return link
+
+    def with_link(self, link: str | float) -> Family:
+        """The same distribution under another link."""
+        other = copy.copy(self)
+        other.link = self._checked(link)
+        return other
+
+    @property
+    def is_binomial(self) -> bool:
+        """Whether the response is a share of successes."""
+        return self._engine == "binomial"
+
+    @property
+    def estimates_theta(self) -> bool:
+        """Whether this is a negative binomial whose theta is to be estimated."""
+        return False
+
+    @property
+    def r_name(self) -> str:
+        """As R's summary prints it."""
+        return self._r_name or self.name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that make this family again."""
+        return {"link": self.link}
+
+    @property
+    def model(self) -> Model:
+        """The engine's description."""
+        link = self.link
+        return (self._engine, self._parameter, *((link, 0.0) if isinstance(link, str) else ("power", link)))
+
+    def evaluate(self, quantity: str, eta: Any, y: Floats | None = None) -> Floats:
+        """At each linear predictor: the `"mean"`, its `"slope"` or its `"variance"`.
+
+        With the responses, for unit weight: the `"deviance"`, the `"score"`, or the `"fisher"` or
+        `"observed"` information, the last three by the linear predictor.
+        """
+        return _native.glm_rows(self.model, quantity, np.ascontiguousarray(eta, dtype=np.float64), y)
+
+    def apply_link(self, mean: Any) -> Floats:
+        """The linear predictor of each mean."""
+        return _native.apply_link(self.model, np.ascontiguousarray(mean, dtype=np.float64))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Family) and (self.name, self.arguments) == (other.name, other.arguments)
+
+    def __hash__(self) -> int:
+        return hash((self.name, *self.arguments.values()))
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items() if value is not None)
+        return f"{type(self).__name__}({given})"
+
+
+class Gaussian(Family):
+    """Normal errors of constant variance; the identity link by default."""
+
+    name = _engine = "gaussian"
+    _default_link = "identity"
+    requirement = "finite"
+    extra_parameters = 1
+
+
+class Binomial(Family):
+    """Successes out of trials; the logit link by default."""
+
+    name = _engine = "binomial"
+    _links = (*_SIGMOID, "log", "identity")
+    _default_link = "logit"
+    requirement = "between 0 and 1 (for counts out of trials, write cbind(successes, failures))"
+    dispersion: float | None = 1.0
+
+
+class QuasiBinomial(Binomial):
+    """The binomial's mean and variance, with an estimated dispersion and no likelihood."""
+
+    name = "quasibinomial"
+    dispersion = None
+    has_likelihood = False
+
+
+class Poisson(Family):
+    """Counts whose variance is their mean; the log link by default."""
+
+    name = _engine = "poisson"
+    requirement = "0 or more"
+    dispersion: float | None = 1.0
+
+
+class QuasiPoisson(Poisson):
+    """The Poisson's mean and variance, with an estimated dispersion and no likelihood."""
+
+    name = "quasipoisson"
+    dispersion = None
+    has_likelihood = False
+
+
+class Gamma(Family):
+    """Positive values with a constant coefficient of variation; the inverse link by default."""
+
+    name = _engine = "gamma"
+    _r_name = "Gamma"
+    _default_link = "inverse"
+    requirement = "greater than 0"
+    extra_parameters = 1
+
+
+class Exponential(Gamma):
+    """The Gamma family with its dispersion fixed at 1."""
+
+    name = "exponential"
+    dispersion = 1.0
+    extra_parameters = 0
+
+
+class InverseGaussian(Family):
+    """Positive values whose variance grows as the mean cubed; the `1/mu^2` link by default."""
+
+    name = _engine = "inverse_gaussian"
+    _r_name = "inverse.gaussian"
+    _default_link = "1/mu^2"
+    requirement = "greater than 0"
+    extra_parameters = 1
+
+
+class NegativeBinomial(Family):
+    """Counts with variance `mu + mu^2 / theta`; the log link by default.
+
+    Without `theta` it is estimated, as by `MASS::glm.nb`. With it, the dispersion is estimated as in R's
+    `glm(family = negative.binomial(theta))`, unless `dispersion=1` fixes it.
+    """
+
+    name = _engine = "negative_binomial"
+    requirement = "0 or more"
+
+    def __init__(
+        self, theta: float | None = None, link: str | float | None = None, *, dispersion: float | None = None
+    ) -> None:
+        super().__init__(link)
+        for name, value in (("theta", theta), ("dispersion", dispersion)):
+            if value is not None and not (_is_number(value) and value > 0):
+                raise LinmodError(f"{name}={value!r} is not valid; give a positive number")
+        self.theta = None if theta is None else float(theta)
+        self.dispersion = float(dispersion) if dispersion else 1.0 if theta is None else None
+        self.extra_parameters = int(theta is None)
+        self._parameter = self.theta or 1.0
+
+    @property
+    def estimates_theta(self) -> bool:
+        return self.theta is None
+
+    @property
+    def r_name(self) -> str:
+        return f"Negative Binomial({round(self._parameter, 4):.15g})"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"theta": self.theta, "link": self.link, "dispersion": self.dispersion}
+
+
+class Tweedie(Family):
+    """Variance proportional to `mu^power`; between 1 and 2, positive amounts and exact zeros.
+
+    The link is the logarithm by default. As with `statmod::tweedie`, there is no AIC.
+    """
+
+    name = _engine = "tweedie"
+    _r_name = "Tweedie"
+    has_likelihood = False
+
+    def __init__(self, power: float, link: str | float | None = None) -> None:
+        super().__init__(link)
+        if not (_is_number(power) and (power == 0 or power >= 1)):
+            raise LinmodError(f"power={power!r} is not valid; give 0, or a number from 1 up")
+        self.power = self._parameter = float(power)
+        self.requirement = "0 or more" if power < 2 else "greater than 0"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"power": self.power, "link": self.link}
+
+
+BY_NAME: dict[str, type[Family]] = {
+    family.name: family
+    for family in (
+        *(Gaussian, Binomial, Poisson, Gamma, InverseGaussian, Exponential),
+        *(QuasiBinomial, QuasiPoisson, NegativeBinomial, Tweedie),
+    )
+}
+_R_SPELLINGS = {
+    "Gamma": "gamma",
+    "inverse.gaussian": "inverse_gaussian",
+    "negative.binomial": "negative_binomial",
+}
+
+
+def resolve(family: Any, link: str | float | None = None) -> Family:
+    """The family that `glm`'s `family=` and `link=` ask for."""
+    if isinstance(family, Family):
+        return family if link is None else family.with_link(link)
+    if isinstance(family, str):
+        family = BY_NAME.get(_R_SPELLINGS.get(family, family), family)
+    if family is Tweedie:
+        raise LinmodError("the Tweedie family needs its power: pass family=linmod.families.Tweedie(1.5)")
+    if not (isinstance(family, type) and family in BY_NAME.values()):
+        check_option("family", family, [name for name in BY_NAME if name != "tweedie"])
+    return family(link=link)

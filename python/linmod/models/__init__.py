@@ -1,0 +1,1 @@
+"""Fitted models: their estimates, predictions and row-by-row diagnostics."""

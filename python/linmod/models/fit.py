@@ -1,0 +1,455 @@
+"""What linear and generalised linear fits have in common."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from linmod import formula as formulas
+from linmod.design import ModelFrame, Spec
+from linmod.errors import LinmodError, check_level, check_option, warn
+from linmod.families import Family
+from linmod.models import covariance, labelling, prediction, statistics
+from linmod.models.findings import Finding
+from linmod.models.influence import influence
+from linmod.models.observations import InMemory, Observations
+from linmod.models.rows import FittedRows
+from linmod.models.solution import Mask, Solution
+from linmod.report.tables import named_vector
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from linmod._native import Floats, Rows
+    from linmod.report.base import Report
+
+RESIDUAL_TYPES = ("response", "pearson", "deviance", "working")
+
+
+class Fit(ABC):
+    """A fitted model. One from `lm_fit` or `glm_fit` gives NumPy arrays in place of Series and matrices."""
+
+    family: Family
+    _cluster_type: ClassVar[str]
+    _default_residuals: ClassVar[str]
+    _hidden: Mask | None = None
+    """Coefficients that are shown as NaN besides the aliased ones."""
+
+    def __init__(self, observations: Observations, solution: Solution) -> None:
+        self.observations, self.solution = observations, solution
+        self.spec: Spec = observations.spec
+
+    # What the two kinds of fit supply.
+
+    @property
+    @abstractmethod
+    def _scale(self) -> float:
+        """The root of the dispersion."""
+
+    @property
+    @abstractmethod
+    def _test_df(self) -> int | None:
+        """The degrees of freedom of a t test, or None where the dispersion is known."""
+
+    @property
+    @abstractmethod
+    def _deviance_over_dispersion(self) -> float: ...
+
+    @property
+    def _divergent(self) -> Floats:
+        return self.solution.null_space[:, :0]
+
+    @abstractmethod
+    def _statistics(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _fitted_rows(self, frame: ModelFrame, positions: Rows | None) -> FittedRows: ...
+
+    @abstractmethod
+    def _call(self) -> str: ...
+
+    @abstractmethod
+    def _interval(self, level: float, method: str | None, std_error: Floats, robust: bool) -> Floats: ...
+
+    @abstractmethod
+    def _fit_again(self, observations: Observations, **changes: Any) -> Fit: ...
+
+    @abstractmethod
+    def findings(self) -> list[Finding]:
+        """What the fit warned of when it was made."""
+
+    @abstractmethod
+    def summary(self, vcov: str = "classical", cluster: Any = None) -> Report:
+        """R's printed report. `vcov` and `cluster` choose the standard errors, as in `vcov()`."""
+
+    # Sizes and statistics.
+
+    @property
+    def formula(self) -> str:
+        """The formula as R prints it, with `.` expanded."""
+        return self.spec.formula
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used, those of zero weight aside."""
+        return self.solution.nobs
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self.solution.rank
+
+    @property
+    def df_residual(self) -> int:
+        """The residual degrees of freedom."""
+        return self.solution.nobs - self.solution.rank
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of parameters that AIC and BIC count."""
+        return self.rank + self.family.extra_parameters
+
+    @cached_property
+    def _glance(self) -> dict[str, Any]:
+        return {name: np.asarray(value).item() for name, value in self._statistics().items()}
+
+    @property
+    def deviance(self) -> float:
+        """The residual deviance; for a linear model, the residual sum of squares."""
+        return self._glance["deviance"]
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood; NaN where the family has none or the fit is perfect."""
+        return self._glance["loglik"]
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return self._glance["aic"]
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion."""
+        return self._glance["bic"]
+
+    def glance(self) -> pd.DataFrame:
+        """The fit's statistics, as one row."""
+        return labelling.frame({name: np.array([value]) for name, value in self._glance.items()})
+
+    # Coefficients.
+
+    @property
+    def _arrays(self) -> bool:
+        return self.spec.matrix_columns is not None
+
+    @property
+    def _without_estimate(self) -> Mask:
+        return self.solution.aliased if self._hidden is None else self.solution.aliased | self._hidden
+
+    @property
+    def _without_error(self) -> Mask:
+        divergent = self._divergent
+        return self._without_estimate | divergent.any(axis=1) if divergent.size else self._without_estimate
+
+    @property
+    def _coef(self) -> Floats:
+        return np.where(self._without_estimate, np.nan, self.solution.coef)
+
+    def _by_coefficient(self, values: Floats) -> Any:
+        return values if self._arrays else labelling.series(values, labelling.coefficient_index(self.spec))
+
+    @property
+    def coef(self) -> Any:
+        """The coefficients, under R's names and in R's order; NaN where aliased."""
+        return self._by_coefficient(self._coef)
+
+    @property
+    def se(self) -> Any:
+        """The coefficients' classical standard errors."""
+        return self._by_coefficient(self._std_error())
+
+    def sandwich(self, type: str = "classical", cluster: Any = None) -> tuple[float, Floats | None]:
+        """`(scale, meat)` for the covariance `scale**2 * root @ meat @ root.T`; no meat stands for the identity."""
+        type = covariance.resolve_type(self, type, cluster)
+        return (self._scale, None) if type == "classical" else covariance.sandwich(self, type, cluster)
+
+    def _std_error(self, sandwich: tuple[float, Floats | None] | None = None) -> Floats:
+        (scale, meat), unit_se = sandwich or (self._scale, None), self.solution.unit_se
+        if meat is not None:
+            with np.errstate(invalid="ignore"):
+                axes = self.solution.root / unit_se[:, None]
+                unit_se = unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=1))
+        return np.where(self._without_error, np.nan, unit_se * scale)
+
+    def vcov(self, type: str = "classical", cluster: Any = None) -> Any:
+        """The coefficients' covariance: `"classical"`, or `"HC0"` to `"HC3"` as in R's sandwich.
+
+        `cluster` is a column's name, an array, or a list of those for multiway clustering. With no `type`,
+        clusters take `vcovCL`'s: HC1 for a linear model and HC0 for a GLM.
+        """
+        scale, meat = self.sandwich(type, cluster)
+        with np.errstate(over="ignore", invalid="ignore"):
+            root = self.solution.root * scale
+            matrix = root @ root.T if meat is None else root @ meat @ root.T
+        matrix[self._without_error] = matrix[:, self._without_error] = np.nan
+        if self._arrays:
+            return matrix
+        names = labelling.coefficient_index(self.spec)
+        return pd.DataFrame(matrix, names, names.view(), copy=False)
+
+    def _tests(self, sandwich: tuple[float, Floats | None]) -> dict[str, Floats]:
+        estimate, std_error = self._coef, self._std_error(sandwich)
+        statistic, p_value = statistics.wald_test(estimate, std_error, self._wald_df(sandwich[1] is not None))
+        return {"estimate": estimate, "std_error": std_error, "statistic": statistic, "p_value": p_value}
+
+    def _wald_df(self, robust: bool) -> int | None:
+        return self._test_df
+
+    def tidy(
+        self,
+        conf_int: bool = False,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        *,
+        method: str | None = None,
+        vcov: str = "classical",
+        cluster: Any = None,
+    ) -> pd.DataFrame:
+        """One row for each coefficient: `term`, `estimate`, `std_error`, `statistic` and `p_value`.
+
+        `conf_int` adds `lower` and `upper`, as `confint` finds them. `exponentiate` turns the estimates and
+        bounds into odds or rate ratios; the standard errors stay on the link scale.
+        """
+        check_level(level)
+        sandwich = self.sandwich(vcov, cluster)
+        columns = self._tests(sandwich)
+        if conf_int:
+            bounds = self._interval(level, method, columns["std_error"], sandwich[1] is not None)
+            columns["lower"], columns["upper"] = bounds.T
+        if exponentiate:
+            with np.errstate(over="ignore"):
+                columns |= {
+                    name: np.exp(columns[name]) for name in ("estimate", "lower", "upper") if name in columns
+                }
+        return labelling.frame({"term": labelling.coefficient_index(self.spec).array.copy(), **columns})
+
+    def confint(
+        self, level: float = 0.95, method: str | None = None, *, vcov: str = "classical", cluster: Any = None
+    ) -> Any:
+        """Confidence intervals for the coefficients, as `lower` and `upper`.
+
+        A GLM's are from the profile likelihood unless `method="wald"`, or the covariance is robust or the fit
+        is Firth's, where they are Wald's.
+        """
+        check_level(level)
+        sandwich = self.sandwich(vcov, cluster)
+        bounds = self._interval(level, method, self._std_error(sandwich), sandwich[1] is not None)
+        if self._arrays:
+            return bounds
+        return pd.DataFrame(bounds, labelling.coefficient_index(self.spec), ["lower", "upper"], copy=False)
+
+    def _wald_interval(self, level: float, std_error: Floats, df: int | None) -> Floats:
+        return self._coef[:, None] + np.outer(std_error * statistics.critical_value(level, df), [-1, 1])
+
+    # Rows.
+
+    @property
+    def frame(self) -> ModelFrame:
+        """The columns that the model was fitted to; an error says why if they are not in memory."""
+        return self.observations.frame("this")
+
+    def rows(self, need: str = "this") -> FittedRows:
+        """Row-by-row quantities as plain arrays. `need` names their use, in case the rows are not at hand."""
+        frame = self.observations.frame(need)
+        assert isinstance(self.observations, InMemory)
+        return self._fitted_rows(frame, self.observations.counted)
+
+    def _by_row(self, values: Floats, index: pd.Index) -> Any:
+        return values if self._arrays else labelling.series(values, index)
+
+    @property
+    def fitted(self) -> Any:
+        """The fitted means, on the data's index."""
+        rows = self.rows("fitted")
+        return self._by_row(*rows.label(rows.fitted))
+
+    def residuals(self, type: str | None = None) -> Any:
+        """`"response"` (a linear model's default), `"deviance"` (a GLM's), `"pearson"` or `"working"` residuals."""
+        type = self._default_residuals if type is None else type
+        check_option("type", type, RESIDUAL_TYPES)
+        rows = self.rows("residuals")
+        return self._by_row(*rows.label(getattr(rows, f"{type}_residuals")))
+
+    def influence(self, dfbetas: bool = False) -> pd.DataFrame:
+        """`hat`, `cooks_d`, `std_resid`, `student_resid` and `dffits` for each row of positive weight.
+
+        `dfbetas` adds a column `dfbetas_<name>` for each coefficient.
+        """
+        return influence(self, dfbetas)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        type: str = "response",
+        interval: str | None = None,
+        se: bool = False,
+        level: float = 0.95,
+        unseen: str = "raise",
+        *,
+        offset: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """The prediction for each row of `newdata`, or of the fit; NaN in a row with a missing value.
+
+        `type="link"` gives the linear predictor. With `interval` (`"confidence"` or `"prediction"`) or `se`,
+        the result is a DataFrame of `fit`, then `lower` and `upper`, then `se`. `unseen="nan"` predicts NaN for
+        an unknown level. `offset` is needed if the fit's was an array. `weights` (1 by default) are the new
+        rows' precisions in a prediction interval.
+        """
+        prediction.check_request(type, interval, level)
+        if newdata is None:
+            check_option("unseen", unseen, ("raise", "nan"))
+            if offset is not None or weights is not None:
+                raise LinmodError("offset= and weights= describe new rows, so they need newdata")
+            rows = self.rows("predict without newdata")
+            table, eta, weights = rows.table, rows.predictor, rows.weights
+        else:
+            frame = self.spec.encode(newdata, unseen=unseen, offset=offset)
+            table = frame.table()
+            eta = prediction.linear_predictor(self, frame, table)
+            weights = None if weights is None else prediction.read_weights(frame, weights)
+        if interval is None and not se:
+            values = (
+                eta if type == "link" or self.family.link == "identity" else self.family.evaluate("mean", eta)
+            )
+            return self._by_row(*(rows.label(values) if newdata is None else (values, frame.index)))
+        columns = prediction.with_uncertainty(self, table, eta, type, interval, level, weights)
+        names = [name for name in columns if se or name != "se"]
+        values = np.stack([columns[name] for name in names]).T
+        values, index = rows.label(values) if newdata is None else (values, frame.index)
+        return pd.DataFrame(values, index, names, copy=False)
+
+    # Other fits.
+
+    def refit(self, spec: Spec) -> Fit:
+        """The same rows, weights and family under a design derived from `spec`'s, with no warnings.
+
+        An estimated theta is held where it is, and Firth's adjustment is left off, as likelihood ratios need.
+        """
+        return self._fit_again(self.observations.with_spec(spec), nested=True)
+
+    def update(self, formula: str = ". ~ .", data: Any = None, *, quiet: bool = False, **changes: Any) -> Fit:
+        """Fit again with a changed formula, such as `". ~ . + z"`, other `data`, or other keyword arguments."""
+        if self._arrays:
+            raise LinmodError(
+                "update needs a fit from a formula; call lm_fit or glm_fit with the new columns"
+            )
+        own = {name: changes.pop(name) for name in self._own_options if name in changes}
+        for name in changes:
+            check_option("the keyword", name, (*_FRAME_OPTIONS, *self._own_options))
+        parsed = formulas.update(self.spec.parsed, formula)
+        changes["binomial"] = self._family_after(own).is_binomial
+        if data is None or self.observations.in_memory:
+            observations = self.observations.rebuild(
+                parsed, **changes, **({} if data is None else {"data": data})
+            )
+        else:
+            raise LinmodError(
+                f"update cannot take new data because {self.observations.why_absent}; fit it afresh"
+            )
+        fit = self._fit_again(observations, **own)
+        return fit if quiet else fit.announced()
+
+    _own_options: ClassVar[tuple[str, ...]] = ()
+
+    def _family_after(self, changes: dict[str, Any]) -> Family:
+        return self.family
+
+    def announced(self) -> Any:
+        """This fit, after warning of its `findings`."""
+        for finding in self.findings():
+            warn(finding.message, finding.category)
+        return self
+
+    # Printing.
+
+    def _call_text(self, function: str, *arguments: str) -> str:
+        shown = ["X", "y"] if self._arrays else [f"formula = {self.formula}"]
+        return f"{function}{'_fit' * self._arrays}({', '.join([*shown, *arguments])})"
+
+    def _summary_fields(
+        self, sandwich: tuple[float, Floats | None], vcov: str, cluster: Any
+    ) -> dict[str, Any]:
+        notes = [f"Warning: {finding.message}" for finding in self.findings() if finding.noted]
+        if sandwich[1] is not None:
+            by = (
+                ""
+                if cluster is None
+                else f", clustered by {cluster}"
+                if isinstance(cluster, str)
+                else ", clustered"
+            )
+            notes.append(
+                f"Standard errors and tests are robust ({covariance.resolve_type(self, vcov, cluster)}{by})."
+            )
+        sizes = {"df_residual": self.df_residual, "dropped": self.observations.n_missing}
+        name = "z" if self._wald_df(sandwich[1] is not None) is None else "t"
+        return {
+            "call": self._call(),
+            "names": self.spec.names,
+            "statistic_name": name,
+            "notes": notes,
+            **sizes,
+            **self._tests(sandwich),
+        }
+
+    def __repr__(self) -> str:
+        table = (
+            f"Coefficients:\n{named_vector(self.spec.names, self._coef, 4)}"
+            if self.spec.names
+            else "No coefficients"
+        )
+        return f"\nCall:\n{self._call()}\n\n{table}\n"
+
+    # The layers above, imported when called so that this one does not depend on them.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its data, to a JSON file that `linmod.load` reads."""
+        from linmod.saving import save
+
+        save(self, path)
+
+    def check(self, level: float = 0.05) -> Report:
+        """Test each of the model's assumptions at this significance level, with a one-line verdict."""
+        from linmod.inference.check import check
+
+        return check(self, level)
+
+    def plot(self, which: Any = (1, 2, 3, 5), *, ax: Any = None, labels: int = 3) -> Figure:
+        """R's diagnostic panels, numbered 1 to 6, with the `labels` most extreme rows named."""
+        from linmod.inference.fit_plots import plot_diagnostics
+
+        return plot_diagnostics(self, which, ax=ax, labels=labels)
+
+    def plot_fit(
+        self,
+        x: str | None = None,
+        *,
+        interval: str | None = "confidence",
+        level: float = 0.95,
+        residuals: bool = False,
+        ax: Any = None,
+    ) -> Figure:
+        """The data against the predictor `x`, with the fitted line, its band and, on request, the residuals."""
+        from linmod.inference.fit_plots import plot_fit
+
+        return plot_fit(self, x, interval=interval, level=level, residuals=residuals, ax=ax)
+
+
+_FRAME_OPTIONS = ("weights", "offset", "subset", "contrasts", "na_action", "env")

@@ -1,0 +1,91 @@
+"""Predictions, with standard errors and intervals, from the frozen design."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod.design import ModelFrame
+from linmod.errors import LinmodError, RankWarning, check_level, check_option, warn
+from linmod.models import statistics
+from linmod.models.solution import outside
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Table
+    from linmod.models.fit import Fit
+
+
+def check_request(type: str, interval: str | None, level: float) -> None:
+    """Refuse options that `predict` does not have."""
+    if type != "response":
+        check_option("type", type, ("response", "link"))
+    if interval is not None:
+        check_option("interval", interval, (None, "confidence", "prediction"))
+        check_level(level)
+
+
+def read_weights(frame: ModelFrame, weights: Any) -> Floats:
+    """The new rows' weights, from one number, a column's name or an array."""
+    values = np.array(weights) if isinstance(weights, int | float) else frame.align(weights, "weights")
+    if values.dtype.kind not in "iuf" or (values < 0).any():
+        raise LinmodError("weights must be numbers, and cannot be negative")
+    return values.astype(np.float64)
+
+
+def linear_predictor(fit: Fit, frame: ModelFrame, table: Table) -> Floats:
+    """On new rows; NaN, with a warning, where the data of the fit do not determine it."""
+    solution = fit.solution
+    eta = solution.centred_predictor(table)
+    eta += solution.centre[-1]
+    if frame.offset is not None:
+        eta += frame.offset
+    if solution.null_space.size and (beyond := outside(table, solution.null_space)).any():
+        eta[beyond] = np.nan
+        warn_not_estimable(frame, np.flatnonzero(beyond))
+    return eta
+
+
+def warn_not_estimable(frame: ModelFrame, rows: Any) -> None:
+    """Say that the predictions at these positions are NaN because of aliasing."""
+    more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
+    warn(
+        f"the prediction for {frame.row_name(int(rows[0]))}{more} is NaN: the fit is rank-deficient, "
+        "and its data say nothing about that combination of predictors",
+        RankWarning,
+    )
+
+
+def with_uncertainty(
+    fit: Fit, table: Table, eta: Floats, type: str, interval: str | None, level: float, weights: Any
+) -> dict[str, Floats]:
+    """`fit`, `se` and, with an interval, `lower` and `upper`; the interval is symmetric on the link scale."""
+    spread = fit.solution.spread(table)
+    spread[np.isnan(eta)] = np.nan
+    if fit._divergent.size:
+        spread[outside(table, fit._divergent)] = np.nan
+    columns = {"fit": eta}
+    if interval is not None:
+        variance = spread
+        if interval == "prediction":
+            if fit.family.model[::2] != ("gaussian", "identity"):
+                raise LinmodError(
+                    "a prediction interval needs normal errors and the identity link; "
+                    "interval='confidence' gives one for the mean"
+                )
+            with np.errstate(divide="ignore"):
+                variance = spread + 1 / (1.0 if weights is None else weights)
+        half = np.sqrt(variance) * (fit._scale * statistics.critical_value(level, fit._test_df))
+        columns |= {"lower": eta - half, "upper": eta + half}
+    se = np.sqrt(spread, out=spread) * fit._scale
+    if type == "response" and (family := fit.family).link != "identity":
+        if interval is not None:
+            ends = [columns["lower"], columns["upper"]]
+            if isinstance(family.link, float) or family.link in ("inverse", "1/mu^2", "sqrt"):
+                # A power of the mean cannot cross zero, where the mean is zero or infinite.
+                ends = [np.where(end * eta <= 0, np.copysign(5e-324, eta), end) for end in ends]
+            first, second = (family.evaluate("mean", end) for end in ends)
+            columns |= {"lower": np.minimum(first, second), "upper": np.maximum(first, second)}
+        columns["fit"] = family.evaluate("mean", eta)
+        se *= np.abs(family.evaluate("slope", eta))
+    return columns | {"se": se}

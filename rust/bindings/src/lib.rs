@@ -1,0 +1,27 @@
+//! The engine as the Python module `linmod._native`: conversion, GIL release and error mapping.
+//! `python/linmod/_native.pyi` documents each name.
+
+mod arrays;
+mod engine;
+mod fits;
+mod groups;
+mod table;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::engine::{ResponseError, set_threads, simd, threads};
+    #[pymodule_export]
+    use crate::fits::{apply_link, glm, glm_rows, lm, merge, profile, sequential_ss};
+    #[pymodule_export]
+    use crate::groups::Groups;
+    #[pymodule_export]
+    use crate::table::{Layout, Scan, Table, power, scan};
+    use pyo3::prelude::*;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::engine::listen_for_interrupts();
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -1,0 +1,193 @@
+//! Layouts, tables of borrowed columns, and what is computed from them row by row.
+
+use crate::arrays::{Array, by_column, column, filled};
+use crate::engine::{raise, run};
+use crate::fits::{decode, encode};
+use linmod_core::design::{self, Coding, Column, Part, Rows};
+use linmod_core::pass::Pass;
+use linmod_core::rowwise::{self, Centred};
+use linmod_core::{DMatrix, Error};
+use numpy::prelude::*;
+use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+#[pyclass(frozen, module = "linmod._native")]
+pub struct Layout(design::Layout);
+
+fn part(part: &Bound<PyAny>) -> PyResult<Part> {
+    if !part.is_instance_of::<PyTuple>() {
+        return Ok(Part::Numeric(part.extract()?));
+    }
+    let (factor, levels, coding): (_, _, Bound<PyAny>) = part.extract()?;
+    let coding = match coding.extract::<PyReadonlyArray2<f64>>() {
+        Ok(matrix) => {
+            Coding::Matrix(DMatrix::from_column_slice(matrix.shape()[0], matrix.shape()[1], &by_column(&matrix)))
+        }
+        Err(_) => coding.extract::<Option<usize>>()?.map_or(Coding::Indicators, Coding::Treatment),
+    };
+    Ok(Part::Factor { factor, levels, coding })
+}
+
+#[pymethods]
+impl Layout {
+    #[new]
+    fn new(terms: Vec<Vec<Bound<PyAny>>>) -> PyResult<Self> {
+        let terms: PyResult<Vec<_>> = terms.iter().map(|term| term.iter().map(part).collect()).collect();
+        design::Layout::new(&terms?).map(Self).map_err(raise)
+    }
+
+    #[getter]
+    fn width(&self) -> usize {
+        self.0.width()
+    }
+}
+
+#[pyclass(frozen, module = "linmod._native")]
+pub struct Table {
+    layout: Py<Layout>,
+    /// These two point into `_owners`, and are only ever lent out for the life of `self`.
+    columns: design::Table<'static>,
+    index: Option<&'static [i64]>,
+    _owners: Vec<Py<PyAny>>,
+}
+
+impl Table {
+    pub fn layout(&self) -> &design::Layout {
+        &self.layout.get().0
+    }
+
+    pub fn columns(&self) -> &design::Table<'_> {
+        &self.columns
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        self.columns.rows(self.index)
+    }
+
+    fn centred(&self, centre: &PyReadonlyArray1<f64>) -> PyResult<Centred<'_>> {
+        Centred::new(self.layout(), Some(centre.as_slice()?)).map_err(raise)
+    }
+
+    fn outputs(&self, matrix: &PyReadonlyArray2<f64>) -> PyResult<usize> {
+        let fits = matrix.shape()[0] == self.layout().width();
+        fits.then(|| matrix.shape()[1]).ok_or_else(|| raise(Error::Shape("the matrix needs a row for each column")))
+    }
+}
+
+#[pymethods]
+impl Table {
+    #[new]
+    #[pyo3(signature = (layout, n, numerics, codes, rows=None, response=None, weights=None, offset=None, trials=None))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+    fn new(
+        layout: Py<Layout>,
+        n: usize,
+        numerics: Vec<Array>,
+        codes: Vec<Array>,
+        rows: Option<Bound<PyArray1<i64>>>,
+        response: Option<Array>,
+        weights: Option<Array>,
+        offset: Option<Array>,
+        trials: Option<Array>,
+    ) -> PyResult<Self> {
+        let mut owners = Vec::with_capacity(numerics.len() + codes.len() + 5);
+        let mut hold = |array: Array| -> PyResult<Column<'static>> {
+            // SAFETY: the array joins `owners`, which lives as long as the column.
+            let view = unsafe { std::mem::transmute::<Column<'_>, Column<'static>>(column(&array)?) };
+            owners.push(array.into_any().unbind());
+            Ok(view)
+        };
+        let columns = design::Table {
+            len: n,
+            numerics: numerics.into_iter().map(&mut hold).collect::<PyResult<_>>()?,
+            codes: codes.into_iter().map(&mut hold).collect::<PyResult<_>>()?,
+            response: response.map(&mut hold).transpose()?,
+            weights: weights.map(&mut hold).transpose()?,
+            offset: offset.map(&mut hold).transpose()?,
+            trials: trials.map(&mut hold).transpose()?,
+        };
+        // SAFETY: as above; the package never writes to an array of rows once it is made.
+        let index = rows.as_ref().map(|rows| unsafe { rows.as_slice().map(|rows| &*std::ptr::from_ref(rows)) });
+        let index = index.transpose()?;
+        owners.extend(rows.map(|rows| rows.into_any().unbind()));
+        columns.check(&layout.get().0, index).map_err(raise)?;
+        Ok(Self { layout, columns, index, _owners: owners })
+    }
+
+    fn __len__(&self) -> usize {
+        self.rows().count()
+    }
+
+    fn matrix<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let uncentred = Centred::new(self.layout(), None).map_err(raise)?;
+        filled(py, [self.__len__(), self.layout().width()], |out| uncentred.matrix(self.rows(), out))
+    }
+
+    fn multiply<'py>(
+        &self,
+        centre: PyReadonlyArray1<'py, f64>,
+        matrix: PyReadonlyArray2<f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (centred, shape, vectors) =
+            (self.centred(&centre)?, [self.__len__(), self.outputs(&matrix)?], by_column(&matrix));
+        filled(centre.py(), shape, |out| centred.multiply(self.rows(), &vectors, out))
+    }
+
+    fn squared_norms<'py>(
+        &self,
+        centre: PyReadonlyArray1<'py, f64>,
+        matrix: PyReadonlyArray2<f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.outputs(&matrix)?;
+        let (centred, vectors) = (self.centred(&centre)?, by_column(&matrix));
+        filled(centre.py(), [self.__len__()], |out| centred.squared_norms(self.rows(), &vectors, out))
+    }
+
+    fn group_sums<'py>(
+        &self,
+        centre: PyReadonlyArray1<'py, f64>,
+        factors: PyReadonlyArray1<f64>,
+        groups: PyReadonlyArray1<i64>,
+        count: usize,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (centred, factors, groups) = (self.centred(&centre)?, factors.as_slice()?, groups.as_slice()?);
+        filled(centre.py(), [count, self.layout().width()], |out| centred.group_sums(self.rows(), factors, groups, out))
+    }
+
+    fn fold(&self, py: Python<'_>, pass: &[u8]) -> PyResult<Vec<u8>> {
+        run(py, || encode(&decode::<Pass>(pass)?.fold(self.layout(), self.rows())?))
+    }
+}
+
+#[pyclass(frozen, get_all, module = "linmod._native")]
+pub struct Scan {
+    rows: Option<Py<PyArray1<i64>>>,
+    infinite: Option<(usize, usize)>,
+    counts: Vec<Vec<usize>>,
+    digest: u64,
+}
+
+#[pyfunction]
+#[pyo3(signature = (n, numerics, codes, levels, keep=None))]
+pub fn scan(
+    py: Python<'_>,
+    n: usize,
+    numerics: Vec<Array>,
+    codes: Vec<Array>,
+    levels: Vec<usize>,
+    keep: Option<PyReadonlyArray1<bool>>,
+) -> PyResult<Scan> {
+    let numerics = numerics.iter().map(column).collect::<PyResult<Vec<_>>>()?;
+    let factors = codes.iter().zip(levels).map(|(codes, levels)| Ok((column(codes)?, levels)));
+    let (factors, keep) = (factors.collect::<PyResult<Vec<_>>>()?, keep.map(|keep| keep.as_array().to_vec()));
+    let design::Scan { rows, infinite, counts, digest } =
+        run(py, || design::scan(n, &numerics, &factors, keep.as_deref()))?;
+    Ok(Scan { rows: rows.map(|rows| rows.into_pyarray(py).unbind()), infinite, counts, digest })
+}
+
+#[pyfunction]
+pub fn power<'py>(x: Array<'py>, exponent: u8) -> PyResult<Bound<'py, PyAny>> {
+    let base = column(&x)?;
+    filled(x.py(), [x.len()], |out| rowwise::power(base, exponent.into(), out))
+}

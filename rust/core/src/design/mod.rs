@@ -1,0 +1,17 @@
+//! The model matrix as a description: borrowed columns, and which products of them make each term.
+
+mod column;
+mod combination;
+mod layout;
+mod scan;
+mod table;
+mod tile;
+
+pub(crate) use column::Span;
+pub use column::{Column, Element};
+pub(crate) use combination::Combination;
+pub use layout::{Coding, Layout, Part};
+pub use scan::{Scan, scan};
+pub use table::{Rows, Table};
+pub use tile::Scaling;
+pub(crate) use tile::Tile;

@@ -1,0 +1,146 @@
+//! One look at raw columns before a fit: missing rows, infinities, level counts and a checksum.
+
+use super::Column;
+use super::column::Span;
+use crate::runtime::simd::vectorised;
+use crate::runtime::{ensure_memory, threads};
+use crate::{Error, Result};
+use std::ops::Range;
+
+const CHUNK: usize = 1 << 15;
+
+#[derive(Default)]
+pub struct Scan {
+    /// The kept rows that have no missing value; `None` when that is every row.
+    pub rows: Option<Vec<i64>>,
+    /// The numeric column and row of the first infinity in those rows.
+    pub infinite: Option<(usize, usize)>,
+    /// For each factor, how many of those rows hold each level.
+    pub counts: Vec<Vec<usize>>,
+    pub digest: u64,
+}
+
+/// A checksum that depends on each value and its place, and whether all values are finite.
+fn digest(values: &[f64], place: usize) -> (u64, bool) {
+    vectorised! {
+        let (mut sums, mut running, mut zeros) = ([0u64; 8], [0u64; 8], [0.0; 8]);
+        let (blocks, rest) = values.as_chunks::<8>();
+        let mut last = [0.0; 8];
+        last[..rest.len()].copy_from_slice(rest);
+        let mut add = |block: &[f64; 8]| {
+            for lane in 0..8 {
+                let bits = block[lane].to_bits();
+                sums[lane] = sums[lane].wrapping_add(bits ^ (bits >> 32));
+                running[lane] = running[lane].wrapping_add(sums[lane]);
+                zeros[lane] += block[lane] * 0.0;
+            }
+        };
+        for block in blocks {
+            add(block);
+        }
+        add(&last);
+        let mix = |hash: u64, &part: &u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (sums.iter().chain(&running).fold(place as u64, mix), zeros.iter().sum::<f64>() == 0.0)
+    }
+}
+
+struct Columns<'a> {
+    len: usize,
+    numerics: &'a [Column<'a>],
+    factors: &'a [(Column<'a>, usize)],
+    keep: Option<&'a [bool]>,
+}
+
+impl Columns<'_> {
+    fn scan(&self, range: Range<usize>) -> Scan {
+        // Long runs suit the prefetcher; short ones keep a wide row-major array in cache.
+        let step = ((1 << 16) / self.numerics.len().max(1)).clamp(256, 2048).min(range.len().max(1));
+        let counts = self.factors.iter().map(|&(_, levels)| vec![0; levels + 1]).collect();
+        let mut scan = Scan { counts, ..Scan::default() };
+        let (mut values, mut codes) = (vec![0.0; step], vec![0; step * self.factors.len()]);
+        let mut usable = self.keep.map_or_else(|| vec![true; range.len()], |keep| keep[range.clone()].to_vec());
+        for (usable, first) in usable.chunks_mut(step).zip(range.clone().step_by(step)) {
+            let (span, values) = (Span::From(first), &mut values[..usable.len()]);
+            let mut with_infinity = Vec::new();
+            for (j, column) in self.numerics.iter().enumerate() {
+                column.read(span, values);
+                let (hash, finite) = digest(values, j * self.len + first);
+                scan.digest = scan.digest.wrapping_add(hash);
+                if !finite {
+                    let mut infinite = false;
+                    vectorised! {
+                        for (usable, value) in usable.iter_mut().zip(&*values) {
+                            *usable &= !value.is_nan();
+                            infinite |= value.is_infinite();
+                        }
+                    }
+                    with_infinity.extend(infinite.then_some(j));
+                }
+            }
+            for (j, ((column, levels), codes)) in self.factors.iter().zip(codes.chunks_mut(step)).enumerate() {
+                let (levels, codes) = (*levels as u32, &mut codes[..usable.len()]);
+                column.read_codes(span, levels, codes);
+                vectorised! {
+                    for ((usable, value), &code) in usable.iter_mut().zip(values.iter_mut()).zip(&*codes) {
+                        *usable &= code < levels;
+                        *value = f64::from(code as i32);
+                    }
+                }
+                scan.digest = scan.digest.wrapping_add(digest(values, !(j * self.len + first)).0);
+            }
+            for (counts, codes) in scan.counts.iter_mut().zip(codes.chunks(step)) {
+                usable.iter().zip(codes).for_each(|(&usable, &code)| counts[code as usize] += usize::from(usable));
+            }
+            for j in with_infinity {
+                self.numerics[j].read(span, values);
+                let found = values.iter().zip(&*usable).position(|(value, &usable)| usable && value.is_infinite());
+                let candidates = scan.infinite.into_iter().chain(found.map(|i| (j, first + i)));
+                scan.infinite = candidates.min_by_key(|&(_, row)| row);
+            }
+        }
+        if !usable.iter().fold(true, |all, usable| all & usable) {
+            let (mut rows, mut kept) = (vec![0; usable.len()], 0);
+            for (row, usable) in range.zip(usable) {
+                rows[kept] = row as i64;
+                kept += usize::from(usable);
+            }
+            rows.truncate(kept);
+            scan.rows = Some(rows);
+        }
+        scan
+    }
+}
+
+/// `factors` pairs codes with their level count. Rows where `keep` is false are left out.
+pub fn scan(len: usize, numerics: &[Column], factors: &[(Column, usize)], keep: Option<&[bool]>) -> Result<Scan> {
+    let lengths = numerics.iter().chain(factors.iter().map(|f| &f.0)).map(Column::len);
+    if lengths.chain(keep.map(<[bool]>::len)).any(|other| other != len) {
+        return Err(Error::Shape("the columns differ in length"));
+    }
+    let levels = factors.iter().fold(0usize, |sum, factor| sum.saturating_add(factor.1));
+    ensure_memory(levels.saturating_mul(4).saturating_add(len))?;
+    let columns = Columns { len, numerics, factors, keep };
+    let size = (CHUNK * 32 / numerics.len().max(32)).max(4 * levels).max(256);
+    let mut total = Scan { counts: factors.iter().map(|f| vec![0; f.1]).collect(), ..Scan::default() };
+    let merge = |(range, part): (Range<usize>, Scan)| {
+        if part.rows.is_some() && total.rows.is_none() {
+            total.rows.insert(Vec::with_capacity(len)).extend(0..range.start as i64);
+        }
+        match (&mut total.rows, part.rows) {
+            (Some(rows), Some(more)) => rows.extend(more),
+            (Some(rows), None) => rows.extend(range.start as i64..range.end as i64),
+            (None, _) => {}
+        }
+        for (total, part) in total.counts.iter_mut().zip(part.counts) {
+            total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
+        }
+        total.infinite = total.infinite.or(part.infinite);
+        total.digest = total.digest.wrapping_add(part.digest);
+    };
+    let work = |chunk: usize| {
+        let range = chunk * size..len.min((chunk + 1) * size);
+        Ok((range.clone(), columns.scan(range)))
+    };
+    threads::fold(len.div_ceil(size), len * (2 * numerics.len() + 4 * factors.len()), work, merge)?;
+    Ok(total)
+}

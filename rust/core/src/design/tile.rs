@@ -1,0 +1,145 @@
+//! A few hundred rows of the model matrix, held in cache.
+
+use super::column::Span;
+use super::{Column, Layout, Rows};
+use crate::kernels::panel::{Panel, TILE};
+use crate::runtime::simd::vectorised;
+use serde::{Deserialize, Serialize};
+
+/// The engine works on `(x - centre) * scale` for each model column and, last, for the response.
+///
+/// Scales are powers of two, so they round nothing. Centres are zero without an intercept, and for
+/// the columns of a block, which all have the same scale.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Scaling {
+    pub centre: Vec<f64>,
+    pub scale: Vec<f64>,
+}
+
+impl Scaling {
+    pub fn none(layout: &Layout) -> Self {
+        Self { centre: vec![0.0; layout.width() + 1], scale: vec![1.0; layout.width() + 1] }
+    }
+
+    /// The centre of a column in its scaled units.
+    pub(crate) fn shift(&self, column: usize) -> f64 {
+        self.centre[column] * self.scale[column]
+    }
+}
+
+pub(crate) struct Tile<'a> {
+    pub layout: &'a Layout,
+    pub scaling: &'a Scaling,
+    pub rows: Rows<'a>,
+    pub span: Span<'a>,
+    /// The number of rows now held; the columns of a `Panel` are zero beyond them.
+    pub len: usize,
+    pub capacity: usize,
+    /// The layout's dense columns.
+    pub dense: Panel,
+    /// For each block, the product of its numeric columns, and last a spare column.
+    values: Panel,
+    /// Each factor's codes, then each block's cells. One past the last level or cell means missing.
+    codes: Vec<u32>,
+}
+
+impl<'a> Tile<'a> {
+    pub fn new(layout: &'a Layout, scaling: &'a Scaling, rows: Rows<'a>) -> Self {
+        let capacity = rows.count().min(TILE);
+        Self {
+            layout,
+            scaling,
+            rows,
+            span: Span::From(0),
+            len: 0,
+            capacity,
+            dense: Panel::new(capacity, layout.dense.len()),
+            values: Panel::new(capacity, layout.blocks.len() + 1),
+            codes: vec![0; capacity * (layout.levels.len() + layout.blocks.len())],
+        }
+    }
+
+    pub fn cells(&self, block: usize) -> &[u32] {
+        &self.codes[(self.layout.levels.len() + block) * self.capacity..][..self.len]
+    }
+
+    /// What a block's rows are multiplied by; `None` where that is one.
+    pub fn values(&self, block: usize) -> Option<&[f64]> {
+        (!self.layout.blocks[block].numerics.is_empty()).then(|| self.values.column(block))
+    }
+
+    /// Reads a column outside the model matrix, which is `absent` throughout if there is none.
+    pub fn read(&self, column: Option<Column>, absent: f64, out: &mut [f64]) {
+        let (out, padding) = out.split_at_mut(self.len);
+        match column {
+            Some(column) => column.read(self.span, out),
+            None => out.fill(absent),
+        }
+        padding.fill(0.0);
+    }
+
+    /// Reads a linear model's response less its offset, centred and scaled.
+    pub fn read_linear_response(&self, out: &mut [f64], spare: &mut [f64]) {
+        let (table, p) = (self.rows.table, self.layout.width());
+        self.read(table.response, 0.0, out);
+        if table.offset.is_some() {
+            self.read(table.offset, 0.0, spare);
+            vectorised!(out.iter_mut().zip(spare).for_each(|(y, offset)| *y -= *offset));
+        }
+        rescale(&mut out[..self.len], self.scaling.centre[p], self.scaling.scale[p]);
+    }
+
+    pub fn load(&mut self, tile: usize) {
+        (self.span, self.len) = self.rows.tile(tile);
+        let (layout, table, span, len) = (self.layout, self.rows.table, self.span, self.len);
+        let Scaling { centre, scale } = self.scaling;
+        let (codes, cells) = self.codes.split_at_mut(layout.levels.len() * self.capacity);
+        for ((column, &levels), out) in table.codes.iter().zip(&layout.levels).zip(codes.chunks_mut(self.capacity)) {
+            column.read_codes(span, levels as u32, &mut out[..len]);
+        }
+        let codes = |factor: usize| &codes[factor * self.capacity..][..len];
+        let mut values = self.values.columns_mut();
+        let spare = &mut values.next_back().unwrap_or_default()[..len];
+        let mut product = |numerics: &[usize], lookups: &[(usize, Vec<f64>)], j: usize, out: &mut [f64]| {
+            let (out, padding) = out.split_at_mut(len);
+            padding.fill(0.0);
+            match (numerics, lookups) {
+                (&[only], []) => return table.numerics[only].read_scaled(span, centre[j], scale[j], out),
+                ([], []) => return out.fill(1.0),
+                ([], _) => out.fill(1.0),
+                (&[first, ..], _) => table.numerics[first].read(span, out),
+            }
+            for &numeric in numerics.iter().skip(1) {
+                table.numerics[numeric].read(span, spare);
+                vectorised!(out.iter_mut().zip(&*spare).for_each(|(out, x)| *out *= x));
+            }
+            for (factor, lookup) in lookups {
+                out.iter_mut().zip(codes(*factor)).for_each(|(out, &code)| *out *= lookup[code as usize]);
+            }
+            rescale(out, centre[j], scale[j]);
+        };
+        for (dense, out) in layout.dense.iter().zip(self.dense.columns_mut()) {
+            product(&dense.numerics, &dense.lookups, dense.column, out);
+        }
+        for ((block, values), cells) in layout.blocks.iter().zip(values).zip(cells.chunks_mut(self.capacity)) {
+            if !block.numerics.is_empty() {
+                product(&block.numerics, &[], block.columns[0], values);
+            }
+            let (missing, mut step) = (block.cells.len() as u32, 1);
+            cells.fill(0);
+            for &factor in &block.factors {
+                let levels = layout.levels[factor] as u32;
+                vectorised! {
+                    for (cell, &code) in cells.iter_mut().zip(codes(factor)) {
+                        *cell = (*cell + if code < levels { code * step } else { missing }).min(missing);
+                    }
+                }
+                step *= levels;
+            }
+        }
+    }
+}
+
+fn rescale(values: &mut [f64], centre: f64, scale: f64) {
+    vectorised!(values.iter_mut().for_each(|value| *value = (*value - centre) * scale));
+}

@@ -1,0 +1,48 @@
+//! Why a computation could not finish.
+
+use std::fmt;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Error {
+    /// The caller's description of the data contradicts itself.
+    Shape(&'static str),
+    NoRows,
+    /// The response in this row is outside the family's range.
+    Response {
+        row: usize,
+    },
+    NoFeasibleStart,
+    InvalidStart,
+    Overflow,
+    Memory {
+        bytes: usize,
+    },
+    /// The host asked to stop, or its callback failed; it holds the reason.
+    Interrupted,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shape(what) => f.write_str(what),
+            Self::NoRows => f.write_str("there are no usable rows"),
+            Self::Response { row } => write!(f, "the response in row {row} is outside the family's range"),
+            Self::NoFeasibleStart => f.write_str(
+                "no coefficients were found that give every row a valid mean under this link; \
+                 try another link, add an intercept, or give start=",
+            ),
+            Self::InvalidStart => f.write_str("start= gives some row a mean outside the family's range"),
+            Self::Overflow => {
+                f.write_str("the values or weights are too large or too small for float64 arithmetic; rescale them")
+            }
+            Self::Memory { bytes } => {
+                write!(f, "this model needs about {:.1} GB of memory, more than is available", *bytes as f64 / 1e9)
+            }
+            Self::Interrupted => f.write_str("interrupted"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

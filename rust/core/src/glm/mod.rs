@@ -1,0 +1,214 @@
+//! Generalised linear models.
+
+mod family;
+mod firth;
+mod irls;
+mod link;
+pub mod profile;
+mod separation;
+mod start;
+pub(crate) mod tasks;
+mod theta;
+pub mod unit;
+pub(crate) mod working;
+
+pub use family::Family;
+pub use irls::Status;
+pub use link::Link;
+pub use theta::Theta;
+
+use crate::design::Scaling;
+use crate::pass::Source;
+use crate::pass::survey::choose_scaling;
+use crate::qr::{Qr, Solution};
+use crate::{Error, Result};
+use irls::{Goal, Irls, Iterate};
+use nalgebra::DVector;
+use serde::{Deserialize, Serialize};
+use tasks::{Response, ResponseReport, RoundedBinomial};
+use working::Point;
+
+/// Compiles `$body` once for each variant, with `$value` rebound to a closure that returns that variant.
+/// Unlike a captured value, the closure's result is still a constant inside `vectorised!`.
+macro_rules! specialise {
+    ($value:ident, $type:ident, [$($plain:ident),*], [$($with_number:ident),*], $body:expr) => {
+        match $value {
+            $($type::$plain => { let $value = || $type::$plain; $body })*
+            $($type::$with_number(number) => { let $value = move || $type::$with_number(number); $body })*
+        }
+    };
+}
+pub(crate) use specialise;
+
+const NO_BARRIER: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Model {
+    pub family: Family,
+    pub link: Link,
+}
+
+impl Model {
+    /// For a response, the direction (-1 or 1) in which an infinite predictor fits it exactly; else 0.
+    fn escape(self) -> impl Fn(f64) -> f64 {
+        let (at_zero, at_one) = (self.link.vanishes_towards(), f64::from(self.link.is_sigmoid()));
+        move |y| at_zero * f64::from(y == 0.0) + at_one * f64::from(y == 1.0)
+    }
+}
+
+#[derive(Clone)]
+pub struct Options {
+    /// With `estimate_theta`, the family's theta is where the search starts.
+    pub model: Model,
+    pub estimate_theta: bool,
+    /// Whether the likelihood has no dispersion to estimate.
+    pub known_dispersion: bool,
+    pub firth: bool,
+    pub start: Option<Vec<f64>>,
+    pub most_iterations: usize,
+}
+
+pub struct GlmFit {
+    pub solution: Solution,
+    pub deviance: f64,
+    pub null_deviance: f64,
+    pub pearson: f64,
+    pub log_likelihood: f64,
+    /// Whether some binomial row has a count of successes or trials that is not whole.
+    pub fractional: bool,
+    pub iterations: usize,
+    pub status: Status,
+    /// Like [`Solution::null_space`], for the rows that are not separated. A coefficient with a nonzero
+    /// entry in any of these has no finite estimate.
+    pub divergent: Vec<Vec<f64>>,
+    pub theta: Option<Theta>,
+}
+
+struct NullModel {
+    intercept: Option<f64>,
+    /// NaN if the null model has no valid means.
+    deviance: f64,
+}
+
+/// Checks the response and sets up the iteration.
+fn prepare(qr: Qr, model: Model, most_iterations: usize) -> Result<(Irls, ResponseReport)> {
+    let report = read_response(qr.source, model.family)?;
+    let mean = report.sums.response / report.sums.weights;
+    let largest = report.range[1].max(-report.range[0]);
+    let typical = [mean, largest].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
+    let (coef, separated) = (vec![], vec![]);
+    let point =
+        Point { model, coef, remainder: 0.0, typical, barrier: NO_BARRIER, observed: false, separated, firth: None };
+    Ok((Irls { qr, point, response_range: report.range, iterations: 0, most_iterations }, report))
+}
+
+fn read_response(source: Source, family: Family) -> Result<ResponseReport> {
+    let null = source.layout.null();
+    let report = ResponseReport::read(&source.under_null(&null).run(&Scaling::none(&null), Response(family))?);
+    report.first_invalid.map_or(Ok(report), |row| Err(Error::Response { row }))
+}
+
+/// The user's coefficients on the centred, scaled columns.
+fn scaled_coef(coef: &[f64], scaling: &Scaling) -> DVector<f64> {
+    let at_centre: f64 = coef.iter().zip(&scaling.centre).map(|(b, centre)| b * centre).sum();
+    DVector::from_fn(coef.len(), |j, _| (coef[j] + if j == 0 { at_centre } else { 0.0 }) / scaling.scale[j])
+}
+
+/// Fits the intercept alone, or nothing but the offset.
+fn fit_null(full: &Irls, report: &ResponseReport) -> Result<NullModel> {
+    let (layout, link) = (full.qr.source.layout.null(), full.point.model.link);
+    let qr = Qr::new(full.qr.source.under_null(&layout), Scaling::none(&layout))?;
+    let mut irls = Irls { qr, point: Point { separated: vec![], ..full.point.clone() }, most_iterations: 100, ..*full };
+    let intercept = link.apply(report.sums.response / report.sums.weights) - report.mean_offset;
+    let mut null = NullModel { intercept: None, deviance: f64::NAN };
+    let at = match irls.evaluate(start::constant(layout.width(), intercept), 0.0, true, f64::INFINITY)? {
+        Ok(at) => at,
+        Err(_) if !layout.intercept => return Ok(null),
+        Err(_) if report.range[0] == report.range[1] && full.qr.source.local.table.offset.is_none() => {
+            return Ok(NullModel { deviance: 0.0, ..null });
+        }
+        Err(_) => match irls.start(None, &null) {
+            Err(Error::NoFeasibleStart | Error::Overflow) => return Ok(null),
+            other => other?.0,
+        },
+    };
+    let tolerance = 1e-13 * at.deviance().min(at.factor.totals.size);
+    let (at, _) = irls.solve(at, Goal::Deviance(tolerance))?;
+    (null.intercept, null.deviance) = (at.coef.get(0).copied(), without_noise(at.deviance() - at.decrement, &at));
+    Ok(null)
+}
+
+/// Zero for a deviance that is only the rounding of a perfect fit.
+fn without_noise(deviance: f64, at: &Iterate) -> f64 {
+    let totals = at.factor.totals;
+    if totals.pearson - at.decrement <= 1e-28 * totals.size { 0.0 } else { deviance.max(0.0) }
+}
+
+/// Fits the rows of `source`, none of which may have a missing value or a zero weight.
+pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
+    let p = source.layout.width();
+    if source.count() == 0 {
+        return Err(Error::NoRows);
+    }
+    if options.start.as_ref().is_some_and(|start| start.len() != p) {
+        return Err(Error::Shape("start= must have one value for each coefficient"));
+    }
+    let qr = Qr::new(source, choose_scaling(source, false)?)?;
+    let (mut irls, mut report) = prepare(qr, options.model, options.most_iterations)?;
+    let mut null = fit_null(&irls, &report)?;
+    let given = options.start.as_ref().map(|start| scaled_coef(start, &irls.qr.scaling));
+    let (at, null_space) = irls.start(given, &null)?;
+    let aliased = irls.qr.held.clone();
+
+    let mut theta = None;
+    let (mut at, mut status) = match options.model.family {
+        Family::NegativeBinomial(start) if options.estimate_theta => {
+            let (at, status, found) = irls.solve_with_theta(at, start)?;
+            theta = Some(found);
+            report = read_response(source, irls.point.model.family)?;
+            null = fit_null(&irls, &report)?;
+            (at, status)
+        }
+        _ if options.firth => irls.solve_firth(at)?,
+        _ => irls.solve(at, Goal::Estimate)?,
+    };
+    // The covariance is the inverse of the expected information at the estimate, and a perfect fit shows only there.
+    if at.observed || status == Status::Converged && !options.firth && at.decrement > 1e-9 * at.factor.totals.pearson {
+        let stepped = (status == Status::Converged).then(|| &at.coef + &at.step);
+        at = match stepped.map(|coef| irls.evaluate(coef, 0.0, false, f64::INFINITY)).transpose()? {
+            Some(Ok(next)) => next,
+            _ => irls.revisit(at.coef, false)?,
+        };
+        if at.relative_step() > 1e-5 {
+            status = Status::NotConverged;
+        }
+    }
+
+    let mut coef = if status == Status::Converged { &at.coef + &at.step } else { at.coef.clone() };
+    let deviance = if status == Status::Converged { without_noise(at.deviance(), &at) } else { at.deviance() };
+    let pearson = if deviance == 0.0 { 0.0 } else { at.factor.totals.pearson };
+    let log_likelihood = if report.fractional {
+        source.run(&irls.qr.scaling, RoundedBinomial(irls.point_at(&coef)))?.sums[0]
+    } else {
+        irls.point.model.family.log_likelihood(&report.sums, deviance, options.known_dispersion)
+    };
+    let mut divergent = vec![];
+    if !irls.point.separated.is_empty() {
+        irls.approach_limit(&mut coef)?;
+        let others = irls.factor_without(irls.point.separated.clone(), &aliased)?;
+        divergent = others.null_space(&irls.qr.scaling, (0..p).filter(|&j| !aliased[j]));
+    }
+    let solution = Solution::new(at.factor, &irls.qr.scaling, coef.as_slice(), source.count());
+    Ok(GlmFit {
+        solution: Solution { aliased, null_space, ..solution },
+        deviance,
+        null_deviance: null.deviance,
+        pearson,
+        log_likelihood,
+        fractional: report.fractional,
+        iterations: irls.iterations.max(1),
+        status,
+        divergent,
+        theta,
+    })
+}

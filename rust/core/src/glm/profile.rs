@@ -1,0 +1,131 @@
+//! Profile-likelihood intervals: where the least deviance with one coefficient fixed has risen by a given amount.
+
+use super::irls::{Goal, Irls, Iterate, Status};
+use super::{Model, prepare, scaled_coef};
+use crate::design::Scaling;
+use crate::pass::Source;
+use crate::pass::survey::choose_scaling;
+use crate::qr::Qr;
+use crate::{Error, Result};
+use nalgebra::DVector;
+
+/// What a fit found; `coef` is in the user's units.
+pub struct Fitted<'a> {
+    pub model: Model,
+    pub coef: &'a [f64],
+    pub aliased: &'a [bool],
+    pub separated: &'a [bool],
+    pub deviance: f64,
+}
+
+/// The interval of each of `columns`. A bound that the deviance never reaches is infinite, and one that
+/// could not be found is NaN.
+pub fn intervals(source: Source, fit: &Fitted, columns: &[usize], rise: f64) -> Result<Vec<[f64; 2]>> {
+    let p = source.layout.width();
+    if [fit.coef.len(), fit.aliased.len(), fit.separated.len()] != [p; 3] || columns.iter().any(|&j| j >= p) {
+        return Err(Error::Shape("the fit does not have the table's columns"));
+    }
+    let centred = choose_scaling(source, false)?;
+    // The intercept at the origin is a coefficient only of uncentred columns.
+    let uncentred = Scaling { centre: vec![0.0; p + 1], ..centred.clone() };
+    let mut intervals = vec![[f64::NAN; 2]; columns.len()];
+    for (scaling, intercept) in [(uncentred, true), (centred, false)] {
+        let wanted = |j: usize| !fit.aliased[j] && (j == 0) == intercept;
+        if !columns.iter().any(|&j| wanted(j)) {
+            continue;
+        }
+        let coef = scaled_coef(fit.coef, &scaling);
+        let (mut irls, _) = prepare(Qr::new(source, scaling)?, fit.model, 100)?;
+        irls.qr.held = fit.aliased.to_vec();
+        let Ok(best) = irls.evaluate(coef, 0.0, false, f64::INFINITY)? else { continue };
+        for (interval, &column) in intervals.iter_mut().zip(columns).filter(|(_, j)| wanted(**j)) {
+            irls.qr.held[column] = true;
+            for (bound, side) in interval.iter_mut().zip([-1.0, 1.0]) {
+                let search = Search { column, side, least: fit.deviance, rise, separated: fit.separated[column] };
+                *bound = search.run(&mut irls, &best)? * irls.qr.scaling.scale[column];
+            }
+            irls.qr.held[column] = false;
+        }
+    }
+    Ok(intervals)
+}
+
+struct Search {
+    column: usize,
+    side: f64,
+    least: f64,
+    rise: f64,
+    separated: bool,
+}
+
+/// A point of the profile: its distance from the estimate, the root of the deviance's rise, and the coefficients.
+#[derive(Clone)]
+struct Knot {
+    distance: f64,
+    height: f64,
+    coef: DVector<f64>,
+}
+
+impl Search {
+    /// The secant method on the root of the rise, which is nearly linear, kept within a bracket.
+    fn run(&self, irls: &mut Irls, best: &Iterate) -> Result<f64> {
+        let (j, target, root) = (self.column, self.rise.sqrt(), &best.factor.root);
+        let variance = root.row(j).norm_squared();
+        // How the other coefficients follow this one, by the quadratic model at the estimate.
+        let follow =
+            if variance > 0.0 { root * root.row(j).transpose() / variance } else { DVector::zeros(root.nrows()) };
+        let mut slope = self.side * follow;
+        slope[j] = self.side;
+        let mut inside = Knot { distance: 0.0, height: 0.0, coef: best.coef.clone() };
+        let (mut last, mut outside, mut unreachable) = (inside.clone(), f64::INFINITY, false);
+        let mut distance = if self.separated || variance == 0.0 { 1.0 } else { target * variance.sqrt() };
+        let limit = 1e4 * (distance + best.coef.amax());
+        let bound = |distance: f64| Ok(best.coef[j] + self.side * distance);
+
+        for _ in 0..100 {
+            let guess = &last.coef + (distance - last.distance) * &slope;
+            let mut next = f64::NAN;
+            match self.constrained(irls, guess, distance)? {
+                None => (outside, unreachable) = (distance, true),
+                Some(knot) => {
+                    let miss = target - knot.height;
+                    next = distance + miss * (distance - last.distance) / (knot.height - last.height);
+                    // The secant's error is about the product of the last two misses.
+                    if (miss * (target - last.height)).abs() < 1e-8 * self.rise && next.is_finite() {
+                        return bound(next);
+                    }
+                    slope = (&knot.coef - &last.coef) / (distance - last.distance);
+                    if miss > 0.0 {
+                        inside = knot.clone();
+                    } else {
+                        (outside, unreachable) = (distance, false);
+                    }
+                    last = knot;
+                }
+            }
+            if inside.distance > limit {
+                return bound(f64::INFINITY);
+            }
+            if outside - inside.distance < 1e-10 * inside.distance {
+                return bound(inside.distance);
+            }
+            let furthest = if outside.is_finite() { outside } else { 3.0 * inside.distance };
+            let otherwise = if outside.is_finite() { 0.5 * (inside.distance + outside) } else { furthest };
+            distance = if next > inside.distance && next < furthest { next } else { otherwise };
+            // A guess from further out may have been invalid only because it was a poor one.
+            if unreachable && next.is_finite() && next > outside && outside - inside.distance > 1e-6 * outside {
+                (distance, outside) = (next.min(2.0 * outside - inside.distance), f64::INFINITY);
+            }
+        }
+        if unreachable { bound(inside.distance) } else { Ok(f64::NAN) }
+    }
+
+    fn constrained(&self, irls: &mut Irls, guess: DVector<f64>, distance: f64) -> Result<Option<Knot>> {
+        let Ok(start) = irls.evaluate(guess, 0.0, true, f64::INFINITY)? else { return Ok(None) };
+        let (at, status) = irls.solve(start, Goal::Deviance(1e-9 * self.rise))?;
+        let height = (at.deviance() - at.decrement - self.least).max(0.0).sqrt();
+        let usable = status != Status::NotConverged || height < self.rise.sqrt() || at.decrement < 1e-6 * self.rise;
+        let coef = if at.reach() < 0.1 { at.coef + at.step } else { at.coef };
+        Ok(usable.then_some(Knot { distance, height, coef }))
+    }
+}

@@ -1,0 +1,97 @@
+//! The first iterate: valid for every row, with the aliased columns found and held.
+
+use super::irls::{Irls, Iterate};
+use super::{NO_BARRIER, NullModel};
+use crate::{Error, Result};
+use nalgebra::DVector;
+
+/// A sample this small, or this thin beside the number of columns, gives no useful start.
+const LEAST_SAMPLE: usize = 8192;
+const ROWS_PER_COLUMN: usize = 40;
+
+impl Irls<'_> {
+    /// Returns the iterate and the null space of the model matrix. `given` is on the centred, scaled columns.
+    pub fn start(&mut self, given: Option<DVector<f64>>, null: &NullModel) -> Result<(Iterate, Vec<Vec<f64>>)> {
+        let (p, is_given) = (self.qr.held.len(), given.is_some());
+        let guess = if is_given { given } else { self.fit_sample()? };
+        let most_deviance = if is_given || null.deviance.is_nan() { f64::INFINITY } else { 2.0 * null.deviance };
+        let guess = match guess {
+            Some(coef) => self.evaluate(coef, 0.0, !is_given, most_deviance)?.ok(),
+            None => None,
+        };
+        let guess = match guess {
+            Some(at) if (0..p).all(|j| at.factor.keeps(j)) => return Ok((at, vec![])),
+            None if is_given => return Err(Error::InvalidStart),
+            guess => guess.map(|at| at.coef),
+        };
+
+        let first = self.at_responses()?;
+        let null_space = first.factor.null_space(&self.qr.scaling, 0..p);
+        self.qr.held = (0..p).map(|j| !first.factor.keeps(j)).collect();
+        let Some(mut coef) = guess else { return Ok((self.first_step(first, null)?, null_space)) };
+        for j in (0..p).filter(|&j| self.qr.held[j]) {
+            coef -= coef[j] * first.factor.residual_coef(j);
+        }
+        Ok((self.evaluate(coef, 0.0, false, f64::INFINITY)?.map_err(|_| Error::InvalidStart)?, null_space))
+    }
+
+    /// A few steps on a sample bring a long table within three or four passes of its optimum.
+    fn fit_sample(&mut self) -> Result<Option<DVector<f64>>> {
+        let (source, p) = (self.qr.source, self.qr.held.len());
+        let sample = source.sample((source.count() / 16).clamp(LEAST_SAMPLE, 1 << 18).max(ROWS_PER_COLUMN * p));
+        if 4 * sample.count() > source.count() || sample.count() < ROWS_PER_COLUMN * p {
+            return Ok(None);
+        }
+        let mut pilot = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
+        pilot.qr.source = sample;
+        let mut at = match pilot.at_responses() {
+            Err(Error::Overflow) => return Ok(None),
+            other => other?,
+        };
+        pilot.qr.held = (0..p).map(|j| !at.factor.keeps(j)).collect();
+        for _ in 0..5 {
+            let Some(next) = pilot.advance(&at, at.remainder == 0.0)?.0 else { break };
+            at = next;
+            // Below this, the step is smaller than the sample's own error.
+            if at.decrement < 10.0 * p as f64 * at.factor.totals.pearson / sample.count() as f64 {
+                break;
+            }
+        }
+        self.qr.adopt_basis(pilot.qr);
+        Ok((at.remainder == 0.0).then(|| at.coef + at.step))
+    }
+
+    /// The usual step from the responses if it is sound, else the null model, else a search for valid means.
+    fn first_step(&mut self, mut at: Iterate, null: &NullModel) -> Result<Iterate> {
+        self.iterations += 1;
+        let fallback = null.intercept.filter(|_| null.deviance.is_finite());
+        let most_deviance =
+            if fallback.is_some() { 100.0 * null.deviance + 1e-9 * at.factor.totals.size } else { f64::INFINITY };
+        if let Ok(next) = self.evaluate(at.step.clone(), 0.0, false, most_deviance)? {
+            return Ok(next);
+        }
+        if let Some(intercept) = fallback
+            && let Ok(next) = self.evaluate(constant(at.coef.len(), intercept), 0.0, false, f64::INFINITY)?
+        {
+            return Ok(next);
+        }
+        self.point.barrier = self.barrier(0.1);
+        at = self.at_responses()?;
+        for iteration in 0..self.most_iterations {
+            match self.advance(&at, iteration % 2 == 1)?.0 {
+                Some(next) if next.remainder > 0.0 => at = next,
+                Some(next) => {
+                    self.point.barrier = NO_BARRIER;
+                    return self.revisit(next.coef, false);
+                }
+                None => break,
+            }
+        }
+        Err(Error::NoFeasibleStart)
+    }
+}
+
+/// The coefficients of an intercept alone.
+pub(super) fn constant(width: usize, intercept: f64) -> DVector<f64> {
+    DVector::from_fn(width, |j, _| if j == 0 { intercept } else { 0.0 })
+}

@@ -1,0 +1,189 @@
+//! A GLM's working weights and score on one tile.
+
+use super::Model;
+use super::family::{Family, with_family};
+use super::link::{Link, with_link};
+use crate::design::{Combination, Layout, Tile};
+use crate::kernels::panel::{PAD, Panel};
+use crate::kernels::products::sum;
+use crate::pass::gram::Totals;
+use crate::runtime::simd::vectorised;
+use serde::{Deserialize, Serialize};
+
+/// Marks the rows that a combination of columns moves towards their own response by more than `tolerance`.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Direction {
+    pub coef: Vec<f64>,
+    pub tolerance: f64,
+}
+
+/// Where the likelihood is evaluated, and which likelihood.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Point {
+    pub model: Model,
+    pub coef: Vec<f64>,
+    /// The share of each row's starting predictor, which no coefficients give, that is still to be shed.
+    /// A fit starts at one; a full step takes it to zero.
+    pub remainder: f64,
+    /// A positive value on the response's scale.
+    pub typical: f64,
+    /// Responses are clamped to this range, which acts as a logarithmic barrier on the mean.
+    pub barrier: [f64; 2],
+    /// Whether the weights are the observed information (Newton) or the expected (Fisher scoring).
+    pub observed: bool,
+    /// Rows that any of these marks are fitted perfectly in the limit, and count for nothing.
+    pub separated: Vec<Direction>,
+    /// For Firth's adjustment of the score: the columns of a root of the inverse information.
+    pub firth: Option<Vec<f64>>,
+}
+
+impl Point {
+    pub fn row_cost(&self, layout: &Layout) -> usize {
+        let outputs = 1 + self.separated.len() + if self.firth.is_some() { layout.width() } else { 0 };
+        30 + outputs * (layout.dense.len() / 4 + 2 * layout.blocks.len())
+    }
+}
+
+pub(crate) struct Working<'a> {
+    point: &'a Point,
+    predictor: Combination,
+    separated: Combination,
+    firth: Option<(Combination, Panel)>,
+    /// The response, prior weights, predictor, a spare column, working weights and score.
+    panel: Panel,
+}
+
+impl<'a> Working<'a> {
+    pub fn new(point: &'a Point, layout: &Layout, rows: usize) -> Self {
+        let leverage = |root: &Vec<f64>| Combination::new(layout, root.chunks_exact(layout.width().max(1)));
+        Self {
+            point,
+            predictor: Combination::new(layout, [&point.coef[..]]),
+            separated: Combination::new(layout, point.separated.iter().map(|direction| &direction.coef[..])),
+            firth: point.firth.as_ref().map(|root| (leverage(root), Panel::new(rows, 3))),
+            panel: Panel::new(rows, 6),
+        }
+    }
+
+    pub fn weights(&self) -> &[f64] {
+        self.panel.column(4)
+    }
+
+    pub fn score(&self) -> &[f64] {
+        self.panel.column(5)
+    }
+
+    /// Returns the response, the prior weights (zero for separated rows), the predictor and the offset.
+    pub fn read(&mut self, tile: &Tile) -> [&mut [f64]; 4] {
+        let ([y, prior, eta, offset], table) = (self.panel.split(), tile.rows.table);
+        tile.read(table.response, 0.0, y);
+        tile.read(table.weights, 1.0, prior);
+        for (k, direction) in self.point.separated.iter().enumerate() {
+            self.separated.apply(tile, k, &mut [eta]);
+            let escape = self.point.model.escape();
+            for ((prior, &y), moved) in prior.iter_mut().zip(&*y).zip(&*eta) {
+                *prior = if escape(y) * moved > direction.tolerance { 0.0 } else { *prior };
+            }
+        }
+        self.predictor.apply(tile, 0, &mut [eta]);
+        tile.read(table.offset, 0.0, offset);
+        if table.offset.is_some() {
+            vectorised!(eta.iter_mut().zip(&*offset).for_each(|(eta, offset)| *eta += offset));
+        }
+        [y, prior, eta, offset]
+    }
+
+    /// Fills the working weights and the score.
+    pub fn evaluate(&mut self, tile: &Tile) -> Totals {
+        self.read(tile);
+        let &Point { model: Model { mut family, link }, remainder, typical, barrier, observed, .. } = self.point;
+        let [y, prior, eta, spare, weights, score] = self.panel.split();
+        if remainder > 0.0 {
+            start_predictor(self.point.model, typical, y, prior, score);
+            for ((eta, gap), start) in eta.iter_mut().zip(&mut *spare).zip(&*score) {
+                *gap = remainder * (start - *gap);
+                *eta += *gap;
+            }
+        }
+        if barrier != super::NO_BARRIER {
+            y.iter_mut().for_each(|y| *y = y.clamp(barrier[0], barrier[1]));
+        }
+        if family == Family::Binomial && vectorised!(y.iter().fold(true, |all, &y| all & (y * (1.0 - y) == 0.0))) {
+            family = Family::Bernoulli;
+        }
+        let rows = Rows { y, prior, eta, observed };
+        let totals = with_family!(family, with_link!(link, rows.evaluate(family(), link, weights, score)));
+        if remainder > 0.0 {
+            for ((score, &weight), gap) in score.iter_mut().zip(&*weights).zip(&*spare) {
+                *score += if weight == 0.0 { 0.0 } else { weight * gap };
+            }
+        }
+        if let Some((root, scratch)) = &mut self.firth {
+            root.squared_norms(tile, scratch, spare);
+            with_link!(link, add_firth(link, prior, eta, spare, weights, score));
+        }
+        totals
+    }
+}
+
+struct Rows<'a> {
+    y: &'a [f64],
+    prior: &'a [f64],
+    eta: &'a [f64],
+    observed: bool,
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    fn evaluate(&self, family: Family, link: Link, weights: &mut [f64], score: &mut [f64]) -> Totals {
+        // Short local arrays cannot alias one another, which lets the compiler vectorise the inner loop.
+        let [mut deviance, mut pearson, mut size] = [[0.0; PAD]; 3];
+        let bounded = matches!(family, Family::Binomial | Family::Bernoulli) && !link.is_sigmoid();
+        let outputs = weights.as_chunks_mut::<PAD>().0.iter_mut().zip(score.as_chunks_mut::<PAD>().0);
+        for (block, (weights, score)) in outputs.enumerate() {
+            let [y, prior, eta] = [self.y, self.prior, self.eta].map(|column| &column.as_chunks::<PAD>().0[block]);
+            let [mut new_weights, mut new_score] = [[0.0; PAD]; 2];
+            for i in 0..PAD {
+                let row = family.contribution(y[i], link.mean(eta[i]));
+                let weighted = |value: f64| if prior[i] > 0.0 { prior[i] * value } else { 0.0 };
+                new_weights[i] = weighted(if self.observed { row.observed } else { row.fisher });
+                new_score[i] = weighted(row.score);
+                deviance[i] += weighted(row.deviance);
+                pearson[i] += weighted(if row.score == 0.0 { 0.0 } else { row.score * row.score / row.fisher });
+                let own = row.fisher * link.unit(eta[i]) * link.unit(eta[i]);
+                size[i] += weighted(if bounded && own > 1.0 { 1.0 } else { own });
+            }
+            (*weights, *score) = (new_weights, new_score);
+        }
+        Totals { deviance: sum(&deviance), pearson: sum(&pearson), size: sum(&size), ..Totals::default() }
+    }
+}
+
+fn start_predictor(Model { family, link }: Model, typical: f64, y: &[f64], prior: &[f64], out: &mut [f64]) {
+    with_family!(
+        family,
+        vectorised! {
+            for ((out, &y), &weight) in out.iter_mut().zip(y).zip(prior) {
+                *out = family().start(y, weight, typical);
+            }
+        }
+    );
+    let fallback = link.apply(typical / 2.0);
+    with_link!(link, {
+        for out in out.iter_mut() {
+            let eta = link.apply(*out);
+            *out = if eta.is_finite() { eta } else { fallback };
+        }
+    });
+}
+
+/// Adds half the leverage times the link's bend to the score, which removes the estimate's first-order
+/// bias, and the main part of that term's derivative to the weights.
+#[inline(always)]
+fn add_firth(link: Link, prior: &[f64], eta: &[f64], spread: &[f64], weights: &mut [f64], score: &mut [f64]) {
+    for i in (0..prior.len()).filter(|&i| prior[i] > 0.0) {
+        let leverage = weights[i] * spread[i];
+        score[i] += 0.5 * leverage * link.mean(eta[i]).bend;
+        weights[i] *= 1.0 + leverage / prior[i];
+    }
+}

@@ -1,0 +1,7 @@
+//! Inner loops over slices. They know nothing of models.
+
+pub mod elementary;
+pub mod exact;
+pub mod panel;
+pub mod products;
+pub mod special;

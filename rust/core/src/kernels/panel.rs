@@ -1,0 +1,53 @@
+//! A few columns of a tile, aligned and padded so that kernels need no remainder loop.
+
+/// The most rows in a tile.
+pub const TILE: usize = 256;
+/// Columns are padded with zeros to a multiple of this: four of the widest vectors.
+pub const PAD: usize = 32;
+
+pub struct Panel {
+    values: Vec<f64>,
+    start: usize,
+    stride: usize,
+    /// The padded length of every column.
+    height: usize,
+}
+
+impl Panel {
+    pub fn new(rows: usize, columns: usize) -> Self {
+        let height = rows.next_multiple_of(PAD);
+        // One spare cache line keeps the columns from competing for the same cache sets.
+        let stride = height + 8;
+        let values = vec![0.0; if columns == 0 { 0 } else { stride * columns + 8 }];
+        let start = if columns == 0 { 0 } else { values.as_ptr().align_offset(64).min(8) };
+        Self { values, start, stride, height }
+    }
+
+    #[inline(always)]
+    pub fn column(&self, j: usize) -> &[f64] {
+        &self.values[self.start + j * self.stride..][..self.height]
+    }
+
+    #[inline(always)]
+    pub fn column_mut(&mut self, j: usize) -> &mut [f64] {
+        &mut self.values[self.start + j * self.stride..][..self.height]
+    }
+
+    /// The same `len` rows of each column in turn.
+    #[inline(always)]
+    pub fn rows(&self, first: usize, len: usize) -> impl Iterator<Item = &[f64]> {
+        self.values[self.start..].chunks_exact(self.stride).map(move |column| &column[first..first + len])
+    }
+
+    #[inline(always)]
+    pub fn columns_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut [f64]> {
+        let height = self.height;
+        self.values[self.start..].chunks_exact_mut(self.stride).map(move |column| &mut column[..height])
+    }
+
+    /// The first `N` columns, which must exist.
+    pub fn split<const N: usize>(&mut self) -> [&mut [f64]; N] {
+        let mut columns = self.columns_mut();
+        std::array::from_fn(|_| columns.next().unwrap_or_default())
+    }
+}

@@ -1,0 +1,242 @@
+//! Register-blocked products of a tile's columns.
+
+use super::panel::Panel;
+use crate::runtime::simd::{arch, vectorised};
+use pulp::{Simd, WithSimd};
+
+/// How many weighted columns stay in the first-level cache while the others stream past them.
+pub const RESIDENT: usize = 12;
+
+/// Sums `term(i)` over `0..len` in eight lanes: vectorisable, and the same on every instruction set.
+#[inline(always)]
+pub fn lane_sum<const N: usize>(columns: [&[f64]; N], term: impl Fn([f64; N]) -> f64) -> f64 {
+    let len = columns[0].len();
+    let mut lanes = [0.0; 8];
+    let blocks = columns.map(|column| &column.as_chunks::<8>().0[..len / 8]);
+    for block in 0..len / 8 {
+        for (lane, sum) in lanes.iter_mut().enumerate() {
+            *sum += term(std::array::from_fn(|k| blocks[k][block][lane]));
+        }
+    }
+    for i in len / 8 * 8..len {
+        lanes[i % 8] += term(std::array::from_fn(|k| columns[k][i]));
+    }
+    lanes.iter().sum()
+}
+
+pub fn sum(a: &[f64]) -> f64 {
+    vectorised!(lane_sum([a], |[a]| a))
+}
+
+/// The sum of `w a^2`.
+pub fn weighted_squares(w: &[f64], a: &[f64]) -> f64 {
+    vectorised!(lane_sum([w, a], |[w, a]| w * a * a))
+}
+
+/// The least and greatest of `a`.
+pub fn range(a: &[f64]) -> (f64, f64) {
+    vectorised! {
+        let (mut low, mut high) = ([f64::INFINITY; 8], [f64::NEG_INFINITY; 8]);
+        let mut include = |lane: usize, v: f64| {
+            low[lane] = if v < low[lane] { v } else { low[lane] };
+            high[lane] = if v > high[lane] { v } else { high[lane] };
+        };
+        let (blocks, rest) = a.as_chunks::<8>();
+        for block in blocks {
+            for (lane, &v) in block.iter().enumerate() {
+                include(lane, v);
+            }
+        }
+        rest.iter().for_each(|&v| include(0, v));
+        (low.into_iter().fold(f64::INFINITY, f64::min), high.into_iter().fold(f64::NEG_INFINITY, f64::max))
+    }
+}
+
+/// `out += a x`
+#[inline(always)]
+pub fn axpy(out: &mut [f64], a: f64, x: &[f64]) {
+    for (out, x) in out.iter_mut().zip(x) {
+        *out += a * x;
+    }
+}
+
+/// Adds `sum(w x_i x_j)` to `out[j * size + i]` for `i <= j`, where `size` is `columns.len()`.
+/// With `last`, that stands for the weighted last column. Entries with `i > j` are left meaningless.
+pub struct CrossProducts<'a> {
+    pub columns: &'a [&'a [f64]],
+    pub weights: Option<&'a [f64]>,
+    pub last: Option<&'a [f64]>,
+    /// Room for `RESIDENT` columns, if there are weights.
+    pub scratch: &'a mut Panel,
+    pub out: &'a mut [f64],
+}
+
+impl CrossProducts<'_> {
+    pub fn run(self) {
+        arch().dispatch(self);
+    }
+}
+
+impl WithSimd for CrossProducts<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let size = self.columns.len();
+        // Working back from the last column leaves the incomplete group where the triangle is narrowest.
+        let mut end = size;
+        while end > 0 {
+            let start = end.saturating_sub(RESIDENT);
+            if let Some(weights) = self.weights {
+                for (j, weighted) in (start..end).zip(self.scratch.columns_mut()) {
+                    for ((out, x), w) in weighted.iter_mut().zip(self.columns[j]).zip(weights) {
+                        *out = w * x;
+                    }
+                }
+            }
+            let weighted = |j: usize| match (self.last, self.weights) {
+                (Some(last), _) if j == size - 1 => last,
+                (_, Some(_)) => self.scratch.column(j - start),
+                _ => self.columns[j],
+            };
+            for i in (0..end).step_by(3) {
+                let mut top = end;
+                while top > start.max(i) {
+                    let js: [usize; 4] = std::array::from_fn(|k| top.saturating_sub(k + 1).max(start));
+                    let (a, b) = (js.map(weighted), &self.columns[i..top]);
+                    let fresh = (top - start).min(4);
+                    match b.len() {
+                        1 => store(dots::<S, 1>(simd, a, b), &js[..fresh], size, i, self.out),
+                        2 => store(dots::<S, 2>(simd, a, b), &js[..fresh], size, i, self.out),
+                        _ => store(dots::<S, 3>(simd, a, b), &js[..fresh], size, i, self.out),
+                    }
+                    top = top.saturating_sub(4);
+                }
+            }
+            end = start;
+        }
+    }
+}
+
+#[inline(always)]
+fn store<const N: usize>(dots: [[f64; N]; 4], js: &[usize], size: usize, i: usize, out: &mut [f64]) {
+    for (dots, j) in dots.iter().zip(js) {
+        axpy(&mut out[j * size + i..][..N], 1.0, dots);
+    }
+}
+
+/// The dot products of four columns with `N` others, all accumulated in registers.
+#[inline(always)]
+fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]]) -> [[f64; N]; 4] {
+    let len = a[0].len() / S::F64_LANES;
+    let a: [_; 4] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
+    let b: [_; N] = std::array::from_fn(|k| &S::as_simd_f64s(b[k]).0[..len]);
+    let mut sums = [[simd.splat_f64s(0.0); N]; 4];
+    for i in 0..len {
+        for j in 0..4 {
+            for k in 0..N {
+                // SAFETY: every slice was cut to `len` above.
+                let (a, b) = unsafe { (*a[j].get_unchecked(i), *b[k].get_unchecked(i)) };
+                sums[j][k] = simd.mul_add_e_f64s(a, b, sums[j][k]);
+            }
+        }
+    }
+    let mut out = [[0.0; N]; 4];
+    for j in 0..4 {
+        for k in 0..N {
+            out[j][k] = simd.reduce_sum_f64s(sums[j][k]);
+        }
+    }
+    out
+}
+
+/// Sets `out[m]` to the sum over `k < depth` of `x.column(k) * coef[m * stride + k]`, for up to three `m`.
+pub struct Combine<'a, 'b> {
+    pub x: &'a Panel,
+    pub coef: &'a [f64],
+    pub stride: usize,
+    pub depth: usize,
+    pub out: &'a mut [&'b mut [f64]],
+}
+
+impl Combine<'_, '_> {
+    pub fn run(self) {
+        arch().dispatch(self);
+    }
+
+    #[inline(always)]
+    fn block<S: Simd, const N: usize>(self, simd: S) {
+        let coef: [_; N] = std::array::from_fn(|m| &self.coef[m * self.stride..][..self.depth]);
+        for i in (0..self.out[0].len() / S::F64_LANES).step_by(4) {
+            let mut sums = [[simd.splat_f64s(0.0); 4]; N];
+            for (k, x) in (0..self.depth).zip(self.x.rows(i * S::F64_LANES, 4 * S::F64_LANES)) {
+                let x = S::as_simd_f64s(x).0;
+                for m in 0..N {
+                    let c = simd.splat_f64s(coef[m][k]);
+                    for (sum, &x) in sums[m].iter_mut().zip(x) {
+                        *sum = simd.mul_add_e_f64s(x, c, *sum);
+                    }
+                }
+            }
+            for (out, sums) in self.out.iter_mut().zip(&sums) {
+                S::as_mut_simd_f64s(out).0[i..i + 4].copy_from_slice(sums);
+            }
+        }
+    }
+}
+
+impl WithSimd for Combine<'_, '_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        match self.out.len() {
+            1 => self.block::<S, 1>(simd),
+            2 => self.block::<S, 2>(simd),
+            _ => self.block::<S, 3>(simd),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::simd::available;
+
+    /// Small integers, so that every order of summation gives the same answer.
+    fn integers(rows: usize, columns: usize) -> Panel {
+        let mut panel = Panel::new(rows, columns);
+        for (j, column) in panel.columns_mut().enumerate() {
+            (0..rows).for_each(|i| column[i] = ((i * 7 + j * j * 3 + i * j) % 11) as f64 - 5.0);
+        }
+        panel
+    }
+
+    #[test]
+    fn cross_products_are_right_for_every_size_and_instruction_set() {
+        for (size, (name, arch)) in (1..30).flat_map(|size| available().into_iter().map(move |a| (size, a))) {
+            let x = integers(70, size + 1);
+            let columns: Vec<_> = (0..size).map(|j| x.column(j)).collect();
+            let (w, mut out) = (x.column(size), vec![0.0; size * size]);
+            let scratch = &mut Panel::new(70, RESIDENT);
+            arch.dispatch(CrossProducts { columns: &columns, weights: Some(w), last: None, scratch, out: &mut out });
+            for (j, i) in (0..size).flat_map(|j| (0..=j).map(move |i| (j, i))) {
+                let expected: f64 = (0..70).map(|r| w[r] * columns[i][r] * columns[j][r]).sum();
+                assert_eq!(out[j * size + i], expected, "{name}, size {size}, entry {i} {j}");
+            }
+        }
+    }
+
+    #[test]
+    fn combinations_are_right_on_every_instruction_set() {
+        let (x, coef) = (integers(70, 5), (0..15).map(f64::from).collect::<Vec<_>>());
+        for (name, arch) in available() {
+            let mut result = Panel::new(70, 3);
+            arch.dispatch(Combine { x: &x, coef: &coef, stride: 5, depth: 4, out: &mut result.split::<3>() });
+            for (m, r) in (0..3).flat_map(|m| (0..70).map(move |r| (m, r))) {
+                let expected: f64 = (0..4).map(|k| x.column(k)[r] * coef[m * 5 + k]).sum();
+                assert_eq!(result.column(m)[r], expected, "{name}");
+            }
+        }
+    }
+}

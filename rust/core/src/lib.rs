@@ -1,0 +1,20 @@
+//! linmod's engine: linear and generalised linear models without a model matrix.
+//!
+//! Rows are read in cache-sized tiles ([`design`]) and folded into small partial results that merge
+//! ([`pass`]), so threads, batches and partitions are one operation. [`qr`] turns such folds into the
+//! triangular factor of `[X | y]`, from which [`lm`], [`glm`] and [`sums_of_squares`] do the rest.
+
+pub mod design;
+mod error;
+pub mod glm;
+pub mod groups;
+mod kernels;
+pub mod lm;
+pub mod pass;
+pub mod qr;
+pub mod rowwise;
+pub mod runtime;
+pub mod sums_of_squares;
+
+pub use error::{Error, Result};
+pub use nalgebra::{DMatrix, DVector};

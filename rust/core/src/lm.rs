@@ -1,0 +1,127 @@
+//! Weighted least squares.
+
+use crate::design::Scaling;
+use crate::kernels::exact::Exact;
+use crate::pass::Source;
+use crate::pass::gram::uncentred_norms;
+use crate::pass::residual::{self, Residual};
+use crate::pass::survey::choose_scaling;
+use crate::qr::{Factor, Qr, Solution};
+use crate::{Error, Result};
+use nalgebra::DVector;
+
+pub struct LinearFit {
+    pub solution: Solution,
+    /// The roots of the residual and explained sums of squares, which may themselves overflow.
+    pub residual_norm: f64,
+    pub explained_norm: f64,
+    /// The sum of the logarithms of the weights, for the likelihood.
+    pub log_weights: f64,
+}
+
+/// Fits the rows of `source`, none of which may have a missing value or a zero weight.
+pub fn fit(source: Source) -> Result<LinearFit> {
+    if source.count() == 0 {
+        return Err(Error::NoRows);
+    }
+    let mut qr = Qr::new(source, choose_scaling(source, true)?)?;
+    qr.rehearse()?;
+    let factor = qr.factor_linear()?;
+    let (p, scaling) = (factor.width(), &qr.scaling);
+    let mut estimate = Estimate::new(&factor, scaling);
+
+    let doubtful = |j: usize| factor.keeps(j) && (factor.has_derived(j) || factor.amplification[j] > 1e3);
+    if qr.is_cheap() || source.layout.dense.iter().any(|dense| doubtful(dense.column)) {
+        estimate.refine(&qr, &factor)?;
+    }
+    if !factor.keeps(p) {
+        estimate.make_perfect(&factor, scaling);
+    }
+
+    let log_weights = factor.totals.log_weights;
+    let mut solution = Solution::new(factor, scaling, estimate.coef.as_slice(), source.count());
+    let residual_norm = estimate.residual_norm / scaling.scale[p];
+    solution.factor[(p, p)] = residual_norm;
+    let slopes = usize::from(source.layout.intercept)..p;
+    if slopes.clone().all(|j| solution.coef[j] == 0.0) {
+        slopes.clone().for_each(|j| solution.factor[(p, j)] = 0.0);
+    }
+    let squares = slopes.map(|j| (solution.factor[(p, j)] * scaling.scale[p]).powi(2));
+    let explained_norm = squares.fold(0.0, |sum, square| sum + square).sqrt() / scaling.scale[p];
+    if source.layout.intercept {
+        solution.coef[0] = estimate.intercept / scaling.scale[p];
+    }
+    Ok(LinearFit { solution, residual_norm, explained_norm, log_weights })
+}
+
+/// Coefficients on the centred, scaled columns, with the intercept at the origin kept beside them
+/// because neither intercept can be had from the other without cancellation.
+struct Estimate {
+    coef: DVector<f64>,
+    intercept: f64,
+    residual_norm: f64,
+}
+
+/// The intercept at the centre, less the intercept at the origin.
+fn intercept_gap(coef: &DVector<f64>, scaling: &Scaling) -> Exact {
+    let terms = coef.iter().enumerate().map(|(j, &b)| Exact::product(b, scaling.shift(j)));
+    terms.fold(Exact::new(-scaling.shift(coef.len())), Exact::plus)
+}
+
+impl Estimate {
+    fn new(factor: &Factor, scaling: &Scaling) -> Self {
+        let coef = factor.coef();
+        let first = Exact::new(coef.get(0).copied().unwrap_or(0.0));
+        let intercept = first.plus(intercept_gap(&coef, scaling).times(-1.0)).value();
+        Self { coef, intercept, residual_norm: factor.residual_norm() }
+    }
+
+    /// Corrects the coefficients with extended-precision residuals of the uncentred, and so unrounded, columns.
+    fn refine(&mut self, qr: &Qr, factor: &Factor) -> Result<()> {
+        let (p, scaling, root) = (factor.width(), &qr.scaling, &factor.root);
+        if p == 0 {
+            return Ok(());
+        }
+        let uncentred = Scaling { centre: vec![0.0; p + 1], scale: scaling.scale.clone() };
+        let spread: Vec<_> = root.row_iter().map(|row| row.norm()).collect();
+        let condition = (0..p).map(|j| spread[j] * factor.squared_norms[j].sqrt()).fold(0.0, f64::max);
+        let contraction = f64::EPSILON * factor.amplification[..p].iter().fold(condition, |a, &b| a.max(b));
+        for _ in 0..4 {
+            let mut coef: Vec<f64> = self.coef.data.as_vec().clone();
+            coef[0] = self.intercept;
+            let partial = qr.source.run(&uncentred, Residual { coef })?;
+            let (gradient, squares) = residual::assemble(qr.source.layout, &partial);
+            let centred = DVector::from_fn(p, |j, _| gradient[j].plus(gradient[0].times(-scaling.shift(j))).value());
+            let effects = root.tr_mul(&centred);
+            let step = root * &effects;
+            if !step.iter().all(|value| value.is_finite()) {
+                break;
+            }
+
+            let at_centre = intercept_gap(&self.coef, scaling).plus(Exact::new(self.intercept));
+            self.coef += &step;
+            self.coef[0] = at_centre.plus(Exact::new(step[0])).value();
+            self.intercept += step[0] - (0..p).map(|j| step[j] * scaling.shift(j)).sum::<f64>();
+            if effects.norm_squared() < 0.5 * squares {
+                self.residual_norm = (squares - effects.norm_squared()).sqrt();
+            }
+            let left = 4.0 * contraction * effects.norm();
+            if (0..p).all(|j| left * spread[j] <= f64::EPSILON * self.coef[j].abs() || j == 0 && left < 1e-22) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a response that the columns explain up to its rounding: whatever is smaller than that is zero.
+    fn make_perfect(&mut self, factor: &Factor, scaling: &Scaling) {
+        let p = factor.width();
+        let norms = uncentred_norms(scaling, &factor.squared_norms, factor.totals.weights);
+        let negligible = |b: f64, j: usize| b.abs() * norms[j] <= 4.0 * f64::EPSILON * norms[p];
+        self.residual_norm = 0.0;
+        (0..p).for_each(|j| self.coef[j] = if negligible(self.coef[j], j) { 0.0 } else { self.coef[j] });
+        if p > 0 && negligible(self.intercept, 0) {
+            self.intercept = 0.0;
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! The weighted cross-products of `[X | y]`: the pass that every fit is made of.
+
+use super::{Fold, Partial, Size};
+use crate::design::{Combination, Layout, Scaling, Tile};
+use crate::glm::working::{Point, Working};
+use crate::kernels::elementary::ln;
+use crate::kernels::panel::Panel;
+use crate::kernels::products::{CrossProducts, RESIDENT, axpy, lane_sum, sum, weighted_squares};
+use crate::runtime::simd::vectorised;
+use nalgebra::DMatrix;
+use serde::{Deserialize, Serialize};
+
+/// Stands in for a model column, or the response: itself less its regression on earlier columns.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Derived {
+    pub column: usize,
+    /// One coefficient for each model column; that of the response, where it is the column, is one.
+    pub coef: Vec<f64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Gram {
+    pub derived: Vec<Derived>,
+    /// For a GLM: the weights are those at this point, and the response's place holds the score.
+    pub point: Option<Point>,
+    /// If given, the pass only measures this combination of the columns, into `Totals::probe`.
+    pub probe: Option<Vec<f64>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    pub weights: f64,
+    pub log_weights: f64,
+    /// NaN if some mean is invalid.
+    pub deviance: f64,
+    pub pearson: f64,
+    /// The Newton decrement of a step that changed every mean by its own size.
+    pub size: f64,
+    pub probe: f64,
+}
+
+const TOTALS: usize = 8;
+
+impl Totals {
+    pub fn read(partial: &Partial) -> Self {
+        let [weights, log_weights, deviance, pearson, size, probe] = std::array::from_fn(|k| partial.sums[k]);
+        Self { weights, log_weights, deviance, pearson, size, probe }
+    }
+
+    fn add_to(self, sums: &mut [f64]) {
+        axpy(sums, 1.0, &[self.weights, self.log_weights, self.deviance, self.pearson, self.size, self.probe]);
+    }
+}
+
+/// Where each sum lies in a partial result.
+struct Plan {
+    /// The layout's dense columns that are used as they are.
+    plain: Vec<usize>,
+    /// The dense columns that a derived one replaces; their own norms are still wanted.
+    replaced: Vec<usize>,
+    /// The model column of each column in the tile: the plain ones, the derived ones, then the response.
+    targets: Vec<usize>,
+    /// The length of a cell's row of sums.
+    width: usize,
+    dense: usize,
+    /// For each block, where its cells' rows start and where their own squares do.
+    blocks: Vec<(usize, usize)>,
+    /// Two blocks, and where the table of their joint cells starts.
+    pairs: Vec<(usize, usize, usize)>,
+    len: usize,
+}
+
+impl Plan {
+    fn new(layout: &Layout, derived: &[Derived]) -> Self {
+        let p = layout.width();
+        let is_plain = |&k: &usize| derived.binary_search_by_key(&layout.dense[k].column, |d| d.column).is_err();
+        let (plain, replaced): (Vec<_>, Vec<_>) = (0..layout.dense.len()).partition(is_plain);
+        let others = derived.iter().map(|d| d.column).filter(|&column| column < p).chain([p]);
+        let targets: Vec<_> = plain.iter().map(|&k| layout.dense[k].column).chain(others).collect();
+        let (width, mut len) = (targets.len().next_multiple_of(8), TOTALS + replaced.len() + 1);
+        let mut reserve = |count: usize| {
+            let start = len;
+            len = len.saturating_add(count);
+            start
+        };
+        let dense = reserve(targets.len() * targets.len());
+        let cells = |block: usize| layout.blocks[block].cells.len() + 1;
+        let blocks = (0..layout.blocks.len()).map(|b| (reserve(cells(b) * width), reserve(cells(b)))).collect();
+        let pairs = (0..layout.blocks.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
+        let pairs = pairs.map(|(a, b)| (a, b, reserve(cells(a) * cells(b)))).collect();
+        Self { plain, replaced, targets, width, dense, blocks, pairs, len }
+    }
+
+    /// Adds each row, given by `columns` and weighted, to its cell of every block and pair of blocks.
+    fn add_cells(&self, tile: &Tile, row: &Weighted, by_row: &mut [f64], scratch: &mut Panel, sums: &mut [f64]) {
+        let (last, w) = (row.columns.len() - 1, &row.weights[..tile.len]);
+        for (k, column) in row.columns.iter().enumerate() {
+            let out = by_row.chunks_exact_mut(self.width);
+            match row.score {
+                Some(score) if k == last => out.zip(score).for_each(|(out, s)| out[k] = *s),
+                _ => out.zip(w).zip(*column).for_each(|((out, w), x)| out[k] = w * x),
+            }
+        }
+        for (block, &(start, _)) in self.blocks.iter().enumerate() {
+            let (table, values) = (&mut sums[start..], tile.values(block));
+            vectorised! {
+                for (i, (row, &cell)) in by_row.chunks_exact(self.width).zip(tile.cells(block)).enumerate() {
+                    let (value, out) = (values.map_or(1.0, |v| v[i]), &mut table[cell as usize * self.width..]);
+                    for (out, row) in out.as_chunks_mut::<8>().0.iter_mut().zip(row.as_chunks::<8>().0) {
+                        *out = std::array::from_fn(|k| out[k] + value * row[k]);
+                    }
+                }
+            }
+        }
+        let own = self.blocks.iter().enumerate().map(|(block, &(_, start))| (block, block, start));
+        for (a, b, start) in own.chain(self.pairs.iter().copied()) {
+            let mut products = w;
+            if tile.values(a).or(tile.values(b)).is_some() {
+                let out = &mut scratch.column_mut(0)[..w.len()];
+                out.copy_from_slice(w);
+                for values in [a, b].into_iter().filter_map(|block| tile.values(block)) {
+                    out.iter_mut().zip(values).for_each(|(out, v)| *out *= v);
+                }
+                products = out;
+            }
+            let (table, step) = (&mut sums[start..], if a == b { 0 } else { tile.layout.blocks[b].cells.len() + 1 });
+            for ((&first, &second), product) in tile.cells(a).iter().zip(tile.cells(b)).zip(products) {
+                table[first as usize * step + second as usize] += product;
+            }
+        }
+    }
+}
+
+/// A tile's columns in the order of `Plan::targets`, and how its rows count.
+struct Weighted<'a> {
+    columns: &'a [&'a [f64]],
+    weights: &'a [f64],
+    /// Stands for the weighted last column.
+    score: Option<&'a [f64]>,
+}
+
+impl Fold for Gram {
+    fn size(&self, layout: &Layout) -> Size {
+        let sums = if self.probe.is_some() { TOTALS } else { Plan::new(layout, &self.derived).len };
+        Size { sums, ..Size::default() }
+    }
+
+    fn row_cost(&self, layout: &Layout) -> usize {
+        let (dense, blocks) = (layout.dense.len() + self.derived.len(), layout.blocks.len());
+        let products = if self.probe.is_some() { 0 } else { dense * dense / 12 + blocks * (blocks + dense / 2 + 6) };
+        let working = self.point.as_ref().map_or(0, |point| point.row_cost(layout));
+        products + working + self.derived.len() * (dense / 8 + 2 * blocks)
+    }
+
+    fn start(&self, layout: &Layout, rows: usize) -> impl FnMut(&Tile, &mut Partial) {
+        let plan = Plan::new(layout, &self.derived);
+        let vectors = self.probe.iter().chain(self.derived.iter().map(|d| &d.coef).filter(|_| self.probe.is_none()));
+        let combination = Combination::new(layout, vectors.map(Vec::as_slice));
+        let mut working = self.point.as_ref().map(|point| Working::new(point, layout, rows));
+        let (mut derived, mut linear) = (Panel::new(rows, combination.outputs()), Panel::new(rows, 3));
+        let mut scratch = Panel::new(rows, RESIDENT.min(plan.targets.len()));
+        let mut by_row = vec![0.0; if layout.blocks.is_empty() { 0 } else { rows * plan.width }];
+        let response_derived = self.derived.last().is_some_and(|d| d.column == layout.width());
+
+        move |tile, partial| {
+            let [y, prior, spare] = linear.split();
+            let unweighted = working.is_none() && tile.rows.table.weights.is_none();
+            let (mut totals, weights, score) = match &mut working {
+                Some(working) => {
+                    let totals = working.evaluate(tile);
+                    (totals, working.weights(), Some(working.score()))
+                }
+                None => {
+                    tile.read_linear_response(y, spare);
+                    tile.read(tile.rows.table.weights, 1.0, prior);
+                    let log_weights = if unweighted { 0.0 } else { log_sum(&prior[..tile.len], spare) };
+                    (Totals { log_weights, ..Totals::default() }, &*prior, None)
+                }
+            };
+            totals.weights = sum(weights);
+            combination.apply_all(tile, &mut derived);
+            if self.probe.is_some() {
+                totals.probe = weighted_squares(&weights[..tile.len], &derived.column(0)[..tile.len]);
+                return totals.add_to(&mut partial.sums);
+            }
+            totals.add_to(&mut partial.sums);
+            derived.columns_mut().for_each(|column| column[tile.len..].fill(0.0));
+
+            let norms = &mut partial.sums[TOTALS..];
+            for (norm, &k) in norms.iter_mut().zip(&plan.replaced) {
+                *norm += weighted_squares(weights, tile.dense.column(k));
+            }
+            norms[plan.replaced.len()] += weighted_squares(weights, y);
+            let others = self.derived.len() - usize::from(response_derived);
+            if response_derived {
+                axpy(y, 1.0, derived.column(others));
+            }
+
+            let plain = plan.plain.iter().map(|&k| tile.dense.column(k));
+            let columns: &Vec<_> = &plain.chain((0..others).map(|m| derived.column(m))).chain([&*y]).collect();
+            let (out, scratch) = (&mut partial.sums[plan.dense..], &mut scratch);
+            CrossProducts { columns, weights: (!unweighted).then_some(weights), last: score, scratch, out }.run();
+            if !plan.blocks.is_empty() {
+                plan.add_cells(tile, &Weighted { columns, weights, score }, &mut by_row, scratch, &mut partial.sums);
+            }
+        }
+    }
+}
+
+fn log_sum(values: &[f64], spare: &mut [f64]) -> f64 {
+    vectorised! {
+        for (out, &value) in spare.iter_mut().zip(values) {
+            *out = ln(value);
+        }
+        lane_sum([&spare[..values.len()]], |[log]| log)
+    }
+}
+
+/// The merged sums of a [`Gram`] pass as the lower triangle of the cross-products, with derived columns
+/// in place of the originals; and the squared norms of the original columns.
+pub(crate) fn assemble(layout: &Layout, derived: &[Derived], partial: &Partial) -> (DMatrix<f64>, Vec<f64>) {
+    let (plan, sums, size) = (Plan::new(layout, derived), &partial.sums, layout.width() + 1);
+    let mut gram = DMatrix::zeros(size, size);
+    let add = |gram: &mut DMatrix<f64>, i: usize, j: usize, value: f64| gram[(i.max(j), i.min(j))] += value;
+
+    for (block, &(_, start)) in layout.blocks.iter().zip(&plan.blocks) {
+        for (entries, total) in block.cells.iter().zip(&sums[start..]) {
+            for &(j, b) in entries {
+                entries.iter().filter(|e| e.0 >= j).for_each(|&(i, a)| add(&mut gram, i, j, a * b * total));
+            }
+        }
+    }
+    let mut coded = vec![0.0; size];
+    for &(a, b, start) in &plan.pairs {
+        let (first, second) = (&layout.blocks[a], &layout.blocks[b]);
+        for (outer, totals) in first.cells.iter().zip(sums[start..].chunks(second.cells.len() + 1)) {
+            for (entries, total) in second.cells.iter().zip(totals) {
+                entries.iter().for_each(|&(j, b)| coded[j] += b * total);
+            }
+            for &j in &second.columns {
+                let total = std::mem::take(&mut coded[j]);
+                outer.iter().for_each(|&(i, a)| add(&mut gram, i, j, a * total));
+            }
+        }
+    }
+
+    let mut norms: Vec<_> = (0..size).map(|j| gram[(j, j)]).collect();
+    let mut in_tile = vec![false; size];
+    plan.targets.iter().for_each(|&target| in_tile[target] = true);
+    for Derived { column, .. } in derived {
+        gram.row_mut(*column).fill(0.0);
+        gram.column_mut(*column).fill(0.0);
+    }
+    for (block, &(start, _)) in layout.blocks.iter().zip(&plan.blocks) {
+        for (entries, totals) in block.cells.iter().zip(sums[start..].chunks(plan.width)) {
+            for &(i, a) in entries.iter().filter(|e| !in_tile[e.0]) {
+                plan.targets.iter().zip(totals).for_each(|(&j, total)| add(&mut gram, i, j, a * total));
+            }
+        }
+    }
+    for (k, (&j, totals)) in plan.targets.iter().zip(sums[plan.dense..].chunks(plan.targets.len())).enumerate() {
+        plan.targets[..=k].iter().zip(totals).for_each(|(&i, &total)| add(&mut gram, i, j, total));
+    }
+
+    plan.targets[..plan.plain.len()].iter().for_each(|&j| norms[j] = gram[(j, j)]);
+    let measured = plan.replaced.iter().map(|&k| layout.dense[k].column).chain([size - 1]);
+    measured.zip(&sums[TOTALS..]).for_each(|(j, &norm)| norms[j] = norm);
+    (gram, norms)
+}
+
+/// The norm of each column before it was centred, or a little more.
+pub(crate) fn uncentred_norms(scaling: &Scaling, squared_norms: &[f64], weights: f64) -> Vec<f64> {
+    let norm = |(j, squared): (usize, &f64)| squared.abs().sqrt() + scaling.shift(j).abs() * weights.abs().sqrt();
+    squared_norms.iter().enumerate().map(norm).collect()
+}

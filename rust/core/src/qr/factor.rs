@@ -1,0 +1,112 @@
+//! One finished factorisation, in the engine's centred and scaled columns.
+
+use crate::kernels::products::{axpy, weighted_squares};
+use crate::pass::gram::{Derived, Totals};
+use crate::runtime::simd::vectorised;
+use nalgebra::{DMatrix, DVector};
+
+/// With `W = X B` the columns after deriving and `B` unit upper triangular, `l l' = [W | y]' [W | y]`.
+pub(crate) struct Factor {
+    l: DMatrix<f64>,
+    derived: Vec<Derived>,
+    /// The inverse of X's own triangular factor: `root root'` is the inverse of `X' X`.
+    pub root: DMatrix<f64>,
+    /// For each kept column, how many times the cross-products' rounding is magnified in its pivot.
+    pub amplification: Vec<f64>,
+    pub squared_norms: Vec<f64>,
+    pub precision: Vec<f64>,
+    pub totals: Totals,
+}
+
+impl Factor {
+    /// `inverse` is that of `l'` without the response; `diagonal` is that of `l l'`.
+    pub(super) fn new(
+        l: DMatrix<f64>,
+        inverse: DMatrix<f64>,
+        diagonal: &[f64],
+        derived: Vec<Derived>,
+        squared_norms: Vec<f64>,
+        precision: Vec<f64>,
+        totals: Totals,
+    ) -> Self {
+        let p = inverse.nrows();
+        let column = |j: usize| weighted_squares(&diagonal[..=j], &inverse.as_slice()[j * p..][..=j]);
+        let mut amplification: Vec<_> = (0..p).map(column).chain([0.0]).collect();
+        if l[(p, p)] > 0.0 {
+            let coef = times_row(&inverse, &l, p);
+            amplification[p] = (diagonal[p] + weighted_squares(&diagonal[..p], coef.as_slice())) / l[(p, p)].powi(2);
+        }
+        let mut root = inverse;
+        for column in root.as_mut_slice().chunks_exact_mut(p.max(1)) {
+            for Derived { column: k, coef } in derived.iter().filter(|derived| derived.column < p) {
+                let (earlier, own) = column.split_at_mut(*k);
+                if own[0] != 0.0 {
+                    vectorised!(axpy(earlier, own[0], coef));
+                }
+            }
+        }
+        Self { l, derived, root, amplification, squared_norms, precision, totals }
+    }
+
+    pub fn width(&self) -> usize {
+        self.root.nrows()
+    }
+
+    /// Whether a column has a pivot. The response, last, has none when the fit is perfect.
+    pub fn keeps(&self, column: usize) -> bool {
+        self.l[(column, column)] > 0.0
+    }
+
+    pub fn residual_norm(&self) -> f64 {
+        self.l[(self.width(), self.width())]
+    }
+
+    /// The squared length of the response's projection; for a GLM, the Newton decrement.
+    pub fn explained(&self) -> f64 {
+        self.l.view((self.width(), 0), (1, self.width())).norm_squared()
+    }
+
+    pub fn has_derived(&self, column: usize) -> bool {
+        self.derived.binary_search_by_key(&column, |derived| derived.column).is_ok()
+    }
+
+    /// The combination of model columns that is `column` less its regression on the kept ones before it.
+    /// For the response, which is not a model column, that is minus its coefficients.
+    pub fn residual_coef(&self, column: usize) -> DVector<f64> {
+        let mut coef = -times_row(&self.root, &self.l, column);
+        match self.derived.iter().find(|derived| derived.column == column) {
+            Some(derived) => axpy(coef.as_mut_slice(), 1.0, &derived.coef),
+            None if column < self.width() => coef[column] = 1.0,
+            None => {}
+        }
+        coef
+    }
+
+    /// The least-squares coefficients; for a GLM, the step.
+    pub fn coef(&self) -> DVector<f64> {
+        -self.residual_coef(self.width())
+    }
+
+    /// The transposed triangular factor of `[X | y]` itself, and `root`.
+    pub(super) fn into_triangles(self) -> (DMatrix<f64>, DMatrix<f64>) {
+        let mut l = self.l;
+        let size = l.nrows();
+        for (k, column) in l.as_mut_slice().chunks_exact_mut(size).enumerate() {
+            for Derived { column: j, coef } in self.derived.iter().filter(|derived| derived.column > k) {
+                column[*j] -= column[k..*j].iter().zip(&coef[k..]).map(|(r, b)| r * b).sum::<f64>();
+            }
+        }
+        (l, self.root)
+    }
+}
+
+/// `upper[:, ..row] * l[row, ..row]'`
+fn times_row(upper: &DMatrix<f64>, l: &DMatrix<f64>, row: usize) -> DVector<f64> {
+    let mut out = DVector::zeros(upper.nrows());
+    vectorised! {
+        for (k, column) in upper.as_slice().chunks_exact(upper.nrows().max(1)).take(row).enumerate() {
+            axpy(out.as_mut_slice(), l[(row, k)], &column[..=k]);
+        }
+    }
+    out
+}

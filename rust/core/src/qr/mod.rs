@@ -1,0 +1,220 @@
+//! The triangular factor of the weighted `[X | y]`, by Cholesky QR with reorthogonalisation.
+//!
+//! The Cholesky factor of the centred, scaled cross-products is R, but its error grows with the square
+//! of the condition number. That growth is measured for each column. Where it is too large, the column is
+//! replaced by its residual on the columns before it, computed row by row, and the pass is repeated. A
+//! column is aliased only once that residual proves no larger than the rounding of the inputs.
+
+mod factor;
+mod solution;
+mod triangular;
+
+pub(crate) use factor::Factor;
+pub use solution::Solution;
+
+use crate::design::Scaling;
+use crate::glm::working::Point;
+use crate::pass::Source;
+use crate::pass::gram::{self, Derived, Gram, Totals};
+use crate::runtime::ensure_memory;
+use crate::{Error, Result};
+use nalgebra::DMatrix;
+
+/// A pivot below this share of its column's squared norm has too few digits to build on.
+const UNRESOLVED: f64 = 1e-9;
+/// A bound on a pivot's rounding error, as a share of its column's squared norm.
+const PIVOT_NOISE: f64 = 1e-13;
+/// The relative rounding allowed in an input; enough for one that was saved with 15 digits.
+const ROUNDING: f64 = 16.0 * f64::EPSILON;
+const MOST_ROUNDS: usize = 16;
+
+/// Why there is no factor at a GLM's trial point.
+pub(crate) enum Refusal {
+    Invalid,
+    RisingDeviance,
+    Indefinite,
+}
+
+pub(crate) type Outcome = std::result::Result<Factor, Refusal>;
+
+#[derive(Clone)]
+pub(crate) struct Qr<'a> {
+    pub source: Source<'a>,
+    pub scaling: Scaling,
+    /// Columns that take no part in the solve.
+    pub held: Vec<bool>,
+    /// In column order. They carry over from one factorisation to the next.
+    derived: Vec<Derived>,
+}
+
+impl<'a> Qr<'a> {
+    pub fn new(source: Source<'a>, scaling: Scaling) -> Result<Self> {
+        let p = source.layout.width();
+        ensure_memory(4 * p * p)?;
+        Ok(Self { source, scaling, held: vec![false; p], derived: vec![] })
+    }
+
+    /// Whether another pass costs so little that the last digits are worth having.
+    pub fn is_cheap(&self) -> bool {
+        self.source.count().saturating_mul(self.held.len().pow(2).max(16)) <= 4_000_000
+    }
+
+    /// How far a column may amplify the rounding of the cross-products.
+    fn amplification_limit(&self) -> f64 {
+        if self.is_cheap() { 1e3 } else { 1e5 }
+    }
+
+    /// The relative rounding of each column's inputs.
+    fn precision(&self) -> Vec<f64> {
+        let (layout, numerics) = (self.source.layout, &self.source.local.table.numerics);
+        let mut precision = vec![ROUNDING; layout.width() + 1];
+        for dense in layout.dense.iter().filter(|d| d.numerics.iter().any(|&k| numerics[k].is_single_precision())) {
+            precision[dense.column] = f64::from(f32::EPSILON);
+        }
+        precision
+    }
+
+    /// Learns from a sample which columns need deriving, so that a long table is read once.
+    pub fn rehearse(&mut self) -> Result<()> {
+        let size = (8 * self.held.len()).max(8192);
+        if self.source.layout.blocks.is_empty() && self.source.count() >= 16 * size {
+            let mut pilot = Self { source: self.source.sample(size), ..self.clone() };
+            match pilot.factor_linear() {
+                Ok(_) => self.adopt_basis(pilot),
+                Err(Error::Overflow) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes over what a fit to a sample has learned.
+    pub fn adopt_basis(&mut self, pilot: Self) {
+        self.derived = pilot.derived;
+    }
+
+    pub fn factor_linear(&mut self) -> Result<Factor> {
+        self.factor(None, f64::INFINITY)?.map_err(|_| Error::Overflow)
+    }
+
+    /// Factors the least-squares problem or, at `point`, a GLM's information and score.
+    pub fn factor(&mut self, point: Option<&Point>, most_deviance: f64) -> Result<Outcome> {
+        let mut rounds = 0;
+        loop {
+            rounds += 1;
+            let task = Gram { derived: self.derived.clone(), point: point.cloned(), probe: None };
+            let partial = self.source.run(&self.scaling, task)?;
+            let totals = Totals::read(&partial);
+            if totals.deviance > most_deviance {
+                return Ok(Err(Refusal::RisingDeviance));
+            }
+            if !totals.deviance.is_finite() {
+                return Ok(Err(Refusal::Invalid));
+            }
+            let (gram, squared_norms) = gram::assemble(self.source.layout, &self.derived, &partial);
+            drop(partial);
+            let (factor, unresolved) = match self.decompose(gram, squared_norms, totals, point)? {
+                Ok(decomposed) => decomposed,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            if rounds == MOST_ROUNDS || !self.improve(&factor, unresolved, point)? {
+                return Ok(Ok(factor));
+            }
+        }
+    }
+
+    /// Returns the factor, and the columns that it leaves out without their being proven dependent.
+    fn decompose(
+        &self,
+        mut l: DMatrix<f64>,
+        squared_norms: Vec<f64>,
+        totals: Totals,
+        point: Option<&Point>,
+    ) -> Result<std::result::Result<(Factor, Vec<usize>), Refusal>> {
+        let p = self.held.len();
+        let diagonal: Vec<_> = (0..=p).map(|j| l[(j, j)]).collect();
+        if !diagonal.iter().chain(l.row(p).iter()).all(|value| value.is_finite()) {
+            return Ok(Err(Refusal::Invalid));
+        }
+        let precision = self.precision();
+        let noise = self.input_noise(&gram::uncentred_norms(&self.scaling, &squared_norms, totals.weights), &precision);
+        let observed = point.is_some_and(|point| point.observed);
+        let (mut unresolved, mut indefinite) = (vec![], false);
+        triangular::cholesky(&mut l, |j, pivot| {
+            if self.held.get(j).copied().unwrap_or(point.is_some()) {
+                return false;
+            }
+            let dependent = (pivot.max(0.0) + PIVOT_NOISE * diagonal[j]).sqrt() <= noise[j];
+            let resolved = pivot > UNRESOLVED * diagonal[j];
+            indefinite |= observed && (dependent || pivot <= -UNRESOLVED * diagonal[j].max(0.0));
+            unresolved.extend((!dependent && !resolved).then_some(j));
+            resolved && !dependent
+        })?;
+        if indefinite {
+            return Ok(Err(Refusal::Indefinite));
+        }
+        let inverse = triangular::inverse_transpose(&l, p)?;
+        Ok(Ok((Factor::new(l, inverse, &diagonal, self.derived.clone(), squared_norms, precision, totals), unresolved)))
+    }
+
+    /// For each column, how large a residual the rounding of the inputs could leave if it were dependent.
+    fn input_noise(&self, norms: &[f64], precision: &[f64]) -> Vec<f64> {
+        let p = self.held.len();
+        let mut noise: Vec<_> = norms.iter().zip(precision).map(|(norm, precision)| norm * precision).collect();
+        for Derived { column, coef } in &self.derived {
+            // A column computed in float64 from float32 ones is not blurred by their rounding. Calling a fit
+            // perfect discards its residuals, so the response gets no allowance beyond the arithmetic's.
+            let most = if *column == p { 2.0 * f64::EPSILON } else { precision[*column] };
+            noise[*column] += (0..*column).map(|k| coef[k].abs() * norms[k] * precision[k].min(most)).sum::<f64>();
+        }
+        noise
+    }
+
+    /// Derives the columns whose pivots cannot be trusted. Returns whether there were any.
+    fn improve(&mut self, factor: &Factor, unresolved: Vec<usize>, point: Option<&Point>) -> Result<bool> {
+        let (layout, limit) = (self.source.layout, self.amplification_limit());
+        let mut changed = false;
+        // A column that is left out must not return by way of a derived one.
+        for Derived { column, coef } in &mut self.derived {
+            for k in (0..*column).filter(|&k| !factor.keeps(k)) {
+                changed |= std::mem::take(&mut coef[k]) != 0.0;
+            }
+        }
+        if changed {
+            return Ok(true);
+        }
+
+        let in_block = |&j: &usize| {
+            let dense = layout.dense.binary_search_by_key(&j, |dense| dense.column).is_ok();
+            j < layout.width() && !dense && self.derived.binary_search_by_key(&j, |d| d.column).is_err()
+        };
+        let (coded, mut suspects): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(in_block);
+        if !suspects.is_empty() || factor.amplification.iter().any(|&amplification| amplification > limit) {
+            suspects.extend((0..=layout.width()).filter(|&j| factor.amplification[j] > limit / 16.0));
+        } else if !coded.is_empty() && !self.all_dependent(factor, &coded, point)? {
+            suspects = coded;
+        }
+        for &column in &suspects {
+            let derived = Derived { column, coef: factor.residual_coef(column).data.into() };
+            match self.derived.binary_search_by_key(&column, |d| d.column) {
+                Ok(place) => self.derived[place] = derived,
+                Err(place) => self.derived.insert(place, derived),
+            }
+        }
+        Ok(!suspects.is_empty())
+    }
+
+    /// Tests many columns for dependence at the price of one: an arbitrary mix of their residuals vanishes
+    /// only if each does. This is what keeps nested factors and empty cells fast.
+    fn all_dependent(&self, factor: &Factor, columns: &[usize], point: Option<&Point>) -> Result<bool> {
+        let mut mix = vec![0.0; self.held.len()];
+        for &column in columns {
+            let coef = factor.residual_coef(column);
+            let size: f64 = coef.iter().zip(&factor.squared_norms).map(|(b, norm)| b.abs() * norm.abs().sqrt()).sum();
+            let share = (2.0 + (column as f64).sin()) / size;
+            mix.iter_mut().zip(&coef).for_each(|(mix, b)| *mix += share * b);
+        }
+        let task = Gram { derived: vec![], point: point.cloned(), probe: Some(mix) };
+        Ok(Totals::read(&self.source.run(&self.scaling, task)?).probe.abs() <= 1e-24 * columns.len() as f64)
+    }
+}

@@ -1,0 +1,145 @@
+//! Results with an entry for each row: predictions, their spread, and the model matrix itself.
+
+use crate::design::{Column, Combination, Layout, Rows, Scaling, Span, Tile};
+use crate::kernels::exact::Exact;
+use crate::kernels::panel::{Panel, TILE};
+use crate::runtime::simd::vectorised;
+use crate::runtime::threads;
+use crate::{Error, Result};
+
+/// Rows of the model matrix less a centre.
+pub struct Centred<'a> {
+    layout: &'a Layout,
+    scaling: Scaling,
+}
+
+impl<'a> Centred<'a> {
+    /// Only the columns that a fit centres may have a centre.
+    pub fn new(layout: &'a Layout, centre: Option<&[f64]>) -> Result<Self> {
+        let mut scaling = Scaling::none(layout);
+        if let Some(centre) = centre {
+            let p = layout.width();
+            let centre = centre.get(..p).ok_or(Error::Shape("there must be a centre for each column"))?;
+            scaling.centre[..p].copy_from_slice(centre);
+        }
+        Ok(Self { layout, scaling })
+    }
+
+    /// Runs `fill(tile, scratch, out)` on each tile, where `out` holds `width` values for each of its rows.
+    fn for_tiles(
+        &self,
+        rows: Rows,
+        out: &mut [f64],
+        width: usize,
+        outputs: usize,
+        fill: impl Fn(&Tile, &mut Panel, &mut [f64]) + Sync,
+    ) -> Result<()> {
+        let cost = self.layout.row_cost() + outputs * (self.layout.dense.len() / 8 + 2 * self.layout.blocks.len() + 1);
+        let per_chunk = (800_000 / (cost * TILE)).max(1);
+        threads::for_each(out.chunks_mut((per_chunk * TILE * width).max(1)), rows.count() * cost, |chunk, out| {
+            let mut tile = Tile::new(self.layout, &self.scaling, rows);
+            let mut scratch = Panel::new(tile.capacity, 3);
+            for (k, out) in out.chunks_mut(TILE * width).enumerate() {
+                tile.load(chunk * per_chunk + k);
+                fill(&tile, &mut scratch, out);
+            }
+        })
+    }
+
+    fn combination(&self, vectors: &[f64]) -> Combination {
+        Combination::new(self.layout, vectors.chunks_exact(self.layout.width().max(1)))
+    }
+
+    /// Writes `X M` row by row, where `vectors` holds the columns of `M` end to end.
+    pub fn multiply(&self, rows: Rows, vectors: &[f64], out: &mut [f64]) -> Result<()> {
+        let combination = self.combination(vectors);
+        let width = combination.outputs();
+        if width == 0 {
+            out.fill(0.0);
+            return Ok(());
+        }
+        self.for_tiles(rows, out, width, width, |tile, scratch, out| {
+            for first in (0..width).step_by(3) {
+                let columns = &mut scratch.split::<3>()[..3.min(width - first)];
+                combination.apply(tile, first, columns);
+                for (m, column) in (first..).zip(columns) {
+                    out.chunks_exact_mut(width).zip(&**column).for_each(|(row, value)| row[m] = *value);
+                }
+            }
+        })
+    }
+
+    /// Writes the squared length of each row of `X M`.
+    pub fn squared_norms(&self, rows: Rows, vectors: &[f64], out: &mut [f64]) -> Result<()> {
+        let combination = self.combination(vectors);
+        self.for_tiles(rows, out, 1, combination.outputs(), |tile, scratch, out| {
+            combination.squared_norms(tile, scratch, out);
+        })
+    }
+
+    /// Writes the model matrix row by row.
+    pub fn matrix(&self, rows: Rows, out: &mut [f64]) -> Result<()> {
+        let p = self.layout.width();
+        self.for_tiles(rows, out, p, 1, |tile, _, out| {
+            out.fill(0.0);
+            for (i, row) in out.chunks_exact_mut(p).enumerate() {
+                add_row(tile, i, 1.0, row);
+            }
+        })
+    }
+
+    /// Adds each row, times its entry of `factors`, to the row of `out` that `groups` names.
+    pub fn group_sums(&self, rows: Rows, factors: &[f64], groups: &[i64], out: &mut [f64]) -> Result<()> {
+        let p = self.layout.width();
+        let known = |&group: &i64| group >= 0 && (group as usize + 1).saturating_mul(p) <= out.len();
+        if factors.len() != rows.count() || groups.len() != rows.count() || !groups.iter().all(known) {
+            return Err(Error::Shape("each row needs a factor and a known group"));
+        }
+        let mut tile = Tile::new(self.layout, &self.scaling, rows);
+        for (k, (factors, groups)) in factors.chunks(TILE).zip(groups.chunks(TILE)).enumerate() {
+            tile.load(k);
+            for (i, (&factor, &group)) in factors.iter().zip(groups).enumerate() {
+                add_row(&tile, i, factor, &mut out[group as usize * p..][..p]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes `x` to a positive whole `exponent`, rounded once rather than at every multiplication.
+pub fn power(x: Column, exponent: u32, out: &mut [f64]) -> Result<()> {
+    const CHUNK: usize = 1 << 14;
+    threads::for_each(out.chunks_mut(CHUNK), x.len() * (4 + exponent as usize), |chunk, out| {
+        let [mut base, mut low] = [[0.0; TILE]; 2];
+        for (k, high) in out.chunks_mut(TILE).enumerate() {
+            x.read(Span::From(chunk * CHUNK + k * TILE), high);
+            let len = high.len();
+            let (base, low) = (&mut base[..len], &mut low[..len]);
+            base.copy_from_slice(high);
+            low.fill(0.0);
+            vectorised! {
+                for _ in 1..exponent {
+                    for i in 0..len {
+                        Exact { high: high[i], low: low[i] } = Exact { high: high[i], low: low[i] }.times(base[i]);
+                    }
+                }
+                // The correction is meaningless once the product has overflowed.
+                high.iter_mut().zip(&*low).for_each(|(high, &low)| *high += if high.is_finite() { low } else { 0.0 });
+            }
+        }
+    })
+}
+
+/// `out += factor * X[i]`
+fn add_row(tile: &Tile, i: usize, factor: f64, out: &mut [f64]) {
+    for (dense, value) in tile.layout.dense.iter().zip(tile.dense.rows(i, 1)) {
+        out[dense.column] += factor * value[0];
+    }
+    for (k, block) in tile.layout.blocks.iter().enumerate() {
+        let value = factor * tile.values(k).map_or(1.0, |values| values[i]);
+        match block.cells.get(tile.cells(k)[i] as usize) {
+            Some(entries) if !value.is_nan() => entries.iter().for_each(|&(j, a)| out[j] += a * value),
+            _ => block.columns.iter().for_each(|&j| out[j] = f64::NAN),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The instruction set, chosen once at run time. `LINMOD_SIMD` can ask for a narrower one.
+
+use pulp::Arch;
+use std::sync::LazyLock;
+
+static CHOSEN: LazyLock<(&str, Arch)> = LazyLock::new(|| {
+    let wanted = std::env::var("LINMOD_SIMD").unwrap_or_default();
+    let paths = available();
+    paths.iter().copied().find(|(name, _)| *name == wanted).unwrap_or(paths[0])
+});
+
+/// The paths that this processor can run, widest first.
+pub fn available() -> Vec<(&'static str, Arch)> {
+    let mut paths = Vec::new();
+    #[cfg(target_arch = "x86_64")]
+    {
+        paths.extend(pulp::x86::V4::try_new().map(|simd| ("avx512", Arch::V4(simd))));
+        paths.extend(pulp::x86::V3::try_new().map(|simd| ("avx2", Arch::V3(simd))));
+    }
+    #[cfg(target_arch = "aarch64")]
+    paths.extend(pulp::aarch64::Neon::try_new().map(|simd| ("neon", Arch::Neon(simd))));
+    paths.push(("portable", Arch::Scalar));
+    paths
+}
+
+pub fn name() -> &'static str {
+    CHOSEN.0
+}
+
+#[inline]
+pub(crate) fn arch() -> Arch {
+    CHOSEN.1
+}
+
+/// Compiles its body once for each instruction set and runs the chosen one.
+/// Only code that is inlined into the body is compiled that way.
+macro_rules! vectorised {
+    ($($body:tt)*) => {
+        $crate::runtime::simd::arch().dispatch(#[inline(always)] || { $($body)* })
+    };
+}
+pub(crate) use vectorised;
