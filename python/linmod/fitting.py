@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from linmod import families
-from linmod.design import build, from_arrays
+from linmod.design import build, from_arrays, is_lazy
 from linmod.families import Family
 from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
 from linmod.models.linear import LinearFit, fit_linear
@@ -14,6 +14,10 @@ from linmod.models.observations import InMemory, Observations
 
 
 def _observe(formula: str, data: Any, **options: Any) -> Observations:
+    if is_lazy(data):
+        from linmod.sources import observe
+
+        return observe(formula, data, **options)
     return InMemory(build(formula, data, **options))
 
 

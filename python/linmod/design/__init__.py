@@ -2,7 +2,7 @@
 
 from linmod.design.building import build, from_arrays, model_matrix, rebuild
 from linmod.design.contrasts import Contrast
-from linmod.design.data import Key, Source, open_source
+from linmod.design.data import Key, Source, is_lazy, open_source
 from linmod.design.frame import ModelFrame
 from linmod.design.spec import INTERCEPT, Spec
 from linmod.design.terms import Term, Variable
@@ -18,6 +18,7 @@ __all__ = [
     "Variable",
     "build",
     "from_arrays",
+    "is_lazy",
     "model_matrix",
     "open_source",
     "rebuild",

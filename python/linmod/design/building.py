@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -12,7 +13,7 @@ import pandas as pd
 
 from linmod.design.contrasts import Choice, Contrast, choose
 from linmod.design.data import Columns, Source, matrix_columns, open_source, read_named
-from linmod.design.draft import RESPONSE, Draft, Options, read_option, settle_response
+from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option, settle_response
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.scope import Learned, Scope
 from linmod.design.spec import INTERCEPT, Spec
@@ -79,13 +80,13 @@ def prepare(formula: Formula, source: Source, na_action: str, env: Any, by: Sequ
 def _finish(draft: Draft) -> ModelFrame:
     counts = draft.scan()
     if not draft.n_used:
-        raise draft.why_empty()
+        raise no_rows_left(draft.source.n, draft.n_kept, draft.count_missing())
     spec, response_levels = settle(draft.formula, draft.values, counts, draft.scope.learned, draft.options)
     frame = draft.frame(spec, response_levels)
     if (weights := frame.weights) is not None and not (
         weights if frame.rows is None else weights[frame.rows]
     ).any():
-        raise LinmodError("no rows are left: every weight is 0")
+        raise no_rows_left(frame.n, draft.n_kept, Counter())
     return frame
 
 
@@ -195,15 +196,20 @@ def _make_spec(
     return spec, tuple(filter(None, warnings))
 
 
+def contrasts_for(formula: Formula, contrasts: Any) -> Any:
+    """An earlier fit's `contrasts=`, without the factors that `formula` no longer has."""
+    if not isinstance(contrasts, Mapping):
+        return contrasts
+    labels = list(formula.variables)
+    return {name: request for name, request in contrasts.items() if _named_by(name, formula, labels)}
+
+
 def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **changes: Any) -> ModelFrame:
     """`build` with another formula, on `frame`'s data and with its options unless others are given."""
     parsed = parse(formula)
     if data is None:
         frame.verify()
-    arguments = frame.arguments
-    if isinstance(contrasts := arguments["contrasts"], Mapping):
-        labels = list(parsed.variables)
-        arguments["contrasts"] = {name: c for name, c in contrasts.items() if _named_by(name, parsed, labels)}
+    arguments = frame.arguments | {"contrasts": contrasts_for(parsed, frame.options.contrasts)}
     return build(parsed, frame.source if data is None else data, **(arguments | changes))
 
 
@@ -286,7 +292,7 @@ def model_matrix(
     draft = Draft(parsed, Scope(source, Learned(), env), Options(contrasts=contrasts))
     counts = draft.scan()
     if not draft.n_used:
-        raise draft.why_empty()
+        raise no_rows_left(draft.source.n, draft.n_kept, draft.count_missing())
     counts.pop(RESPONSE, None)  # the response has dropped its missing rows, and may be of any type
     draft.values.pop(RESPONSE, None)
     spec, _ = settle(parsed, draft.values, counts, draft.scope.learned, draft.options)

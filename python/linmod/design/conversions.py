@@ -27,6 +27,7 @@ from linmod.design.values import (
     logical,
     make_factor,
     missing_in,
+    take,
     type_of,
 )
 from linmod.errors import LinmodError
@@ -110,7 +111,7 @@ def call_supplied(
     function: Callable[..., Any], node: Call, values: list[Value], rows: slice = slice(None)
 ) -> Any:
     """The user's own function on the arguments of `node`, of which columns are cut to `rows`."""
-    given = [_for_user(_cut(value, rows)) for value in values]
+    given = [_for_user(take(value, rows)) for value in values]
     arguments = list(zip((keyword for keyword, _ in node.arguments), given, strict=True))
     try:
         return function(
@@ -119,14 +120,6 @@ def call_supplied(
         )
     except Exception as error:
         raise LinmodError(f"{node.function} raised {type(error).__name__}: {error}") from error
-
-
-def _cut(value: Value, rows: slice) -> Value:
-    if isinstance(value, Factor):
-        return Factor(value.codes[rows], value.levels, value.origin)
-    if isinstance(value, Matrix):
-        return Matrix([column[rows] for column in value.columns], value.suffixes)
-    return (value.values if isinstance(value, Time) else value)[rows] if is_column(value) else value
 
 
 def is_row_wise(function: Callable[..., Any], node: Call, values: list[Value], whole: Column) -> bool:
@@ -139,7 +132,7 @@ def is_row_wise(function: Callable[..., Any], node: Call, values: list[Value], w
         alone = np.asarray(_for_user(read_array(call_supplied(function, node, values, rows))))
     except LinmodError:
         return False
-    among = _for_user(_cut(whole, rows))
+    among = _for_user(take(whole, rows))
     if alone.shape != among.shape or object in (alone.dtype, among.dtype):
         return alone.tolist() == among.tolist()
     scale = np.abs(among[np.isfinite(among)] * 1.0).max(initial=0.0)

@@ -272,6 +272,17 @@ def as_numpy(values: Any, what: str) -> Array:
     return as_objects(column) if isinstance(column, Factor) and column.origin == "text" else np.asarray(array)
 
 
+def is_lazy(data: Any) -> bool:
+    """Whether `data` is a Polars LazyFrame, a PyArrow dataset or a Dask frame."""
+    kind = type(data)
+    if kind is pd.DataFrame:
+        return False
+    library, name = library_of(data), kind.__name__
+    if library == "pyarrow":
+        return name.endswith("Dataset") and hasattr(data, "get_fragments")
+    return (library, name) in (("polars", "LazyFrame"), ("dask", "DataFrame"), ("dask_expr", "DataFrame"))
+
+
 def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -> Source:
     """The source for `data`. With `snapshot`, later edits to `data` do not reach it, where that is cheap.
 
@@ -293,6 +304,11 @@ def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -
         return _Polars(data.clone() if snapshot else data, data.height)
     if library == "pyarrow" and name in ("Table", "RecordBatch"):
         return _Arrow(data, data.num_rows)
+    if is_lazy(data):
+        raise LinmodError(
+            f"a lazy {name} is read in batches only by lm and glm, and without by=; "
+            "here, collect it into memory, or go through it batch by batch"
+        )
     raise LinmodError(
         f"the data must be a pandas or Polars frame, an Arrow table or a dict of arrays, not a {name}"
     )

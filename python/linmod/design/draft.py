@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import copy
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linmod import _native
-from linmod.design.data import SMALL, Key, read_named
+from linmod.design.data import SMALL, Key, Source, read_named
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.scope import Scope
 from linmod.design.spec import Spec
 from linmod.design.text import listing, why_not_numbers
-from linmod.design.values import Array, Column, Factor, Floats, Matrix, arrays_of, kind_of, missing_in, recode
+from linmod.design.values import (
+    Array,
+    Column,
+    Factor,
+    Floats,
+    Matrix,
+    arrays_of,
+    kind_of,
+    missing_in,
+    recode,
+    take,
+)
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, names_in, parse_expression
 
@@ -120,6 +133,8 @@ class Draft:
             )
         if self.weights is not None:
             self._check_weights(self.weights)
+        if self.options.binomial and isinstance(counts := values.get(RESPONSE), Matrix):
+            self._check_counts(counts)
         return dict(zip(factors, scan.counts, strict=False)) if factors else {}
 
     def _label(self, key: str) -> str:
@@ -174,18 +189,38 @@ class Draft:
                 f"{self.source.row_name(row)}; a weight of 0 leaves a row out"
             )
 
-    def why_empty(self) -> LinmodError:
-        """The error for a draft with no usable row."""
-        if not self.source.n:
-            return LinmodError("the data has no rows")
-        if not self.n_kept:
-            return LinmodError("no rows are left: subset keeps none")
-        counts = [(label, int(rows.sum())) for label, rows in self._missing()]
-        worst = sorted((item for item in counts if item[1]), key=lambda item: -item[1])[:4]
-        detail = ", ".join(f"{label} is missing in {count:,}" for label, count in worst)
-        return LinmodError(
-            f"no rows are left once missing values are dropped: of {self.n_kept:,} rows, {detail}"
-        )
+    def _check_counts(self, counts: Matrix) -> None:
+        if (
+            row := self._first_used(np.logical_or.reduce([column < 0 for column in counts.columns]))
+        ) is not None:
+            raise LinmodError(
+                f"{self._label(RESPONSE)} holds a negative count in {self.source.row_name(row)}; "
+                "its columns are successes and failures"
+            )
+
+    def count_missing(self) -> Counter[str]:
+        """How many rows within the subset lack each variable."""
+        return +Counter({label: int(rows.sum()) for label, rows in self._missing()})
+
+    def weighted_rows(self) -> Array | None:
+        """The usable rows that have a positive weight; None when that is every row."""
+        positive = None if self.weights is None else self.weights > 0
+        if self.options.binomial and isinstance(counts := self.values.get(RESPONSE), Matrix):
+            tried = np.logical_or.reduce([column > 0 for column in counts.columns])
+            positive = tried if positive is None else positive & tried
+        if positive is None or positive.all():
+            return self.rows
+        return np.flatnonzero(positive) if self.rows is None else self.rows[positive[self.rows]]
+
+    def take(self, rows: Array) -> Draft:
+        """A copy of some usable rows that can make a frame, and holds nothing else of the data."""
+        piece = copy.copy(self)
+        del piece.scope, piece.scanned
+        piece.values = {key: take(value, rows) for key, value in self.values.items()}
+        piece.weights = take(self.weights, rows)
+        piece.source, piece.rows, piece.keep, piece.small = Source(None, len(rows)), None, None, True
+        piece.n_kept = piece.n_used = len(rows)
+        return piece
 
     def frame(self, spec: Spec, response_levels: tuple[str, ...] | None) -> ModelFrame:
         """These rows under `spec`, with factors matched to its levels by label."""
@@ -223,11 +258,6 @@ class Draft:
             frame.response_levels = levels
         elif isinstance(value, Matrix) and len(value.columns) == 2 and self.options.binomial:
             successes, failures = (read_numbers(column, "the response") for column in value.columns)
-            if (row := self._first_used((successes < 0) | (failures < 0))) is not None:
-                raise LinmodError(
-                    f"{self._label(RESPONSE)} holds a negative count in {self.source.row_name(row)}; "
-                    "its columns are successes and failures"
-                )
             with np.errstate(invalid="ignore"):
                 frame.trials = trials = successes + failures
                 frame.y = successes / np.where(trials == 0, 1.0, trials)
@@ -237,6 +267,18 @@ class Draft:
                 f"the response {self._label(RESPONSE)} has {len(arrays_of(value))} columns; only a binomial "
                 "model takes two, as cbind(successes, failures)"
             )
+
+
+def no_rows_left(n: int, n_kept: int, missing: Counter[str]) -> LinmodError:
+    """The error for data with no usable row."""
+    if not n:
+        return LinmodError("the data has no rows")
+    if not n_kept:
+        return LinmodError("no rows are left: subset keeps none")
+    if not missing:
+        return LinmodError("no rows are left: every weight is 0")
+    detail = ", ".join(f"{label} is missing in {count:,}" for label, count in missing.most_common(4))
+    return LinmodError(f"no rows are left once missing values are dropped: of {n_kept:,} rows, {detail}")
 
 
 def settle_response(label: str, factor: Factor, used: tuple[str, ...], binomial: bool) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from linmod.design import operators
 from linmod.design.builtin import builtin
 from linmod.design.contrasts import Choice, choose
 from linmod.design.operators import column_of_numbers, flag, whole
-from linmod.design.summaries import Range
+from linmod.design.summaries import MAX_LEVELS, Range
 from linmod.design.text import listing
 from linmod.design.values import (
     Factor,
@@ -34,8 +34,6 @@ from linmod.errors import LinmodError
 
 if TYPE_CHECKING:
     from linmod.design.scope import Context
-
-MAX_LEVELS = 1_000_000
 
 
 def _labels(values: Value) -> list[str]:

@@ -250,6 +250,8 @@ class Scope:
                 f"supply it again with load(path, env={{{name!r}: ...}})"
             )
         values = [self._argument(argument) for _, argument in node.arguments]
+        if self.source.n == 0 and any(map(is_column, values)) and not self.frozen:
+            return np.empty(0)  # many functions fail on no rows, and it takes rows to know what they give
         self._flagged = False
         result = call_supplied(function, node, values)
         if not any(map(is_column, values)):
@@ -272,7 +274,8 @@ class Scope:
     def _argument(self, node: Node) -> Value:
         """An argument of the user's function; an array from `env` is data if it has the data's length."""
         held = self.env.get(node.name) if isinstance(node, Name) else None
-        short = hasattr(held, "__len__") and np.ndim(held) == 1 and len(held) != self.source.n  # type: ignore[arg-type]
+        n = self.source.n if self.summaries is None else None
+        short = hasattr(held, "__len__") and np.ndim(held) == 1 and len(held) != n  # type: ignore[arg-type]
         return self.evaluate(node, option=short)
 
 

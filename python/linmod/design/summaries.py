@@ -11,6 +11,8 @@ import numpy as np
 from linmod.design.values import Factor, Floats, present_levels, sort_levels
 from linmod.errors import LinmodError
 
+MAX_LEVELS = 1_000_000
+
 
 class Summary(Protocol):
     """A summary of some rows. Merging is associative, and takes earlier rows on the left."""
@@ -135,6 +137,8 @@ class Levels:
             return self if self.levels else other
         same = self.levels == other.levels
         levels = self.levels if same else sort_levels(self.levels + other.levels, self.origin)
+        if len(levels) > MAX_LEVELS:
+            raise LinmodError(f"a factor has more than {MAX_LEVELS:,} levels, among them {levels[0]!r}")
         return Levels(levels, self.origin, self.kept | other.kept)
 
     def result(self) -> list[Any]:

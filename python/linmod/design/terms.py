@@ -15,7 +15,7 @@ from linmod.formula import Node
 
 MAX_COLUMNS = 25_000
 # A fit holds about five p x p matrices of float64.
-_BYTES_PER_SQUARE = 40
+BYTES_PER_SQUARE = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def check_width(terms: Sequence[Term], variables: Mapping[str, Variable]) -> Non
     """Refuse a design too wide to fit, before anything of that size is made."""
     widths = [term.width(variables) for term in terms]
     p = sum(widths)
-    needed = _BYTES_PER_SQUARE * p * p
+    needed = BYTES_PER_SQUARE * p * p
     if p <= 1000 or (p <= MAX_COLUMNS and needed <= memory_limit()):
         return
     widest = terms[widths.index(max(widths))]

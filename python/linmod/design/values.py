@@ -97,6 +97,17 @@ def is_column(value: Value) -> bool:
     return isinstance(value, np.ndarray | Factor | Time | Matrix)
 
 
+def take(value: Value, rows: slice | Array) -> Value:
+    """Some rows of a column; a constant is the same in all of them."""
+    if isinstance(value, Factor):
+        return replace(value, codes=value.codes[rows])
+    if isinstance(value, Matrix):
+        return Matrix([column[rows] for column in value.columns], value.suffixes)
+    if isinstance(value, Time):
+        return Time(value.values[rows], value.kind)
+    return value[rows] if isinstance(value, np.ndarray) else value
+
+
 def missing_in(column: Column) -> NDArray[np.bool_]:
     """Which rows have no value."""
     if isinstance(column, Factor):

@@ -76,7 +76,7 @@ def _read_start(spec: Spec, start: Any) -> list[float]:
 
 def response_error(observations: Observations, family: Family, error: _native.ResponseError) -> LinmodError:
     """The engine's refusal of a response, in the user's terms."""
-    where = observations.locate(error.args[0])
+    where = observations.locate(error.args[0], family)
     return LinmodError(
         f"the response {observations.spec.response} is {where}, but the {family.name} family needs it to be {family.requirement}"
     )

@@ -14,6 +14,7 @@ from linmod.formula import Formula
 
 if TYPE_CHECKING:
     from linmod._native import Elsewhere, Rows
+    from linmod.families import Family
 
 
 class Observations:
@@ -43,7 +44,7 @@ class Observations:
         """The same data under another formula, and with any of `build`'s options changed."""
         raise self._refusal("update")
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int, family: Family) -> str:
         """The response's value and place, for the row that the engine refused."""
         return "out of range in some row"
 
@@ -82,7 +83,7 @@ class InMemory(Observations):
     def rebuild(self, formula: Formula, **changes: Any) -> InMemory:
         return InMemory(rebuild(self._frame, formula, **changes))
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int, family: Family) -> str:
         assert self._frame.y is not None
         return f"{self._frame.y[row]:g} in {self._frame.row_name(row)}"
 

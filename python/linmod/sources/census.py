@@ -1,0 +1,115 @@
+"""The pass that counts the usable rows of data in batches, and finds its factors' levels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from linmod.design.draft import RESPONSE, Draft
+from linmod.design.terms import BYTES_PER_SQUARE, MAX_COLUMNS
+from linmod.design.values import Array, Factor, sort_levels
+from linmod.errors import LinmodError
+from linmod.sources.learning import Plan
+from linmod.sources.readers import Batch
+
+# The most values (rows x variables) in the sample that gives the engine its scales and starting point.
+_SAMPLE_VALUES = 2**21
+# It takes one row in this many at most.
+_THINNING = 32
+
+
+class Tally(NamedTuple):
+    """The rows of positive weight and a checksum of their response, however they are ordered or batched."""
+
+    rows: int
+    checksum: int
+
+    @classmethod
+    def of(cls, draft: Draft, rows: Array | None) -> Tally:
+        """The tally of these rows of a batch."""
+        count = draft.source.n if rows is None else len(rows)
+        response = draft.values.get(RESPONSE)
+        if not isinstance(response, np.ndarray):
+            return cls(count, 0)
+        bits = (response if rows is None else response[rows]).astype(np.float64, copy=False).view(np.uint64)
+        return cls(count, int(bits.sum()))
+
+    def merge(self, other: Tally) -> Tally:
+        """The tally of both sets of rows."""
+        return Tally(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)
+
+
+@dataclass(frozen=True)
+class Census:
+    """What one pass finds: how many rows can be used, the factors' levels, and a small sample."""
+
+    n_kept: int
+    n_used: int
+    tally: Tally
+    missing: Counter[str]
+    """How often each variable is missing, in batches that have no usable row."""
+    factors: dict[str, Factor]
+    """Each factor's levels in order, with no rows."""
+    counts: dict[str, Counter[str]]
+    sample: list[Draft]
+    """Some rows of some batches, and never no batch at all."""
+
+    @classmethod
+    def of(cls, plan: Plan, batch: Batch) -> Census:
+        """The census of one batch."""
+        draft = plan.draft(batch)
+        counts = draft.scan()
+        factors = {
+            label: replace(value, codes=value.codes[:0].copy())
+            for label, value in draft.values.items()
+            if isinstance(value, Factor)
+        }
+        by_level = {
+            label: +Counter(dict(zip(factors[label].levels, counts[label], strict=False)))
+            for label in factors
+        }
+        rows = draft.weighted_rows()
+        size = min(batch.sample_size, _SAMPLE_VALUES // (8 * len(draft.values) + 8))
+        missing = Counter() if draft.n_used else draft.count_missing()
+        tally = Tally.of(draft, rows)
+        chosen = np.linspace(0, tally.rows - 1, min(size, -(-tally.rows // _THINNING)), dtype=np.int64)
+        sample = [draft.take(chosen if rows is None else rows[chosen])]
+        return cls(draft.n_kept, draft.n_used, tally, missing, factors, by_level, sample).checked()
+
+    def merge(self, later: Census) -> Census:
+        """The census of both sets of rows."""
+        factors = dict(self.factors)
+        for label, factor in later.factors.items():
+            if factor.levels != factors.setdefault(label, factor).levels:
+                factors[label] = replace(
+                    factor, levels=sort_levels(factors[label].levels + factor.levels, factor.origin)
+                )
+        sample = [piece for piece in self.sample + later.sample if piece.n_used] or self.sample
+        if len(sample) > 128 or sum(piece.n_used * len(piece.values) for piece in sample) > _SAMPLE_VALUES:
+            sample = sample[::2]
+        return Census(
+            self.n_kept + later.n_kept,
+            self.n_used + later.n_used,
+            self.tally.merge(later.tally),
+            self.missing + later.missing,
+            factors,
+            {
+                label: self.counts.get(label, Counter()) + later.counts.get(label, Counter())
+                for label in factors
+            },
+            sample,
+        ).checked()
+
+    def checked(self) -> Census:
+        """This census, unless a factor has already outgrown any model."""
+        for label, counts in self.counts.items():
+            if len(counts) > MAX_COLUMNS + 1:
+                raise LinmodError(
+                    f"{label.lstrip('~')} has at least {len(counts):,} levels, which would need over "
+                    f"{BYTES_PER_SQUARE * len(counts) ** 2 / 1e9:,.0f} GB of memory (the limit is "
+                    f"{MAX_COLUMNS:,} columns). If that is an identifier or a number, it should not be a factor"
+                )
+        return self

@@ -1,0 +1,63 @@
+"""Fits on a real cluster of worker processes on loopback."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from linmod import glm, lm
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(**options, silence_logs=60) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def test_workers_do_the_reading_and_the_fit_equals_the_one_in_memory(client, partitioned, data):
+    here = os.getpid()
+
+    def elsewhere(x):
+        assert os.getpid() != here
+        return x
+
+    formula = "count ~ g + scale(f(x))"
+    fit = glm(formula, partitioned(data), "poisson", env={"f": elsewhere})
+    whole = glm(formula, data, "poisson", env={"f": np.asarray})
+    pd.testing.assert_frame_equal(fit.tidy(), whole.tidy(), rtol=1e-7, atol=0)
+
+
+def test_only_small_results_travel(client):
+    dd = pytest.importorskip("dask.dataframe")
+
+    def partition(seed):
+        return pd.DataFrame(np.random.default_rng(seed).random((100_000, 3)), columns=list("yxz"))
+
+    def moved():
+        return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+
+    before = moved()
+    fit = lm("y ~ x + z", dd.from_map(partition, range(20)))
+    assert fit.nobs == 2_000_000
+    assert moved() - before < 100_000 * 3 * 8  # less than one partition
+
+
+def test_a_worker_that_dies_during_the_fit_changes_nothing(client, partitioned, data, tmp_path):
+    def die_on_the_second_pass(part):
+        if 300 in part.index:
+            reads = len(list(tmp_path.iterdir()))
+            (tmp_path / str(reads)).write_text(str(os.getpid()))
+            if reads == 1:
+                os._exit(1)
+        return part
+
+    data = data.drop(columns="g")
+    fit = lm("y ~ x + factor(k)", partitioned(data).map_partitions(die_on_the_second_pass, meta=data[:0]))
+    assert (tmp_path / "1").read_text() != (tmp_path / "2").read_text()
+    pd.testing.assert_frame_equal(fit.tidy(), lm("y ~ x + factor(k)", data).tidy(), rtol=1e-9, atol=0)
