@@ -1,0 +1,253 @@
+"""The analysis of variance or deviance of one fit, of types I, II and III."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.text import listing
+from linmod.errors import LinmodError, check_option
+from linmod.inference.anova_table import AnovaTable, anova_type, chi_squared_p, f_test, per_df
+from linmod.inference.comparison import choose_test, compare, deviance_tests
+from linmod.inference.estimates import Estimates, covariance_root
+from linmod.inference.submodels import (
+    Submodels,
+    check_fit,
+    dispersion,
+    factor_and_tolerance,
+    term_columns,
+    term_labels,
+    unpenalised,
+    without_noise,
+)
+from linmod.inference.sum_coding import sum_coded, to_sum_coding
+from linmod.inference.sums_of_squares import Floats, adjusted_for, hypothesis_sum, term_sums
+from linmod.models.fit import Fit
+from linmod.models.generalised import GlmFit
+from linmod.models.linear import LinearFit
+
+
+def anova(
+    fit: Fit,
+    *others: Fit,
+    type: int | str = 1,
+    test: str | None = None,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> AnovaTable:
+    """Test each term of a fit, or each of several nested fits against the one before it.
+
+    `type=1` enters the terms in order, as R's `anova`. As car's `Anova`, `type=2` tests each after all that do
+    not contain it, and `type=3` after all the others, under sum-to-zero contrasts whatever the fit's were.
+
+    For a GLM, `test` is `"Chisq"` (also spelt `"LRT"` or `"LR"`), `"F"`, `"Rao"` or, in types 2 and 3,
+    `"Wald"`. In those types, `vcov` and `cluster` give Wald tests with a robust covariance.
+    """
+    for each in (fit, *others):
+        check_fit(each, "anova")
+    type = anova_type(type)
+    robust = not isinstance(vcov, str) or vcov != "classical" or cluster is not None
+    if others and type != 1:
+        raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")
+    if robust and type == 1:
+        raise LinmodError("vcov= and cluster= need type=2 or type=3 on one fit; see also linear_hypothesis")
+    if others:
+        return compare([fit, *others], test)
+    if type == 3:
+        _check_full_rank(fit, "type III tests are", "use type=2")
+    if isinstance(fit, LinearFit):
+        check_option("test", test, (None, "F"))
+        return _wald(fit, type, vcov, cluster) if robust else _variance(fit, type)
+    if robust:
+        check_option("with a robust covariance, test", test, (None, "Wald"))
+    if robust or (test == "Wald" and type > 1):
+        return _wald(fit, type, vcov, cluster)
+    if type == 1:
+        return _sequential_deviance(unpenalised(fit), choose_test(fit, test))
+    check_option("test", test, (None, "Chisq", "LRT", "LR", "F", "Rao", "Wald"))
+    return _partial_deviance(unpenalised(fit), type, choose_test(fit, test or "Chisq"))
+
+
+def _check_full_rank(fit: Fit, what: str, remedy: str) -> None:
+    if fit.rank == len(fit.spec.assign):
+        return
+    aliased = [name for name, flag in zip(fit.spec.names, fit.solution.aliased, strict=True) if flag]
+    cause = next(_empty_cells(fit), None) or f"the fit has aliased coefficients ({listing(aliased)})"
+    raise LinmodError(f"{what} not defined, as {cause}; {remedy}")
+
+
+def _empty_cells(fit: Fit) -> Iterator[str]:
+    """In words, the first empty cell of each term that has an aliased coefficient."""
+    if not fit.observations.in_memory:
+        return
+    spec, rows = fit.spec, fit.rows()
+    for number in sorted({spec.assign[j] for j in np.flatnonzero(fit.solution.aliased)} - {0}):
+        factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
+        seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
+        seen[tuple(rows.counted(rows.frame.values(factor.label)) for factor in factors)] = True
+        if len(empty := np.argwhere(~seen)):
+            cell = ", ".join(
+                f"{f.label} = {f.levels[code]}" for f, code in zip(factors, empty[0], strict=True)
+            )
+            yield f"the cell {cell} is empty" + (f" (as are {len(empty) - 1} more)" if len(empty) > 1 else "")
+
+
+def _hypotheses(fit: Fit, type: int) -> tuple[Fit, dict[str, tuple[Floats, int]]]:
+    """For each term of a full-rank fit, functions of the coefficients and how many of them are only held at zero.
+
+    The fit that they apply to is another one only if sum-to-zero contrasts make another model.
+    """
+    columns, labels = term_columns(fit.spec), term_labels(fit.spec)
+    coding = to_sum_coding(fit.spec) if type == 3 else np.eye(fit.rank)
+    if coding is None:
+        fit, coding = fit._fit_again(fit.observations.with_spec(sum_coded(fit.spec))), np.eye(fit.rank)
+        _check_full_rank(fit, "type III tests are", "use type=2")
+    hypotheses = {}
+    for term, own in columns.items():
+        if term or type == 3:
+            left_out = [j for other in columns if type == 2 and term < other for j in columns[other]]
+            hypotheses[labels[term]] = coding[left_out + own], len(left_out)
+    return fit, hypotheses
+
+
+def _heading(fit: Fit, title: str, type: int) -> str:
+    title += f" (Type {'I' * type} tests)" if type > 1 else ""
+    return f"{title}\n\nResponse: {fit.spec.response}"
+
+
+def _variance(fit: LinearFit, type: int) -> AnovaTable:
+    if type > 1 and fit.rank == len(fit.spec.assign):
+        tested, hypotheses = _hypotheses(fit, type)
+        assert isinstance(tested, LinearFit)
+        fit, labels = tested, list(hypotheses)
+        root, effects = fit.solution.root, fit.solution.r[:-1, -1]
+        ss = [hypothesis_sum(_times(rows, root), effects, given) for rows, given in hypotheses.values()]
+        df = [len(rows) - given for rows, given in hypotheses.values()]
+    else:
+        columns, names = term_columns(fit.spec), term_labels(fit.spec)
+        r, tolerance = factor_and_tolerance(fit)
+        sums = term_sums(r, columns, type, tolerance)
+        shown = [i for i, term in enumerate(columns) if term and (type > 1 or sums[1, i])]
+        ss, df = sums[:, shown].tolist()
+        labels = [names[term] for term in columns]
+        labels = [labels[i] for i in shown]
+    df_all = np.array([*df, fit.df_residual], dtype=float)
+    ss_all = np.append(without_noise(ss, fit), fit.rss)
+    if type > 1:
+        ss_all[:-1][df_all[:-1] == 0] = np.nan
+    statistic, p_value = f_test(np.append(ss_all[:-1], np.nan), df_all, dispersion(fit), fit.df_residual)
+    table = _table([*labels, "Residuals"], df_all, "sum_sq", ss_all, statistic=statistic, p_value=p_value)
+    if type == 1:
+        title, headers = "Analysis of Variance Table", {"df": "Df", "sum_sq": "Sum Sq", "mean_sq": "Mean Sq"}
+    else:
+        title, headers = "Anova Table", {"sum_sq": "Sum Sq", "df": "Df"}
+    headers |= {"statistic": "F value", "p_value": "Pr(>F)"}
+    return AnovaTable(table, _heading(fit, title, type), headers)
+
+
+def _times(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix`, for rows that are mostly zero."""
+    used = rows.any(axis=0)
+    return rows[:, used] @ matrix[used]
+
+
+def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.DataFrame:
+    columns = {"df": df, name: sums, "mean_sq": per_df(sums, df), **more}
+    return pd.DataFrame(np.array([*columns.values()]).T, pd.Index(labels, name="term"), list(columns))
+
+
+def _wald(fit: Fit, type: int, vcov: str, cluster: Any) -> AnovaTable:
+    _check_full_rank(fit, "Wald tests of terms are", "drop the aliased terms, or use the default test")
+    fit, hypotheses = _hypotheses(fit, type)
+    root = covariance_root(fit, vcov, cluster)
+    df = np.array([len(rows) - given for rows, given in hypotheses.values()], dtype=float)
+    statistic = np.array(
+        [Estimates(fit, rows, root).wald(given=given) for rows, given in hypotheses.values()]
+    )
+    labels, headers = list(hypotheses), {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
+    if isinstance(fit, LinearFit):
+        labels, df = [*labels, "Residuals"], np.append(df, fit.df_residual)
+        statistic, p_value = f_test(np.append(statistic, np.nan), df, 1.0, fit.df_residual)
+        headers |= {"statistic": "F", "p_value": "Pr(>F)"}
+    else:
+        p_value = chi_squared_p(statistic, df)
+    table = pd.DataFrame(
+        {"df": df, "statistic": statistic, "p_value": p_value}, pd.Index(labels, name="term")
+    )
+    return AnovaTable(table, _heading(fit, "Analysis of Deviance Table", type), headers)
+
+
+def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:
+    models, terms = Submodels(fit), fit.spec.terms
+    steps = [(terms[:i], terms[i : i + 1]) for i in range(len(terms))]
+    df, deviance = np.array([(math.nan, math.nan), *(models.change(*step)[1] for step in steps)]).T
+    nested = [models.fitted(terms[:i]) for i in range(len(terms) + 1)]
+    score = np.array([math.nan, *(models.score(*step) for step in steps)]) if test == "Rao" else None
+    tests, test_headers = deviance_tests(fit, test, df, deviance, score)
+    table = _table(
+        ["NULL", *(term.label for term in terms)],
+        df,
+        "deviance",
+        deviance,
+        df_residual=[model.df_residual for model in nested],
+        residual_deviance=[model.deviance for model in nested],
+        **tests,
+    )
+    link = fit.family.link if isinstance(fit.family.link, str) else f"mu^{fit.family.link:g}"
+    heading = (
+        f"Analysis of Deviance Table\n\nModel: {fit.family.r_name}, link: {link}\n\n"
+        f"Response: {fit.spec.response}\n\nTerms added sequentially (first to last)\n\n"
+    )
+    headers = {
+        "df": "Df",
+        "deviance": "Deviance",
+        "df_residual": "Resid. Df",
+        "residual_deviance": "Resid. Dev",
+    }
+    return AnovaTable(table, heading, headers | test_headers)
+
+
+def _partial_deviance(fit: Fit, type: int, test: str) -> AnovaTable:
+    assert isinstance(fit, GlmFit)
+    if type == 3 and any(len(term.variables) > 1 for term in fit.spec.terms):
+        fit = fit.refit(sum_coded(fit.spec))
+        assert isinstance(fit, GlmFit)
+    models, terms = Submodels(fit), fit.spec.terms
+    sets = [frozenset(term.variables) for term in terms]
+    steps = []
+    for term, variables in zip(terms, sets, strict=True):
+        before = set(adjusted_for(variables, sets, type))
+        steps.append(([other for other, key in zip(terms, sets, strict=True) if key in before], [term]))
+    df, deviance = np.array([models.change(*step)[1] for step in steps], dtype=float).reshape(-1, 2).T
+    deviance[df == 0] = np.nan
+    labels, heading = [term.label for term in terms], _heading(fit, "Analysis of Deviance Table", type)
+    if test == "F":
+        pearson = fit.outcome.pearson
+        labels, df = [*labels, "Residuals"], np.append(df, fit.df_residual)
+        variance = per_df(pearson or math.nan, fit.df_residual)
+        statistic, p_value = f_test(np.append(deviance, np.nan), df, variance, fit.df_residual)
+        deviance = np.append(deviance, pearson)
+        heading += "\nError estimate based on Pearson residuals \n"
+        headers = {
+            "deviance": "Sum Sq",
+            "df": "Df",
+            "statistic": "F value" + "s" * (type == 3),
+            "p_value": "Pr(>F)",
+        }
+    else:
+        statistic = (
+            np.array([models.score(*step) for step in steps]) if test == "Rao" else deviance
+        ) / dispersion(fit)
+        p_value = chi_squared_p(statistic, df)
+        headers = {
+            "statistic": "Rao score" if test == "Rao" else "LR Chisq",
+            "df": "Df",
+            "p_value": "Pr(>Chisq)",
+        }
+    return AnovaTable(
+        _table(labels, df, "deviance", deviance, statistic=statistic, p_value=p_value), heading, headers
+    )

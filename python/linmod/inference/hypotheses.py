@@ -1,0 +1,133 @@
+"""Tests of linear restrictions on a fit's coefficients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.errors import LinmodError, check_option
+from linmod.formula.nodes import format_number
+from linmod.inference.anova_table import TableTest, chi_squared_p, f_test, wrap_formula
+from linmod.inference.estimates import Estimates, beyond, covariance_root
+from linmod.inference.hypothesis_parser import parse_hypotheses
+from linmod.inference.submodels import check_fit, dispersion
+from linmod.inference.sums_of_squares import Floats, enter
+from linmod.models.fit import Fit
+from linmod.models.linear import LinearFit
+
+
+def _read(hypothesis: Any, rhs: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
+    """The matrix L and right side c of L b = c."""
+    texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    listed = isinstance(texts, list | tuple | np.ndarray | pd.Index) and len(texts) > 0
+    if listed and all(isinstance(text, str) for text in texts):
+        if rhs is not None:
+            raise LinmodError("rhs= goes with a matrix; in text, write the right side after '='")
+        return parse_hypotheses(list(texts), names)
+    if isinstance(hypothesis, pd.Series):
+        hypothesis = hypothesis.to_frame().T
+    if isinstance(hypothesis, pd.DataFrame) and hypothesis.columns.inferred_type == "string":
+        for name in hypothesis.columns:
+            check_option("the hypothesis's column", name, names)
+        hypothesis = hypothesis.reindex(columns=names, fill_value=0)
+    try:
+        matrix = np.atleast_2d(np.asarray(hypothesis, dtype=float))
+        target = np.broadcast_to(np.asarray(0 if rhs is None else rhs, dtype=float), len(matrix))
+    except (TypeError, ValueError):
+        matrix = target = np.empty(0)
+    if matrix.shape[1:] != (len(names),) or not (matrix.size and np.isfinite([*matrix.flat, *target]).all()):
+        raise LinmodError(
+            f"a hypothesis is text such as 'a = b', a list of those, or a matrix of finite numbers with "
+            f"{len(names)} columns, one for each coefficient, and one value of rhs for each row"
+        )
+    return matrix, target
+
+
+def _equation(weights: Floats, target: float, names: Sequence[str]) -> str:
+    """A restriction as car prints it."""
+    text = ""
+    for j in np.flatnonzero(weights):
+        size = "" if abs(weights[j]) == 1 else f"{format_number(abs(weights[j]))} "
+        text += (" - " if weights[j] < 0 else "  + " if size else " + ") + size + names[j]
+    return f"{text.strip().removeprefix('+ ')} = {format_number(target + 0.0)}"
+
+
+def _independent(estimates: Estimates, target: Floats, equations: Sequence[str]) -> list[int]:
+    """The restrictions that do not follow from earlier ones; an error if one contradicts them."""
+    each = [[i] for i in range(len(target))]
+    gaps = estimates.values - target
+    sizes = np.abs(estimates.values) + np.abs(target)
+    scale = (sizes / np.maximum(np.abs(estimates.spread).max(axis=1), 1e-300)).max() or 1.0
+    alone, with_gaps = (
+        enter(np.column_stack([rows.T, np.zeros(rows.shape[1])]), each, 1e-12).df
+        for rows in (estimates.spread, np.column_stack([estimates.spread, gaps / scale]))
+    )
+    for equation, new, differs in zip(equations, alone, with_gaps, strict=True):
+        if differs and not new:
+            raise LinmodError(f"the restriction {equation} contradicts the others")
+    return [i for i, new in enumerate(alone) if new]
+
+
+def linear_hypothesis(
+    fit: Fit,
+    hypothesis: Any,
+    rhs: Any = None,
+    *,
+    test: str | None = None,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> TableTest:
+    """Wald's test of linear restrictions on the coefficients, as car's `linearHypothesis`.
+
+    `hypothesis` is an equation such as `"2*a - b = 1"` (a bare name means `= 0`), a list of those, or a matrix
+    L for `L @ coef = rhs`. `test` is `"F"` (a linear model's default) or `"Chisq"` (a GLM's). `vcov` and
+    `cluster` choose the covariance, as in `fit.vcov()`.
+    """
+    check_fit(fit, "linear_hypothesis")
+    check_option("test", test, (None, "F", "Chisq"))
+    names = fit.spec.names
+    matrix, target = _read(hypothesis, rhs, names)
+    equations = [_equation(row, value, names) for row, value in zip(matrix, target, strict=True)]
+    if not (sizes := np.abs(matrix).max(axis=1)).all():
+        raise LinmodError(f"row {sizes.argmin()} of the hypothesis involves no coefficient")
+    matrix, target = matrix / sizes[:, None], target / sizes
+    unscaled = Estimates(fit, matrix, fit.solution.centred_root)
+    if (unknown := beyond(unscaled.aliasing)).any():
+        raise LinmodError(
+            f"{equations[unknown.argmax()]} cannot be tested: the fit has aliased coefficients, "
+            "and the data do not determine that combination"
+        )
+    kept = _independent(unscaled, target, equations)
+    wald = Estimates(fit, matrix[kept], covariance_root(fit, vcov, cluster)).wald(target[kept])
+
+    df, linear, robust = len(kept), isinstance(fit, LinearFit), vcov != "classical" or cluster is not None
+    test = test or ("F" if linear else "Chisq")
+    statistic, p_value = (
+        f_test(wald, df, 1.0, fit.df_residual) if test == "F" else (wald, chi_squared_p(wald, df))
+    )
+    ss = wald * dispersion(fit)
+    columns = {
+        "df_residual": ("Res.Df", fit.df_residual + df, fit.df_residual),
+        "rss": ("RSS", fit.deviance + ss, fit.deviance),
+        "df": ("Df", math.nan, df),
+        "sum_sq": ("Sum of Sq", math.nan, ss),
+        "statistic": (test, math.nan, float(statistic)),
+        "p_value": (f"Pr(>{test})", math.nan, float(p_value)),
+    }
+    if robust or not linear:
+        del columns["rss"], columns["sum_sq"]
+    lines = ["", "Linear hypothesis test:", *(equations[i] for i in kept), "", "Model 1: restricted model"]
+    lines += [f"Model 2: {wrap_formula(fit.formula)}", ""]
+    lines += ["Note: Coefficient covariance matrix supplied.", ""] * robust
+    return TableTest(
+        pd.DataFrame({name: column[1:] for name, column in columns.items()}, [1, 2], dtype=float),
+        "\n".join(lines),
+        {name: column[0] for name, column in columns.items()},
+        statistic=float(statistic),
+        df=(df, fit.df_residual) if test == "F" else df,
+        p_value=float(p_value),
+    )

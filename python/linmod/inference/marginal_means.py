@@ -1,0 +1,252 @@
+"""Estimated marginal means and their pairwise comparisons, as R's emmeans."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.values import level_label
+from linmod.errors import LinmodError, check_level, check_option
+from linmod.formula import Name
+from linmod.inference.means import Differences, Means
+from linmod.inference.multiplicity import ADJUSTMENTS
+from linmod.inference.reference_grid import read_names
+from linmod.inference.scales import logarithm, scale_of
+from linmod.inference.submodels import check_fit
+from linmod.models.fit import Fit
+from linmod.report.base import Block, Report
+from linmod.report.means import means_grids
+from linmod.report.numbers import format_number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _index(columns: Mapping[str, Sequence[Any]]) -> pd.Index:
+    if len(columns) == 1:
+        ((name, values),) = columns.items()
+        return pd.Index(values, name=name)
+    return pd.MultiIndex.from_arrays(list(columns.values()), names=list(columns))
+
+
+def _is_number(text: str) -> bool:
+    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) is not None
+
+
+class MarginalMeans(Report):
+    """The means in `table`, indexed by level and then by `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
+
+    def __init__(self, fit: Fit, means: Means, back: bool, level: float) -> None:
+        self.level, self._means, self._scale = level, means, scale_of(fit)
+        self._response, self._estimate_name = str(fit.spec.response), "emmean"
+        self._back = self._scale if back else None
+        self._unknown_scale = (
+            back and not fit.family.is_binomial and not isinstance(fit.spec.parsed.response, Name)
+        )
+        estimate, std_error, margin = means.estimate, means.std_error, means.margin(level)
+        lower, upper = estimate - margin, estimate + margin
+        if self._back:
+            estimate, std_error, lower, upper = self._back.back(estimate, std_error, margin)
+            counts = fit.family.name.endswith("poisson")
+            self._estimate_name = "prob" if fit.family.is_binomial else "rate" if counts else "response"
+        df = np.where(np.isnan(estimate), np.nan, means.df)
+        self.table = pd.DataFrame(
+            np.column_stack([estimate, std_error, df, lower, upper]),
+            _index(means.levels() or {"1": ["overall"]}),
+            ["estimate", "std_error", "df", "lower", "upper"],
+        )
+
+    def pairs(self, adjust: str = "tukey", *, reverse: bool = False) -> PairwiseComparisons:
+        """Every mean less every later one (or the `reverse`), within each level of `by`.
+
+        `adjust` is `"tukey"`, `"holm"`, `"bonferroni"`, `"fdr"` (or `"BH"`), `"BY"`, `"hochberg"`, `"sidak"`,
+        `"scheffe"` or `"none"`. Back-transformed from a log or logit scale, the differences are ratios.
+        """
+        check_option("reverse", reverse, (False, True))
+        return PairwiseComparisons(self, self._differences(adjust), adjust, reverse)
+
+    def _differences(self, adjust: str) -> list[Differences]:
+        check_option("adjust", adjust, ADJUSTMENTS)
+        return [self._means.differences(family, adjust, self.level) for family in range(self._means.families)]
+
+    def letters(self, adjust: str = "tukey") -> pd.Series:
+        """Letters that two means in one level of `by` share exactly when they do not differ significantly."""
+        families = (
+            self._means.letters(i, pairs, self.level) for i, pairs in enumerate(self._differences(adjust))
+        )
+        return pd.Series(
+            [letters for family in families for letters in family], self.table.index, name="letters"
+        )
+
+    def plot(self, *, letters: bool = False, ax: Any = None) -> Figure:
+        """The means with their intervals. Several predictors give an interaction plot, with the first along x.
+
+        `letters` puts all the means along x, each with its Tukey letters.
+        """
+        from linmod.plot.comparisons import draw_interaction, draw_means
+
+        names, index = list(self.table.index.names), self.table.index
+        cells = [[*map(level_label, cell if len(names) > 1 else [cell])] for cell in index]
+        values = [self.table[name].to_numpy() for name in ("estimate", "lower", "upper")]
+        ylabel = (
+            self._response
+            if self._back or not self._scale
+            else f"{self._response} ({self._scale.name} scale)"
+        )
+        if letters or len(names) == 1:
+            shown = list(self.letters()) if letters else None
+            labels = [", ".join(cell) for cell in cells]
+            return draw_means(labels, *values, letters=shown, xlabel=", ".join(names), ylabel=ylabel, ax=ax)
+        width = len(index.unique(0))
+        levels, traces = [cell[0] for cell in cells[:width]], [", ".join(cell[1:]) for cell in cells[::width]]
+        estimate, lower, upper = (column.reshape(-1, width) for column in values)
+        titles = {"xlabel": names[0], "ylabel": ylabel, "legend_title": ", ".join(names[1:])}
+        return draw_interaction(levels, traces, estimate, lower, upper, ax=ax, **titles)
+
+    def _opening_notes(self) -> list[str]:
+        notes = []
+        if self._means.averaged:
+            notes.append(f"Results are averaged over the levels of: {', '.join(self._means.averaged)} ")
+        if self._scale and not self._back:
+            notes.append(f"Results are given on the {self._scale.name} (not the response) scale. ")
+        elif self._unknown_scale and not self._scale:
+            notes.append(
+                f"Results are given on the scale of {self._response}, and are not back-transformed. "
+            )
+        return notes
+
+    def _blocks(self) -> Iterator[Block]:
+        ends = ("asymp.LCL", "asymp.UCL") if np.isinf(self._means.df) else ("lower.CL", "upper.CL")
+        shown = self.table.set_axis([self._estimate_name, "SE", "df", *ends], axis=1)
+        axes = [*self._means.axes, *self._means.by_axes]
+        numeric = [axis.name for axis in axes if axis.factor and axis.factor.label != axis.name]
+        yield from means_grids(shown, len(self._means.by_axes), numeric)
+        yield from ("", *self._opening_notes(), f"Confidence level used: {format_number(self.level)} ")
+        if self._back:
+            yield f"Intervals are back-transformed from the {self._back.name} scale "
+
+
+class PairwiseComparisons(Report):
+    """Differences or ratios in `table`, indexed like `A - B` and then by `by`.
+
+    The columns are `estimate`, `std_error`, `df`, `lower`, `upper`, `statistic` and `p_value`.
+    """
+
+    def __init__(
+        self, parent: MarginalMeans, families: list[Differences], adjust: str, reverse: bool
+    ) -> None:
+        self.adjust, self._parent, self._families = adjust, parent, families
+        means, scale = parent._means, parent._back
+        self._ratio = logarithm(scale.name, scale.log_base) if scale and scale.log_base else None
+        first, second = families[0][:2]
+        order = np.lexsort((first, second)) if reverse else np.arange(len(first))
+        estimate, std_error, statistic, p_value, margin = np.hstack(
+            [np.array(f[2:7])[:, order] for f in families]
+        )
+        if reverse:
+            first, second, estimate, statistic = second[order], first[order], -estimate, -statistic
+        lower, upper = estimate - margin, estimate + margin
+        if self._ratio:
+            estimate, std_error, lower, upper = self._ratio.back(estimate, std_error, margin)
+
+        levels, parts = means.levels(), []
+        for axis in means.axes:
+            texts = [level_label(value) for value in levels[axis.name][: means.size]]
+            parts.append([axis.name + text for text in texts] if all(map(_is_number, texts)) else texts)
+        names = [" ".join(cell) for cell in zip(*parts, strict=True)]
+        names = [f"({name})" if re.search(r"[-+*/]", name) else name for name in names]
+        operator = "/" if self._ratio else "-"
+        labels = [
+            f"{names[i]} {operator} {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)
+        ]
+        groups = {
+            axis.name: [value for value in levels[axis.name][:: means.size] for _ in labels]
+            for axis in means.by_axes
+        }
+        df = np.where(np.isnan(estimate), np.nan, means.df)
+        self.table = pd.DataFrame(
+            np.column_stack([estimate, std_error, df, lower, upper, statistic, p_value]),
+            _index({"contrast": labels * len(families), **groups}),
+            ["estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"],
+        )
+
+    def plot(self, *, ax: Any = None) -> Figure:
+        """The simultaneous intervals of the differences; ratios are shown as their logarithms."""
+        from linmod.plot.comparisons import draw_differences
+
+        index, values = self.table.index, self.table[["estimate", "lower", "upper"]].to_numpy().T
+        labels = [", ".join(map(level_label, row)) for row in index] if index.nlevels > 1 else list(index)
+        xlabel, title = (
+            "log ratio" if self._ratio else "difference",
+            f"{100 * self._parent.level:g}% intervals",
+        )
+        return draw_differences(
+            labels, *(np.log(values) if self._ratio else values), title=title, xlabel=xlabel, ax=ax
+        )
+
+    def _adjustment(self) -> str | None:
+        sizes = {(family.means, family.tests) for family in self._families}
+        means, tests = max(sizes)
+        if self.adjust == "none" or tests < 2:
+            return None
+        if self.adjust == "scheffe":
+            return f"scheffe method with rank {means - 1}"
+        if self.adjust == "tukey":
+            family = f"comparing a family of {means} estimates" if len(sizes) == 1 else "varying family sizes"
+        else:
+            family = f"{tests} tests" if len(sizes) == 1 else "varying numbers of tests"
+        return f"{self.adjust} method for {family}"
+
+    def _blocks(self) -> Iterator[Block]:
+        parent, odds = self._parent, self._ratio and self._ratio.name == "logit"
+        name = "odds.ratio" if odds else "ratio" if self._ratio else "estimate"
+        statistic = "z.ratio" if np.isinf(parent._means.df) else "t.ratio"
+        shown = self.table.drop(columns=["lower", "upper"]).set_axis(
+            [name, "SE", "df", statistic, "p.value"], axis=1
+        )
+        if self._ratio:
+            shown.insert(3, "null", 1.0)
+        yield from means_grids(shown, len(parent._means.by_axes), ())
+        notes = [note.replace("the logit (", "the log odds ratio (") for note in parent._opening_notes()]
+        if parent._back and not self._ratio:
+            notes.append(f"Note: contrasts are still on the {parent._back.name} scale. ")
+        if adjustment := self._adjustment():
+            notes.append(f"P value adjustment: {adjustment} ")
+        if self._ratio:
+            notes.append(
+                f"Tests are performed on the {'log odds ratio' if odds else self._ratio.name} scale "
+            )
+        yield from ("", *notes)
+
+
+def emmeans(
+    fit: Fit,
+    term: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    type: str = "link",
+    level: float = 0.95,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> MarginalMeans:
+    """The model's mean for each level of `term`, averaged equally over the other factors' levels.
+
+    `term` is a predictor, several (`"a:b"` or a list), or `"a | b"` for `by="b"`. Covariates are held at their
+    means unless `at` gives values, as in `{"x": [1, 2]}`; it can also restrict a factor's levels.
+    `type="response"` undoes the link, or a log or square root of the response. A mean that the data do not
+    determine is NaN. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
+    """
+    check_fit(fit, "emmeans")
+    check_option("type", type, ("link", "response"))
+    check_level(level)
+    if isinstance(term, str) and "|" in term and term not in (*fit.spec.data_columns, *fit.spec.variables):
+        if by is not None:
+            raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
+        term, by = (part.strip() for part in term.rsplit("|", 1))
+    means = Means(fit, read_names(term, fit.spec), read_names(by, fit.spec), at, vcov, cluster)
+    return MarginalMeans(fit, means, type == "response", level)

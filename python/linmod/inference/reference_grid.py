@@ -1,0 +1,248 @@
+"""The linear functions of a fit's coefficients that are its marginal means.
+
+The full grid of all predictors is never built: each term is averaged over only the predictors in it.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from linmod.design import ModelFrame, Spec, Variable
+from linmod.design.text import listing, suggestion
+from linmod.design.values import level_label
+from linmod.errors import LinmodError
+from linmod.formula import Name, parse, quote_name
+from linmod.models.fit import Fit
+
+Floats = NDArray[np.float64]
+
+MAX_MEANS = 10_000
+
+
+class Axis(NamedTuple):
+    """A predictor and the values it takes on the grid."""
+
+    name: str
+    values: NDArray[Any]
+    """Codes if `factor` is set, and otherwise values of the data's column."""
+    factor: Variable | None = None
+
+    @property
+    def levels(self) -> list[Any]:
+        """The values as a table shows them: a factor's as text."""
+        return [self.factor.levels[code] for code in self.values] if self.factor else list(self.values)
+
+
+class _Tensor(NamedTuple):
+    """An array whose leading dimensions run over these axes."""
+
+    array: Floats
+    axes: tuple[str, ...]
+
+
+def read_names(given: str | Sequence[str] | None, spec: Spec) -> list[str]:
+    """Predictors from a list, one name, or names joined as in `"a:b"`. `"1"` is none."""
+    if given is None:
+        return []
+    if not isinstance(given, str):
+        if not isinstance(given, list | tuple):
+            raise LinmodError(f"predictors are named by text or a list, not a {type(given).__name__}")
+        return [name for part in given for name in read_names(part, spec)]
+    if given in spec.data_columns or given in spec.variables:
+        return [given]
+    nodes = parse("~" + re.sub(r"^\s*~", "", given)).variables.values()
+    return [node.name if isinstance(node, Name) else node.label for node in nodes]
+
+
+class ReferenceGrid:
+    """Factors at all their levels and covariates at their means, unless `at` says otherwise."""
+
+    def __init__(self, fit: Fit, names: Sequence[str], at: Mapping[str, Any] | None = None) -> None:
+        if at is not None and not isinstance(at, Mapping):
+            raise LinmodError(f"at must be a dict from predictors to values, not a {type(at).__name__}")
+        self.fit = fit
+        self.spec: Spec = fit.spec
+        self.factors = self._free_factors({*names, *(at or ())})
+        """The factors that are axes themselves, by axis name; any other variable is computed from columns."""
+        taken = {column for factor in self.factors.values() for column in factor.columns}
+        self.aliases = {column: column for column in self.spec.data_columns if column not in taken}
+        for label, variable in self.spec.variables.items():
+            name = variable.columns[0] if len(variable.columns) == 1 else label
+            if name in self.factors or (variable.levels and name in self.aliases):
+                self.aliases |= {name: name, label: name}
+        fixed = {self._resolve(name): values for name, values in (at or {}).items()}
+        order = {name: i for i, name in enumerate(self.spec.data_columns)}
+        predictors = sorted(
+            set(self.aliases.values()),
+            key=lambda name: order[self.factors[name].columns[0] if name in self.factors else name],
+        )
+        self.axes = {name: self._axis(name, fixed.get(name)) for name in predictors}
+        self.shown = [self.axes[self._resolve(name)] for name in names]
+        if len({axis.name for axis in self.shown}) < len(self.shown):
+            raise LinmodError(f"a predictor is named more than once among {listing(names)}")
+        self.shape = [len(axis.values) for axis in self.shown]
+        if (size := math.prod(self.shape)) > MAX_MEANS:
+            raise LinmodError(f"{listing(names)} make {size:,} means, and the limit is {MAX_MEANS:,}")
+        self.averaged = [name for name, axis in self.axes.items() if len(axis.values) > 1]
+        self.averaged = [name for name in self.averaged if name not in map(self._resolve, names)]
+        self.weights = {name: self._weights(name) for name in self.averaged}
+
+    def _free_factors(self, named: set[str]) -> dict[str, Variable]:
+        readers = [column for variable in self.spec.variables.values() for column in variable.columns]
+        readers += self._bare().data_columns
+        factors = {}
+        for label, variable in self.spec.variables.items():
+            columns = variable.columns
+            if variable.levels and columns and all(readers.count(column) == 1 for column in columns):
+                if len(columns) == 1:
+                    factors[columns[0]] = variable
+                elif named.isdisjoint(columns):
+                    factors[label] = variable
+        return factors
+
+    def _resolve(self, name: str) -> str:
+        if name not in self.aliases:
+            known = list(dict.fromkeys(self.aliases.values()))
+            hint = suggestion(str(name), known) or f"; it has {listing(known) or 'none'}"
+            raise LinmodError(f"the model has no predictor {name!r}{hint}")
+        return self.aliases[name]
+
+    @cached_property
+    def _frame(self) -> ModelFrame:
+        return self.fit.observations.frame("holding a covariate at its mean (which at= avoids)")
+
+    def _used(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The entries for the rows that were fitted with a positive weight."""
+        frame = self._frame
+        rows = slice(None) if frame.rows is None else frame.rows
+        return values[rows] if frame.weights is None else values[rows][frame.weights[rows] > 0]
+
+    def _axis(self, name: str, at: Any) -> Axis:
+        given = None if at is None else pd.Series(list(at) if np.ndim(at) or isinstance(at, range) else [at])
+        if given is not None and (given.empty or given.isna().any() or given.duplicated().any()):
+            raise LinmodError(f"at must give {name} one or more distinct values, none of them missing")
+        if factor := self.factors.get(name):
+            labels = factor.levels if given is None else [level_label(value) for value in given]
+            codes = {level: code for code, level in enumerate(factor.levels)}
+            if unknown := [label for label in labels if label not in codes]:
+                raise LinmodError(f"{name} has no level {unknown[0]!r}; it has {listing(factor.levels)}")
+            return Axis(name, np.array([codes[label] for label in labels]), factor)
+        kind = self.spec.learned.kinds[name]
+        if given is not None:
+            if kind == "number" and not (given.dtype.kind in "iufb" and np.isfinite(given).all()):
+                raise LinmodError(f"at must give finite numbers for {name}, not {at!r}")
+            return Axis(name, given.to_numpy())
+        frame = self._frame
+        plain = kind == "number" and quote_name(name) in frame.arrays and not self._levels_from(name)
+        values = self._used(frame.arrays[quote_name(name)][0] if plain else frame.column(name))
+        values = values if plain else values[~pd.isna(values)]
+        # As in emmeans, a covariate with two values is an indicator, and so is treated as a factor.
+        few = (
+            math.inf if kind in ("text", "factor", "ordered", "logical") else max(2, self._levels_from(name))
+        )
+        if len(pd.unique(values[:1000])) <= few and len(distinct := pd.unique(values)) <= few:
+            return Axis(name, np.sort(distinct.astype(bool) if kind == "logical" else distinct))
+        if kind == "number":
+            return Axis(name, np.array([values.mean(dtype=np.float64)]))
+        times = pd.to_timedelta(values) if kind == "duration" else pd.to_datetime(values)
+        return Axis(name, pd.Series([times.mean()]).to_numpy())
+
+    def _levels_from(self, column: str) -> int:
+        """The most levels of any factor that is made from this column."""
+        return max((len(v.levels) for v in self.spec.variables.values() if column in v.columns), default=0)
+
+    def _weights(self, name: str) -> _Tensor:
+        """Equal weights on a predictor's values. Among nested factors, only on the combinations that exist."""
+        axis = self.axes[name]
+        if axis.factor and self.fit.rank < len(self.spec.assign) and self.fit.observations.in_memory:
+            others = [other for other in self.axes.values() if other.factor and other is not axis]
+            for other in sorted(others, key=lambda other: -len(other.values)):
+                assert other.factor is not None
+                exists = np.zeros((len(axis.factor.levels), len(other.factor.levels)), dtype=bool)
+                exists[
+                    tuple(self._used(self._frame.arrays[f.label][0]) for f in (axis.factor, other.factor))
+                ] = 1
+                finer = len(exists) > exists.shape[1] and (exists.sum(axis=1) == 1).all()
+                implied = other.name not in self.averaged and (exists.sum(axis=0) == 1).all()
+                exists = exists[np.ix_(axis.values, other.values)]
+                if (finer or implied) and exists.any(axis=0).all():
+                    return _Tensor(exists / exists.sum(axis=0), (name, other.name))
+        return _Tensor(np.full(len(axis.values), 1 / len(axis.values)), (name,))
+
+    def _encode(self, spec: Spec) -> tuple[ModelFrame, tuple[str, ...], list[int]]:
+        """Part of the design on the grid of the columns that it reads."""
+        names = spec.data_columns
+        mesh = np.meshgrid(*(self.axes[name].values for name in names), indexing="ij")
+        if not names:
+            raise LinmodError(f"marginal means need predictors from the data, not {listing(spec.variables)}")
+        frame = spec.encode({name: values.ravel() for name, values in zip(names, mesh, strict=True)})
+        return frame, names, list(mesh[0].shape)
+
+    def _columns(self, variable: Variable, full: bool) -> _Tensor:
+        """A variable's model columns over its axes."""
+        name = variable.columns[0] if len(variable.columns) == 1 else variable.label
+        if name in self.factors or (
+            isinstance(variable.node, Name) and self.spec.learned.kinds.get(name) == "number"
+        ):
+            values, axes, shape = self.axes[name].values, (name,), [len(self.axes[name].values)]
+        else:
+            alone = replace(self._bare(), variables={variable.label: variable}, offset_column=None)
+            frame, axes, shape = self._encode(replace(alone, parsed=replace(alone.parsed, offsets=())))
+            values = frame.values(variable.label)
+        if variable.levels:
+            values = (np.eye(len(variable.levels)) if full else variable.contrast_matrix)[values]
+        return _Tensor(values.astype(np.float64).reshape(*shape, -1), axes)
+
+    def _bare(self) -> Spec:
+        """The design with no variables: only the offsets that are read from the data."""
+        return replace(self.spec, variables={}, terms=(), offset_array=False, matrix_columns=None)
+
+    def _average(self, parts: Sequence[_Tensor]) -> Floats:
+        """The products of the parts' columns, the first varying fastest, averaged onto the shown axes."""
+        axes = list(dict.fromkeys(name for part in parts for name in part.axes))
+        weights = []
+        for name in axes:  # a nested factor's weights bring in the factor it is nested in
+            if name in self.weights:
+                weights.append(self.weights[name])
+                axes += [other for other in weights[-1].axes if other not in axes]
+        operands: list[Any] = []
+        for i, part in enumerate(parts):
+            operands += [part.array, [*map(axes.index, part.axes), len(axes) + i]]
+        for part in weights:
+            operands += [part.array, [*map(axes.index, part.axes)]]
+        kept = [axes.index(axis.name) for axis in self.shown if axis.name in axes]
+        products = range(len(axes) + len(parts) - 1, len(axes) - 1, -1)
+        large = math.prod(part.array.size for part in parts) > 10_000
+        averaged = np.einsum(*operands, [*kept, *products], optimize=large and len(parts) > 1)
+        averaged = averaged.reshape(
+            *(len(axis.values) if axis.name in axes else 1 for axis in self.shown), -1
+        )
+        whole = np.broadcast_to(averaged, (*self.shape, averaged.shape[-1]))
+        return (
+            whole.reshape(-1, averaged.shape[-1], order="F") if len(self.shape) > 1 else np.atleast_2d(whole)
+        )
+
+    def linear_functions(self) -> tuple[Floats, Floats]:
+        """The matrix L and offset o such that L b + o are the means, the first shown predictor varying fastest."""
+        size, spec = math.prod(self.shape), self.spec
+        blocks = [np.ones((size, int(spec.intercept)))]
+        for term in spec.terms:
+            variables = (spec.variables[label] for label in term.variables)
+            blocks.append(self._average(list(map(self._columns, variables, term.full))))
+        offset = np.zeros(size)
+        if spec.offsets:
+            frame, axes, shape = self._encode(self._bare())
+            assert frame.offset is not None
+            offset += self._average([_Tensor(frame.offset.reshape(*shape, 1), axes)])[:, 0]
+        if spec.offset_array:
+            offset += self._used(self._frame.options.offset).mean()
+        return np.hstack(blocks), offset

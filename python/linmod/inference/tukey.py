@@ -1,0 +1,117 @@
+"""Tukey's honest significant differences among the levels or cells of a term."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.text import listing
+from linmod.errors import LinmodError, check_level, check_option
+from linmod.formula import quote_name
+from linmod.inference.means import Means
+from linmod.inference.reference_grid import read_names
+from linmod.inference.submodels import check_fit
+from linmod.models.fit import Fit
+from linmod.report.base import Block, Report
+from linmod.report.layout import Grid
+from linmod.report.numbers import format_number, format_numbers, round_to
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class TukeyHsd(Report):
+    """All pairwise differences in `table`, indexed like `B-A`: `estimate`, `lower`, `upper` and `p_value`."""
+
+    def __init__(self, fit: Fit, term: str, means: Means, level: float) -> None:
+        self.term, self.level = term, level
+        self._call, self._means = fit._call(), means
+        link = fit.family.link
+        self._response = f"{fit.spec.response}" + ("" if link == "identity" else f" ({link} scale)")
+        self._differences = pairs = means.differences(0, "tukey", level)
+        self._groups = groups = means.labels(":")
+        labels = [
+            f"{groups[j]}-{groups[i]}"
+            for i, j in zip(pairs.first.tolist(), pairs.second.tolist(), strict=True)
+        ]
+        estimate = 0.0 - pairs.estimate
+        values = np.column_stack([estimate, estimate - pairs.margin, estimate + pairs.margin, pairs.p_value])
+        self.table = pd.DataFrame(values, labels, ["estimate", "lower", "upper", "p_value"])
+
+    @cached_property
+    def letters(self) -> pd.Series:
+        """Each group's letters: two groups share one exactly when they do not differ significantly."""
+        letters = self._means.letters(0, self._differences, self.level)
+        return pd.Series(letters, pd.Index(self._groups, name=self.term), name="letters")
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        """Each group's model-based mean, with its own (unadjusted) interval and its letters."""
+        estimate, margin = self._means.estimate, self._means.margin(self.level)
+        columns = {"estimate": estimate, "std_error": self._means.std_error}
+        columns |= {
+            "lower": estimate - margin,
+            "upper": estimate + margin,
+            "letters": self.letters.to_numpy(),
+        }
+        return pd.DataFrame(columns, self.letters.index)
+
+    def plot(self, kind: str = "differences", *, ax: Any = None) -> Figure:
+        """The simultaneous intervals, or with `kind="means"` the group means with intervals and letters."""
+        from linmod.plot.comparisons import draw_differences, draw_means
+
+        check_option("kind", kind, ("differences", "means"))
+        table = self.table if kind == "differences" else self.means
+        drawn = (list(table.index), table["estimate"], table["lower"], table["upper"])
+        if kind == "means":
+            return draw_means(
+                *drawn, letters=list(self.letters), xlabel=self.term, ylabel=self._response, ax=ax
+            )
+        return draw_differences(
+            *drawn, title=self._title, xlabel=f"Differences in mean levels of {self.term}", ax=ax
+        )
+
+    @property
+    def _title(self) -> str:
+        return f"{format_number(100 * self.level)}% family-wise confidence level"
+
+    def _blocks(self) -> Iterator[Block]:
+        name = self.term if self.term.startswith("`") else quote_name(self.term)
+        yield f"  Tukey multiple comparisons of means\n    {self._title}\n\nFit: {self._call}\n\n${name}"
+        *values, p_values = self.table.to_numpy().T.tolist()
+        columns = [format_numbers(column) for column in (*values, [round_to(p, 7) for p in p_values])]
+        yield Grid(list(self.table.index), ["diff", "lwr", "upr", "p adj"], columns)
+        yield ""
+
+
+def tukey_hsd(
+    fit: Fit,
+    term: str | Sequence[str] | None = None,
+    *,
+    level: float = 0.95,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> TukeyHsd:
+    """Compare all pairs of a factor's levels, or of the cells of `"a:b"`, with a family-wise error rate.
+
+    The means are the model's, as in `emmeans`, and on the link scale for a GLM. In a one-way or balanced design
+    the result is that of R's `TukeyHSD`. `term` may be left out if the model has only one factor.
+    """
+    check_fit(fit, "tukey_hsd")
+    check_level(level)
+    factors = [label for label, variable in fit.spec.variables.items() if variable.levels]
+    if term is None and len(factors) != 1:
+        raise LinmodError(f"name the term to compare; the model's factors are {listing(factors) or 'none'}")
+    names = factors if term is None else read_names(term, fit.spec)
+    means = Means(fit, names, (), None, vcov, cluster)
+    for axis in means.axes:
+        if len(axis.values) < 2:
+            raise LinmodError(
+                f"{axis.name} is numeric, and tukey_hsd compares the levels of a factor; "
+                f"write factor({quote_name(axis.name)}) in the formula"
+            )
+    return TukeyHsd(fit, ":".join(names), means, level)
