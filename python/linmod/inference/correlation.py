@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linmod.errors import LinmodError, check_option, warn
-from linmod.inference.samples import check_level, read_sample, unit_deviations
+from linmod.errors import LinmodError, check_level, check_option, warn
+from linmod.inference.samples import read_sample, unit_deviations
 from linmod.report.base import HypothesisTest
 
 _METHODS = {

@@ -46,9 +46,3 @@ def unit_deviations(values: NDArray[np.float64]) -> NDArray[np.float64] | None:
     deviations -= deviations.mean()
     deviations /= np.sqrt(deviations @ deviations)
     return deviations
-
-
-def check_level(level: float) -> None:
-    """Refuse a confidence or significance level that is not a probability."""
-    if not (isinstance(level, float | np.floating) and 0 < level < 1):
-        raise LinmodError(f"level={level!r} is not valid; give a number between 0 and 1")

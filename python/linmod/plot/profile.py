@@ -32,6 +32,7 @@ def draw_profile(
         f"{100 * level:g}%", (grid[0], cutoff), xytext=(0, -3), textcoords="offset points", va="top"
     )
     axes.axvspan(*np.clip(interval, grid[0], grid[-1]), color=ACCENT, alpha=0.12, linewidth=0)
-    axes.axvline(estimate, color=ACCENT, linewidth=1)
+    if grid[0] <= estimate <= grid[-1]:
+        axes.axvline(estimate, color=ACCENT, linewidth=1)
     name_axes(axes, xlabel, "Log-likelihood")
     return figure
