@@ -51,18 +51,21 @@ record <- function(call, models, options, result, text = printed(result), labels
   cases[[length(cases) + 1]] <<- case
 }
 with_options <- function(f, fits, options) suppressMessages(do.call(f, c(fits, options)))
-none <- setNames(list(), character())
+named <- function(x) setNames(x, as.character(names(x)))  # so that an empty list is still a JSON object
 
-sequential <- function(m, ...) record("anova", m, c(none, ...), with_options(anova, list(fit(m)), list(...)))
+sequential <- function(m, ...) record("anova", m, named(list(...)), with_options(anova, list(fit(m)), list(...)))
 partial <- function(m, type, test = NULL, vcov = NULL) {
   f <- fit(m, type == 3)
   options <- c(list(type = type), test.statistic = test, white.adjust = if (!is.null(vcov)) tolower(vcov))
   record("anova", m, c(list(type = type), test = test, vcov = vcov), with_options(Anova, list(f), options))
 }
-compare <- function(ms, ...) record("anova", ms, c(none, ...), with_options(anova, lapply(ms, fit), list(...)))
-deletions <- function(m, ...) record("drop1", m, c(none, ...), with_options(drop1, list(fit(m)), list(...)))
+compare <- function(ms, ...) record("anova", ms, named(list(...)), with_options(anova, lapply(ms, fit), list(...)))
+deletions <- function(m, ...) record("drop1", m, named(list(...)), with_options(drop1, list(fit(m)), list(...)))
+additions <- function(m, scope, ...) {
+  record("add1", m, list(scope = scope, ...), add1(fit(m), as.formula(scope), ...))
+}
 stepwise <- function(m, ...) {
-  options <- c(none, list(...))
+  options <- named(list(...))
   given <- options
   if (!is.null(given$scope)) {
     given$scope <- if (is.list(given$scope)) lapply(given$scope, as.formula) else as.formula(given$scope)
@@ -135,6 +138,9 @@ for (i in seq_len(designs)) {
   deletions(full, scope = I(c("a", "x")))
   deletions(sizes, test = "F")
   deletions(counts, test = "Rao")
+  additions(model("y ~ a + x"), "~ a * x + b + z", test = "F")
+  additions(model("count ~ a", "poisson"), "~ . + b + x", test = "Chisq")
+  additions(model("size ~ a", "Gamma", "log"), "~ . + b + x", test = "F")
   stepwise(model("y ~ z + c", weights = "w"), scope = list(lower = "~ c", upper = "~ (a + b + x)^2 + c + z"))
   stepwise(model("y ~ x + b + a"), scope = "~ .^2", steps = 2)
   stepwise(model("y ~ 0 + c + a + z + x"))
@@ -151,7 +157,7 @@ for (i in seq_len(designs)) {
   means(model("y ~ a * x + log(z) + factor(dose) + flag", weights = "w"), "dose", "bonferroni")
   means(model("y ~ a * x + poly(z, 2)"), "a", "sidak", by = "x", at = list(x = c(4, 7.5)), level = 0.9)
   means(model("y ~ a * b * c"), "a", "scheffe", by = c("b", "c"))
-  means(model("y ~ a * b + c"), "b", "none", weights = "proportional")
+  means(model("y ~ a * b + c"), "b", "none")
   means(model("log(y) ~ a + b"), "a", type = "response")
   means(model("sqrt(y) ~ a + b"), "a")
   means(counts, "a")

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from linmod.design.text import listing
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, warn
 from linmod.inference.anova_table import AnovaTable, anova_type, chi_squared_p, f_test, per_df
 from linmod.inference.comparison import choose_test, compare, deviance_tests
 from linmod.inference.estimates import Estimates, covariance_root
+from linmod.inference.projection import check_fit
 from linmod.inference.submodels import (
     Submodels,
-    check_fit,
     dispersion,
     factor_and_tolerance,
     term_columns,
@@ -57,19 +57,34 @@ def anova(
         raise LinmodError("vcov= and cluster= need type=2 or type=3 on one fit; see also linear_hypothesis")
     if others:
         return compare([fit, *others], test)
+    coding = None
     if type == 3:
-        _check_full_rank(fit, "type III tests are", "use type=2")
+        fit, coding = _for_type_three(fit)
     if isinstance(fit, LinearFit):
         check_option("test", test, (None, "F"))
-        return _wald(fit, type, vcov, cluster) if robust else _variance(fit, type)
+        return _wald(fit, coding, vcov, cluster) if robust else _variance(fit, type, coding)
     if robust:
         check_option("with a robust covariance, test", test, (None, "Wald"))
     if robust or (test == "Wald" and type > 1):
-        return _wald(fit, type, vcov, cluster)
+        return _wald(fit, coding, vcov, cluster)
     if type == 1:
         return _sequential_deviance(unpenalised(fit), choose_test(fit, test))
     check_option("test", test, (None, "Chisq", "LRT", "LR", "F", "Rao", "Wald"))
     return _partial_deviance(unpenalised(fit), type, choose_test(fit, test or "Chisq"))
+
+
+def _for_type_three(fit: Fit) -> tuple[Fit, Floats]:
+    """The fit to test, and the matrix that puts its coefficients in sum-to-zero coding."""
+    _check_full_rank(fit, "type III tests are", "use type=2")
+    if (coding := to_sum_coding(fit.spec)) is not None:
+        return fit, coding
+    warn(
+        f"{fit.formula} leaves out an interaction's margins, so what it fits depends on its contrasts; "
+        "these type III tests are of the model with sum-to-zero contrasts"
+    )
+    fit = fit._fit_again(fit.observations.with_spec(sum_coded(fit.spec)))
+    _check_full_rank(fit, "type III tests are", "use type=2")
+    return fit, np.eye(fit.rank)
 
 
 def _check_full_rank(fit: Fit, what: str, remedy: str) -> None:
@@ -96,22 +111,20 @@ def _empty_cells(fit: Fit) -> Iterator[str]:
             yield f"the cell {cell} is empty" + (f" (as are {len(empty) - 1} more)" if len(empty) > 1 else "")
 
 
-def _hypotheses(fit: Fit, type: int) -> tuple[Fit, dict[str, tuple[Floats, int]]]:
-    """For each term of a full-rank fit, functions of the coefficients and how many of them are only held at zero.
+def _hypotheses(fit: Fit, coding: Floats | None) -> Iterator[tuple[str, Floats, int]]:
+    """Each term of a full-rank fit, as functions of the coefficients: in type III given `coding`, or type II.
 
-    The fit that they apply to is another one only if sum-to-zero contrasts make another model.
+    In type II the functions start with the coefficients of the terms that contain it, and the number of
+    those comes last.
     """
     columns, labels = term_columns(fit.spec), term_labels(fit.spec)
-    coding = to_sum_coding(fit.spec) if type == 3 else np.eye(fit.rank)
-    if coding is None:
-        fit, coding = fit._fit_again(fit.observations.with_spec(sum_coded(fit.spec))), np.eye(fit.rank)
-        _check_full_rank(fit, "type III tests are", "use type=2")
-    hypotheses = {}
+    identity = np.eye(fit.rank)
     for term, own in columns.items():
-        if term or type == 3:
-            left_out = [j for other in columns if type == 2 and term < other for j in columns[other]]
-            hypotheses[labels[term]] = coding[left_out + own], len(left_out)
-    return fit, hypotheses
+        if coding is not None:
+            yield labels[term], coding[own], 0
+        elif term:
+            left_out = [j for other in columns if term < other for j in columns[other]]
+            yield labels[term], identity[left_out + own], len(left_out)
 
 
 def _heading(fit: Fit, title: str, type: int) -> str:
@@ -119,22 +132,21 @@ def _heading(fit: Fit, title: str, type: int) -> str:
     return f"{title}\n\nResponse: {fit.spec.response}"
 
 
-def _variance(fit: LinearFit, type: int) -> AnovaTable:
+def _variance(fit: LinearFit, type: int, coding: Floats | None) -> AnovaTable:
     if type > 1 and fit.rank == len(fit.spec.assign):
-        tested, hypotheses = _hypotheses(fit, type)
-        assert isinstance(tested, LinearFit)
-        fit, labels = tested, list(hypotheses)
         root, effects = fit.solution.root, fit.solution.r[:-1, -1]
-        ss = [hypothesis_sum(_times(rows, root), effects, given) for rows, given in hypotheses.values()]
-        df = [len(rows) - given for rows, given in hypotheses.values()]
+        labels, ss, df = [], [], []
+        for label, rows, given in _hypotheses(fit, coding):
+            labels.append(label)
+            ss.append(hypothesis_sum(_times(rows, root), effects, given))
+            df.append(len(rows) - given)
     else:
         columns, names = term_columns(fit.spec), term_labels(fit.spec)
         r, tolerance = factor_and_tolerance(fit)
         sums = term_sums(r, columns, type, tolerance)
         shown = [i for i, term in enumerate(columns) if term and (type > 1 or sums[1, i])]
         ss, df = sums[:, shown].tolist()
-        labels = [names[term] for term in columns]
-        labels = [labels[i] for i in shown]
+        labels = [names[term] for i, term in enumerate(columns) if i in shown]
     df_all = np.array([*df, fit.df_residual], dtype=float)
     ss_all = np.append(without_noise(ss, fit), fit.rss)
     if type > 1:
@@ -160,15 +172,16 @@ def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.
     return pd.DataFrame(np.array([*columns.values()]).T, pd.Index(labels, name="term"), list(columns))
 
 
-def _wald(fit: Fit, type: int, vcov: str, cluster: Any) -> AnovaTable:
+def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTable:
     _check_full_rank(fit, "Wald tests of terms are", "drop the aliased terms, or use the default test")
-    fit, hypotheses = _hypotheses(fit, type)
     root = covariance_root(fit, vcov, cluster)
-    df = np.array([len(rows) - given for rows, given in hypotheses.values()], dtype=float)
-    statistic = np.array(
-        [Estimates(fit, rows, root).wald(given=given) for rows, given in hypotheses.values()]
-    )
-    labels, headers = list(hypotheses), {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
+    tests = {
+        label: (len(rows) - given, Estimates(fit, rows, root).wald(given=given))
+        for label, rows, given in _hypotheses(fit, coding)
+    }
+    df, statistic = np.array(list(tests.values()), dtype=float).reshape(-1, 2).T
+    labels, headers = list(tests), {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
+    type = 2 if coding is None else 3
     if isinstance(fit, LinearFit):
         labels, df = [*labels, "Residuals"], np.append(df, fit.df_residual)
         statistic, p_value = f_test(np.append(statistic, np.nan), df, 1.0, fit.df_residual)

@@ -32,7 +32,12 @@ def number_cells(factors: Sequence[Codes], n: int) -> Codes:
 
 def cell_means(values: Floats, cell: Codes, counts: Codes) -> Floats:
     """The mean of each column of `values` in each cell."""
-    return np.column_stack([np.bincount(cell, column) for column in values.T]) / counts[:, None]
+
+    def mean(column: Floats) -> Floats:
+        rough = np.bincount(cell, column) / counts
+        return rough + np.bincount(cell, column - rough[cell]) / counts  # less the running sums' rounding
+
+    return np.column_stack([mean(column) for column in values.T])
 
 
 def rounding_floor(values: Floats) -> float:

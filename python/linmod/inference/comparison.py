@@ -12,8 +12,8 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_option
 from linmod.inference.anova_table import AnovaTable, chi_squared_p, f_test, per_df, wrap_formula
+from linmod.inference.projection import check_fit
 from linmod.inference.submodels import (
-    check_fit,
     dispersion,
     null_deviance,
     regress,

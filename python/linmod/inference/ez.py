@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -53,7 +53,13 @@ class EzAnova(Report):
             if part is not None:
                 rows = [1] if part is self.levene else [self._row_numbers[effect] for effect in part.index]
                 shown = part if part is self.levene else part.reset_index()
-                yield from (f"${name}", frame_grid(shown.set_axis(rows)), "")
+                grid = frame_grid(shown.set_axis(rows))
+                # A long repeated-measures table is unreadable once it is split into panels.
+                yield from (
+                    f"${name}",
+                    replace(grid, line_width=math.inf) if self.levene is None else grid,
+                    "",
+                )
 
 
 class _Wide(NamedTuple):
@@ -266,7 +272,7 @@ def ez_anova(
         ss, df = design.sums(means)
         if not effect:  # only the intercept sees the mean that was taken out for accuracy
             ss[0] = design.sums(means + grand_mean * math.sqrt(cells))[0][0]
-        rss, d = float(np.vdot(residuals, residuals)), values.shape[1]
+        rss, d = float(np.square(residuals).sum()), values.shape[1]
         shape = sphericity(residuals, design.df_residual, cells) if d > 1 and rss > floor else [math.nan] * 4
         shared = np.tile([d * design.df_residual, rss * (rss > floor), d, *shape], (len(ss), 1))
         strata.append(np.column_stack([df, ss * (ss > floor), shared]))

@@ -14,7 +14,8 @@ from linmod.formula.nodes import format_number
 from linmod.inference.anova_table import TableTest, chi_squared_p, f_test, wrap_formula
 from linmod.inference.estimates import Estimates, beyond, covariance_root
 from linmod.inference.hypothesis_parser import parse_hypotheses
-from linmod.inference.submodels import check_fit, dispersion
+from linmod.inference.projection import check_fit
+from linmod.inference.submodels import dispersion
 from linmod.inference.sums_of_squares import Floats, enter
 from linmod.models.fit import Fit
 from linmod.models.linear import LinearFit

@@ -23,7 +23,7 @@ class _Parser:
     """Recursive descent over linear forms: one weight for each coefficient, then a constant.
 
     Coefficient names hold operators and spaces of their own (`I(x - 1)`, `age18-25`), so at each place the
-    longest name that fits is taken first. Spaces are optional inside a name as they are between tokens.
+    longest name that fits is taken first. Spaces are optional inside a name's brackets.
     """
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -131,10 +131,13 @@ class _Parser:
 
     def _end_of(self, name: str) -> int | None:
         """Where `name` ends if it stands whole at the current place."""
-        end = self.at
-        for character in "".join(name.split()):
-            while self.text[end : end + 1].isspace():
+        end, depth = self.at, 0
+        for character in name:
+            if depth and character == " ":
+                continue
+            while depth and self.text[end : end + 1] == " ":
                 end += 1
+            depth += (character == "(") - (character == ")")
             if not self.text.startswith(character, end):
                 return None
             end += 1

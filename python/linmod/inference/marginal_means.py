@@ -11,12 +11,11 @@ import pandas as pd
 
 from linmod.design.values import level_label
 from linmod.errors import LinmodError, check_level, check_option
-from linmod.formula import Name
 from linmod.inference.means import Differences, Means
 from linmod.inference.multiplicity import ADJUSTMENTS
+from linmod.inference.projection import check_fit
 from linmod.inference.reference_grid import read_names
-from linmod.inference.scales import logarithm, scale_of
-from linmod.inference.submodels import check_fit
+from linmod.inference.scales import check_invertible, logarithm, scale_of
 from linmod.models.fit import Fit
 from linmod.report.base import Block, Report
 from linmod.report.means import means_grids
@@ -37,6 +36,10 @@ def _is_number(text: str) -> bool:
     return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) is not None
 
 
+def _linear_note(scale: str) -> str:
+    return f"Results are given on the {scale} (not the response) scale. "
+
+
 class MarginalMeans(Report):
     """The means in `table`, indexed by level and then by `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
 
@@ -44,9 +47,6 @@ class MarginalMeans(Report):
         self.level, self._means, self._scale = level, means, scale_of(fit)
         self._response, self._estimate_name = str(fit.spec.response), "emmean"
         self._back = self._scale if back else None
-        self._unknown_scale = (
-            back and not fit.family.is_binomial and not isinstance(fit.spec.parsed.response, Name)
-        )
         estimate, std_error, margin = means.estimate, means.std_error, means.margin(level)
         lower, upper = estimate - margin, estimate + margin
         if self._back:
@@ -107,17 +107,9 @@ class MarginalMeans(Report):
         titles = {"xlabel": names[0], "ylabel": ylabel, "legend_title": ", ".join(names[1:])}
         return draw_interaction(levels, traces, estimate, lower, upper, ax=ax, **titles)
 
-    def _opening_notes(self) -> list[str]:
-        notes = []
-        if self._means.averaged:
-            notes.append(f"Results are averaged over the levels of: {', '.join(self._means.averaged)} ")
-        if self._scale and not self._back:
-            notes.append(f"Results are given on the {self._scale.name} (not the response) scale. ")
-        elif self._unknown_scale and not self._scale:
-            notes.append(
-                f"Results are given on the scale of {self._response}, and are not back-transformed. "
-            )
-        return notes
+    def _averaging(self) -> list[str]:
+        names = ", ".join(self._means.averaged)
+        return [f"Results are averaged over the levels of: {names} "] if names else []
 
     def _blocks(self) -> Iterator[Block]:
         ends = ("asymp.LCL", "asymp.UCL") if np.isinf(self._means.df) else ("lower.CL", "upper.CL")
@@ -125,7 +117,10 @@ class MarginalMeans(Report):
         axes = [*self._means.axes, *self._means.by_axes]
         numeric = [axis.name for axis in axes if axis.factor and axis.factor.label != axis.name]
         yield from means_grids(shown, len(self._means.by_axes), numeric)
-        yield from ("", *self._opening_notes(), f"Confidence level used: {format_number(self.level)} ")
+        yield from ("", *self._averaging())
+        if self._scale and not self._back:
+            yield _linear_note(self._scale.name)
+        yield f"Confidence level used: {format_number(self.level)} "
         if self._back:
             yield f"Intervals are back-transformed from the {self._back.name} scale "
 
@@ -191,7 +186,7 @@ class PairwiseComparisons(Report):
     def _adjustment(self) -> str | None:
         sizes = {(family.means, family.tests) for family in self._families}
         means, tests = max(sizes)
-        if self.adjust == "none" or tests < 2:
+        if self.adjust == "none" or len(self._families[0].first) < 2 or not tests:
             return None
         if self.adjust == "scheffe":
             return f"scheffe method with rank {means - 1}"
@@ -211,9 +206,11 @@ class PairwiseComparisons(Report):
         if self._ratio:
             shown.insert(3, "null", 1.0)
         yield from means_grids(shown, len(parent._means.by_axes), ())
-        notes = [note.replace("the logit (", "the log odds ratio (") for note in parent._opening_notes()]
-        if parent._back and not self._ratio:
-            notes.append(f"Note: contrasts are still on the {parent._back.name} scale. ")
+        notes = parent._averaging()
+        if (scale := parent._scale) and not scale.log_base:
+            notes.append(f"Note: contrasts are still on the {scale.name} scale. ")
+        elif scale and not self._ratio:
+            notes.append(_linear_note("log odds ratio" if scale.name == "logit" else scale.name))
         if adjustment := self._adjustment():
             notes.append(f"P value adjustment: {adjustment} ")
         if self._ratio:
@@ -248,5 +245,7 @@ def emmeans(
         if by is not None:
             raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
         term, by = (part.strip() for part in term.rsplit("|", 1))
+    if type == "response":
+        check_invertible(fit)
     means = Means(fit, read_names(term, fit.spec), read_names(by, fit.spec), at, vcov, cluster)
     return MarginalMeans(fit, means, type == "response", level)

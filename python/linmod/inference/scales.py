@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmod.formula.nodes import Call, Name
+from linmod.errors import LinmodError
+from linmod.formula.nodes import Call, Name, quoted_column
 from linmod.inference.sums_of_squares import Floats
 from linmod.models.fit import Fit
 
@@ -73,3 +74,20 @@ def scale_of(fit: Fit) -> Scale | None:
     ):
         return _TRANSFORMATIONS.get(response.function.removeprefix("np.").removeprefix("numpy."))
     return None
+
+
+def check_invertible(fit: Fit) -> None:
+    """Refuse to pass off the means of a transformed response as back-transformed when they cannot be."""
+    response = fit.spec.parsed.response
+    if (
+        response is None
+        or isinstance(response, Name)
+        or quoted_column(response)
+        or fit.family.link != "identity"
+    ):
+        return
+    if scale_of(fit) is None and not fit.family.is_binomial:
+        raise LinmodError(
+            f"type='response' undoes {', '.join(_TRANSFORMATIONS)} of a column, but not {response.label}; "
+            "leave it out to get means on that scale"
+        )

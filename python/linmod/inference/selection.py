@@ -19,9 +19,11 @@ from linmod.errors import LinmodError, check_option
 from linmod.formula import Formula
 from linmod.inference.anova_table import AnovaTable, chi_squared_p, f_test, per_df, wrap_formula
 from linmod.inference.comparison import choose_test
-from linmod.inference.submodels import Submodels, Variables, check_fit, dispersion, unpenalised
+from linmod.inference.projection import check_fit
+from linmod.inference.submodels import Submodels, Variables, dispersion, unpenalised
 from linmod.inference.sums_of_squares import Floats
 from linmod.models.fit import Fit
+from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit
 from linmod.models.observations import Observations
 from linmod.report.numbers import format_number, round_to
@@ -97,9 +99,9 @@ def _misfit(fit: Fit, deviance: Any) -> Any:
 
 def _criterion(fit: Fit, rank: int, deviance: float, k: float) -> float:
     """R's `extractAIC`. A linear model's leaves out the terms that all models on its rows share."""
-    return (
-        float(_misfit(fit, deviance)) + k * rank if isinstance(fit, LinearFit) else fit.aic + (k - 2) * rank
-    )
+    if isinstance(fit, GlmFit):  # R does not count an estimated theta here
+        return fit.aic + (k - 2) * rank - 2 * fit.settings.family.estimates_theta
+    return float(_misfit(fit, deviance)) + k * rank
 
 
 def _weigh(

@@ -11,7 +11,7 @@ import numpy as np
 
 from linmod import _native
 from linmod.design import INTERCEPT, Spec, Term
-from linmod.errors import ConvergenceWarning, LinmodError, warn
+from linmod.errors import ConvergenceWarning, warn
 from linmod.inference.sums_of_squares import TOLERANCE, Floats, enter
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
@@ -19,13 +19,6 @@ from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import Observations
 
 Variables = frozenset[str]
-
-
-def check_fit(fit: Any, function: str) -> None:
-    """Refuse anything but one fitted model."""
-    if not isinstance(fit, Fit):
-        hint = "; for one group's fit, use fits[key]" if hasattr(fit, "tidy") else ""
-        raise LinmodError(f"{function} needs a fit from lm or glm, not a {type(fit).__name__}{hint}")
 
 
 def unpenalised(fit: Fit) -> Fit:

@@ -13,8 +13,8 @@ from linmod.design.text import listing
 from linmod.errors import LinmodError, check_level, check_option
 from linmod.formula import quote_name
 from linmod.inference.means import Means
+from linmod.inference.projection import check_fit
 from linmod.inference.reference_grid import read_names
-from linmod.inference.submodels import check_fit
 from linmod.models.fit import Fit
 from linmod.report.base import Block, Report
 from linmod.report.layout import Grid

@@ -70,6 +70,7 @@ class Grid:
     headers: Sequence[str]
     columns: Sequence[Sequence[str]]
     legend: str = ""
+    line_width: float = LINE_WIDTH
 
     def _panels(self) -> Iterator[list[list[str]]]:
         """Runs of padded columns that fit the line, each led by the row labels."""
@@ -78,7 +79,7 @@ class Grid:
         for header, cells in zip(self.headers, self.columns, strict=True):
             column = _visible([header, *cells])
             width = max(map(display_width, column))
-            if len(panel) > 1 and used + 1 + width >= LINE_WIDTH:
+            if len(panel) > 1 and used + 1 + width >= self.line_width:
                 yield panel
                 panel, used = [stub], len(stub[0])
             panel.append([pad(text, width) for text in column])

@@ -11,7 +11,7 @@ import pandas as pd
 
 from linmod.report.base import Block
 from linmod.report.layout import Grid, align_left, display_width, pad
-from linmod.report.numbers import format_numbers, round_to, signif
+from linmod.report.numbers import format_numbers, round_to, signif, zapsmall
 
 
 def _digits(estimate: Any, std_error: Any) -> int:
@@ -23,10 +23,10 @@ def _digits(estimate: Any, std_error: Any) -> int:
 
 def _numbers(name: str, values: list[float], digits: int) -> list[str]:
     if name == "p.value":
-        texts = ["NA" if math.isnan(p) else f"{round_to(p, 4):.4f}" for p in values]
-        return ["<0.0001" if text == "0.0000" else text for text in texts]
+        return ["NA" if math.isnan(p) else "<0.0001" if p < 1e-4 else f"{round_to(p, 4):.4f}" for p in values]
     if name.endswith(("t.ratio", "z.ratio")):
         return ["NA" if math.isnan(value) else f"{round_to(value, 3) + 0.0:.3f}" for value in values]
+    values = values if np.isinf(values).any() else zapsmall(values)
     return format_numbers([signif(value, 3) for value in values] if name == "SE" else values, digits)
 
 
