@@ -101,6 +101,13 @@ def test_text_is_in_code_point_order_and_categories_in_their_own():
     ]
 
 
+@pytest.mark.parametrize("dtype", ["String", "Categorical"])
+def test_a_rare_level_in_a_long_polars_column_is_found(dtype):
+    pl = pytest.importorskip("polars")
+    texts = ["z", "rare", None, *["m", "z"] * 10_000]
+    pd.testing.assert_frame_equal(column(pl.Series(texts).cast(getattr(pl, dtype))), column(texts))
+
+
 def test_a_polars_enum_keeps_its_order():
     pl = pytest.importorskip("polars")
     assert list(column(pl.Series(["a", "z", None], dtype=pl.Enum(["z", "m", "a"])))) == ["vz", "va"]
@@ -118,6 +125,8 @@ def test_a_polars_enum_keeps_its_order():
         ([*map(str, range(20)), "Total"], "'Total'"),
         ([f"2020-{month}-{day}" for month in (1, 2) for day in range(1, 21)], "dates as text"),
         (["a", "a ", "b"], "differ only in spaces"),
+        (["caf\u00e9", "cafe\u0301"], "Unicode form"),
+        (["yes", "\ufeffyes", "no"], "invisible"),
     ],
 )
 def test_text_that_is_plainly_something_else_is_refused_unless_insisted_on(values, cause):
@@ -134,9 +143,16 @@ def test_text_codes_are_a_factor(values):
     assert list(column(values)) == ["v" + value for value in sorted(values)]
 
 
-def test_words_that_differ_in_case_are_warned_about():
-    with pytest.warns(LinmodWarning, match="'Male' and 'male'"):
-        column(["Male", "male", "female"])
+@pytest.mark.parametrize("twin", ["male", "Male."])
+def test_words_that_differ_in_case_or_a_final_stop_are_warned_about(twin):
+    with pytest.warns(LinmodWarning, match=f"'Male' and '{twin}'"):
+        column(["Male", twin, "female"])
+
+
+@pytest.mark.parametrize(("header", "cause"), [(" x", "spaces around it"), ("y;x", "wrong separator")])
+def test_a_badly_read_header_is_explained(header, cause):
+    with pytest.raises(LinmodError, match=cause):
+        build("~ x", {header: [1, 2]})
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])

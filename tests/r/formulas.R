@@ -64,7 +64,7 @@ chosen <- c(
   "y ~ I(-x^2) + I(2^-w) + I(z %% 2) + I(z %/% 2) + I((x + 1e5) / 1e-4) + I(z**3)",
   "y ~ log(z, 2) + log10(y + z) + log1p(z) + exp(w) + sin(pi * x) + round(x, 1) + floor(z) + lgamma(z)",
   "y ~ pmin(x, z, 3) + ifelse(w > 0, log(w), 0) + is.na(w) + plogis(x)", "y ~ ifelse(l, x > 3, FALSE)",
-  "y ~ cbind(x, z) + cbind(w, k + 1)", "y ~ x + offset(z) + offset(w/2)", "y ~ x + (z > 4)", "y ~ C(b, sum) + x",
+  "y ~ cbind(x, z) + cbind(w, k + 1)", "y ~ x + offset(z) + offset(w/2)", "y ~ x + (z > 4)", "y ~ C(b, sum) + x", "y ~ addNA(a)",
   "y ~ C(factor(a), helmert) + C(factor(k), poly)"
 )
 # R learns these again from new rows, where we keep what the fit learned: only the fit is compared.

@@ -1,5 +1,6 @@
 """Fits on a real cluster of worker processes on loopback."""
 
+import io
 import os
 
 import numpy as np
@@ -61,3 +62,12 @@ def test_a_worker_that_dies_during_the_fit_changes_nothing(client, partitioned, 
     fit = lm("y ~ x + factor(k)", partitioned(data).map_partitions(die_on_the_second_pass, meta=data[:0]))
     assert (tmp_path / "1").read_text() != (tmp_path / "2").read_text()
     pd.testing.assert_frame_equal(fit.tidy(), lm("y ~ x + factor(k)", data).tidy(), rtol=1e-9, atol=0)
+
+
+def test_progress_counts_partitions_on_a_terminal(client, partitioned, data, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: True
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr("linmod.sources.readers.PATIENCE", 0)
+    assert lm("y ~ x", partitioned(data)).nobs == data.y.count()
+    assert "fitting" in stream.getvalue() and "/6" in stream.getvalue()

@@ -256,14 +256,12 @@ def _polars(values: Any) -> Column:
     if dtype.is_float():
         return _numpy(values.to_numpy())
     if dtype == pl.String or dtype == pl.Categorical:
-        origin = "text" if dtype == pl.String else "sorted text"
         if len(values) <= _FEW:
             few = _few_texts(values.to_list())
-            return Factor(few.codes, few.levels, origin)
-        levels = sorted(values.unique().drop_nulls().to_list())
-        return Factor(_enum_codes(values.cast(pl.Enum(levels))), tuple(levels), origin)
+            return Factor(few.codes, few.levels, "text" if dtype == pl.String else "sorted text")
+        return _polars_text(values) if dtype == pl.String else _polars_categorical(values)
     if dtype == pl.Enum:
-        return Factor(_enum_codes(values), tuple(dtype.categories.to_list()))
+        return Factor(_physical_codes(values), tuple(dtype.categories.to_list()))
     if dtype.is_decimal() or dtype == pl.Int128 or dtype == pl.Null:
         values = values.cast(pl.Float64)
     elif values.null_count() and (dtype.is_integer() or dtype == pl.Boolean):
@@ -272,7 +270,31 @@ def _polars(values: Any) -> Column:
     return _numpy(values.to_numpy())
 
 
-def _enum_codes(values: Any) -> Array:
+def _physical_codes(values: Any) -> Array:
     import polars as pl
 
     return values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def _polars_text(values: Any) -> Factor:
+    """One pass if a sample of the rows holds every level, and otherwise two."""
+    import polars as pl
+
+    levels = sorted(values.gather_every(len(values) // 8192 + 1).unique().drop_nulls().to_list())
+    coded = values.cast(pl.Enum(levels), strict=False)
+    if coded.null_count() > values.null_count():
+        levels = sorted(levels + values.filter(coded.is_null()).unique().drop_nulls().to_list())
+        coded = values.cast(pl.Enum(levels))
+    return Factor(_physical_codes(coded), tuple(levels), "text")
+
+
+def _polars_categorical(values: Any) -> Factor:
+    """Its codes count the categories of every column in the process, so labels are read from its own rows."""
+    codes = _physical_codes(values)
+    row_of = np.full(codes.max() + 2, -1)
+    row_of[codes] = np.arange(len(codes))
+    held = np.flatnonzero(row_of[:-1] >= 0)
+    labels = values.gather(row_of[held]).to_list()
+    position = np.full(len(row_of), -1, dtype=np.int32)
+    position[held[sorted(range(len(labels)), key=labels.__getitem__)]] = np.arange(len(labels))
+    return Factor(position.take(codes), tuple(sorted(labels)), "sorted text")

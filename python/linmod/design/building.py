@@ -18,7 +18,7 @@ from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.scope import Learned, Scope
 from linmod.design.spec import INTERCEPT, Spec
 from linmod.design.terms import Variable, code_terms, memory_limit
-from linmod.design.text import case_twins, check_categories, listing, suggestion
+from linmod.design.text import check_categories, listing, near_twins, suggestion
 from linmod.design.values import Column, Factor, Matrix
 from linmod.errors import LinmodError, check_option, warn
 from linmod.formula import Formula, Name, Node, names_in, parse, quote_name
@@ -182,7 +182,7 @@ def _make_spec(
         levels, origin, ordered, choice = shape
         if origin == "text" and (isinstance(node, Name) or quoted_column(node) is not None):
             check_categories(label, levels)
-            warnings.append(case_twins(label, levels))
+            warnings.append(near_twins(label, levels))
         if len(levels) < 2:
             raise LinmodError(
                 f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from linmod.errors import LinmodError
@@ -25,6 +25,7 @@ class Builtin:
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function).parameters.values())[1:]
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (built-ins live as long as the process)
     def bind(self, call: Call) -> tuple[list[Node], dict[str, Node]]:
         """The data and the options of `call`: keywords are matched first, by any unique prefix."""
         named = [p for p in self._parameters if p.kind is not p.VAR_POSITIONAL]

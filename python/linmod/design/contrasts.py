@@ -14,6 +14,7 @@ from linmod.design.values import Floats, level_label
 from linmod.errors import LinmodError, check_option
 
 NAMES = ("treatment", "sum", "helmert", "poly", "sas", "diff")
+MAX_POLYNOMIAL_LEVELS = 1000
 _SYNONYMS = {"polynomial": "poly", "sdif": "diff"}
 
 
@@ -73,6 +74,11 @@ class Contrast:
         """The contrast that `choice` means for the factor `label`."""
         if choice.name == "matrix":
             return cls._from_matrix(choice, label, levels)
+        if choice.name == "poly" and len(levels) > MAX_POLYNOMIAL_LEVELS:
+            raise LinmodError(
+                f"{label} has {len(levels):,} levels, and polynomial contrasts take at most "
+                f"{MAX_POLYNOMIAL_LEVELS:,}; choose others, as with contrasts={{{label!r}: 'treatment'}}"
+            )
         if choice.level is None and choice.position is None:
             position = len(levels) - 1 if choice.name in ("sum", "sas") else 0
         elif choice.level is not None and choice.level in levels:

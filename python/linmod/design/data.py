@@ -74,6 +74,8 @@ class Source:
         hint = suggestion(name, [*names, *others])
         if self.reduced:
             hint = "; a fit that was pickled keeps only the columns it used, so pass the data again"
+        elif padded := [found for found in names if found != name and found.strip() == name]:
+            hint = f"; the name {padded[0]!r} has spaces around it, which data.columns.str.strip() removes"
         elif joined := [found for found in names if name in found and any(mark in found for mark in ";\t|,")]:
             hint = f"; the column {joined[0][:80]!r} looks like several, read with the wrong separator"
         return LinmodError(
@@ -179,6 +181,8 @@ class Columns(Source):
         if name not in self.data:
             return None
         values = self.data[name]
+        if type(values) is np.ndarray and values.shape == (self.n,):
+            return values
         if type(values) is float or type(values) is int:
             return np.array([values] * self.n)
         return [values] * self.n if _is_scalar(values) else self.aligned(values, f"the column {name!r}")
@@ -338,6 +342,8 @@ def check_length(column: Column, n: int) -> Column:
 
 def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
     """The columns of an array or frame X without copying, their names if it has any, and its rows."""
+    if type(matrix) is np.ndarray and matrix.ndim == 2:
+        return list(matrix.T), None, Source(None, len(matrix))
     if isinstance(matrix, pd.Series):
         matrix = matrix.to_frame("x1" if matrix.name is None else matrix.name)
     if isinstance(matrix, pd.DataFrame):

@@ -91,6 +91,15 @@ def _as_character(context: Context, x: Value, /) -> Factor:
     return make_factor(factor.codes, factor.levels, "text")
 
 
+@builtin("addNA")
+def _add_na(context: Context, x: Value, /) -> Factor:
+    factor = context.fitted_levels(as_factor(x))[0]
+    if "NA" in factor.levels:
+        raise LinmodError("it already has a level named 'NA'")
+    codes = np.where(factor.codes < 0, len(factor.levels), factor.codes.astype(np.int32))
+    return Factor(codes, (*factor.levels, "NA"), "category", factor.ordered)
+
+
 @builtin("relevel")
 def _relevel(context: Context, x: Value, /, ref: Value) -> Factor:
     factor, known = context.fitted_levels(as_factor(x))

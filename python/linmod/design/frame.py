@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from linmod.design.spec import Spec
 
 _OWN: Any = object()
+_EDITABLE = (np.ndarray, list, pd.api.extensions.ExtensionArray)
 
 
 class ModelFrame:
@@ -97,7 +98,7 @@ class ModelFrame:
         for name in used:
             raw = source.raw(name)
             buffer = raw.codes if isinstance(raw, pd.Categorical) else raw
-            editable = isinstance(raw, list | np.ndarray | pd.api.extensions.ExtensionArray)
+            editable = isinstance(raw, _EDITABLE)
             if editable and not (watched and isinstance(buffer, np.ndarray) and _address(buffer) in watched):
                 copies[name] = raw.copy()
         if copies:

@@ -29,7 +29,7 @@ def _read_constant(value: Any, nested: bool = False) -> Any:
     if isinstance(value, list) and not nested:
         return tuple(_read_constant(item, nested=True) for item in value)
     if isinstance(value, dict):
-        return float(_typed(value["number"], str))
+        return float(typed(value["number"], str))
     return value if isinstance(value, bool | str | None) else _number(value)
 
 
@@ -73,83 +73,84 @@ def write(spec: Spec) -> dict[str, Any]:
     }
 
 
-def _require(condition: Any, problem: str) -> None:
+def require(condition: Any, problem: str) -> None:
+    """Refuse a saved value unless `condition` holds."""
     if not condition:
         raise ValueError(problem)
 
 
-def _typed(value: Any, kind: type) -> Any:
-    _require(type(value) is kind, f"{str(value)[:40]} is not a {kind.__name__}")
+def typed(value: Any, kind: type) -> Any:
+    """`value`, if it is of exactly this type."""
+    require(type(value) is kind, f"{str(value)[:40]} is not a {kind.__name__}")
     return value
 
 
-def _each(values: Any, kind: type) -> tuple[Any, ...]:
-    return tuple(_typed(value, kind) for value in _typed(values, list))
+def each(values: Any, kind: type) -> tuple[Any, ...]:
+    """The items of a list, if each is of exactly this type."""
+    return tuple(typed(value, kind) for value in typed(values, list))
 
 
 def _number(value: Any) -> float:
-    _require(
-        type(value) in (int, float) and math.isfinite(value), f"{str(value)[:40]} is not a finite number"
-    )
+    require(type(value) in (int, float) and math.isfinite(value), f"{str(value)[:40]} is not a finite number")
     return float(value)
 
 
 def _read_factor(saved: dict[str, Any]) -> dict[str, Any]:
-    levels, name, reference = _each(saved["levels"], str), saved["contrast"], _typed(saved["reference"], int)
-    _require(
+    levels, name, reference = each(saved["levels"], str), saved["contrast"], typed(saved["reference"], int)
+    require(
         len(set(levels)) == len(levels) > 1 and 0 <= reference < len(levels), "a factor's levels are wrong"
     )
     if name == "matrix":
-        columns = _each(saved["columns"], str)
-        matrix = tuple(tuple(map(_number, row)) for row in _each(saved["matrix"], list))
-        _require(
+        columns = each(saved["columns"], str)
+        matrix = tuple(tuple(map(_number, row)) for row in each(saved["matrix"], list))
+        require(
             columns and [*map(len, matrix)] == [len(columns)] * len(levels), "a contrast has the wrong shape"
         )
         contrast = Contrast(name, 0, matrix, columns)
     else:
-        _require(name in NAMES, "a contrast is unknown")
+        require(name in NAMES, "a contrast is unknown")
         contrast = Contrast(name, reference)
-    flags = {flag: _typed(saved[flag], bool) for flag in ("ordered", "logical")}
+    flags = {flag: typed(saved[flag], bool) for flag in ("ordered", "logical")}
     return {"levels": levels, "contrast": contrast, **flags}
 
 
 def _read_learned(saved: dict[str, Any], env: Mapping[str, Any]) -> Learned:
-    kinds = dict(_typed(saved["columns"], dict))
-    _require(all(kind in TYPES for kind in kinds.values()), "a column's type is unknown")
+    kinds = dict(typed(saved["columns"], dict))
+    require(all(kind in TYPES for kind in kinds.values()), "a column's type is unknown")
     state = {
         label: [
             [item if type(item) in (str, bool) else _number(item) for item in step]
-            for step in _each(steps, list)
+            for step in each(steps, list)
         ]
-        for label, steps in _typed(saved["state"], dict).items()
+        for label, steps in typed(saved["state"], dict).items()
     }
-    constants = {name: _read_constant(value) for name, value in _typed(saved["constants"], dict).items()}
+    constants = {name: _read_constant(value) for name, value in typed(saved["constants"], dict).items()}
     functions = {
-        name: env[name] if callable(env.get(name)) else None for name in _each(saved["functions"], str)
+        name: env[name] if callable(env.get(name)) else None for name in each(saved["functions"], str)
     }
-    return Learned(kinds, state, constants, functions, set(_each(saved["entangled"], str)))
+    return Learned(kinds, state, constants, functions, set(each(saved["entangled"], str)))
 
 
 def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spec:
-    parsed, learned = parse(_typed(saved["formula"], str)), _read_learned(saved, env)
+    parsed, learned = parse(typed(saved["formula"], str)), _read_learned(saved, env)
     variables = {}
-    for entry in _each(saved["variables"], dict):
-        label = _typed(entry["label"], str)
-        _require(label in parsed.variables, f"{label} is not in the formula")
+    for entry in each(saved["variables"], dict):
+        label = typed(entry["label"], str)
+        require(label in parsed.variables, f"{label} is not in the formula")
         node = parsed.variables[label]
-        fields = _read_factor(entry) if "levels" in entry else {"basis": _each(entry["basis"], str)}
+        fields = _read_factor(entry) if "levels" in entry else {"basis": each(entry["basis"], str)}
         variables[label] = Variable(
             label, node, tuple(n for n in names_in(node) if n in learned.kinds), **fields
         )
-        _require(variables[label].width, f"{label} has no columns")
-    _require(len(variables) == len(parsed.variables), "a variable of the formula is absent")
+        require(variables[label].width, f"{label} has no columns")
+    require(len(variables) == len(parsed.variables), "a variable of the formula is absent")
     terms = tuple(
-        Term(_typed(entry["label"], str), _each(entry["variables"], str), _each(entry["full"], bool))
-        for entry in _each(saved["terms"], dict)
+        Term(typed(entry["label"], str), each(entry["variables"], str), each(entry["full"], bool))
+        for entry in each(saved["terms"], dict)
     )
     for term in terms:
         coded = zip(term.variables, term.full, strict=True)
-        _require(
+        require(
             all(variables[label].levels or not full for label, full in coded), f"{term.label} is miscoded"
         )
     offset, names, columns = saved["offset_column"], saved["names"], saved["matrix_columns"]
@@ -157,15 +158,15 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         parsed,
         variables,
         terms,
-        _typed(saved["intercept"], bool),
+        typed(saved["intercept"], bool),
         learned,
-        None if offset is None else parse_expression(_typed(offset, str)),
-        _typed(saved["offset_array"], bool),
-        None if names is None else _each(names, str),
-        None if columns is None else _each(columns, str),
+        None if offset is None else parse_expression(typed(offset, str)),
+        typed(saved["offset_array"], bool),
+        None if names is None else each(names, str),
+        None if columns is None else each(columns, str),
     )
-    _require(len(spec.names) == len(spec.assign), "the names do not match the columns")
-    _require(columns is None or (columns and set(spec.data_columns) <= set(columns)), "X lacks a column")
+    require(len(spec.names) == len(spec.assign), "the names do not match the columns")
+    require(columns is None or (columns and set(spec.data_columns) <= set(columns)), "X lacks a column")
     _rehearse(spec)
     return spec
 
@@ -183,7 +184,7 @@ def _rehearse(spec: Spec) -> None:
 def read(cls: type[Spec], saved: Any, env: Mapping[str, Any]) -> Spec:
     """The design that `write` described, or an error if `saved` is anything else."""
     try:
-        return _read(cls, _typed(saved, dict), env)
+        return _read(cls, typed(saved, dict), env)
     except KeyError as error:
         raise LinmodError(f"the saved design is damaged: it lacks {error}") from None
     except (ValueError, TypeError, IndexError, ArithmeticError) as error:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from linmod.errors import LinmodError
@@ -88,24 +89,39 @@ def check_categories(label: str, levels: Sequence[str]) -> None:
             f"the column {label} holds dates as text ({listing(levels[:2])}); "
             f"convert them with pd.to_datetime. {insist}"
         )
-    seen: dict[str, str] = {}
-    for level in levels:
-        twin = seen.setdefault(level.strip(), level)
-        if twin is not level:
-            raise LinmodError(
-                f"the column {label} holds {twin!r} and {level!r}, which differ only in spaces; "
-                f"strip them with .str.strip(). {insist}"
+    if twins := _twins(levels, _as_it_looks):
+        first, second = twins
+        if first.strip() == second.strip():
+            cause = f"{first!r} and {second!r}, which differ only in spaces; strip them with .str.strip()"
+        else:
+            cause = (
+                f"{first!a} and {second!a}, which differ only in spaces, invisible characters or Unicode "
+                "form; make them alike, as with .str.normalize('NFKC')"
             )
+        raise LinmodError(f"the column {label} holds {cause}. {insist}")
 
 
-def case_twins(label: str, levels: Sequence[str]) -> str | None:
-    """A warning if two words differ only in case. Short codes, such as genotypes, do so on purpose."""
+def _as_it_looks(text: str) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    return text if text.isprintable() else "".join(filter(str.isprintable, text))
+
+
+def _twins(levels: Iterable[str], key: Callable[[str], str]) -> tuple[str, str] | None:
     seen: dict[str, str] = {}
     for level in levels:
-        twin = seen.setdefault(level.casefold(), level)
-        if twin is not level and len(level) > 2:
-            return (
-                f"the column {label} holds {twin!r} and {level!r}, which are taken as different levels; "
-                f"write factor({label}) if they are"
-            )
+        if (twin := seen.setdefault(key(level), level)) is not level:
+            return twin, level
     return None
+
+
+def near_twins(label: str, levels: Sequence[str]) -> str | None:
+    """A warning if two words differ only in case or a final stop. Short codes, like genotypes, may."""
+    twins = _twins(
+        (level for level in levels if len(level) > 2), lambda level: level.casefold().rstrip(".,;")
+    )
+    if twins is None:
+        return None
+    return (
+        f"the column {label} holds {twins[0]!r} and {twins[1]!r}, which are taken as different levels; "
+        f"write factor({label}) if they are"
+    )

@@ -56,6 +56,7 @@ class Matrix(NamedTuple):
 
 
 Column: TypeAlias = Array | Factor | Time | Matrix
+_COLUMNS = (np.ndarray, Factor, Time, Matrix)
 # A constant is a float, bool, str or None, or a tuple of those.
 Value: TypeAlias = Any
 
@@ -94,7 +95,7 @@ def arrays_of(column: Column) -> Sequence[Array]:
 
 def is_column(value: Value) -> bool:
     """Whether `value` has one entry for each row, rather than being a constant."""
-    return isinstance(value, np.ndarray | Factor | Time | Matrix)
+    return isinstance(value, _COLUMNS)
 
 
 def take(value: Value, rows: slice | Array) -> Value:

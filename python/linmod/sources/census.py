@@ -110,6 +110,7 @@ class Census:
                 raise LinmodError(
                     f"{label.lstrip('~')} has at least {len(counts):,} levels, which would need over "
                     f"{BYTES_PER_SQUARE * len(counts) ** 2 / 1e9:,.0f} GB of memory (the limit is "
-                    f"{MAX_COLUMNS:,} columns). If that is an identifier or a number, it should not be a factor"
+                    f"{MAX_COLUMNS:,} columns). If that is an identifier or a number, "
+                    "it should not be a factor"
                 )
         return self

@@ -8,6 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeVar
 
+import numpy as np
+import pandas as pd
+
 from linmod.sources.readers import Batch, Reader, progress
 
 T = TypeVar("T")
@@ -16,20 +19,32 @@ FAN_IN = 8
 SAMPLE_ROWS, SAMPLED_PARTITIONS = 2**15, 64
 
 
-class _Opaque:
-    """Holds a value that Dask should neither search for tasks nor hash."""
+class _Pass:
+    """One pass's task. Dask takes it as a new, opaque value, and does not hash the design."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, task: Callable[[Batch], Any], partitions: int) -> None:
+        self.task, self.token = task, uuid.uuid4().hex
+        self.step = -(-partitions // SAMPLED_PARTITIONS)
+        self.share = SAMPLE_ROWS // -(-partitions // self.step)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
 
 
-def _run(task: _Opaque, frame: Any, partition: int, sample_size: int) -> Any:
-    return task.value(Batch(frame, 0, partition, sample_size)) if len(frame) else None
+def _boxed(results: list[Any]) -> pd.Series:
+    """One result, or none, as what Dask expects a partition to be."""
+    return pd.Series(np.fromiter(results, dtype=object, count=len(results)), dtype=object)
 
 
-def _merge(merge: _Opaque, *results: Any) -> Any:
-    present = [result for result in results if result is not None]
-    return reduce(merge.value, present) if present else None
+def _run(frame: Any, work: _Pass, partition_info: dict[str, Any]) -> pd.Series:
+    number = partition_info["number"]
+    sample_size = 0 if number % work.step else work.share
+    return _boxed([work.task(Batch(frame, 0, number, sample_size))] if len(frame) else [])
+
+
+def _merge(merge: Callable[[Any, Any], Any], *parts: pd.Series) -> pd.Series:
+    present = [result for part in parts for result in part]
+    return _boxed([reduce(merge, present)] if present else [])
 
 
 class DaskReader(Reader):
@@ -43,29 +58,18 @@ class DaskReader(Reader):
     ) -> T | None:
         from dask import delayed
 
-        token = uuid.uuid4().hex
-        # One copy of the task, which holds the design and the coefficients, is shared by all partitions.
-        shared = delayed(_Opaque(task), name=f"linmod-task-{token}", traverse=False)
         wanted = set(columns)
-        partitions = self.data[[label for label in self.data.columns if str(label) in wanted]].to_delayed()
-        step = -(-len(partitions) // SAMPLED_PARTITIONS)
-        share = SAMPLE_ROWS // len(partitions[::step])
-        level = [
-            delayed(_run)(
-                shared,
-                frame,
-                number,
-                0 if number % step else share,
-                dask_key_name=(f"linmod-fold-{token}", number),
-            )
-            for number, frame in enumerate(partitions)
-        ]
+        data = self.data[[label for label in self.data.columns if str(label) in wanted]]
+        # Dask fuses map_partitions with the reading, so that no partition is moved to be folded elsewhere.
+        results = data.map_partitions(
+            _run, _Pass(task, data.npartitions), meta=_boxed([]), enforce_metadata=False
+        )
+        level = leaves = results.to_delayed()
         while len(level) > 1:
-            level = [
-                delayed(_merge)(_Opaque(merge), *level[j : j + FAN_IN]) for j in range(0, len(level), FAN_IN)
-            ]
-        with progress(title, "partitions", len(partitions)) as bar:
-            return level[0].compute() if bar is None else _compute_showing(level[0], bar)
+            level = [delayed(_merge)(merge, *level[j : j + FAN_IN]) for j in range(0, len(level), FAN_IN)]
+        with progress(title, "partitions", len(leaves)) as bar:
+            root = level[0].compute() if bar is None else _compute_showing(level[0], leaves, bar)
+        return next(iter(root), None)
 
 
 def _current_client(distributed: Any) -> Any:
@@ -75,13 +79,18 @@ def _current_client(distributed: Any) -> Any:
         return None
 
 
-def _compute_showing(result: Any, bar: Any) -> Any:
+def _compute_showing(root: Any, leaves: list[Any], bar: Any) -> Any:
+    """The value of `root`, counting each of `leaves` on `bar` as it is done."""
     from dask.callbacks import Callback
 
     distributed = sys.modules.get("distributed")
-    if distributed is not None and (client := _current_client(distributed)) is not None:
-        future = client.compute(result)
-        distributed.progress(future, out=sys.stderr)
-        return future.result()
-    with Callback(posttask=lambda key, *_: bar.update("linmod-fold" in str(key))):
-        return result.compute()
+    if distributed is None or (client := _current_client(distributed)) is None:
+        keys = {leaf.key for leaf in leaves}
+        with Callback(posttask=lambda key, *_: bar.update(key in keys)):
+            return root.compute()
+    result, *futures = client.compute([root, *leaves])
+    for future in distributed.as_completed(futures):
+        if future.status == "error":
+            break
+        bar.update()
+    return result.result()

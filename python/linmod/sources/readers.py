@@ -98,9 +98,10 @@ class PolarsReader(Reader):
         return Batch(self.data.collect_schema().to_frame())
 
     def frames(self, columns: Sequence[str]) -> Iterator[Any]:
-        import polars.selectors as cs
+        import polars as pl
 
-        yield from self.data.select(cs.by_name(*columns)).collect_batches(chunk_size=BATCH_ROWS)
+        # Left to itself, Polars cuts chunks by its thread count, and the rounding of sums would follow.
+        yield from self.data.select(pl.selectors.by_name(*columns)).collect_batches(chunk_size=BATCH_ROWS)
 
 
 class ArrowReader(Reader):
