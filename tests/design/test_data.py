@@ -331,6 +331,12 @@ def test_arrays_are_used_as_given():
     spec = from_arrays(B[["x", "z"]], B.y).spec
     assert (spec.intercept, spec.names) == (False, ("x", "z"))
     np.testing.assert_array_equal(spec.encode(B[["z", "y", "x"]]).table().matrix(), X[:, 1:])
+    with pytest.raises(LinmodError, match="lacks the fit's column 'x'"):
+        spec.encode(B[["z", "y"]])
+    unnamed = from_arrays(X[:, 1:], B.y).spec
+    np.testing.assert_array_equal(
+        unnamed.encode(pd.DataFrame(X[:, 1:], columns=["x2", "x1"])).table().matrix(), X[:, 1:]
+    )
     X[5, 2] = np.nan
     with pytest.raises(LinmodError, match="x2 is missing in row 5"):
         from_arrays(X, B.y)

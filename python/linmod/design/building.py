@@ -226,7 +226,7 @@ def _matrix_formula(names: tuple[str, ...], intercept: bool) -> tuple[Formula, t
 
 
 @lru_cache(maxsize=64)
-def _matrix_spec(spec: Spec, names: tuple[str, ...], labels: tuple[str, ...]) -> Spec:
+def _matrix_spec(spec: Spec, names: tuple[str, ...] | None, labels: tuple[str, ...]) -> Spec:
     return replace(spec, given_names=names, matrix_columns=labels)
 
 
@@ -246,6 +246,7 @@ def from_arrays(
         raise LinmodError(f"X has {len(columns)} columns" + (f", but {len(given)} names" if given else ""))
     columns = [_matrix_column(column, given[j] if given else j) for j, column in enumerate(columns)]
     intercept = bool(rows.n and columns[0][0] == 1 and columns[0][-1] == 1 and (columns[0] == 1).all())
+    named = given is not None
     given = given or [INTERCEPT] * intercept + [f"x{j + 1}" for j in range(len(columns) - intercept)]
     formula, labels, response = _matrix_formula(tuple(given), intercept)
     index = (
@@ -266,7 +267,7 @@ def from_arrays(
     draft = Draft(formula, scope, Options(weights, offset, na_action="fail", binomial=binomial))
     draft.reason = "; arrays may hold no missing value"
     frame = _finish(draft)
-    frame.spec = _matrix_spec(frame.spec, tuple(given), labels)
+    frame.spec = _matrix_spec(frame.spec, tuple(given) if named else None, labels)
     frame.options = draft.options
     frame.hold((*labels, response))
     return frame

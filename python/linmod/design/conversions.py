@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import numbers
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ def read_constant(value: Any, name: str, nested: bool = False) -> Value:
         value = value.tolist()
     if value is None or isinstance(value, bool | str):
         return value
-    if isinstance(value, numbers.Real):
+    if isinstance(value, numbers.Real | Decimal):
         return float(value)
     if isinstance(value, datetime.date):
         return value.isoformat()

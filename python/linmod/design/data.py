@@ -310,7 +310,7 @@ def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -
         return _Arrow(data, data.num_rows)
     if is_lazy(data):
         raise LinmodError(
-            f"a lazy {name} is read in batches only by lm and glm, and without by=; "
+            f"lazy data (this {name}) is read in batches only by lm and glm, and without by=; "
             "here, collect it into memory, or go through it batch by batch"
         )
     raise LinmodError(
@@ -364,13 +364,22 @@ def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
     return list(array.T) if array.ndim == 2 else [array], None, Source(None, len(array))
 
 
-def matrix_source(matrix: Any, labels: tuple[str, ...]) -> Source:
-    """New rows for a fit on a matrix. A frame that has the fit's column names is matched by name."""
+def matrix_source(matrix: Any, labels: tuple[str, ...], named: bool) -> Source:
+    """New rows for a fit on a matrix. If the fit's columns were `named`, a frame's are matched by name."""
     if np.ndim(matrix) == 1 and len(matrix) == len(labels) > 1:
         matrix = matrix.to_frame().T if isinstance(matrix, pd.Series) else np.reshape(matrix, (1, -1))
     columns, found, rows = matrix_columns(matrix)
-    if found is not None and len(set(found)) == len(found) and set(labels) <= set(found):
-        columns = [columns[found.index(label)] for label in labels]
+    if (
+        named
+        and found is not None
+        and len(position := {name: j for j, name in enumerate(found)}) == len(found)
+    ):
+        if all(label in position for label in labels):
+            columns = [columns[position[label]] for label in labels]
+        elif any(position.get(label, j) != j for j, label in enumerate(labels)):
+            raise LinmodError(
+                f"X lacks the fit's column {listing(label for label in labels if label not in position)}"
+            )
     if len(columns) != len(labels):
         raise LinmodError(f"X has {len(columns)} columns, but had {len(labels)} in the fit")
     return Columns(dict(zip(labels, columns, strict=True)), rows.n, None if found is None else rows.index)

@@ -234,6 +234,10 @@ class Scope:
 
     def _option(self, key: str, node: Node) -> Value:
         if key == "contr" and isinstance(node, Name):
+            if hasattr(self.env.get(node.name), "__len__"):
+                raise LinmodError(
+                    f"give the contrast {node.name!r} as contrasts={{factor: {node.name}}}, not through env"
+                )
             return node.name  # as in C(g, sum)
         value = (
             self._call(node, True, key == "contr") if isinstance(node, Call) else self.evaluate(node, True)

@@ -164,7 +164,7 @@ class Spec:
     def _open(self, newdata: Any) -> Source:
         if self.matrix_columns is None:
             return open_source(newdata, self.data_columns)
-        source = matrix_source(newdata, self.matrix_columns)
+        source = matrix_source(newdata, self.matrix_columns, named=self.given_names is not None)
         if self.intercept and (as_numbers(source.column(self.matrix_columns[0])) != 1).any():
             raise LinmodError("the first column of X must be all ones, as it was in the fit")
         return source
