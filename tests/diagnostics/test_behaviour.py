@@ -7,6 +7,7 @@ from linmod import (
     LinmodError,
     LinmodWarning,
     RankWarning,
+    SeparationWarning,
     box_cox,
     breusch_pagan,
     condition_number,
@@ -157,6 +158,13 @@ def test_overdispersion_check_keeps_its_level_and_finds_real_excess(mean):
     assert p_value(rng.poisson(mean * rng.gamma(0.2, 5, 1000))) < 0.001
 
 
+def test_the_advised_family_passes_the_overdispersion_check():
+    rng, data = sample()
+    data["y"] = rng.poisson(np.exp(data.x / 2) * rng.gamma(2, 0.5, 300))
+    assert glm("y ~ x", data, "poisson").check().table.loc["overdispersion", "p_value"] < 1e-10
+    assert glm("y ~ x", data, "negative_binomial").check().table.loc["overdispersion", "ok"]
+
+
 def test_overdispersion_is_tested_for_grouped_but_not_binary_trials():
     rng, data = sample()
     data["k"] = rng.binomial(10, rng.beta(2, 2, 300))
@@ -172,6 +180,19 @@ def test_independence_by_bounds_is_close_and_conservative(monkeypatch):
     exact = fit.check().table.loc["independence", "p_value"]
     monkeypatch.setattr(check, "_MAX_SERIAL_WORK", 0)
     assert exact <= fit.check().table.loc["independence", "p_value"] < exact + 0.1
+
+
+def test_separation_spoils_the_checks_only_when_it_takes_many_rows():
+    rng, data = sample()
+    data["y"] = rng.poisson(np.exp(data.x / 3)) * (data.index >= 5)
+    data["rare"] = data.index < 5
+    with pytest.warns(SeparationWarning):
+        few, many = (glm("y ~ x + z + rare", rows, "poisson") for rows in (data, data.head(20)))
+    without = glm("y ~ x + z", data[5:], "poisson")
+    assert_allclose(vif(few)["vif"], [*vif(without)["vif"], np.nan], rtol=1e-6)
+    assert_allclose(few.check().table["p_value"], without.check().table["p_value"], atol=0.1)
+    assert "not tested: separation" in many.check().table.loc["independence", "verdict"]
+    assert "no finite estimate" in " ".join(str(many.check()).split())
 
 
 def test_check_says_what_it_could_not_test():

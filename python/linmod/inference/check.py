@@ -23,11 +23,13 @@ from linmod.inference.residual_tests import (
 )
 from linmod.models import statistics
 from linmod.models.fit import Fit
+from linmod.models.solution import outside
 from linmod.report.base import Block, Report
 from linmod.report.layout import LINE_WIDTH
 from linmod.report.numbers import format_pvalue
 
 _MAX_VIF = 10
+_MAX_SEPARATED = 0.1
 # Past this many multiplications (rows times columns squared), independence is judged by bounds alone.
 _MAX_SERIAL_WORK = 2e10
 
@@ -75,6 +77,14 @@ class _Checker:
         self.design = Projection(fit, "check")
         self.rows = self.design.rows
 
+    def _residuals(self) -> np.ndarray:
+        """The residuals, if they can be tested. Separated rows have none, which matters if they are many."""
+        if self.fit._divergent.size:
+            table = self.rows.frame.table(self.rows.positions)
+            if outside(table, self.fit._divergent).mean() > _MAX_SEPARATED:
+                raise LinmodError("separation leaves too many rows without a residual")
+        return scaled_residuals(self.fit, self.rows)
+
     def _judge(
         self, test: str, statistic: float, p_value: float, good: str, bad: str, advice: str
     ) -> _Outcome:
@@ -87,7 +97,7 @@ class _Checker:
     def linearity(self) -> _Outcome:
         """Ramsey's RESET: would the linear predictor's square and cube help? For a GLM, by their score."""
         fit, rows, design = self.fit, self.rows, self.design
-        residuals = scaled_residuals(fit, rows)
+        residuals = self._residuals()
         residuals = np.copysign(residuals, rows.counted(rows.scores))
         predictor = rows.counted(fit.solution.centred_predictor(rows.table))
         if fit.spec.intercept:
@@ -117,7 +127,7 @@ class _Checker:
         )
 
     def normality(self) -> _Outcome:
-        residuals = scaled_residuals(self.fit, self.rows)
+        residuals = self._residuals()
         centred = residuals - residuals.mean()
         square = centred * centred
         if not (variance := square.mean()):
@@ -141,6 +151,7 @@ class _Checker:
         )
 
     def equal_variance(self) -> _Outcome:
+        self._residuals()
         found = variance_trend(self.fit, self.rows)
         remedy = "weights or a log response" if is_linear(self.fit) else "another family"
         return self._judge(
@@ -161,7 +172,7 @@ class _Checker:
         from scipy.special import chdtrc
 
         fit, rows, family = self.fit, self.rows, self.fit.family
-        scaled_residuals(fit, rows)
+        self._residuals()
         pearson, mean = rows.counted(rows.pearson_residuals), rows.counted(rows.fitted)
         ratio = float(pearson @ pearson) / fit.df_residual
         if family.dispersion is None:
@@ -191,12 +202,12 @@ class _Checker:
     def independence(self) -> _Outcome:
         from scipy.special import ndtr
 
-        fit = self.fit
+        fit, residuals = self.fit, self._residuals()
         if fit.nobs * fit.rank**2 <= _MAX_SERIAL_WORK:
             found = serial_correlation(fit, self.design, "two-sided")
             statistic, p_value = found.statistic, found.p_value
         else:  # whatever the design, the statistic's mean is within 2 (rank + 1) / df of 2
-            statistic = durbin_watson_statistic(scaled_residuals(fit, self.rows))
+            statistic = durbin_watson_statistic(residuals)
             distance = max(0.0, abs(statistic - 2) - 2 * (fit.rank + 1) / fit.df_residual)
             p_value = 2 * float(ndtr(-distance * fit.df_residual / (2 * math.sqrt(fit.nobs))))
         return self._judge(
@@ -211,10 +222,12 @@ class _Checker:
 
     def collinearity(self) -> _Outcome:
         values, widths = inflation(self.fit)
-        if len(values) < 2 and np.isfinite(values).all():
+        if len(values) < 2 and not np.isinf(values).any():
             return _Outcome(True, "there are no two terms to compete")
+        if np.isnan(values).all():
+            raise LinmodError("separation leaves no term with a finite estimate")
         values = values ** (1 / widths)
-        labels, largest = [term.label for term in self.fit.spec.terms], float(values.max())
+        labels, largest = [term.label for term in self.fit.spec.terms], float(np.nanmax(values))
         if largest <= _MAX_VIF:
             return _Outcome(True, f"the largest VIF is {largest:.3g}", "", "VIF", largest)
         terms = _first_few([labels[j] for j in np.argsort(-values, kind="stable") if values[j] > _MAX_VIF])
@@ -231,7 +244,7 @@ class _Checker:
         from scipy.special import fdtri
 
         fit, test = self.fit, "Cook's distance"
-        scaled_residuals(fit, self.rows)
+        self._residuals()
         if not fit.rank:
             raise LinmodError("there is no coefficient to influence")
         table = fit.influence()
@@ -262,7 +275,7 @@ def _attempt(run: Callable[[], _Outcome]) -> _Outcome:
         return _Outcome(None, f"not tested: {reason}")
 
 
-def check(fit: Fit, level: float = 0.05) -> Checks:
+def check(fit: Fit, level: float) -> Checks:
     """The report of `Fit.check`."""
     check_level(level)
     checker, family = _Checker(fit, level), fit.family

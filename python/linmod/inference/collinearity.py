@@ -37,12 +37,15 @@ def inflation(fit: Fit) -> tuple[Floats, np.ndarray]:
     first = int(fit.spec.intercept)
     widths = np.bincount(np.array(fit.spec.assign, dtype=np.int64), minlength=1)[1:]
     dependent = np.count_nonzero(fit.solution.null_space[first:], axis=1)
+    infinite = fit._without_error[first:]
     single = np.einsum("ij,ij->i", inverse, inverse)
     values = np.empty(len(widths))
     for term, (width, end) in enumerate(zip(widths.tolist(), widths.cumsum().tolist(), strict=True)):
         own = slice(end - width, end)
         if dependent[own].any():
             values[term] = math.inf
+        elif infinite[own].any():
+            values[term] = math.nan
         elif width == 1:
             values[term] = single[end - 1]
         else:  # Fox and Monette's (1992) ratio of determinants equals det(C_jj) det((C^-1)_jj).
@@ -55,7 +58,8 @@ def vif(fit: Fit) -> pd.DataFrame:
     """Variance inflation by term, as `car::vif`: `vif`, `df` and `tolerance` (its reciprocal).
 
     A term of several columns has the generalised factor, and `vif ** (1 / df)` compares terms of unlike size.
-    A term in an exact linear dependence has an infinite one. Weights count, and a GLM's working weights.
+    A term in an exact linear dependence has an infinite one, and a term that separation makes infinite has
+    NaN. Weights count, and a GLM's working weights.
     """
     check_fit(fit, "vif")
     if not fit.spec.intercept:
@@ -69,11 +73,11 @@ def condition_number(fit: Fit, scale: bool = True) -> float:
     """The ratio of the design's largest singular value to its smallest, as R's `kappa(exact=TRUE)`.
 
     With `scale`, the predictors are standardised, so that orthogonal ones give 1 (they are centred only if
-    there is an intercept). Otherwise it is the model matrix's. It is infinite if a column is aliased.
+    there is an intercept). Otherwise it is the model matrix's. Aliasing or separation makes it infinite.
     """
     check_fit(fit, "condition_number")
     check_option("scale", scale, (True, False))
-    if fit.solution.aliased.any():
+    if fit._without_error.any():
         return math.inf
     factor, inverse = _standardised(fit) if scale else (fit.solution.r[:-1, :-1], fit.solution.root)
     # Two largest singular values are accurate where a smallest one would be rounding noise.

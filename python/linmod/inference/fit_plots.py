@@ -34,7 +34,7 @@ _MAX_TRACES = 10
 _SECONDS = {"date": 86400.0, "datetime": 1.0}
 
 
-def plot_diagnostics(fit: Fit, which: Any = (1, 2, 3, 5), *, ax: Any = None, labels: int = 3) -> Figure:
+def plot_diagnostics(fit: Fit, which: Any, *, ax: Any, labels: int) -> Figure:
     """The figure of `Fit.plot`."""
     panels = np.ravel(which).tolist()
     for panel in panels or [which]:
@@ -136,13 +136,7 @@ def _predict(
 
 
 def plot_fit(
-    fit: Fit,
-    x: str | None = None,
-    *,
-    interval: str | None = "confidence",
-    level: float = 0.95,
-    residuals: bool = False,
-    ax: Any = None,
+    fit: Fit, x: str | None, *, interval: str | None, level: float, residuals: bool, ax: Any
 ) -> Figure:
     """The figure of `Fit.plot_fit`."""
     rows = fit.rows("plot_fit")

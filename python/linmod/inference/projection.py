@@ -34,10 +34,11 @@ class Projection:
 
     def __init__(self, fit: Fit, need: str) -> None:
         self.rows = rows = fit.rows(need)
-        self.n, self.df = fit.nobs, fit.df_residual
         self.weights = rows.counted(rows.working_weights)
         self._centre = fit.solution.centre
-        self._root = np.ascontiguousarray(fit.solution.centred_root[:, ~fit.solution.aliased])
+        root = fit.solution.centred_root  # with a zero column for each aliased or infinite coefficient
+        self._root = np.ascontiguousarray(root[:, np.flatnonzero(root.any(axis=0))])
+        self.n, self.df = fit.nobs, fit.nobs - self._root.shape[1]
         self._table = rows.frame.table(rows.positions)
         self._one_group = np.zeros(self.n, dtype=np.int64)
 

@@ -19,8 +19,9 @@ def read_sample(sample: Any, default_name: str) -> tuple[str, NDArray[np.float64
     name = default_name if label in (None, "") else str(label)
     if np.ndim(sample) != 1:
         raise LinmodError(f"{name} must be one column of numbers, such as a Series, an array or a list")
-    if type(sample) is np.ndarray and sample.dtype.kind in "fiub":
-        values = sample.astype(float, copy=False)
+    array = sample.values if isinstance(sample, pd.Series) else sample
+    if type(array) is np.ndarray and array.dtype.kind in "fiub":
+        values = array.astype(float, copy=False)
     else:
         column = sample if isinstance(sample, pd.Series) else pd.Series(sample)
         kind = pd.api.types.infer_dtype(column, skipna=True)

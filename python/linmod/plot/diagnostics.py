@@ -60,19 +60,22 @@ def _extremes(size: NDArray[np.float64], count: int) -> NDArray[np.intp]:
 def _label_extremes(
     ax: Axes, model: Diagnostics, x: NDArray[np.float64], y: NDArray[np.float64], size: NDArray[np.float64]
 ) -> None:
-    """Name the points of largest `size`, on the side facing the middle unless another name is there."""
+    """Name the points of largest `size` on the side facing the middle, stacking names that would collide."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-    taken: list[tuple[float, float, int]] = []
-    for row in _extremes(size, model.labelled):
-        across, up = (x[row] - left) / (right - left), (y[row] - bottom) / (top - bottom)
-        side = -1 if across > 0.5 else 1
-        if any(abs(across - a) < 0.12 and abs(up - u) < 0.04 and side == s for a, u, s in taken):
-            side = -side
-        taken.append((across, up, side))
+    width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi
+    # Where each name starts and ends, and how high it is, in points.
+    taken: list[tuple[float, float, float]] = []
+    for row in sorted(_extremes(size, model.labelled), key=lambda row: -y[row]):
+        name = literal(model.labels[row])
+        across, up = (x[row] - left) / (right - left) * width, (y[row] - bottom) / (top - bottom) * height
+        side = -1 if across > width / 2 else 1
+        start, end = sorted((across, across + side * (4 + 4.5 * len(name))))
+        level = min([up, *(other - 7 for first, last, other in taken if first < end and start < last)])
+        taken.append((start, end, level))
         ax.annotate(
-            literal(model.labels[row]),
+            name,
             (x[row], y[row]),
-            xytext=(4 * side, 0),
+            xytext=(4 * side, level - up),
             textcoords="offset points",
             ha="left" if side > 0 else "right",
             va="center",
@@ -202,6 +205,7 @@ def draw_diagnostics(model: Diagnostics, which: Sequence[int], *, title: str = "
     columns = 2 if len(which) == 4 else min(3, len(which))
     figure, axes = open_axes(ax, len(which), columns=columns, size=(4.6, 3.7))
     for number, panel in zip(which, axes, strict=True):
+        panel.locator_params("x", nbins=6)
         PANELS[number](panel, model)
     if ax is None:
         figure.suptitle(literal(title), fontsize="medium")
