@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmod import _native
 from linmod.design.contrasts import Choice, Contrast, choose
 from linmod.design.data import Columns, Source, matrix_columns, open_source, read_named
 from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option, settle_response
@@ -245,7 +246,7 @@ def from_arrays(
     if not columns or (given is not None and len(given) != len(columns)):
         raise LinmodError(f"X has {len(columns)} columns" + (f", but {len(given)} names" if given else ""))
     columns = [_matrix_column(column, given[j] if given else j) for j, column in enumerate(columns)]
-    intercept = bool(rows.n and columns[0][0] == 1 and columns[0][-1] == 1 and (columns[0] == 1).all())
+    intercept = bool(rows.n and columns[0][0] == 1 and columns[0][-1] == 1 and _native.is_all_ones(columns[0]))
     named = given is not None
     given = given or [INTERCEPT] * intercept + [f"x{j + 1}" for j in range(len(columns) - intercept)]
     formula, labels, response = _matrix_formula(tuple(given), intercept)

@@ -39,6 +39,8 @@ class Fit(ABC):
     _default_residuals: ClassVar[str]
     _hidden: Mask | None = None
     """Coefficients that are shown as NaN besides the aliased ones."""
+    _remark: str | None = None
+    """For one group of several, what is wrong with it."""
 
     def __init__(self, observations: Observations, solution: Solution) -> None:
         self.observations, self.solution = observations, solution
@@ -62,7 +64,7 @@ class Fit(ABC):
 
     @property
     def _divergent(self) -> Floats:
-        return self.solution.null_space[:, :0]
+        return np.empty((len(self.solution.coef), 0))
 
     @abstractmethod
     def _statistics(self) -> dict[str, Any]: ...
@@ -159,7 +161,12 @@ class Fit(ABC):
 
     @property
     def _coef(self) -> Floats:
-        return np.where(self._without_estimate, np.nan, self.solution.coef)
+        return self._masked(self.solution.coef.copy(), errors=False)
+
+    def _masked(self, values: Floats, errors: bool) -> Floats:
+        if self.solution.rank < len(values) or self._hidden is not None or (errors and self._divergent.size):
+            values[self._without_error if errors else self._without_estimate] = np.nan
+        return values
 
     def _by_coefficient(self, values: Floats) -> Any:
         return values if self._arrays else labelling.series(values, labelling.coefficient_index(self.spec))
@@ -185,7 +192,7 @@ class Fit(ABC):
             with np.errstate(invalid="ignore"):
                 axes = self.solution.root / unit_se[:, None]
                 unit_se = unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=1))
-        return np.where(self._without_error, np.nan, unit_se * scale)
+        return self._masked(unit_se * scale, errors=True)
 
     def vcov(self, type: str = "classical", cluster: Any = None) -> Any:
         """The coefficients' covariance: `"classical"`, or `"HC0"` to `"HC3"` as in R's sandwich.
@@ -233,11 +240,8 @@ class Fit(ABC):
             bounds = self._interval(level, method, columns["std_error"], sandwich[1] is not None)
             columns["lower"], columns["upper"] = bounds.T
         if exponentiate:
-            with np.errstate(over="ignore"):
-                columns |= {
-                    name: np.exp(columns[name]) for name in ("estimate", "lower", "upper") if name in columns
-                }
-        return labelling.frame({"term": labelling.coefficient_index(self.spec).array.copy(), **columns})
+            columns = statistics.exponentiated(columns)
+        return labelling.frame({"term": labelling.coefficient_index(self.spec).values.copy(), **columns})
 
     def confint(
         self, level: float = 0.95, method: str | None = None, *, vcov: str = "classical", cluster: Any = None
@@ -252,7 +256,7 @@ class Fit(ABC):
         bounds = self._interval(level, method, self._std_error(sandwich), sandwich[1] is not None)
         if self._arrays:
             return bounds
-        return pd.DataFrame(bounds, labelling.coefficient_index(self.spec), ["lower", "upper"], copy=False)
+        return labelling.matrix(bounds, labelling.coefficient_index(self.spec), ("lower", "upper"))
 
     def _wald_interval(self, level: float, std_error: Floats, df: int | None) -> Floats:
         return self._coef[:, None] + np.outer(std_error * statistics.critical_value(level, df), [-1, 1])
@@ -333,7 +337,7 @@ class Fit(ABC):
         names = [name for name in columns if se or name != "se"]
         values = np.stack([columns[name] for name in names]).T
         values, index = rows.label(values) if newdata is None else (values, frame.index)
-        return pd.DataFrame(values, index, names, copy=False)
+        return labelling.matrix(values, index, tuple(names))
 
     # Other fits.
 
@@ -387,6 +391,8 @@ class Fit(ABC):
         self, sandwich: tuple[float, Floats | None], vcov: str, cluster: Any
     ) -> dict[str, Any]:
         notes = [f"Warning: {finding.message}" for finding in self.findings() if finding.noted]
+        if self._hidden is not None and self._hidden.any():
+            notes = [f"Some estimates of this group are left out: {self._remark}."]
         if sandwich[1] is not None:
             by = (
                 ""

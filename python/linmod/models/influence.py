@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from linmod.models import labelling
+
 if TYPE_CHECKING:
     from linmod.models.fit import Fit
 
@@ -51,4 +53,4 @@ def influence(fit: Fit, dfbetas: bool) -> pd.DataFrame:
             table[5:][fit._without_error] = np.nan
         dffits *= np.sqrt(odds, out=odds)
     values, index = rows.label(table.T, counted=True)
-    return pd.DataFrame(values, index, names, copy=False)
+    return labelling.matrix(values, index, tuple(names))

@@ -16,7 +16,7 @@ mod _native {
     #[pymodule_export]
     use crate::groups::Groups;
     #[pymodule_export]
-    use crate::table::{Layout, Scan, Table, power, scan};
+    use crate::table::{Layout, Scan, Table, is_all_ones, power, scan};
     use pyo3::prelude::*;
 
     #[pymodule_init]

@@ -191,3 +191,9 @@ pub fn power<'py>(x: Array<'py>, exponent: u8) -> PyResult<Bound<'py, PyAny>> {
     let base = column(&x)?;
     filled(x.py(), [x.len()], |out| rowwise::power(base, exponent.into(), out))
 }
+
+#[pyfunction]
+pub fn is_all_ones(x: Array) -> PyResult<bool> {
+    let values = column(&x)?;
+    run(x.py(), || design::is_all_ones(values))
+}

@@ -86,7 +86,10 @@ impl Estimate {
         let spread: Vec<_> = root.row_iter().map(|row| row.norm()).collect();
         let condition = (0..p).map(|j| spread[j] * factor.squared_norms[j].sqrt()).fold(0.0, f64::max);
         let contraction = f64::EPSILON * factor.amplification[..p].iter().fold(condition, |a, &b| a.max(b));
-        for _ in 0..4 {
+        // Even in extended precision, a coefficient that explains less than this is indistinguishable from zero.
+        let floor = 1e-26 * factor.squared_norms[p].sqrt();
+        // One step leaves less error than the rounding of the inputs causes; more reach the last digit.
+        for _ in 0..if qr.is_cheap() { 3 } else { 1 } {
             let mut coef: Vec<f64> = self.coef.data.as_vec().clone();
             coef[0] = self.intercept;
             let partial = qr.source.run(&uncentred, Residual { coef })?;
@@ -106,10 +109,13 @@ impl Estimate {
                 self.residual_norm = (squares - effects.norm_squared()).sqrt();
             }
             let left = 4.0 * contraction * effects.norm();
-            if (0..p).all(|j| left * spread[j] <= f64::EPSILON * self.coef[j].abs() || j == 0 && left < 1e-22) {
+            if left < floor || (0..p).all(|j| left * spread[j] <= f64::EPSILON * self.coef[j].abs()) {
                 break;
             }
         }
+        let settle = |b: f64, j: usize| if b.abs() <= floor * spread[j] { 0.0 } else { b };
+        (0..p).for_each(|j| self.coef[j] = settle(self.coef[j], j));
+        self.intercept = settle(self.intercept, 0);
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! A borrowed column of any numeric type and stride, read a tile at a time.
 
+use crate::kernels::panel::TILE;
 use crate::runtime::simd::vectorised;
 use std::marker::PhantomData;
 
@@ -95,30 +96,41 @@ impl<'a> Column<'a> {
         Self { single_precision: original.single_precision, ..self }
     }
 
+    pub(crate) fn is_strided(&self) -> bool {
+        self.stride > 8
+    }
+
+    /// What to prefetch on this column's behalf before reading a tile from `row`. The columns of a row-major
+    /// array share their memory, so the one at `place` among them takes that part of it.
+    pub(crate) fn ahead(&self, row: usize, place: usize) -> usize {
+        let share = if self.is_strided() { place * TILE * size_of::<f64>() } else { 0 };
+        self.start.addr().wrapping_add_signed(row as isize * self.stride).wrapping_add(share)
+    }
+
     #[inline(always)]
     fn copy<T: Copy, U>(&self, span: Span, out: &mut [U], convert: impl Fn(T) -> U) {
+        let Self { start, len, stride, .. } = *self;
         // SAFETY: each arm below checks its rows against `len`, and `T` is the stored element.
-        let at = |row: usize, stride: isize| unsafe {
-            self.start.offset(row as isize * stride).cast::<T>().read_unaligned()
-        };
+        let at =
+            |row: usize, stride: isize| unsafe { start.offset(row as isize * stride).cast::<T>().read_unaligned() };
         match span {
             Span::From(first) => {
-                assert!(first + out.len() <= self.len);
+                assert!(first + out.len() <= len);
                 let adjacent = size_of::<T>() as isize;
-                if self.stride == adjacent {
+                if stride == adjacent {
                     for (i, out) in out.iter_mut().enumerate() {
                         *out = convert(at(first + i, adjacent));
                     }
                 } else {
                     for (i, out) in out.iter_mut().enumerate() {
-                        *out = convert(at(first + i, self.stride));
+                        *out = convert(at(first + i, stride));
                     }
                 }
             }
             Span::At(rows) => {
                 for (out, &row) in out.iter_mut().zip(rows) {
-                    assert!((row as usize) < self.len);
-                    *out = convert(at(row as usize, self.stride));
+                    assert!((row as usize) < len);
+                    *out = convert(at(row as usize, stride));
                 }
             }
         }

@@ -11,7 +11,7 @@ pub(crate) use column::Span;
 pub use column::{Column, Element};
 pub(crate) use combination::Combination;
 pub use layout::{Coding, Layout, Part};
-pub use scan::{Scan, scan};
+pub use scan::{Scan, is_all_ones, scan};
 pub use table::{Rows, Table};
 pub use tile::Scaling;
 pub(crate) use tile::Tile;

@@ -2,7 +2,8 @@
 
 use super::Column;
 use super::column::Span;
-use crate::runtime::simd::vectorised;
+use crate::kernels::panel::TILE;
+use crate::runtime::simd::{prefetch, vectorised};
 use crate::runtime::{ensure_memory, threads};
 use crate::{Error, Result};
 use std::ops::Range;
@@ -21,27 +22,28 @@ pub struct Scan {
 }
 
 /// A checksum that depends on each value and its place, and whether all values are finite.
-fn digest(values: &[f64], place: usize) -> (u64, bool) {
+/// Meanwhile it prefetches as many bytes from `ahead`.
+fn digest(values: &[f64], place: usize, ahead: usize) -> (u64, bool) {
     vectorised! {
-        let (mut sums, mut running, mut zeros) = ([0u64; 8], [0u64; 8], [0.0; 8]);
-        let (blocks, rest) = values.as_chunks::<8>();
-        let mut last = [0.0; 8];
-        last[..rest.len()].copy_from_slice(rest);
-        let mut add = |block: &[f64; 8]| {
-            for lane in 0..8 {
-                let bits = block[lane].to_bits();
-                sums[lane] = sums[lane].wrapping_add(bits ^ (bits >> 32));
-                running[lane] = running[lane].wrapping_add(sums[lane]);
-                zeros[lane] += block[lane] * 0.0;
-            }
-        };
-        for block in blocks {
-            add(block);
-        }
-        add(&last);
-        let mix = |hash: u64, &part: &u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (sums.iter().chain(&running).fold(place as u64, mix), zeros.iter().sum::<f64>() == 0.0)
-    }
+           let (mut sums, mut running, mut zeros) = ([0u64; 8], [0u64; 8], [0.0; 8]);
+           let (blocks, rest) = values.as_chunks::<8>();
+           let mut last = [0.0; 8];
+           last[..rest.len()].copy_from_slice(rest);
+           let mut add = |block: &[f64; 8]| {
+               for lane in 0..8 {
+                   let bits = block[lane].to_bits();
+                   sums[lane] = sums[lane].wrapping_add(bits ^ (bits >> 32));
+                   running[lane] = running[lane].wrapping_add(sums[lane]);
+                   zeros[lane] += block[lane] * 0.0;
+               }
+           };
+           for (k, block) in blocks.iter().enumerate() {
+    prefetch(ahead.wrapping_add(k * size_of_val(block)));
+    add(block); }
+           add(&last);
+           let mix = |hash: u64, &part: &u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+           (sums.iter().chain(&running).fold(place as u64, mix), zeros.iter().sum::<f64>() == 0.0)
+       }
 }
 
 struct Columns<'a> {
@@ -53,30 +55,32 @@ struct Columns<'a> {
 
 impl Columns<'_> {
     fn scan(&self, range: Range<usize>) -> Scan {
-        // Long runs suit the prefetcher; short ones keep a wide row-major array in cache.
-        let step = ((1 << 16) / self.numerics.len().max(1)).clamp(256, 2048).min(range.len().max(1));
+        // Long runs suit the processor's own prefetching; short ones keep a row-major array in cache.
+        let row_major = self.numerics.last().is_some_and(Column::is_strided);
+        let step = if row_major { TILE } else { 8 * TILE }.min(range.len().max(1));
         let counts = self.factors.iter().map(|&(_, levels)| vec![0; levels + 1]).collect();
         let mut scan = Scan { counts, ..Scan::default() };
         let (mut values, mut codes) = (vec![0.0; step], vec![0; step * self.factors.len()]);
         let mut usable = self.keep.map_or_else(|| vec![true; range.len()], |keep| keep[range.clone()].to_vec());
         for (usable, first) in usable.chunks_mut(step).zip(range.clone().step_by(step)) {
             let (span, values) = (Span::From(first), &mut values[..usable.len()]);
-            let mut with_infinity = Vec::new();
+            // The sum of the sizes of each row's values: NaN if one is missing, else infinite if one is.
+            let mut missing = vec![];
             for (j, column) in self.numerics.iter().enumerate() {
                 column.read(span, values);
-                let (hash, finite) = digest(values, j * self.len + first);
+                let next = self.numerics.get(j + 1).filter(|_| !row_major);
+                let ahead = next.map_or_else(
+                    || self.numerics[j * usize::from(row_major)].ahead(first + step, j),
+                    |next| next.ahead(first, 0),
+                );
+                let (hash, finite) = digest(values, j * self.len + first, ahead);
                 scan.digest = scan.digest.wrapping_add(hash);
                 if !finite {
-                    let mut infinite = false;
-                    vectorised! {
-                        for (usable, value) in usable.iter_mut().zip(&*values) {
-                            *usable &= !value.is_nan();
-                            infinite |= value.is_infinite();
-                        }
-                    }
-                    with_infinity.extend(infinite.then_some(j));
+                    missing.resize(values.len(), 0.0);
+                    vectorised!(missing.iter_mut().zip(&*values).for_each(|(missing, value)| *missing += value.abs()));
                 }
             }
+            usable.iter_mut().zip(&missing).for_each(|(usable, sum): (_, &f64)| *usable &= !sum.is_nan());
             for (j, ((column, levels), codes)) in self.factors.iter().zip(codes.chunks_mut(step)).enumerate() {
                 let (levels, codes) = (*levels as u32, &mut codes[..usable.len()]);
                 column.read_codes(span, levels, codes);
@@ -86,16 +90,21 @@ impl Columns<'_> {
                         *value = f64::from(code as i32);
                     }
                 }
-                scan.digest = scan.digest.wrapping_add(digest(values, !(j * self.len + first)).0);
+                scan.digest =
+                    scan.digest.wrapping_add(digest(values, !(j * self.len + first), column.ahead(first + step, 0)).0);
             }
             for (counts, codes) in scan.counts.iter_mut().zip(codes.chunks(step)) {
                 usable.iter().zip(codes).for_each(|(&usable, &code)| counts[code as usize] += usize::from(usable));
             }
-            for j in with_infinity {
-                self.numerics[j].read(span, values);
-                let found = values.iter().zip(&*usable).position(|(value, &usable)| usable && value.is_infinite());
-                let candidates = scan.infinite.into_iter().chain(found.map(|i| (j, first + i)));
-                scan.infinite = candidates.min_by_key(|&(_, row)| row);
+            if scan.infinite.is_none()
+                && vectorised!(missing.iter().fold(false, |any, &sum| any | (sum == f64::INFINITY)))
+            {
+                for (j, column) in self.numerics.iter().enumerate() {
+                    column.read(span, values);
+                    let found = values.iter().zip(&*usable).position(|(value, &usable)| usable && value.is_infinite());
+                    let candidates = scan.infinite.into_iter().chain(found.map(|i| (j, first + i)));
+                    scan.infinite = candidates.min_by_key(|&(_, row)| row);
+                }
             }
         }
         if !usable.iter().fold(true, |all, usable| all & usable) {
@@ -143,4 +152,16 @@ pub fn scan(len: usize, numerics: &[Column], factors: &[(Column, usize)], keep: 
     };
     threads::fold(len.div_ceil(size), len * (2 * numerics.len() + 4 * factors.len()), work, merge)?;
     Ok(total)
+}
+
+/// Whether every value of a column is one.
+pub fn is_all_ones(column: Column) -> Result<bool> {
+    let chunk = |chunk: usize| {
+        let mut values = vec![0.0; CHUNK.min(column.len() - chunk * CHUNK)];
+        column.read(Span::From(chunk * CHUNK), &mut values);
+        Ok(vectorised!(values.iter().fold(true, |all, &value| all & (value == 1.0))))
+    };
+    let mut all = true;
+    threads::fold(column.len().div_ceil(CHUNK), 4 * column.len(), chunk, |ones| all &= ones)?;
+    Ok(all)
 }

@@ -31,6 +31,7 @@ pub(crate) struct Tile<'a> {
     pub layout: &'a Layout,
     pub scaling: &'a Scaling,
     pub rows: Rows<'a>,
+    number: usize,
     pub span: Span<'a>,
     /// The number of rows now held; the columns of a `Panel` are zero beyond them.
     pub len: usize,
@@ -50,6 +51,7 @@ impl<'a> Tile<'a> {
             layout,
             scaling,
             rows,
+            number: 0,
             span: Span::From(0),
             len: 0,
             capacity,
@@ -57,6 +59,17 @@ impl<'a> Tile<'a> {
             values: Panel::new(capacity, layout.blocks.len() + 1),
             codes: vec![0; capacity * (layout.levels.len() + layout.blocks.len())],
         }
+    }
+
+    /// The addresses at which the next tile's columns start, for prefetching.
+    pub fn upcoming(&self) -> Vec<usize> {
+        let (table, next) = (self.rows.table, self.number + 1);
+        if next >= self.rows.tiles() {
+            return vec![];
+        }
+        let (first, numerics) = (self.rows.tile(next).0.row(0), &table.numerics[..self.layout.numerics]);
+        let others = [&table.response, &table.weights, &table.offset].into_iter().flatten();
+        numerics.iter().chain(others).enumerate().map(|(place, column)| column.ahead(first, place)).collect()
     }
 
     pub fn cells(&self, block: usize) -> &[u32] {
@@ -90,7 +103,7 @@ impl<'a> Tile<'a> {
     }
 
     pub fn load(&mut self, tile: usize) {
-        (self.span, self.len) = self.rows.tile(tile);
+        (self.number, (self.span, self.len)) = (tile, self.rows.tile(tile));
         let (layout, table, span, len) = (self.layout, self.rows.table, self.span, self.len);
         let Scaling { centre, scale } = self.scaling;
         let (codes, cells) = self.codes.split_at_mut(layout.levels.len() * self.capacity);

@@ -1,7 +1,7 @@
 //! Response distributions. A new one is a variant, an arm in each method, and an entry in `with_family!`.
 
 use super::link::{Link, Mean};
-use crate::kernels::elementary::{exp, ln, ln_1p};
+use crate::kernels::elementary::{exp, ln, ln_1p, zero_unless};
 use crate::kernels::special::lgamma;
 use serde::{Deserialize, Serialize};
 use std::f64::consts::PI;
@@ -60,12 +60,12 @@ pub(crate) struct ResponseSums {
 fn y_log_ratio(y: f64, mean: Mean) -> f64 {
     const LOG_FLOOR: f64 = -460.517_018_598_809_1;
     let (mu, beyond) = if mean.mu < 1e-200 { (1e-200, LOG_FLOOR - mean.log_mu) } else { (mean.mu, 0.0) };
-    if y > 0.0 { y * (ln(y / mu) + beyond) } else { 0.0 }
+    zero_unless(y > 0.0, y * (ln(y / mu) + beyond))
 }
 
 #[inline(always)]
 fn y_log_y(y: f64) -> f64 {
-    if y > 0.0 { y * ln(y) } else { 0.0 }
+    zero_unless(y > 0.0, y * ln(y))
 }
 
 impl Family {
@@ -122,7 +122,7 @@ impl Family {
             }
             Self::Tweedie(power) => {
                 let (a, b) = (1.0 - power, 2.0 - power);
-                let (precision, own) = (exp(a * log_mu), if y > 0.0 { exp(b * ln(y)) } else { 0.0 });
+                let (precision, own) = (exp(a * log_mu), zero_unless(y > 0.0, exp(b * ln(y))));
                 positive(own / (a * b) - y * precision / a + mu * precision / b, precision, power)
             }
         }
@@ -156,7 +156,7 @@ impl Family {
     pub(crate) fn start(self, y: f64, weight: f64, typical: f64) -> f64 {
         match self {
             Self::Binomial | Self::Bernoulli => (weight * y + 0.5) / (weight + 1.0),
-            Self::Poisson => y + 0.1 * typical.min(1.0),
+            Self::Poisson => y + (0.1 * typical.min(1.0)).max(1e-3 * typical),
             Self::NegativeBinomial(_) | Self::Tweedie(_) if y == 0.0 => typical / 6.0,
             _ => y,
         }

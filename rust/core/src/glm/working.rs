@@ -4,6 +4,7 @@ use super::Model;
 use super::family::{Family, with_family};
 use super::link::{Link, with_link};
 use crate::design::{Combination, Layout, Tile};
+use crate::kernels::elementary::zero_unless;
 use crate::kernels::panel::{PAD, Panel};
 use crate::kernels::products::sum;
 use crate::pass::gram::Totals;
@@ -27,8 +28,8 @@ pub(crate) struct Point {
     pub remainder: f64,
     /// A positive value on the response's scale.
     pub typical: f64,
-    /// Responses are clamped to this range, which acts as a logarithmic barrier on the mean.
-    pub barrier: [f64; 2],
+    /// The relative strength of a barrier that keeps the means off the edges of their range; zero for none.
+    pub barrier: f64,
     /// Whether the weights are the observed information (Newton) or the expected (Fisher scoring).
     pub observed: bool,
     /// Rows that any of these marks are fitted perfectly in the limit, and count for nothing.
@@ -38,6 +39,11 @@ pub(crate) struct Point {
 }
 
 impl Point {
+    /// The size of a change in the predictor that changes a typical mean by about itself.
+    pub fn unit(&self) -> f64 {
+        self.model.link.unit(self.model.link.apply(self.typical)).abs()
+    }
+
     pub fn row_cost(&self, layout: &Layout) -> usize {
         let outputs = 1 + self.separated.len() + if self.firth.is_some() { layout.width() } else { 0 };
         30 + outputs * (layout.dense.len() / 4 + 2 * layout.blocks.len())
@@ -105,14 +111,17 @@ impl<'a> Working<'a> {
                 *eta += *gap;
             }
         }
-        if barrier != super::NO_BARRIER {
-            y.iter_mut().for_each(|y| *y = y.clamp(barrier[0], barrier[1]));
+        if barrier > 0.0 {
+            self.point.bar_limits(y);
         }
         if family == Family::Binomial && vectorised!(y.iter().fold(true, |all, &y| all & (y * (1.0 - y) == 0.0))) {
             family = Family::Bernoulli;
         }
         let rows = Rows { y, prior, eta, observed };
-        let totals = with_family!(family, with_link!(link, rows.evaluate(family(), link, weights, score)));
+        let mut totals = with_family!(family, with_link!(link, rows.evaluate(family(), link, weights, score)));
+        if barrier > 0.0 {
+            totals.deviance += self.point.bar_zero(prior, eta, weights, score);
+        }
         if remainder > 0.0 {
             for ((score, &weight), gap) in score.iter_mut().zip(&*weights).zip(&*spare) {
                 *score += if weight == 0.0 { 0.0 } else { weight * gap };
@@ -138,19 +147,21 @@ impl Rows<'_> {
     fn evaluate(&self, family: Family, link: Link, weights: &mut [f64], score: &mut [f64]) -> Totals {
         // Short local arrays cannot alias one another, which lets the compiler vectorise the inner loop.
         let [mut deviance, mut pearson, mut size] = [[0.0; PAD]; 3];
+        let observed = self.observed;
         let bounded = matches!(family, Family::Binomial | Family::Bernoulli) && !link.is_sigmoid();
         let outputs = weights.as_chunks_mut::<PAD>().0.iter_mut().zip(score.as_chunks_mut::<PAD>().0);
         for (block, (weights, score)) in outputs.enumerate() {
             let [y, prior, eta] = [self.y, self.prior, self.eta].map(|column| &column.as_chunks::<PAD>().0[block]);
             let [mut new_weights, mut new_score] = [[0.0; PAD]; 2];
             for i in 0..PAD {
+                let (prior, unit) = (prior[i], link.unit(eta[i]));
                 let row = family.contribution(y[i], link.mean(eta[i]));
-                let weighted = |value: f64| if prior[i] > 0.0 { prior[i] * value } else { 0.0 };
-                new_weights[i] = weighted(if self.observed { row.observed } else { row.fisher });
+                let weighted = |value: f64| zero_unless(prior > 0.0, prior * value);
+                new_weights[i] = weighted(if observed { row.observed } else { row.fisher });
                 new_score[i] = weighted(row.score);
                 deviance[i] += weighted(row.deviance);
-                pearson[i] += weighted(if row.score == 0.0 { 0.0 } else { row.score * row.score / row.fisher });
-                let own = row.fisher * link.unit(eta[i]) * link.unit(eta[i]);
+                pearson[i] += weighted(zero_unless(row.score != 0.0, row.score * row.score / row.fisher));
+                let own = row.fisher * unit * unit;
                 size[i] += weighted(if bounded && own > 1.0 { 1.0 } else { own });
             }
             (*weights, *score) = (new_weights, new_score);
@@ -160,11 +171,13 @@ impl Rows<'_> {
 }
 
 fn start_predictor(Model { family, link }: Model, typical: f64, y: &[f64], prior: &[f64], out: &mut [f64]) {
+    // Under these links a response near zero would take all the weight, and make other rows look like rounding.
+    let least = if family != Family::Gaussian && link.vanishes_towards() == 0.0 { 1e-3 * typical } else { f64::MIN };
     with_family!(
         family,
         vectorised! {
             for ((out, &y), &weight) in out.iter_mut().zip(y).zip(prior) {
-                *out = family().start(y, weight, typical);
+                *out = family().start(y, weight, typical).max(least);
             }
         }
     );

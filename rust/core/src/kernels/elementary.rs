@@ -8,14 +8,20 @@ const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
 const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xffff);
 const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
 
+/// `value` or, whatever that is, zero. Unlike `if`, it never becomes a branch that stops a loop vectorising.
+#[inline(always)]
+pub fn zero_unless(keep: bool, value: f64) -> f64 {
+    f64::from_bits(value.to_bits() & u64::from(keep).wrapping_neg())
+}
+
 /// A polynomial by Horner's rule in x^4, on four independent chains.
 #[inline(always)]
 fn polynomial<const N: usize>(x: f64, coef: &[[f64; 4]; N]) -> f64 {
     let square = x * x;
     let cubic = |c: &[f64; 4]| (c[0] + c[1] * x) + (c[2] + c[3] * x) * square;
     let mut sum = cubic(&coef[N - 1]);
-    for k in 2..=N {
-        sum = sum * (square * square) + cubic(&coef[N - k]);
+    for k in 1..N {
+        sum = sum * (square * square) + cubic(&coef[N - 1 - k]);
     }
     sum
 }

@@ -1,5 +1,6 @@
 //! Sums and products carried to twice the precision of float64.
 
+use super::panel::PAD;
 use crate::runtime::simd::vectorised;
 use serde::{Deserialize, Serialize};
 
@@ -53,17 +54,25 @@ pub fn axpy(high: &mut [f64], low: &mut [f64], a: f64, x: &[f64]) {
 
 /// The dot product of `(high, low)` with `x`, all padded columns.
 pub fn dot(high: &[f64], low: &[f64], x: &[f64]) -> Exact {
-    const LANES: usize = 8;
     vectorised! {
-        let (mut highs, mut lows) = ([0.0; LANES], [0.0; LANES]);
-        let blocks = |column| <[f64]>::as_chunks::<LANES>(column).0.iter();
+        let (mut highs, mut lows) = ([0.0; PAD], [0.0; PAD]);
+        let blocks = |column| <[f64]>::as_chunks::<PAD>(column).0.iter();
         for ((high, low), x) in blocks(high).zip(blocks(low)).zip(blocks(x)) {
-            for i in 0..LANES {
+            for i in 0..PAD {
                 let term = Exact { high: high[i], low: low[i] }.times(x[i]);
                 Exact { high: highs[i], low: lows[i] } = Exact { high: highs[i], low: lows[i] }.plus(term);
             }
         }
-        (0..LANES).fold(Exact::default(), |sum, i| sum.plus(Exact { high: highs[i], low: lows[i] }))
+        let mut fold_onto = |half: usize| {
+            for i in 0..half {
+                let sum = Exact { high: highs[i], low: lows[i] }.plus(Exact { high: highs[i + half], low: lows[i + half] });
+                (highs[i], lows[i]) = (sum.high, sum.low);
+            }
+        };
+        for half in [16, 8, 4, 2, 1] {
+            fold_onto(half);
+        }
+        Exact { high: highs[0], low: lows[0] }
     }
 }
 

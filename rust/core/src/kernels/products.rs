@@ -1,7 +1,7 @@
 //! Register-blocked products of a tile's columns.
 
 use super::panel::Panel;
-use crate::runtime::simd::{arch, vectorised};
+use crate::runtime::simd::{arch, prefetch, vectorised};
 use pulp::{Simd, WithSimd};
 
 /// How many weighted columns stay in the first-level cache while the others stream past them.
@@ -69,6 +69,8 @@ pub struct CrossProducts<'a> {
     /// Room for `RESIDENT` columns, if there are weights.
     pub scratch: &'a mut Panel,
     pub out: &'a mut [f64],
+    /// Addresses of the next tile's columns, fetched from memory while these products are formed.
+    pub upcoming: &'a [usize],
 }
 
 impl CrossProducts<'_> {
@@ -84,7 +86,7 @@ impl WithSimd for CrossProducts<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let size = self.columns.len();
         // Working back from the last column leaves the incomplete group where the triangle is narrowest.
-        let mut end = size;
+        let (mut end, mut upcoming) = (size, self.upcoming.iter().copied());
         while end > 0 {
             let start = end.saturating_sub(RESIDENT);
             if let Some(weights) = self.weights {
@@ -104,11 +106,11 @@ impl WithSimd for CrossProducts<'_> {
                 while top > start.max(i) {
                     let js: [usize; 4] = std::array::from_fn(|k| top.saturating_sub(k + 1).max(start));
                     let (a, b) = (js.map(weighted), &self.columns[i..top]);
-                    let fresh = (top - start).min(4);
+                    let (fresh, ahead) = ((top - start).min(4), upcoming.next().unwrap_or(a[0].as_ptr().addr()));
                     match b.len() {
-                        1 => store(dots::<S, 1>(simd, a, b), &js[..fresh], size, i, self.out),
-                        2 => store(dots::<S, 2>(simd, a, b), &js[..fresh], size, i, self.out),
-                        _ => store(dots::<S, 3>(simd, a, b), &js[..fresh], size, i, self.out),
+                        1 => store(dots::<S, 1>(simd, a, b, ahead), &js[..fresh], size, i, self.out),
+                        2 => store(dots::<S, 2>(simd, a, b, ahead), &js[..fresh], size, i, self.out),
+                        _ => store(dots::<S, 3>(simd, a, b, ahead), &js[..fresh], size, i, self.out),
                     }
                     top = top.saturating_sub(4);
                 }
@@ -127,12 +129,13 @@ fn store<const N: usize>(dots: [[f64; N]; 4], js: &[usize], size: usize, i: usiz
 
 /// The dot products of four columns with `N` others, all accumulated in registers.
 #[inline(always)]
-fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]]) -> [[f64; N]; 4] {
+fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]], ahead: usize) -> [[f64; N]; 4] {
     let len = a[0].len() / S::F64_LANES;
     let a: [_; 4] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
     let b: [_; N] = std::array::from_fn(|k| &S::as_simd_f64s(b[k]).0[..len]);
     let mut sums = [[simd.splat_f64s(0.0); N]; 4];
     for i in 0..len {
+        prefetch(ahead + i * size_of::<S::f64s>());
         for j in 0..4 {
             for k in 0..N {
                 // SAFETY: every slice was cut to `len` above.
@@ -219,7 +222,14 @@ mod tests {
             let columns: Vec<_> = (0..size).map(|j| x.column(j)).collect();
             let (w, mut out) = (x.column(size), vec![0.0; size * size]);
             let scratch = &mut Panel::new(70, RESIDENT);
-            arch.dispatch(CrossProducts { columns: &columns, weights: Some(w), last: None, scratch, out: &mut out });
+            arch.dispatch(CrossProducts {
+                columns: &columns,
+                weights: Some(w),
+                last: None,
+                scratch,
+                out: &mut out,
+                upcoming: &[],
+            });
             for (j, i) in (0..size).flat_map(|j| (0..=j).map(move |i| (j, i))) {
                 let expected: f64 = (0..70).map(|r| w[r] * columns[i][r] * columns[j][r]).sum();
                 assert_eq!(out[j * size + i], expected, "{name}, size {size}, entry {i} {j}");

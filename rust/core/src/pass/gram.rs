@@ -198,8 +198,9 @@ impl Fold for Gram {
 
             let plain = plan.plain.iter().map(|&k| tile.dense.column(k));
             let columns: &Vec<_> = &plain.chain((0..others).map(|m| derived.column(m))).chain([&*y]).collect();
-            let (out, scratch) = (&mut partial.sums[plan.dense..], &mut scratch);
-            CrossProducts { columns, weights: (!unweighted).then_some(weights), last: score, scratch, out }.run();
+            let (out, scratch, upcoming) = (&mut partial.sums[plan.dense..], &mut scratch, &tile.upcoming());
+            CrossProducts { columns, weights: (!unweighted).then_some(weights), last: score, scratch, out, upcoming }
+                .run();
             if !plan.blocks.is_empty() {
                 plan.add_cells(tile, &Weighted { columns, weights, score }, &mut by_row, scratch, &mut partial.sums);
             }

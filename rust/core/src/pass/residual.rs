@@ -3,8 +3,8 @@
 use super::{Fold, Partial, Size};
 use crate::design::{Layout, Tile};
 use crate::kernels::exact::{self, Exact};
-use crate::kernels::panel::Panel;
-use crate::runtime::simd::vectorised;
+use crate::kernels::panel::{Panel, TILE};
+use crate::runtime::simd::{prefetch, vectorised};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -34,7 +34,9 @@ impl Fold for Residual {
             tile.read_linear_response(high, low);
             tile.read(tile.rows.table.weights, 1.0, weights);
             low.fill(0.0);
+            let mut upcoming = tile.upcoming().into_iter();
             for (k, dense) in tile.layout.dense.iter().enumerate() {
+                upcoming.next().into_iter().flat_map(|ahead| (ahead..).step_by(64).take(TILE / 8)).for_each(prefetch);
                 exact::axpy(high, low, -self.coef[dense.column], tile.dense.column(k));
             }
             let value = |block: usize, i: usize| tile.values(block).map_or(1.0, |values| values[i]);

@@ -13,6 +13,8 @@ pub(crate) struct Factor {
     pub root: DMatrix<f64>,
     /// For each kept column, how many times the cross-products' rounding is magnified in its pivot.
     pub amplification: Vec<f64>,
+    /// For each kept column, its squared norm over its pivot: the part of that which is its own.
+    pub collinearity: Vec<f64>,
     pub squared_norms: Vec<f64>,
     pub precision: Vec<f64>,
     pub totals: Totals,
@@ -36,6 +38,8 @@ impl Factor {
             let coef = times_row(&inverse, &l, p);
             amplification[p] = (diagonal[p] + weighted_squares(&diagonal[..p], coef.as_slice())) / l[(p, p)].powi(2);
         }
+        let collinearity =
+            (0..=p).map(|j| if l[(j, j)] > 0.0 { diagonal[j] / l[(j, j)].powi(2) } else { 0.0 }).collect();
         let mut root = inverse;
         for column in root.as_mut_slice().chunks_exact_mut(p.max(1)) {
             for Derived { column: k, coef } in derived.iter().filter(|derived| derived.column < p) {
@@ -45,7 +49,7 @@ impl Factor {
                 }
             }
         }
-        Self { l, derived, root, amplification, squared_norms, precision, totals }
+        Self { l, derived, root, amplification, collinearity, squared_norms, precision, totals }
     }
 
     pub fn width(&self) -> usize {

@@ -45,13 +45,14 @@ pub(crate) struct Qr<'a> {
     pub held: Vec<bool>,
     /// In column order. They carry over from one factorisation to the next.
     derived: Vec<Derived>,
+    rehearsing: bool,
 }
 
 impl<'a> Qr<'a> {
     pub fn new(source: Source<'a>, scaling: Scaling) -> Result<Self> {
         let p = source.layout.width();
         ensure_memory(4 * p * p)?;
-        Ok(Self { source, scaling, held: vec![false; p], derived: vec![] })
+        Ok(Self { source, scaling, held: vec![false; p], derived: vec![], rehearsing: false })
     }
 
     /// Whether another pass costs so little that the last digits are worth having.
@@ -78,7 +79,7 @@ impl<'a> Qr<'a> {
     pub fn rehearse(&mut self) -> Result<()> {
         let size = (8 * self.held.len()).max(8192);
         if self.source.layout.blocks.is_empty() && self.source.count() >= 16 * size {
-            let mut pilot = Self { source: self.source.sample(size), ..self.clone() };
+            let mut pilot = self.on_sample(self.source.sample(size));
             match pilot.factor_linear() {
                 Ok(_) => self.adopt_basis(pilot),
                 Err(Error::Overflow) => {}
@@ -86,6 +87,11 @@ impl<'a> Qr<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A copy that works on a sample of the rows.
+    pub fn on_sample(&self, source: Source<'a>) -> Self {
+        Self { source, rehearsing: true, ..self.clone() }
     }
 
     /// Takes over what a fit to a sample has learned.
@@ -190,7 +196,16 @@ impl<'a> Qr<'a> {
         };
         let (coded, mut suspects): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(in_block);
         if !suspects.is_empty() || factor.amplification.iter().any(|&amplification| amplification > limit) {
-            suspects.extend((0..=layout.width()).filter(|&j| factor.amplification[j] > limit / 16.0));
+            // Later columns inherit amplification from the collinear ones. Where another round is cheap, only
+            // the latter are derived, which keeps the passes over all the rows fast.
+            let suspect = |own: bool| {
+                (0..=layout.width())
+                    .filter(move |&j| if own { factor.collinearity[j] } else { factor.amplification[j] } > limit / 16.0)
+            };
+            suspects.extend(suspect(true));
+            if suspects.is_empty() || !self.rehearsing {
+                suspects.extend(suspect(false).filter(|&j| factor.collinearity[j] <= limit / 16.0));
+            }
         } else if !coded.is_empty() && !self.all_dependent(factor, &coded, point)? {
             suspects = coded;
         }

@@ -32,11 +32,31 @@ pub(crate) fn arch() -> Arch {
     CHOSEN.1
 }
 
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it neither reads nor faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// The `FnOnce` bound matters: a closure of any other kind is called through a shim that is not inlined,
+/// and so is compiled for the baseline processor only.
+#[inline(always)]
+pub(crate) fn dispatch<T>(body: impl FnOnce() -> T) -> T {
+    arch().dispatch(body)
+}
+
 /// Compiles its body once for each instruction set and runs the chosen one.
 /// Only code that is inlined into the body is compiled that way.
 macro_rules! vectorised {
     ($($body:tt)*) => {
-        $crate::runtime::simd::arch().dispatch(#[inline(always)] || { $($body)* })
+        $crate::runtime::simd::dispatch(#[inline(always)] || { $($body)* })
     };
 }
 pub(crate) use vectorised;
