@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import LinmodError, RankWarning, SeparationWarning, datasets, emmeans, glm, lm, tukey_hsd
+from linmod import LinmodError, RankWarning, SeparationWarning, datasets, emmeans, glm, lm, load, tukey_hsd
 from support import D
 
 MTCARS = datasets.load("mtcars")
@@ -88,6 +88,23 @@ def test_by_at_and_their_spellings():
         pd.testing.assert_frame_equal(emmeans(CELLS, term).table, table)
     np.testing.assert_allclose(emmeans(CELLS, "cyl", at={"am": 1}).table, table.xs("1", level="am"))
     assert emmeans(CELLS, "1").table["estimate"].item() == pytest.approx(table["estimate"].mean())
+
+
+def test_a_loaded_model_needs_only_its_covariates_values(tmp_path):
+    fit = lm("mpg ~ factor(cyl) * wt", MTCARS)
+    fit.save(tmp_path / "fit.json")
+    loaded = load(tmp_path / "fit.json")
+    table = tukey_hsd(loaded, at={"wt": MTCARS["wt"].mean()}).table
+    pd.testing.assert_frame_equal(table, tukey_hsd(fit).table, rtol=1e-12)
+    with pytest.raises(LinmodError, match="at="):
+        tukey_hsd(loaded)
+
+
+def test_predictors_may_have_any_name():
+    data = D.rename(columns={"a": "my a", "b": "contrast"})
+    pairs = emmeans(lm("y ~ `my a` * contrast", data), "my a", by="contrast").pairs()
+    np.testing.assert_array_equal(pairs.table, emmeans(lm("y ~ a * b", D), "a", by="b").pairs().table)
+    assert str(pairs).startswith("contrast = u:")
 
 
 def test_robust_errors_carry_over_to_differences():

@@ -11,7 +11,7 @@ import pandas as pd
 
 from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option, warn
-from linmod.inference.anova_table import AnovaTable, anova_type, chi_squared_p, f_test, per_df
+from linmod.inference.anova_table import AnovaTable, anova_type, chi_squared_p, f_test, numeric_table, per_df
 from linmod.inference.comparison import choose_test, compare, deviance_tests
 from linmod.inference.estimates import Estimates, covariance_root
 from linmod.inference.projection import check_fit
@@ -41,8 +41,8 @@ def anova(
 ) -> AnovaTable:
     """Test each term of a fit, or each of several nested fits against the one before it.
 
-    `type=1` enters the terms in order, as R's `anova`. As car's `Anova`, `type=2` tests each after all that do
-    not contain it, and `type=3` after all the others, under sum-to-zero contrasts whatever the fit's were.
+    `type=1` enters the terms in order, as R's `anova`. As car's `Anova`, `type=2` tests each after all
+    that do not contain it, and `type=3` after all others, under sum-to-zero contrasts whatever the fit's.
 
     For a GLM, `test` is `"Chisq"` (also spelt `"LRT"` or `"LR"`), `"F"`, `"Rao"` or, in types 2 and 3,
     `"Wald"`. In those types, `vcov` and `cluster` give Wald tests with a robust covariance.
@@ -103,7 +103,8 @@ def _empty_cells(fit: Fit) -> Iterator[str]:
     for number in sorted({spec.assign[j] for j in np.flatnonzero(fit.solution.aliased)} - {0}):
         factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
         seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
-        seen[tuple(rows.counted(rows.frame.values(factor.label)) for factor in factors)] = True
+        codes: list[Any] = [rows.counted(rows.frame.values(factor.label)) for factor in factors]
+        seen[tuple(codes)] = True
         if len(empty := np.argwhere(~seen)):
             cell = ", ".join(
                 f"{f.label} = {f.levels[code]}" for f, code in zip(factors, empty[0], strict=True)
@@ -169,7 +170,7 @@ def _times(rows: Floats, matrix: Floats) -> Floats:
 
 def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.DataFrame:
     columns = {"df": df, name: sums, "mean_sq": per_df(sums, df), **more}
-    return pd.DataFrame(np.array([*columns.values()]).T, pd.Index(labels, name="term"), list(columns))
+    return numeric_table(columns, pd.Index(labels, name="term"))
 
 
 def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTable:
@@ -196,9 +197,9 @@ def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTabl
 
 def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:
     models, terms = Submodels(fit), fit.spec.terms
-    steps = [(terms[:i], terms[i : i + 1]) for i in range(len(terms))]
-    df, deviance = np.array([(math.nan, math.nan), *(models.change(*step)[1] for step in steps)]).T
-    nested = [models.fitted(terms[:i]) for i in range(len(terms) + 1)]
+    steps = [(terms[:i], terms[i]) for i in range(len(terms))]
+    df, deviance = np.array([(math.nan, math.nan), *(models.gain(*step) for step in steps)]).T
+    nested = [models.size(terms[:i]) for i in range(len(terms) + 1)]
     score = np.array([math.nan, *(models.score(*step) for step in steps)]) if test == "Rao" else None
     tests, test_headers = deviance_tests(fit, test, df, deviance, score)
     table = _table(
@@ -206,7 +207,7 @@ def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:
         df,
         "deviance",
         deviance,
-        df_residual=[model.df_residual for model in nested],
+        df_residual=[fit.nobs - model.rank for model in nested],
         residual_deviance=[model.deviance for model in nested],
         **tests,
     )
@@ -234,8 +235,8 @@ def _partial_deviance(fit: Fit, type: int, test: str) -> AnovaTable:
     steps = []
     for term, variables in zip(terms, sets, strict=True):
         before = set(adjusted_for(variables, sets, type))
-        steps.append(([other for other, key in zip(terms, sets, strict=True) if key in before], [term]))
-    df, deviance = np.array([models.change(*step)[1] for step in steps], dtype=float).reshape(-1, 2).T
+        steps.append(([other for other, key in zip(terms, sets, strict=True) if key in before], term))
+    df, deviance = np.array([models.gain(*step) for step in steps], dtype=float).reshape(-1, 2).T
     deviance[df == 0] = np.nan
     labels, heading = [term.label for term in terms], _heading(fit, "Analysis of Deviance Table", type)
     if test == "F":

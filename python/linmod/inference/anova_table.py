@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linmod.errors import check_option
+from linmod.models import labelling
 from linmod.report.base import Block, Report
 from linmod.report.tables import anova_grid
 
@@ -42,6 +43,11 @@ class TableTest(AnovaTable):
     statistic: float
     df: float | tuple[float, float]
     p_value: float
+
+
+def numeric_table(columns: Mapping[str, ArrayLike], index: pd.Index) -> pd.DataFrame:
+    """A table of floats."""
+    return labelling.matrix(np.array(list(columns.values()), dtype=float).T, index, tuple(columns))
 
 
 def anova_type(type: int | str) -> int:

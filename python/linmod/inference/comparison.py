@@ -11,7 +11,14 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option
-from linmod.inference.anova_table import AnovaTable, chi_squared_p, f_test, per_df, wrap_formula
+from linmod.inference.anova_table import (
+    AnovaTable,
+    chi_squared_p,
+    f_test,
+    numeric_table,
+    per_df,
+    wrap_formula,
+)
 from linmod.inference.projection import check_fit
 from linmod.inference.submodels import (
     dispersion,
@@ -22,6 +29,7 @@ from linmod.inference.submodels import (
     without_noise,
 )
 from linmod.inference.sums_of_squares import Floats
+from linmod.models import labelling
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit
@@ -62,8 +70,12 @@ def _counted(fit: Fit, values: Any, default: float = math.nan) -> Any:
     return np.full(fit.nobs, default) if values is None else take(values, fit.observations.counted)
 
 
+def _same(first: Floats, second: Floats) -> bool:
+    return np.array_equal(first, second) or np.allclose(first, second, rtol=1e-14, atol=0)
+
+
 def _match_rows(first: Fit, other: Fit, names: str) -> Any:
-    """The order that puts `other`'s rows in the order of `first`'s; an error unless they are the same data."""
+    """What puts `other`'s rows in the order of `first`'s; an error unless they are the same data."""
     advice = (
         "; fit both to the rows that are complete for the larger model"
         if first.observations.n_missing or other.observations.n_missing
@@ -102,7 +114,7 @@ def _match_rows(first: Fit, other: Fit, names: str) -> Any:
                 f"{names} were fitted to different rows (only the first has row {lacking}){advice}"
             )
         order = found
-    if not np.allclose(y, other_y[order], rtol=1e-14, atol=0):
+    if not _same(y, other_y[order]):
         same_name = first.spec.response == other.spec.response
         raise LinmodError(
             f"{names} were fitted to different rows or values of {first.spec.response}"
@@ -113,7 +125,7 @@ def _match_rows(first: Fit, other: Fit, names: str) -> Any:
 
 
 def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
-    """Whether every mean that `small` can fit, `large` can too. `order` puts small's rows in large's order."""
+    """Whether `large` can fit every mean that `small` can. `order` puts small's rows in large's order."""
     terms = [{frozenset(term.variables) for term in fit.spec.terms} for fit in (small, large)]
     listed = terms[0] <= terms[1] and small.spec.intercept <= large.spec.intercept
     if not (small.observations.in_memory and large.observations.in_memory):
@@ -133,7 +145,7 @@ def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
         )
     ):
         return True
-    # A random mix of the small design's orthonormal directions lies in the large one's span only if they all do.
+    # A random mix of the small design's orthonormal directions is in the large one's span only if all are.
     solution = small.solution
     mix = solution.centred_root @ np.random.default_rng(0).uniform(1, 2, (len(solution.coef), 1))
     probe = _counted(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
@@ -156,7 +168,7 @@ def _check_nested(fits: Sequence[Fit]) -> None:
                 _counted(first, first.frame.weights, 1.0),
                 _counted(second, second.frame.weights, 1.0)[order],
             )
-            if not np.allclose(*weights, rtol=1e-14, atol=0):
+            if not _same(*weights):
                 raise LinmodError(f"{names} have different weights")
         if first.rank < second.rank:
             first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
@@ -199,7 +211,7 @@ def compare(fits: Sequence[Fit], test: str | None) -> AnovaTable:
             "deviance": "Deviance",
         }
     columns = dict(zip(headers, (df_residual, residual, df, change), strict=True))
-    table = pd.DataFrame(columns | {"mean_sq": per_df(change, df)} | tests, pd.RangeIndex(1, len(fits) + 1))
+    table = numeric_table(columns | {"mean_sq": per_df(change, df)} | tests, pd.RangeIndex(1, len(fits) + 1))
     width = len(str(len(fits)))
     models = "\n".join(f"Model {i:{width}}: {wrap_formula(fit.formula)}" for i, fit in enumerate(fits, 1))
     return AnovaTable(table, f"Analysis of {title} Table\n\n{models}", headers | test_headers)
@@ -256,15 +268,17 @@ def _criteria(name: str, fits: Sequence[Fit], named: dict[str, Fit]) -> pd.DataF
         ]
     for label, fit in zip(labels[1:], fits[1:], strict=True):
         _match_rows(fits[0], fit, f"the models {labels[0]!r} and {label!r}")
-    values = [getattr(fit, name.lower()) for fit in fits]
-    return pd.DataFrame({"df": [fit.n_parameters for fit in fits], name: values}, labels)
+    values = np.array([getattr(fit, name.lower()) for fit in fits])
+    return labelling.frame(
+        {"df": np.array([fit.n_parameters for fit in fits]), name: values}, pd.Index(labels)
+    )
 
 
 def aic(*fits: Fit, **named: Fit) -> pd.DataFrame:
-    """`df` and `AIC` for fits of one response on the same rows. A row is named by its keyword or its formula."""
+    """`df` and `AIC` for fits of one response on the same rows. A keyword, or the formula, names a row."""
     return _criteria("AIC", fits, named)
 
 
 def bic(*fits: Fit, **named: Fit) -> pd.DataFrame:
-    """`df` and `BIC` for fits of one response on the same rows. A row is named by its keyword or its formula."""
+    """`df` and `BIC` for fits of one response on the same rows. A keyword, or the formula, names a row."""
     return _criteria("BIC", fits, named)

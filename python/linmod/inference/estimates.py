@@ -19,7 +19,7 @@ def covariance_root(fit: Fit, vcov: str = "classical", cluster: Any = None) -> F
     if meat is None or np.isnan(scale):
         return root
     values, axes = np.linalg.eigh(meat)
-    return root @ (axes * np.sqrt(np.where(values > 1e-13 * values[-1], values, 0.0)))
+    return root @ (axes * np.sqrt(np.where(values > 1e-13 * values.max(initial=0.0), values, 0.0)))
 
 
 class Estimates:
@@ -48,7 +48,7 @@ class Estimates:
             return np.nan
         sizes = np.abs(self.spread).max(axis=1)
         sizes[sizes == 0] = 1.0
-        factor = np.linalg.qr((self.spread / sizes[:, None]).T, mode="r")
+        factor = np.asarray(np.linalg.qr((self.spread / sizes[:, None]).T, mode="r"))
         if len(factor) < len(sizes) or np.abs(factor.diagonal()).min() < 1e-13:
             raise LinmodError(
                 f"the covariance cannot test {len(sizes)} restrictions at once; a clustered one needs more "
@@ -60,4 +60,4 @@ class Estimates:
 
 def beyond(rows: Floats) -> NDArray[np.bool_]:
     """Which rows of `Estimates.aliasing` or `.divergence` fail their test."""
-    return (np.abs(rows) > 1).any(axis=1)
+    return np.abs(rows).max(axis=1, initial=0.0) > 1

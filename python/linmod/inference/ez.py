@@ -52,7 +52,7 @@ class EzAnova(Report):
         for name, part in parts.items():
             if part is not None:
                 rows = [1] if part is self.levene else [self._row_numbers[effect] for effect in part.index]
-                shown = part if part is self.levene else part.reset_index()
+                shown = part.reset_index(drop=part is self.levene)
                 grid = frame_grid(shown.set_axis(rows))
                 # A long repeated-measures table is unreadable once it is split into panels.
                 yield from (
@@ -137,9 +137,10 @@ def _read(source: Source, dv: str, wid: str | None, between: list[str], within: 
         first = np.setdiff1d(np.arange(cells), occasion[subject.codes == lacking[0]])[0]
         others = ", ".join(map(str, subject.levels[lacking[1:11]])) + ", ..." * (len(lacking) > 11)
         raise LinmodError(
-            f"subject {subject.levels[lacking[0]]} of {wid} has no {dv} for {_cell_name(within, occasions, first)}"
+            f"subject {subject.levels[lacking[0]]} of {wid} has no {dv} for "
+            + _cell_name(within, occasions, first)
             + (f" (also incomplete: {others})" if others else "")
-            + "; repeated measures need every subject in every cell, so fill the gaps or leave those subjects out"
+            + "; repeated measures need every subject in every cell, so fill the gaps or drop the subjects"
         )
 
     groups = []
@@ -148,14 +149,15 @@ def _read(source: Source, dv: str, wid: str | None, between: list[str], within: 
         codes[subject.codes] = keys[name].codes
         if (moved := codes[subject.codes] != keys[name].codes).any():
             raise LinmodError(
-                f"subject {subject.levels[subject.codes[moved.argmax()]]} of {wid} is in more than one level of "
-                f"the between-subject factor {name}; give each subject its own id, or list {name} in within"
+                f"subject {subject.levels[subject.codes[moved.argmax()]]} of {wid} is in more than one "
+                f"level of the between-subject factor {name}; give each subject its own id, or list {name} "
+                "in within"
             )
         groups.append(Key(codes, keys[name].levels))
     if len(y) > n * cells:
         warn(
-            f"subject {subject.levels[counts.argmax() // cells]} of {wid} has several rows in one cell, so each "
-            "cell's rows are averaged; if they differ by another factor, list it in within"
+            f"subject {subject.levels[counts.argmax() // cells]} of {wid} has several rows in one cell, so "
+            "each cell's rows are averaged; if they differ by another factor, list it in within"
         )
     return _Wide((np.bincount(place, y) / counts).reshape(n, *shape), groups)
 
@@ -194,8 +196,8 @@ class _Between:
         if type == 3 and len(self.counts) < math.prod(len(key.levels) for key in groups):
             empty = np.append(np.bincount(_cross(groups, n)), 0).argmin()
             raise LinmodError(
-                f"type III sums of squares are not defined, as the cell {_cell_name(names, groups, int(empty))} "
-                "is empty; use type=2"
+                f"type III sums of squares are not defined, as the cell "
+                f"{_cell_name(names, groups, int(empty))} is empty; use type=2"
             )
         member = np.empty(len(self.counts), dtype=np.intp)
         member[self.cell] = np.arange(n)

@@ -84,9 +84,9 @@ def linear_hypothesis(
 ) -> TableTest:
     """Wald's test of linear restrictions on the coefficients, as car's `linearHypothesis`.
 
-    `hypothesis` is an equation such as `"2*a - b = 1"` (a bare name means `= 0`), a list of those, or a matrix
-    L for `L @ coef = rhs`. `test` is `"F"` (a linear model's default) or `"Chisq"` (a GLM's). `vcov` and
-    `cluster` choose the covariance, as in `fit.vcov()`.
+    `hypothesis` is an equation such as `"2*a - b = 1"` (a bare name means `= 0`), a list of those, or a
+    matrix L for `L @ coef = rhs`. `test` is `"F"` (a linear model's default) or `"Chisq"` (a GLM's). `vcov`
+    and `cluster` choose the covariance, as in `fit.vcov()`.
     """
     check_fit(fit, "linear_hypothesis")
     check_option("test", test, (None, "F", "Chisq"))

@@ -41,7 +41,7 @@ def _linear_note(scale: str) -> str:
 
 
 class MarginalMeans(Report):
-    """The means in `table`, indexed by level and then by `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
+    """The means in `table`, by level and `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
 
     def __init__(self, fit: Fit, means: Means, back: bool, level: float) -> None:
         self.level, self._means, self._scale = level, means, scale_of(fit)
@@ -83,9 +83,9 @@ class MarginalMeans(Report):
         )
 
     def plot(self, *, letters: bool = False, ax: Any = None) -> Figure:
-        """The means with their intervals. Several predictors give an interaction plot, with the first along x.
+        """The means with their intervals. Several predictors give an interaction plot, the first along x.
 
-        `letters` puts all the means along x, each with its Tukey letters.
+        `letters` puts all the means along x, each with its Tukey letters within its level of `by`.
         """
         from linmod.plot.comparisons import draw_interaction, draw_means
 
@@ -165,7 +165,7 @@ class PairwiseComparisons(Report):
         df = np.where(np.isnan(estimate), np.nan, means.df)
         self.table = pd.DataFrame(
             np.column_stack([estimate, std_error, df, lower, upper, statistic, p_value]),
-            _index({"contrast": labels * len(families), **groups}),
+            _index({"contrast" + "." * ("contrast" in groups): labels * len(families), **groups}),
             ["estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"],
         )
 
@@ -233,8 +233,8 @@ def emmeans(
 ) -> MarginalMeans:
     """The model's mean for each level of `term`, averaged equally over the other factors' levels.
 
-    `term` is a predictor, several (`"a:b"` or a list), or `"a | b"` for `by="b"`. Covariates are held at their
-    means unless `at` gives values, as in `{"x": [1, 2]}`; it can also restrict a factor's levels.
+    `term` is a predictor, several (`"a:b"` or a list), or `"a | b"` for `by="b"`. Covariates are held at
+    their means unless `at` gives values, as in `{"x": [1, 2]}`; it can also restrict a factor's levels.
     `type="response"` undoes the link, or a log or square root of the response. A mean that the data do not
     determine is NaN. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
     """

@@ -38,7 +38,7 @@ class Differences(NamedTuple):
 
 
 class Means:
-    """The means for all combinations of `names`, the first varying fastest, in one family for each of `by`."""
+    """The means for all combinations of `names`, the first varying fastest, in a family for each `by`."""
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ class Means:
         return Differences(first, second, estimate, std_error, statistic, p_value, margin, means, tests)
 
     def letters(self, family: int, differences: Differences, level: float) -> list[str]:
-        """Letters that two means share unless they differ at `1 - level`; none for one that cannot be tested."""
+        """Letters that two means share unless they differ at `1 - level`; none for an untestable one."""
         p = np.full((self.size, self.size), np.nan)
         p[differences.first, differences.second] = p[differences.second, differences.first] = (
             differences.p_value

@@ -161,7 +161,7 @@ class ReferenceGrid:
         return max((len(v.levels) for v in self.spec.variables.values() if column in v.columns), default=0)
 
     def _weights(self, name: str) -> _Tensor:
-        """Equal weights on a predictor's values. Among nested factors, only on the combinations that exist."""
+        """Equal weights on a predictor's values. Among nested factors, only on combinations that exist."""
         axis = self.axes[name]
         if axis.factor and self.fit.rank < len(self.spec.assign) and self.fit.observations.in_memory:
             others = [other for other in self.axes.values() if other.factor and other is not axis]
@@ -190,6 +190,7 @@ class ReferenceGrid:
     def _columns(self, variable: Variable, full: bool) -> _Tensor:
         """A variable's model columns over its axes."""
         name = variable.columns[0] if len(variable.columns) == 1 else variable.label
+        axes: tuple[str, ...]
         if name in self.factors or (
             isinstance(variable.node, Name) and self.spec.learned.kinds.get(name) == "number"
         ):
@@ -232,7 +233,7 @@ class ReferenceGrid:
         )
 
     def linear_functions(self) -> tuple[Floats, Floats]:
-        """The matrix L and offset o such that L b + o are the means, the first shown predictor varying fastest."""
+        """L and o such that L b + o are the means, the first shown predictor varying fastest."""
         size, spec = math.prod(self.shape), self.spec
         blocks = [np.ones((size, int(spec.intercept)))]
         for term in spec.terms:

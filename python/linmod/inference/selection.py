@@ -17,19 +17,23 @@ from linmod.design.terms import code_terms
 from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option
 from linmod.formula import Formula
-from linmod.inference.anova_table import AnovaTable, chi_squared_p, f_test, per_df, wrap_formula
+from linmod.inference.anova_table import (
+    AnovaTable,
+    chi_squared_p,
+    f_test,
+    numeric_table,
+    per_df,
+    wrap_formula,
+)
 from linmod.inference.comparison import choose_test
 from linmod.inference.projection import check_fit
-from linmod.inference.submodels import Submodels, Variables, dispersion, unpenalised
+from linmod.inference.submodels import Submodels, Variables, dispersion, unpenalised, without
 from linmod.inference.sums_of_squares import Floats
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit
 from linmod.models.observations import Observations
 from linmod.report.numbers import format_number, round_to
-
-# The terms of the smaller model, and the one that the larger has besides.
-Move = tuple[Sequence[Term], Sequence[Term]]
 
 
 def _scope_formula(fit: Fit, scope: Any) -> Formula:
@@ -76,17 +80,13 @@ def _outermost(terms: Sequence[Term]) -> list[Term]:
     return [term for term in terms if not any(map(frozenset(term.variables).__lt__, larger))]
 
 
-def _drops(terms: Sequence[Term], dropped: Iterable[Term]) -> list[Move]:
-    return [([other for other in terms if other is not term], [term]) for term in dropped]
-
-
-def _adds(spec: Spec, upper: Formula, envelope: Spec) -> list[Move]:
+def _adds(spec: Spec, upper: Formula, envelope: Spec) -> Sequence[Term]:
     """The terms of `upper` whose margins in it are all in the model, coded as they would be there."""
     own = _sets(term.variables for term in spec.terms)
     absent = {key: term for key, term in _sets(upper.terms).items() if key not in own}
     ready = [term for key, term in absent.items() if len(key) == 1 or not any(map(key.__gt__, absent))]
     coded = code_terms([*own.values(), *ready], envelope.variables, spec.intercept)
-    return [(spec.terms, [term]) for term in coded[len(own) :]]
+    return coded[len(own) :]
 
 
 def _misfit(fit: Fit, deviance: Any) -> Any:
@@ -97,69 +97,64 @@ def _misfit(fit: Fit, deviance: Any) -> Any:
         return fit.nobs * np.log(deviance / fit.nobs)
 
 
-def _criterion(fit: Fit, rank: int, deviance: float, k: float) -> float:
-    """R's `extractAIC`. A linear model's leaves out the terms that all models on its rows share."""
-    if isinstance(fit, GlmFit):  # R does not count an estimated theta here
-        return fit.aic + (k - 2) * rank - 2 * fit.settings.family.estimates_theta
-    return float(_misfit(fit, deviance)) + k * rank
-
-
 def _weigh(
-    models: Submodels, terms: Sequence[Term], drops: Sequence[Move], adds: Sequence[Move], k: float
+    models: Submodels, terms: Sequence[Term], drops: Sequence[Term], adds: Sequence[Term], k: float
 ) -> dict[str, Floats]:
-    """For the model of `terms` and then for each move from it: df, change in deviance, deviance and AIC."""
-    fit, here = models.fit, models.change(terms, ())[0]
-    changes = np.array([(0, 0), *(models.change(*move)[1] for move in (*drops, *adds))], dtype=float)
+    """For the model of `terms` and then for each move from it: df, change in deviance, deviance and AIC.
+
+    As in R's `extractAIC`, a linear model's AIC leaves out what all models on its rows share, and an
+    estimated theta is not counted.
+    """
+    fit = models.fit
+    df, change = models.changes(terms, drops, adds).T
     direction = np.array([0] + [-1] * len(drops) + [1] * len(adds))
-    deviance = np.maximum(here.deviance - direction * changes[:, 1], 0.0)
-    aic = k * (here.rank + direction * changes[:, 0]) + _misfit(fit, deviance)
-    if not isinstance(fit, LinearFit):
+    rank, deviance = df[0] + direction * df, np.maximum(change[0] - direction * change, 0.0)
+    misfit = _misfit(fit, deviance)
+    if isinstance(fit, GlmFit):
         with np.errstate(invalid="ignore"):
-            aic += _criterion(fit, *here, k) - aic[0]
-    changes[0] = np.nan
-    return {"df": changes[:, 0], "change": changes[:, 1], "deviance": deviance, "aic": aic}
+            misfit += fit.aic - 2 * (fit.rank + fit.settings.family.estimates_theta) - misfit[0]
+    df[0] = change[0] = np.nan
+    return {"df": df, "change": change, "deviance": deviance, "aic": misfit + k * rank}
 
 
 def _table(fit: Fit, columns: dict[str, Floats], labels: list[str]) -> tuple[pd.DataFrame, dict[str, str]]:
-    table = pd.DataFrame(columns, pd.Index(["<none>", *labels], name="term"))
     if isinstance(fit, LinearFit):
-        table = table.rename(columns={"change": "sum_sq", "deviance": "rss"})
-        return table, {"df": "Df", "sum_sq": "Sum of Sq", "rss": "RSS", "aic": "AIC"}
-    headers = {"df": "Df", "deviance": "Deviance"} | ({"aic": "AIC"} if fit.family.has_likelihood else {})
-    return table.drop(columns="change"), headers
+        names = {"change": "sum_sq", "deviance": "rss"}
+        columns = {names.get(name, name): values for name, values in columns.items()}
+        headers = {"df": "Df", "sum_sq": "Sum of Sq", "rss": "RSS", "aic": "AIC"}
+    else:
+        columns = {name: values for name, values in columns.items() if name != "change"}
+        headers = {"df": "Df", "deviance": "Deviance"} | ({"aic": "AIC"} if fit.family.has_likelihood else {})
+    return numeric_table(columns, pd.Index(["<none>", *labels], name="term")), headers
 
 
 def _single_terms(
-    models: Submodels, moves: list[Move], adding: bool, test: str | None, k: float
+    models: Submodels, moved: Sequence[Term], adding: bool, test: str | None, k: float
 ) -> AnovaTable:
-    fit = models.fit
+    fit, terms = models.fit, models.fit.spec.terms
     linear, shown = isinstance(fit, LinearFit), test not in (None, "none")
     test = choose_test(fit, test if shown else "F" if linear else "Chisq")
-    columns = _weigh(models, fit.spec.terms, *(((), moves) if adding else (moves, ())), k)
+    columns = _weigh(models, terms, () if adding else moved, moved if adding else (), k)
     df, change, deviance = columns["df"], columns["change"], columns["deviance"]
     if test == "F":
         df_error, error = (fit.df_residual - df, deviance) if adding else (fit.df_residual, deviance[0])
-        statistic, p_value = f_test(
-            change, df, per_df(np.where(error > 0, error, np.nan), df_error), df_error
-        )
+        variance = per_df(np.where(error > 0, error, np.nan), df_error)
+        statistic, p_value = f_test(change, df, variance, df_error)
         test_headers = {"statistic": "F value", "p_value": "Pr(>F)"}
     else:
         unit = fit.family.dispersion == 1
         if test == "Rao":
-            statistic = np.array([math.nan, *(models.score(*move) for move in moves)]) / dispersion(fit)
-            name = "Rao score" if unit else "scaled Rao sc."
+            scores = [math.nan, *(models.score(without(terms, term), term) for term in moved)]
+            statistic, name = np.array(scores) / dispersion(fit), "Rao score" if unit else "scaled Rao sc."
         else:
-            misfit = _misfit(
-                fit, np.where(deviance > 0, deviance, np.nan) if fit.family.name == "gaussian" else deviance
-            )
-            statistic, name = (
-                np.append(np.nan, np.abs(misfit[1:] - misfit[0])),
-                "LRT" if unit else "scaled dev.",
-            )
+            misfit = _misfit(fit, deviance)
+            misfit[np.isinf(misfit)] = np.nan
+            statistic = np.append(np.nan, np.abs(misfit[1:] - misfit[0]))
+            name = "LRT" if unit else "scaled dev."
         p_value = chi_squared_p(statistic, df)
         test_headers = ({} if linear else {"statistic": name}) | {"p_value": "Pr(>Chi)"}
     columns |= {"statistic": statistic, "p_value": p_value}
-    table, headers = _table(fit, columns, [extra[0].label for _, extra in moves])
+    table, headers = _table(fit, columns, [term.label for term in moved])
     heading = f"Single term {'additions' if adding else 'deletions'}\n\nModel:\n{wrap_formula(fit.formula)}"
     return AnovaTable(table, heading, headers | test_headers if shown else headers)
 
@@ -182,7 +177,7 @@ def drop1(fit: Fit, scope: Any = None, *, test: str | None = None, k: float = 2)
     terms = fit.spec.terms
     named = None if scope is None else _own_terms(fit, scope)
     dropped = _outermost(terms) if named is None else [t for t in terms if frozenset(t.variables) in named]
-    return _single_terms(Submodels(unpenalised(fit)), _drops(terms, dropped), False, test, k)
+    return _single_terms(Submodels(unpenalised(fit)), dropped, False, test, k)
 
 
 def add1(fit: Fit, scope: Any, *, test: str | None = None, k: float = 2) -> AnovaTable:
@@ -191,14 +186,14 @@ def add1(fit: Fit, scope: Any, *, test: str | None = None, k: float = 2) -> Anov
     _check_penalty(k)
     upper = _scope_formula(fit, scope)
     observations = _widen(fit, upper)
-    if not (moves := _adds(fit.spec, upper, observations.spec)):
+    if not (added := _adds(fit.spec, upper, observations.spec)):
         raise LinmodError(f"scope has no term to add to {fit.formula}")
-    return _single_terms(Submodels(unpenalised(fit), observations), moves, True, test, k)
+    return _single_terms(Submodels(unpenalised(fit), observations), added, True, test, k)
 
 
 def _moved(spec: Spec, envelope: Spec, term: Term, adding: bool) -> Spec:
     """The design with one term more or less, ordered and coded as by `update`."""
-    terms = [other.variables for other in spec.terms if other is not term] + [term.variables] * adding
+    terms = [other.variables for other in without(spec.terms, term)] + [term.variables] * adding
     parsed = replace(spec.parsed, variables=envelope.parsed.variables).keep(terms)
     parsed = replace(parsed, variables=envelope.parsed.variables).keep(parsed.terms)
     variables = {label: envelope.variables[label] for label in parsed.variables}
@@ -217,8 +212,8 @@ def step(
 ) -> Any:
     """The fit that is reached by dropping or adding one term at a time while AIC falls, as R's `step`.
 
-    `scope` is the largest model, such as `"~ .^2"`, or a dict of `"lower"` and `"upper"` formulas; without it,
-    terms are only dropped. `direction` is `"both"`, `"backward"` or `"forward"`. `k=log(n)` selects by BIC.
+    `scope` is the largest model, such as `"~ .^2"`, or a dict of `"lower"` and `"upper"` formulas; without
+    it, terms are only dropped. `direction` is `"both"`, `"backward"` or `"forward"`. `k=log(n)` gives BIC.
     `trace` prints each step. Every model, the result included, is fitted to the rows of `fit`.
     """
     check_fit(fit, "step")
@@ -245,37 +240,33 @@ def step(
     models, spec = Submodels(unpenalised(fit), observations), fit.spec
     title, previous = "Start", math.inf
     for remaining in range(steps, -1, -1):
-        current = _criterion(models.fit, *models.change(spec.terms, ())[0], k)
+        free = [term for term in _outermost(spec.terms) if frozenset(term.variables) not in lower]
+        drops = free if remaining and direction != "forward" else []
+        adds = _adds(spec, upper, observations.spec) if remaining and upper is not None else ()
+        columns = _weigh(models, spec.terms, drops, adds, k)
+        current = float(columns["aic"][0])
         if trace:
             print(f"{title}:  AIC={format_number(round_to(current, 2))}\n{wrap_formula(spec.formula)}\n")
-        if not remaining or not -math.inf < current < previous + 1e-7:
+        if not (drops or adds) or not -math.inf < current < previous + 1e-7:
             break
-        free = [term for term in _outermost(spec.terms) if frozenset(term.variables) not in lower]
-        drops = [] if direction == "forward" else _drops(spec.terms, free)
-        adds = [] if upper is None else _adds(spec, upper, observations.spec)
-        if (best := _best_move(models, spec.terms, drops, adds, k, trace)) is None:
+        if not (best := _best_move(fit, columns, drops, adds, trace)):
             break
-        spec = _moved(spec, observations.spec, [*drops, *adds][best][1][0], best >= len(drops))
+        spec = _moved(spec, observations.spec, [*drops, *adds][best - 1], best > len(drops))
         models.move_to(spec.terms, fit)
         title, previous = "\nStep", current
     return fit if spec is fit.spec else fit._fit_again(observations.with_spec(spec)).announced()
 
 
 def _best_move(
-    models: Submodels, terms: Sequence[Term], drops: list[Move], adds: list[Move], k: float, trace: bool
-) -> int | None:
-    """Its position among the drops and then the adds; None if no move lowers AIC."""
-    if not drops and not adds:
-        return None
-    columns = _weigh(models, terms, drops, adds, k)
-    if len(idle := np.flatnonzero(columns["df"][1 : len(drops) + 1] == 0)):
+    fit: Fit, columns: dict[str, Floats], drops: Sequence[Term], adds: Sequence[Term], trace: bool
+) -> int:
+    """The row of `columns` to move to; 0 is to stay."""
+    if len(idle := np.flatnonzero(columns["df"][: len(drops) + 1] == 0)):
         return int(idle[-1])  # a term that adds nothing to the rank goes first, and silently
     order = np.argsort(columns["aic"], kind="stable")
     order = order[columns["df"][order] != 0]
     if trace:
-        labels = [
-            f"{sign} {extra[0].label}" for sign, moves in (("-", drops), ("+", adds)) for _, extra in moves
-        ]
-        table, headers = _table(models.fit, columns, labels)
+        labels = [f"- {term.label}" for term in drops] + [f"+ {term.label}" for term in adds]
+        table, headers = _table(fit, columns, labels)
         print(AnovaTable(table.iloc[order], "", headers))
-    return int(order[0]) - 1 if order[0] else None
+    return int(order[0])

@@ -62,7 +62,7 @@ def _studentized_tail(q: Floats, k: int, df: float) -> Floats:
     typical_range = 2 * math.sqrt(2 * math.log(k)) - 1
     step = 0.65 / math.sqrt(2 * df + 30 + 12 * math.log(k) ** 2)
     reach = math.sqrt(_DECAY / df) + min(typical_range**2 / (4 * df), 1.0)
-    t = np.arange(-reach - _DECAY / df, min(reach, 3.0) + step, step)
+    t = np.arange(-reach - _DECAY / df, min(reach, 3.0) + step, step, dtype=np.float64)
 
     def density(t: Floats) -> Floats:
         return np.exp(df * (t - np.expm1(2 * t) / 2))
@@ -91,6 +91,7 @@ def range_sf(q: ArrayLike, k: int, df: float) -> Floats:
     return np.minimum(tail, 1.0)
 
 
+@lru_cache(maxsize=128)
 def range_isf(alpha: float, k: int, df: float) -> float:
     """The value that the studentized range exceeds with probability `alpha`."""
     from scipy.special import stdtrit

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from linmod import _native
 from linmod.design import INTERCEPT, Spec, Term
 from linmod.errors import ConvergenceWarning, warn
-from linmod.inference.sums_of_squares import TOLERANCE, Floats, enter
+from linmod.inference.sums_of_squares import TOLERANCE, Floats, enter, hypothesis_sum
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit, fit_linear
@@ -105,7 +106,45 @@ class Size(NamedTuple):
 
 
 def _coding(term: Term) -> frozenset[tuple[str, bool]]:
+    """What decides a term's columns, whatever the order of its variables."""
     return frozenset(zip(term.variables, term.full, strict=True))
+
+
+class _Factor:
+    """A linear fit's triangular factor, which holds every model made of its terms as they are coded."""
+
+    def __init__(self, fit: LinearFit) -> None:
+        self.fit = fit
+        self.r, self.tolerance = factor_and_tolerance(fit)
+        blocks: list[list[int]] = [[] for _ in range(len(fit.spec.terms) + 1)]
+        for column, number in enumerate(fit.spec.assign):
+            blocks[number].append(column)
+        self.intercept = blocks[0]
+        self.blocks = dict(zip(map(_coding, fit.spec.terms), blocks[1:], strict=True))
+
+    def changes(self, terms: Sequence[Term], drops: Sequence[Term], adds: Sequence[Term]) -> Floats | None:
+        """As `Submodels.changes`; None if a term is coded in another way than here."""
+        try:
+            own, dropped, added = ([self.blocks[_coding(t)] for t in part] for part in (terms, drops, adds))
+        except KeyError:
+            return None
+        model = sorted(itertools.chain(self.intercept, *own))
+        here = enter(self.r, [model], self.tolerance)
+        rows = [(here.df[0], here.rss)]
+        for block in dropped:
+            if len(model) == len(self.r) - 1 == self.fit.rank:  # the inverse is at hand, and far quicker
+                directions = self.fit.solution.centred_root[block]
+                rows.append((len(block), hypothesis_sum(directions, self.r[:-1, -1], 0)))
+            else:
+                start = bisect.bisect_left(model, block[0])
+                rows.append(self._gain(model[:start] + model[start + len(block) :], block))
+        changes = np.array(rows + [self._gain(model, block) for block in added], dtype=float)
+        changes[:, 1] = without_noise(changes[:, 1], self.fit)
+        return changes
+
+    def _gain(self, model: list[int], block: list[int]) -> tuple[int, float]:
+        entered = enter(self.r, [model, block], self.tolerance)
+        return entered.df[1], entered.sums[1]
 
 
 class Submodels:
@@ -116,72 +155,63 @@ class Submodels:
 
     def __init__(self, fit: Fit, observations: Observations | None = None) -> None:
         self.fit, self.observations = fit, observations or fit.observations
-        self.codings: dict[Term, frozenset[tuple[str, bool]]] = {}
-        self.fits = {self._key(fit.spec.terms): fit}
+        self._start_from(fit.spec.terms)
+        self._factor = None
+        if isinstance(fit, LinearFit):
+            self._factor = _Factor(
+                fit if self.observations is fit.observations else fit_linear(self.observations)
+            )
 
-    def _key(self, terms: Sequence[Term]) -> frozenset[Any]:
-        return frozenset(map(_coding, terms))
+    def _start_from(self, terms: Sequence[Term]) -> None:
+        self._key = frozenset(map(_coding, terms))
+        self._sizes = {self._key: Size(self.fit.rank, self.fit.deviance)}
 
-    @cached_property
-    def _envelope(self) -> tuple[LinearFit, Floats, float, dict[Any, list[int]]]:
-        own = self.observations is self.fit.observations
-        fit = self.fit if own and isinstance(self.fit, LinearFit) else fit_linear(self.observations)
-        columns: list[list[int]] = [[] for _ in range(len(fit.spec.terms) + 1)]
-        for column, number in enumerate(fit.spec.assign):
-            columns[number].append(column)
-        return (
-            fit,
-            *factor_and_tolerance(fit),
-            dict(zip(map(_coding, fit.spec.terms), columns[1:], strict=True)),
-        )
+    def _fitted(self, terms: Sequence[Term]) -> Fit:
+        if frozenset(map(_coding, terms)) == self._key:
+            return self.fit
+        spec = self.observations.spec
+        used = {label for term in terms for label in term.variables}
+        variables = {label: variable for label, variable in spec.variables.items() if label in used}
+        spec = replace(spec, variables=variables, terms=tuple(terms), given_names=None)
+        fit = self.fit._fit_again(self.observations.with_spec(spec), nested=True)
+        if isinstance(fit, GlmFit) and not fit.converged:
+            named = " + ".join(term.label for term in terms) or "no terms"
+            warn(f"the model with {named} did not converge, so its deviance is too high", ConvergenceWarning)
+        return fit
 
-    def fitted(self, terms: Sequence[Term]) -> Fit:
-        """The fit of these terms, coded as they are."""
-        if (key := self._key(terms)) not in self.fits:
-            spec = self.observations.spec
-            used = {label for term in terms for label in term.variables}
-            variables = {label: variable for label, variable in spec.variables.items() if label in used}
-            spec = replace(spec, variables=variables, terms=tuple(terms), given_names=None)
-            self.fits[key] = fit = self.fit._fit_again(self.observations.with_spec(spec), nested=True)
-            if isinstance(fit, GlmFit) and not fit.converged:
-                named = " + ".join(term.label for term in terms) or "no terms"
-                warn(
-                    f"the model with {named} did not converge, so its deviance is too high",
-                    ConvergenceWarning,
-                )
-        return self.fits[key]
+    def size(self, terms: Sequence[Term]) -> Size:
+        """The rank and deviance of the fit of these terms, coded as they are."""
+        if (key := frozenset(map(_coding, terms))) not in self._sizes:
+            fit = self._fitted(terms)
+            self._sizes[key] = Size(fit.rank, fit.deviance)
+        return self._sizes[key]
 
-    def change(self, terms: Sequence[Term], extra: Sequence[Term]) -> tuple[Size, Size]:
-        """The model of `terms`, and what `extra` adds to its rank and takes from its deviance."""
-        if isinstance(self.fit, LinearFit):
-            fit, r, tolerance, columns = self._envelope
-            blocks = [columns.get(self._coded(term)) for term in (*terms, *extra)]
-            if None not in blocks:
-                before, after = (
-                    [column for block in part for column in block or ()]
-                    for part in (blocks[: len(terms)], blocks[len(terms) :])
-                )
-                sums, df, rss = enter(r, [[0] * fit.spec.intercept + sorted(before), after], tolerance)
-                gain, rss = without_noise([sums[1], rss], fit).tolist()
-                return Size(df[0], rss + gain), Size(df[1], gain)
-        small, large = self.fitted(terms), self.fitted([*terms, *extra])
-        df = large.rank - small.rank
-        gain = max(float(without_noise(small.deviance - large.deviance, small)), 0.0) if df else 0.0
-        return Size(small.rank, small.deviance), Size(df, gain)
+    def gain(self, terms: Sequence[Term], extra: Term) -> Size:
+        """What `extra` adds to the rank of the fit of `terms`, and takes from its deviance."""
+        small, large = self.size(terms), self.size([*terms, extra])
+        gain = max(float(without_noise(small.deviance - large.deviance, self.fit)), 0.0)
+        return Size(large.rank - small.rank, gain if large.rank > small.rank else 0.0)
+
+    def score(self, terms: Sequence[Term], extra: Term) -> float:
+        """The score statistic for adding `extra` to `terms`."""
+        return score_statistic(self._fitted(terms), self._fitted([*terms, extra]))
+
+    def changes(self, terms: Sequence[Term], drops: Sequence[Term] = (), adds: Sequence[Term] = ()) -> Floats:
+        """Rows of (rank, deviance): the model of `terms`, then the difference that each single term makes."""
+        if self._factor and (changes := self._factor.changes(terms, drops, adds)) is not None:
+            return changes
+        gains = [self.gain(without(terms, term), term) for term in drops]
+        return np.array([self.size(terms), *gains, *(self.gain(terms, term) for term in adds)], dtype=float)
 
     def move_to(self, terms: Sequence[Term], original: Fit) -> None:
-        """Take a GLM's dispersion from the model of `terms`, and its theta too if `original` estimated that."""
+        """Take a GLM's dispersion from the model of `terms`, and its theta if `original` estimated that."""
         if isinstance(original, GlmFit):
-            self.fit = self.fitted(terms)
+            self.fit = self._fitted(terms)
             if original.settings.family.estimates_theta:
                 self.fit = original._fit_again(self.fit.observations)
-                self.fits = {self._key(terms): self.fit}
+            self._start_from(terms)
 
-    def _coded(self, term: Term) -> frozenset[tuple[str, bool]]:
-        if term not in self.codings:
-            self.codings[term] = _coding(term)
-        return self.codings[term]
 
-    def score(self, terms: Sequence[Term], extra: Sequence[Term]) -> float:
-        """The score statistic for adding `extra` to `terms`."""
-        return score_statistic(self.fitted(terms), self.fitted([*terms, *extra]))
+def without(terms: Sequence[Term], term: Term) -> list[Term]:
+    """All of `terms` but this one."""
+    return [other for other in terms if other is not term]

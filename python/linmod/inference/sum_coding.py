@@ -36,7 +36,7 @@ def _pieces(variable: Variable, full: bool, centred: bool) -> dict[bool, Floats]
 
 
 def _coordinates(spec: Spec, centred: bool) -> dict[frozenset[str], list[tuple[int, Floats]]]:
-    """The model's columns in products of centred contrasts: for each product, blocks and their first column."""
+    """The model's columns in products of centred contrasts: for each, blocks and their first column."""
     place = {label: i for i, label in enumerate(spec.variables)}
     blocks: dict[frozenset[str], list[tuple[int, Floats]]] = {frozenset(): [(0, np.eye(1))] * spec.intercept}
     start = int(spec.intercept)
@@ -73,6 +73,6 @@ def to_sum_coding(spec: Spec) -> Floats | None:
                 matrix[tops[product] : tops[product] + len(block), start : start + block.shape[1]] = block
     if np.array_equal(target, np.eye(p)):
         return own
-    change = np.linalg.lstsq(target, own, rcond=None)[0]
+    change = np.linalg.lstsq(target, own, rcond=None)[0].astype(np.float64)
     change[np.abs(change) < 1e-13] = 0.0
     return change if np.allclose(target @ change, own, rtol=0, atol=1e-10) else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -92,14 +92,16 @@ def tukey_hsd(
     fit: Fit,
     term: str | Sequence[str] | None = None,
     *,
+    at: Mapping[str, Any] | None = None,
     level: float = 0.95,
     vcov: str = "classical",
     cluster: Any = None,
 ) -> TukeyHsd:
     """Compare all pairs of a factor's levels, or of the cells of `"a:b"`, with a family-wise error rate.
 
-    The means are the model's, as in `emmeans`, and on the link scale for a GLM. In a one-way or balanced design
-    the result is that of R's `TukeyHSD`. `term` may be left out if the model has only one factor.
+    The means are the model's, as in `emmeans`, and on the link scale for a GLM. In a one-way or balanced
+    design the result is that of R's `TukeyHSD`. `term` may be left out if the model has only one factor.
+    `at`, `vcov` and `cluster` are as in `emmeans`.
     """
     check_fit(fit, "tukey_hsd")
     check_level(level)
@@ -107,9 +109,9 @@ def tukey_hsd(
     if term is None and len(factors) != 1:
         raise LinmodError(f"name the term to compare; the model's factors are {listing(factors) or 'none'}")
     names = factors if term is None else read_names(term, fit.spec)
-    means = Means(fit, names, (), None, vcov, cluster)
+    means = Means(fit, names, (), at, vcov, cluster)
     for axis in means.axes:
-        if len(axis.values) < 2:
+        if len(axis.values) < 2 and not axis.factor:
             raise LinmodError(
                 f"{axis.name} is numeric, and tukey_hsd compares the levels of a factor; "
                 f"write factor({quote_name(axis.name)}) in the formula"
