@@ -23,7 +23,7 @@ from linmod.inference.sums_of_squares import term_sums
 from linmod.report.base import Block, Report
 from linmod.report.tables import frame_grid
 
-MAX_FACTORS = 12
+MAX_FACTORS = 10
 MAX_CELLS = 5_000
 _COLUMNS = ["DFn", "DFd", "SSn", "SSd", "F", "p"]
 
