@@ -20,12 +20,15 @@ from linmod.inference.residual_tests import breusch_pagan, durbin_watson
 from linmod.inference.selection import add1, drop1, step
 from linmod.inference.tukey import tukey_hsd
 from linmod.models.generalised import GlmFit
+from linmod.models.grouped import GroupedFit
 from linmod.models.linear import LinearFit
+from linmod.saving import load
 from linmod.settings import get_simd, get_threads, set_threads
 
 __all__ = [
     "ConvergenceWarning",
     "GlmFit",
+    "GroupedFit",
     "LinearFit",
     "LinmodError",
     "LinmodWarning",
@@ -54,6 +57,7 @@ __all__ = [
     "linear_hypothesis",
     "lm",
     "lm_fit",
+    "load",
     "model_matrix",
     "plot_pairs",
     "set_threads",

@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from linmod import families
-from linmod.design import build, from_arrays, is_lazy
+from linmod.design import ModelFrame, build, from_arrays, is_lazy
+from linmod.errors import LinmodError
 from linmod.families import Family
 from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
+from linmod.models.grouped import fit_groups
+from linmod.models.grouping import key_names
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory, Observations
 
@@ -19,6 +22,12 @@ def _observe(formula: str, data: Any, **options: Any) -> Observations:
 
         return observe(formula, data, **options)
     return InMemory(build(formula, data, **options))
+
+
+def _with_keys(formula: str, data: Any, by: Any, **options: Any) -> ModelFrame:
+    if is_lazy(data):
+        raise LinmodError("by= needs data in memory; collect the columns that the model uses first")
+    return build(formula, data, by=key_names(by), **options)
 
 
 def lm(
@@ -39,7 +48,8 @@ def lm(
     LazyFrame, a PyArrow dataset or a Dask frame. `weights`, `offset` and `subset` are each a column's name or
     an array. `contrasts` is a name such as `"sum"`, or a dict from factors to names or matrices. `na_action`
     is `"omit"`, `"exclude"` (row-wise results keep a NaN for each dropped row) or `"fail"`. `by` names key
-    columns, to fit each group on its own. `env` holds the other names that the formula may use.
+    columns, to fit each group on its own and return a `GroupedFit`. `env` holds the other names that the
+    formula may use.
     """
     options = {
         "weights": weights,
@@ -49,6 +59,8 @@ def lm(
         "na_action": na_action,
         "env": env,
     }
+    if by is not None:
+        return fit_groups(_with_keys(formula, data, by, **options))
     return fit_linear(_observe(formula, data, **options)).announced()
 
 
@@ -83,9 +95,11 @@ def glm(
         "contrasts": contrasts,
         "na_action": na_action,
         "env": env,
+        "binomial": settings.family.is_binomial,
     }
-    observations = _observe(formula, data, binomial=settings.family.is_binomial, **options)
-    return fit_generalised(observations, settings, start).announced()
+    if by is not None:
+        return fit_groups(_with_keys(formula, data, by, **options), settings, start)
+    return fit_generalised(_observe(formula, data, **options), settings, start).announced()
 
 
 def lm_fit(

@@ -28,6 +28,13 @@ def critical_value(level: float, df: Any) -> Any:
     return -(special.ndtri((1 - level) / 2) if df is None else special.stdtrit(df, (1 - level) / 2))
 
 
+def exponentiated(columns: dict[str, Any]) -> dict[str, Any]:
+    """The columns of `tidy` with the estimates and bounds as ratios."""
+    with np.errstate(over="ignore"):
+        ratios = {name: np.exp(columns[name]) for name in ("estimate", "lower", "upper") if name in columns}
+    return columns | ratios
+
+
 def f_test(statistic: Any, df: Any, df_residual: Any) -> Any:
     """The upper tail of the F distribution."""
     from scipy import special
@@ -37,14 +44,15 @@ def f_test(statistic: Any, df: Any, df_residual: Any) -> Any:
 
 def criteria(loglik: Any, parameters: Any, nobs: Any) -> dict[str, Any]:
     """The log-likelihood with AIC and BIC."""
-    return {"loglik": loglik, "aic": 2 * (parameters - loglik), "bic": np.log(nobs) * parameters - 2 * loglik}
+    bic = np.log(np.maximum(nobs, 1)) * parameters - 2 * loglik  # a group may have no rows
+    return {"loglik": loglik, "aic": 2 * (parameters - loglik), "bic": bic}
 
 
 def linear(
     residual: Any, explained: Any, log_weights: Any, nobs: Any, rank: Any, intercept: bool
 ) -> dict[str, Any]:
     """A linear model's `glance`, from the roots of its sums of squares, which cannot overflow."""
-    residual, df, df_residual = np.float64(residual), rank - intercept, nobs - rank
+    residual, df, df_residual = np.float64(residual), rank - intercept * (rank > 0), nobs - rank
     with np.errstate(all="ignore"):
         total = np.hypot(residual, explained)
         statistic = _where_positive(
@@ -76,7 +84,7 @@ def generalised(outcome: Any, family: Any, nobs: Any, rank: Any, intercept: bool
         estimated = _where_positive(df_residual, outcome.pearson / np.float64(df_residual))
         return {
             "null_deviance": outcome.null_deviance,
-            "df_null": nobs - intercept,
+            "df_null": nobs - intercept * (nobs > 0),
             **criteria(loglik, rank + family.extra_parameters, nobs),
             "deviance": outcome.deviance,
             "df_residual": df_residual,

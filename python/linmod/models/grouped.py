@@ -1,0 +1,388 @@
+"""One model fitted to each group of rows."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod import _native
+from linmod.design import ModelFrame, Spec, open_source
+from linmod.errors import LinmodError, LinmodWarning, RankWarning, check_level, check_option, warn
+from linmod.models import covariance, labelling, prediction, statistics
+from linmod.models.findings import Finding
+from linmod.models.fit import RESIDUAL_TYPES, Fit
+from linmod.models.generalised import GlmFit, Settings, fit_generalised, response_error
+from linmod.models.group_estimates import GroupEstimates
+from linmod.models.grouping import GroupedRows, Grouping, gather
+from linmod.models.linear import LinearFit, Norms, fit_linear
+from linmod.models.observations import InMemory, Observations, take
+from linmod.models.solution import GlmOutcome, Solution, outside
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows
+
+_GROUPS_PRINTED = 10
+
+
+def fit_groups(frame: ModelFrame, settings: Settings | None = None, start: Any = None) -> GroupedFit:
+    """Fit each group of a frame that has keys, by least squares if there are no `settings`."""
+    spec, observations = frame.spec, InMemory(frame)
+    if spec.parsed.response is None:
+        raise LinmodError("the formula needs a response, as in y ~ x")
+    assert frame.keys is not None
+    grouping, codes = Grouping.of_rows(frame.keys, frame.subset_rows)
+    frame.keys = None
+    rows = GroupedRows(observations, frame, codes, len(grouping))
+    table, _ = observations.engine("fitting")
+    try:
+        found = rows.counted.fit(table, settings and settings.for_engine(spec, start))
+    except _native.ResponseError as error:
+        assert settings is not None
+        raise response_error(observations, settings.family, error) from None
+    estimates = GroupEstimates(spec, settings and settings.family, rows.counted.sizes(), **found)
+    problems = estimates.findings(rows)
+    reasons = {group: "; ".join(one.message for one in own) for group, own in problems.items()}
+    _warn_by_category(grouping, problems, "; .reasons has every group's reason")
+    return GroupedFit(observations, grouping, estimates, reasons, settings, rows, start)
+
+
+def _warn_by_category(
+    grouping: Grouping, problems: Mapping[int, Sequence[Finding]], advice: str = ""
+) -> None:
+    by_category: dict[type[LinmodWarning], dict[int, str]] = defaultdict(dict)
+    for group, own in problems.items():
+        for finding in own:
+            by_category[finding.category].setdefault(group, finding.message)
+    for category, messages in by_category.items():
+        shown = [f"[{grouping.describe(group)}] {messages[group]}" for group in list(messages)[:3]]
+        more = f"; and so on{advice}" if len(messages) > len(shown) else ""
+        warn(f"in {len(messages):,} of {len(grouping):,} groups: {'; '.join(shown)}{more}", category)
+
+
+def without_estimates(spec: Spec, settings: Settings | None, nobs: int, n_missing: int, why: str) -> Fit:
+    """What stands for the fit of a group that has none: NaN throughout."""
+    p, nan = len(spec.names), float("nan")
+    observations = Observations(spec, n_missing, f"this group has no fit: {why}")
+    none, unknown, zeros = np.empty((p, 0)), np.full(p, nan), np.zeros(p)
+    triangles = np.full((p + 1, p + 1), nan), np.zeros((p, p))
+    solution = Solution(
+        nobs, 0, unknown, unknown, np.ones(p, dtype=bool), np.append(zeros, nan), zeros, *triangles, none
+    )
+    if settings is None:
+        return LinearFit(observations, solution, Norms(nan, nan, nan))
+    outcome = GlmOutcome(nan, nan, nan, nan, False, 0, "not converged", none, None, None)
+    return GlmFit(observations, solution, outcome, settings)
+
+
+class GroupedFit(Mapping[Any, Fit]):
+    """One model fitted to each group, as `lm` and `glm` return it with `by=`.
+
+    It maps each key (a tuple, if there are several key columns) to that group's full fit, in sorted order.
+    Every group has the same design, learned from all the rows, so a name means the same in each.
+    """
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init__(
+        self,
+        observations: Observations,
+        grouping: Grouping,
+        estimates: GroupEstimates,
+        reasons: dict[int, str],
+        settings: Settings | None,
+        members: GroupedRows | Sequence[Fit],
+        start: Any = None,
+    ) -> None:
+        self.observations, self.grouping, self.estimates = observations, grouping, estimates
+        self.spec, self.settings = observations.spec, settings
+        self.family = LinearFit.family if settings is None else settings.family
+        self._reasons, self._start = reasons, start
+        self._rows = members if isinstance(members, GroupedRows) else None
+        self._members = {} if isinstance(members, GroupedRows) else dict(enumerate(members))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ if self._rows is None else {**self.__dict__, "_members": {}}
+
+    # The groups.
+
+    def __len__(self) -> int:
+        return len(self.grouping)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.grouping.positions)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self.grouping.positions
+
+    def __getitem__(self, key: Any) -> Fit:
+        return self._standalone(self.grouping.position(key))
+
+    def _standalone(self, group: int) -> Fit:
+        return self.member(group) if self._rows is None else self._refit(group, self._rows.extract(group))
+
+    def member(self, group: int) -> Fit:
+        """The fit of the group at this position, on the whole data's columns rather than copies."""
+        if group not in self._members:
+            assert self._rows is not None
+            self._members[group] = self._refit(group, self._rows.view(group))
+        return self._members[group]
+
+    def _refit(self, group: int, frame: ModelFrame) -> Fit:
+        """The engine kept no group's p x p matrices, so a full fit starts again from the rows."""
+        found = self.estimates
+        if group in found.errors:
+            nobs, why = int(found.nobs[group]), found.errors[group]
+            fit = without_estimates(self.spec, self.settings, nobs, frame.n_missing, why)
+        else:
+            rows = InMemory(frame)
+            try:
+                fit = fit_generalised(rows, self.settings, self._start) if self.settings else fit_linear(rows)
+            except ValueError:
+                self.observations.frame("a group's fit")
+                raise
+            # Checking all the data for edits would cost more than the fit, and an edit shows in the result.
+            if not np.array_equal(fit.solution.coef, found.coef[group]):
+                self.observations.frame("a group's fit")
+        fit._hidden, fit._remark = found.hidden[group], self._reasons.get(group)
+        return fit
+
+    def _in_memory(self, need: str) -> GroupedRows:
+        self.observations.frame(need)
+        assert self._rows is not None
+        return self._rows
+
+    @property
+    def formula(self) -> str:
+        """The formula as R prints it, with `.` expanded."""
+        return self.spec.formula
+
+    @property
+    def by(self) -> list[str]:
+        """The key columns."""
+        return list(self.grouping.keys)
+
+    @property
+    def reasons(self) -> pd.Series:
+        """What is wrong with each group that has anything wrong, by key."""
+        index = self.grouping.index.take(list(self._reasons))
+        return pd.Series(list(self._reasons.values()), index, dtype=str, name="reason")
+
+    # Coefficients and statistics.
+
+    def _shown(self, values: Floats) -> Floats:
+        return np.where(self.estimates.aliased | self.estimates.hidden, np.nan, values)
+
+    def _std_error(self) -> Floats:
+        return self._shown(self.estimates.unit_se * self.estimates.scale[:, None])
+
+    def _by_group(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values, self.grouping.index, labelling.coefficient_index(self.spec), copy=False)
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """The coefficients, with a row for each group."""
+        return self._by_group(self._shown(self.estimates.coef))
+
+    @property
+    def se(self) -> pd.DataFrame:
+        """The classical standard errors, with a row for each group."""
+        return self._by_group(self._std_error())
+
+    def glance(self) -> pd.DataFrame:
+        """One row for each group: its keys, its fit's statistics, and the `reason` if anything is wrong."""
+        reasons = np.full(len(self), None)
+        reasons[list(self._reasons)] = list(self._reasons.values())
+        columns = {name: values.copy() for name, values in self.estimates.statistics.items()}
+        return labelling.frame(
+            self.grouping.in_front_of({**columns, "reason": pd.Series(reasons, dtype=object)})
+        )
+
+    def tidy(
+        self,
+        conf_int: bool = False,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        *,
+        method: str | None = None,
+        vcov: str = "classical",
+        cluster: Any = None,
+    ) -> pd.DataFrame:
+        """One row for each group and coefficient: the keys, then a fit's `tidy`, with its options."""
+        check_level(level)
+        check_option("method", method, (None, "profile", "wald"))
+        check_option("vcov", vcov, covariance.TYPES)
+        settings, robust = self.settings, vcov != "classical" or cluster is not None
+        if settings and conf_int:
+            method = settings.interval_method(method, robust)
+        estimate = self._shown(self.estimates.coef)
+        std_error, df = self._std_error(), None if settings and robust else self.estimates.test_df
+        bounds = None
+        if robust:
+            std_error = self._robust_errors(vcov, cluster)
+        elif settings and conf_int and method == "profile":
+            self._in_memory("a profile interval (unlike method='wald')")
+            bounds = self._for_each(lambda group: self.member(group).confint(level).to_numpy(), 2)
+        statistic, p_value = statistics.wald_test(estimate, std_error, df)
+        columns = {"estimate": estimate, "std_error": std_error, "statistic": statistic, "p_value": p_value}
+        if bounds is not None:
+            columns |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
+        elif conf_int:
+            half = std_error * statistics.critical_value(level, None if settings else df)
+            columns |= {"lower": estimate - half, "upper": estimate + half}
+        if exponentiate:
+            columns = statistics.exponentiated(columns)
+        p = len(self.spec.names)
+        terms = labelling.coefficient_index(self.spec).array.take(np.tile(np.arange(p), len(self)))
+        long = {"term": terms, **{name: values.ravel() for name, values in columns.items()}}
+        return labelling.frame(self.grouping.in_front_of(long, p))
+
+    def _robust_errors(self, type: str, cluster: Any) -> Floats:
+        rows = self._in_memory("a robust covariance")
+        several = isinstance(cluster, list | tuple) and len(cluster) != rows.frame.n
+        given = [] if cluster is None else cluster if several else [cluster]
+        # As numbers with NaN for a missing cluster, which each group's fit reads quickly.
+        codes = [rows.frame.groups(one, "cluster").codes for one in given]
+        clusters = [np.where(one < 0, np.nan, one) for one in codes]
+
+        def std_error(group: int) -> Floats:
+            fit, own = self._standalone(group), [gather(one, rows.every.rows(group)) for one in clusters]
+            return fit._std_error(fit.sandwich(type, own[0] if len(own) == 1 else own or None))
+
+        return self._for_each(std_error)
+
+    def _for_each(self, compute: Any, *shape: int) -> Floats:
+        """`compute(group)` for each coefficient; a group's refusal leaves NaN and becomes a warning."""
+        values = np.full((*self.estimates.coef.shape, *shape), np.nan)
+        problems = {}
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", LinmodWarning)
+            for group in np.setdiff1d(np.arange(len(self)), self.estimates.failed).tolist():
+                try:
+                    values[group] = compute(group)
+                except LinmodError as error:
+                    warn(str(error))
+                if caught:
+                    problems[group] = [Finding(one.category, str(one.message)) for one in caught]  # type: ignore[arg-type]
+                    caught.clear()
+        _warn_by_category(self.grouping, problems)
+        return values
+
+    # Rows.
+
+    def _predictor(self, frame: ModelFrame, groups: _native.Groups, codes: Rows, announce: bool) -> Floats:
+        """Each row's linear predictor under its group's fit; NaN where that does not determine it."""
+        found = self.estimates
+        sizes = groups.sizes()
+        centres, coefs = found.centre, found.centred_coef
+        if found.errors:
+            centres, coefs = np.nan_to_num(centres), np.nan_to_num(coefs)
+        eta = groups.predict(frame.table(None), centres, coefs)
+        if frame.offset is not None:
+            eta += frame.offset
+        lost = [groups.rows(group) for group in found.failed if sizes[group]]
+        for group, null_space in found.null_spaces.items():
+            if sizes[group]:
+                rows = groups.rows(group)
+                lost.append(rows[outside(frame.table(rows), null_space)])
+        if lost:
+            rows = np.unique(np.concatenate(lost))
+            rows = rows[~np.isnan(eta[rows])]
+            eta[rows] = np.nan
+            if announce and len(rows):
+                group, more = int(codes[rows[0]]), f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+                warn(
+                    f"the prediction for {frame.row_name(int(rows[0]))}{more} is NaN, as its group's fit "
+                    f"does not determine it: [{self.grouping.describe(group)}] {self._reasons.get(group)}",
+                    RankWarning,
+                )
+        return eta
+
+    def predict(
+        self,
+        newdata: Any = None,
+        type: str = "response",
+        interval: str | None = None,
+        se: bool = False,
+        level: float = 0.95,
+        unseen: str = "raise",
+        *,
+        offset: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """Each row's prediction from its own group's fit, with the options and result of a fit's `predict`.
+
+        `newdata` needs the key columns. An unknown key is an error, or NaN with `unseen="nan"`. A row is NaN
+        too if its key is missing, or if its group's fit does not determine it.
+        """
+        prediction.check_request(type, interval, level)
+        check_option("unseen", unseen, ("raise", "nan"))
+        if newdata is None:
+            if offset is not None or weights is not None:
+                raise LinmodError("offset= and weights= describe new rows, so they need newdata")
+            own = self._in_memory("predict without newdata")
+            frame, groups, codes, weights = own.frame, own.used, own.codes, own.frame.weights
+        else:
+            source = open_source(newdata, (*self.spec.data_columns, *self.by))
+            frame = self.spec.encode(source, unseen=unseen, offset=offset)
+            codes = self.grouping.match(source, unseen)
+            groups = _native.Groups(codes, len(self))
+            if weights is not None:
+                weights = np.broadcast_to(prediction.read_weights(frame, weights), frame.n)
+        eta = self._predictor(frame, groups, codes, newdata is not None)
+        if interval is None and not se:
+            identity = type == "link" or self.family.link == "identity"
+            return labelling.series(*_labelled(frame, eta if identity else self.family.evaluate("mean", eta)))
+        names = ["fit", *["lower", "upper"] * (interval is not None), *["se"] * bool(se)]
+        values = np.full((len(names), frame.n), np.nan)
+        for group in np.setdiff1d(np.flatnonzero(groups.sizes()), self.estimates.failed).tolist():
+            rows = groups.rows(group)
+            columns = prediction.with_uncertainty(
+                self.member(group), frame.table(rows), eta[rows], type, interval, level, take(weights, rows)
+            )
+            values[:, rows] = [columns[name] for name in names]
+        return pd.DataFrame(*_labelled(frame, values.T), names, copy=False)
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The fitted means, on the data's index."""
+        return self.predict()
+
+    def residuals(self, type: str | None = None) -> pd.Series:
+        """Each row's residual from its own group's fit, of one of the types of a fit's `residuals`."""
+        type = (GlmFit if self.settings else LinearFit)._default_residuals if type is None else type
+        check_option("type", type, RESIDUAL_TYPES)
+        own = self._in_memory("residuals")
+        values = np.full(own.frame.n, np.nan)
+        for group in np.setdiff1d(np.arange(len(self)), self.estimates.failed).tolist():
+            values[own.used.rows(group)] = getattr(self.member(group).rows(), f"{type}_residuals")
+        return labelling.series(*_labelled(own.frame, values))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every group's model, without the data, to a JSON file that `linmod.load` reads."""
+        from linmod.saving import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        family = f", family = {self.family!r}" if self.settings else ""
+        call = (
+            f"{'glm' if self.settings else 'lm'}(formula = {self.formula}{family}, by = {', '.join(self.by)})"
+        )
+        table = self.coef.to_string(max_rows=_GROUPS_PRINTED, max_cols=12, float_format="{:.4g}".format)
+        count = f"{len(self):,} group{'s' * (len(self) > 1)}"
+        note = f"\nSee .reasons for what is wrong with {len(self._reasons):,} of them.\n" * bool(
+            self._reasons
+        )
+        return f"\nCall:\n{call}\n\nCoefficients of {count}:\n{table}\n{note}"
+
+
+def _labelled(frame: ModelFrame, values: Floats) -> tuple[Floats, pd.Index]:
+    """Values for all of a frame's rows, cut to those that a fit reports, with their labels."""
+    rows = frame.subset_rows if frame.na_action == "exclude" else frame.rows
+    return take(values, rows), take(frame.index, rows)

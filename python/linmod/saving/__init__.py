@@ -1,0 +1,112 @@
+"""Models as JSON files that hold no data and run no code. docs/pipelines.md gives the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from linmod._native import VERSION
+from linmod.errors import LinmodError
+from linmod.models.fit import Fit
+from linmod.models.grouped import GroupedFit
+from linmod.saving import records
+
+__all__ = ["load", "save"]
+
+FORMAT = "linmod model"
+FORMAT_VERSION = 1
+MAX_BYTES = 2**31
+
+
+def _text(value: Any, sort_keys: bool = False) -> str:
+    """Strict JSON in ASCII. A float is the shortest decimal that reads back as the same bits."""
+    return json.dumps(value, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys)
+
+
+def _checksum(fields: Mapping[str, str]) -> str:
+    """The digest of the object that has these fields, each given as `_text` with sorted keys."""
+    canonical = ",".join(f"{_text(name)}:{fields[name]}" for name in sorted(fields))
+    return hashlib.sha256(f"{{{canonical}}}".encode()).hexdigest()
+
+
+def save(model: Fit | GroupedFit, path: str | os.PathLike[str]) -> None:
+    """Write a model without its data. Whatever happens, `path` is either as it was or complete."""
+    if not isinstance(model, Fit | GroupedFit):
+        raise LinmodError(f"only a fit from lm or glm can be saved, not a {type(model).__name__}")
+    document = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": VERSION, **records.write(model)}
+    fields = {name: _text(value, sort_keys=True) for name, value in document.items()}
+    fields["sha256"] = _text(_checksum(fields))
+    lines = ",\n".join(f"{_text(name)}:{text}" for name, text in fields.items())
+    if len(lines) > MAX_BYTES - 8:
+        raise LinmodError(f"this model needs {len(lines) / 1e9:.1f} GB as JSON; the limit is 2 GiB")
+    _replace(Path(path), f"{{\n{lines}\n}}\n".encode())
+
+
+def _replace(path: Path, content: bytes) -> None:
+    target = path.expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise LinmodError(f"cannot save to {str(path)!r}, which is not an ordinary file")
+    temporary = target.with_name(f".linmod-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> Any:
+    """Read the fit, or grouped fit, that `save` wrote. Nothing in the file is executed.
+
+    It reports and predicts as the original did, but has no rows, so no residuals or diagnostics. `env` must
+    hold again any function of your own that the formula's right side calls.
+    """
+    if env is not None and not isinstance(env, Mapping):
+        raise LinmodError(f"env must be a dict of names, not a {type(env).__name__}")
+    try:
+        return records.read(_document(Path(path).expanduser()), env or {})
+    except LinmodError as error:
+        raise LinmodError(f"cannot load {os.fspath(path)!r}: {error}") from None
+
+
+def _document(path: Path) -> dict[str, Any]:
+    """The file's fields, once it has proved whole, unedited and of a version that this release reads."""
+    if path.stat().st_size > MAX_BYTES:
+        raise LinmodError("it is larger than the 2 GiB that a saved model may be")
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise LinmodError(
+            f"it is truncated, damaged or not a saved model, as it is not JSON ({error})"
+        ) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise LinmodError("it is JSON, but not a model that linmod saved")
+    version = document.get("version")
+    if type(version) is int and version > FORMAT_VERSION:
+        raise LinmodError(
+            f"it is in version {version} of the format, which is newer than the version {FORMAT_VERSION} "
+            f"that linmod {VERSION} reads; upgrade linmod"
+        )
+    claimed = document.pop("sha256", None)
+    try:
+        intact = claimed == _checksum(
+            {name: _text(value, sort_keys=True) for name, value in document.items()}
+        )
+    except (ValueError, RecursionError):
+        intact = False
+    if not intact or version != FORMAT_VERSION:
+        raise LinmodError("it was edited or damaged after it was saved, as its checksum does not match")
+    return document
