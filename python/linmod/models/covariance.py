@@ -32,6 +32,7 @@ def resolve_type(fit: Fit, type: str, cluster: Any) -> str:
     return fit._cluster_type if cluster is not None and type == "classical" else type
 
 
+@np.errstate(all="ignore")
 def sandwich(fit: Fit, type: str, cluster: Any) -> tuple[float, Floats]:
     """`(scale, meat)`, where the covariance is `scale**2 * root @ meat @ root.T`."""
     rows = fit.rows("a robust covariance")

@@ -186,12 +186,12 @@ class Fit(ABC):
         type = covariance.resolve_type(self, type, cluster)
         return (self._scale, None) if type == "classical" else covariance.sandwich(self, type, cluster)
 
+    @np.errstate(all="ignore")
     def _std_error(self, sandwich: tuple[float, Floats | None] | None = None) -> Floats:
         (scale, meat), unit_se = sandwich or (self._scale, None), self.solution.unit_se
         if meat is not None:
-            with np.errstate(invalid="ignore"):
-                axes = self.solution.root / unit_se[:, None]
-                unit_se = unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=1))
+            axes = self.solution.root / unit_se[:, None]
+            unit_se = unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=1))
         return self._masked(unit_se * scale, errors=True)
 
     def vcov(self, type: str = "classical", cluster: Any = None) -> Any:
@@ -258,6 +258,7 @@ class Fit(ABC):
             return bounds
         return labelling.matrix(bounds, labelling.coefficient_index(self.spec), ("lower", "upper"))
 
+    @np.errstate(all="ignore")
     def _wald_interval(self, level: float, std_error: Floats, df: int | None) -> Floats:
         return self._coef[:, None] + np.outer(std_error * statistics.critical_value(level, df), [-1, 1])
 

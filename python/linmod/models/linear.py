@@ -156,6 +156,7 @@ class LinearFit(Fit):
             f_p_value=float(statistics.f_test(f_statistic, df, self.df_residual)),
         )
 
+    @np.errstate(all="ignore")
     def _robust_f(self, scale: float, meat: Floats) -> float:
         """Wald's statistic for the slopes, in the orthonormal basis; NaN if the meat cannot test them all."""
         slopes = np.flatnonzero(~self.solution.aliased)[int(self.spec.intercept) :]
@@ -165,6 +166,7 @@ class LinearFit(Fit):
         return float(np.mean((self.solution.centred_r[slopes, -1] / scale @ axes) ** 2 / values))
 
 
+@np.errstate(all="ignore")
 def _quartiles(values: Floats) -> Floats:
     """R's type 7 quantiles. NumPy's vectorised sort beats its selection of several ranks."""
     ordered = np.sort(values)

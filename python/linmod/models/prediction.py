@@ -56,6 +56,7 @@ def warn_not_estimable(frame: ModelFrame, rows: Any) -> None:
     )
 
 
+@np.errstate(all="ignore")
 def with_uncertainty(
     fit: Fit, table: Table, eta: Floats, type: str, interval: str | None, level: float, weights: Any
 ) -> dict[str, Floats]:
@@ -73,8 +74,7 @@ def with_uncertainty(
                     "a prediction interval needs normal errors and the identity link; "
                     "interval='confidence' gives one for the mean"
                 )
-            with np.errstate(divide="ignore"):
-                variance = spread + 1 / (1.0 if weights is None else weights)
+            variance = spread + 1 / (1.0 if weights is None else weights)
         half = np.sqrt(variance) * (fit._scale * statistics.critical_value(level, fit._test_df))
         columns |= {"lower": eta - half, "upper": eta + half}
     se = np.sqrt(spread, out=spread) * fit._scale

@@ -48,6 +48,7 @@ class FittedRows:
         padded[rows] = values
         return take(padded, frame.subset_rows), take(frame.index, frame.subset_rows)
 
+    @np.errstate(all="ignore")
     def weighted(self, values: Floats, power: float = 1.0) -> Floats:
         """`values` times this power of the prior weights, and zero in every row of zero weight."""
         if self.weights is None:
@@ -105,6 +106,7 @@ class FittedRows:
         return self.weighted(self.response_residuals)
 
     @cached_property
+    @np.errstate(all="ignore")
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix; exactly 1 in a row that is fitted by a coefficient of its own."""
         leverage = self.solution.spread(self.table)
