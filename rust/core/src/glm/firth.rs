@@ -1,52 +1,59 @@
 //! Bias-reduced binomial estimates, which are finite even under separation.
 
-use super::irls::{Irls, Iterate, Status};
+use super::irls::{Irls, Iterate, MOST_HALVINGS, Status};
 use super::working::Point;
-use crate::{Error, Result};
+use crate::Result;
 use nalgebra::DVector;
 
 impl Irls<'_> {
-    /// The step towards a zero of the adjusted score, and its decrement.
-    fn adjusted_step(&mut self, at: &Iterate) -> Result<(DVector<f64>, f64)> {
+    /// `at` with its step aimed at a zero of the adjusted score; `None` where the information has vanished.
+    fn adjust(&mut self, at: Iterate) -> Result<Option<Iterate>> {
+        if self.has_lost_column(&at) {
+            return Ok(None);
+        }
         let point = Point { firth: Some(at.factor.root.as_slice().to_vec()), ..self.point_at(&at.coef) };
-        let factor = self.qr.factor(Some(&point), f64::INFINITY)?.map_err(|_| Error::Overflow)?;
-        Ok((factor.coef(), factor.explained()))
+        let adjusted = self.qr.factor(Some(&point), f64::INFINITY)?.ok();
+        Ok(adjusted.map(|factor| Iterate { step: factor.coef(), decrement: factor.explained(), ..at }))
+    }
+
+    /// Except under the logit link the adjusted score is not the gradient of anything, so a step is judged by
+    /// the decrement that it leaves. A shorter step may leave more, as the way to a zero is not always downhill.
+    fn advance_firth(&mut self, at: &Iterate, mut step: DVector<f64>) -> Result<Option<Iterate>> {
+        self.iterations += 1;
+        let most_deviance = at.deviance() + 4.0 * at.coef.len() as f64 + at.decrement;
+        for halvings in 0..MOST_HALVINGS {
+            if let Ok(next) = self.evaluate(&at.coef + step, 0.0, false, most_deviance)?
+                && let Some(next) = self.adjust(next)?
+                && next.decrement < at.decrement * (1.0 + halvings as f64)
+            {
+                return Ok(Some(next));
+            }
+            step = &at.step * 0.5f64.powi(halvings as i32);
+        }
+        Ok(None)
     }
 
     /// The steps ignore how the leverages change, so they converge only linearly; Anderson's extrapolation
     /// from the last two removes most of that slowness.
-    pub fn solve_firth(&mut self, mut at: Iterate) -> Result<(Iterate, Status)> {
-        let mut last: Option<(DVector<f64>, DVector<f64>, f64)> = None;
+    pub fn solve_firth(&mut self, start: Iterate) -> Result<(Iterate, Status)> {
+        let coef = start.coef.clone();
+        let Some(mut at) = self.adjust(start)? else { return Ok((self.revisit(coef, false)?, Status::NotConverged)) };
+        let mut last: Option<Iterate> = None;
         for _ in 0..5 * self.most_iterations {
-            (at.step, at.decrement) = self.adjusted_step(&at)?;
-            if at.relative_step() <= 1e-11 {
+            let stalled = last.as_ref().is_some_and(|last| at.decrement >= last.decrement);
+            if at.relative_step() <= if stalled { 1e-9 } else { 1e-11 } {
                 return Ok((at, Status::Converged));
             }
             let mut step = at.step.clone();
-            if let Some((coef, earlier, decrement)) = &last
-                && at.decrement < 0.01
-            {
-                if at.decrement >= *decrement && at.relative_step() <= 1e-9 {
-                    return Ok((at, Status::Converged));
-                }
-                let change = &at.step - earlier;
+            if let Some(last) = last.filter(|_| at.decrement < 0.01) {
+                let change = &at.step - last.step;
                 let share = (change.dot(&at.step) / change.norm_squared()).clamp(-10.0, 0.9);
-                if share.is_finite() && (at.decrement < *decrement || share > 0.0) {
-                    step -= share * (&at.coef - coef + change);
+                if share.is_finite() {
+                    step -= share * (&at.coef - last.coef + change);
                 }
             }
-            self.iterations += 1;
-            let most = at.deviance() + 4.0 * at.coef.len() as f64 + at.decrement;
-            let mut next = None;
-            for halvings in 0..30 {
-                next = self.evaluate(&at.coef + &step * 0.5f64.powi(halvings), 0.0, false, most)?.ok();
-                if next.is_some() {
-                    break;
-                }
-            }
-            let Some(next) = next else { break };
-            last = Some((at.coef, at.step, at.decrement));
-            at = next;
+            let Some(next) = self.advance_firth(&at, step)? else { break };
+            last = Some(std::mem::replace(&mut at, next));
         }
         Ok((at, Status::NotConverged))
     }

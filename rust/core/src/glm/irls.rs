@@ -1,12 +1,11 @@
 //! Iteratively reweighted least squares: Fisher scoring, then Newton's method, with step halving.
 
 use super::working::Point;
-use super::{Family, NO_BARRIER};
 use crate::qr::{Factor, Qr, Refusal};
 use crate::{Error, Result};
 use nalgebra::DVector;
 
-const MOST_HALVINGS: usize = 60;
+pub(super) const MOST_HALVINGS: usize = 60;
 
 /// The likelihood's quadratic model around some coefficients.
 pub(super) struct Iterate {
@@ -33,6 +32,16 @@ impl Iterate {
     /// About the largest change that the step makes in any row's predictor, as every column is within about one.
     pub fn reach(&self) -> f64 {
         self.step.lp_norm(1)
+    }
+
+    /// How the best coefficients move as that of `column` is raised by one, by the quadratic model.
+    pub fn follow(&self, column: usize) -> DVector<f64> {
+        let mut covariances = &self.factor.root * self.factor.root.row(column).transpose();
+        if covariances[column] > 0.0 {
+            covariances /= covariances[column];
+        }
+        covariances[column] = 1.0;
+        covariances
     }
 }
 
@@ -63,6 +72,11 @@ pub(super) struct Irls<'a> {
 impl Irls<'_> {
     pub fn point_at(&self, coef: &DVector<f64>) -> Point {
         Point { coef: coef.as_slice().to_vec(), ..self.point.clone() }
+    }
+
+    /// Whether the working weights have left some column undetermined.
+    pub fn has_lost_column(&self, at: &Iterate) -> bool {
+        (0..at.coef.len()).any(|j| !self.qr.held[j] && !at.factor.keeps(j))
     }
 
     /// Falls back on the expected information where the observed is not positive definite.
@@ -105,7 +119,12 @@ impl Irls<'_> {
         let blind = at.remainder > 0.0 || at.relative_step() < 1e-7;
         let most = if blind { f64::INFINITY } else { totals.deviance + 1e-12 * totals.deviance + 1e-14 * totals.size };
         let (mut length, mut blocked) = (1.0, false);
-        for _ in 0..MOST_HALVINGS {
+        for halvings in 0..MOST_HALVINGS {
+            // Far from the optimum the observed information can all but vanish, which makes Newton's step wild.
+            if halvings == 10 && at.observed && at.remainder == 0.0 && self.point.barrier == 0.0 {
+                let scoring = self.revisit(at.coef.clone(), false)?;
+                return self.advance(&scoring, observed).map(|(next, also)| (next, blocked || also));
+            }
             match self.evaluate(&at.coef + length * &at.step, at.remainder * (1.0 - length), observed, most)? {
                 Ok(next) => return Ok((Some(next), blocked)),
                 Err(refusal) => blocked |= matches!(refusal, Refusal::Invalid),
@@ -134,17 +153,20 @@ impl Irls<'_> {
     }
 
     pub fn solve(&mut self, mut at: Iterate, goal: Goal) -> Result<(Iterate, Status)> {
-        let (mut previous, mut next_search) = (f64::INFINITY, 4);
-        let barrier_helps = self.point.barrier == NO_BARRIER && self.barrier(1.0) != NO_BARRIER;
+        // The last decrements under the expected and the observed information, which do not compare.
+        let (mut earlier, mut next_search, mut times_blocked) = ([f64::INFINITY; 2], 4, 0);
+        let barrier_helps = self.point.barrier == 0.0 && self.has_edge();
         for iteration in 0.. {
+            let previous = std::mem::replace(&mut earlier[usize::from(at.observed)], at.decrement);
             let done = self.has_reached(goal, &at, previous);
-            let lost_column = (0..at.coef.len()).any(|j| !self.qr.held[j] && !at.factor.keeps(j));
+            let lost_column = self.has_lost_column(&at);
             // Under separation the steps stay long while the decrement falls only by a constant factor.
-            let drifting = at.reach() > 1e-3 && (done || at.decrement > 0.1 * previous && iteration >= next_search);
+            let slow = at.decrement > 0.1 * previous && iteration >= next_search;
+            let drifting = (done || slow) && at.reach() > 1e-3 * self.point.unit();
             if matches!(goal, Goal::Estimate) && (drifting || lost_column && done) {
                 next_search = iteration + 1 + iteration / 4;
                 if self.find_separation(&at)? {
-                    (at, previous) = (self.revisit(at.coef, false)?, f64::INFINITY);
+                    (at, earlier) = (self.revisit(at.coef, false)?, [f64::INFINITY; 2]);
                     continue;
                 }
             }
@@ -154,48 +176,15 @@ impl Irls<'_> {
 
             // The covariance needs the expected information, so the pass that should be the last uses it.
             let nearly_done = matches!(goal, Goal::Estimate) && at.observed && at.relative_step() < 1e-5;
-            let newton =
-                self.point.barrier != NO_BARRIER || !nearly_done && (at.relative_step() < 0.2 || iteration > 2);
+            let newton = self.point.barrier > 0.0 || !nearly_done && (at.relative_step() < 0.2 || iteration > 2);
             let (next, blocked) = self.advance(&at, newton)?;
-            if barrier_helps && (blocked || iteration > 12) {
+            times_blocked += usize::from(blocked);
+            if barrier_helps && (times_blocked > 2 || next.is_none() || iteration > 12) {
                 return self.solve_within_barrier(next.unwrap_or(at), goal);
             }
             let Some(next) = next else { break };
-            previous = if next.observed || !at.observed { at.decrement } else { f64::INFINITY };
             at = next;
         }
         Ok((at, Status::NotConverged))
-    }
-
-    /// The range to clamp responses to, so that those at an edge which a finite predictor reaches move inside it.
-    pub fn barrier(&self, size: f64) -> [f64; 2] {
-        let (family, link, [low, high]) = (self.point.model.family, self.point.model.link, self.response_range);
-        let lower = family != Family::Gaussian && low == 0.0 && link.vanishes_towards() == 0.0;
-        let upper = family == Family::Binomial && high == 1.0 && !link.is_sigmoid();
-        [if lower { size * self.point.typical } else { NO_BARRIER[0] }, if upper { 1.0 - size } else { NO_BARRIER[1] }]
-    }
-
-    /// Follows the optima of ever weaker barriers. Halved steps alone would stall against an edge.
-    fn solve_within_barrier(&mut self, mut at: Iterate, goal: Goal) -> Result<(Iterate, Status)> {
-        let mut status = Status::NotConverged;
-        for size in [1e-2, 1e-4, 1e-6, 1e-8, 1e-10] {
-            self.point.barrier = self.barrier(size);
-            let tolerance = 1e-3 * size * at.factor.totals.size / self.qr.source.count() as f64;
-            let start = self.revisit(at.coef, true)?;
-            (at, status) = self.solve(start, if size > 1e-10 { Goal::Deviance(tolerance) } else { goal })?;
-        }
-        self.point.barrier = NO_BARRIER;
-        // An interior optimum shows itself by accepting full Newton steps once the barrier is gone.
-        let unbarred = self.revisit(at.coef, true)?;
-        if unbarred.observed
-            && let Ok(next) = self.evaluate(&unbarred.coef + 2.0 * &unbarred.step, 0.0, true, f64::INFINITY)?
-            && let Ok(next) = self.evaluate(&next.coef + &next.step, 0.0, false, f64::INFINITY)?
-            && next.relative_step() < 1e-7
-        {
-            return Ok((next, status));
-        }
-        at = self.revisit(unbarred.coef, false)?;
-        (at.step, at.decrement) = (0.0 * at.step, 0.0);
-        Ok((at, if status == Status::Converged { Status::Boundary } else { status }))
     }
 }

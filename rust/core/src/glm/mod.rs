@@ -1,5 +1,6 @@
 //! Generalised linear models.
 
+mod barrier;
 mod family;
 mod firth;
 mod irls;
@@ -39,8 +40,6 @@ macro_rules! specialise {
     };
 }
 pub(crate) use specialise;
-
-const NO_BARRIER: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Model {
@@ -97,8 +96,7 @@ fn prepare(qr: Qr, model: Model, most_iterations: usize) -> Result<(Irls, Respon
     let largest = report.range[1].max(-report.range[0]);
     let typical = [mean, largest].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
     let (coef, separated) = (vec![], vec![]);
-    let point =
-        Point { model, coef, remainder: 0.0, typical, barrier: NO_BARRIER, observed: false, separated, firth: None };
+    let point = Point { model, coef, remainder: 0.0, typical, barrier: 0.0, observed: false, separated, firth: None };
     Ok((Irls { qr, point, response_range: report.range, iterations: 0, most_iterations }, report))
 }
 
@@ -121,12 +119,14 @@ fn fit_null(full: &Irls, report: &ResponseReport) -> Result<NullModel> {
     let mut irls = Irls { qr, point: Point { separated: vec![], ..full.point.clone() }, most_iterations: 100, ..*full };
     let intercept = link.apply(report.sums.response / report.sums.weights) - report.mean_offset;
     let mut null = NullModel { intercept: None, deviance: f64::NAN };
+    let [low, high] = report.range;
+    let is_perfect = irls.point.model.escape()(low) != 0.0 || full.qr.source.local.table.offset.is_none();
+    if layout.intercept && low == high && is_perfect && (low == 0.0 || low == 1.0) {
+        return Ok(NullModel { deviance: 0.0, ..null });
+    }
     let at = match irls.evaluate(start::constant(layout.width(), intercept), 0.0, true, f64::INFINITY)? {
         Ok(at) => at,
         Err(_) if !layout.intercept => return Ok(null),
-        Err(_) if report.range[0] == report.range[1] && full.qr.source.local.table.offset.is_none() => {
-            return Ok(NullModel { deviance: 0.0, ..null });
-        }
         Err(_) => match irls.start(None, &null) {
             Err(Error::NoFeasibleStart | Error::Overflow) => return Ok(null),
             other => other?.0,
@@ -169,6 +169,7 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
             null = fit_null(&irls, &report)?;
             (at, status)
         }
+        Family::Gaussian if options.model.link == Link::Inverse && options.start.is_none() => irls.solve_across_poles(at)?,
         _ if options.firth => irls.solve_firth(at)?,
         _ => irls.solve(at, Goal::Estimate)?,
     };
@@ -185,7 +186,7 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
     }
 
     let mut coef = if status == Status::Converged { &at.coef + &at.step } else { at.coef.clone() };
-    let deviance = if status == Status::Converged { without_noise(at.deviance(), &at) } else { at.deviance() };
+    let deviance = if status == Status::Converged { without_noise(at.deviance(), &at) } else { at.deviance().max(0.0) };
     let pearson = if deviance == 0.0 { 0.0 } else { at.factor.totals.pearson };
     let log_likelihood = if report.fractional {
         source.run(&irls.qr.scaling, RoundedBinomial(irls.point_at(&coef)))?.sums[0]

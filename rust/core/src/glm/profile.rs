@@ -63,22 +63,19 @@ struct Search {
 struct Knot {
     distance: f64,
     height: f64,
+    /// Otherwise the height is only an upper bound.
+    exact: bool,
     coef: DVector<f64>,
 }
 
 impl Search {
     /// The secant method on the root of the rise, which is nearly linear, kept within a bracket.
     fn run(&self, irls: &mut Irls, best: &Iterate) -> Result<f64> {
-        let (j, target, root) = (self.column, self.rise.sqrt(), &best.factor.root);
-        let variance = root.row(j).norm_squared();
-        // How the other coefficients follow this one, by the quadratic model at the estimate.
-        let follow =
-            if variance > 0.0 { root * root.row(j).transpose() / variance } else { DVector::zeros(root.nrows()) };
-        let mut slope = self.side * follow;
-        slope[j] = self.side;
-        let mut inside = Knot { distance: 0.0, height: 0.0, coef: best.coef.clone() };
-        let (mut last, mut outside, mut unreachable) = (inside.clone(), f64::INFINITY, false);
-        let mut distance = if self.separated || variance == 0.0 { 1.0 } else { target * variance.sqrt() };
+        let (j, target) = (self.column, self.rise.sqrt());
+        let (se, mut slope) = (best.factor.root.row(j).norm(), self.side * best.follow(j));
+        let mut inside = Knot { distance: 0.0, height: 0.0, exact: true, coef: best.coef.clone() };
+        let (mut last, mut outside) = (inside.clone(), f64::INFINITY);
+        let mut distance = if self.separated || se == 0.0 { irls.point.unit() } else { target * se };
         let limit = 1e4 * (distance + best.coef.amax());
         let bound = |distance: f64| Ok(best.coef[j] + self.side * distance);
 
@@ -86,7 +83,7 @@ impl Search {
             let guess = &last.coef + (distance - last.distance) * &slope;
             let mut next = f64::NAN;
             match self.constrained(irls, guess, distance)? {
-                None => (outside, unreachable) = (distance, true),
+                None => outside = distance,
                 Some(knot) => {
                     let miss = target - knot.height;
                     next = distance + miss * (distance - last.distance) / (knot.height - last.height);
@@ -98,7 +95,7 @@ impl Search {
                     if miss > 0.0 {
                         inside = knot.clone();
                     } else {
-                        (outside, unreachable) = (distance, false);
+                        outside = distance;
                     }
                     last = knot;
                 }
@@ -106,26 +103,37 @@ impl Search {
             if inside.distance > limit {
                 return bound(f64::INFINITY);
             }
-            if outside - inside.distance < 1e-10 * inside.distance {
+            if outside - inside.distance < 1e-10 * inside.distance.max(1e-6 * limit) {
                 return bound(inside.distance);
             }
             let furthest = if outside.is_finite() { outside } else { 3.0 * inside.distance };
             let otherwise = if outside.is_finite() { 0.5 * (inside.distance + outside) } else { furthest };
             distance = if next > inside.distance && next < furthest { next } else { otherwise };
-            // A guess from further out may have been invalid only because it was a poor one.
-            if unreachable && next.is_finite() && next > outside && outside - inside.distance > 1e-6 * outside {
-                (distance, outside) = (next.min(2.0 * outside - inside.distance), f64::INFINITY);
-            }
         }
-        if unreachable { bound(inside.distance) } else { Ok(f64::NAN) }
+        Ok(f64::NAN)
     }
 
+    /// The profile at `distance`, from `guess` or, if that leads nowhere, afresh. `None` if no means are valid there.
     fn constrained(&self, irls: &mut Irls, guess: DVector<f64>, distance: f64) -> Result<Option<Knot>> {
-        let Ok(start) = irls.evaluate(guess, 0.0, true, f64::INFINITY)? else { return Ok(None) };
+        let (j, value) = (self.column, guess[self.column]);
+        let warm = self.descend(irls, guess, distance)?;
+        if warm.as_ref().is_some_and(|knot| knot.exact) {
+            return Ok(warm);
+        }
+        irls.qr.held[j] = false;
+        let fresh = irls.valid_coef(Some((j, value)))?;
+        irls.qr.held[j] = true;
+        let cold = fresh.map(|coef| self.descend(irls, coef, distance)).transpose()?.flatten();
+        Ok(warm.into_iter().chain(cold).min_by(|a, b| a.height.total_cmp(&b.height)))
+    }
+
+    fn descend(&self, irls: &mut Irls, start: DVector<f64>, distance: f64) -> Result<Option<Knot>> {
+        let Ok(start) = irls.evaluate(start, 0.0, true, f64::INFINITY)? else { return Ok(None) };
         let (at, status) = irls.solve(start, Goal::Deviance(1e-9 * self.rise))?;
-        let height = (at.deviance() - at.decrement - self.least).max(0.0).sqrt();
-        let usable = status != Status::NotConverged || height < self.rise.sqrt() || at.decrement < 1e-6 * self.rise;
-        let coef = if at.reach() < 0.1 { at.coef + at.step } else { at.coef };
-        Ok(usable.then_some(Knot { distance, height, coef }))
+        let converged = status != Status::NotConverged;
+        let rise = at.deviance() - self.least - if converged { at.decrement } else { 0.0 };
+        let coef = if converged && at.reach() < 0.1 * irls.point.unit() { at.coef + at.step } else { at.coef };
+        let exact = converged || rise < 1e-9 * self.rise;
+        Ok(Some(Knot { distance, height: rise.max(0.0).sqrt(), exact, coef }))
     }
 }

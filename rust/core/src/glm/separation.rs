@@ -25,9 +25,16 @@ impl Irls<'_> {
         Ok(others.at_responses()?.factor)
     }
 
+    /// How far out the predictor is, in the direction of escape, where the mean is this share of a typical one.
+    fn extreme(&self, share: f64) -> f64 {
+        let link = self.point.model.link;
+        link.vanishes_towards() * link.apply(share * if link.is_sigmoid() { 1.0 } else { self.point.typical })
+    }
+
     fn test(&self, coef: &DVector<f64>, earlier: &[Direction], direction: &Direction) -> Result<EscapeReport> {
         let point = Point { separated: earlier.to_vec(), ..self.point_at(coef) };
-        let far = self.point.model.link.apply(1e-11 * self.point.typical).abs().clamp(1.0, 1e4);
+        // Where the mean falls only as a power of the predictor, going further would cost the other rows digits.
+        let far = self.extreme(1e-11).min(1e7 * self.point.unit());
         let task = Escape { point, direction: direction.clone(), far };
         Ok(EscapeReport::read(&self.qr.source.run(&self.qr.scaling, task)?))
     }
@@ -41,8 +48,7 @@ impl Irls<'_> {
         let newly_free =
             |factor: &Factor| (0..held.len()).filter(|&j| !held[j] && !factor.keeps(j)).collect::<Vec<_>>();
         let marks = |coef: &DVector<f64>, tolerance: f64| Direction { coef: coef.as_slice().to_vec(), tolerance };
-        let extreme = self.point.model.link.apply(1e-9).abs();
-        let suspects = [marks(&at.step, 1e-3), marks(&at.coef, extreme)];
+        let suspects = [marks(&at.step, 1e-3 * self.point.unit()), marks(&at.coef, self.extreme(1e-9).max(0.0))];
         let others = self.factor_without([&earlier[..], &suspects].concat(), &held)?;
         let free: Vec<_> = newly_free(&others).into_iter().map(|j| (j, others.dependence(j))).collect();
         if free.is_empty() {

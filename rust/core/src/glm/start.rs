@@ -1,7 +1,7 @@
 //! The first iterate: valid for every row, with the aliased columns found and held.
 
-use super::irls::{Irls, Iterate};
-use super::{NO_BARRIER, NullModel};
+use super::NullModel;
+use super::irls::{Goal, Irls, Iterate, Status};
 use crate::{Error, Result};
 use nalgebra::DVector;
 
@@ -43,7 +43,7 @@ impl Irls<'_> {
             return Ok(None);
         }
         let mut pilot = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
-        pilot.qr.source = sample;
+        pilot.qr = self.qr.on_sample(sample);
         let mut at = match pilot.at_responses() {
             Err(Error::Overflow) => return Ok(None),
             other => other?,
@@ -62,7 +62,7 @@ impl Irls<'_> {
     }
 
     /// The usual step from the responses if it is sound, else the null model, else a search for valid means.
-    fn first_step(&mut self, mut at: Iterate, null: &NullModel) -> Result<Iterate> {
+    fn first_step(&mut self, at: Iterate, null: &NullModel) -> Result<Iterate> {
         self.iterations += 1;
         let fallback = null.intercept.filter(|_| null.deviance.is_finite());
         let most_deviance =
@@ -75,19 +75,51 @@ impl Irls<'_> {
         {
             return Ok(next);
         }
-        self.point.barrier = self.barrier(0.1);
-        at = self.at_responses()?;
-        for iteration in 0..self.most_iterations {
-            match self.advance(&at, iteration % 2 == 1)?.0 {
-                Some(next) if next.remainder > 0.0 => at = next,
-                Some(next) => {
-                    self.point.barrier = NO_BARRIER;
-                    return self.revisit(next.coef, false);
-                }
-                None => break,
+        let coef = self.valid_coef(None)?.ok_or(Error::NoFeasibleStart)?;
+        self.revisit(coef, false)
+    }
+
+    /// Steps from the responses towards the model, off the edges, until a whole step leaves every mean valid.
+    /// `fixed` is a column and the coefficient that it must end with.
+    pub fn valid_coef(&mut self, fixed: Option<(usize, f64)>) -> Result<Option<DVector<f64>>> {
+        self.point.barrier = if self.has_edge() { 0.1 } else { 0.0 };
+        let mut at = self.at_responses()?;
+        for iteration in 0..100 {
+            if let Some((j, value)) = fixed {
+                at.step += (value - at.coef[j] - at.step[j]) * at.follow(j);
+            }
+            let Some(next) = self.advance(&at, iteration % 2 == 1)?.0 else { break };
+            let is_jammed = next.remainder > (1.0 - 1e-6) * at.remainder;
+            at = next;
+            if at.remainder == 0.0 || is_jammed {
+                break;
             }
         }
-        Err(Error::NoFeasibleStart)
+        self.point.barrier = 0.0;
+        Ok((at.remainder == 0.0).then_some(at.coef))
+    }
+
+    /// Normal errors under the inverse link have a local maximum for each pattern of signs among the means, and
+    /// halved steps tend to keep the pattern they start with. Whole steps may find a better one.
+    pub fn solve_across_poles(&mut self, first: Iterate) -> Result<(Iterate, Status)> {
+        let (at, status) = self.solve(first, Goal::Estimate)?;
+        if !self.qr.is_cheap() || !self.point.separated.is_empty() {
+            return Ok((at, status));
+        }
+        let mut other = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
+        let mut leap = other.at_responses()?;
+        for _ in 0..25 {
+            let Ok(next) = other.evaluate(&leap.coef + &leap.step, 0.0, false, f64::INFINITY)? else { break };
+            leap = next;
+        }
+        if leap.remainder == 0.0
+            && let (leap, Status::Converged) = other.solve(leap, Goal::Estimate)?
+            && other.point.separated.is_empty()
+            && (status != Status::Converged || leap.deviance() < (1.0 - 1e-9) * at.deviance())
+        {
+            return Ok((leap, Status::Converged));
+        }
+        Ok((at, status))
     }
 }
 
