@@ -256,6 +256,19 @@ def test_group_keys_are_sorted_and_left_out_of_the_dot(kind):
     ]
 
 
+@pytest.mark.parametrize(
+    "keys", [[3, 1, 3, 4], [127, -128, 127, 0], [2**63 - 1, 2**63 - 3, 2**63 - 1, 2**63 - 2]]
+)
+def test_integer_keys_keep_their_values_and_type(keys):
+    keys = np.array(keys * 40, dtype=np.int8 if max(keys) < 128 else np.int64)
+    codes, levels = build("y ~ 1", {"y": keys * 0.0, "k": keys}, by=["k"]).keys["k"]
+    assert (levels.dtype, levels.tolist(), levels[codes].tolist()) == (
+        keys.dtype,
+        sorted(set(keys)),
+        keys.tolist(),
+    )
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
 def test_an_identifier_as_a_factor_is_refused_with_the_memory_it_needs():
     script = """
@@ -308,6 +321,17 @@ def test_a_later_edit_changes_nothing_or_is_noticed(rows, edited, as_dict):
     else:
         np.testing.assert_array_equal(frame.table().matrix(), before)
         np.testing.assert_array_equal(again.table().matrix(), before)
+
+
+def test_a_tiny_frame_is_isolated_from_edits():
+    data = B.copy()
+    frame = build("y ~ x", data)
+    data.iloc[0] = [9.0, 9.0, 9.0, "b"]
+    data.columns = ["y", "x", "g", "z"]
+    np.testing.assert_array_equal(
+        rebuild(frame, "y ~ x + z + g").table().matrix(), model_matrix("y ~ x + z + g", B)
+    )
+    assert (frame.y[0], frame.values("x")[0]) == (1.2, 1)
 
 
 def test_pickling_carries_only_the_columns_used():

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
+from linmod.design.arrays import IN_PLACE
 from linmod.design.contrasts import Choice, Contrast, choose
-from linmod.design.data import Columns, Source, matrix_columns, open_source, read_named
+from linmod.design.data import Columns, Copied, Source, matrix_columns, open_source, read_named
 from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option, settle_response
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.scope import Learned, Scope
@@ -49,14 +50,54 @@ def build(
     parsed = parse(formula)
     source = open_source(data, parsed.names, snapshot=True)
     parsed = prepare(parsed, source, na_action, env, by)
+    unweighted = weights is None and offset is None and subset is None
+    plain = unweighted and contrasts is None and by is None and type(source) is Copied
+    if plain and (frame := _plain_frame(parsed, source)) is not None:
+        frame.options, frame.env = Options(None, None, None, None, na_action, binomial), env
+        frame.na_action = na_action
+        return frame
     scope = Scope(source, Learned(), env)
-    if weights is not None or offset is not None or subset is not None:
+    if not unweighted:
         weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
         subset = read_option(subset, scope, "subset")
     options = Options(weights, offset, subset, contrasts, na_action, binomial, by)
     frame = _finish(Draft(parsed, scope, options))
     frame.options, frame.env = options, env
     frame.hold((*scope.columns, *(by or ())))
+    return frame
+
+
+@lru_cache(maxsize=256)
+def _plain_spec(formula: Formula) -> Spec | None:
+    """The design that a formula of bare names has whenever those are numeric columns."""
+    if formula.offsets or not all(
+        isinstance(node, Name) for node in (formula.response, *formula.variables.values())
+    ):
+        return None
+    if len(formula.names) != 1 + len(formula.variables):  # the response is in an interaction
+        return None
+    learned = Learned(dict.fromkeys(formula.names, "number"))
+    return _make_spec(formula, dict.fromkeys(formula.variables), {}, learned, offset=False)[0]
+
+
+def _plain_frame(formula: Formula, source: Source) -> ModelFrame | None:
+    """The frame of complete, finite, numeric columns under such a formula; None in any other case.
+
+    There is nothing to learn, convert or copy, and on a tiny frame finding that out is half of a fit's time.
+    """
+    if (spec := _plain_spec(formula)) is None or not source.n:
+        return None
+    columns = list(map(source.raw, formula.names))
+    for column in columns:
+        if type(column) is not np.ndarray or column.dtype not in IN_PLACE:
+            return None
+    scan = _native.scan(source.n, columns, (), ())
+    if scan.rows is not None or scan.infinite is not None:
+        return None
+    frame = ModelFrame(
+        spec, source, dict(zip(spec.variables, [(column,) for column in columns[1:]], strict=True))
+    )
+    frame.y, frame.used_columns = columns[0].astype(np.float64, copy=False), formula.names
     return frame
 
 
@@ -239,6 +280,8 @@ def from_arrays(
     offset: Any = None,
     names: Sequence[str] | None = None,
     binomial: bool = False,
+    subset: Any = None,
+    na_action: str = "fail",
 ) -> ModelFrame:
     """The frame for a model matrix given as it is. A first column of ones is the intercept."""
     columns, found, rows = matrix_columns(X)
@@ -246,7 +289,9 @@ def from_arrays(
     if not columns or (given is not None and len(given) != len(columns)):
         raise LinmodError(f"X has {len(columns)} columns" + (f", but {len(given)} names" if given else ""))
     columns = [_matrix_column(column, given[j] if given else j) for j, column in enumerate(columns)]
-    intercept = bool(rows.n and columns[0][0] == 1 and columns[0][-1] == 1 and _native.is_all_ones(columns[0]))
+    intercept = bool(
+        rows.n and columns[0][0] == 1 and columns[0][-1] == 1 and _native.is_all_ones(columns[0])
+    )
     named = given is not None
     given = given or [INTERCEPT] * intercept + [f"x{j + 1}" for j in range(len(columns) - intercept)]
     formula, labels, response = _matrix_formula(tuple(given), intercept)
@@ -265,7 +310,8 @@ def from_arrays(
     scope.columns.update(zip(labels, columns, strict=True))
     scope.learned.kinds.update(dict.fromkeys(labels, "number"))
     weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
-    draft = Draft(formula, scope, Options(weights, offset, na_action="fail", binomial=binomial))
+    subset = read_option(subset, scope, "subset")
+    draft = Draft(formula, scope, Options(weights, offset, subset, None, na_action, binomial))
     draft.reason = "; arrays may hold no missing value"
     frame = _finish(draft)
     frame.spec = _matrix_spec(frame.spec, tuple(given) if named else None, labels)

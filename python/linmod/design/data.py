@@ -19,12 +19,12 @@ from linmod.design.values import (
     as_objects,
     kind_of,
     length_of,
-    lookup,
 )
 from linmod.errors import LinmodError
 
 # Data with fewer values than this is copied, so that later edits cannot reach a fit.
 SMALL = 100_000
+_TINY_ROWS, _TINY_COLUMNS = 2000, 12
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 # A column's own array, without the 15 microseconds that building a Series takes.
 _column_array = getattr(pd.DataFrame, "_get_column_array", lambda frame, j: frame.iloc[:, j].array)
@@ -110,41 +110,63 @@ class Source:
             codes, levels = array.codes, pd.Index(array.levels)
         elif isinstance(array, pd.Categorical):
             codes, levels = array.codes.copy(), pd.CategoricalIndex(array.categories, dtype=array.dtype)
+        elif (dense := _dense_integers(array)) is not None:
+            codes, levels = dense
         else:
             try:
                 codes, distinct = pd.factorize(array, sort=True)
             except TypeError as error:
                 raise LinmodError(f"{what} must hold values that can be sorted ({error})") from None
             levels = pd.Index(distinct, dtype=distinct.dtype)
+            if keep is None:
+                return Key(codes, levels)
         seen = np.zeros(len(levels) + 1, dtype=bool)
         seen[codes if keep is None else codes[keep]] = True
         seen = seen[:-1]
         if seen.all():
             return Key(codes, levels)
-        return Key(lookup(np.where(seen, seen.cumsum() - 1, -1).tolist(), codes), levels[seen])
+        return Key(np.append(np.where(seen, seen.cumsum() - 1, -1), -1).take(codes), levels[seen])
 
 
 class _Pandas(Source):
+    def __init__(self, data: pd.DataFrame, isolated: bool) -> None:
+        self.data, self.isolated, self.labels, self._index = data, isolated, data.columns, data.index
+        self.n = len(self._index)
+
     def names(self) -> list[str]:
-        return [str(name) for name in self.data.columns.tolist()]
+        return [str(name) for name in self.labels.tolist()]
+
+    def at(self, position: int) -> Any:
+        return _column_array(self.data, position)
 
     def raw(self, name: str) -> Any:
-        columns = self.data.columns
+        columns = self.labels
         try:
             position = columns.get_loc(name)
         except (KeyError, TypeError, ValueError):
             if columns.inferred_type == "string" or name not in (names := self.names()):
                 return None
             position = names.index(name) if names.count(name) == 1 else None
-        if not isinstance(position, int | np.integer):
+        if not isinstance(position, (int, np.integer)):
             if isinstance(columns, pd.MultiIndex):
                 raise LinmodError(f"{name!r} heads a group of columns; flatten the column labels first")
             raise _ambiguous(name)
-        return _column_array(self.data, position)
+        return self.at(int(position))
 
     @property
     def index(self) -> pd.Index:
-        return self.data.index
+        return self._index
+
+
+class Copied(_Pandas):
+    """A private copy of a tiny pandas frame's arrays, which is quicker to make than pandas' shallow copy."""
+
+    def __init__(self, data: pd.DataFrame) -> None:
+        super().__init__(data, isolated=True)
+        self.data = [_column_array(data, j).copy() for j in range(len(self.labels))]
+
+    def at(self, position: int) -> Any:
+        return self.data[position]
 
 
 class _Polars(Source):
@@ -208,6 +230,17 @@ class Pinned(Source):
     @property
     def index(self) -> pd.Index:
         return self.data.index
+
+
+def _dense_integers(array: Any) -> Key | None:
+    """Integers from a short range as codes into that whole range, which takes no hashing."""
+    if type(array) is not np.ndarray or array.dtype.kind != "i" or not len(array):
+        return None
+    low, high = int(array.min()), int(array.max())
+    if high - low >= 2 * len(array):
+        return None
+    levels = (low + np.arange(high - low + 1)).astype(array.dtype)
+    return Key(np.subtract(array, low, dtype=np.int64), pd.Index(levels))
 
 
 def _ambiguous(name: str) -> LinmodError:
@@ -293,8 +326,10 @@ def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -
     A dict takes its length from the first of the `wanted` names that it holds.
     """
     if isinstance(data, pd.DataFrame):
+        if snapshot and len(data.columns) <= _TINY_COLUMNS and len(data.index) <= _TINY_ROWS:
+            return Copied(data)
         deep = snapshot and not _COPY_ON_WRITE and data.size < SMALL
-        return _Pandas(data.copy(deep=deep) if snapshot else data, len(data.index), deep or _COPY_ON_WRITE)
+        return _Pandas(data.copy(deep=deep) if snapshot else data, deep or _COPY_ON_WRITE)
     if isinstance(data, Source):
         return data
     if isinstance(data, Mapping | pd.Series):
@@ -348,7 +383,8 @@ def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
         matrix = matrix.to_frame("x1" if matrix.name is None else matrix.name)
     if isinstance(matrix, pd.DataFrame):
         source = open_source(matrix, snapshot=True)
-        return [_column_array(source.data, j) for j in range(matrix.shape[1])], source.names(), source
+        assert isinstance(source, _Pandas)
+        return [source.at(j) for j in range(matrix.shape[1])], source.names(), source
     if library_of(matrix) in ("polars", "pyarrow") and hasattr(matrix, "columns"):
         source = open_source(matrix, snapshot=True)
         return [source.raw(name) for name in source.names()], source.names(), source
