@@ -75,7 +75,7 @@ def anova(
 
 def _for_type_three(fit: Fit) -> tuple[Fit, Floats]:
     """The fit to test, and the matrix that puts its coefficients in sum-to-zero coding."""
-    _check_full_rank(fit, "type III tests are", "use type=2")
+    check_full_rank(fit, "type III tests are", "use type=2")
     if (coding := to_sum_coding(fit.spec)) is not None:
         return fit, coding
     warn(
@@ -83,11 +83,12 @@ def _for_type_three(fit: Fit) -> tuple[Fit, Floats]:
         "these type III tests are of the model with sum-to-zero contrasts"
     )
     fit = fit._fit_again(fit.observations.with_spec(sum_coded(fit.spec)))
-    _check_full_rank(fit, "type III tests are", "use type=2")
+    check_full_rank(fit, "type III tests are", "use type=2")
     return fit, np.eye(fit.rank)
 
 
-def _check_full_rank(fit: Fit, what: str, remedy: str) -> None:
+def check_full_rank(fit: Fit, what: str, remedy: str) -> None:
+    """Refuse a fit with aliased coefficients, naming an empty cell if that is the cause."""
     if fit.rank == len(fit.spec.assign):
         return
     aliased = [name for name, flag in zip(fit.spec.names, fit.solution.aliased, strict=True) if flag]
@@ -174,7 +175,7 @@ def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.
 
 
 def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTable:
-    _check_full_rank(fit, "Wald tests of terms are", "drop the aliased terms, or use the default test")
+    check_full_rank(fit, "Wald tests of terms are", "drop the aliased terms, or use the default test")
     root = covariance_root(fit, vcov, cluster)
     tests = {
         label: (len(rows) - given, Estimates(fit, rows, root).wald(given=given))

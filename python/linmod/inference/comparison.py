@@ -154,7 +154,8 @@ def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
     return residual <= 1e-14 * explained
 
 
-def _check_nested(fits: Sequence[Fit]) -> None:
+def check_nested(fits: Sequence[Fit]) -> None:
+    """Refuse fits unless each and the next are of the same data, and one is a special case of the other."""
     kinds = [fit.settings.family if isinstance(fit, GlmFit) else "lm" for fit in fits]
     for (i, first), (j, second) in itertools.pairwise(enumerate(fits)):
         names = f"models {i + 1} and {j + 1}"
@@ -182,7 +183,7 @@ def _check_nested(fits: Sequence[Fit]) -> None:
 def compare(fits: Sequence[Fit], test: str | None) -> AnovaTable:
     """Each of some nested fits against the one before it."""
     test = choose_test(fits[0], test)
-    _check_nested(fits)
+    check_nested(fits)
     if isinstance(fits[0], GlmFit) and fits[0].settings.family.estimates_theta:
         check_option("with theta estimated, test", test, ("Chisq",))
         return _compare_negative_binomial(fits)

@@ -59,13 +59,13 @@ def sandwich(fit: Fit, type: str, cluster: Any) -> tuple[float, Floats]:
                 warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
                 return np.nan, np.eye(len(fit.spec.names))
             scores /= (1 - leverage) ** _INFLATION[type]
-        meat = _independent(fit, frame, rows.positions, scores)
+        meat = independent_meat(fit, frame, rows.positions, scores)
     if fit.df_residual == 0:
         return np.nan, meat
     return scale, meat * ((fit.nobs - (cluster is not None)) / fit.df_residual if type == "HC1" else 1)
 
 
-def _independent(fit: Fit, frame: ModelFrame, rows: Rows | None, scores: Floats) -> Floats:
+def independent_meat(fit: Fit, frame: ModelFrame, rows: Rows | None, scores: Floats) -> Floats:
     """The sum of `s^2 z z'`, from the engine's factor of the design weighted by `s^2`."""
     weights = scores * scores
     if rows is not None:

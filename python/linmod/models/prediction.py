@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.design import ModelFrame
+from linmod.design import ModelFrame, Source
 from linmod.errors import LinmodError, RankWarning, check_level, check_option, warn
 from linmod.models import statistics
 from linmod.models.solution import outside
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Table
+    from linmod.families import Family
     from linmod.models.fit import Fit
 
 
@@ -46,7 +47,7 @@ def linear_predictor(fit: Fit, frame: ModelFrame, table: Table) -> Floats:
     return eta
 
 
-def warn_not_estimable(frame: ModelFrame, rows: Any) -> None:
+def warn_not_estimable(frame: ModelFrame | Source, rows: Any) -> None:
     """Say that the predictions at these positions are NaN because of aliasing."""
     more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
     warn(
@@ -54,6 +55,15 @@ def warn_not_estimable(frame: ModelFrame, rows: Any) -> None:
         "and its data say nothing about that combination of predictors",
         RankWarning,
     )
+
+
+def mean_bounds(family: Family, eta: Floats, *ends: Floats) -> tuple[Floats, Floats]:
+    """The lower and upper means of an interval about the linear predictor."""
+    if isinstance(family.link, float) or family.link in ("inverse", "1/mu^2", "sqrt"):
+        # A power of the mean cannot cross zero, where the mean is zero or infinite.
+        ends = tuple(np.where(end * eta <= 0, np.copysign(5e-324, eta), end) for end in ends)
+    first, second = (family.evaluate("mean", end) for end in ends)
+    return np.minimum(first, second), np.maximum(first, second)
 
 
 @np.errstate(all="ignore")
@@ -80,12 +90,7 @@ def with_uncertainty(
     se = np.sqrt(spread, out=spread) * fit._scale
     if type == "response" and (family := fit.family).link != "identity":
         if interval is not None:
-            ends = [columns["lower"], columns["upper"]]
-            if isinstance(family.link, float) or family.link in ("inverse", "1/mu^2", "sqrt"):
-                # A power of the mean cannot cross zero, where the mean is zero or infinite.
-                ends = [np.where(end * eta <= 0, np.copysign(5e-324, eta), end) for end in ends]
-            first, second = (family.evaluate("mean", end) for end in ends)
-            columns |= {"lower": np.minimum(first, second), "upper": np.maximum(first, second)}
+            columns["lower"], columns["upper"] = mean_bounds(family, eta, columns["lower"], columns["upper"])
         columns["fit"] = family.evaluate("mean", eta)
         se *= np.abs(family.evaluate("slope", eta))
     return columns | {"se": se}
