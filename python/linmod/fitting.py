@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from linmod import families
-from linmod.design import ModelFrame, build, from_arrays, is_lazy
-from linmod.errors import LinmodError
+from linmod.design import build, from_arrays, is_lazy
 from linmod.families import Family
 from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
 from linmod.models.grouped import fit_groups
@@ -22,12 +21,6 @@ def _observe(formula: str, data: Any, **options: Any) -> Observations:
 
         return observe(formula, data, **options)
     return InMemory(build(formula, data, **options))
-
-
-def _with_keys(formula: str, data: Any, by: Any, **options: Any) -> ModelFrame:
-    if is_lazy(data):
-        raise LinmodError("by= needs data in memory; collect the columns that the model uses first")
-    return build(formula, data, by=key_names(by), **options)
 
 
 def lm(
@@ -60,7 +53,7 @@ def lm(
         "env": env,
     }
     if by is not None:
-        return fit_groups(_with_keys(formula, data, by, **options))
+        return fit_groups(build(formula, data, by=key_names(by), **options))
     return fit_linear(_observe(formula, data, **options)).announced()
 
 
@@ -98,7 +91,7 @@ def glm(
         "binomial": settings.family.is_binomial,
     }
     if by is not None:
-        return fit_groups(_with_keys(formula, data, by, **options), settings, start)
+        return fit_groups(build(formula, data, by=key_names(by), **options), settings, start)
     return fit_generalised(_observe(formula, data, **options), settings, start).announced()
 
 

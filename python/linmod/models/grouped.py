@@ -279,10 +279,14 @@ class GroupedFit(Mapping[Any, Fit]):
         """Each row's linear predictor under its group's fit; NaN where that does not determine it."""
         found = self.estimates
         sizes = groups.sizes()
-        centres, coefs = found.centre, found.centred_coef
+        centres, coefs, among = found.centre, found.centred_coef, groups
+        if frame.n < len(self):  # a few rows should not pay for every group
+            present = np.flatnonzero(sizes)
+            centres, coefs = centres[present], coefs[present]
+            among = _native.Groups(np.where(codes < 0, -1, present.searchsorted(codes)), len(present))
         if found.errors:
             centres, coefs = np.nan_to_num(centres), np.nan_to_num(coefs)
-        eta = groups.predict(frame.table(None), centres, coefs)
+        eta = among.predict(frame.table(None), centres, coefs)
         if frame.offset is not None:
             eta += frame.offset
         lost = [groups.rows(group) for group in found.failed if sizes[group]]

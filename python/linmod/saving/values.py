@@ -156,6 +156,5 @@ def read_key(saved: dict[str, Any], count: int) -> Key:
     levels = pd.Index(list(map(_read_level, typed(saved["levels"], list))), dtype=dtype)
     codes = read_positions(saved["codes"], len(levels))
     require(levels.is_unique and len(codes) == count, "the keys do not match the groups")
-    if typed(saved["categorical"], bool):
-        levels = pd.CategoricalIndex(levels, levels, typed(saved["ordered"], bool))
-    return Key(codes, levels)
+    categorical, ordered = (typed(saved[flag], bool) for flag in ("categorical", "ordered"))
+    return Key(codes, pd.CategoricalIndex(levels, levels, ordered) if categorical else levels)

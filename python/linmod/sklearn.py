@@ -1,0 +1,347 @@
+"""`lm` and `glm` as scikit-learn estimators.
+
+`X` is an array, whose columns are named `x0`, `x1`, ..., or a frame. `formula` is one-sided, as in
+`"~ age + region + offset(log(exposure))"`; without one, every column enters beside an intercept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod import families
+from linmod.design import Source, build, open_source
+from linmod.design.arrays import IN_PLACE, library_of
+from linmod.errors import LinmodError, check_option, import_extra
+from linmod.families import Family
+from linmod.formula import Formula, parse, quote_name
+from linmod.models import prediction
+from linmod.models.fit import Fit
+from linmod.models.generalised import MAX_ITER, Settings, fit_generalised
+from linmod.models.linear import fit_linear
+from linmod.models.observations import InMemory
+
+import_extra("sklearn", "sklearn")
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.metrics import accuracy_score  # noqa: E402
+from sklearn.utils import assert_all_finite, check_array, check_consistent_length, column_or_1d  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+__all__ = ["GLMClassifier", "GLMRegressor", "LinearModel"]
+
+_CERTAIN = 1e-10
+
+
+@lru_cache(maxsize=64)
+def _array_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(count))
+
+
+@lru_cache(maxsize=64)
+def _with_response(text: str, response: str, columns: tuple[str, ...]) -> tuple[Formula, str]:
+    """The two-sided formula, and the name that it gives the target: one that nothing else has."""
+    text = text if "~" in text else f"~ {text}"
+    right = parse(text)
+    if right.response is not None:
+        raise LinmodError(
+            f"the formula must be one-sided, as in '~ x + z', since y is given to fit; not {text!r}"
+        )
+    while response in columns or response in right.names:
+        response += "_"
+    formula = parse(f"{quote_name(response)} {text}")
+    return formula.expand(columns) if formula.has_dot else formula, response
+
+
+def _is_plain(values: Any, ndim: int) -> bool:
+    """Whether the engine reads `values` as they are. scikit-learn's checks cost more than a small fit."""
+    return type(values) is np.ndarray and values.ndim == ndim and values.dtype in IN_PLACE and values.size > 0
+
+
+def _has_names(X: Any) -> bool:
+    if isinstance(X, pd.DataFrame):
+        return X.columns.inferred_type == "string"
+    return library_of(X) in ("polars", "pyarrow") and hasattr(X, "columns")
+
+
+def _read_target(y: Any, **checks: Any) -> Any:
+    """`y` as a one-dimensional array, matched to the rows by position as everywhere in scikit-learn."""
+    if y is None:
+        raise LinmodError("the estimator requires y to be passed, but the target y is None")
+    if isinstance(y, pd.Series) and isinstance(y.dtype, np.dtype):
+        y = y.to_numpy()
+    if _is_plain(y, 1) and np.isfinite(y).all():
+        return y
+    return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **checks), warn=True)
+
+
+def _read_weights(weights: Any, n: int) -> Floats | None:
+    if weights is None:
+        return None
+    weights = np.asarray(weights, dtype=np.float64)
+    if weights.shape not in ((), (n,)):
+        raise LinmodError(f"sample_weight has the shape {weights.shape}, but X has {n:,} rows")
+    if not weights.any():
+        raise LinmodError("sample_weight is zero in every row")
+    return weights if weights.ndim else np.full(n, weights)
+
+
+class _Estimator(BaseEstimator):
+    formula: str | None
+    contrasts: Any
+    unseen: str
+    env: Mapping[str, Any] | None
+    model_: Any
+    n_features_in_: int
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.formula is not None
+        return tags
+
+    def _source(self, X: Any, reset: bool) -> Source:
+        """`X` by column, without a copy."""
+        if _has_names(X) and (reset or hasattr(self, "feature_names_in_")):
+            source = open_source(X, snapshot=reset)
+            if reset:
+                self.feature_names_in_ = np.array(source.names(), dtype=object)
+                self.n_features_in_ = len(self.feature_names_in_)
+            elif self.formula is None and source.names() != self.feature_names_in_.tolist():
+                validate_data(self, X, reset=False, skip_check_array=True)
+            return source
+        plain = _is_plain(X, 2) and not hasattr(self, "feature_names_in_")
+        if plain and reset:
+            self.n_features_in_ = X.shape[1]
+        elif not (plain and X.shape[1] == self.n_features_in_):
+            dtype = "numeric" if self.formula is None else None
+            X = validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
+        names = getattr(self, "feature_names_in_", _array_names(X.shape[1]))
+        return open_source(
+            dict(zip(names, X.T.astype(np.float64) if X.dtype == bool else X.T, strict=True)), snapshot=reset
+        )
+
+    def _require_finite(self, source: Source) -> None:
+        """Without a formula, a missing value is refused in scikit-learn's own words."""
+        if self.formula is None:
+            for name in source.names():
+                if isinstance(column := source.column(name), np.ndarray):
+                    assert_all_finite(column, input_name="X")
+
+    def _fit(self, X: Any, y: Any, name: Any, sample_weight: Any, settings: Settings | None) -> None:
+        check_option("unseen", self.unseen, ("raise", "nan"))
+        if not isinstance(self.formula, str | None):
+            raise LinmodError(f"formula must be text, as in '~ x + z', not a {type(self.formula).__name__}")
+        source = self._source(X, reset=True)
+        if len(y) != source.n:
+            check_consistent_length(X, y)
+        formula, response = _with_response(
+            "~ ." if self.formula is None else self.formula,
+            name if name and isinstance(name, str) else "y",
+            tuple(source.names()),
+        )
+        try:
+            frame = build(
+                formula,
+                source,
+                weights=_read_weights(sample_weight, source.n),
+                contrasts=self.contrasts,
+                na_action="fail" if self.formula is None else "omit",
+                env={**(self.env or {}), response: y.astype(np.float64)},
+                binomial=settings is not None and settings.family.is_binomial,
+            )
+        except LinmodError:
+            self._require_finite(source)
+            raise
+        rows = InMemory(frame)
+        fit: Fit = fit_linear(rows) if settings is None else fit_generalised(rows, settings)
+        self.model_, coef, first = fit.announced(), fit.solution.coef, int(fit.spec.intercept)
+        self.coef_: Any = coef[first:].copy()
+        self.intercept_: Any = float(coef[0]) if first else 0.0
+        if settings is not None:
+            self.n_iter_ = self.model_.iterations
+
+    def _predictor(self, X: Any) -> Floats:
+        """The linear predictor, any offset included."""
+        if not hasattr(self, "model_"):
+            check_is_fitted(self, "model_")
+        source = self._source(X, reset=False)
+        frame = self.model_.spec.encode(source, unseen=self.unseen)
+        eta = prediction.linear_predictor(self.model_, frame, frame.table())
+        if not np.isfinite(eta).all():
+            self._require_finite(source)
+        return eta
+
+    def _mean(self, X: Any) -> Floats:
+        eta = self._predictor(X)
+        return eta if self.model_.family.link == "identity" else self.model_.family.evaluate("mean", eta)
+
+    def _scored(self, X: Any) -> Floats:
+        """The predictor for a score. Scores that left rows out could not be compared."""
+        eta = self._predictor(X)
+        if len(unknown := np.flatnonzero(np.isnan(eta))):
+            raise LinmodError(
+                f"{len(unknown):,} of the rows cannot be scored, the first at position {unknown[0]}: they have "
+                "a missing value, an unseen level or predictors that the fit does not determine"
+            )
+        return eta
+
+
+class _Regressor(RegressorMixin, _Estimator):
+    def _settings(self) -> Settings | None:
+        return None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Fit the model, which becomes `model_`. `sample_weight` is `lm`'s and `glm`'s `weights`."""
+        self._fit(
+            X, _read_target(y, dtype=np.float64), getattr(y, "name", None), sample_weight, self._settings()
+        )
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """Each row's mean, with the formula's offsets read from `X`."""
+        return self._mean(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the deviance about the mean of `y` that is explained; R squared, if Gaussian."""
+        eta, family = self._scored(X), self.model_.family
+        y = np.ascontiguousarray(_read_target(y, dtype=np.float64), dtype=np.float64)
+        if len(y) != len(eta):
+            check_consistent_length(eta, y)
+        weights = _read_weights(sample_weight, len(y))
+        flat = np.repeat(family.apply_link([np.average(y, weights=weights)]), len(y))
+        left, total = (
+            np.average(family.evaluate("deviance", one, y), weights=weights) for one in (eta, flat)
+        )
+        if y.min() == y.max():
+            return float(left == 0)  # as r2_score does
+        if not np.isfinite(total):
+            raise LinmodError(f"the {family.name} family needs y to be {family.requirement}")
+        return float(1 - left / total)
+
+
+class LinearModel(_Regressor):
+    """Least squares. `fit` sets `model_`, the `LinearFit`, with `coef_` (0 where aliased) and `intercept_`.
+
+    With a formula, a row that has a missing value is left out of the fit and predicted as NaN, as is a row
+    with an unknown level if `unseen="nan"`. `contrasts` and `env` are those of `lm`.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        contrasts: Any = None,
+        unseen: str = "raise",
+        env: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.formula, self.contrasts, self.unseen, self.env = formula, contrasts, unseen, env
+
+
+class GLMRegressor(_Regressor):
+    """A generalised linear model with no penalty; `model_` is the `GlmFit`.
+
+    `family`, `link` and `max_iter` are those of `glm`, and the rest is as in `LinearModel`.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        family: str | Family = "gaussian",
+        link: str | float | None = None,
+        *,
+        max_iter: int = MAX_ITER,
+        contrasts: Any = None,
+        unseen: str = "raise",
+        env: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.formula, self.family, self.link, self.max_iter = formula, family, link, max_iter
+        self.contrasts, self.unseen, self.env = contrasts, unseen, env
+
+    def _settings(self) -> Settings:
+        return Settings(families.resolve(self.family, self.link), False, self.max_iter)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        gaussian = self.family in ("gaussian", families.Gaussian) or isinstance(
+            self.family, families.Gaussian
+        )
+        tags.target_tags.positive_only = not gaussian
+        return tags
+
+
+class GLMClassifier(ClassifierMixin, _Estimator):
+    """A binomial model of two classes with no penalty; `model_` is the `GlmFit`, for `classes_[1]`.
+
+    `link`, `firth` and `max_iter` are those of `glm`, and the rest is as in `LinearModel`.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        link: str = "logit",
+        *,
+        firth: bool = False,
+        max_iter: int = MAX_ITER,
+        contrasts: Any = None,
+        unseen: str = "raise",
+        env: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.formula, self.link, self.firth, self.max_iter = formula, link, firth, max_iter
+        self.contrasts, self.unseen, self.env = contrasts, unseen, env
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Fit the model, which becomes `model_`. `sample_weight` is `glm`'s `weights`."""
+        labels = _read_target(y, dtype=None)
+        classes = np.sort(pd.unique(labels)) if labels.dtype.kind in "biuf" else None
+        if classes is None or (classes % 1).any():
+            check_classification_targets(labels)
+            classes = np.unique(labels)
+        if len(classes) > 2:
+            raise LinmodError(f"Only binary classification is supported, but y has {len(classes):,} classes")
+        if len(classes) < 2:
+            raise LinmodError(f"y has one class, {classes.tolist()[0]!r}; a classifier needs two")
+        settings = Settings(families.Binomial(self.link), self.firth, self.max_iter)
+        self._fit(X, labels == classes[1], getattr(y, "name", None), sample_weight, settings)
+        self.classes_, self.coef_, self.intercept_ = classes, self.coef_[None, :], np.array([self.intercept_])
+        return self
+
+    def _predictor(self, X: Any) -> Floats:
+        """Under separation, a size beyond near certainty only stands for infinity, and ranks no rows."""
+        eta = super()._predictor(X)
+        if self.model_.separated:
+            eta.clip(*self.model_.family.apply_link([_CERTAIN, 1 - _CERTAIN]), out=eta)
+        return eta
+
+    def decision_function(self, X: Any) -> Floats:
+        """The linear predictor less that of even odds, which is 0 under the symmetric links."""
+        return self._predictor(X) - self.model_.family.apply_link([0.5])
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's probability of each of `classes_`."""
+        success = self._mean(X).clip(0, 1)  # the log and identity links can leave that range on new rows
+        return np.column_stack([1 - success, success])
+
+    def predict(self, X: Any) -> Any:
+        """The likelier class; where that is unknown, NaN among numbers and None among other labels."""
+        decision = self.decision_function(X)
+        labels = self.classes_.take(decision > 0)
+        if not (unknown := np.isnan(decision)).any():
+            return labels
+        return np.where(unknown, np.nan if labels.dtype.kind in "iuf" else None, labels)  # type: ignore[arg-type]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted correctly."""
+        predicted = self.classes_.take(self._scored(X) > self.model_.family.apply_link([0.5]))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
