@@ -31,7 +31,8 @@ pub fn fit(source: Source) -> Result<LinearFit> {
     let mut estimate = Estimate::new(&factor, scaling);
 
     let doubtful = |j: usize| factor.keeps(j) && (factor.has_derived(j) || factor.amplification[j] > 1e3);
-    if qr.is_cheap() || source.layout.dense.iter().any(|dense| doubtful(dense.column)) {
+    let refined = qr.is_cheap() || source.layout.dense.iter().any(|dense| doubtful(dense.column));
+    if refined {
         estimate.refine(&qr, &factor)?;
     }
     if !factor.keeps(p) {
@@ -43,8 +44,13 @@ pub fn fit(source: Source) -> Result<LinearFit> {
     let residual_norm = estimate.residual_norm / scaling.scale[p];
     solution.factor[(p, p)] = residual_norm;
     let slopes = usize::from(source.layout.intercept)..p;
-    if slopes.clone().all(|j| solution.coef[j] == 0.0) {
-        slopes.clone().for_each(|j| solution.factor[(p, j)] = 0.0);
+    for j in slopes.clone().filter(|_| refined || residual_norm == 0.0) {
+        // The effects `R b` inherit the refined coefficients' accuracy, wherever that sum does not cancel.
+        let terms = (j..p).map(|k| solution.factor[(k, j)] * solution.centred_coef[k]);
+        let (sum, size) = terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
+        if sum.abs() >= 0.1 * size {
+            solution.factor[(p, j)] = sum;
+        }
     }
     let squares = slopes.map(|j| (solution.factor[(p, j)] * scaling.scale[p]).powi(2));
     let explained_norm = squares.fold(0.0, |sum, square| sum + square).sqrt() / scaling.scale[p];

@@ -7,6 +7,7 @@
 use crate::runtime::ensure_memory;
 use crate::{Error, Result};
 use nalgebra::DMatrix;
+use std::ops::Range;
 
 /// Up to this many coded columns, writing a term out is faster than adding it by cell.
 const MOST_DENSE: usize = 3;
@@ -66,6 +67,7 @@ pub(crate) struct Block {
     pub columns: Vec<usize>,
 }
 
+#[derive(Default)]
 pub struct Layout {
     width: usize,
     pub(crate) intercept: bool,
@@ -74,6 +76,8 @@ pub struct Layout {
     pub(crate) levels: Vec<usize>,
     pub(crate) dense: Vec<Dense>,
     pub(crate) blocks: Vec<Block>,
+    /// The longest run of a block's columns of which no row has more than one.
+    pub(crate) orthogonal: Range<usize>,
 }
 
 /// A term at one choice of its numeric columns: those columns, its first model column, and its factors.
@@ -114,7 +118,7 @@ impl Layout {
     /// Within a term, the first part varies fastest. A first term with no parts is the intercept.
     pub fn new(terms: &[Vec<Part>]) -> Result<Self> {
         let intercept = terms.first().is_some_and(Vec::is_empty);
-        let mut layout = Self { width: 0, intercept, numerics: 0, levels: vec![], dense: vec![], blocks: vec![] };
+        let mut layout = Self { intercept, ..Self::default() };
         let mut slices = Vec::new();
         for term in terms {
             slices.extend(layout.slice(term)?);
@@ -143,7 +147,7 @@ impl Layout {
     pub(crate) fn null(&self) -> Self {
         let ones = self.intercept.then(|| Dense { column: 0, numerics: vec![], lookups: vec![] });
         let (width, intercept) = (usize::from(self.intercept), self.intercept);
-        Self { width, intercept, numerics: 0, levels: vec![], dense: ones.into_iter().collect(), blocks: vec![] }
+        Self { width, intercept, dense: ones.into_iter().collect(), ..Self::default() }
     }
 
     pub fn width(&self) -> usize {
@@ -225,6 +229,10 @@ impl Layout {
     }
 
     fn add_to_block(&mut self, block: usize, slice: &Slice) {
+        let (width, indicators) = (slice.width(), slice.factors.iter().all(|c| !matches!(c.coding, Coding::Matrix(_))));
+        if indicators && width > self.orthogonal.len() && slice.column(width - 1).0 == slice.first + width - 1 {
+            self.orthogonal = slice.first..slice.first + width;
+        }
         let Block { factors, cells, columns, .. } = &mut self.blocks[block];
         columns.extend((0..slice.width()).map(|k| slice.column(k).0));
         for (cell, entries) in cells.iter_mut().enumerate() {

@@ -3,6 +3,7 @@
 use super::column::Span;
 use super::{Column, Layout};
 use crate::kernels::panel::TILE;
+use crate::runtime::simd::prefetch;
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -47,6 +48,12 @@ impl<'a> Table<'a> {
         let (len, extras) = (index.len().max(1), self.extras());
         let mut floats = vec![0.0; len * (self.numerics.len() + extras.iter().flatten().count())];
         let mut codes = vec![0; len * self.codes.len()];
+        // Asking for every value first lets many more of these cache misses overlap than reading them would.
+        for column in
+            self.numerics.iter().chain(extras.iter().flatten()).chain(&self.codes).filter(|_| index.len() <= TILE)
+        {
+            index.iter().for_each(|&row| prefetch(column.ahead(row as usize, 0)));
+        }
         let mut room = floats.chunks_exact_mut(len);
         let mut copy = |column: &Column| {
             let out = &mut room.next().unwrap_or_default()[..index.len()];

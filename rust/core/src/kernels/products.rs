@@ -13,6 +13,7 @@ pub fn lane_sum<const N: usize>(columns: [&[f64]; N], term: impl Fn([f64; N]) ->
     let len = columns[0].len();
     let mut lanes = [0.0; 8];
     let blocks = columns.map(|column| &column.as_chunks::<8>().0[..len / 8]);
+    #[expect(clippy::needless_range_loop, reason = "it indexes every column")]
     for block in 0..len / 8 {
         for (lane, sum) in lanes.iter_mut().enumerate() {
             *sum += term(std::array::from_fn(|k| blocks[k][block][lane]));
@@ -35,21 +36,22 @@ pub fn weighted_squares(w: &[f64], a: &[f64]) -> f64 {
 
 /// The least and greatest of `a`.
 pub fn range(a: &[f64]) -> (f64, f64) {
-    vectorised! {
-        let (mut low, mut high) = ([f64::INFINITY; 8], [f64::NEG_INFINITY; 8]);
-        let mut include = |lane: usize, v: f64| {
-            low[lane] = if v < low[lane] { v } else { low[lane] };
-            high[lane] = if v > high[lane] { v } else { high[lane] };
-        };
-        let (blocks, rest) = a.as_chunks::<8>();
-        for block in blocks {
-            for (lane, &v) in block.iter().enumerate() {
-                include(lane, v);
+    struct Range<'a>(&'a [f64]);
+    impl WithSimd for Range<'_> {
+        type Output = (f64, f64);
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) -> (f64, f64) {
+            let (vectors, rest) = S::as_simd_f64s(self.0);
+            let (mut low, mut high) = (simd.splat_f64s(f64::INFINITY), simd.splat_f64s(f64::NEG_INFINITY));
+            for &vector in vectors {
+                (low, high) = (simd.min_f64s(vector, low), simd.max_f64s(vector, high));
             }
+            let ends = (simd.reduce_min_f64s(low), simd.reduce_max_f64s(high));
+            rest.iter().fold(ends, |(low, high), &value| (low.min(value), high.max(value)))
         }
-        rest.iter().for_each(|&v| include(0, v));
-        (low.into_iter().fold(f64::INFINITY, f64::min), high.into_iter().fold(f64::NEG_INFINITY, f64::max))
     }
+    arch().dispatch(Range(a))
 }
 
 /// `out += a x`
@@ -205,6 +207,19 @@ impl WithSimd for Combine<'_, '_> {
 mod tests {
     use super::*;
     use crate::runtime::simd::available;
+    use pulp::Arch;
+
+    /// Each path that this processor has, and an emulation of the widest vectors in case it lacks them.
+    fn paths() -> Vec<(&'static str, Option<Arch>)> {
+        available().into_iter().map(|(name, arch)| (name, Some(arch))).chain([("512 bits", None)]).collect()
+    }
+
+    fn run(arch: Option<Arch>, kernel: impl WithSimd) {
+        match arch {
+            Some(arch) => arch.dispatch(kernel),
+            None => kernel.with_simd(pulp::Scalar512b),
+        };
+    }
 
     /// Small integers, so that every order of summation gives the same answer.
     fn integers(rows: usize, columns: usize) -> Panel {
@@ -217,19 +232,22 @@ mod tests {
 
     #[test]
     fn cross_products_are_right_for_every_size_and_instruction_set() {
-        for (size, (name, arch)) in (1..30).flat_map(|size| available().into_iter().map(move |a| (size, a))) {
+        for (size, (name, arch)) in (1..30).flat_map(|size| paths().into_iter().map(move |a| (size, a))) {
             let x = integers(70, size + 1);
             let columns: Vec<_> = (0..size).map(|j| x.column(j)).collect();
             let (w, mut out) = (x.column(size), vec![0.0; size * size]);
             let scratch = &mut Panel::new(70, RESIDENT);
-            arch.dispatch(CrossProducts {
-                columns: &columns,
-                weights: Some(w),
-                last: None,
-                scratch,
-                out: &mut out,
-                upcoming: &[],
-            });
+            run(
+                arch,
+                CrossProducts {
+                    columns: &columns,
+                    weights: Some(w),
+                    last: None,
+                    scratch,
+                    out: &mut out,
+                    upcoming: &[],
+                },
+            );
             for (j, i) in (0..size).flat_map(|j| (0..=j).map(move |i| (j, i))) {
                 let expected: f64 = (0..70).map(|r| w[r] * columns[i][r] * columns[j][r]).sum();
                 assert_eq!(out[j * size + i], expected, "{name}, size {size}, entry {i} {j}");
@@ -240,9 +258,9 @@ mod tests {
     #[test]
     fn combinations_are_right_on_every_instruction_set() {
         let (x, coef) = (integers(70, 5), (0..15).map(f64::from).collect::<Vec<_>>());
-        for (name, arch) in available() {
+        for (name, arch) in paths() {
             let mut result = Panel::new(70, 3);
-            arch.dispatch(Combine { x: &x, coef: &coef, stride: 5, depth: 4, out: &mut result.split::<3>() });
+            run(arch, Combine { x: &x, coef: &coef, stride: 5, depth: 4, out: &mut result.split::<3>() });
             for (m, r) in (0..3).flat_map(|m| (0..70).map(move |r| (m, r))) {
                 let expected: f64 = (0..4).map(|k| x.column(k)[r] * coef[m * 5 + k]).sum();
                 assert_eq!(result.column(m)[r], expected, "{name}");

@@ -7,6 +7,7 @@ use crate::kernels::elementary::ln;
 use crate::kernels::panel::Panel;
 use crate::kernels::products::{CrossProducts, RESIDENT, axpy, lane_sum, sum, weighted_squares};
 use crate::runtime::simd::vectorised;
+use crate::runtime::square_of_zeros;
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
@@ -221,7 +222,7 @@ fn log_sum(values: &[f64], spare: &mut [f64]) -> f64 {
 /// in place of the originals; and the squared norms of the original columns.
 pub(crate) fn assemble(layout: &Layout, derived: &[Derived], partial: &Partial) -> (DMatrix<f64>, Vec<f64>) {
     let (plan, sums, size) = (Plan::new(layout, derived), &partial.sums, layout.width() + 1);
-    let mut gram = DMatrix::zeros(size, size);
+    let mut gram = square_of_zeros(size);
     let add = |gram: &mut DMatrix<f64>, i: usize, j: usize, value: f64| gram[(i.max(j), i.min(j))] += value;
 
     for (block, &(_, start)) in layout.blocks.iter().zip(&plan.blocks) {

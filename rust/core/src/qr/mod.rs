@@ -6,6 +6,7 @@
 //! column is aliased only once that residual proves no larger than the rounding of the inputs.
 
 mod factor;
+mod orthogonal;
 mod solution;
 mod triangular;
 
@@ -146,7 +147,10 @@ impl<'a> Qr<'a> {
         let noise = self.input_noise(&gram::uncentred_norms(&self.scaling, &squared_norms, totals.weights), &precision);
         let observed = point.is_some_and(|point| point.observed);
         let (mut unresolved, mut indefinite) = (vec![], false);
-        triangular::cholesky(&mut l, |j, pivot| {
+        // A derived column is no longer orthogonal to its neighbours.
+        let run = &self.source.layout.orthogonal;
+        let end = self.derived.iter().map(|d| d.column).find(|column| run.contains(column)).unwrap_or(run.end);
+        let inverse = triangular::factor_and_invert(&mut l, run.start..end, |j, pivot| {
             if self.held.get(j).copied().unwrap_or(point.is_some()) {
                 return false;
             }
@@ -159,7 +163,6 @@ impl<'a> Qr<'a> {
         if indefinite {
             return Ok(Err(Refusal::Indefinite));
         }
-        let inverse = triangular::inverse_transpose(&l, p)?;
         Ok(Ok((Factor::new(l, inverse, &diagonal, self.derived.clone(), squared_norms, precision, totals), unresolved)))
     }
 

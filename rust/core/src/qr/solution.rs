@@ -2,6 +2,8 @@
 
 use super::Factor;
 use crate::design::Scaling;
+use crate::kernels::products::lane_sum;
+use crate::runtime::simd::vectorised;
 use nalgebra::{DMatrix, DVector};
 
 /// The linear predictor of a row `x` is `centre[p] + (x - centre[..p]) . centred_coef`. Keeping the
@@ -26,7 +28,8 @@ pub struct Solution {
 
 /// The intercept at the origin, from coefficients on centred columns.
 fn uncentred_intercept(coef: &[f64], scaling: &Scaling) -> f64 {
-    coef[0] - coef.iter().enumerate().map(|(j, b)| b * scaling.shift(j)).sum::<f64>()
+    let (centre, scale) = (&scaling.centre[..coef.len()], &scaling.scale[..coef.len()]);
+    coef[0] - vectorised!(lane_sum([coef, centre, scale], |[b, centre, scale]| b * (centre * scale)))
 }
 
 impl Factor {
@@ -63,11 +66,12 @@ impl Solution {
         for (j, column) in root.as_mut_slice().chunks_exact_mut(p.max(1)).enumerate() {
             let column = &mut column[..=j];
             variances[0] += uncentred_intercept(column, scaling).powi(2);
-            variances.iter_mut().zip(&*column).skip(1).for_each(|(variance, v)| *variance += v * v);
+            variances[1..].iter_mut().zip(&column[1..]).for_each(|(variance, v)| *variance += v * v);
             column.iter_mut().zip(scale).for_each(|(v, scale)| *v *= scale);
         }
+        let unscale: Vec<_> = scale.iter().map(|scale| scale.recip()).collect();
         for (k, column) in factor.as_mut_slice().chunks_exact_mut(p + 1).enumerate() {
-            column.iter_mut().zip(scale).skip(k).for_each(|(v, scale)| *v /= scale);
+            column[k..].iter_mut().zip(&unscale[k..]).for_each(|(v, unscale)| *v *= unscale);
         }
         let unit_se = variances.iter().zip(scale).map(|(variance, scale)| variance.sqrt() * scale).collect();
 

@@ -1,9 +1,10 @@
 //! Blocked Cholesky factorisation and triangular inversion that keep the columns' order and skip dependent ones.
 
+use super::orthogonal::OrthogonalRun;
 use crate::Result;
 use crate::kernels::products::axpy;
 use crate::runtime::simd::vectorised;
-use crate::runtime::threads;
+use crate::runtime::{square_of_zeros, threads};
 use nalgebra::DMatrix;
 use std::ops::Range;
 
@@ -36,14 +37,37 @@ fn subtract_earlier(
     })
 }
 
-/// Replaces the lower triangle of `g` with `L`, where `L L' = g`.
+fn panels(columns: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    columns.clone().step_by(PANEL).map(move |start| start..columns.end.min(start + PANEL))
+}
+
+/// Replaces the lower triangle of `g` with `L`, where `L L' = g`, and returns the upper triangular inverse of
+/// `L'` without its last row and column. `g` is diagonal within the `orthogonal` columns.
 ///
 /// `keep(j, pivot)` sees the squared distance of column `j` from the kept columns before it. Where it
 /// says no, column `j` of `L` is zero, while row `j` still holds its coordinates on those columns.
-pub fn cholesky(g: &mut DMatrix<f64>, mut keep: impl FnMut(usize, f64) -> bool) -> Result<()> {
+pub fn factor_and_invert(
+    g: &mut DMatrix<f64>,
+    orthogonal: Range<usize>,
+    mut keep: impl FnMut(usize, f64) -> bool,
+) -> Result<DMatrix<f64>> {
+    let (p, mut done) = (g.nrows() - 1, 0);
+    let mut inverse = square_of_zeros(p);
+    if OrthogonalRun::is_worthwhile(&orthogonal) {
+        cholesky(g, 0..orthogonal.start, &mut keep)?;
+        invert(g, 0..orthogonal.start, &mut inverse)?;
+        done = orthogonal.end;
+        OrthogonalRun::factor(g, orthogonal, &mut keep)?.invert(g, &mut inverse)?;
+    }
+    cholesky(g, done..p + 1, &mut keep)?;
+    invert(g, done..p, &mut inverse)?;
+    Ok(inverse)
+}
+
+fn cholesky(g: &mut DMatrix<f64>, columns: Range<usize>, keep: &mut impl FnMut(usize, f64) -> bool) -> Result<()> {
     let size = g.nrows();
-    for start in (0..size).step_by(PANEL) {
-        let panel = start..size.min(start + PANEL);
+    for panel in panels(columns) {
+        let start = panel.start;
         if start > 0 {
             let right = g.view_range(panel.clone(), ..start).transpose();
             subtract_earlier(g, start..size, panel.clone(), &right, false)?;
@@ -69,14 +93,13 @@ pub fn cholesky(g: &mut DMatrix<f64>, mut keep: impl FnMut(usize, f64) -> bool) 
     Ok(())
 }
 
-/// The upper triangular inverse of `L'` over its first `size` columns, zero where `L` is.
-pub fn inverse_transpose(l: &DMatrix<f64>, size: usize) -> Result<DMatrix<f64>> {
-    let mut inverse = DMatrix::zeros(size, size);
-    for start in (0..size).step_by(PANEL) {
-        let panel = start..size.min(start + PANEL);
+fn invert(l: &DMatrix<f64>, columns: Range<usize>, inverse: &mut DMatrix<f64>) -> Result<()> {
+    let size = inverse.nrows();
+    for panel in panels(columns) {
+        let start = panel.start;
         if start > 0 {
             let right = l.view_range(panel.clone(), ..start).transpose();
-            subtract_earlier(&mut inverse, 0..start, panel.clone(), &right, true)?;
+            subtract_earlier(inverse, 0..start, panel.clone(), &right, true)?;
         }
         let values = inverse.as_mut_slice();
         vectorised! {
@@ -91,23 +114,41 @@ pub fn inverse_transpose(l: &DMatrix<f64>, size: usize) -> Result<DMatrix<f64>> 
             }
         }
     }
-    Ok(inverse)
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Cross-products of `size` columns, of which those in `run` are indicators.
+    fn cross_products(size: usize, run: Range<usize>) -> DMatrix<f64> {
+        let value = |i: usize, j: usize| match run.contains(&j) {
+            true => f64::from(i % (run.len() + 1) == j - run.start),
+            false => ((i * i + 3 * j * j + i * j) as f64).sin() + f64::from(i == j),
+        };
+        let x = DMatrix::from_fn(3 * size + 9, size, value);
+        x.transpose() * x
+    }
+
     #[test]
-    fn blocked_routines_agree_with_nalgebra() {
-        for size in [1, 7, PANEL + 1, STRIP + PANEL + 5] {
-            let x = DMatrix::from_fn(size + 9, size, |i, j| ((i * i + 3 * j * j + i * j) as f64).sin());
-            let gram = x.tr_mul(&x) + DMatrix::identity(size, size);
-            let mut l = gram.lower_triangle();
-            cholesky(&mut l, |_, _| true).unwrap();
+    fn both_triangles_agree_with_nalgebra() {
+        for (size, run) in [(1, 0..0), (7, 0..0), (STRIP + PANEL + 5, 0..0), (150, 0..140), (200, 9..190), (99, 1..98)]
+        {
+            let gram = cross_products(size, run.clone());
+            let (mut l, p) = (gram.lower_triangle(), size - 1);
+            let inverse = factor_and_invert(&mut l, run, |_, _| true).unwrap();
             assert!((&l - gram.cholesky().unwrap().l()).amax() < 1e-11);
-            let product = l.transpose() * inverse_transpose(&l, size).unwrap();
-            assert!((product - DMatrix::identity(size, size)).amax() < 1e-11);
+            assert!((l.view((0, 0), (p, p)).transpose() * inverse - DMatrix::identity(p, p)).amax() < 1e-11);
         }
+    }
+
+    #[test]
+    fn an_orthogonal_run_leaves_columns_out_as_the_general_method_does() {
+        let [mut general, mut fast] = [(); 2].map(|()| cross_products(160, 5..150).lower_triangle());
+        let keep = |j: usize, _| j % 13 != 2;
+        let expected = factor_and_invert(&mut general, 0..0, keep).unwrap();
+        assert!((factor_and_invert(&mut fast, 5..150, keep).unwrap() - expected).amax() < 1e-12);
+        assert!((fast - general).amax() < 1e-12);
     }
 }

@@ -4,6 +4,7 @@ pub mod simd;
 pub mod threads;
 
 use crate::{Error, Result};
+use nalgebra::DMatrix;
 
 /// Fails if `values` floats cannot be allocated now. A failed allocation later would abort the process.
 pub fn ensure_memory(values: usize) -> Result<()> {
@@ -14,4 +15,20 @@ pub fn ensure_memory(values: usize) -> Result<()> {
     }
     std::hint::black_box(&probe);
     Ok(())
+}
+
+/// A square matrix of zeros. A large one asks for huge pages, as faulting in small ones takes longer than
+/// anything that is done with them.
+pub(crate) fn square_of_zeros(size: usize) -> DMatrix<f64> {
+    let values = vec![0.0; size * size];
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 1 << 21;
+        let skipped = values.as_ptr().align_offset(HUGE_PAGE);
+        if let Some(pages) = values.get(skipped..).filter(|pages| size_of_val(*pages) >= 2 * HUGE_PAGE) {
+            // SAFETY: the range is within the vector, and this advice does not change its contents.
+            unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };
+        }
+    }
+    DMatrix::from_vec(size, size, values)
 }
