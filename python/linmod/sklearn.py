@@ -187,8 +187,8 @@ class _Estimator(BaseEstimator):
         eta = self._predictor(X)
         if len(unknown := np.flatnonzero(np.isnan(eta))):
             raise LinmodError(
-                f"{len(unknown):,} of the rows cannot be scored, the first at position {unknown[0]}: they have "
-                "a missing value, an unseen level or predictors that the fit does not determine"
+                f"{len(unknown):,} of the rows cannot be scored, the first at position {unknown[0]}: they "
+                "have a missing value, an unseen level or predictors that the fit does not determine"
             )
         return eta
 

@@ -196,6 +196,7 @@ def test_a_group_that_does_not_converge_has_no_estimates_or_predictions():
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         fits = glm("count ~ x", DATA, "poisson", by="site", max_iter=1, start=[-3, 0])
     assert fits.coef.isna().all(axis=None) and not fits.glance().converged.any()
+    assert fits["north"].confint().isna().all(axis=None)
     with pytest.warns(RankWarning, match="did not converge"):
         assert fits.predict(DATA.head(3), se=True).isna().all(axis=None)
 
