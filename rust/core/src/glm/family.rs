@@ -1,7 +1,7 @@
 //! Response distributions. A new one is a variant, an arm in each method, and an entry in `with_family!`.
 
 use super::link::{Link, Mean};
-use crate::kernels::elementary::{exp, ln, ln_1p, zero_unless};
+use crate::kernels::elementary::{exp, ln, zero_unless};
 use crate::kernels::special::lgamma;
 use serde::{Deserialize, Serialize};
 use std::f64::consts::PI;
@@ -118,7 +118,10 @@ impl Family {
             }
             Self::NegativeBinomial(theta) => {
                 let share = 1.0 / (mu + theta);
-                positive(y_log_ratio(y, mean) - (y + theta) * ln_1p((y - mu) * share), theta * share, 1.0 + mu * share)
+                // Near one, the ratio's rounding is corrected by its excess over one, which is known more exactly.
+                let (ratio, excess) = ((y + theta) * share, (y - mu) * share);
+                let log_ratio = ln(ratio) + zero_unless(ratio > 0.5, (excess - (ratio - 1.0)) / ratio);
+                positive(y_log_ratio(y, mean) - (y + theta) * log_ratio, theta * share, 1.0 + mu * share)
             }
             Self::Tweedie(power) => {
                 let (a, b) = (1.0 - power, 2.0 - power);

@@ -74,6 +74,10 @@ impl Irls<'_> {
         Point { coef: coef.as_slice().to_vec(), ..self.point.clone() }
     }
 
+    fn is_canonical(&self) -> bool {
+        self.point.model.family.is_canonical(self.point.model.link)
+    }
+
     /// Whether the working weights have left some column undetermined.
     pub fn has_lost_column(&self, at: &Iterate) -> bool {
         (0..at.coef.len()).any(|j| !self.qr.held[j] && !at.factor.keeps(j))
@@ -87,7 +91,7 @@ impl Irls<'_> {
         observed: bool,
         most_deviance: f64,
     ) -> Result<std::result::Result<Iterate, Refusal>> {
-        let observed = observed && !self.point.model.family.is_canonical(self.point.model.link);
+        let observed = observed && !self.is_canonical();
         let point = Point { remainder, observed, ..self.point_at(&coef) };
         Ok(match self.qr.factor(Some(&point), most_deviance)? {
             Err(Refusal::Indefinite) => return self.evaluate(coef, remainder, false, most_deviance),
@@ -112,19 +116,13 @@ impl Irls<'_> {
 
     /// Takes the longest of the step, its half, its quarter... that keeps the means valid and does not raise
     /// the deviance. Also says whether a longer one gave an invalid mean.
-    pub fn advance(&mut self, at: &Iterate, observed: bool) -> Result<(Option<Iterate>, bool)> {
-        self.iterations += 1;
+    fn halve(&mut self, at: &Iterate, observed: bool, most_halvings: usize) -> Result<(Option<Iterate>, bool)> {
         let totals = at.factor.totals;
         // Close to the optimum the deviance changes by less than its own rounding.
         let blind = at.remainder > 0.0 || at.relative_step() < 1e-7;
         let most = if blind { f64::INFINITY } else { totals.deviance + 1e-12 * totals.deviance + 1e-14 * totals.size };
         let (mut length, mut blocked) = (1.0, false);
-        for halvings in 0..MOST_HALVINGS {
-            // Far from the optimum the observed information can all but vanish, which makes Newton's step wild.
-            if halvings == 10 && at.observed && at.remainder == 0.0 && self.point.barrier == 0.0 {
-                let scoring = self.revisit(at.coef.clone(), false)?;
-                return self.advance(&scoring, observed).map(|(next, also)| (next, blocked || also));
-            }
+        for _ in 0..most_halvings {
             match self.evaluate(&at.coef + length * &at.step, at.remainder * (1.0 - length), observed, most)? {
                 Ok(next) => return Ok((Some(next), blocked)),
                 Err(refusal) => blocked |= matches!(refusal, Refusal::Invalid),
@@ -132,6 +130,29 @@ impl Irls<'_> {
             length /= 2.0;
         }
         Ok((None, blocked))
+    }
+
+    /// Whether a column has lost its weight while some row is fitted so badly that the step ignores it.
+    fn is_stranded(&self, at: &Iterate) -> bool {
+        self.has_lost_column(at) && at.factor.totals.pearson > 1e6 * at.deviance() + at.factor.totals.size
+    }
+
+    /// One step. Far from the optimum the information can all but vanish, which makes the step wild or
+    /// blind; a cautious one is then taken instead.
+    pub fn advance(&mut self, at: &Iterate, observed: bool) -> Result<(Option<Iterate>, bool)> {
+        self.iterations += 1;
+        if at.remainder > 0.0 || self.point.barrier > 0.0 {
+            return self.halve(at, observed, MOST_HALVINGS);
+        }
+        if !self.is_stranded(at)
+            && let found @ (Some(_), _) = self.halve(at, observed, 10)?
+        {
+            return Ok(found);
+        }
+        self.point.cautious = true;
+        let cautious = self.evaluate(at.coef.clone(), 0.0, false, f64::INFINITY)?;
+        self.point.cautious = false;
+        self.halve(cautious.as_ref().unwrap_or(at), observed, MOST_HALVINGS)
     }
 
     fn has_reached(&self, goal: Goal, at: &Iterate, previous: f64) -> bool {
@@ -144,7 +165,7 @@ impl Irls<'_> {
                 stalled || relative <= 1e-9 && at.decrement <= 1e-12 * dispersion
             }
             Goal::Deviance(tolerance) => {
-                let exact = at.observed || self.point.model.family.is_canonical(self.point.model.link);
+                let exact = at.observed || self.is_canonical();
                 let unit = (totals.size / totals.weights.abs()).sqrt();
                 let doubt = if exact { (at.reach() / unit).min(1.0) } else { 1.0 };
                 at.decrement * doubt <= tolerance || relative <= 1e-14
@@ -170,8 +191,17 @@ impl Irls<'_> {
                     continue;
                 }
             }
-            if done || iteration >= self.most_iterations {
-                return Ok((at, if done && !lost_column { Status::Converged } else { Status::NotConverged }));
+            // At an edge the expected information is unbounded, and makes any step look negligible.
+            if done && barrier_helps && !at.observed && matches!(goal, Goal::Deviance(_)) {
+                return self.solve_within_barrier(at, goal);
+            }
+            if done && !self.is_stranded(&at) {
+                // Rows that have no weight because they are fitted perfectly hide no deviance.
+                let sound = !lost_column || matches!(goal, Goal::Deviance(_));
+                return Ok((at, if sound { Status::Converged } else { Status::NotConverged }));
+            }
+            if iteration >= self.most_iterations {
+                break;
             }
 
             // The covariance needs the expected information, so the pass that should be the last uses it.

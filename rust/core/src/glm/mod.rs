@@ -96,7 +96,17 @@ fn prepare(qr: Qr, model: Model, most_iterations: usize) -> Result<(Irls, Respon
     let largest = report.range[1].max(-report.range[0]);
     let typical = [mean, largest].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
     let (coef, separated) = (vec![], vec![]);
-    let point = Point { model, coef, remainder: 0.0, typical, barrier: 0.0, observed: false, separated, firth: None };
+    let point = Point {
+        model,
+        coef,
+        remainder: 0.0,
+        typical,
+        barrier: 0.0,
+        observed: false,
+        cautious: false,
+        separated,
+        firth: None,
+    };
     Ok((Irls { qr, point, response_range: report.range, iterations: 0, most_iterations }, report))
 }
 
@@ -169,7 +179,9 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
             null = fit_null(&irls, &report)?;
             (at, status)
         }
-        Family::Gaussian if options.model.link == Link::Inverse && options.start.is_none() => irls.solve_across_poles(at)?,
+        Family::Gaussian if options.model.link == Link::Inverse && options.start.is_none() => {
+            irls.solve_across_poles(at)?
+        }
         _ if options.firth => irls.solve_firth(at)?,
         _ => irls.solve(at, Goal::Estimate)?,
     };

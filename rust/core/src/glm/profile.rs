@@ -74,28 +74,30 @@ impl Search {
         let (j, target) = (self.column, self.rise.sqrt());
         let (se, mut slope) = (best.factor.root.row(j).norm(), self.side * best.follow(j));
         let mut inside = Knot { distance: 0.0, height: 0.0, exact: true, coef: best.coef.clone() };
-        let (mut last, mut outside) = (inside.clone(), f64::INFINITY);
+        let (mut last, mut outside, mut is_sure) = (inside.clone(), f64::INFINITY, true);
         let mut distance = if self.separated || se == 0.0 { irls.point.unit() } else { target * se };
         let limit = 1e4 * (distance + best.coef.amax());
         let bound = |distance: f64| Ok(best.coef[j] + self.side * distance);
 
         for _ in 0..100 {
-            let guess = &last.coef + (distance - last.distance) * &slope;
+            let (guess, mut alone) = (&last.coef + (distance - last.distance) * &slope, inside.coef.clone());
+            alone[0] += (guess[j] - alone[j]) * irls.qr.scaling.shift(j);
+            alone[j] = guess[j];
             let mut next = f64::NAN;
-            match self.constrained(irls, guess, distance)? {
-                None => outside = distance,
+            match self.constrained(irls, [guess, alone], distance)? {
+                None => (outside, is_sure) = (distance, !self.separated || inside.height > 1e-3),
                 Some(knot) => {
                     let miss = target - knot.height;
                     next = distance + miss * (distance - last.distance) / (knot.height - last.height);
                     // The secant's error is about the product of the last two misses.
-                    if (miss * (target - last.height)).abs() < 1e-8 * self.rise && next.is_finite() {
+                    if (miss * (target - last.height)).abs() < 1e-8 * self.rise && knot.exact && next.is_finite() {
                         return bound(next);
                     }
                     slope = (&knot.coef - &last.coef) / (distance - last.distance);
                     if miss > 0.0 {
                         inside = knot.clone();
                     } else {
-                        outside = distance;
+                        (outside, is_sure) = (distance, knot.exact);
                     }
                     last = knot;
                 }
@@ -104,7 +106,7 @@ impl Search {
                 return bound(f64::INFINITY);
             }
             if outside - inside.distance < 1e-10 * inside.distance.max(1e-6 * limit) {
-                return bound(inside.distance);
+                return bound(if is_sure { inside.distance } else { f64::NAN });
             }
             let furthest = if outside.is_finite() { outside } else { 3.0 * inside.distance };
             let otherwise = if outside.is_finite() { 0.5 * (inside.distance + outside) } else { furthest };
@@ -113,18 +115,21 @@ impl Search {
         Ok(f64::NAN)
     }
 
-    /// The profile at `distance`, from `guess` or, if that leads nowhere, afresh. `None` if no means are valid there.
-    fn constrained(&self, irls: &mut Irls, guess: DVector<f64>, distance: f64) -> Result<Option<Knot>> {
-        let (j, value) = (self.column, guess[self.column]);
-        let warm = self.descend(irls, guess, distance)?;
-        if warm.as_ref().is_some_and(|knot| knot.exact) {
-            return Ok(warm);
+    /// The profile at `distance`, from the first of `guesses` that leads there, or else afresh.
+    /// `None` if no means are valid there.
+    fn constrained(&self, irls: &mut Irls, guesses: [DVector<f64>; 2], distance: f64) -> Result<Option<Knot>> {
+        let (j, value, mut found) = (self.column, guesses[0][self.column], vec![]);
+        for guess in guesses {
+            match self.descend(irls, guess, distance)? {
+                Some(knot) if knot.exact => return Ok(Some(knot)),
+                other => found.extend(other),
+            }
         }
         irls.qr.held[j] = false;
         let fresh = irls.valid_coef(Some((j, value)))?;
         irls.qr.held[j] = true;
-        let cold = fresh.map(|coef| self.descend(irls, coef, distance)).transpose()?.flatten();
-        Ok(warm.into_iter().chain(cold).min_by(|a, b| a.height.total_cmp(&b.height)))
+        found.extend(fresh.map(|coef| self.descend(irls, coef, distance)).transpose()?.flatten());
+        Ok(found.into_iter().min_by(|a, b| a.height.total_cmp(&b.height)))
     }
 
     fn descend(&self, irls: &mut Irls, start: DVector<f64>, distance: f64) -> Result<Option<Knot>> {
@@ -132,7 +137,8 @@ impl Search {
         let (at, status) = irls.solve(start, Goal::Deviance(1e-9 * self.rise))?;
         let converged = status != Status::NotConverged;
         let rise = at.deviance() - self.least - if converged { at.decrement } else { 0.0 };
-        let coef = if converged && at.reach() < 0.1 * irls.point.unit() { at.coef + at.step } else { at.coef };
+        let is_safe = converged && !irls.has_edge() && at.reach() < 0.1 * irls.point.unit();
+        let coef = if is_safe { at.coef + at.step } else { at.coef };
         let exact = converged || rise < 1e-9 * self.rise;
         Ok(Some(Knot { distance, height: rise.max(0.0).sqrt(), exact, coef }))
     }

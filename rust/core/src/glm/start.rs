@@ -88,7 +88,12 @@ impl Irls<'_> {
             if let Some((j, value)) = fixed {
                 at.step += (value - at.coef[j] - at.step[j]) * at.follow(j);
             }
-            let Some(next) = self.advance(&at, iteration % 2 == 1)?.0 else { break };
+            let Some(mut next) = self.advance(&at, iteration % 2 == 1)?.0 else { break };
+            // A step that had to be shortened may end hard against an edge, which the next could not leave.
+            if next.remainder > 0.0 {
+                let (coef, remainder) = (0.5 * (&at.coef + &next.coef), 0.5 * (at.remainder + next.remainder));
+                next = self.evaluate(coef, remainder, next.observed, f64::INFINITY)?.unwrap_or(next);
+            }
             let is_jammed = next.remainder > (1.0 - 1e-6) * at.remainder;
             at = next;
             if at.remainder == 0.0 || is_jammed {

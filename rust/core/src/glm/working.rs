@@ -32,6 +32,8 @@ pub(crate) struct Point {
     pub barrier: f64,
     /// Whether the weights are the observed information (Newton) or the expected (Fisher scoring).
     pub observed: bool,
+    /// Whether weights are raised so that no row asks for a step longer than about its own predictor.
+    pub cautious: bool,
     /// Rows that any of these marks are fitted perfectly in the limit, and count for nothing.
     pub separated: Vec<Direction>,
     /// For Firth's adjustment of the score: the columns of a root of the inverse information.
@@ -119,6 +121,12 @@ impl<'a> Working<'a> {
         }
         let rows = Rows { y, prior, eta, observed };
         let mut totals = with_family!(family, with_link!(link, rows.evaluate(family(), link, weights, score)));
+        if self.point.cautious {
+            let unit = self.point.unit();
+            for ((weight, score), eta) in weights.iter_mut().zip(&*score).zip(&*eta) {
+                *weight = weight.max(score.abs() / (unit + eta.abs()));
+            }
+        }
         if barrier > 0.0 {
             totals.deviance += self.point.bar_zero(prior, eta, weights, score);
         }
