@@ -14,7 +14,7 @@ from linmod.inference.correlation import cor_test
 from linmod.inference.ez import ez_anova
 from linmod.inference.fit_plots import plot_pairs
 from linmod.inference.hypotheses import linear_hypothesis
-from linmod.inference.marginal_means import emmeans
+from linmod.inference.marginal_means import emmeans, emtrends
 from linmod.inference.normality import shapiro_test
 from linmod.inference.residual_tests import breusch_pagan, durbin_watson
 from linmod.inference.selection import add1, drop1, step
@@ -47,6 +47,7 @@ __all__ = [
     "drop1",
     "durbin_watson",
     "emmeans",
+    "emtrends",
     "ez_anova",
     "families",
     "get_simd",

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 import numbers
 import os
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_Public = TypeVar("_Public", bound=Callable[..., Any])
 
 
 class LinmodError(ValueError):
     """A formula, data set or option that cannot be used; the message names the cause."""
+
+
+class KeywordError(LinmodError, TypeError):
+    """A keyword that the call does not take."""
 
 
 class LinmodWarning(UserWarning):
@@ -46,13 +53,38 @@ def warn(message: str, category: type[Warning] = LinmodWarning) -> None:
 
 def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
     """Refuse an option's value unless it is among `valid`, which the message lists."""
-    if not any(value is option or (isinstance(value, str | int) and value == option) for option in valid):
+    if not (value in valid if isinstance(value, (str, int)) else any(value is option for option in valid)):
         raise LinmodError(f"{name}={value!r} is not valid; choose from {', '.join(map(repr, valid))}")
+
+
+def lists_keywords(public: _Public) -> _Public:
+    """Make a function, or each public method of a class, answer an unknown keyword with the valid ones."""
+    if isinstance(public, type):
+        for name, member in list(vars(public).items()):
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(public, name, lists_keywords(member))
+        return cast(_Public, public)
+
+    @functools.wraps(public)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return public(*arguments, **keywords)
+        except TypeError:
+            parameters = inspect.signature(public).parameters.values()
+            valid = [p.name for p in parameters if p.kind != p.VAR_POSITIONAL and p.name != "self"]
+            unknown = [name for name in keywords if name not in valid]
+            if not unknown or any(p.kind == p.VAR_KEYWORD for p in parameters):
+                raise
+        raise KeywordError(
+            f"{public.__name__}() has no keyword {unknown[0]!r}; it takes {', '.join(valid) or 'none'}"
+        )
+
+    return cast(_Public, call)
 
 
 def check_level(level: float) -> None:
     """Refuse a confidence or significance level that is not a probability."""
-    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+    if not (isinstance(level, (float, numbers.Real)) and 0 < level < 1):
         raise LinmodError(f"level={level!r} is not valid; give a number between 0 and 1")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from linmod import families
 from linmod.design import build, from_arrays, is_lazy
+from linmod.errors import lists_keywords
 from linmod.families import Family
 from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
 from linmod.models.grouped import fit_groups
@@ -23,6 +24,7 @@ def _observe(formula: str, data: Any, **options: Any) -> Observations:
     return InMemory(build(formula, data, **options))
 
 
+@lists_keywords
 def lm(
     formula: str,
     data: Any,
@@ -57,6 +59,7 @@ def lm(
     return fit_linear(_observe(formula, data, **options)).announced()
 
 
+@lists_keywords
 def glm(
     formula: str,
     data: Any,
@@ -95,6 +98,7 @@ def glm(
     return fit_generalised(_observe(formula, data, **options), settings, start).announced()
 
 
+@lists_keywords
 def lm_fit(
     X: Any, y: Any, *, weights: Any = None, offset: Any = None, names: Sequence[str] | None = None
 ) -> LinearFit:
@@ -102,6 +106,7 @@ def lm_fit(
     return fit_linear(InMemory(from_arrays(X, y, weights=weights, offset=offset, names=names))).announced()
 
 
+@lists_keywords
 def glm_fit(
     X: Any,
     y: Any,

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from linmod import LinmodError, RankWarning, anova, linear_hypothesis, lm
+from linmod import LinmodError, RankWarning, SeparationWarning, anova, glm, linear_hypothesis, lm
 from linmod.inference.hypothesis_parser import parse_hypotheses
 from support import B, D
 
@@ -89,3 +89,9 @@ def test_an_aliased_fit_tests_only_what_is_estimable():
 def test_bad_hypotheses_are_explained(hypothesis, message):
     with pytest.raises(LinmodError, match=message):
         linear_hypothesis(FIT, hypothesis)
+
+
+def test_a_hypothesis_on_an_infinite_estimate_is_undefined():
+    with pytest.warns(SeparationWarning):
+        fit = glm("I(x > 5) ~ x", D, "binomial")
+    assert np.isnan(linear_hypothesis(fit, "x = 0").p_value)

@@ -130,7 +130,7 @@ def test_plots_draw_the_tables_numbers():
     ("call", "message"),
     [
         (lambda: tukey_hsd(lm("mpg ~ cyl", MTCARS), "cyl"), r"write factor\(cyl\)"),
-        (lambda: tukey_hsd(CELLS), "name the term"),
+        (lambda: tukey_hsd(lm("mpg ~ wt", MTCARS)), "name the term"),
         (lambda: tukey_hsd(CELLS, "cyl", level=95), "between 0 and 1"),
         (lambda: emmeans(CELLS, "cyll"), "did you mean 'cyl'"),
         (lambda: emmeans(CELLS, "cyl", by="cyl"), "more than once"),

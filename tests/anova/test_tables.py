@@ -229,3 +229,22 @@ def test_names_are_escaped_in_html():
 def test_bad_requests_say_what_is_valid(call, message):
     with pytest.raises(LinmodError, match=message):
         call(lm("y ~ x + a", D))
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+@pytest.mark.parametrize("call", [anova, drop1])
+def test_sums_of_squares_beyond_float64_are_refused(call, unit):
+    with pytest.raises(LinmodError, match="rescale"):
+        call(lm("y ~ x + a", D.assign(y=D["y"] * unit)))
+
+
+def test_binomial_fits_with_other_trials_are_not_compared():
+    fits = [glm(f"cbind({k} * y, {k} * e) ~ x", D, "binomial") for k in (1, 2)]
+    with pytest.raises(LinmodError, match="numbers of trials"):
+        aic(*fits)
+
+
+def test_robust_tests_of_a_perfect_fit_are_undefined():
+    with pytest.warns(LinmodWarning, match="perfect"):
+        fit = lm("I(2 * x) ~ x + a", D)
+    assert anova(fit, type=2, vcov="HC3").table["p_value"].isna().all()

@@ -203,3 +203,22 @@ def test_check_says_what_it_could_not_test():
         table.loc["normality", "verdict"] == "not tested: the fit is perfect, so it has no residuals to test"
     )
     assert "no curvature" in lm("y ~ a", D).check().table.loc["linearity", "verdict"]
+
+
+@pytest.mark.parametrize(
+    ("n", "power", "noise"), [(8, 1, 0.5), (40, 0.37, 1e-7), (40, -3, 0.1), (60, 7, 0.02), (9000, 0.5, 0.2)]
+)
+def test_box_cox_finds_the_top_and_ends_of_its_own_profile(n, power, noise):
+    rng = np.random.default_rng(n)
+    x, w = rng.uniform(2, 5, (2, n))
+    y = (x + noise * rng.normal(size=n)) ** (1 / power)
+    found = box_cox(lm("y ~ x", {"x": x, "y": y}, weights=w))
+
+    def loglik(power):
+        scaled = np.expm1(power * (np.log(y) - np.log(y).mean())) / power
+        return -n / 2 * np.log(lm("y ~ x", {"x": x, "y": scaled}, weights=w).rss)
+
+    top, step = loglik(found.estimate), 1e-4 * np.ptp(found.conf_int)
+    assert top - found.cutoff == pytest.approx(1.920729410347062, abs=1e-6)
+    assert top >= max(loglik(found.estimate - step), loglik(found.estimate + step)) - 1e-7
+    assert [loglik(end) for end in found.conf_int] == pytest.approx([found.cutoff] * 2, abs=1e-5)

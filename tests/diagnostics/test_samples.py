@@ -86,3 +86,14 @@ def test_a_constant_sample_gives_nan_and_a_warning(method):
 def test_unusable_input_is_named(call, message):
     with pytest.raises(LinmodError, match=message):
         call()
+
+
+@pytest.mark.parametrize("n", [201, 256, 1000, 4099])
+@pytest.mark.parametrize("digits", [(0, 0), (9, 0), (1, 9), (9, 9)])
+def test_kendall_counts_pairs_as_scipy_does(n, digits):
+    from scipy.stats import kendalltau
+
+    x, y = np.random.default_rng(n).normal(size=(2, n))
+    x, y = x.round(digits[0]), (y + 0.1 * x).round(digits[1])
+    ours, theirs = cor_test(x, y, "kendall"), kendalltau(x, y)
+    assert (ours.estimate, ours.p_value) == pytest.approx((theirs.statistic, theirs.pvalue), rel=1e-11)

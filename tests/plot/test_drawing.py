@@ -49,7 +49,7 @@ def test_letters_stand_on_top_of_the_intervals():
 
 def test_names_are_never_read_as_mathematics_or_hidden():
     names = [r"$\frac$", "_low"]
-    figure = draw_interaction(names, names, [[1, 2], [3, 5]], xlabel=names[0], legend_title=names[0])
+    figure = draw_interaction(names, names, *[[[1, 2], [3, 5]]] * 3, xlabel=names[0], legend_title=names[0])
     figure.canvas.draw()
     assert len(figure.axes[0].get_legend().get_texts()) == 2
 

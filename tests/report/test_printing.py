@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from linmod.report.base import HypothesisTest, TableReport
+from linmod.inference.anova_table import AnovaTable
+from linmod.report.base import HypothesisTest
 from linmod.report.layout import Grid, display_width
 from linmod.report.numbers import format_numbers, format_pvalues, round_to, zapsmall
 from linmod.report.summary import GlmSummary, LmSummary
@@ -91,7 +92,7 @@ def test_html_escapes_names_in_cells_and_in_text():
     hostile = "<script>&"
     reports = [
         lm_summary(R["lm"][0], names=[hostile, "z"], call=hostile, residual_labels=[hostile] * 5),
-        TableReport(pd.DataFrame({hostile: [hostile]}, index=[hostile])),
+        AnovaTable(pd.DataFrame({"df": [1.0]}, index=[hostile]), hostile, {"df": hostile}),
         HypothesisTest(method="m", data_name=hostile, statistic_name="W", statistic=1.0, p_value=0.5),
     ]
     for report in reports:

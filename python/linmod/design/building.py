@@ -22,7 +22,7 @@ from linmod.design.spec import INTERCEPT, Spec
 from linmod.design.terms import Variable, code_terms, memory_limit
 from linmod.design.text import check_categories, listing, near_twins, suggestion
 from linmod.design.values import Column, Factor, Matrix
-from linmod.errors import LinmodError, check_option, warn
+from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.formula import Formula, Name, Node, names_in, parse, quote_name
 from linmod.formula.nodes import quoted_column
 
@@ -326,6 +326,7 @@ def _matrix_column(values: Any, name: str | int) -> Any:
     return column if isinstance(column, np.ndarray) else read_numbers(column, what)
 
 
+@lists_keywords
 def model_matrix(
     formula: str | Formula, data: Any, *, contrasts: Any = None, env: Mapping[str, Any] | None = None
 ) -> pd.DataFrame:

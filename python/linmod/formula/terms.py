@@ -207,8 +207,8 @@ class _Expansion:
             raise LinmodError(f"the formula expands to too many terms; the limit is {MAX_TERMS:,}")
 
 
-def from_sides(response: Node | None, right: Node) -> Formula:
-    """The formula with these two sides."""
+def from_sides(response: Node | None, right: Node, inherited: tuple[Node, ...] = ()) -> Formula:
+    """The formula with these two sides. An offset `inherited` through `.` stays out of its interactions."""
     expansion = _Expansion(response)
     terms = expansion.terms(right, adding=True)
     mentioned = expansion.variables
@@ -216,8 +216,9 @@ def from_sides(response: Node | None, right: Node) -> Formula:
         expansion.warnings.append(f"the response {response.label} is also on the right, where it is dropped")
     offsets = {label for label, node in mentioned.items() if _is_offset(node)}
     written = tuple(term for term in terms.values() if offsets.isdisjoint(term))
+    own = offsets - {node.label for node in inherited}
     for term in terms.values():
-        if len(term) > 1 and not offsets.isdisjoint(term):
+        if len(term) > 1 and not own.isdisjoint(term):
             raise LinmodError(f"an offset cannot be part of an interaction, as it is in {':'.join(term)}")
     place = {label: position for position, label in enumerate(mentioned)}
     used = set(chain.from_iterable(terms.values()))
@@ -287,5 +288,5 @@ def update(old: str | Formula, new: str | Formula) -> Formula:
         left = old.response
     elif old.response:
         left = _substitute(left, old.response, True)
-    merged = from_sides(left, _substitute(right, Unary("(", old.right), False))
+    merged = from_sides(left, _substitute(right, Unary("(", old.right), False), inherited=old.offsets)
     return replace(merged.keep(merged.terms), warnings=merged.warnings)

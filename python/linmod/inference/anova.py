@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from linmod.design.text import listing
-from linmod.errors import LinmodError, check_option, warn
+from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.inference.anova_table import AnovaTable, anova_type, chi_squared_p, f_test, numeric_table, per_df
+from linmod.inference.arguments import check_fit, check_squares
 from linmod.inference.comparison import choose_test, compare, deviance_tests
 from linmod.inference.estimates import Estimates, covariance_root
-from linmod.inference.projection import check_fit
+from linmod.inference.scales import link_name
 from linmod.inference.submodels import (
     Submodels,
     dispersion,
@@ -25,12 +26,16 @@ from linmod.inference.submodels import (
     without_noise,
 )
 from linmod.inference.sum_coding import sum_coded, to_sum_coding
-from linmod.inference.sums_of_squares import Floats, adjusted_for, hypothesis_sum, term_sums
+from linmod.inference.sums_of_squares import adjusted_for, hypothesis_sum, term_sums
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit
 
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
+
+@lists_keywords
 def anova(
     fit: Fit,
     *others: Fit,
@@ -49,6 +54,7 @@ def anova(
     """
     for each in (fit, *others):
         check_fit(each, "anova")
+        check_squares(each)
     type = anova_type(type)
     robust = not isinstance(vcov, str) or vcov != "classical" or cluster is not None
     if others and type != 1:
@@ -212,9 +218,8 @@ def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:
         residual_deviance=[model.deviance for model in nested],
         **tests,
     )
-    link = fit.family.link if isinstance(fit.family.link, str) else f"mu^{fit.family.link:g}"
     heading = (
-        f"Analysis of Deviance Table\n\nModel: {fit.family.r_name}, link: {link}\n\n"
+        f"Analysis of Deviance Table\n\nModel: {fit.family.r_name}, link: {link_name(fit)}\n\n"
         f"Response: {fit.spec.response}\n\nTerms added sequentially (first to last)\n\n"
     )
     headers = {

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from linmod.design import build
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.inference.anova_table import TableTest, f_test
 from linmod.inference.sums_of_squares import enter
 from linmod.models.fit import Fit
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
 Codes = NDArray[Any]
 
 
@@ -71,6 +74,7 @@ def levene(y: Floats, cell: Codes, center: str = "median") -> Levene:
     return Levene(df, df_residual, between, within, float(statistic), float(p_value))
 
 
+@lists_keywords
 def levene_test(formula: Any, data: Any = None, *, center: str = "median") -> TableTest:
     """Levene's test that the response has the same variance in every cell, as car's `leveneTest`.
 

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_level
+from linmod.inference.arguments import is_linear
 from linmod.inference.collinearity import inflation
 from linmod.inference.normality import MAX_SHAPIRO, shapiro_test
-from linmod.inference.projection import Projection, is_linear
+from linmod.inference.projection import Projection
 from linmod.inference.residual_tests import (
     durbin_watson_statistic,
     scaled_residuals,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from linmod.errors import check_option, warn
-from linmod.inference.projection import check_fit
+from linmod.errors import check_option, lists_keywords, warn
+from linmod.inference.arguments import check_fit
 from linmod.models import labelling
 from linmod.models.fit import Fit
 
@@ -54,6 +54,7 @@ def inflation(fit: Fit) -> tuple[Floats, np.ndarray]:
     return values, widths
 
 
+@lists_keywords
 def vif(fit: Fit) -> pd.DataFrame:
     """Variance inflation by term, as `car::vif`: `vif`, `df` and `tolerance` (its reciprocal).
 
@@ -69,6 +70,7 @@ def vif(fit: Fit) -> pd.DataFrame:
     return labelling.frame({"vif": values, "df": widths, "tolerance": 1 / values}, terms)
 
 
+@lists_keywords
 def condition_number(fit: Fit, scale: bool = True) -> float:
     """The ratio of the design's largest singular value to its smallest, as R's `kappa(exact=TRUE)`.
 
@@ -81,4 +83,6 @@ def condition_number(fit: Fit, scale: bool = True) -> float:
         return math.inf
     factor, inverse = _standardised(fit) if scale else (fit.solution.r[:-1, :-1], fit.solution.root)
     # Two largest singular values are accurate where a smallest one would be rounding noise.
-    return float(np.linalg.norm(factor, 2)) * float(np.linalg.norm(inverse, 2)) if factor.size else 1.0
+    return (
+        math.prod(np.linalg.svd((factor, inverse), compute_uv=False)[:, 0].tolist()) if factor.size else 1.0
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from linmod.inference.anova_table import (
     per_df,
     wrap_formula,
 )
-from linmod.inference.projection import check_fit
+from linmod.inference.arguments import check_fit
 from linmod.inference.submodels import (
     dispersion,
     null_deviance,
@@ -28,7 +28,6 @@ from linmod.inference.submodels import (
     unpenalised,
     without_noise,
 )
-from linmod.inference.sums_of_squares import Floats
 from linmod.models import labelling
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
@@ -37,6 +36,9 @@ from linmod.models.observations import InMemory, take
 from linmod.report.base import Block
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_numbers
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 
 def choose_test(fit: Fit, test: str | None) -> str:
@@ -72,6 +74,10 @@ def _counted(fit: Fit, values: Any, default: float = math.nan) -> Any:
 
 def _same(first: Floats, second: Floats) -> bool:
     return np.array_equal(first, second) or np.allclose(first, second, rtol=1e-14, atol=0)
+
+
+def _same_weights(first: Fit, other: Fit, order: Any) -> bool:
+    return _same(_counted(first, first.frame.weights, 1.0), _counted(other, other.frame.weights, 1.0)[order])
 
 
 def _match_rows(first: Fit, other: Fit, names: str) -> Any:
@@ -121,6 +127,9 @@ def _match_rows(first: Fit, other: Fit, names: str) -> Any:
             if same_name
             else responses
         )
+    # A binomial response is a proportion, and its numbers of trials are among the weights.
+    if first.family.is_binomial and other.family.is_binomial and not _same_weights(first, other, order):
+        raise LinmodError(f"{names} have different weights or numbers of trials")
     return order
 
 
@@ -164,13 +173,9 @@ def check_nested(fits: Sequence[Fit]) -> None:
                 f"{names} are of different kinds ({kinds[i]} and {kinds[j]}); compare them with aic"
             )
         order = _match_rows(first, second, names)
-        if first.observations.in_memory and second.observations.in_memory:
-            weights = (
-                _counted(first, first.frame.weights, 1.0),
-                _counted(second, second.frame.weights, 1.0)[order],
-            )
-            if not _same(*weights):
-                raise LinmodError(f"{names} have different weights")
+        in_memory = first.observations.in_memory and second.observations.in_memory
+        if in_memory and not _same_weights(first, second, order):
+            raise LinmodError(f"{names} have different weights")
         if first.rank < second.rank:
             first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
         if not _is_nested(second, first, order):

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linmod.errors import LinmodError, check_level, check_option, warn
-from linmod.inference.samples import read_sample, unit_deviations
+from linmod.errors import LinmodError, check_level, check_option, lists_keywords, warn
+from linmod.inference.arguments import read_alternative, sided_p_value
+from linmod.inference.samples import ordinary, read_sample, unit_deviations
 from linmod.report.base import HypothesisTest
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 _METHODS = {
     "pearson": ("Pearson's product-moment correlation", "cor", "correlation"),
@@ -22,6 +27,16 @@ _METHODS = {
 }
 _RELATIONS = {"two-sided": "not equal to", "less": "less than", "greater": "greater than"}
 _MAX_EXACT_KENDALL = 500
+_MAX_EXACT_SPEARMAN = 1290
+# Row i and column j hold the coefficient of x^(2i+1) / n^(j+1) in the series for Spearman's S.
+_EDGEWORTH = (
+    (0.2274, 0.2531, 0.1745),
+    (-0.0758, 0.1033, 0.3932),
+    (0, -0.0879, -0.0151),
+    (0, 0.0072, -0.0831),
+    (0, 0, 0.0131),
+    (0, 0, -0.00046),
+)
 
 
 class _Association(NamedTuple):
@@ -34,27 +49,13 @@ class _Association(NamedTuple):
     greater: float
 
 
-def read_alternative(alternative: str) -> str:
-    """Check an `alternative=` option, taking R's spelling `two.sided` too."""
-    alternative = "two-sided" if alternative == "two.sided" else alternative
-    check_option("alternative", alternative, _RELATIONS)
-    return alternative
-
-
-def sided_p_value(alternative: str, less: float, greater: float) -> float:
-    """The p-value for an alternative, from those of the two one-sided tests."""
-    return float(
-        {"less": less, "greater": greater, "two-sided": min(2 * min(less, greater), 1.0)}[alternative]
-    )
-
-
-def _pearson(x: NDArray[np.float64], y: NDArray[np.float64]) -> _Association:
+def _pearson(x: Floats, y: Floats) -> _Association:
     from scipy.special import stdtr
 
     u, v, df = unit_deviations(x), unit_deviations(y), len(x) - 2
     if u is None or v is None:
         return _Association(math.nan, "t", math.nan, math.nan, math.nan)
-    r = float(u @ v)
+    r = float(u.dot(v))
     # Near 1, 1 - |r| is taken as half the squared distance between the unit vectors, free of cancellation.
     gap = 1 - abs(r) if abs(r) < 0.999 else float(np.sum((u - math.copysign(1, r) * v) ** 2)) / 2
     if gap < 1e-30:
@@ -62,13 +63,27 @@ def _pearson(x: NDArray[np.float64], y: NDArray[np.float64]) -> _Association:
     else:
         r = min(1.0, max(-1.0, r))
         t = r * math.sqrt(df / (gap * (2 - gap)))
-    return _Association(r, "t", t, stdtr(df, t), stdtr(df, -t))
+    tail = float(stdtr(float(df), -abs(t)))
+    return _Association(r, "t", t, *((tail, 1 - tail) if t < 0 else (1 - tail, tail)))
 
 
-def _ranks(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Mid-ranks, and the size of each group of equal values."""
-    _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(sizes) - (sizes - 1) / 2)[group], sizes.astype(float)
+def _ties(values: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp] | None]:
+    """The order that sorts the values and, if any are equal, the size of each run of equal ones."""
+    order = values.argsort()
+    ascending = values.take(order)
+    steps = ascending[1:] != ascending[:-1]
+    if np.count_nonzero(steps) == len(steps):
+        return order, None
+    return order, np.diff(np.flatnonzero(np.concatenate([[True], steps, [True]])))
+
+
+def _ranks(order: NDArray[np.intp], runs: NDArray[np.intp] | None) -> NDArray[np.intp]:
+    """Twice the mid-ranks, which are whole numbers, from the result of `_ties`."""
+    ranks = np.empty_like(order)
+    ranks[order] = (
+        np.arange(2, 2 * len(order) + 1, 2) if runs is None else (2 * runs.cumsum() - runs + 1).repeat(runs)
+    )
+    return ranks
 
 
 @cache
@@ -80,41 +95,55 @@ def _rank_distances(n: int) -> NDArray[np.int64]:
 
 def _spearman_tail(s: int, n: int) -> float:
     """P(S >= s) without ties: by counting up to n = 9, then Best and Roberts' (1975) Edgeworth series."""
-    from scipy.special import ndtr
-
     if s <= 0:
         return 1.0
     if n <= 9:
         return int(_rank_distances(n)[s:].sum()) / math.factorial(n)
     x = (6 * (s - 1) / (n**3 - n) - 1) * math.sqrt(n - 1)
-    # Row i and column j hold the coefficient of x^(2i+1) / n^(j+1).
-    series = [
-        [0.2274, 0.2531, 0.1745],
-        [-0.0758, 0.1033, 0.3932],
-        [0, -0.0879, -0.0151],
-        [0, 0.0072, -0.0831],
-        [0, 0, 0.0131],
-        [0, 0, -0.00046],
-    ]
-    correction = x / n * np.polynomial.polynomial.polyval2d(x * x, 1 / n, series)
-    return min(1.0, max(0.0, ndtr(-x) + correction * math.exp(-x * x / 2)))
+    correction = 0.0
+    for first, second, third in reversed(_EDGEWORTH):
+        correction = correction * x * x + first + (second + third / n) / n
+    return min(1.0, max(0.0, math.erfc(x / math.sqrt(2)) / 2 + correction * x / n * math.exp(-x * x / 2)))
 
 
-def _spearman(x: NDArray[np.float64], y: NDArray[np.float64], exact: bool | None) -> _Association:
-    n = len(x)
-    (x_ranks, x_ties), (y_ranks, y_ties) = _ranks(x), _ranks(y)
-    by_t = _pearson(x_ranks, y_ranks)
-    s = (n**3 - n) * (1 - by_t.estimate) / 6
-    if not _use_exact(exact, n <= 1290, len(x_ties) < n or len(y_ties) < n) or n > 1290:
-        return by_t._replace(statistic_name="S", statistic=s)
-    # S falls as rho rises, and is symmetric about (n^3 - n) / 6.
-    s = round(s)
-    return _Association(
-        by_t.estimate, "S", float(s), _spearman_tail(s, n), _spearman_tail((n**3 - n) // 3 - s, n)
-    )
+def _spearman(x: Floats, y: Floats, exact: bool | None) -> _Association:
+    n, (x_order, x_runs), (y_order, y_runs) = len(x), _ties(x), _ties(y)
+    x_ranks, y_ranks = _ranks(x_order, x_runs), _ranks(y_order, y_runs)
+    if not _use_exact(exact, True, x_runs is not None or y_runs is not None) or n > _MAX_EXACT_SPEARMAN:
+        by_t = _pearson(x_ranks.astype(float), y_ranks.astype(float))
+        return by_t._replace(statistic_name="S", statistic=(n**3 - n) * (1 - by_t.estimate) / 6)
+    # S falls as rho rises, and is symmetric about half its largest value.
+    x_ranks -= y_ranks
+    s, largest = int(x_ranks.dot(x_ranks)) // 4, (n**3 - n) // 3
+    rho = (largest - 2 * s) / largest
+    return _Association(rho, "S", float(s), _spearman_tail(s, n), _spearman_tail(largest - s, n))
 
 
-def _concordance_distribution(n: int) -> NDArray[np.float64]:
+def _inversions(ranks: NDArray[np.intp]) -> int:
+    """How many pairs of the `_ranks` are in descending order, by a merge sort of all runs at once."""
+    n, size = len(ranks), 8
+    keys = np.full(n + -n % size, 4 * n + 2, dtype=np.min_scalar_type(max(4 * n + 3, 1 << 16)))
+    keys[:n] = ranks
+    keys[:n] <<= 1
+    columns = np.ascontiguousarray(keys.reshape(-1, size).T)
+    count = sum(np.count_nonzero(columns[j] > columns[j + 1 :]) for j in range(size - 1))
+    while size < n:
+        whole = n - n % (2 * size)
+        for rows in (keys[:whole].reshape(-1, 2 * size), keys[None, whole:n]):
+            if len(rows) and (width := rows.shape[1]) > size:
+                # The last bit marks a row's later half, whose members pass one number for each inversion.
+                rows[:, size:] |= 1
+                rows.sort()
+                later = rows & 1
+                rows ^= later
+                places = np.einsum("ij->j", later) @ np.arange(width)
+                count += len(rows) * ((width - size) * (width + size - 1) // 2) - int(places)
+        size *= 2
+    return int(count)
+
+
+@lru_cache(maxsize=64)
+def _concordance_distribution(n: int) -> Floats:
     """The chance of each number of concordant pairs: a sum of uniform variables on 0..k-1, for k up to n."""
     chances = np.ones(1)
     for k in range(2, n + 1):
@@ -122,21 +151,33 @@ def _concordance_distribution(n: int) -> NDArray[np.float64]:
     return chances
 
 
-def _kendall(x: NDArray[np.float64], y: NDArray[np.float64], exact: bool | None) -> _Association:
+def _tie_sums(runs: NDArray[np.intp] | None) -> tuple[float, float]:
+    """The sums of t (t - 1) and of t (t - 1) (t - 2) over runs of t equal values."""
+    if runs is None:
+        return 0.0, 0.0
+    products = runs * (runs - 1.0)
+    return float(products.sum()), float(products.dot(runs - 2.0))
+
+
+def _kendall(x: Floats, y: Floats, exact: bool | None) -> _Association:
     from scipy.special import ndtr
 
     n, pairs = len(x), len(x) * (len(x) - 1) // 2
-    t, u = (np.unique(values, return_counts=True)[1].astype(float) for values in (x, y))
-    tied_x, tied_y = t @ (t - 1) / 2, u @ (u - 1) / 2
+    (x_order, x_runs), (y_order, y_runs) = _ties(x), _ties(y)
+    t, u = _tie_sums(x_runs), _tie_sums(y_runs)
+    tied_x, tied_y = t[0] / 2, u[0] / 2
     untied = math.sqrt((pairs - tied_x) * (pairs - tied_y))
     if untied == 0:
         return _Association(math.nan, "z", math.nan, math.nan, math.nan)
+    ranks, tied_both = _ranks(y_order, y_runs).take(x_order), 0.0
+    if x_runs is not None:  # rows with equal x are put in the order of y, so that they make no inversion
+        keys = np.sort((np.arange(len(x_runs)) * (2 * n + 1)).repeat(x_runs) + ranks)
+        ranks, tied_both = keys % (2 * n + 1), _tie_sums(np.unique(keys, return_counts=True)[1])[0] / 2
     if n <= 200:
-        score = float(np.sum(np.sign(x - x[:, None]) * np.sign(y - y[:, None]))) / 2
-    else:  # worth the import for its n log n count
-        from scipy.stats import kendalltau
-
-        score = round(kendalltau(x, y, method="asymptotic").statistic * untied)
+        discordant = int(np.count_nonzero((ranks[:, None] > ranks) & ~np.tri(n, dtype=bool)))
+    else:
+        discordant = _inversions(ranks)
+    score = pairs - tied_x - tied_y + tied_both - 2 * discordant
     if _use_exact(exact, n < 50, tied_x + tied_y > 0):
         if n > _MAX_EXACT_KENDALL:
             raise LinmodError(
@@ -146,9 +187,9 @@ def _kendall(x: NDArray[np.float64], y: NDArray[np.float64], exact: bool | None)
         less, greater = chances[: concordant + 1].sum(), chances[concordant:].sum()
         return _Association(score / untied, "T", float(concordant), min(less, 1.0), min(greater, 1.0))
     variance = (
-        (2 * pairs * (2 * n + 5) - t * (t - 1) @ (2 * t + 5) - u * (u - 1) @ (2 * u + 5)) / 18
+        (2 * pairs * (2 * n + 5) - (2 * t[1] + 9 * t[0]) - (2 * u[1] + 9 * u[0])) / 18
         + tied_x * tied_y / pairs
-        + (t * (t - 1) @ (t - 2)) * (u * (u - 1) @ (u - 2)) / (18 * pairs * (n - 2))
+        + t[1] * u[1] / (18 * pairs * (n - 2))
     )
     z = score / math.sqrt(variance)
     return _Association(score / untied, "z", z, ndtr(z), ndtr(-z))
@@ -160,17 +201,23 @@ def _use_exact(exact: bool | None, by_default: bool, ties: bool) -> bool:
     return not ties and (by_default if exact is None else exact)
 
 
-def _fisher_interval(r: float, n: int, alternative: str, level: float) -> tuple[float, float]:
+@lru_cache(maxsize=16)
+def _normal_quantile(chance: float) -> float:
     from scipy.special import ndtri
 
+    return float(ndtri(chance))
+
+
+def _fisher_interval(r: float, n: int, alternative: str, level: float) -> tuple[float, float]:
     z = math.copysign(math.inf, r) if abs(r) == 1 else math.atanh(r)
-    margin = ndtri((1 + level) / 2 if alternative == "two-sided" else level) / math.sqrt(n - 3)
+    margin = _normal_quantile((1 + level) / 2 if alternative == "two-sided" else level) / math.sqrt(n - 3)
     return (
         -1.0 if alternative == "less" else math.tanh(z - margin),
         1.0 if alternative == "greater" else math.tanh(z + margin),
     )
 
 
+@lists_keywords
 def cor_test(
     x: Any,
     y: Any,
@@ -200,9 +247,9 @@ def cor_test(
     (x_name, x), (y_name, y) = read_sample(x, "x"), read_sample(y, "y")
     if len(x) != len(y):
         raise LinmodError(f"{x_name} has {len(x)} values but {y_name} has {len(y)}")
-    missing = np.isnan(x) | np.isnan(y)
-    if missing.any():
-        x, y = x[~missing], y[~missing]
+    if not ordinary(x, y):
+        complete = ~(np.isnan(x) | np.isnan(y))
+        x, y = x[complete], y[complete]
     n = len(x)
     if n < 3:
         raise LinmodError(f"a correlation test needs 3 complete pairs, but {x_name} and {y_name} have {n}")

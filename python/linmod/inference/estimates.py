@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linmod.errors import LinmodError
-from linmod.inference.sums_of_squares import Floats
 from linmod.models.fit import Fit
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 
 def covariance_root(fit: Fit, vcov: str = "classical", cluster: Any = None) -> Floats:
@@ -18,6 +20,8 @@ def covariance_root(fit: Fit, vcov: str = "classical", cluster: Any = None) -> F
     root = fit.solution.centred_root * (scale or np.nan)
     if meat is None or np.isnan(scale):
         return root
+    if not meat.any():  # a perfect fit
+        return root * np.nan
     values, axes = np.linalg.eigh(meat)
     return root @ (axes * np.sqrt(np.where(values > 1e-13 * values.max(initial=0.0), values, 0.0)))
 

@@ -8,20 +8,24 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from linmod.design import Contrast, Key, Source, open_source
 from linmod.design.frame import read_numbers
-from linmod.errors import LinmodError, check_option, warn
+from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.inference.anova_table import anova_type, f_test
-from linmod.inference.cells import Codes, Floats, cell_means, levene, number_cells, rounding_floor
+from linmod.inference.cells import Codes, cell_means, levene, number_cells, rounding_floor
 from linmod.inference.sphericity import sphericity
 from linmod.inference.sums_of_squares import term_sums
 from linmod.report.base import Block, Report
 from linmod.report.tables import frame_grid
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 MAX_FACTORS = 10
 MAX_CELLS = 5_000
@@ -231,6 +235,7 @@ def _starred(columns: dict[str, Any], index: pd.Index | None = None) -> pd.DataF
     return pd.DataFrame(table, index)
 
 
+@lists_keywords
 def ez_anova(
     data: Any,
     dv: str,

@@ -14,8 +14,8 @@ import pandas as pd
 from linmod.design import Source, open_source
 from linmod.design.text import listing, suggestion
 from linmod.design.values import Factor, Time, as_numbers, level_label
-from linmod.errors import LinmodError, LinmodWarning, check_option
-from linmod.inference.projection import is_linear
+from linmod.errors import LinmodError, LinmodWarning, check_option, lists_keywords
+from linmod.inference.arguments import is_linear
 from linmod.models.fit import Fit
 from linmod.models.observations import take
 from linmod.models.rows import FittedRows
@@ -200,6 +200,7 @@ def _as_coordinates(source: Source, name: str) -> Floats:
     return as_numbers(column)
 
 
+@lists_keywords
 def plot_pairs(data: Any, columns: Sequence[str] | None = None, *, ax: Any = None) -> Figure:
     """A scatter plot of each pair of `columns` (by default all), as R's `plot(data)`.
 

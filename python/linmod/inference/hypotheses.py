@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.formula.nodes import format_number
 from linmod.inference.anova_table import TableTest, chi_squared_p, f_test, wrap_formula
+from linmod.inference.arguments import check_fit
 from linmod.inference.estimates import Estimates, beyond, covariance_root
 from linmod.inference.hypothesis_parser import parse_hypotheses
-from linmod.inference.projection import check_fit
 from linmod.inference.submodels import dispersion
-from linmod.inference.sums_of_squares import Floats, enter
+from linmod.inference.sums_of_squares import enter
 from linmod.models.fit import Fit
 from linmod.models.linear import LinearFit
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 
 def _read(hypothesis: Any, rhs: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
@@ -73,6 +76,7 @@ def _independent(estimates: Estimates, target: Floats, equations: Sequence[str])
     return [i for i, new in enumerate(alone) if new]
 
 
+@lists_keywords
 def linear_hypothesis(
     fit: Fit,
     hypothesis: Any,
@@ -102,7 +106,9 @@ def linear_hypothesis(
             f"{equations[unknown.argmax()]} cannot be tested: the fit has aliased coefficients, "
             "and the data do not determine that combination"
         )
-    kept = _independent(unscaled, target, equations)
+    # An infinite estimate has no spread to judge by, and leaves the test undefined in any case.
+    infinite = beyond(unscaled.divergence).any()
+    kept = list(range(len(target))) if infinite else _independent(unscaled, target, equations)
     wald = Estimates(fit, matrix[kept], covariance_root(fit, vcov, cluster)).wald(target[kept])
 
     df, linear, robust = len(kept), isinstance(fit, LinearFit), vcov != "classical" or cluster is not None

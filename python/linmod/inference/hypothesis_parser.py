@@ -5,13 +5,15 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linmod.errors import LinmodError
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 _MAX_NESTING = 50
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -40,10 +42,13 @@ class _Parser:
         self.text, self.at = text, 0
         forms = []
         while True:
+            bracketed = self._opens_equation()
             sides = [self._sum(0)]
             while self._take("==") or self._take("="):
                 sides.append(self._sum(0))
             forms += [sides[i] - sides[i + 1] for i in range(len(sides) - 1)] or sides
+            if bracketed and not self._take(")"):
+                raise self._error("a bracket is not closed")
             if not self._take(","):
                 break
         if self._peek():
@@ -53,6 +58,18 @@ class _Parser:
         if not np.isfinite(forms).all():
             raise self._error("a number is too large")
         return forms
+
+    def _opens_equation(self) -> bool:
+        """Take a bracket if it holds a whole equation, as in `(a = b), (c = 1)`."""
+        start = self.at
+        if self._name() is None and self._take("("):
+            inside = self.at
+            self._sum(1)
+            if self._peek() == "=":
+                self.at = inside
+                return True
+        self.at = start
+        return False
 
     def _error(self, reason: str) -> LinmodError:
         return LinmodError(f"in the hypothesis {self.text[:200]!r}: {reason}")

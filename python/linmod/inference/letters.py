@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from string import ascii_letters
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 
 def _members(groups: int) -> Iterator[int]:
@@ -38,7 +42,7 @@ def _cover(alike: list[int]) -> list[int]:
     return sets
 
 
-def compact_letters(alike: NDArray[np.bool_], means: NDArray[np.float64]) -> list[str]:
+def compact_letters(alike: NDArray[np.bool_], means: Floats) -> list[str]:
     """Each group's letters, from the symmetric matrix of pairs that do not differ.
 
     Letters are handed out in the order of the groups, as by multcomp's `cld`: a to z, A to Z, then a1, b1 and

@@ -1,4 +1,4 @@
-"""Estimated marginal means and their pairwise comparisons, as R's emmeans."""
+"""Estimated marginal means and slopes, and contrasts among them, as R's emmeans."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from linmod.design.values import level_label
-from linmod.errors import LinmodError, check_level, check_option
-from linmod.inference.means import Differences, Means
+from linmod.errors import LinmodError, check_level, check_option, lists_keywords
+from linmod.inference.arguments import check_fit
+from linmod.inference.contrast_sets import contrast_set
+from linmod.inference.means import Means, Tests
 from linmod.inference.multiplicity import ADJUSTMENTS
-from linmod.inference.projection import check_fit
-from linmod.inference.reference_grid import read_names
+from linmod.inference.reference_grid import WEIGHTS, ReferenceGrid, read_names
 from linmod.inference.scales import check_invertible, logarithm, scale_of
 from linmod.models.fit import Fit
 from linmod.report.base import Block, Report
@@ -40,12 +41,16 @@ def _linear_note(scale: str) -> str:
     return f"Results are given on the {scale} (not the response) scale. "
 
 
+@lists_keywords
 class MarginalMeans(Report):
     """The means in `table`, by level and `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
 
-    def __init__(self, fit: Fit, means: Means, back: bool, level: float) -> None:
-        self.level, self._means, self._scale = level, means, scale_of(fit)
-        self._response, self._estimate_name = str(fit.spec.response), "emmean"
+    def __init__(
+        self, fit: Fit, means: Means, level: float, back: bool = False, trend: str | None = None
+    ) -> None:
+        self.level, self._means, self._scale = level, means, None if trend else scale_of(fit)
+        self._estimate_name = f"{trend}.trend" if trend else "emmean"
+        self._response = self._estimate_name if trend else str(fit.spec.response)
         self._back = self._scale if back else None
         estimate, std_error, margin = means.estimate, means.std_error, means.margin(level)
         lower, upper = estimate - margin, estimate + margin
@@ -60,17 +65,67 @@ class MarginalMeans(Report):
             ["estimate", "std_error", "df", "lower", "upper"],
         )
 
-    def pairs(self, adjust: str = "tukey", *, reverse: bool = False) -> PairwiseComparisons:
+    def pairs(self, adjust: str = "tukey", *, reverse: bool = False) -> Contrasts:
         """Every mean less every later one (or the `reverse`), within each level of `by`.
 
         `adjust` is `"tukey"`, `"holm"`, `"bonferroni"`, `"fdr"` (or `"BH"`), `"BY"`, `"hochberg"`, `"sidak"`,
         `"scheffe"` or `"none"`. Back-transformed from a log or logit scale, the differences are ratios.
         """
         check_option("reverse", reverse, (False, True))
-        return PairwiseComparisons(self, self._differences(adjust), adjust, reverse)
+        families, (first, second), names = self._differences(adjust), self._means.pairs, self._names()
+        if reverse:
+            order = np.lexsort((first, second))
+            first, second = second[order], first[order]
+            families = [
+                Tests(
+                    -f.estimate[order],
+                    f.std_error[order],
+                    -f.statistic[order],
+                    f.p_value[order],
+                    f.margin[order],
+                    f.multiplicity,
+                )
+                for f in families
+            ]
+        sign = "/" if self._back and self._back.log_base else "-"
+        labels = [
+            f"{names[i]} {sign} {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)
+        ]
+        return Contrasts(self, labels, families)
 
-    def _differences(self, adjust: str) -> list[Differences]:
-        check_option("adjust", adjust, ADJUSTMENTS)
+    def contrast(
+        self, method: str | Mapping[str, Any] = "eff", *, ref: Any = None, adjust: str | None = None
+    ) -> Contrasts:
+        """Contrasts among the means within each level of `by`, as emmeans' `contrast`.
+
+        `method` is `"trt.vs.ctrl"` (each against the level `ref`, by default the first, with Dunnett's
+        adjustment), `"consec"` (each against the one before), `"poly"` (trends over equally spaced levels),
+        `"eff"` (each against their average), or a dict from names to coefficients, which are a list or a dict
+        by level. `adjust` is as in `pairs`, without `"tukey"`.
+        """
+        means = self._means
+        means.check_several()
+        labels, matrix, usual = contrast_set(method, ref, means.labels(" "), self._names())
+        adjust = usual if adjust is None else adjust
+        check_option("adjust", adjust, ("dunnett",) * (usual == "dunnett") + ADJUSTMENTS)
+        if self._back and self._back.log_base and isinstance(method, str):
+            labels = [label.replace(" - ", " / ") for label in labels]
+        families = [means.contrasts(family, matrix, adjust, self.level) for family in range(means.families)]
+        return Contrasts(
+            self, labels, families, np.abs(matrix.sum(axis=1)).max() < 1e-9 * np.abs(matrix).max()
+        )
+
+    def _names(self) -> list[str]:
+        """The means of a family, as a contrast's label spells them."""
+        levels, parts = self._means.levels(), []
+        for axis in self._means.axes:
+            texts = [level_label(value) for value in levels[axis.name][: self._means.size]]
+            parts.append([axis.name + text for text in texts] if all(map(_is_number, texts)) else texts)
+        names = (" ".join(cell) for cell in zip(*parts, strict=True))
+        return [f"({name})" if re.search(r"[-+*/]", name) else name for name in names]
+
+    def _differences(self, adjust: str) -> list[Tests]:
+        check_option("adjust", adjust, ("tukey", *ADJUSTMENTS))
         return [self._means.differences(family, adjust, self.level) for family in range(self._means.families)]
 
     def letters(self, adjust: str = "tukey") -> pd.Series:
@@ -104,8 +159,10 @@ class MarginalMeans(Report):
         width = len(index.unique(0))
         levels, traces = [cell[0] for cell in cells[:width]], [", ".join(cell[1:]) for cell in cells[::width]]
         estimate, lower, upper = (column.reshape(-1, width) for column in values)
-        titles = {"xlabel": names[0], "ylabel": ylabel, "legend_title": ", ".join(names[1:])}
-        return draw_interaction(levels, traces, estimate, lower, upper, ax=ax, **titles)
+        titles: dict[str, Any] = {"xlabel": names[0], "ylabel": ylabel, "legend_title": ", ".join(names[1:])}
+        across = index.get_level_values(0)[:width]
+        places = across.to_numpy(float) if across.dtype.kind in "iuf" else None
+        return draw_interaction(levels, traces, estimate, lower, upper, places=places, ax=ax, **titles)
 
     def _averaging(self) -> list[str]:
         names = ", ".join(self._means.averaged)
@@ -125,39 +182,25 @@ class MarginalMeans(Report):
             yield f"Intervals are back-transformed from the {self._back.name} scale "
 
 
-class PairwiseComparisons(Report):
+@lists_keywords
+class Contrasts(Report):
     """Differences or ratios in `table`, indexed like `A - B` and then by `by`.
 
     The columns are `estimate`, `std_error`, `df`, `lower`, `upper`, `statistic` and `p_value`.
     """
 
     def __init__(
-        self, parent: MarginalMeans, families: list[Differences], adjust: str, reverse: bool
+        self, parent: MarginalMeans, labels: list[str], families: list[Tests], sum_to_zero: Any = True
     ) -> None:
-        self.adjust, self._parent, self._families = adjust, parent, families
-        means, scale = parent._means, parent._back
+        self._parent, self._families = parent, [family.multiplicity for family in families]
+        self.adjust, self._several = self._families[0].method, len(labels) > 1
+        means, scale = parent._means, parent._back if sum_to_zero else None
         self._ratio = logarithm(scale.name, scale.log_base) if scale and scale.log_base else None
-        first, second = families[0][:2]
-        order = np.lexsort((first, second)) if reverse else np.arange(len(first))
-        estimate, std_error, statistic, p_value, margin = np.hstack(
-            [np.array(f[2:7])[:, order] for f in families]
-        )
-        if reverse:
-            first, second, estimate, statistic = second[order], first[order], -estimate, -statistic
+        estimate, std_error, statistic, p_value, margin = np.hstack([family[:5] for family in families])
         lower, upper = estimate - margin, estimate + margin
         if self._ratio:
             estimate, std_error, lower, upper = self._ratio.back(estimate, std_error, margin)
-
-        levels, parts = means.levels(), []
-        for axis in means.axes:
-            texts = [level_label(value) for value in levels[axis.name][: means.size]]
-            parts.append([axis.name + text for text in texts] if all(map(_is_number, texts)) else texts)
-        names = [" ".join(cell) for cell in zip(*parts, strict=True)]
-        names = [f"({name})" if re.search(r"[-+*/]", name) else name for name in names]
-        operator = "/" if self._ratio else "-"
-        labels = [
-            f"{names[i]} {operator} {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)
-        ]
+        levels = means.levels()
         groups = {
             axis.name: [value for value in levels[axis.name][:: means.size] for _ in labels]
             for axis in means.by_axes
@@ -186,7 +229,7 @@ class PairwiseComparisons(Report):
     def _adjustment(self) -> str | None:
         sizes = {(family.means, family.tests) for family in self._families}
         means, tests = max(sizes)
-        if self.adjust == "none" or len(self._families[0].first) < 2 or not tests:
+        if self.adjust == "none" or not self._several or not tests:
             return None
         if self.adjust == "scheffe":
             return f"scheffe method with rank {means - 1}"
@@ -220,32 +263,68 @@ class PairwiseComparisons(Report):
         yield from ("", *notes)
 
 
+@lists_keywords
 def emmeans(
     fit: Fit,
     term: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
+    weights: str = "equal",
     type: str = "link",
     level: float = 0.95,
     vcov: str = "classical",
     cluster: Any = None,
 ) -> MarginalMeans:
-    """The model's mean for each level of `term`, averaged equally over the other factors' levels.
+    """The model's mean for each level of `term`, averaged over the other factors' levels.
 
     `term` is a predictor, several (`"a:b"` or a list), or `"a | b"` for `by="b"`. Covariates are held at
     their means unless `at` gives values, as in `{"x": [1, 2]}`; it can also restrict a factor's levels.
+    `weights` for the levels averaged over are `"equal"`, or their frequencies in the data: `"proportional"`
+    (joint), `"outer"` (each factor's own) or `"cells"` (within the level of `term`).
     `type="response"` undoes the link, or a log or square root of the response. A mean that the data do not
     determine is NaN. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
     """
     check_fit(fit, "emmeans")
     check_option("type", type, ("link", "response"))
     check_level(level)
+    if type == "response":
+        check_invertible(fit)
+    grid, families = _grid(fit, term, by, at, weights)
+    return MarginalMeans(fit, Means(grid, families, vcov, cluster), level, type == "response")
+
+
+@lists_keywords
+def emtrends(
+    fit: Fit,
+    term: str | Sequence[str],
+    var: str,
+    *,
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    weights: str = "equal",
+    level: float = 0.95,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> MarginalMeans:
+    """The slope of the linear predictor in the numeric column `var`, for each level of `term`.
+
+    A curve's slope is taken at the mean of `var`, or where `at` says. The rest is as in `emmeans`.
+    """
+    check_fit(fit, "emtrends")
+    check_level(level)
+    grid, families = _grid(fit, term, by, at, weights, var)
+    return MarginalMeans(fit, Means(grid, families, vcov, cluster), level, trend=var)
+
+
+def _grid(
+    fit: Fit, term: Any, by: Any, at: Any, weights: str, trend: str | None = None
+) -> tuple[ReferenceGrid, int]:
+    """The grid of `term` and `by`, and how many predictors `by` names."""
+    check_option("weights", weights, WEIGHTS)
     if isinstance(term, str) and "|" in term and term not in (*fit.spec.data_columns, *fit.spec.variables):
         if by is not None:
             raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
         term, by = (part.strip() for part in term.rsplit("|", 1))
-    if type == "response":
-        check_invertible(fit)
-    means = Means(fit, read_names(term, fit.spec), read_names(by, fit.spec), at, vcov, cluster)
-    return MarginalMeans(fit, means, type == "response", level)
+    names, families = read_names(term, fit.spec), read_names(by, fit.spec)
+    return ReferenceGrid(fit, names + families, at, weights, trend), len(families)

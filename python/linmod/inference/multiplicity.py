@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linmod.inference.studentized_range import range_isf, range_sf
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
-ADJUSTMENTS = ("tukey", "holm", "bonferroni", "fdr", "BH", "BY", "hochberg", "sidak", "scheffe", "none")
+
+# Those that suit any family. Tukey's is for all pairs, and Dunnett's for differences from a control.
+ADJUSTMENTS = ("holm", "bonferroni", "fdr", "BH", "BY", "hochberg", "sidak", "scheffe", "none")
 
 
 def adjust_p_values(p: Floats, method: str) -> Floats:
@@ -34,30 +37,49 @@ def adjust_p_values(p: Floats, method: str) -> Floats:
     return adjusted
 
 
-def pairwise_p_values(statistic: Floats, means: int, df: float, method: str) -> Floats:
-    """Two-sided p-values for the differences among `means` means."""
-    from scipy.special import chdtrc, fdtrc, stdtr
-
-    if method == "tukey":
-        return range_sf(math.sqrt(2) * np.abs(statistic), means, df)
-    if method == "scheffe":
-        rank = max(means - 1, 1)
-        return chdtrc(rank, statistic**2) if math.isinf(df) else fdtrc(rank, df, statistic**2 / rank)
-    return adjust_p_values(2 * stdtr(df, -np.abs(statistic)), method)
+def one_factor(correlation: Floats) -> tuple[float, ...]:
+    """Loadings whose products are these correlations if the means are independent, and else are nearest to
+    them on the log scale, after Hsu (1992).
+    """
+    m = len(correlation)
+    logs = np.log(np.clip(np.abs(correlation), 1e-12, 1.0)).sum(axis=1)
+    fitted = (logs - logs.sum() / (2 * m - 2)) / (m - 2) if m > 2 else logs / 2
+    return tuple(np.minimum(np.exp(fitted), 0.9995).round(12).tolist())
 
 
-def critical_value(level: float, df: float, method: str = "none", means: int = 2, tests: int = 1) -> float:
-    """Standard errors in half an interval. Stepwise methods have no intervals and take Bonferroni's."""
-    from scipy.special import chdtri, fdtri, stdtrit
+class Multiplicity(NamedTuple):
+    """A way to adjust a family of `tests` two-sided tests, on `df` degrees of freedom."""
 
-    alpha, tests = 1 - level, max(tests, 1)
-    if method == "tukey":
-        return range_isf(alpha, means, df) / math.sqrt(2)
-    if method == "scheffe":
-        rank = max(means - 1, 1)
-        return math.sqrt(chdtri(rank, alpha) if math.isinf(df) else rank * fdtri(rank, df, level))
-    if method == "sidak":
-        alpha = -math.expm1(math.log(level) / tests)
-    elif method != "none":
-        alpha /= tests
-    return -float(stdtrit(df, alpha / 2))
+    method: str
+    df: float
+    tests: int = 1
+    means: int = 2
+    """How many means take part in the tests; in general, one more than their rank."""
+    loadings: tuple[float, ...] | None = None
+    """For Dunnett's method, the result of `one_factor`."""
+
+    def p_values(self, statistic: Floats) -> Floats:
+        """The adjusted p-values."""
+        from scipy.special import chdtrc, fdtrc, stdtr
+
+        df, rank = self.df, max(self.means - 1, 1)
+        if self.method in ("tukey", "dunnett"):
+            return range_sf(math.sqrt(2) * np.abs(statistic), self.means, df, self.loadings)
+        if self.method == "scheffe":
+            return chdtrc(rank, statistic**2) if math.isinf(df) else fdtrc(rank, df, statistic**2 / rank)
+        return adjust_p_values(2 * stdtr(df, -np.abs(statistic)), self.method)
+
+    def critical_value(self, level: float) -> float:
+        """Standard errors in half an interval. Stepwise methods have no intervals and take Bonferroni's."""
+        from scipy.special import chdtri, fdtri, stdtrit
+
+        alpha, df, tests, rank = 1 - level, self.df, max(self.tests, 1), max(self.means - 1, 1)
+        if self.method in ("tukey", "dunnett"):
+            return range_isf(alpha, self.means, df, self.loadings) / math.sqrt(2)
+        if self.method == "scheffe":
+            return math.sqrt(chdtri(rank, alpha) if math.isinf(df) else rank * fdtri(rank, df, level))
+        if self.method == "sidak":
+            alpha = -math.expm1(math.log(level) / tests)
+        elif self.method != "none":
+            alpha /= tests
+        return -float(stdtrit(df, alpha / 2))

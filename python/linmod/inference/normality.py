@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, lists_keywords
 from linmod.inference.samples import read_sample, unit_deviations
 from linmod.report.base import HypothesisTest
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 # The approximations were fitted up to this size.
 MAX_SHAPIRO = 5000
@@ -22,10 +26,14 @@ _CORRECTIONS = (
 
 
 def _polynomial(x: float, *coefficients: float) -> float:
-    return sum(coefficient * x**power for power, coefficient in enumerate(coefficients))
+    value = 0.0
+    for coefficient in reversed(coefficients):
+        value = value * x + coefficient
+    return value
 
 
-def _coefficients(n: int) -> NDArray[np.float64]:
+@lru_cache(maxsize=64)
+def _coefficients(n: int) -> Floats:
     """The weights of the order statistics: antisymmetric, and of length 1."""
     from scipy.special import ndtri
 
@@ -41,8 +49,6 @@ def _coefficients(n: int) -> NDArray[np.float64]:
 
 def _p_value(shortfall: float, n: int) -> float:
     """The chance that 1 - W exceeds `shortfall` in a normal sample."""
-    from scipy.special import ndtr
-
     if shortfall == 0:
         return 1.0
     if n == 3:
@@ -55,13 +61,16 @@ def _p_value(shortfall: float, n: int) -> float:
         y = math.log(shortfall)
         mean = _polynomial(math.log(n), -1.5861, -0.31082, -0.083751, 0.0038915)
         log_sd = _polynomial(math.log(n), -0.4803, -0.082676, 0.0030302)
-    return float(ndtr((mean - y) / math.exp(log_sd)))
+    return math.erfc((y - mean) / math.exp(log_sd) / math.sqrt(2)) / 2
 
 
+@lists_keywords
 def shapiro_test(x: Any) -> HypothesisTest:
     """Test whether 3 to 5000 numbers are a normal sample, as R's `shapiro.test`; NaN is dropped."""
     name, values = read_sample(x, "x")
-    values = np.sort(values[~np.isnan(values)])
+    values = np.sort(values)
+    if len(values) and math.isnan(values[-1]):
+        values = values[~np.isnan(values)]
     n = len(values)
     if not 3 <= n <= MAX_SHAPIRO:
         advice = "; for more, look at a Q-Q plot or use a fit's check()" if n > 3 else ""
@@ -72,7 +81,8 @@ def shapiro_test(x: Any) -> HypothesisTest:
     if deviations is None:
         raise LinmodError(f"all values of {name} are identical, so their normality cannot be tested")
     # W is the squared cosine between two unit vectors; their distance gives 1 - W without cancellation.
-    gap = float(np.sum((deviations - _coefficients(n)) ** 2)) / 2
+    deviations -= _coefficients(n)
+    gap = float(deviations.dot(deviations)) / 2
     shortfall = gap * (2 - gap)
     return HypothesisTest(
         method="Shapiro-Wilk normality test",

@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.errors import LinmodError
 from linmod.models.fit import Fit
 
 if TYPE_CHECKING:
-    from linmod._native import Floats
+    from linmod._native import Floats, Table
 
-
-def check_fit(fit: Any, function: str, *, linear: bool = False) -> None:
-    """Refuse anything but one fitted model; with `linear`, anything but least squares."""
-    if not isinstance(fit, Fit):
-        raise LinmodError(f"{function} takes one fit from lm or glm, not a {type(fit).__name__}")
-    if linear and not is_linear(fit):
-        raise LinmodError(f"{function} is for linear models, but this fit's family is {fit.family!r}")
-
-
-def is_linear(fit: Fit) -> bool:
-    """Whether the fit is by least squares."""
-    return fit.family.name == "gaussian" and fit.family.link == "identity"
+# The most values in one block of rows.
+_BLOCK = 1 << 17
 
 
 class Projection:
@@ -37,29 +27,55 @@ class Projection:
         self.weights = rows.counted(rows.working_weights)
         self._centre = fit.solution.centre
         root = fit.solution.centred_root  # with a zero column for each aliased or infinite coefficient
-        self._root = np.ascontiguousarray(root[:, np.flatnonzero(root.any(axis=0))])
+        self._root = np.ascontiguousarray(root[:, root.any(axis=0)])
         self.n, self.df = fit.nobs, fit.nobs - self._root.shape[1]
-        self._table = rows.frame.table(rows.positions)
-        self._one_group = np.zeros(self.n, dtype=np.int64)
+
+    def _block(self, start: int, stop: int) -> Table:
+        positions = self.rows.positions
+        chosen = np.arange(start, stop, dtype=np.int64) if positions is None else positions[start:stop]
+        return self.rows.frame.table(chosen)
 
     def basis(self, start: int, stop: int) -> Floats:
         """These rows of Z."""
-        positions = self.rows.positions
-        chosen = np.arange(start, stop, dtype=np.int64) if positions is None else positions[start:stop]
-        block = self.rows.frame.table(chosen).multiply(self._centre, self._root)
-        return block * np.sqrt(self.weights[start:stop, None])
-
-    def _effects(self, weighted: Floats) -> Floats:
-        return self._table.group_sums(self._centre, weighted, self._one_group, 1)[0] @ self._root
+        block = self._block(start, stop).multiply(self._centre, self._root)
+        block *= np.sqrt(self.weights[start:stop, None])
+        return block
 
     def residuals(self, values: Floats) -> Floats:
         """What the design leaves of `values`."""
-        coefficients = self._root @ self._effects(self.weights * values)
-        return values - self._table.multiply(self._centre, coefficients[:, None])[:, 0]
+        table = self.rows.frame.table(self.rows.positions)
+        sums = table.group_sums(self._centre, self.weights * values, np.zeros(self.n, dtype=np.int64), 1)[0]
+        return values - table.multiply(self._centre, self._root @ (sums @ self._root)[:, None])[:, 0]
 
-    def residual_ss(self, values: Floats) -> float:
-        """The weighted sum of squares of those residuals; in one pass, unless the subtraction cancels."""
-        weighted = self.weights * values
-        effects, total = self._effects(weighted), float(weighted @ values)
-        left = total - float(effects @ effects)
-        return left if left > 1e-3 * total else float(self.weights @ self.residuals(values) ** 2)
+    def _blocks(self, responses: Callable[[slice], Floats]) -> Iterator[tuple[Floats, Floats]]:
+        """The centred design, and the responses as rows, both weighted and a few observations at a time."""
+        step = max(64, _BLOCK // max(len(self._centre), 64))
+        for start in range(0, self.n, step):
+            own = slice(start, min(start + step, self.n))
+            x, y = self._block(own.start, own.stop).matrix(), responses(own)
+            x -= self._centre[:-1]
+            if self.rows.weights is not None:
+                root = np.sqrt(self.weights[own])
+                x, y = x * root[:, None], y * root
+            yield x, y
+
+    def residual_ss(self, responses: Callable[[slice], Floats]) -> Floats:
+        """The residual sums of squares of a linear model's design for several responses at once.
+
+        `responses` gives a row for each, on a slice of the observations. One pass is enough unless the
+        subtraction cancels.
+        """
+        total: Any = 0.0
+        products: Any = 0.0
+        for x, y in self._blocks(responses):
+            total, products = total + _squared_lengths(y), products + y @ x
+        effects = products @ self._root
+        left = total - _squared_lengths(effects)
+        if (left > 1e-3 * total).all():
+            return left
+        coefficients = effects @ self._root.T
+        return np.sum([_squared_lengths(y - coefficients @ x.T) for x, y in self._blocks(responses)], axis=0)
+
+
+def _squared_lengths(rows: Floats) -> Floats:
+    return np.einsum("ij,ij->i", rows, rows)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,9 +23,13 @@ from linmod.errors import LinmodError
 from linmod.formula import Name, parse, quote_name
 from linmod.models.fit import Fit
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 MAX_MEANS = 10_000
+WEIGHTS = ("equal", "proportional", "outer", "cells")
+_MAX_CELLS = 20_000_000
 
 
 class Axis(NamedTuple):
@@ -35,6 +39,8 @@ class Axis(NamedTuple):
     values: NDArray[Any]
     """Codes if `factor` is set, and otherwise values of the data's column."""
     factor: Variable | None = None
+    observed: bool = False
+    """Whether rows of the data are counted at these values, which is not so for a covariate's."""
 
     @property
     def levels(self) -> list[Any]:
@@ -59,17 +65,29 @@ def read_names(given: str | Sequence[str] | None, spec: Spec) -> list[str]:
         return [name for part in given for name in read_names(part, spec)]
     if given in spec.data_columns or given in spec.variables:
         return [given]
+    if re.match(r"\s*[\w.]+\s*~", given):
+        raise LinmodError(f"name only the predictors, not {given!r}; the result has .pairs() and .contrast()")
     nodes = parse("~" + re.sub(r"^\s*~", "", given)).variables.values()
     return [node.name if isinstance(node, Name) else node.label for node in nodes]
 
 
 class ReferenceGrid:
-    """Factors at all their levels and covariates at their means, unless `at` says otherwise."""
+    """Factors at all their levels and covariates at their means, unless `at` says otherwise.
 
-    def __init__(self, fit: Fit, names: Sequence[str], at: Mapping[str, Any] | None = None) -> None:
+    `weighting` is one of `WEIGHTS`. With a `trend`, slopes in that column take the place of means.
+    """
+
+    def __init__(
+        self,
+        fit: Fit,
+        names: Sequence[str],
+        at: Mapping[str, Any] | None,
+        weighting: str = "equal",
+        trend: str | None = None,
+    ) -> None:
         if at is not None and not isinstance(at, Mapping):
             raise LinmodError(f"at must be a dict from predictors to values, not a {type(at).__name__}")
-        self.fit = fit
+        self.fit, self.weighting = fit, weighting
         self.spec: Spec = fit.spec
         self.factors = self._free_factors({*names, *(at or ())})
         """The factors that are axes themselves, by axis name; any other variable is computed from columns."""
@@ -94,7 +112,11 @@ class ReferenceGrid:
             raise LinmodError(f"{listing(names)} make {size:,} means, and the limit is {MAX_MEANS:,}")
         self.averaged = [name for name, axis in self.axes.items() if len(axis.values) > 1]
         self.averaged = [name for name in self.averaged if name not in map(self._resolve, names)]
-        self.weights = {name: self._weights(name) for name in self.averaged}
+        self.trend = None if trend is None else self._resolve(trend)
+        if self.trend and (self.trend in self.factors or self.spec.learned.kinds[self.trend] != "number"):
+            raise LinmodError(f"a slope needs a numeric predictor, and {trend} is not one in this model")
+        self._counted = [name for name in self.averaged if weighting != "equal" and self.axes[name].observed]
+        self._equal = {name: self._equal_weights(name) for name in self.averaged if name not in self._counted}
 
     def _free_factors(self, named: set[str]) -> dict[str, Variable]:
         readers = [column for variable in self.spec.variables.values() for column in variable.columns]
@@ -135,7 +157,7 @@ class ReferenceGrid:
             codes = {level: code for code, level in enumerate(factor.levels)}
             if unknown := [label for label in labels if label not in codes]:
                 raise LinmodError(f"{name} has no level {unknown[0]!r}; it has {listing(factor.levels)}")
-            return Axis(name, np.array([codes[label] for label in labels]), factor)
+            return Axis(name, np.array([codes[label] for label in labels]), factor, True)
         kind = self.spec.learned.kinds[name]
         if given is not None:
             if kind == "number" and not (given.dtype.kind in "iufb" and np.isfinite(given).all()):
@@ -150,7 +172,7 @@ class ReferenceGrid:
             math.inf if kind in ("text", "factor", "ordered", "logical") else max(2, self._levels_from(name))
         )
         if len(pd.unique(values[:1000])) <= few and len(distinct := pd.unique(values)) <= few:
-            return Axis(name, np.sort(distinct.astype(bool) if kind == "logical" else distinct))
+            return Axis(name, np.sort(distinct.astype(bool) if kind == "logical" else distinct), None, True)
         if kind == "number":
             return Axis(name, np.array([values.mean(dtype=np.float64)]))
         times = pd.to_timedelta(values) if kind == "duration" else pd.to_datetime(values)
@@ -160,7 +182,51 @@ class ReferenceGrid:
         """The most levels of any factor that is made from this column."""
         return max((len(v.levels) for v in self.spec.variables.values() if column in v.columns), default=0)
 
-    def _weights(self, name: str) -> _Tensor:
+    @cached_property
+    def _places(self) -> tuple[dict[str, NDArray[np.intp]], Floats]:
+        """The place on each observed axis of the rows that lie on the grid, and the weights of those rows."""
+        frame = self.fit.observations.frame(f"weights={self.weighting!r}")
+        places = {
+            name: pd.Index(axis.values).get_indexer(
+                self._used(frame.arrays[axis.factor.label][0] if axis.factor else frame.column(name))
+            )
+            for name, axis in self.axes.items()
+            if axis.observed
+        }
+        kept = np.logical_and.reduce([place >= 0 for place in places.values()])
+        weights = np.ones(len(kept)) if frame.weights is None else self._used(frame.weights)
+        return {name: place[kept] for name, place in places.items()}, weights[kept]
+
+    def _frequencies(self, names: Sequence[str], given: Sequence[str] = ()) -> _Tensor:
+        """The share of the data in each cell of `names`, within each of `given`; NaN if that is empty."""
+        (places, weights), axes = self._places, (*given, *names)
+        shape = [len(self.axes[name].values) for name in axes]
+        if (size := math.prod(shape)) > _MAX_CELLS:
+            raise LinmodError(
+                f"{listing(axes)} make {size:,} cells to count, and the limit is {_MAX_CELLS:,}"
+            )
+        cells = np.ravel_multi_index([places[name] for name in axes], shape)
+        counts = np.bincount(cells, weights, size).reshape(shape)
+        total = counts.sum(axis=tuple(range(len(given), len(axes))), keepdims=True)
+        return _Tensor(counts / np.where(total > 0, total, np.nan), axes)
+
+    def _weights(self, axes: list[str]) -> list[_Tensor]:
+        """The weights for averaging over those of `axes` that are not shown; it gains any that they add."""
+        weights = []
+        for name in axes:  # a nested factor's weights bring in the factor it is nested in
+            if name in self._equal:
+                weights.append(self._equal[name])
+                axes += [other for other in weights[-1].axes if other not in axes]
+        counted = [name for name in axes if name in self._counted]
+        if self.weighting == "outer":
+            weights += [self._frequencies([name]) for name in counted]
+        elif counted:
+            given = [axis.name for axis in self.shown if axis.observed and self.weighting == "cells"]
+            weights.append(self._frequencies(counted, given))
+            axes += [name for name in given if name not in axes]
+        return weights
+
+    def _equal_weights(self, name: str) -> _Tensor:
         """Equal weights on a predictor's values. Among nested factors, only on combinations that exist."""
         axis = self.axes[name]
         if axis.factor and self.fit.rank < len(self.spec.assign) and self.fit.observations.in_memory:
@@ -178,30 +244,42 @@ class ReferenceGrid:
                     return _Tensor(exists / exists.sum(axis=0), (name, other.name))
         return _Tensor(np.full(len(axis.values), 1 / len(axis.values)), (name,))
 
-    def _encode(self, spec: Spec) -> tuple[ModelFrame, tuple[str, ...], list[int]]:
-        """Part of the design on the grid of the columns that it reads."""
+    def _encode(self, spec: Spec, read: Callable[[ModelFrame], Any], slope: bool) -> _Tensor:
+        """What `read` takes from part of the design, on the grid of its columns; or the slope of that."""
         names = spec.data_columns
-        mesh = np.meshgrid(*(self.axes[name].values for name in names), indexing="ij")
         if not names:
             raise LinmodError(f"marginal means need predictors from the data, not {listing(spec.variables)}")
-        frame = spec.encode({name: values.ravel() for name, values in zip(names, mesh, strict=True)})
-        return frame, names, list(mesh[0].shape)
+        mesh = np.meshgrid(*(self.axes[name].values for name in names), indexing="ij")
+        grid = {name: values.ravel() for name, values in zip(names, mesh, strict=True)}
 
-    def _columns(self, variable: Variable, full: bool) -> _Tensor:
-        """A variable's model columns over its axes."""
+        def values(changes: dict[str, Floats]) -> NDArray[Any]:
+            return read(spec.encode(grid | changes)).reshape(*mesh[0].shape, -1)
+
+        if not (slope and self.trend):
+            return _Tensor(values({}), names)
+        x, seen = grid[self.trend].astype(float), self._used(self._frame.column(self.trend)).astype(float)
+        step = np.maximum(1e-5 * np.nanstd(seen), 1e-13 * np.abs(x))
+        rise = values({self.trend: x + step}) - values({self.trend: x - step})
+        return _Tensor(rise / ((x + step) - (x - step)).reshape(*mesh[0].shape, 1), names)
+
+    def _columns(self, variable: Variable, full: bool, slope: bool = False) -> _Tensor:
+        """A variable's model columns over its axes, or their slopes."""
         name = variable.columns[0] if len(variable.columns) == 1 else variable.label
         axes: tuple[str, ...]
         if name in self.factors or (
             isinstance(variable.node, Name) and self.spec.learned.kinds.get(name) == "number"
         ):
-            values, axes, shape = self.axes[name].values, (name,), [len(self.axes[name].values)]
+            values, axes = self.axes[name].values[:, None], (name,)
+            values = np.ones(values.shape) if slope else values
         else:
             alone = replace(self._bare(), variables={variable.label: variable}, offset_column=None)
-            frame, axes, shape = self._encode(replace(alone, parsed=replace(alone.parsed, offsets=())))
-            values = frame.values(variable.label)
+            alone = replace(alone, parsed=replace(alone.parsed, offsets=()))
+            values, axes = self._encode(alone, lambda frame: frame.values(variable.label), slope)
         if variable.levels:
-            values = (np.eye(len(variable.levels)) if full else variable.contrast_matrix)[values]
-        return _Tensor(values.astype(np.float64).reshape(*shape, -1), axes)
+            values = (np.eye(len(variable.levels)) if full else variable.contrast_matrix)[
+                values[..., 0].astype(np.intp)
+            ]
+        return _Tensor(values.astype(np.float64), axes)
 
     def _bare(self) -> Spec:
         """The design with no variables: only the offsets that are read from the data."""
@@ -210,11 +288,7 @@ class ReferenceGrid:
     def _average(self, parts: Sequence[_Tensor]) -> Floats:
         """The products of the parts' columns, the first varying fastest, averaged onto the shown axes."""
         axes = list(dict.fromkeys(name for part in parts for name in part.axes))
-        weights = []
-        for name in axes:  # a nested factor's weights bring in the factor it is nested in
-            if name in self.weights:
-                weights.append(self.weights[name])
-                axes += [other for other in weights[-1].axes if other not in axes]
+        weights = self._weights(axes)
         operands: list[Any] = []
         for i, part in enumerate(parts):
             operands += [part.array, [*map(axes.index, part.axes), len(axes) + i]]
@@ -235,15 +309,21 @@ class ReferenceGrid:
     def linear_functions(self) -> tuple[Floats, Floats]:
         """L and o such that L b + o are the means, the first shown predictor varying fastest."""
         size, spec = math.prod(self.shape), self.spec
-        blocks = [np.ones((size, int(spec.intercept)))]
+        blocks = [np.full((size, int(spec.intercept)), float(not self.trend))]
         for term in spec.terms:
-            variables = (spec.variables[label] for label in term.variables)
-            blocks.append(self._average(list(map(self._columns, variables, term.full))))
-        offset = np.zeros(size)
-        if spec.offsets:
-            frame, axes, shape = self._encode(self._bare())
-            assert frame.offset is not None
-            offset += self._average([_Tensor(frame.offset.reshape(*shape, 1), axes)])[:, 0]
-        if spec.offset_array:
+            variables = [spec.variables[label] for label in term.variables]
+            parts = list(map(self._columns, variables, term.full))
+            if not self.trend:
+                blocks.append(self._average(parts))
+                continue
+            blocks.append(np.zeros((size, term.width(spec.variables))))
+            for i, variable in enumerate(variables):  # the product rule; a factor is flat between its steps
+                if self.trend in variable.columns and not variable.levels:
+                    slope = self._columns(variable, False, slope=True)
+                    blocks[-1] += self._average([*parts[:i], slope, *parts[i + 1 :]])
+        offset, bare = np.zeros(size), self._bare()
+        if spec.offsets and self.trend in (None, *bare.data_columns):
+            offset += self._average([self._encode(bare, lambda frame: frame.offset, slope=True)])[:, 0]
+        if spec.offset_array and not self.trend:
             offset += self._used(self._frame.options.offset).mean()
         return np.hstack(blocks), offset

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linmod import _native
-from linmod.errors import LinmodError, check_option
-from linmod.inference.correlation import read_alternative, sided_p_value
-from linmod.inference.projection import Projection, check_fit
+from linmod.errors import LinmodError, check_option, lists_keywords
+from linmod.inference.arguments import check_fit, read_alternative, sided_p_value
+from linmod.inference.projection import Projection
 from linmod.models.fit import Fit
 from linmod.models.rows import FittedRows
 from linmod.report.base import HypothesisTest
@@ -62,6 +62,7 @@ def variance_trend(fit: Fit, rows: FittedRows, studentize: bool = True) -> Hypot
     )
 
 
+@lists_keywords
 def breusch_pagan(fit: Fit, studentize: bool = True) -> HypothesisTest:
     """Test whether a linear model's residual variance depends on its predictors, as `lmtest::bptest`.
 
@@ -158,6 +159,7 @@ def serial_correlation(
     )
 
 
+@lists_keywords
 def durbin_watson(fit: Fit, alternative: str = "greater", *, exact: bool | None = None) -> HypothesisTest:
     """Test whether a linear model's successive residuals are correlated, as `lmtest::dwtest`.
 

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from linmod.errors import LinmodError
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
-def read_sample(sample: Any, default_name: str) -> tuple[str, NDArray[np.float64]]:
+def ordinary(x: Floats, y: Floats) -> bool:
+    """A quick test that fails if either array holds a NaN or an infinity, and may fail for huge numbers."""
+    return math.isfinite(np.vdot(x, y))
+
+
+def read_sample(sample: Any, default_name: str) -> tuple[str, Floats]:
     """A sample's name and its values, with NaN where they are missing."""
     label = getattr(sample, "name", None)
     name = default_name if label in (None, "") else str(label)
-    if np.ndim(sample) != 1:
-        raise LinmodError(f"{name} must be one column of numbers, such as a Series, an array or a list")
     array = sample.values if isinstance(sample, pd.Series) else sample
+    if getattr(array, "ndim", None) != 1 and np.ndim(array) != 1:
+        raise LinmodError(f"{name} must be one column of numbers, such as a Series, an array or a list")
     if type(array) is np.ndarray and array.dtype.kind in "fiub":
         values = array.astype(float, copy=False)
     else:
@@ -28,8 +37,7 @@ def read_sample(sample: Any, default_name: str) -> tuple[str, NDArray[np.float64
         if kind not in _NUMBERS:
             raise LinmodError(f"{name} must hold numbers, but its values are {kind}")
         values = column.to_numpy(dtype=float, na_value=np.nan)
-    infinite = np.isinf(values)
-    if infinite.any():
+    if not ordinary(values, values) and (infinite := np.isinf(values)).any():
         row = infinite.argmax()
         raise LinmodError(
             f"{name} is infinite in row {sample.index[row] if isinstance(sample, pd.Series) else row}"
@@ -37,13 +45,14 @@ def read_sample(sample: Any, default_name: str) -> tuple[str, NDArray[np.float64
     return name, values
 
 
-def unit_deviations(values: NDArray[np.float64]) -> NDArray[np.float64] | None:
+def unit_deviations(values: Floats) -> Floats | None:
     """Deviations from the mean, scaled to length 1 whatever their magnitude; None if all values are equal."""
-    low, high = values.min(), values.max()
-    if low == high:
-        return None
-    deviations = values - low
-    deviations /= high - low
-    deviations -= deviations.mean()
-    deviations /= np.sqrt(deviations @ deviations)
+    deviations = values - values[0]
+    deviations -= np.add.reduce(deviations) / len(deviations)
+    if not 1e-280 < (square := np.vdot(deviations, deviations)) < 1e280:
+        if not (largest := np.abs(deviations).max()):
+            return None
+        deviations /= largest
+        square = np.vdot(deviations, deviations)
+    deviations *= 1 / math.sqrt(square)
     return deviations

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from itertools import permutations
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from linmod.errors import LinmodError
-from linmod.formula.nodes import Call, Name, quoted_column
-from linmod.inference.sums_of_squares import Floats
+from linmod.formula.nodes import Call, Chain, Literal, Name, Node, quoted_column
 from linmod.models.fit import Fit
 
-Function = Callable[[Floats], Floats]
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+Function = Callable[["Floats"], "Floats"]
 
 
 class Scale(NamedTuple):
@@ -56,37 +60,62 @@ _TRANSFORMATIONS = {
 }
 
 
-def scale_of(fit: Fit) -> Scale | None:
-    """The link or, under the identity link, a known transformation of the response; otherwise None."""
-    family, response = fit.family, fit.spec.parsed.response
-    if (link := family.link) != "identity":
-        return Scale(
-            link if isinstance(link, str) else f"mu^{link:g}",
-            lambda x: family.evaluate("mean", x),
-            lambda x: family.evaluate("slope", x),
-            link != "log" and not family.is_binomial,
-            1.0 if link in ("log", "logit") else None,
-        )
-    if (
-        isinstance(response, Call)
-        and len(response.arguments) == 1
-        and isinstance(response.arguments[0][1], Name)
-    ):
-        return _TRANSFORMATIONS.get(response.function.removeprefix("np.").removeprefix("numpy."))
+def _transformation(response: Node | None) -> Scale | None:
+    """A known function of a column, or of a column plus a number."""
+    if not (isinstance(response, Call) and len(response.arguments) == 1):
+        return None
+    scale = _TRANSFORMATIONS.get(response.function.removeprefix("np.").removeprefix("numpy."))
+    argument = response.arguments[0][1]
+    if scale is None or _is_column(argument):
+        return scale
+    if isinstance(argument, Chain) and len(argument.rest) == 1 and argument.rest[0][0] == "+":
+        for column, number in permutations([argument.first, argument.rest[0][1]]):
+            if _is_column(column) and isinstance(number, Literal) and not isinstance(number.value, str):
+                return _shifted(scale, number.value)
     return None
+
+
+def _is_column(node: Node) -> bool:
+    return isinstance(node, Name) or bool(quoted_column(node))
+
+
+def _shifted(scale: Scale, shift: float) -> Scale:
+    name = f"{scale.name}(mu + {shift:g})"
+    return Scale(name, lambda x: scale.inverse(x) - shift, scale.slope, scale.is_power)
+
+
+def scale_of(fit: Fit) -> Scale | None:
+    """The link, a known transformation of the response, or the one after the other; None if neither."""
+    family = fit.family
+    inner = None if family.is_binomial else _transformation(fit.spec.parsed.response)
+    if family.link == "identity":
+        return inner
+    link = Scale(
+        link_name(fit),
+        lambda x: family.evaluate("mean", x),
+        lambda x: family.evaluate("slope", x),
+        family.link != "log" and not family.is_binomial,
+        1.0 if family.link in ("log", "logit") else None,
+    )
+    if inner is None:
+        return link
+    return Scale(
+        f"{inner.name}[{link.name}]",
+        lambda x: inner.inverse(link.inverse(x)),
+        lambda x: inner.slope(link.inverse(x)) * link.slope(x),
+        link.is_power,
+    )
+
+
+def link_name(fit: Fit) -> str:
+    """The link as R prints it."""
+    return link if isinstance(link := fit.family.link, str) else f"mu^{link:g}"
 
 
 def check_invertible(fit: Fit) -> None:
     """Refuse to pass off the means of a transformed response as back-transformed when they cannot be."""
     response = fit.spec.parsed.response
-    if (
-        response is None
-        or isinstance(response, Name)
-        or quoted_column(response)
-        or fit.family.link != "identity"
-    ):
-        return
-    if scale_of(fit) is None and not fit.family.is_binomial:
+    if response and not (_is_column(response) or scale_of(fit) or fit.family.is_binomial):
         raise LinmodError(
             f"type='response' undoes {', '.join(_TRANSFORMATIONS)} of a column, but not {response.label}; "
             "leave it out to get means on that scale"

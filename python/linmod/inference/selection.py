@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from linmod import formula as formulas
 from linmod.design import Spec, Term
 from linmod.design.terms import code_terms
 from linmod.design.text import listing
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.formula import Formula
 from linmod.inference.anova_table import (
     AnovaTable,
@@ -25,15 +25,17 @@ from linmod.inference.anova_table import (
     per_df,
     wrap_formula,
 )
+from linmod.inference.arguments import check_fit
 from linmod.inference.comparison import choose_test
-from linmod.inference.projection import check_fit
 from linmod.inference.submodels import Submodels, Variables, dispersion, unpenalised, without
-from linmod.inference.sums_of_squares import Floats
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit
 from linmod.models.observations import Observations
 from linmod.report.numbers import format_number, round_to
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 
 def _scope_formula(fit: Fit, scope: Any) -> Formula:
@@ -166,6 +168,7 @@ def _check_penalty(k: float) -> None:
         )
 
 
+@lists_keywords
 def drop1(fit: Fit, scope: Any = None, *, test: str | None = None, k: float = 2) -> AnovaTable:
     """The fit without each term in turn: those in `scope`, or else all that no other term contains.
 
@@ -180,6 +183,7 @@ def drop1(fit: Fit, scope: Any = None, *, test: str | None = None, k: float = 2)
     return _single_terms(Submodels(unpenalised(fit)), dropped, False, test, k)
 
 
+@lists_keywords
 def add1(fit: Fit, scope: Any, *, test: str | None = None, k: float = 2) -> AnovaTable:
     """The fit with each term of `scope` whose margins it already has. The options are those of `drop1`."""
     check_fit(fit, "add1")
@@ -201,6 +205,7 @@ def _moved(spec: Spec, envelope: Spec, term: Term, adding: bool) -> Spec:
     return replace(envelope, parsed=parsed, variables=variables, terms=coded, given_names=None)
 
 
+@lists_keywords
 def step(
     fit: Fit,
     scope: Any = None,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 
 class Sphericity(NamedTuple):
@@ -18,7 +20,7 @@ class Sphericity(NamedTuple):
     huynh_feldt: float
 
 
-def sphericity(residuals: NDArray[np.float64], df: int, cells: int) -> Sphericity:
+def sphericity(residuals: Floats, df: int, cells: int) -> Sphericity:
     """From the residuals of an effect's orthonormal contrasts (subjects x contrasts), on `df` error df.
 
     `cells` is the number of within-subject cells of the whole design.

@@ -1,20 +1,25 @@
-"""The upper tail and quantiles of the studentized range, for many values at once.
+"""The upper tail and quantiles of the studentized range and of Dunnett's maximum, for many values at once.
 
 With R the range of k standard normals and S^2 an independent chi-square over its df,
 P(R / S > q) = E[W(q S)] where W(w) = P(R > w). W is tabulated once for each k. Both integrals have smooth,
 fast-decaying integrands, for which the trapezoid rule converges geometrically, and neither subtracts from 1,
-so the far tail keeps its relative accuracy.
+so the far tail keeps its relative accuracy. Dunnett's statistic is the range over only the pairs with a
+control, and needs only another W.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 # Past this range at most one pair differs by that much, to rounding: W is the sum over the pairs.
 _PAIRWISE_FROM = 24.0
@@ -25,13 +30,19 @@ _DECAY = 36.0
 _BLOCK = 1 << 14
 
 
-@lru_cache(maxsize=128)
-def _excess_table(k: int) -> Floats:
+def _tabulate(tail: Callable[[Floats], Floats]) -> Floats:
     """Piecewise polynomials in sqrt(w), highest power first, for log(W(w) / W(w) of a single pair)."""
-    from scipy.special import erfc, ndtr
+    from scipy.special import erfc
 
     nodes = np.cos(np.pi * (np.arange(_DEGREE + 1) + 0.5) / (_DEGREE + 1))
     w = _PAIRWISE_FROM * ((np.arange(_PIECES) + (nodes[:, None] + 1) / 2) / _PIECES) ** 2
+    return np.linalg.solve(np.vander(nodes), np.log(tail(w) / erfc(w / 2))).astype(np.float64)
+
+
+@lru_cache(maxsize=128)
+def _range_table(k: int) -> Floats:
+    from scipy.special import ndtr
+
     # W(w) = k * integral over the maximum z of phi(z) Phi(z)^(k-1) (1 - (1 - Phi(z-w) / Phi(z))^(k-1)).
     step = 0.4 / math.sqrt(2 * math.log(k))
     z = np.arange(-7.0, _PAIRWISE_FROM / 2 + 6.5, step)
@@ -39,25 +50,49 @@ def _excess_table(k: int) -> Floats:
     density = k * step / math.sqrt(2 * math.pi) * np.exp(-z * z / 2) * below ** (k - 1)
     matters = (z > 0) | (density > 1e-18)
     z, below, density = z[matters], below[matters], density[matters]
-    share = np.minimum(ndtr(z - w[..., None]) / below, 1 - 2.0**-53)
-    tail = -np.expm1((k - 1) * np.log1p(-share)) @ density
-    return np.linalg.solve(np.vander(nodes), np.log(tail / erfc(w / 2))).astype(np.float64)
+
+    def tail(w: Floats) -> Floats:
+        share = np.minimum(ndtr(z - w[..., None]) / below, 1 - 2.0**-53)
+        return -np.expm1((k - 1) * np.log1p(-share)) @ density
+
+    return _tabulate(tail)
 
 
-def _range_tail(w: Floats, k: int) -> Floats:
+@lru_cache(maxsize=128)
+def _control_table(loadings: tuple[float, ...]) -> Floats:
+    """For normals whose correlations are products of `loadings`: given their common part z, independent."""
+    from scipy.special import ndtr
+
+    shared, counts = np.unique(loadings, return_counts=True)
+    own = np.sqrt(1 - shared**2)
+    step = 0.8 * own.min() / math.sqrt(1 + math.log(len(loadings)))
+    z = np.arange(step / 2, _PAIRWISE_FROM / math.sqrt(2) * shared.max() + 7, step)
+    density = 2 * step / math.sqrt(2 * math.pi) * np.exp(-z * z / 2)
+
+    def tail(w: Floats) -> Floats:
+        t, inside = w[..., None] / math.sqrt(2), np.zeros((*w.shape, len(z)))
+        for a, b, count in zip(shared, own, counts, strict=True):
+            beyond = ndtr((a * z - t) / b) + ndtr((-a * z - t) / b)
+            inside += count * np.log1p(-np.minimum(beyond, 1 - 2.0**-53))
+        return -np.expm1(inside) @ density
+
+    return _tabulate(tail)
+
+
+def _known_tail(w: Floats, table: Floats) -> Floats:
     from scipy.special import erfc
 
     position = np.sqrt(np.minimum(w / _PAIRWISE_FROM, 1.0)) * _PIECES
     piece = np.minimum(position.astype(np.intp), _PIECES - 1)
     x = 2 * (position - piece) - 1
     excess = np.zeros_like(x)
-    for coefficients in _excess_table(k):
+    for coefficients in table:
         excess *= x
         excess += coefficients.take(piece)
     return np.exp(excess) * erfc(w / 2)
 
 
-def _studentized_tail(q: Floats, k: int, df: float) -> Floats:
+def _studentized_tail(q: Floats, table: Floats, k: int, df: float) -> Floats:
     """E[W(q S)], integrated over t = log S on a grid centred near each integrand's peak."""
     typical_range = 2 * math.sqrt(2 * math.log(k)) - 1
     step = 0.65 / math.sqrt(2 * df + 30 + 12 * math.log(k) ** 2)
@@ -73,26 +108,30 @@ def _studentized_tail(q: Floats, k: int, df: float) -> Floats:
     for start in range(0, len(q), rows):
         block = slice(start, start + rows)
         grid = np.log(peak[block, None]) + t
-        tail[block] = (density(grid) * _range_tail(q[block, None] * np.exp(grid), k)).sum(axis=1)
+        tail[block] = (density(grid) * _known_tail(q[block, None] * np.exp(grid), table)).sum(axis=1)
     return tail / density(t).sum()
 
 
-def range_sf(q: ArrayLike, k: int, df: float) -> Floats:
-    """P(studentized range of `k` means > `q`) on `df` degrees of freedom, which may be infinite."""
+def range_sf(q: ArrayLike, k: int, df: float, loadings: tuple[float, ...] | None = None) -> Floats:
+    """P(studentized range of `k` means > `q`) on `df` degrees of freedom, which may be infinite.
+
+    With `loadings`, only the k - 1 differences from a control count, and their correlations are the products
+    of their loadings.
+    """
     values = np.asarray(q, dtype=np.float64)
     tail = np.full(values.shape, np.nan)
     if k < 2 or not df > 0:
         return tail
     inside = (values > 0) & (values < np.inf)
-    finite = values[inside]
-    tail[inside] = _range_tail(finite, k) if math.isinf(df) else _studentized_tail(finite, k, df)
+    finite, table = values[inside], _range_table(k) if loadings is None else _control_table(loadings)
+    tail[inside] = _known_tail(finite, table) if math.isinf(df) else _studentized_tail(finite, table, k, df)
     tail[values <= 0] = 1.0
     tail[values == np.inf] = 0.0
     return np.minimum(tail, 1.0)
 
 
 @lru_cache(maxsize=128)
-def range_isf(alpha: float, k: int, df: float) -> float:
+def range_isf(alpha: float, k: int, df: float, loadings: tuple[float, ...] | None = None) -> float:
     """The value that the studentized range exceeds with probability `alpha`."""
     from scipy.special import stdtrit
 
@@ -100,7 +139,7 @@ def range_isf(alpha: float, k: int, df: float) -> float:
         return math.nan
 
     def gap(log_q: float) -> float:
-        return math.log(max(float(range_sf(math.exp(log_q), k, df)), 1e-300) / alpha)
+        return math.log(max(float(range_sf(math.exp(log_q), k, df, loadings)), 1e-300) / alpha)
 
     # One pair alone and Bonferroni's bound over all pairs bracket the root; the Illinois rule closes in.
     a, b = (math.log(-math.sqrt(2) * stdtrit(df, alpha / tests)) for tests in (2, k * (k - 1)))

@@ -6,18 +6,23 @@ import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from linmod import _native
 from linmod.design import INTERCEPT, Spec, Term
 from linmod.errors import ConvergenceWarning, warn
-from linmod.inference.sums_of_squares import TOLERANCE, Floats, enter, hypothesis_sum
+from linmod.inference.arguments import check_squares
+from linmod.inference.sums_of_squares import TOLERANCE, enter, hypothesis_sum
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import Observations
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 
 Variables = frozenset[str]
 
@@ -29,7 +34,7 @@ def unpenalised(fit: Fit) -> Fit:
 
 def dispersion(fit: Fit) -> float:
     """What a change in deviance is measured against; NaN for a perfect fit."""
-    return fit._scale**2 or np.nan
+    return fit._scale * fit._scale or np.nan
 
 
 def null_deviance(fit: Fit) -> float:
@@ -154,6 +159,7 @@ class Submodels:
     """
 
     def __init__(self, fit: Fit, observations: Observations | None = None) -> None:
+        check_squares(fit)
         self.fit, self.observations = fit, observations or fit.observations
         self._start_from(fit.spec.terms)
         self._factor = None

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from functools import reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linmod.design import Spec, Variable
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 
 def sum_coded(spec: Spec) -> Spec:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linmod import _native
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
 V = TypeVar("V", bound=Hashable)
 
 # A column is dependent when less than this share of its length is left.

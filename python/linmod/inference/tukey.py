@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.design.text import listing
-from linmod.errors import LinmodError, check_level, check_option
+from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.formula import quote_name
+from linmod.inference.arguments import check_fit
 from linmod.inference.means import Means
-from linmod.inference.projection import check_fit
-from linmod.inference.reference_grid import read_names
+from linmod.inference.reference_grid import ReferenceGrid, read_names
 from linmod.models.fit import Fit
 from linmod.report.base import Block, Report
 from linmod.report.layout import Grid
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@lists_keywords
 class TukeyHsd(Report):
     """All pairwise differences in `table`, indexed like `B-A`: `estimate`, `lower`, `upper` and `p_value`."""
 
@@ -36,7 +36,7 @@ class TukeyHsd(Report):
         self._groups = groups = means.labels(":")
         labels = [
             f"{groups[j]}-{groups[i]}"
-            for i, j in zip(pairs.first.tolist(), pairs.second.tolist(), strict=True)
+            for i, j in zip(*(members.tolist() for members in means.pairs), strict=True)
         ]
         estimate = 0.0 - pairs.estimate
         values = np.column_stack([estimate, estimate - pairs.margin, estimate + pairs.margin, pairs.p_value])
@@ -80,14 +80,31 @@ class TukeyHsd(Report):
         return f"{format_number(100 * self.level)}% family-wise confidence level"
 
     def _blocks(self) -> Iterator[Block]:
-        name = self.term if self.term.startswith("`") else quote_name(self.term)
-        yield f"  Tukey multiple comparisons of means\n    {self._title}\n\nFit: {self._call}\n\n${name}"
+        yield f"  Tukey multiple comparisons of means\n    {self._title}\n\nFit: {self._call}\n"
+        yield "$" + (self.term if self.term.startswith("`") else quote_name(self.term))
         *values, p_values = self.table.to_numpy().T.tolist()
         columns = [format_numbers(column) for column in (*values, [round_to(p, 7) for p in p_values])]
         yield Grid(list(self.table.index), ["diff", "lwr", "upr", "p adj"], columns)
         yield ""
 
 
+class TukeyHsdByTerm(Report):
+    """Several terms, each a family of its own: `result["a"]` is one, and `table` has them all, by term."""
+
+    def __init__(self, parts: Sequence[TukeyHsd]) -> None:
+        self._parts = {part.term: part for part in parts}
+        self.table = pd.concat({part.term: part.table for part in parts}, names=["term", "contrast"])
+
+    def __getitem__(self, term: str) -> TukeyHsd:
+        check_option("term", term, self._parts)
+        return self._parts[term]
+
+    def _blocks(self) -> Iterator[Block]:
+        for i, part in enumerate(self._parts.values()):
+            yield from list(part._blocks())[i > 0 :]
+
+
+@lists_keywords
 def tukey_hsd(
     fit: Fit,
     term: str | Sequence[str] | None = None,
@@ -96,24 +113,31 @@ def tukey_hsd(
     level: float = 0.95,
     vcov: str = "classical",
     cluster: Any = None,
-) -> TukeyHsd:
+) -> Any:
     """Compare all pairs of a factor's levels, or of the cells of `"a:b"`, with a family-wise error rate.
 
     The means are the model's, as in `emmeans`, and on the link scale for a GLM. In a one-way or balanced
-    design the result is that of R's `TukeyHSD`. `term` may be left out if the model has only one factor.
-    `at`, `vcov` and `cluster` are as in `emmeans`.
+    design the result is that of R's `TukeyHSD`. A list of terms gives a family for each, and the default is
+    every term that is made of factors. `at`, `vcov` and `cluster` are as in `emmeans`.
     """
     check_fit(fit, "tukey_hsd")
     check_level(level)
-    factors = [label for label, variable in fit.spec.variables.items() if variable.levels]
-    if term is None and len(factors) != 1:
-        raise LinmodError(f"name the term to compare; the model's factors are {listing(factors) or 'none'}")
-    names = factors if term is None else read_names(term, fit.spec)
-    means = Means(fit, names, (), at, vcov, cluster)
-    for axis in means.axes:
-        if len(axis.values) < 2 and not axis.factor:
-            raise LinmodError(
-                f"{axis.name} is numeric, and tukey_hsd compares the levels of a factor; "
-                f"write factor({quote_name(axis.name)}) in the formula"
-            )
-    return TukeyHsd(fit, ":".join(names), means, level)
+    spec = fit.spec
+    if term is None:
+        terms = [t.variables for t in spec.terms if all(spec.variables[v].levels for v in t.variables)]
+        if not terms:
+            raise LinmodError(f"{fit.formula} has no term made of factors; name the term to compare")
+    else:
+        listed = term if isinstance(term, list | tuple) and term else [term]
+        terms = [tuple(read_names(each, spec)) for each in listed]
+    parts = []
+    for names in terms:
+        grid = ReferenceGrid(fit, names, at)
+        for axis in grid.shown:
+            if len(axis.values) < 2 and not axis.factor:
+                raise LinmodError(
+                    f"{axis.name} is numeric, and tukey_hsd compares the levels of a factor; "
+                    f"write factor({quote_name(axis.name)}) in the formula"
+                )
+        parts.append(TukeyHsd(fit, ":".join(names), Means(grid, 0, vcov, cluster), level))
+    return parts[0] if len(parts) == 1 else TukeyHsdByTerm(parts)

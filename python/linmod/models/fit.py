@@ -12,7 +12,7 @@ import pandas as pd
 
 from linmod import formula as formulas
 from linmod.design import ModelFrame, Spec
-from linmod.errors import LinmodError, check_level, check_option, warn
+from linmod.errors import LinmodError, check_level, check_option, lists_keywords, warn
 from linmod.families import Family
 from linmod.models import covariance, labelling, prediction, statistics
 from linmod.models.findings import Finding
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 RESIDUAL_TYPES = ("response", "pearson", "deviance", "working")
 
 
+@lists_keywords
 class Fit(ABC):
     """A fitted model. One from `lm_fit` or `glm_fit` gives NumPy arrays in place of Series and matrices."""
 

@@ -14,7 +14,7 @@ import pandas as pd
 from linmod import _native, families
 from linmod.design import ModelFrame, Spec
 from linmod.design.text import listing
-from linmod.errors import ConvergenceWarning, LinmodError, check_option, warn
+from linmod.errors import ConvergenceWarning, LinmodError, check_option, lists_keywords, warn
 from linmod.families import Family
 from linmod.models import findings, statistics
 from linmod.models.fit import Fit
@@ -61,6 +61,15 @@ class Settings(NamedTuple):
             int(max_iter),
         )
 
+    def interval_method(self, method: str | None, robust: bool) -> str:
+        """How confidence intervals are to be found: by the profile likelihood, wherever that applies."""
+        check_option("method", method, (None, "profile", "wald"))
+        if method == "profile" and (robust or self.firth):
+            raise LinmodError(
+                f"{'a robust covariance' if robust else 'a Firth fit'} has only method='wald' intervals"
+            )
+        return "wald" if method == "wald" or robust or self.firth else "profile"
+
 
 def _read_start(spec: Spec, start: Any) -> list[float]:
     """Starting values in the coefficients' order, or by their names; NaN, as for an aliased one, is 0."""
@@ -93,6 +102,7 @@ def fit_generalised(observations: Observations, settings: Settings, start: Any =
     return GlmFit(observations, Solution(**solution), GlmOutcome(**outcome), settings)
 
 
+@lists_keywords
 class GlmFit(Fit):
     """A generalised linear model, as `glm` and `glm_fit` return it."""
 
@@ -191,12 +201,8 @@ class GlmFit(Fit):
         )
 
     def _interval(self, level: float, method: str | None, std_error: Floats, robust: bool) -> Floats:
-        check_option("method", method, (None, "profile", "wald"))
-        if method == "profile" and (robust or self.settings.firth):
-            raise LinmodError(
-                f"{'a robust covariance' if robust else 'a Firth fit'} has only method='wald' intervals"
-            )
-        if method == "wald" or robust or self.settings.firth or not self._scale > 0:
+        method = self.settings.interval_method(method, robust)
+        if method == "wald" or not self._scale > 0 or self._without_estimate.all():
             return self._wald_interval(level, std_error, None)
         if not self.converged:
             raise LinmodError(

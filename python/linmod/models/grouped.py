@@ -13,7 +13,15 @@ import pandas as pd
 
 from linmod import _native
 from linmod.design import ModelFrame, Spec, open_source
-from linmod.errors import LinmodError, LinmodWarning, RankWarning, check_level, check_option, warn
+from linmod.errors import (
+    LinmodError,
+    LinmodWarning,
+    RankWarning,
+    check_level,
+    check_option,
+    lists_keywords,
+    warn,
+)
 from linmod.models import covariance, labelling, prediction, statistics
 from linmod.models.findings import Finding
 from linmod.models.fit import RESIDUAL_TYPES, Fit
@@ -80,6 +88,7 @@ def without_estimates(spec: Spec, settings: Settings | None, nobs: int, n_missin
     return GlmFit(observations, solution, outcome, settings)
 
 
+@lists_keywords
 class GroupedFit(Mapping[Any, Fit]):
     """One model fitted to each group, as `lm` and `glm` return it with `by=`.
 
@@ -178,6 +187,7 @@ class GroupedFit(Mapping[Any, Fit]):
     def _shown(self, values: Floats) -> Floats:
         return np.where(self.estimates.aliased | self.estimates.hidden, np.nan, values)
 
+    @np.errstate(all="ignore")
     def _std_error(self) -> Floats:
         return self._shown(self.estimates.unit_se * self.estimates.scale[:, None])
 
@@ -203,6 +213,7 @@ class GroupedFit(Mapping[Any, Fit]):
             self.grouping.in_front_of({**columns, "reason": pd.Series(reasons, dtype=object)})
         )
 
+    @np.errstate(all="ignore")
     def tidy(
         self,
         conf_int: bool = False,

@@ -39,7 +39,7 @@ def influence(fit: Fit, dfbetas: bool) -> pd.DataFrame:
             student[:] = standard
         else:
             np.copysign(np.sqrt(np.square(standard) * (1 - hat) + cooks * hat), deviance, out=student)
-        if fit._test_df is not None:
+        if fit.family.name not in ("binomial", "poisson"):  # as in R, even where the dispersion is fixed
             student /= without
         cooks *= odds
         cooks /= fit.rank

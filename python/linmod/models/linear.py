@@ -9,7 +9,7 @@ import numpy as np
 
 from linmod import _native
 from linmod.design import ModelFrame
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.families import Gaussian
 from linmod.models import findings, statistics
 from linmod.models.fit import Fit
@@ -38,6 +38,7 @@ def fit_linear(observations: Observations) -> LinearFit:
     return LinearFit(observations, Solution(**solution), Norms(*norms))
 
 
+@lists_keywords
 class LinearFit(Fit):
     """A linear model, as `lm` and `lm_fit` return it."""
 

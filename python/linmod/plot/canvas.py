@@ -41,9 +41,13 @@ def open_axes(
     *,
     columns: int = 1,
     size: tuple[float, float] = (6.4, 4.4),
-    layout: str = "constrained",
+    margins: tuple[float, float, float, float, float, float] | None = None,
 ) -> tuple[Figure, list[Axes]]:
-    """The user's `count` axes and their figure, or a new pyplot figure with panels of `size` inches each."""
+    """The user's `count` axes and their figure, or a new pyplot figure with panels of `size` inches each.
+
+    Solving a layout takes longer than drawing, so a figure whose labels have a known size gives its `margins`
+    in inches: left, bottom, right, top, and between columns and rows.
+    """
     pyplot = import_extra("matplotlib.pyplot", "plot")
     if ax is not None:
         axes = list(np.ravel(ax))
@@ -51,7 +55,18 @@ def open_axes(
             raise LinmodError(f"ax must hold {count} matplotlib Axes, one for each panel")
         return axes[0].figure.figure, axes
     rows = -(-count // columns)
-    figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows), layout=layout)
+    width, height = size[0] * columns, size[1] * rows
+    figure = pyplot.figure(figsize=(width, height), layout="none" if margins else "constrained")
+    if margins:
+        left, bottom, right, top, across, down = margins
+        figure.subplots_adjust(
+            left / width,
+            bottom / height,
+            1 - right / width,
+            1 - top / height,
+            across * columns / (width - left - right - across * (columns - 1)),
+            down * rows / (height - bottom - top - down * (rows - 1)),
+        )
     figure._repr_mimebundle_ = partial(_show_once, figure)
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[i]) for i in range(count)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from linmod.plot.canvas import ACCENT, GUIDE, INK, literal, name_axes, name_levels, name_traces, open_axes
 
@@ -79,25 +79,30 @@ def draw_interaction(
     levels: Sequence[object],
     traces: Sequence[object],
     estimate: ArrayLike,
-    lower: ArrayLike | None = None,
-    upper: ArrayLike | None = None,
+    lower: ArrayLike,
+    upper: ArrayLike,
     *,
+    places: NDArray[np.float64] | None = None,
     xlabel: str = "",
     ylabel: str = "",
     legend_title: str = "",
     ax: Any = None,
 ) -> Figure:
-    """Means across the `levels` of one factor, a line for each of the `traces`; arrays are [trace, level]."""
+    """Means across one predictor's `levels`, a line for each of the `traces`; arrays are [trace, level].
+
+    A numeric predictor's levels stand at their `places`, and a factor's in equal steps.
+    """
     figure, (axes,) = open_axes(ax)
-    bounded = lower is not None and upper is not None
+    x = np.arange(len(levels)) if places is None else places
+    order, gap = np.argsort(x), np.diff(np.sort(x)).min(initial=np.ptp(x) or 1.0)
     lines = []
-    for i, means in enumerate(np.asarray(estimate, dtype=float)):
+    for i, (means, low, high) in enumerate(np.stack([estimate, lower, upper], axis=1)[..., order]):
         # Traces step aside so that their intervals do not hide each other.
-        places = np.arange(len(levels)) + bounded * 0.25 * ((i + 0.5) / len(traces) - 0.5)
-        lines += axes.plot(places, means, marker="os^Dv<>"[i % 7])
-        if bounded:
-            axes.vlines(places, np.asarray(lower)[i], np.asarray(upper)[i], color=lines[-1].get_color())
+        aside = x[order] + 0.25 * gap * ((i + 0.5) / len(traces) - 0.5)
+        lines += axes.plot(aside, means, marker="os^Dv<>"[i % 7])
+        axes.vlines(aside, low, high, color=lines[-1].get_color())
     name_traces(axes, lines, traces, legend_title)
-    name_levels(axes, levels)
+    if places is None:
+        name_levels(axes, levels)
     name_axes(axes, xlabel, ylabel)
     return figure

@@ -203,10 +203,15 @@ PANELS = {
 def draw_diagnostics(model: Diagnostics, which: Sequence[int], *, title: str = "", ax: Any = None) -> Figure:
     """The panels numbered in `which`, as in R; `title` heads a new figure."""
     columns = 2 if len(which) == 4 else min(3, len(which))
-    figure, axes = open_axes(ax, len(which), columns=columns, size=(4.6, 3.7))
+    figure, axes = open_axes(
+        ax, len(which), columns=columns, size=(4.6, 3.7), margins=(0.85, 0.55, 0.2, 0.6, 0.85, 0.8)
+    )
     for number, panel in zip(which, axes, strict=True):
         panel.locator_params("x", nbins=6)
         PANELS[number](panel, model)
+        if ax is None:  # short tick labels fit the margins, and a title at a set height need not measure them
+            panel.ticklabel_format(scilimits=(-3, 5))
+            panel.set_title(panel.get_title(), fontsize="medium", y=1.0)
     if ax is None:
-        figure.suptitle(literal(title), fontsize="medium")
+        figure.suptitle(literal(title), fontsize="medium", y=1 - 0.1 / figure.get_figheight())
     return figure

@@ -93,11 +93,8 @@ def draw_pairs(names: Sequence[object], columns: Sequence[NDArray[np.float64]], 
     """Every column against every other, with the names on the diagonal and the scales around the edge."""
     count = len(names)
     side = min(2.0, max(1.0, 11 / count))
-    # Fixed margins, since solving a layout takes seconds for a hundred panels.
-    figure, panels = open_axes(ax, count**2, columns=count, size=(side, side), layout="none")
-    if ax is None:
-        margin = 0.65 / (side * count)
-        figure.subplots_adjust(margin, margin, 1 - margin / 4, 1 - margin / 4, 0.08, 0.08)
+    margins = (0.65, 0.65, 0.16, 0.16, 0.08 * side, 0.08 * side)
+    figure, panels = open_axes(ax, count**2, columns=count, size=(side, side), margins=margins)
     cells = int(60 * side)
     large = len(columns[0]) > MAX_POINTS
     codes = [grid_cells(column, cells) for column in columns] if large else []

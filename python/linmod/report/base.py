@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeAlias
 
-import pandas as pd
-
 from linmod.report.layout import Grid, NamedVector, html_text
 from linmod.report.numbers import format_number, format_numbers, format_pvalue
-from linmod.report.tables import frame_grid, named_vector
+from linmod.report.tables import named_vector
 
 # Lines of text ("" is a blank line) or a table.
 Block: TypeAlias = str | Grid | NamedVector
@@ -40,17 +38,6 @@ class Report(ABC):
                 parts.append(html_text(text))
             parts += [block.html() for block in blocks if not isinstance(block, str)]
         return "<div>\n" + "\n".join(parts) + "\n</div>"
-
-
-@dataclass(repr=False, eq=False)
-class TableReport(Report):
-    """Numbers at full precision in `table`, shown as `blocks`, or as a plain data frame if there are none."""
-
-    table: pd.DataFrame
-    blocks: Sequence[Block] = ()
-
-    def _blocks(self) -> Iterable[Block]:
-        return self.blocks or [frame_grid(self.table)]
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

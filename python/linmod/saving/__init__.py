@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from linmod._native import VERSION
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, lists_keywords
 from linmod.models.fit import Fit
 from linmod.models.grouped import GroupedFit
 from linmod.saving import records
@@ -68,6 +68,7 @@ def _replace(path: Path, content: bytes) -> None:
             temporary.unlink()
 
 
+@lists_keywords
 def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> Any:
     """Read the fit, or grouped fit, that `save` wrote. Nothing in the file is executed.
 
