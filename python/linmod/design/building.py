@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 from linmod import _native
 from linmod.design.arrays import IN_PLACE
 from linmod.design.contrasts import Choice, Contrast, choose
-from linmod.design.data import Columns, Copied, Source, matrix_columns, open_source, read_named
+from linmod.design.data import SMALL, Columns, Copied, Source, matrix_columns, open_source, read_named
 from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option, settle_response
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.scope import Learned, Scope
@@ -52,7 +52,7 @@ def build(
     parsed = prepare(parsed, source, na_action, env, by)
     unweighted = weights is None and offset is None and subset is None
     plain = unweighted and contrasts is None and by is None and type(source) is Copied
-    if plain and (frame := _plain_frame(parsed, source)) is not None:
+    if plain and (frame := _plain_frame(parsed, source, source.raw)) is not None:
         frame.options, frame.env = Options(None, None, None, None, na_action, binomial), env
         frame.na_action = na_action
         return frame
@@ -80,14 +80,14 @@ def _plain_spec(formula: Formula) -> Spec | None:
     return _make_spec(formula, dict.fromkeys(formula.variables), {}, learned, offset=False)[0]
 
 
-def _plain_frame(formula: Formula, source: Source) -> ModelFrame | None:
+def _plain_frame(formula: Formula, source: Source, read: Callable[[str], Any]) -> ModelFrame | None:
     """The frame of complete, finite, numeric columns under such a formula; None in any other case.
 
     There is nothing to learn, convert or copy, and on a tiny frame finding that out is half of a fit's time.
     """
     if (spec := _plain_spec(formula)) is None or not source.n:
         return None
-    columns = list(map(source.raw, formula.names))
+    columns = list(map(read, formula.names))
     for column in columns:
         if type(column) is not np.ndarray or column.dtype not in IN_PLACE:
             return None
@@ -305,7 +305,15 @@ def from_arrays(
     source = Columns(dict(zip(labels, columns, strict=True)), rows.n, index)
     if index is None:  # with no labels on the rows, a Series can only be matched by position
         weights, offset = (v.array if isinstance(v, pd.Series) else v for v in (weights, offset))
-    source.data[response] = source.aligned(y, "y")
+    source.data[response] = y = source.aligned(y, "y")
+    unweighted = weights is None and offset is None and subset is None
+    if unweighted and rows.n * (len(columns) + 2) < SMALL and type(y) is np.ndarray and y.ndim == 1:
+        copies = Columns({name: array.copy() for name, array in source.data.items()}, rows.n, index, True)
+        if (frame := _plain_frame(formula, copies, copies.data.__getitem__)) is not None:
+            frame.spec = _matrix_spec(frame.spec, tuple(given) if named else None, labels)
+            frame.options = Options(None, None, None, None, na_action, binomial)
+            frame.na_action, frame.used_columns = na_action, (*labels, response)
+            return frame
     scope = Scope(source, Learned())
     scope.columns.update(zip(labels, columns, strict=True))
     scope.learned.kinds.update(dict.fromkeys(labels, "number"))
@@ -321,6 +329,8 @@ def from_arrays(
 
 
 def _matrix_column(values: Any, name: str | int) -> Any:
+    if type(values) is np.ndarray and values.dtype in IN_PLACE and values.ndim == 1 and values.flags.aligned:
+        return values
     what = f"column {name!r} of X"
     column = read_named(values, what)
     return column if isinstance(column, np.ndarray) else read_numbers(column, what)
