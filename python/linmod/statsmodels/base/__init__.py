@@ -1,0 +1,1 @@
+"""What all the models and their results share."""

@@ -1,0 +1,128 @@
+"""What the results of a GLM and of a discrete model share."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod.errors import LinmodError, check_option
+from linmod.models import findings, labelling, statistics
+from linmod.models.generalised import GlmFit
+from linmod.models.solution import outside
+from linmod.statsmodels.base.model import reworded
+from linmod.statsmodels.base.prediction import NewRows, PredictionResults
+from linmod.statsmodels.base.results import Results
+from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
+from linmod.statsmodels.unsupported import refuse
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+PREDICTED = ("predicted", "se", "ci_lower", "ci_upper")
+
+
+class LikelihoodResults(Results):
+    """A maximum-likelihood fit."""
+
+    _fit: GlmFit
+    llf: Any
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows of positive weight."""
+        return self._fit.nobs
+
+    @property
+    def converged(self) -> bool:
+        """Whether the iteration reached the likelihood's maximum or, under separation, its limit."""
+        return self._fit.converged
+
+    @cached_property
+    def _null(self) -> Any:
+        """The fit of a constant and the offset, whether or not the model has a constant."""
+        return self._fit.refit(self._fit.spec.keep_terms([], intercept=True))
+
+    @property
+    def _null_deviance(self) -> np.float64:
+        return np.float64(self._fit.null_deviance if self._fit.spec.intercept else self._null.deviance)
+
+    @property
+    def aic(self) -> np.float64:
+        """Akaike's criterion, which counts only the coefficients."""
+        return statistics.criteria(self.llf, self._fit.rank, self.nobs)["aic"]
+
+    @property
+    def bic(self) -> np.float64:
+        """The Bayesian criterion, from the log-likelihood."""
+        return statistics.criteria(self.llf, self._fit.rank, self.df_resid + self._fit.rank)["bic"]
+
+    def _new_rows(self, exog: Any, transform: bool, offset: Any, exposure: Any, which: Any) -> NewRows:
+        check_option("which", which, ("mean", "linear"))
+        if exposure is not None and self._fit.family.link != "log":
+            raise LinmodError("exposure needs the log link; for another link, give offset")
+        return NewRows(self._fit, self._data, exog, transform, {"offset": offset, "exposure": exposure})
+
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        which: str = "mean",
+        **kwargs: Any,
+    ) -> Any:
+        """The means, or with `which="linear"` the linear predictors, of the fit's rows or of new ones.
+
+        A model with an offset or an exposure needs one for new rows too, unless it was a column's name.
+        """
+        refuse("predict", kwargs)
+        rows = self._new_rows(exog, transform, offset, exposure, which)
+        values = rows.eta.copy() if which == "linear" else self._fit.family.evaluate("mean", rows.eta)
+        return values if exog is None or rows.index is None else labelling.series(values, rows.index)
+
+    def _prediction(
+        self, rows: NewRows, which: str, row_labels: Any, headers: tuple[str, ...] = PREDICTED
+    ) -> PredictionResults:
+        variance = rows.variance(*self._covariance[:2])
+        if (divergent := self._fit._divergent).size:
+            dense = rows.matrix
+            beyond = (
+                outside(rows.table, divergent)
+                if dense is None
+                else (np.abs(dense @ divergent) > 1).any(axis=1)
+            )
+            variance[beyond] = np.nan
+        family, df = None if which == "linear" else self._fit.family, self.df_resid if self.use_t else None
+        return PredictionResults(
+            rows.eta, variance, family, df, rows.index if row_labels is None else row_labels, headers
+        )
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: None = None,
+        dummy: bool = False,
+        count: bool = False,
+    ) -> DiscreteMargins:
+        """The effect of each column on the mean, averaged over the rows or `at` "mean", "median" or "zero".
+
+        `method` is "dydx", or "eyex", "dyex" or "eydx" for elasticities. With `dummy`, a column of 0 and 1
+        gives the change between the two.
+        """
+        refuse("get_margeff", {"atexog": atexog, "count": count}, atexog=None, count=False)
+        return DiscreteMargins(self, at, method, dummy)
+
+    def _per_observation(self, residuals: Floats) -> Floats:
+        """The engine's weighted residuals without the frequencies, so that each is of one observation."""
+        if "freq_weights" not in self._data.extras:
+            return residuals
+        frequencies = self.model._extra("freq_weights", 1.0)
+        return residuals / np.sqrt(np.where(frequencies > 0, frequencies, 1))
+
+    def _notes(self) -> list[str]:
+        found = findings.of_iteration(self._fit.spec, self._fit.family, self._fit.outcome)
+        return [f"Warning: {reworded(finding.message)}" for finding in found if finding.noted]

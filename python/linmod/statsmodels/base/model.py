@@ -1,0 +1,165 @@
+"""What every model does: read its data, from arrays or a formula, and know its sizes."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod import _native, families
+from linmod.errors import LinmodError, RankWarning, check_option, warn
+from linmod.models import findings
+from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
+from linmod.models.linear import LinearFit, fit_linear
+from linmod.models.observations import InMemory
+from linmod.statsmodels.base.data import FormulaInput, ModelData
+from linmod.statsmodels.formula.caller import scopes_of
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, refuse
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+# They all look for the same maximum, which linmod's one solver finds.
+OPTIMISERS = ("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell", "basinhopping", "minimize")
+_TOLERANCES = ("tol", "atol", "rtol", "gtol", "pgtol", "xtol", "ftol")
+
+
+class Model(Partial):
+    """A regression model that has read its data and is ready to `fit`."""
+
+    data: ModelData
+    _hasconst: bool | None = None
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: Any, subset: Any = None, drop_cols: None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """The model of a formula. Rows with a missing value are dropped unless `missing="raise"`.
+
+        `subset` is a mask or a list of row labels. Names that are not columns are looked up in the calling
+        code, or in `eval_env` if that is a dict; the text itself is never executed.
+        """
+        if drop_cols is not None:
+            raise NotSupportedError("the argument drop_cols= of from_formula")
+        if subset is not None:
+            if not isinstance(data, pd.DataFrame):
+                raise LinmodError("subset= needs the data as a pandas DataFrame")
+            data = data.loc[subset]
+        asked = FormulaInput(formula, data, scopes_of(sys._getframe(1), kwargs.pop("eval_env", None)))
+        kwargs.setdefault("missing", "drop")
+        make: Any = cls
+        return make(asked, None, *args, **kwargs)
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was given."""
+        return self.data.formula
+
+    @property
+    def endog(self) -> Floats:
+        """The response on the rows used."""
+        return self.data.endog
+
+    @property
+    def exog(self) -> Floats:
+        """The model matrix on the rows used."""
+        return self.data.exog
+
+    @property
+    def endog_names(self) -> Any:
+        """The response's name."""
+        return self.data.ynames
+
+    @property
+    def exog_names(self) -> list[Any]:
+        """The coefficients' names."""
+        return self.data.xnames
+
+    def _extra(self, name: str, default: float) -> Floats:
+        values = self.data.extras.get(name)
+        return self.data.used(np.full(self.data.design.n, default) if values is None else values)
+
+    @cached_property
+    def rank(self) -> int:
+        """The rank of the model matrix."""
+        return fit_linear(InMemory(self.data.design)).rank
+
+    @cached_property
+    def _count(self) -> int:
+        """The number of rows of positive weight."""
+        counted = InMemory(self.data.design).counted
+        return self.data.design.n if counted is None else len(counted)
+
+    @cached_property
+    def k_constant(self) -> int:
+        """1 if the columns hold a constant, or add up to one as a full set of indicators does; else 0."""
+        if self._hasconst is not None or self.data.const_idx is not None:
+            return int(self._hasconst is None or bool(self._hasconst))
+        frame = self.data.design
+        frame.verify()
+        residual = _native.lm(frame.table(frame.rows, np.ones(frame.n), None, None))[1][0]
+        return int(residual < 1e-10 * np.sqrt(frame.n))
+
+    def _announce(self, fit: LinearFit | GlmFit) -> None:
+        """Keep the fit's sizes, and warn of what is wrong with it."""
+        solution, frame = fit.solution, self.data.design
+        self.rank, self._count = solution.rank, solution.nobs
+        if frame.weights is not None and (zeros := len(self.data.used(frame.weights)) - solution.nobs):
+            warn(
+                f"{zeros:,} rows have weight 0 and are not counted, which differs from statsmodels, "
+                "where they add to nobs and to the degrees of freedom"
+            )
+        if solution.null_space.size:
+            causes = findings.aliasing(fit.spec, solution.null_space).partition(": ")[2]
+            warn(
+                f"the design is singular: {causes}. Of the many coefficients that fit equally well, the "
+                "smallest are shown, and those of these columns mean nothing on their own",
+                RankWarning,
+            )
+        residual = fit.norms.residual if isinstance(fit, LinearFit) else fit.outcome.deviance
+        if not residual and fit.family.dispersion is None:
+            warn("the fit is perfect, so there is no variance to estimate and the tests are NaN")
+
+    def _maximise(
+        self,
+        family: families.Family,
+        start_params: Any,
+        maxiter: int | None,
+        disp: Any,
+        options: dict[str, Any],
+    ) -> GlmFit:
+        """The maximum-likelihood fit. `options` are the keywords of `fit` that have not been used."""
+        for name in _TOLERANCES:
+            value = options.pop(name, None)
+            if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
+                raise LinmodError(f"{name}={value!r} is not valid; give a small positive number")
+        refuse(f"{type(self).__name__}.fit", options, full_output=True, callback=None)
+        if start_params is not None:
+            start_params = np.asarray(start_params)
+            if self.data.basis is not None and start_params.shape == (self.data.width,):
+                start_params = np.linalg.solve(self.data.basis, start_params)
+        settings = Settings(family, False, MAX_ITER if maxiter is None else maxiter)
+        fit = fit_generalised(InMemory(self.data.design), settings, start_params)
+        self._announce(fit)
+        for finding in findings.of_iteration(fit.spec, family, fit.outcome):
+            if finding.noted:
+                warn(reworded(finding.message), finding.category)
+        if disp:
+            print(f"{'Converged' if fit.converged else 'Did not converge'} in {fit.iterations} iterations.")
+        return fit
+
+
+def reworded(message: str) -> str:
+    """One of linmod's findings, with its advice in this interface's words."""
+    message = message.replace("max_iter=", "maxiter=").replace("start=", "start_params=")
+    return message.replace("firth=True", "linmod.glm with firth=True")
+
+
+def check_method(method: Any, *more: str) -> None:
+    """Refuse a `method=` that is not one of statsmodels' ways to the maximum."""
+    if method != "newton":
+        check_option("method", method.lower() if isinstance(method, str) else method, (*more, *OPTIMISERS))

@@ -1,0 +1,162 @@
+"""Rows to predict, and predictions with their standard errors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design import Source
+from linmod.design.data import matrix_columns, read_named
+from linmod.design.frame import read_numbers
+from linmod.design.text import listing
+from linmod.errors import LinmodError, check_option
+from linmod.families import Family
+from linmod.models import prediction, statistics
+from linmod.models.fit import Fit
+from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
+from linmod.statsmodels.unsupported import Partial
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+def check_alpha(alpha: Any) -> float:
+    """The confidence level that goes with `alpha`."""
+    if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
+        raise LinmodError(f"alpha={alpha!r} is not valid; give a number between 0 and 1")
+    return 1 - float(alpha)
+
+
+def interval(centre: Any, std_error: Any, alpha: float, df: float | None) -> Floats:
+    """Lower and upper bounds as two columns, from t with `df` or the normal where that is None."""
+    half = std_error * statistics.critical_value(check_alpha(alpha), df)
+    return np.column_stack([centre - half, centre + half])
+
+
+def _as_matrix(data: ModelData, exog: Any) -> tuple[Floats, Any]:
+    """New rows of the model matrix in the fit's column order, and `exog` in the shape it was read in."""
+    names = data.xnames
+    if np.ndim(exog) < 2 and len(names) > 1:
+        exog = exog.to_frame().T if isinstance(exog, pd.Series) else np.reshape(exog, (1, -1))
+    if isinstance(exog, pd.DataFrame) and exog.columns.is_unique and set(exog.columns) == set(names):
+        exog = exog[names]
+    columns = matrix_columns(exog if np.ndim(exog) else [exog])[0]
+    if len(columns) != len(names):
+        raise LinmodError(
+            f"exog has {len(columns)} columns, but the model has {len(names)} ({listing(map(str, names))})"
+            + "; add_constant(..., has_constant='add') adds a constant to any rows"
+            * (len(columns) == len(names) - 1 and data.const_idx is not None)
+        )
+    matrix = np.column_stack([read_numbers(read_named(column, "exog"), "exog") for column in columns])
+    return matrix if data.basis is None else matrix @ data.basis, exog
+
+
+class NewRows:
+    """Rows to predict: those of the fit, new data under a formula, or new rows of the model matrix."""
+
+    def __init__(self, fit: Fit, data: ModelData, exog: Any, transform: bool, given: dict[str, Any]) -> None:
+        self.solution = solution = fit.solution
+        self.matrix: Floats | None = None
+        self.index: pd.Index | None
+        given = {name: value for name, value in given.items() if value is not None}
+        if exog is None:
+            rows = fit.rows("predict without exog")
+            self.table, self.index, self.eta = rows.table, data.row_labels, rows.predictor
+            self.source = Source(None, len(self.eta))
+            if given:
+                held = {name: data.used(values) for name, values in data.extras.items()}
+                before, after = total_offset(held), total_offset(held | self._read(given))
+                self.eta = self.eta + (after if before is None else after - before)
+            return
+        if transform and data.info is not None:
+            frame = fit.spec.encode(exog)
+            self.table, self.index, self.source = frame.table(), frame.index, frame.source
+            self.eta = prediction.linear_predictor(fit, frame, self.table)
+            given = {name: data.column_of[name] for name in data.column_of if "weights" not in name} | given
+        else:
+            self.matrix, exog = _as_matrix(data, exog)
+            self.index = exog.index if isinstance(exog, PANDAS) else None
+            self.source, self.eta = rows_of(exog, len(self.matrix)), self.matrix @ solution.coef
+            if (beyond := (np.abs(self.matrix @ solution.null_space) > 1).any(axis=1)).any():
+                self.eta[beyond] = np.nan
+                prediction.warn_not_estimable(self.source, np.flatnonzero(beyond))
+        for name, neutral in (("offset", 0), ("exposure", 1)):
+            if name in data.extras and name not in given:
+                raise LinmodError(
+                    f"the model was fitted with {name}=, so new rows need their own: pass {name}=, or "
+                    f"{name}={neutral} to predict without it, as statsmodels silently does"
+                )
+        if given:
+            self.eta += total_offset(self._read(given))
+
+    def _read(self, given: dict[str, Any]) -> dict[str, Floats]:
+        return {name: read_extra(values, name, self.source) for name, values in given.items()}
+
+    def variance(self, scale: float, meat: Floats | None) -> Floats:
+        """The variance of each linear predictor under a `Covariance`."""
+        solution = self.solution
+        if self.matrix is None and meat is None:
+            spread = solution.spread(self.table)
+        else:
+            if self.matrix is None:
+                z = self.table.multiply(solution.centre, solution.centred_root)
+            else:
+                z = self.matrix @ solution.root
+            spread = np.einsum("ij,ij->i", z, z if meat is None else z @ meat)
+        return np.where(np.isnan(self.eta), np.nan, spread * scale * scale)
+
+
+class PredictionResults(Partial):
+    """Predicted means, or linear predictors, with their standard errors."""
+
+    def __init__(
+        self,
+        eta: Floats,
+        variance: Floats,
+        family: Family | None,
+        df: float | None,
+        row_labels: Any,
+        headers: tuple[str, ...],
+        var_resid: Any = None,
+    ) -> None:
+        with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
+            self._eta, self._eta_se, self._family = eta, np.sqrt(variance), family
+        self._df, self._headers = df, headers
+        self.row_labels, self.var_resid = row_labels, var_resid
+        self.predicted = self.predicted_mean = eta.copy() if family is None else family.evaluate("mean", eta)
+        slope = 1.0 if family is None else np.abs(family.evaluate("slope", eta))
+        self.se = self.se_mean = self._eta_se * slope
+        self.var_pred = self.var_pred_mean = self.se**2
+
+    @property
+    def se_obs(self) -> Floats:
+        """The standard error of a new observation about its prediction."""
+        if self.var_resid is None:
+            raise LinmodError("only a least-squares model has intervals for new observations")
+        return np.sqrt(self.var_pred + self.var_resid)
+
+    def _bounds(self, alpha: float) -> Floats:
+        bounds = interval(self._eta, self._eta_se, alpha, self._df)
+        if self._family is None:
+            return bounds
+        return np.column_stack(prediction.mean_bounds(self._family, self._eta, *bounds.T))
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05, *, method: str = "endpoint") -> Floats:
+        """Intervals for the means or, with `obs`, for new observations.
+
+        `method="delta"` makes them symmetric about the mean, rather than on the scale of the link.
+        """
+        check_option("obs", obs, (False, True))
+        check_option("method", method, ("endpoint", "delta"))
+        if obs or method == "delta":
+            return interval(self.predicted, self.se_obs if obs else self.se, alpha, self._df)
+        return self._bounds(alpha)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The predictions, their standard errors and their intervals."""
+        columns = [self.predicted, self.se, self._bounds(alpha)]
+        if self.var_resid is not None:
+            columns.append(self.conf_int(True, alpha))
+        return pd.DataFrame(np.column_stack(columns), self.row_labels, list(self._headers))

@@ -1,0 +1,258 @@
+"""What all results have: coefficients in statsmodels' order, their covariance, and tests of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.errors import LinmodError, warn
+from linmod.models import labelling, statistics
+from linmod.models.fit import Fit
+from linmod.models.rows import FittedRows
+from linmod.statsmodels.base.covariance import Covariance, robust
+from linmod.statsmodels.base.model import Model
+from linmod.statsmodels.base.prediction import interval
+from linmod.statsmodels.stats.contrast import (
+    ContrastResults,
+    WaldTestResults,
+    read_constraints,
+    wald_statistic,
+)
+from linmod.statsmodels.unsupported import Partial, refuse
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+class Results(Partial):
+    """A fitted model. Each member is computed when it is first asked for."""
+
+    _usual_t = False
+    """Whether tests use t under the classical covariance."""
+
+    def __init__(
+        self, model: Model, fit: Fit, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> None:
+        self.model: Any = model
+        self._fit: Any = fit
+        self._data, self.cov_type = model.data, cov_type
+        self._labelled = model.data.labelled
+        self.cov_kwds = dict(cov_kwds) if cov_kwds else {}
+        if cov_type == "nonrobust":
+            if cov_kwds:
+                refuse("cov_type='nonrobust'", cov_kwds)
+            self._covariance = self._classical()
+            self.use_t = self._usual_t if use_t is None else bool(use_t)
+        else:
+            self._covariance = robust(fit, model.data, cov_type, cov_kwds)
+            self.use_t = bool(self.cov_kwds.get("use_t") if use_t is None else use_t)
+
+    def _classical(self) -> Covariance:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_rows"}
+
+    @cached_property
+    def _rows(self) -> FittedRows:
+        return self._fit.rows()
+
+    # Sizes.
+
+    @property
+    def df_model(self) -> Any:
+        """The model's degrees of freedom."""
+        return self.model.df_model
+
+    @property
+    def df_resid(self) -> Any:
+        """The residual degrees of freedom."""
+        return self.model.df_resid
+
+    @property
+    def df_resid_inference(self) -> Any:
+        """The degrees of freedom of t and F tests: with clusters, one less than their number."""
+        return self.df_resid if self._covariance.df is None else self._covariance.df
+
+    @property
+    def _test_df(self) -> float | None:
+        return self.df_resid_inference if self.use_t else None
+
+    @property
+    def k_constant(self) -> int:
+        """1 if the model has a constant, else 0."""
+        return self.model.k_constant
+
+    # Coefficients.
+
+    def _outward(self, values: Floats) -> Floats:
+        """The engine's coefficients in the caller's order and, of many solutions, the shortest."""
+        basis, null_space = self._data.basis, self._fit.solution.null_space
+        values = values if basis is None else basis.dot(values)
+        if null_space.size:
+            null_space = null_space if basis is None else basis @ null_space
+            axes = np.linalg.qr(null_space / np.abs(null_space).max(axis=0))[0]
+            axes[~null_space.any(axis=1)] = 0
+            values = values - axes @ (axes.T @ values)
+        return values
+
+    @cached_property
+    def _params(self) -> Floats:
+        return self._outward(self._fit.solution.coef)
+
+    @cached_property
+    def _root(self) -> Floats:
+        return self._outward(self._fit.solution.root)
+
+    @cached_property
+    def _separated(self) -> Any:
+        """Which coefficients have no finite estimate."""
+        divergent, basis = self._fit._divergent, self._data.basis
+        return (divergent if basis is None else basis @ divergent).any(axis=1)
+
+    def _errors(self, directions: Floats, covariance: Covariance) -> Floats:
+        """The standard errors of the functions `L b`, where `directions` is `L @ root`."""
+        lengths = np.hypot.reduce(directions, axis=1, initial=0.0)
+        if covariance.meat is not None:
+            axes = directions / np.where(lengths > 0, lengths, 1)[:, None]
+            with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
+                lengths = lengths * np.sqrt(((axes @ covariance.meat) * axes).sum(axis=1))
+        return lengths * covariance.scale
+
+    @property
+    def _bse(self) -> Floats:
+        solution, covariance = self._fit.solution, self._covariance
+        if covariance.meat is None and not solution.null_space.size:
+            errors = np.abs(self._outward(solution.unit_se * covariance.scale))
+        else:
+            errors = self._errors(self._root, covariance)
+        if self._fit._divergent.size:
+            errors[self._separated] = np.nan
+        return errors
+
+    def _matrix(self, covariance: Covariance) -> Floats:
+        root = self._root * covariance.scale
+        matrix = root @ root.T if covariance.meat is None else root @ covariance.meat @ root.T
+        matrix[self._separated] = matrix[:, self._separated] = np.nan
+        return matrix
+
+    def _by_column(self, values: Floats) -> Any:
+        return labelling.series(values, self._data.column_index()) if self._labelled else values
+
+    def _by_columns(self, values: Floats) -> Any:
+        names = self._data.column_index
+        return pd.DataFrame(values, names(), names()) if self._labelled else values
+
+    def _by_row(self, values: Floats) -> Any:
+        return self._data.by_row(values) if self._labelled else values.copy()
+
+    @cached_property
+    def params(self) -> Any:
+        """The coefficients."""
+        return self._by_column(self._params.copy())
+
+    @cached_property
+    def bse(self) -> Any:
+        """Their standard errors."""
+        return self._by_column(self._bse)
+
+    @cached_property
+    def tvalues(self) -> Any:
+        """Each coefficient over its standard error."""
+        return self._by_column(statistics.wald_test(self._params, self._bse, None)[0])
+
+    @cached_property
+    def pvalues(self) -> Any:
+        """Two-sided p-values, from t if `use_t` and otherwise from the normal distribution."""
+        return self._by_column(statistics.wald_test(self._params, self._bse, self._test_df)[1])
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Wald intervals for the coefficients, in the columns 0 and 1."""
+        bounds = interval(self._params, self._bse, alpha, self._test_df)
+        return pd.DataFrame(bounds, self._data.column_index()) if self._labelled else bounds
+
+    def cov_params(self, r_matrix: Any = None, **kwargs: Any) -> Any:
+        """The covariance of the coefficients, or of `r_matrix @ params`."""
+        refuse("cov_params", kwargs, column=None, scale=None, cov_p=None, other=None)
+        matrix = self._matrix(self._covariance)
+        if r_matrix is None:
+            return self._by_columns(matrix)
+        rows = np.asarray(r_matrix, dtype=float)
+        return rows @ matrix @ rows.T
+
+    @property
+    def normalized_cov_params(self) -> Any:
+        """The classical covariance at unit scale."""
+        return self._by_columns(self._matrix(self._classical()._replace(scale=1.0)))
+
+    # Tests.
+
+    def _directions(self, rows: Floats) -> Floats:
+        directions = rows @ self._root
+        directions[rows[:, self._separated].any(axis=1)] = np.nan
+        return directions
+
+    def t_test(self, r_matrix: Any, cov_p: None = None, use_t: bool | None = None) -> ContrastResults:
+        """Test each of some constraints, given as text such as `"a = b, c = 1"`, a matrix R, or `(R, q)`."""
+        refuse("t_test", {"cov_p": cov_p}, cov_p=None)
+        rows, targets = read_constraints(r_matrix, self._data.xnames)
+        errors = self._errors(self._directions(rows), self._covariance)
+        df = self.df_resid_inference if (self.use_t if use_t is None else use_t) else None
+        return ContrastResults.of_each(rows @ self._params, targets, errors, df)
+
+    def _wald(self, rows: Floats, targets: Any = 0.0) -> tuple[float, int]:
+        """Wald's chi-squared statistic for `rows @ params == targets`, and its degrees of freedom."""
+        scale, meat = self._covariance[:2]
+        statistic, df = wald_statistic(self._directions(rows), (rows @ self._params - targets), scale, meat)
+        if math.isnan(statistic) and meat is not None and np.isfinite(scale) and not self._separated.any():
+            warn(f"the robust covariance has too low a rank to test {df} constraints, so the test is NaN")
+        return statistic, df
+
+    def wald_test(
+        self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True, **kwargs: Any
+    ) -> ContrastResults:
+        """Test constraints jointly, by F if `use_f` (by default, if `use_t`) and otherwise by chi-squared."""
+        defaults = {"cov_p": None, "invcov": None, "df_constraints": None, "scalar": True}
+        refuse("wald_test", kwargs | {"scalar": scalar}, **defaults)
+        statistic, df = self._wald(*read_constraints(r_matrix, self._data.xnames))
+        by_f = self.use_t if use_f is None else use_f
+        return ContrastResults.joint(statistic, df, self.df_resid_inference if by_f else None)
+
+    def f_test(self, r_matrix: Any, **kwargs: Any) -> ContrastResults:
+        """Test constraints jointly by F."""
+        return self.wald_test(r_matrix, use_f=True, **kwargs)
+
+    def wald_test_terms(self, skip_single: bool = False, **kwargs: Any) -> WaldTestResults:
+        """Test that each term's coefficients are zero; with `skip_single`, only terms of several columns."""
+        refuse("wald_test_terms", kwargs, extra_constraints=None, combine_terms=None, scalar=True)
+        data = self._data
+        slices = {name: slice(j, j + 1) for j, name in enumerate(data.xnames)}
+        identity = np.eye(data.width)
+        tests = {
+            name: self.wald_test(identity[columns])
+            for name, columns in (slices if data.info is None else data.info.term_name_slices).items()
+            if not skip_single or len(identity[columns]) > 1
+        }
+        return WaldTestResults(tests, self.use_t)
+
+    # For summaries.
+
+    def _names(self, yname: Any, xname: Sequence[str] | None) -> tuple[str, list[str]]:
+        if xname is not None and len(xname) != self._data.width:
+            raise LinmodError(f"xname has {len(xname)} names, but there are {self._data.width} coefficients")
+        names = self._data.xnames if xname is None else xname
+        return str(self._data.ynames if yname is None else yname), [str(name) for name in names]
+
+    def _coefficients(self, names: Sequence[str], alpha: float) -> pd.DataFrame:
+        errors, letter = self._bse, "t" if self.use_t else "z"
+        tests = statistics.wald_test(self._params, errors, self._test_df)
+        values = np.column_stack(
+            [self._params, errors, *tests, interval(self._params, errors, alpha, self._test_df)]
+        )
+        headers = ["Coef.", "Std.Err.", letter, f"P>|{letter}|", f"[{alpha / 2}", f"{1 - alpha / 2}]"]
+        return pd.DataFrame(values, list(names), headers)

@@ -1,0 +1,1 @@
+"""Formulas as statsmodels reads them."""

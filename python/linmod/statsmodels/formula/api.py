@@ -1,0 +1,16 @@
+"""Models from formulas: `import linmod.statsmodels.formula.api as smf`."""
+
+from linmod.statsmodels.discrete.discrete_model import Logit, Poisson, Probit
+from linmod.statsmodels.genmod.generalized_linear_model import GLM
+from linmod.statsmodels.regression.linear_model import OLS, WLS
+from linmod.statsmodels.unsupported import missing_from
+
+__all__ = ["glm", "logit", "ols", "poisson", "probit", "wls"]
+__getattr__ = missing_from(__name__)
+
+ols = OLS.from_formula
+wls = WLS.from_formula
+glm = GLM.from_formula
+logit = Logit.from_formula
+probit = Probit.from_formula
+poisson = Poisson.from_formula

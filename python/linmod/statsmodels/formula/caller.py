@@ -1,0 +1,105 @@
+"""The variables and functions that a formula takes from the code that called it.
+
+Names are looked up and nothing is evaluated. A formula may call only what transforms data: a function that
+the caller has bound to a plain name, unless it is the standard library's, or one of NumPy's or SciPy's
+numeric functions under its module's name. Python's built-in names and objects' attributes are out of reach.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design import Source
+from linmod.design.builtin import BUILTINS
+from linmod.errors import LinmodError
+from linmod.formula import names_in
+from linmod.formula.nodes import Call
+
+Scopes = Sequence[Mapping[str, Any]]
+
+_ALWAYS_BUILT_IN = frozenset({"C", "I", "Q", "[", "Treatment", "Sum", "Helmert", "Poly", "Diff"})
+_NUMERIC_MODULES = ("scipy.stats", "scipy.special")
+_NOT_TRANSFORMS = sys.stdlib_module_names | {"patsy", "formulaic"}
+_ABSENT: Any = object()
+
+
+def scopes_of(frame: FrameType, eval_env: Any) -> Scopes:
+    """Where to look for names. `eval_env` is a depth where `frame` is 1, is -1 for none, or is a dict."""
+    if isinstance(eval_env, Mapping):
+        return (eval_env,)
+    if not isinstance(eval_env, int | None) or (eval_env or 0) < -1:
+        raise LinmodError(f"eval_env={eval_env!r} is not valid; give a depth, -1 for no names, or a dict")
+    if eval_env == -1:
+        return ()
+    for _ in range(1, eval_env or 0):
+        frame = frame.f_back or frame
+    return frame.f_locals, frame.f_globals
+
+
+def _find(scopes: Scopes, name: str) -> Any:
+    for scope in scopes:
+        if name in scope:
+            return scope[name]
+    return _ABSENT
+
+
+def variables(scopes: Scopes, names: Iterable[str], source: Source) -> dict[str, Any]:
+    """The caller's values for those `names` that are not columns. `df.x` is a column of the caller's `df`."""
+    found = {}
+    for name in names:
+        value = _find(scopes, name)
+        if value is _ABSENT and "." in name:
+            owner, _, column = name.partition(".")
+            frame = _find(scopes, owner)
+            value = frame.get(column, _ABSENT) if isinstance(frame, pd.DataFrame) else _ABSENT
+        if value is not _ABSENT and not callable(value) and source.raw(name) is None:
+            found[name] = value
+    return found
+
+
+@dataclass(frozen=True)
+class _OnSeries:
+    """A function that gets its columns as Series, as under patsy: `x.std()` is then pandas'."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        def wrap(value: Any) -> Any:
+            return pd.Series(value) if isinstance(value, np.ndarray) and value.ndim == 1 else value
+
+        return self.function(*map(wrap, arguments), **{key: wrap(value) for key, value in keywords.items()})
+
+
+def _function(scopes: Scopes, name: str) -> Callable[..., Any] | None:
+    head, *path = name.split(".")
+    if name in _ALWAYS_BUILT_IN or (path and name in BUILTINS):
+        return None
+    found = _find(scopes, head)
+    for part in path:
+        inside = isinstance(found, ModuleType) and found.__name__.partition(".")[0] in ("numpy", "scipy")
+        found = getattr(found, part, None) if inside and not part.startswith("_") else None
+    if isinstance(found, np.ufunc):
+        return found
+    module = str(getattr(found, "__module__", None) or type(found).__module__)
+    allowed = module.startswith(_NUMERIC_MODULES) if path else module.partition(".")[0] not in _NOT_TRANSFORMS
+    return _OnSeries(found) if allowed and callable(found) else None
+
+
+def functions(scopes: Scopes, calls: Iterable[Call]) -> dict[str, Callable[..., Any]]:
+    """The caller's functions among `calls`. Each must be applied to a variable, not just constants."""
+    found = {}
+    for call in calls:
+        if (function := _function(scopes, call.function)) is not None:
+            if not (names_in(call) or isinstance(function, np.ufunc)):
+                raise LinmodError(
+                    f"{call.label[:200]} uses no variable; a formula calls your functions only on its data"
+                )
+            found[call.function] = function
+    return found

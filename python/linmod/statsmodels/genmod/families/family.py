@@ -1,0 +1,187 @@
+"""Families under statsmodels' names, with its conventions for the likelihood.
+
+A log-likelihood is the saturated model's less the deviance over twice the scale, so only the first is here.
+"""
+
+from __future__ import annotations
+
+import numbers
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from linmod import families
+from linmod.errors import LinmodError
+from linmod.statsmodels.genmod.families import links
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, missing_from
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+__getattr__ = missing_from(__name__)
+
+
+class Family(Partial):
+    """A distribution and its `link`. One that it cannot take is refused whatever `check_link` says."""
+
+    _default_link: ClassVar[type[links.Link]] = links.Log
+    _kind: ClassVar[type[families.Family]]
+    var_power = 0.0
+
+    def __init__(self, link: Any = None, check_link: bool = True) -> None:
+        link = self._default_link if link is None else link
+        self.link = link() if isinstance(link, type) and issubclass(link, links.Link) else link
+        if not isinstance(self.link, links.Link):
+            raise NotSupportedError(f"the link {link!r}", "use one from linmod.statsmodels' families.links")
+        self._engine = self._make(self.link.name)
+
+    def _make(self, link: str | float) -> families.Family:
+        return self._kind(link)
+
+    def fitted(self, lin_pred: Any) -> Any:
+        """The mean at each linear predictor."""
+        return self.link.inverse(lin_pred)
+
+    def predict(self, mu: Any) -> Any:
+        """The linear predictor of each mean."""
+        return self.link(mu)
+
+    def variance(self, mu: Any) -> Any:
+        """The variance function."""
+        identity = self._engine.with_link("identity")
+        return identity.evaluate("variance", np.ravel(mu)).reshape(np.shape(mu))[()]
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        """Each row's log-likelihood at a mean of `y`; `precision` is its variance weight over the scale."""
+        raise NotImplementedError
+
+    def _anscombe(self, mu: Floats) -> Floats:
+        """The integral of the variance to the power -1/3; here, for a variance of `mu**var_power`."""
+        power = 1 - self.var_power / 3
+        return mu**power / power if power else np.log(mu)
+
+
+def _normal_peak(variance: Floats) -> Floats:
+    return -np.log(2 * np.pi * variance) / 2
+
+
+class Gaussian(Family):
+    """Normal errors; the identity link by default."""
+
+    _default_link, _kind = links.Identity, families.Gaussian
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        return _normal_peak(1 / precision)
+
+
+class Binomial(Family):
+    """Shares of successes, or successes and failures in two columns; the logit link by default."""
+
+    _default_link, _kind = links.Logit, families.Binomial
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        from scipy.special import gammaln, xlogy
+
+        wins, losses = trials * y, trials * (1 - y)
+        ways = gammaln(trials + 1) - gammaln(wins + 1) - gammaln(losses + 1)
+        return precision * (ways + xlogy(wins, y) + xlogy(losses, 1 - y))
+
+    def _anscombe(self, mu: Floats) -> Floats:
+        from scipy.special import beta, betainc
+
+        return betainc(2 / 3, 2 / 3, mu) * beta(2 / 3, 2 / 3)
+
+
+class Poisson(Family):
+    """Counts; the log link by default."""
+
+    _kind = families.Poisson
+    var_power = 1.0
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        from scipy.special import gammaln, xlogy
+
+        return precision * (xlogy(y, y) - y - gammaln(y + 1))
+
+
+class Gamma(Family):
+    """Positive values; the inverse link by default."""
+
+    _default_link, _kind = links.InversePower, families.Gamma
+    var_power = 2.0
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        from scipy.special import gammaln
+
+        return precision * (np.log(precision) - 1) - gammaln(precision) - np.log(y)
+
+
+class InverseGaussian(Family):
+    """Positive values with a long tail; the inverse squared link by default."""
+
+    _default_link, _kind = links.InverseSquared, families.InverseGaussian
+    var_power = 3.0
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        return _normal_peak(y**3 / precision)
+
+
+class NegativeBinomial(Family):
+    """Counts of variance `mu + alpha * mu**2`, for a given `alpha`; the log link by default."""
+
+    def __init__(self, link: Any = None, alpha: float | None = 1.0, check_link: bool = True) -> None:
+        if alpha is not None and not (isinstance(alpha, numbers.Real) and alpha > 0):
+            raise LinmodError(f"alpha={alpha!r} is not valid; give a positive number")
+        self.alpha = 1.0 if alpha is None else float(alpha)
+        super().__init__(link, check_link)
+
+    def _make(self, link: str | float) -> families.Family:
+        return families.NegativeBinomial(1 / self.alpha, link, dispersion=1)
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        from scipy.special import gammaln, xlogy
+
+        theta = 1 / self.alpha
+        ways = gammaln(y + theta) - gammaln(theta) - gammaln(y + 1)
+        return precision * (ways + xlogy(y, y / (y + theta)) - theta * np.log1p(y / theta))
+
+    def _anscombe(self, mu: Floats) -> Floats:
+        from scipy.special import hyp2f1
+
+        return 1.5 * mu ** (2 / 3) * hyp2f1(2 / 3, 1 / 3, 5 / 3, -self.alpha * mu)
+
+
+class Tweedie(Family):
+    """Variance proportional to `mu**var_power`; the log link by default.
+
+    The likelihood is known for powers from 1 to 2, and NaN for others. `eql` takes the extended
+    quasi-likelihood in its place.
+    """
+
+    def __init__(
+        self, link: Any = None, var_power: float = 1.0, eql: bool = False, check_link: bool = True
+    ) -> None:
+        self.var_power, self.eql = var_power, eql
+        super().__init__(link, check_link)
+
+    def _make(self, link: str | float) -> families.Family:
+        return families.Tweedie(self.var_power, link)
+
+    def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
+        from scipy import special
+
+        p = self.var_power
+        if p in (1, 2):
+            return (Poisson() if p == 1 else Gamma())._saturated(y, precision, trials)
+        if self.eql:
+            with np.errstate(divide="ignore"):
+                return _normal_peak(y**p / precision)
+        if not 1 < p < 2:
+            return np.full_like(y, np.nan)
+        # A Poisson number of gamma amounts, whose density is a series: Wright's generalised Bessel function.
+        positive, shape, peak = y > 0, (2 - p) / (p - 1), np.zeros_like(y)
+        y, precision = y[positive], precision[positive]
+        argument = (y / (p - 1)) ** shape * precision ** (1 + shape) / (2 - p)
+        exponent = precision * y ** (2 - p) / ((1 - p) * (2 - p))
+        peak[positive] = special.log_wright_bessel(shape, 0, argument) - np.log(y) + exponent
+        return peak

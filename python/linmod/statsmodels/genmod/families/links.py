@@ -1,0 +1,106 @@
+"""Link functions under statsmodels' names. Their mathematics is the engine's."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from linmod import families
+from linmod.statsmodels.unsupported import Partial, missing_from
+
+__getattr__ = missing_from(__name__)
+
+
+class Link(Partial):
+    """A function from the mean to the linear predictor."""
+
+    name: str | float
+    """As `linmod.glm` spells it."""
+    _carrier: ClassVar[type[families.Family]] = families.Gaussian
+
+    def _apply(self, quantity: str, values: Any) -> Any:
+        family, flat = self._carrier(self.name), np.ravel(values)
+        found = family.apply_link(flat) if quantity == "link" else family.evaluate(quantity, flat)
+        return found.reshape(np.shape(values))[()]
+
+    def __call__(self, mean: Any) -> Any:
+        """The linear predictor of each mean."""
+        return self._apply("link", mean)
+
+    def inverse(self, z: Any) -> Any:
+        """The mean at each linear predictor."""
+        return self._apply("mean", z)
+
+    def inverse_deriv(self, z: Any) -> Any:
+        """The derivative of `inverse`."""
+        return self._apply("slope", z)
+
+    def deriv(self, mean: Any) -> Any:
+        """The derivative of the link."""
+        return 1 / self.inverse_deriv(self(mean))
+
+
+class Logit(Link):
+    """The log odds."""
+
+    name, _carrier = "logit", families.Binomial
+
+
+class Probit(Link):
+    """The normal quantile."""
+
+    name, _carrier = "probit", families.Binomial
+
+
+class CLogLog(Link):
+    """`log(-log(1 - p))`."""
+
+    name, _carrier = "cloglog", families.Binomial
+
+
+class Cauchy(Link):
+    """The Cauchy quantile."""
+
+    name, _carrier = "cauchit", families.Binomial
+
+
+class Log(Link):
+    """The logarithm."""
+
+    name = "log"
+
+
+class Identity(Link):
+    """The mean itself."""
+
+    name = "identity"
+
+
+class InversePower(Link):
+    """The reciprocal."""
+
+    name = "inverse"
+
+
+class InverseSquared(Link):
+    """The reciprocal of the square."""
+
+    name = "1/mu^2"
+
+
+class Sqrt(Link):
+    """The square root."""
+
+    name = "sqrt"
+
+
+class Power(Link):
+    """A power of the mean."""
+
+    def __init__(self, power: float = 1.0) -> None:
+        self.name = self.power = power
+
+
+logit, probit, cloglog, cauchy, log, identity = Logit, Probit, CLogLog, Cauchy, Log, Identity
+inverse_power, inverse_squared, sqrt = InversePower, InverseSquared, Sqrt

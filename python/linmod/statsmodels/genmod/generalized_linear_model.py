@@ -1,0 +1,364 @@
+"""The generalised linear model."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod.errors import LinmodError, check_option
+from linmod.models.generalised import GlmFit
+from linmod.statsmodels.base.covariance import Covariance, observed_bread
+from linmod.statsmodels.base.data import ModelData
+from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults
+from linmod.statsmodels.base.model import Model, check_method
+from linmod.statsmodels.base.prediction import PredictionResults
+from linmod.statsmodels.genmod import families
+from linmod.statsmodels.iolib.summary import Summary, coefficient_table, date_and_time, facts_table
+from linmod.statsmodels.iolib.summary2 import Summary as Summary2
+from linmod.statsmodels.iolib.summary2 import facts_frame, now
+from linmod.statsmodels.stats.outliers_influence import GLMInfluence
+from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+__getattr__ = missing_from(__name__)
+
+_MEANS = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper")
+
+
+class GLM(Model):
+    """A generalised linear model, Gaussian unless `family` says otherwise. No constant is added to `exog`.
+
+    A row of `freq_weights` f stands for f equal rows, and one of `var_weights` w for the mean of w rows.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        family: families.Family | None = None,
+        offset: Any = None,
+        exposure: Any = None,
+        freq_weights: Any = None,
+        var_weights: Any = None,
+        missing: str = "none",
+        hasconst: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        refuse("GLM", kwargs)
+        self._hasconst, self.family = hasconst, families.Gaussian() if family is None else family
+        if not isinstance(self.family, families.Family):
+            raise NotSupportedError(
+                f"family={family!r}", "give an instance from its own families, such as sm.families.Poisson()"
+            )
+        if exposure is not None and self.family._engine.link != "log":
+            raise LinmodError("exposure needs the log link; for another link, give offset")
+        given = {
+            "offset": offset,
+            "exposure": exposure,
+            "freq_weights": freq_weights,
+            "var_weights": var_weights,
+        }
+        self.data = ModelData(endog, exog, missing, self.family._engine.is_binomial, given)
+
+    @property
+    def offset(self) -> Floats | None:
+        """The offset on the rows used."""
+        return self.data.used(self.data.extras.get("offset"))
+
+    @property
+    def exposure(self) -> Floats | None:
+        """The logarithm of the exposure on the rows used, as statsmodels keeps it."""
+        return np.log(self._extra("exposure", 1.0)) if "exposure" in self.data.extras else None
+
+    @property
+    def freq_weights(self) -> Floats:
+        """The frequency weights on the rows used."""
+        return self._extra("freq_weights", 1.0)
+
+    @property
+    def var_weights(self) -> Floats:
+        """The variance weights on the rows used."""
+        return self._extra("var_weights", 1.0)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows of positive weight."""
+        return self._count
+
+    @cached_property
+    def wnobs(self) -> Any:
+        """The number of observations that the rows stand for."""
+        if "freq_weights" not in self.data.extras:
+            return self._count
+        return self.freq_weights[self.data.used(self.data.design.weights) > 0].sum()
+
+    @property
+    def df_model(self) -> int:
+        """The rank less one, as in statsmodels, whether or not there is a constant."""
+        return self.rank - 1
+
+    @property
+    def df_resid(self) -> Any:
+        """`wnobs` less the rank."""
+        return self.wnobs - self.rank
+
+    def fit(
+        self,
+        start_params: Any = None,
+        maxiter: int | None = None,
+        method: str = "IRLS",
+        tol: float | None = None,
+        scale: str | float | None = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+        *,
+        disp: Any = False,
+        **kwargs: Any,
+    ) -> GLMResults:
+        """Fit the model, to full precision whatever `tol` allows.
+
+        `scale` is "X2", "dev" or a number. A `method` other than "IRLS" takes the covariance from the
+        observed information. `cov_type` is "nonrobust", "HC0" to "HC3", "cluster" or "HAC".
+        """
+        check_method(method, "irls")
+        if isinstance(scale, str):
+            check_option("scale", scale.lower(), ("x2", "dev"))
+        elif scale is not None and not (isinstance(scale, numbers.Real) and scale > 0):
+            raise LinmodError(f"scale={scale!r} is not valid; give 'X2', 'dev' or a positive number")
+        fit = self._maximise(self.family._engine, start_params, maxiter, disp, kwargs | {"tol": tol})
+        return GLMResults(self, fit, method, scale, cov_type, cov_kwds, use_t)
+
+
+class GLMResults(LikelihoodResults):
+    """A fitted generalised linear model. Its tests are z tests unless `use_t`."""
+
+    def __init__(
+        self, model: GLM, fit: GlmFit, method: str, scale: str | float | None, *inference: Any
+    ) -> None:
+        self.family, self.method = model.family, "IRLS" if method.lower() == "irls" else method
+        scale = (fit.family.dispersion or "x2") if scale is None else scale
+        if isinstance(scale, str):
+            total = fit.outcome.pearson if scale.lower() == "x2" else fit.outcome.deviance
+            scale = total / model.df_resid if model.df_resid > 0 else math.nan
+        self.scale = float(scale)
+        super().__init__(model, fit, *inference)
+
+    def _classical(self) -> Covariance:
+        return Covariance(math.sqrt(self.scale), None if self.method == "IRLS" else observed_bread(self._fit))
+
+    @property
+    def fit_history(self) -> dict[str, int]:
+        """The number of steps, under "iteration"."""
+        return {"iteration": self._fit.iterations}
+
+    @property
+    def deviance(self) -> np.float64:
+        """The residual deviance."""
+        return np.float64(self._fit.outcome.deviance)
+
+    @property
+    def null_deviance(self) -> np.float64:
+        """The deviance with only a constant and the offset."""
+        return self._null_deviance
+
+    @property
+    def pearson_chi2(self) -> np.float64:
+        """The sum of the squared Pearson residuals."""
+        return np.float64(self._fit.outcome.pearson)
+
+    def _loglik(self, deviance: float, scale: float) -> np.float64:
+        scale = 1.0 if self._fit.family.is_binomial else scale
+        if not scale > 0:
+            return np.float64(math.nan)
+        rows, trials = self._rows, self._data.used(self._data.design.trials)
+        y, precision = rows.counted(rows.y), rows.counted(self.model.var_weights) / scale
+        saturated = self.family._saturated(y, precision, 1.0 if trials is None else rows.counted(trials))
+        return np.sum(saturated * rows.counted(self.model.freq_weights)) - deviance / (2 * scale)
+
+    @cached_property
+    def llf(self) -> np.float64:
+        """The log-likelihood at `scale`; for least squares, at the scale that maximises it."""
+        least_squares = self._fit.family.model[::2] == ("gaussian", "identity")
+        return self._loglik(self.deviance, self.deviance / self.model.wnobs if least_squares else self.scale)
+
+    @cached_property
+    def llnull(self) -> np.float64:
+        """The log-likelihood, at `scale`, with only a constant and the offset."""
+        return self._loglik(self.null_deviance, self.scale)
+
+    @property
+    def bic_llf(self) -> np.float64:
+        """The same as `bic`."""
+        return self.bic
+
+    @property
+    def bic_deviance(self) -> np.float64:
+        """The Bayesian criterion, from the deviance."""
+        return self.deviance - self.df_resid * np.log(self.model.wnobs)
+
+    def pseudo_rsquared(self, kind: str = "cs") -> np.float64:
+        """Cox and Snell's pseudo R squared, or with `kind="mcf"` McFadden's."""
+        check_option("kind", str(kind).lower(), ("cs", "cox", "lr", "mcf", "mcfadden"))
+        if kind.lower().startswith("mcf"):
+            return 1 - self.llf / self.llnull
+        return -np.expm1((self.llnull - self.llf) * 2 / self.nobs)
+
+    # Rows.
+
+    @property
+    def mu(self) -> Floats:
+        """The fitted means, as an array."""
+        return self._rows.fitted.copy()
+
+    @property
+    def null(self) -> Floats:
+        """The means with only a constant and the offset."""
+        return self._null.rows().fitted
+
+    @cached_property
+    def fittedvalues(self) -> Any:
+        """The fitted means."""
+        return self._by_row(self._rows.fitted)
+
+    @cached_property
+    def resid_response(self) -> Any:
+        """The response less the fitted mean; for successes and failures, as a count."""
+        trials = self._data.used(self._data.design.trials)
+        return self._by_row(self._rows.response_residuals * (1 if trials is None else trials))
+
+    @cached_property
+    def resid_working(self) -> Any:
+        """The response residuals on the scale of the link."""
+        return self._by_row(self._rows.working_residuals)
+
+    @cached_property
+    def resid_pearson(self) -> Any:
+        """The response residuals over their standard deviation at unit scale."""
+        return self._by_row(self._per_observation(self._rows.pearson_residuals))
+
+    @cached_property
+    def resid_deviance(self) -> Any:
+        """The signed root of each observation's deviance."""
+        return self._by_row(self._per_observation(self._rows.deviance_residuals))
+
+    @cached_property
+    def resid_anscombe_unscaled(self) -> Floats:
+        """The response residuals after the transformation that removes skewness, at unit scale."""
+        rows, trials = self._rows, self._data.used(self._data.design.trials)
+        gaps = self.family._anscombe(rows.y) - self.family._anscombe(rows.fitted)
+        weights = self.model.var_weights * (1 if trials is None else trials)
+        return gaps * np.sqrt(weights) / self.family.variance(rows.fitted) ** (1 / 6)
+
+    @property
+    def resid_anscombe_scaled(self) -> Floats:
+        """Anscombe's residuals over the root of `scale`."""
+        return self.resid_anscombe_unscaled / math.sqrt(self.scale)
+
+    @property
+    def resid_anscombe(self) -> Any:
+        """The same as `resid_anscombe_scaled`, on the data's index."""
+        return self._by_row(self.resid_anscombe_scaled)
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        transform: bool = True,
+        which: str | None = None,
+        *,
+        row_labels: Any = None,
+        **kwargs: Any,
+    ) -> PredictionResults:
+        """Predicted means, or with `which="linear"` linear predictors, with standard errors and intervals."""
+        refuse("get_prediction", kwargs, average=False, agg_weights=None)
+        rows = self._new_rows(exog, transform, offset, exposure, which or "mean")
+        return self._prediction(rows, which or "mean", row_labels, PREDICTED if which else _MEANS)
+
+    def get_influence(self, observed: bool = True) -> GLMInfluence:
+        """One-step measures of influence, from the observed information or else the expected."""
+        return GLMInfluence(self, observed=observed)
+
+    def get_hat_matrix_diag(self, observed: bool = True) -> Floats:
+        """Each row's leverage."""
+        return self.get_influence(observed).hat_matrix_diag
+
+    # Reports.
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+    ) -> Summary:
+        """The printed report."""
+        yname, names = self._names(yname, xname)
+        left = [
+            ("Dep. Variable:", yname),
+            ("Model:", "GLM"),
+            ("Model Family:", type(self.family).__name__),
+            ("Link Function:", type(self.family.link).__name__),
+            ("Method:", self.method),
+            *date_and_time(),
+            ("No. Iterations:", str(self._fit.iterations)),
+            ("Covariance Type:", self.cov_type),
+        ]
+        right = [
+            ("No. Observations:", f"{self.nobs:6d}"),
+            ("Df Residuals:", f"{self.df_resid:6.{2 * (self.df_resid % 1 != 0)}f}"),
+            ("Df Model:", f"{self.df_model:6d}"),
+            ("Scale:", f"{self.scale:#8.5g}"),
+            ("Log-Likelihood:", f"{self.llf:#8.5g}"),
+            ("Deviance:", f"{self.deviance:#8.5g}"),
+            ("Pearson chi2:", f"{self.pearson_chi2:#6.3g}"),
+            ("Pseudo R-squ. (CS):", f"{self.pseudo_rsquared():#6.4g}"),
+        ]
+        top = facts_table(
+            left, right, "Generalized Linear Model Regression Results" if title is None else title
+        )
+        return Summary([top, coefficient_table(self._coefficients(names, alpha), alpha)], self._notes())
+
+    def summary2(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        float_format: str = "%.4f",
+    ) -> Summary2:
+        """The other printed report, whose tables are DataFrames."""
+        yname, names = self._names(yname, xname)
+        facts = [
+            ("Model:", "GLM"),
+            ("Model Family:", type(self.family).__name__),
+            ("Link Function:", type(self.family.link).__name__),
+            ("Dependent Variable:", yname),
+            now(),
+            ("No. Observations:", str(self.nobs)),
+            ("Df Model:", str(self.df_model)),
+            ("Df Residuals:", str(int(self.df_resid))),
+            ("Method:", self.method),
+            ("AIC:", f"{self.aic:.4f}"),
+            ("BIC:", f"{self.bic:.4f}"),
+            ("Log-Likelihood:", f"{self.llf:#.5g}"),
+            ("LL-Null:", f"{self.llnull:#.5g}"),
+            ("Deviance:", f"{self.deviance:#.5g}"),
+            ("Pearson chi2:", f"{self.pearson_chi2:#.3g}"),
+            ("Scale:", f"{self.scale:#.5g}"),
+        ]
+        title = "Results: Generalized linear model" if title is None else title
+        return Summary2(
+            title, [facts_frame(facts), self._coefficients(names, alpha)], float_format, self._notes()
+        )
+
+
+GLMResultsWrapper = GLMResults

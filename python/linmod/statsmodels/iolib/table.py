@@ -1,0 +1,105 @@
+"""A table of finished cells, as text, HTML, CSV and LaTeX."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import Any
+
+from linmod.statsmodels.unsupported import Partial
+
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "#$%&_{}"}
+    | {mark: f"${mark}$" for mark in "<>|"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+)
+
+
+def latex_text(text: str) -> str:
+    """`text` with LaTeX's special characters escaped."""
+    return text.translate(_LATEX)
+
+
+class SimpleTable(Partial):
+    """Rows of cells in `data`; the first row is the header if there is one."""
+
+    def __init__(
+        self,
+        data: list[list[Any]],
+        aligns: str,
+        least: Sequence[int] = (),
+        *,
+        header: str = "",
+        title: str = "",
+        bottom: str = "=",
+    ) -> None:
+        """`aligns` has "l" or "r" for each column, `least` their least widths, and `header` is "r" or "c"."""
+        self.data, self.title = data, title
+        self._aligns, self._least, self._header, self._bottom = aligns, least, header, bottom
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return iter(self.data)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.data[row]
+
+    def _cells(self) -> list[list[str]]:
+        return [[str(cell) for cell in row] for row in self.data]
+
+    def as_text(self) -> str:
+        """The table between rules."""
+        cells = self._cells()
+        least = self._least or [0] * len(self._aligns)
+        widths = [max([width, *(len(row[j]) for row in cells)]) for j, width in enumerate(least)]
+        justify = {"l": str.ljust, "r": str.rjust, "c": str.center}
+        lines = []
+        for i, row in enumerate(cells):
+            aligns = self._header * len(row) if self._header and not i else self._aligns
+            lines.append(
+                " ".join(justify[a](cell, w) for cell, a, w in zip(row, aligns, widths, strict=True))
+            )
+        width = sum(widths) + len(widths) - 1
+        if self._header:
+            lines.insert(1, "-" * width)
+        return "\n".join(
+            [self.title.center(width)] * bool(self.title) + ["=" * width, *lines, self._bottom * width]
+        )
+
+    __str__ = __repr__ = as_text
+
+    def as_html(self) -> str:
+        """The table as HTML, which `pandas.read_html` reads."""
+        lines = ['<table class="simpletable tex2jax_ignore mathjax_ignore">']
+        lines += [f"<caption>{escape(self.title)}</caption>"] * bool(self.title)
+        for i, row in enumerate(self._cells()):
+            tags = [
+                "th" if cell.strip() and (align == "l" or (self._header and not i)) else "td"
+                for cell, align in zip(row, self._aligns, strict=True)
+            ]
+            cells = (f"<{tag}>{escape(cell.strip())}</{tag}>" for tag, cell in zip(tags, row, strict=True))
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        return "\n".join([*lines, "</table>"])
+
+    _repr_html_ = as_html
+
+    def as_csv(self) -> str:
+        """The title and the cells, separated by commas."""
+        text = io.StringIO()
+        rows = [[self.title]] * bool(self.title) + [[cell.strip() for cell in row] for row in self._cells()]
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        return text.getvalue().removesuffix("\n")
+
+    def as_latex_tabular(self) -> str:
+        """A `tabular` with booktabs' rules."""
+        # The braces keep a leading [ from being read as an option of the rule or line break before it.
+        rows = ["{}" + " & ".join(latex_text(cell.strip()) for cell in row) + r" \\" for row in self._cells()]
+        if self._header:
+            rows.insert(1, r"\midrule")
+        return "\n".join(
+            [rf"\begin{{tabular}}{{{self._aligns}}}", r"\toprule", *rows, r"\bottomrule", r"\end{tabular}"]
+        )

@@ -1,0 +1,110 @@
+"""Analysis of variance tables in statsmodels' layout."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.errors import LinmodError, check_option, warn
+from linmod.inference.anova import check_full_rank
+from linmod.inference.anova_table import anova_type, f_test, per_df
+from linmod.inference.comparison import compare
+from linmod.inference.submodels import factor_and_tolerance, without_noise
+from linmod.inference.sums_of_squares import term_sums
+from linmod.statsmodels.regression.linear_model import RegressionResults
+from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
+
+__getattr__ = missing_from(__name__)
+
+
+def anova_lm(
+    *models: RegressionResults, typ: int | str = 1, test: str = "F", robust: str | None = None, **kwargs: Any
+) -> pd.DataFrame:
+    """Test each term of a least-squares fit from a formula, or each of several fits against the one before.
+
+    `typ` is 1, 2 or 3; type 3 is that of sum-to-zero contrasts, whatever the fit's were. In types 2 and 3,
+    `robust` ("hc0" to "hc3") or the fit's own `cov_type` gives Wald tests.
+    """
+    if "type" in kwargs:
+        raise NotSupportedError("the argument type= of anova_lm, which statsmodels ignores,", "write typ=")
+    refuse("anova_lm", kwargs | {"test": test}, test="F", scale=None)
+    for model in models or [None]:
+        if not isinstance(model, RegressionResults):
+            raise NotSupportedError(f"anova_lm of a {type(model).__name__}", "it takes fits of OLS and WLS")
+    kind, results = anova_type(typ), models[0]
+    if len(models) > 1 and kind > 1:
+        raise LinmodError("typ= is for the terms of one fit; leave it out to compare fits")
+    if robust is not None:
+        check_option("robust", str(robust).lower(), ("hc0", "hc1", "hc2", "hc3"))
+        if kind == 1:
+            raise LinmodError("robust= needs typ=2 or typ=3 on one fit")
+        results = results.get_robustcov_results(robust)
+    if kind == 1 and any(model.cov_type != "nonrobust" for model in models):
+        warn("sequential sums of squares do not use a fit's robust covariance; typ=2 and typ=3 do")
+    return _between(models) if len(models) > 1 else _by_term(results, kind)
+
+
+def _between(models: tuple[RegressionResults, ...]) -> pd.DataFrame:
+    table = compare([model._fit for model in models], "F").table
+    names = {"df_residual": "df_resid", "rss": "ssr", "df": "df_diff", "sum_sq": "ss_diff"}
+    names |= {"statistic": "F", "p_value": "Pr(>F)"}
+    return table[list(names)].rename(columns=names).fillna({"df_diff": 0.0}).reset_index(drop=True)
+
+
+def _sum_coded(results: RegressionResults) -> RegressionResults:
+    """The fit under sum-to-zero contrasts, if its own would make a main effect mean something else."""
+    fit = results._fit
+    uncentred = {
+        label
+        for term in fit.spec.terms
+        for label, full in zip(term.variables, term.full, strict=True)
+        if len(term.variables) > 1 and not full and _is_treatment(fit.spec.variables[label])
+    }
+    if not uncentred:
+        return results
+    warn(
+        "these type III tests are of sum-to-zero contrasts, which differs from statsmodels, where the fit's "
+        "treatment contrasts make each main effect a test at the baseline levels; write C(x, Sum) to agree"
+    )
+    contrasts = {label: "sum" for label, variable in fit.spec.variables.items() if _is_treatment(variable)}
+    refit = fit.refit(fit.spec.with_contrasts(contrasts))
+    return RegressionResults(results.model, refit, results.cov_type, results.cov_kwds, results.use_t)
+
+
+def _is_treatment(variable: Any) -> bool:
+    return variable.contrast is not None and variable.contrast.name == "treatment"
+
+
+def _by_term(results: RegressionResults, kind: int) -> pd.DataFrame:
+    fit, terms = results._fit, results._data.model_spec.formula_terms
+    positions = np.arange(results._data.width)
+    columns = {term.variables: positions[term.columns].tolist() for term in terms}
+    if kind == 1 or (kind == 2 and results.cov_type == "nonrobust"):
+        factor, tolerance = factor_and_tolerance(fit)
+        ss, df = term_sums(factor, columns, kind, tolerance)
+        ss = without_noise(ss, fit)
+    else:
+        check_full_rank(fit, "these tests are", "use typ=2 without a robust covariance")
+        tested, identity = _sum_coded(results) if kind == 3 else results, np.eye(len(positions))
+
+        def wald(rows: list[int]) -> float:
+            return tested._wald(identity[rows])[0] if rows else 0.0
+
+        # In type II, a term is tested for what it adds to the statistic of the terms that contain it.
+        above = [
+            [j for other in columns if kind == 2 and term < other for j in columns[other]] for term in columns
+        ]
+        pairs = zip(above, columns.values(), strict=True)
+        ss = np.array([wald(given + own) - wald(given) for given, own in pairs]) * results.mse_resid
+        df = np.array([len(own) for own in columns.values()], dtype=float)
+    shown = [j for j, term in enumerate(terms) if term.variables or kind == 3]
+    ss, df = np.append(ss[shown], results.ssr), np.append(df[shown], results.df_resid)
+    df_error = results.df_resid if kind == 1 else results.df_resid_inference
+    statistic, p_value = f_test(np.append(ss[:-1], math.nan), df, results.mse_resid or math.nan, df_error)
+    sums = {"df": df, "sum_sq": ss, "mean_sq": per_df(ss, df)} if kind == 1 else {"sum_sq": ss, "df": df}
+    return pd.DataFrame(
+        sums | {"F": statistic, "PR(>F)": p_value}, [*(terms[j].name for j in shown), "Residual"]
+    )

@@ -1,0 +1,22 @@
+"""Tests and diagnostics, as `sm.stats`."""
+
+from linmod.statsmodels.stats import anova, diagnostic, multicomp, outliers_influence, stattools
+from linmod.statsmodels.stats.anova import anova_lm
+from linmod.statsmodels.stats.diagnostic import het_breuschpagan, het_white
+from linmod.statsmodels.stats.stattools import durbin_watson, jarque_bera, omni_normtest
+from linmod.statsmodels.unsupported import missing_from
+
+__all__ = [
+    "anova",
+    "anova_lm",
+    "diagnostic",
+    "durbin_watson",
+    "het_breuschpagan",
+    "het_white",
+    "jarque_bera",
+    "multicomp",
+    "omni_normtest",
+    "outliers_influence",
+    "stattools",
+]
+__getattr__ = missing_from(__name__)

@@ -1,0 +1,50 @@
+"""The error for whatever statsmodels has and this interface does not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from linmod.errors import LinmodError
+
+
+class NotSupportedError(LinmodError):
+    """A name, argument or option of statsmodels that `linmod.statsmodels` does not have."""
+
+    def __init__(self, what: str, advice: str = "") -> None:
+        super().__init__(what, advice)
+
+    def __str__(self) -> str:
+        what, advice = self.args
+        return f"{what} is not supported by linmod.statsmodels" + (f"; {advice}" if advice else "")
+
+
+class _Absent(NotSupportedError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` and `import` work as usual."""
+
+
+def missing_from(module: str) -> Callable[[str], NoReturn]:
+    """A `__getattr__` for `module`."""
+
+    def absent(name: str) -> NoReturn:
+        raise _Absent(f"{module.removeprefix('linmod.')}.{name}")
+
+    return absent
+
+
+class Partial:
+    """An object that has only some of the members of its namesake, and names any other that is asked for."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise _Absent(f"{type(self).__name__}.{name}")
+
+
+def refuse(where: str, given: Mapping[str, Any], **defaults: Any) -> None:
+    """Refuse the keywords that are left over, unless they hold one of these harmless `defaults`."""
+    for name, value in given.items():
+        simple = value is None or isinstance(value, bool | int | float | str)
+        if not (simple and name in defaults and value == defaults[name]):
+            advice = "for weighted least squares use WLS" if (where, name) == ("OLS", "weights") else ""
+            raise NotSupportedError(f"the argument {name}= of {where}", advice)

@@ -1,0 +1,352 @@
+"""Where statsmodels is silently wrong we are right and say so, and what we lack is refused by name."""
+
+import importlib
+import io
+import os
+import pickle
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import linmod
+import linmod.statsmodels.api as sm
+import linmod.statsmodels.formula.api as smf
+import numpy as np
+import pandas as pd
+import pytest
+from linmod import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
+from linmod.statsmodels.stats.multicomp import pairwise_tukeyhsd
+from linmod.statsmodels.stats.outliers_influence import variance_inflation_factor
+from support import B, D
+
+close = np.testing.assert_allclose
+
+
+def differs():
+    return pytest.warns(LinmodWarning, match="differs from statsmodels")
+
+
+def test_a_caret_is_a_power():
+    with differs():
+        params = smf.ols("y ~ I(x^2)", D).fit().params
+    assert list(params.index) == ["Intercept", "I(x ^ 2)"]
+    close(params, [3.4681319, 0.1073213], atol=1e-7)
+
+
+def test_a_bare_power_is_pointed_out():
+    with pytest.warns(LinmodWarning, match=r"write I\(x\^2\)"):
+        assert smf.ols("y ~ x + x**2", D).exog_names == ["Intercept", "x"]
+
+
+@pytest.mark.parametrize("left", ["y - x", "y ** 2", "y / e"])
+def test_a_response_is_arithmetic(left):
+    with differs():
+        model = smf.ols(f"{left} ~ a", D)
+    close(model.endog, D.eval(left))
+
+
+@pytest.mark.parametrize("response", ["yes", "word", "(b > 0)"])
+def test_true_or_the_second_level_is_success(data, response):
+    data = data.assign(yes=data.b == 1, word=np.where(data.b, "won", "lost"))
+    with differs():
+        results = smf.glm(f"{response} ~ x", data, family=sm.families.Binomial()).fit()
+    close(results.params, smf.logit("b ~ x", data).fit(disp=0).params)
+    close(results.params, smf.logit("yes ~ x", data).fit(disp=0).params)
+
+
+def test_rows_of_zero_weight_are_not_counted():
+    weights = [1, 1, 1, 1, 1, 0, 0, 0]
+    with differs():
+        results = smf.wls("y ~ x", B, weights=weights).fit(cov_type="HC1")
+    with differs():
+        glm = smf.glm("y ~ x", B, var_weights=weights).fit()
+    alone = smf.ols("y ~ x", B[:5]).fit(cov_type="HC1")
+    assert (results.nobs, results.df_resid, glm.df_resid, len(results.resid)) == (5, 3, 3, 8)
+    close(glm.bse["x"], 0.0833, atol=5e-5)
+    close([*results.bse, results.aic, glm.aic], [*alone.bse, alone.aic, alone.aic])
+    assert results.summary().tables[2].data == alone.summary().tables[2].data
+    pd.testing.assert_frame_equal(
+        results.get_influence().summary_frame(), alone.get_influence().summary_frame()
+    )
+
+
+def test_type_three_is_of_sum_contrasts():
+    results = smf.ols("mpg ~ C(vs) * C(am)", linmod.datasets.load("mtcars")).fit()
+    with differs():
+        table = sm.stats.anova_lm(results, typ=3)
+    close(table["F"].iloc[1:4], [31.73370, 23.54002, 1.32829], atol=1e-5)
+
+
+def test_an_empty_cell_costs_a_degree_of_freedom():
+    with pytest.warns(RankWarning):
+        results = smf.ols("y ~ a * b", D[:-1]).fit()
+    for typ in (1, 2):
+        close(sm.stats.anova_lm(results, typ=typ).loc["a:b", ["df", "sum_sq"]], [1, 0.9])
+    with pytest.raises(LinmodError, match="the cell a = r, b = v is empty"):
+        sm.stats.anova_lm(results, typ=3)
+
+
+def test_anova_uses_the_weights_and_refuses_unrelated_models(data):
+    results = smf.wls("y ~ g + x", data, weights="w").fit()
+    close(sm.stats.anova_lm(results)["sum_sq"].sum(), results.centered_tss)
+    with pytest.raises(LinmodError, match="not nested"):
+        sm.stats.anova_lm(smf.ols("y ~ z", data).fit(), smf.ols("y ~ x + g", data).fit())
+    with pytest.raises(LinmodError, match="different rows"):
+        smf.ols("y ~ z + gap", data).fit().compare_f_test(smf.ols("y ~ z", data).fit())
+    with pytest.warns(LinmodWarning, match="robust"):
+        sm.stats.anova_lm(smf.ols("y ~ z", data).fit(cov_type="HC1"))
+
+
+@pytest.mark.parametrize("kind", ["HC1", "HC2", "HC3"])
+def test_a_glm_gets_the_sandwich_it_asks_for(data, kind):
+    with differs():
+        results = smf.glm("y ~ x + z", data).fit(cov_type=kind)
+    close(results.bse, smf.ols("y ~ x + z", data).fit(cov_type=kind).bse)
+
+
+@pytest.mark.filterwarnings("ignore:.*HC1's small-sample")
+@pytest.mark.parametrize("kind", ["nonrobust", "HC0", "HC1"])
+def test_frequency_weights_are_repeated_rows(data, kind):
+    family = sm.families.Gamma(sm.families.links.Log())
+    weighted = smf.glm("pos ~ x", data, family=family, freq_weights=data.f).fit(cov_type=kind)
+    repeated = smf.glm("pos ~ x", data.loc[data.index.repeat(data.f)], family=family).fit(cov_type=kind)
+    close([*weighted.bse, weighted.bic], [*repeated.bse, repeated.bic])
+
+
+def test_a_prediction_does_not_forget_the_exposure():
+    new, family = pd.DataFrame({"a": ["q"], "e": [10]}), sm.families.Poisson()
+    results = smf.glm("y ~ a", D, family=family, exposure=D.e).fit()
+    with pytest.raises(LinmodError, match="exposure=1"):
+        results.predict(new)
+    close(results.predict(new, exposure=new.e), [27])
+    close(smf.poisson("y ~ a", D, exposure="e").fit(disp=0).predict(new), [27])
+
+
+def test_a_prediction_keeps_the_fits_mean_and_matches_columns_by_name():
+    close(smf.ols("y ~ I(x - x.mean())", B).fit().predict(B[:2]), [1.175, 2.146], atol=5e-4)
+    exog = sm.add_constant(B[["x", "z"]])
+    results = sm.OLS(B.y, exog).fit()
+    close(results.predict(exog[["z", "const", "x"]]), results.fittedvalues)
+    close(results.predict([1, 2, -1]), results.fittedvalues[[1]])
+    with pytest.raises(LinmodError, match="has_constant='add'"):
+        results.predict(sm.add_constant(B[["x", "z"]][:1]))
+
+
+def test_a_singular_fit_predicts_only_what_its_data_determine():
+    with pytest.warns(RankWarning):
+        results = sm.OLS(B.y, np.column_stack([B.x, 2 * B.x, np.ones(8)])).fit()
+    with pytest.warns(RankWarning, match="row 1 is NaN"):
+        close(results.predict([[1, 2, 1], [1, 5, 1]]), [1.175, np.nan])
+
+
+def test_weights_and_clusters_are_matched_by_label(data):
+    shuffled = data.sample(frac=1, random_state=0)
+    wanted = smf.wls("y ~ gap", data.dropna(), weights=data.dropna().w).fit(
+        cov_type="cluster", cov_kwds={"groups": data.dropna().firm.to_numpy()}
+    )
+    for groups in (
+        shuffled.firm,
+        data.firm.to_numpy(),
+        data.dropna().firm.astype(str),
+        shuffled.dropna().firm,
+    ):
+        results = smf.wls("y ~ gap", data, weights=shuffled.w).fit(
+            cov_type="cluster", cov_kwds={"groups": groups}
+        )
+        close(results.bse, wanted.bse)
+
+
+def test_too_few_clusters_give_no_joint_test(data):
+    results = smf.ols("y ~ x + z + w", data).fit(cov_type="cluster", cov_kwds={"groups": data.h})
+    with pytest.warns(LinmodWarning, match="too low a rank"):
+        assert np.isnan(results.fvalue)
+
+
+def test_unused_categories_are_left_out(data):
+    with differs():
+        assert smf.ols("y ~ grade", data[data.g != "top"]).exog_names == ["Intercept", "grade[T.mid]"]
+
+
+def test_a_distant_origin_costs_nothing_wherever_the_constant_is():
+    results = sm.OLS(B.y, sm.add_constant(B.x + 1.7e9, prepend=False)).fit(cov_type="HC1")
+    near = sm.OLS(B.y, sm.add_constant(B.x)).fit(cov_type="HC1")
+    close(
+        [results.params["x"], results.bse["x"], results.fvalue],
+        [near.params["x"], near.bse["x"], near.fvalue],
+    )
+
+
+def test_separation_is_reported():
+    data = pd.DataFrame({"y": [0, 1, 0, 1, 1, 1, 1, 1], "g": [0] * 4 + [1] * 4})
+    with pytest.warns(SeparationWarning, match="estimate of .?g"):
+        results = sm.Logit(data.y, sm.add_constant(data.g, prepend=False)).fit(disp=0)
+    close(results.bse, [np.nan, 1])
+    assert np.isnan(results.t_test("g").pvalue)
+    assert "separation" in str(results.summary())
+
+
+def test_a_fit_that_stops_early_says_so(data, capsys):
+    with pytest.warns(ConvergenceWarning, match="maxiter="):
+        results = smf.logit("b ~ x + z", data).fit(maxiter=1)
+    assert not results.mle_retvals["converged"]
+    smf.logit("b ~ x", data).fit(disp=0)
+    assert capsys.readouterr().out == f"Did not converge in {results.mle_retvals['iterations']} iterations.\n"
+
+
+def test_a_perfect_fit_has_no_tests():
+    with pytest.warns(LinmodWarning, match="perfect"):
+        results = sm.OLS(2 * B.x, sm.add_constant(B.x)).fit()
+    assert results.pvalues.isna().all()
+    assert "nan" in str(results.summary())
+    assert "nan" in str(results.summary2())
+
+
+def test_shares_have_the_bernoulli_likelihood(data):
+    results = sm.Logit(data.z / 5, sm.add_constant(data.x)).fit(disp=0)
+    y, chance = data.z / 5, results.predict()
+    close(results.llf, np.sum(y * np.log(chance) + (1 - y) * np.log(1 - chance)))
+
+
+def test_influence_under_a_decreasing_link_has_the_sign_of_a_refit(data):
+    def fit(rows):
+        return smf.glm("pos ~ x", rows, family=sm.families.Gamma()).fit()
+
+    close(
+        fit(data).get_influence().d_params[1], fit(data).params - fit(data.drop(index="r1")).params, rtol=0.05
+    )
+
+
+REFUSED = {
+    "weights= of OLS.*WLS": lambda: smf.ols("y ~ x", B, weights=B.x),
+    "weights= of GLM": lambda: smf.glm("y ~ x", B, weights=B.x),
+    "freq_weights= of Logit": lambda: sm.Logit(B.y > 4, B.z, freq_weights=B.x),
+    "family= of Poisson": lambda: smf.poisson("y ~ x", D, family=sm.families.Poisson()),
+    "cov_typ= of OLS.fit": lambda: smf.ols("y ~ x", B).fit(cov_typ="HC1"),
+    "callback= of Poisson.fit": lambda: smf.poisson("y ~ x", D).fit(callback=print),
+    "wls_method= of GLM.fit": lambda: smf.glm("y ~ x", D).fit(wls_method="qr"),
+    "groups= of cov_type='HC1'": lambda: smf.ols("y ~ x", B).fit(cov_type="HC1", cov_kwds={"groups": B.g}),
+    "groups= of cov_type='nonrobust'": lambda: smf.ols("y ~ x", B).fit(cov_kwds={"groups": B.g}),
+    "cov_type='hac-panel'": lambda: smf.ols("y ~ x", B).fit(cov_type="hac-panel"),
+    "type= of anova_lm.*typ=": lambda: sm.stats.anova_lm(smf.ols("y ~ x", B).fit(), type=2),
+    "anova_lm of a GLMResults": lambda: sm.stats.anova_lm(smf.glm("y ~ x", B).fit()),
+    "drop_cols=": lambda: smf.ols("y ~ x", B, drop_cols=["x"]),
+    "linear= of predict": lambda: smf.glm("y ~ x", B).fit().predict(linear=True),
+    "use_var=": lambda: pairwise_tukeyhsd(D.y, D.a, use_var="unequal"),
+    "count= of get_margeff": lambda: smf.poisson("y ~ x", D).fit(disp=0).get_margeff(count=True),
+    "family='poisson'": lambda: smf.glm("y ~ x", D, family="poisson"),
+    "statsmodels.api.RLM": lambda: sm.RLM,
+    "formula.api.mixedlm": lambda: smf.mixedlm,
+    "links.LogLog": lambda: sm.families.links.LogLog,
+    "stats.api.ttest_ind": lambda: sm.stats.ttest_ind,
+    "OLS.fit_regularized": lambda: smf.ols("y ~ x", B).fit_regularized,
+    "RegressionResults.el_test": lambda: smf.ols("y ~ x", B).fit().el_test,
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_is_not_supported_is_named(name):
+    with pytest.raises(LinmodError, match=name) as caught:
+        REFUSED[name]()
+    assert "not supported" in str(pickle.loads(pickle.dumps(caught.value)))
+
+
+def test_absent_members_work_with_hasattr_and_import():
+    assert not hasattr(smf.ols("y ~ x", B).fit(), "prsquared")
+    with pytest.raises(ImportError, match="summary_col"):
+        from linmod.statsmodels.iolib.summary2 import summary_col  # noqa: F401
+    with pytest.raises(ImportError, match="tsa"):
+        importlib.import_module("linmod.statsmodels.tsa")
+
+
+BAD = {
+    "missing in row 1": lambda: sm.OLS(B.y, B.x.where(B.x != 2)),
+    "x is missing in row 2": lambda: smf.ols("y ~ x", B.assign(x=B.x.where(B.x != 3)), missing="raise"),
+    "missing='omit'": lambda: sm.OLS(B.y, B.x, missing="omit"),
+    "different indexes": lambda: sm.OLS(B.y, B.x[::-1]),
+    "7 values": lambda: sm.OLS(B.y.values[:7], B.x.values),
+    "column 'g'": lambda: sm.OLS(B.y, sm.add_constant(B[["x", "g"]])),
+    "use from_formula": lambda: sm.OLS("y ~ x", B),
+    "weights must not be negative, but is -1 in row 1": lambda: sm.WLS(B.y, B.x, B.z),
+    "exposure must be positive": lambda: smf.poisson("y ~ x", D, exposure=D.x - 1),
+    "exposure needs the log link": lambda: smf.glm("y ~ x", D, exposure=D.e),
+    "between 0 and 1": lambda: smf.logit("y ~ x", D).fit(),
+    "link='logit'": lambda: sm.families.Poisson(sm.families.links.Logit()),
+    "method='magic'": lambda: smf.poisson("y ~ x", D).fit(method="magic"),
+    "alpha=5": lambda: smf.ols("y ~ x", B).fit().conf_int(5),
+    "each row's cluster": lambda: smf.ols("y ~ x", B).fit(cov_type="cluster"),
+    "maxlags": lambda: smf.ols("y ~ x", B).fit(cov_type="HAC"),
+    "needs 2 finite weights": lambda: smf.ols("y ~ x", B).fit().t_test([1, 0, 0]),
+    "'z' is not one of": lambda: smf.ols("y ~ x", B).fit().f_test("z = 0"),
+    "inside I": lambda: smf.ols("y ~ x + z > 0", B),
+    "needs a response": lambda: smf.ols("~ x", B),
+    "only a model from a formula": lambda: sm.stats.anova_lm(sm.OLS(B.y, B.x).fit()),
+    "position 2 is missing": lambda: pairwise_tukeyhsd(B.y.where(B.x != 3), B.g),
+    "exog_idx=2": lambda: variance_inflation_factor(B[["x", "z"]], 2),
+    "constant column": lambda: sm.stats.het_breuschpagan(B.y, B[["x", "z"]]),
+    "'const' is constant": lambda: sm.add_constant(sm.add_constant(B.x), has_constant="raise"),
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_bad_input_is_named(message):
+    with pytest.raises(LinmodError, match=message):
+        BAD[message]()
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(print(x))",
+        "eval(g)",
+        "os.mkdir('made')",
+        "mkdir('made')",
+        "np.save('made', x)",
+        "B.to_csv('made')",
+        "note('made')",
+    ],
+)
+def test_a_formula_cannot_run_code(term, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mkdir, note = os.mkdir, lambda name: (tmp_path / name).touch()  # noqa: F841
+    with pytest.raises(LinmodError, match=r"no function|uses no variable"):
+        smf.ols(f"y ~ x + {term}", B)
+    assert not list(tmp_path.iterdir())
+
+
+def test_eval_env_limits_the_names_in_reach():
+    power = 2  # noqa: F841
+    with pytest.raises(LinmodError, match="no column 'power'"):
+        smf.ols("y ~ I(x ** power)", B, eval_env=-1)
+    close(smf.ols("y ~ I(x ** power)", B, eval_env={"power": 3}).exog[:, 1], B.x**3)
+
+
+def test_results_survive_pickling_and_edits(data):
+    for results in (smf.ols("y ~ 0 + C(g, Sum) + x", data).fit(), smf.probit("b ~ x", data).fit(disp=0)):
+        before = results.predict()
+        results.fittedvalues.iloc[0] = results.params.iloc[0] = results.predict()[0] = 99
+        again = pickle.loads(pickle.dumps(results))
+        close(again.predict(data), before)
+        close(again.predict(), before)
+
+
+def test_summaries_keep_names_as_text_in_every_format():
+    name = "<b>a,b</b> & $c_1$"
+    results = sm.OLS(B.y, sm.add_constant(B.x.rename(name))).fit()
+    report, texts = results.summary(), []
+    parser = HTMLParser()
+    parser.handle_data = texts.append
+    parser.feed(report._repr_html_() + results.summary2()._repr_html_())
+    assert texts.count(name) == 2
+    table = pd.read_csv(io.StringIO(report.tables[1].as_csv()), index_col=0)
+    assert table.loc[name, "coef"] == 0.9714
+    assert r"$<$b$>$a,b$<$/b$>$ \& \$c\_1\$ & 0.9714" in report.as_latex()
+
+
+def test_it_runs_without_statsmodels_or_patsy():
+    script = (
+        "import sys; sys.modules.update(statsmodels=None, patsy=None, formulaic=None)\n"
+        "import linmod, linmod.statsmodels.api as sm, linmod.statsmodels.formula.api as smf\n"
+        "results = smf.ols('dist ~ speed', linmod.datasets.load('cars')).fit()\n"
+        "print(sm.stats.anova_lm(results)['F'].iloc[0].round(3))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "89.567\n"
