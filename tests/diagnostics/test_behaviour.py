@@ -222,3 +222,9 @@ def test_box_cox_finds_the_top_and_ends_of_its_own_profile(n, power, noise):
     assert top - found.cutoff == pytest.approx(1.920729410347062, abs=1e-6)
     assert top >= max(loglik(found.estimate - step), loglik(found.estimate + step)) - 1e-7
     assert [loglik(end) for end in found.conf_int] == pytest.approx([found.cutoff] * 2, abs=1e-5)
+
+
+def test_box_cox_of_a_response_that_hardly_varies_still_has_its_profile():
+    found = box_cox(lm("I(y + 10000) ~ x", D))
+    assert found.conf_int[0] == found.estimate == -np.inf and found.conf_int[1] > 1
+    assert np.isfinite(found.table["loglik"]).all() and "-Inf" in str(found)

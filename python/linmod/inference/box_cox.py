@@ -165,7 +165,7 @@ def box_cox(fit: Fit, lambdas: Any = None, *, level: float = 0.95) -> BoxCox:
 
     The transformation is `(y ** lambda - 1) / lambda`, and `log(y)` at zero. `lambdas` are the powers that
     `.table` and `.plot()` show, by default -2 to 2 in steps of 0.1; `.estimate` and `.conf_int` are not
-    confined to them.
+    confined to them, and are infinite where they lie beyond ±100, as for a response that hardly varies.
     """
     check_fit(fit, "box_cox", linear=True)
     check_level(level)
@@ -181,17 +181,13 @@ def box_cox(fit: Fit, lambdas: Any = None, *, level: float = 0.95) -> BoxCox:
     values = rss(powers)
     heights = np.where(np.abs(grid) > reach, -np.inf, -half_n * np.log(values[: len(grid)]))
     order = powers.argsort()
-    least, estimate, lower, upper = _search(rss, *_around(powers[order], values[order], ratio), ratio)
-    if abs(estimate) > 0.999 * reach:
-        raise LinmodError(f"no power of {fit.spec.response} within ±{reach:.3g} is better than the rest")
+    least, *found = _search(rss, *_around(powers[order], values[order], ratio), ratio)
+    estimate, lower, upper = (x if abs(x) < 0.999 * reach else math.copysign(math.inf, x) for x in found)
     return BoxCox(
         formula=fit.formula,
         table=labelling.frame({"lambda": grid, "loglik": heights}),
         estimate=estimate,
-        conf_int=(
-            lower if lower > -0.999 * reach else -math.inf,
-            upper if upper < 0.999 * reach else math.inf,
-        ),
+        conf_int=(lower, upper),
         level=level,
         cutoff=-half_n * math.log(least) - fall,
     )

@@ -204,7 +204,7 @@ def draw_diagnostics(model: Diagnostics, which: Sequence[int], *, title: str = "
     """The panels numbered in `which`, as in R; `title` heads a new figure."""
     columns = 2 if len(which) == 4 else min(3, len(which))
     figure, axes = open_axes(
-        ax, len(which), columns=columns, size=(4.6, 3.7), margins=(0.85, 0.55, 0.2, 0.6, 0.85, 0.8)
+        ax, len(which), columns=columns, size=(4.6, 3.7), margins=(0.95, 0.55, 0.2, 0.6, 0.9, 0.8)
     )
     for number, panel in zip(which, axes, strict=True):
         panel.locator_params("x", nbins=6)
