@@ -196,6 +196,10 @@ impl Irls<'_> {
                 return self.solve_within_barrier(at, goal);
             }
             if done && !self.is_stranded(&at) {
+                // Along a direction with next to no information, a step can be long and yet promise nothing.
+                if at.reach() > 0.1 * self.point.unit() {
+                    at.step.fill(0.0);
+                }
                 // Rows that have no weight because they are fitted perfectly hide no deviance.
                 let sound = !lost_column || matches!(goal, Goal::Deviance(_));
                 return Ok((at, if sound { Status::Converged } else { Status::NotConverged }));

@@ -12,6 +12,12 @@ use crate::Result;
 use crate::qr::Factor;
 use nalgebra::DVector;
 
+type Freed = Vec<(usize, DVector<f64>)>;
+
+fn marks(coef: &DVector<f64>, tolerance: f64) -> Direction {
+    Direction { coef: coef.as_slice().to_vec(), tolerance }
+}
+
 impl Irls<'_> {
     /// Whether some response lies where a mean can only get by an infinite predictor.
     fn can_separate(&self) -> bool {
@@ -39,33 +45,40 @@ impl Irls<'_> {
         Ok(EscapeReport::read(&self.qr.source.run(&self.qr.scaling, task)?))
     }
 
+    /// The columns that the rows outside `marked` and the separated ones leave undetermined, with their dependence.
+    fn freed_by(&self, marked: &[Direction]) -> Result<Freed> {
+        let held = &self.qr.held;
+        let others = self.factor_without([&self.point.separated, marked].concat(), held)?;
+        Ok((0..held.len()).filter(|&j| !held[j] && !others.keeps(j)).map(|j| (j, others.dependence(j))).collect())
+    }
+
+    /// Projects `guide` on the freed columns' null space. Where that harms some rows, their predictors were
+    /// extreme but finite, so they are no longer suspected and the space shrinks.
+    fn prove(&self, at: &Iterate, guide: &DVector<f64>, mut free: Freed) -> Result<Option<(Direction, Freed)>> {
+        while !free.is_empty() {
+            let coef = free.iter().fold(0.0 * guide, |sum, (j, dependence)| sum + guide[*j] * dependence);
+            let direction = marks(&coef, 1e-10 * coef.lp_norm(1));
+            let report = self.test(&at.coef, &self.point.separated, &direction)?;
+            let fewer = self.freed_by(std::slice::from_ref(&direction))?;
+            if report.harm <= direction.tolerance && report.distance.is_some() && !fewer.is_empty() {
+                return Ok(Some((direction, fewer)));
+            }
+            free = if fewer.len() < free.len() { fewer } else { vec![] };
+        }
+        Ok(None)
+    }
+
     /// If `at` reveals separated rows, sets them aside and holds the columns that the others do not determine.
     pub fn find_separation(&mut self, at: &Iterate) -> Result<bool> {
         if !self.can_separate() {
             return Ok(false);
         }
-        let (earlier, held) = (self.point.separated.clone(), self.qr.held.clone());
-        let newly_free =
-            |factor: &Factor| (0..held.len()).filter(|&j| !held[j] && !factor.keeps(j)).collect::<Vec<_>>();
-        let marks = |coef: &DVector<f64>, tolerance: f64| Direction { coef: coef.as_slice().to_vec(), tolerance };
         let suspects = [marks(&at.step, 1e-3 * self.point.unit()), marks(&at.coef, self.extreme(1e-9).max(0.0))];
-        let others = self.factor_without([&earlier[..], &suspects].concat(), &held)?;
-        let free: Vec<_> = newly_free(&others).into_iter().map(|j| (j, others.dependence(j))).collect();
-        if free.is_empty() {
-            return Ok(false);
-        }
+        let free = self.freed_by(&suspects)?;
         for guide in [&at.step, &at.coef] {
-            let coef = free.iter().fold(0.0 * guide, |sum, (j, dependence)| sum + guide[*j] * dependence);
-            let direction = marks(&coef, 1e-10 * coef.lp_norm(1));
-            let report = self.test(&at.coef, &earlier, &direction)?;
-            if report.harm > direction.tolerance || report.distance.is_none() {
-                continue;
-            }
-            let separated = [&earlier[..], &[direction]].concat();
-            let undetermined = newly_free(&self.factor_without(separated.clone(), &held)?);
-            if !undetermined.is_empty() {
-                undetermined.into_iter().for_each(|j| self.qr.held[j] = true);
-                self.point.separated = separated;
+            if let Some((direction, undetermined)) = self.prove(at, guide, free.clone())? {
+                undetermined.into_iter().for_each(|(j, _)| self.qr.held[j] = true);
+                self.point.separated.push(direction);
                 return Ok(true);
             }
         }
