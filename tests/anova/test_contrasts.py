@@ -89,6 +89,7 @@ def test_tukey_of_every_term_prints_as_rs():
         re.sub(r"Fit: .*|(?<=0\.\d{5})\d\d$", "", t, flags=re.M) for t in (str(result), R["tukey"])
     )
     assert ours == theirs
+    assert list(result) == ["wool", "tension", "wool:tension"]
     pd.testing.assert_frame_equal(result["tension"].table, tukey_hsd(model, "tension").table)
     assert tukey_hsd(model, ["wool", "tension"]).table.index.equals(result.table.index[:4])
 

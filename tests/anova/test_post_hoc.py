@@ -123,6 +123,7 @@ def test_plots_draw_the_tables_numbers():
     np.testing.assert_allclose(np.ravel(traces), means.table["estimate"])
     assert [text.get_text() for text in means.plot(letters=True).axes[0].texts] == means.letters().tolist()
     assert len(means.pairs().plot().axes[0].get_yticks()) == 6
+    assert len(tukey_hsd(CELLS).plot().axes[0].get_yticks()) == 3 + 1 + 15
     pyplot.close("all")
 
 

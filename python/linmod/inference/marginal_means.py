@@ -18,6 +18,7 @@ from linmod.inference.multiplicity import ADJUSTMENTS
 from linmod.inference.reference_grid import WEIGHTS, ReferenceGrid, read_names
 from linmod.inference.scales import check_invertible, logarithm, scale_of
 from linmod.models.fit import Fit
+from linmod.plot.comparisons import draw_differences, draw_interaction, draw_means
 from linmod.report.base import Block, Report
 from linmod.report.means import means_grids
 from linmod.report.numbers import format_number
@@ -142,8 +143,6 @@ class MarginalMeans(Report):
 
         `letters` puts all the means along x, each with its Tukey letters within its level of `by`.
         """
-        from linmod.plot.comparisons import draw_interaction, draw_means
-
         names, index = list(self.table.index.names), self.table.index
         cells = [[*map(level_label, cell if len(names) > 1 else [cell])] for cell in index]
         values = [self.table[name].to_numpy() for name in ("estimate", "lower", "upper")]
@@ -214,8 +213,6 @@ class Contrasts(Report):
 
     def plot(self, *, ax: Any = None) -> Figure:
         """The simultaneous intervals of the differences; ratios are shown as their logarithms."""
-        from linmod.plot.comparisons import draw_differences
-
         index, values = self.table.index, self.table[["estimate", "lower", "upper"]].to_numpy().T
         labels = [", ".join(map(level_label, row)) for row in index] if index.nlevels > 1 else list(index)
         xlabel, title = (

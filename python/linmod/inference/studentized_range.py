@@ -23,19 +23,18 @@ if TYPE_CHECKING:
 
 # Past this range at most one pair differs by that much, to rounding: W is the sum over the pairs.
 _PAIRWISE_FROM = 24.0
-_PIECES = 40
 _DEGREE = 11
 # Integrands are followed until they have fallen by exp(-_DECAY).
 _DECAY = 36.0
 _BLOCK = 1 << 14
 
 
-def _tabulate(tail: Callable[[Floats], Floats]) -> Floats:
+def _tabulate(tail: Callable[[Floats], Floats], pieces: int) -> Floats:
     """Piecewise polynomials in sqrt(w), highest power first, for log(W(w) / W(w) of a single pair)."""
     from scipy.special import erfc
 
     nodes = np.cos(np.pi * (np.arange(_DEGREE + 1) + 0.5) / (_DEGREE + 1))
-    w = _PAIRWISE_FROM * ((np.arange(_PIECES) + (nodes[:, None] + 1) / 2) / _PIECES) ** 2
+    w = _PAIRWISE_FROM * ((np.arange(pieces) + (nodes[:, None] + 1) / 2) / pieces) ** 2
     return np.linalg.solve(np.vander(nodes), np.log(tail(w) / erfc(w / 2))).astype(np.float64)
 
 
@@ -55,7 +54,7 @@ def _range_table(k: int) -> Floats:
         share = np.minimum(ndtr(z - w[..., None]) / below, 1 - 2.0**-53)
         return -np.expm1((k - 1) * np.log1p(-share)) @ density
 
-    return _tabulate(tail)
+    return _tabulate(tail, 40)
 
 
 @lru_cache(maxsize=128)
@@ -63,27 +62,35 @@ def _control_table(loadings: tuple[float, ...]) -> Floats:
     """For normals whose correlations are products of `loadings`: given their common part z, independent."""
     from scipy.special import ndtr
 
-    shared, counts = np.unique(loadings, return_counts=True)
+    # For very many groups, rounding bounds the work and moves no correlation by more than 0.001.
+    angles = np.arcsin(loadings)
+    angles, counts = np.unique(angles.round(3) if len(loadings) > 100 else angles, return_counts=True)
+    shared = np.sin(angles)
     own = np.sqrt(1 - shared**2)
     step = 0.8 * own.min() / math.sqrt(1 + math.log(len(loadings)))
     z = np.arange(step / 2, _PAIRWISE_FROM / math.sqrt(2) * shared.max() + 7, step)
     density = 2 * step / math.sqrt(2 * math.pi) * np.exp(-z * z / 2)
 
     def tail(w: Floats) -> Floats:
-        t, inside = w[..., None] / math.sqrt(2), np.zeros((*w.shape, len(z)))
-        for a, b, count in zip(shared, own, counts, strict=True):
-            beyond = ndtr((a * z - t) / b) + ndtr((-a * z - t) / b)
-            inside += count * np.log1p(-np.minimum(beyond, 1 - 2.0**-53))
-        return -np.expm1(inside) @ density
+        chances = np.empty(w.shape)
+        for piece, t in enumerate(w.T[:, :, None, None] / math.sqrt(2)):
+            near = z < t.max() * shared.max() + 7
+            mean = np.outer(z[near], shared)
+            beyond = ndtr((mean - t) / own) + ndtr((-mean - t) / own)
+            chances[:, piece] = (
+                -np.expm1(np.log1p(-np.minimum(beyond, 1 - 2.0**-53)) @ counts) @ density[near]
+            )
+        return chances
 
-    return _tabulate(tail)
+    return _tabulate(tail, 10)
 
 
 def _known_tail(w: Floats, table: Floats) -> Floats:
     from scipy.special import erfc
 
-    position = np.sqrt(np.minimum(w / _PAIRWISE_FROM, 1.0)) * _PIECES
-    piece = np.minimum(position.astype(np.intp), _PIECES - 1)
+    pieces = table.shape[1]
+    position = np.sqrt(np.minimum(w / _PAIRWISE_FROM, 1.0)) * pieces
+    piece = np.minimum(position.astype(np.intp), pieces - 1)
     x = 2 * (position - piece) - 1
     excess = np.zeros_like(x)
     for coefficients in table:

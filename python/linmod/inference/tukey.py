@@ -15,6 +15,7 @@ from linmod.inference.arguments import check_fit
 from linmod.inference.means import Means
 from linmod.inference.reference_grid import ReferenceGrid, read_names
 from linmod.models.fit import Fit
+from linmod.plot.comparisons import draw_differences, draw_means
 from linmod.report.base import Block, Report
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_number, format_numbers, round_to
@@ -62,8 +63,6 @@ class TukeyHsd(Report):
 
     def plot(self, kind: str = "differences", *, ax: Any = None) -> Figure:
         """The simultaneous intervals, or with `kind="means"` the group means with intervals and letters."""
-        from linmod.plot.comparisons import draw_differences, draw_means
-
         check_option("kind", kind, ("differences", "means"))
         table = self.table if kind == "differences" else self.means
         drawn = (list(table.index), table["estimate"], table["lower"], table["upper"])
@@ -88,6 +87,7 @@ class TukeyHsd(Report):
         yield ""
 
 
+@lists_keywords
 class TukeyHsdByTerm(Report):
     """Several terms, each a family of its own: `result["a"]` is one, and `table` has them all, by term."""
 
@@ -98,6 +98,16 @@ class TukeyHsdByTerm(Report):
     def __getitem__(self, term: str) -> TukeyHsd:
         check_option("term", term, self._parts)
         return self._parts[term]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def plot(self, *, ax: Any = None) -> Figure:
+        """The intervals of all terms, one under the other."""
+        labels = [f"{term}: {pair}" for term, pair in self.table.index]
+        values = self.table[["estimate", "lower", "upper"]].to_numpy().T
+        title = next(iter(self._parts.values()))._title
+        return draw_differences(labels, *values, title=title, xlabel="Differences in mean levels", ax=ax)
 
     def _blocks(self) -> Iterator[Block]:
         for i, part in enumerate(self._parts.values()):
