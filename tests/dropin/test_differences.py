@@ -149,6 +149,7 @@ def test_weights_and_clusters_are_matched_by_label(data):
         data.firm.to_numpy(),
         data.dropna().firm.astype(str),
         shuffled.dropna().firm,
+        data.firm.reset_index(drop=True),
     ):
         results = smf.wls("y ~ gap", data, weights=shuffled.w).fit(
             cov_type="cluster", cov_kwds={"groups": groups}
@@ -165,6 +166,13 @@ def test_too_few_clusters_give_no_joint_test(data):
 def test_unused_categories_are_left_out(data):
     with differs():
         assert smf.ols("y ~ grade", data[data.g != "top"]).exog_names == ["Intercept", "grade[T.mid]"]
+
+
+@pytest.mark.parametrize("column", [B.x.astype(object), pd.date_range("2020", periods=8)])
+def test_objects_that_are_numbers_and_times_are_numeric(column):
+    with differs():
+        results = smf.ols("y ~ t", B.assign(t=column)).fit()
+    close(results.tvalues["t"], smf.ols("y ~ x", B).fit().tvalues["x"])
 
 
 def test_a_distant_origin_costs_nothing_wherever_the_constant_is():
@@ -259,7 +267,7 @@ def test_absent_members_work_with_hasattr_and_import():
 
 
 BAD = {
-    "missing in row 1": lambda: sm.OLS(B.y, B.x.where(B.x != 2)),
+    "missing in row 1; missing=.drop.": lambda: sm.OLS(B.y, B.x.where(B.x != 2)),
     "x is missing in row 2": lambda: smf.ols("y ~ x", B.assign(x=B.x.where(B.x != 3)), missing="raise"),
     "missing='omit'": lambda: sm.OLS(B.y, B.x, missing="omit"),
     "different indexes": lambda: sm.OLS(B.y, B.x[::-1]),

@@ -96,6 +96,26 @@ def test_names_from_a_callers_caller(same, data):
     same(script)
 
 
+def test_intervals_and_dates_as_levels(same, data):
+    data = data.assign(band=pd.cut(data.z, 3), day=pd.to_datetime(data.k, unit="D"))
+    same(lambda lib: columns(lib, "y ~ band + C(day)", data))
+
+
+def test_a_named_series_is_a_column_of_new_data(same, data):
+    same(lambda lib: lib.smf.ols("y ~ np.log(z)", data).fit().predict(data.z[:5]))
+
+
+def test_polars_frames(same, data):
+    polars = pytest.importorskip("polars")
+    frame = polars.DataFrame({name: data[name].tolist() for name in ("y", "x", "g", "level")})
+
+    def script(lib):
+        models = lib.smf.ols("y ~ g + C(level)", frame), lib.sm.OLS(frame["y"], frame["x", "level"])
+        return [model.fit().params for model in models]
+
+    same(script)
+
+
 def test_categories_of_numbers_and_missing_new_values(same, data):
     data = data.assign(k=pd.Categorical(data.level), g=data.g.where(data.z > 1.3))
 

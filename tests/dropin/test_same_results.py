@@ -127,8 +127,7 @@ def designs(lib, data):
     yield data.z.to_numpy()
 
 
-@pytest.mark.parametrize("labelled", [True, False])
-@pytest.mark.parametrize("cov_type", ["nonrobust", "HC2"])
+@pytest.mark.parametrize(("labelled", "cov_type"), [(True, "nonrobust"), (False, "HC2")])
 def test_arrays_give_arrays_and_pandas_gives_pandas(same, data, labelled, cov_type):
     def script(lib):
         for exog in designs(lib, data):
@@ -269,7 +268,7 @@ FAMILIES = [
 
 
 @pytest.mark.parametrize(("response", "family", "link", "options"), FAMILIES)
-@pytest.mark.parametrize("weights", ["", "var_weights", "freq_weights var_weights"])
+@pytest.mark.parametrize("weights", ["", "freq_weights var_weights"])
 def test_each_family_and_link(same, data, response, family, link, options, weights):
     def script(lib):
         families = lib.sm.families

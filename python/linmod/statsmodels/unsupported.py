@@ -1,4 +1,4 @@
-"""The error for whatever statsmodels has and this interface does not."""
+"""Errors for whatever statsmodels has and this interface does not, and messages in its terms."""
 
 from __future__ import annotations
 
@@ -6,6 +6,24 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from linmod.errors import LinmodError
+
+# Advice in linmod's messages, and what it becomes here.
+_ADVICE = {
+    "max_iter=": "maxiter=",
+    " start=": " start_params=",
+    "firth=True": "linmod.glm with firth=True",
+    "(pass your own with env=)": "(define your own under a plain name, or add a column)",
+    "; unseen='nan' predicts NaN for such rows": "",
+    "na_action is 'fail'": "missing is not 'drop'",
+    "arrays may hold no missing value": "missing='drop' leaves such rows out",
+}
+
+
+def reworded(message: str) -> str:
+    """One of linmod's messages, with its advice in this interface's terms."""
+    for old, new in _ADVICE.items():
+        message = message.replace(old, new)
+    return message
 
 
 class NotSupportedError(LinmodError):

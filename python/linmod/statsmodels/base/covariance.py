@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmod.design.data import Columns, Source
 from linmod.errors import LinmodError, check_option, warn
 from linmod.models import covariance
 from linmod.models.fit import Fit
 from linmod.models.linear import LinearFit
 from linmod.models.rows import FittedRows
-from linmod.statsmodels.base.data import ModelData
+from linmod.statsmodels.base.data import ModelData, rows_of
 from linmod.statsmodels.unsupported import NotSupportedError, refuse
 
 if TYPE_CHECKING:
@@ -105,10 +104,10 @@ def _cluster_codes(groups: Any, data: ModelData) -> Rows:
     frame = data.design
     n = frame.n if frame.rows is None or len(groups) == frame.n else len(frame.rows)
     index = frame.index if n == frame.n else data.used(frame.index)
-    if isinstance(groups, pd.Series) and data.labelled and not groups.index.isin(index).sum() < n:
-        source: Source = Columns({}, n, index)
+    if isinstance(groups, pd.Series) and data.labelled and index.isin(groups.index).all():
+        source = rows_of(index, n)
     else:  # a Series whose labels are not the data's can only be matched by position
-        source, groups = Source(None, n), groups.array if isinstance(groups, pd.Series) else groups
+        source, groups = rows_of(None, n), groups.to_numpy() if isinstance(groups, pd.Series) else groups
     codes = source.key(groups, "groups").codes
     whole = np.zeros(frame.n, dtype=np.int64)
     whole[slice(None) if n == frame.n else frame.rows] = codes

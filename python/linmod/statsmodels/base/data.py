@@ -11,6 +11,7 @@ import pandas as pd
 
 from linmod import _native
 from linmod.design import ModelFrame, Source, Spec, build, from_arrays, open_source
+from linmod.design.arrays import library_of
 from linmod.design.data import Columns, read_named
 from linmod.design.frame import read_numbers
 from linmod.design.values import LOGICAL
@@ -20,7 +21,7 @@ from linmod.models.observations import take
 from linmod.statsmodels.formula import caller
 from linmod.statsmodels.formula.coding import DesignInfo, recode
 from linmod.statsmodels.formula.translation import translate
-from linmod.statsmodels.unsupported import NotSupportedError, Partial
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -37,9 +38,9 @@ class FormulaInput(NamedTuple):
     scopes: caller.Scopes
 
 
-def rows_of(values: Any, n: int) -> Source:
-    """The rows of an array or a pandas object, to match other arguments against."""
-    return Columns({}, n, values.index) if isinstance(values, PANDAS) else Source(None, n)
+def rows_of(index: pd.Index | None, n: int) -> Source:
+    """Rows with or without labels, to match other arguments against."""
+    return Source(None, n) if index is None else Columns({}, n, index)
 
 
 def read_extra(values: Any, name: str, source: Source) -> Floats:
@@ -88,6 +89,20 @@ def _constant_first(spec: Spec, position: int, value: float, labelled: bool) -> 
     return moved if labelled else moved.with_terms(moved.terms, _default_names(width, 0)), basis
 
 
+def _as_table(values: Any, name: str) -> Any:
+    """`endog` or `exog`, with a Polars object turned into pandas' so that results carry its names."""
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise LinmodError(
+            f"{name} must be an array or a pandas object, not a {type(values).__name__}; "
+            "for a formula, use from_formula"
+        )
+    if library_of(values) != "polars":
+        return values
+    if hasattr(values, "columns"):
+        return pd.DataFrame({column.name: column.to_numpy() for column in values}, copy=False)
+    return pd.Series(values.to_numpy(), name=values.name or None)
+
+
 def _default_names(width: int, constant: int | None) -> list[str]:
     names = [f"x{j + 1}" for j in range(width - (constant is not None))]
     return names if constant is None else [*names[:constant], "const", *names[constant:]]
@@ -111,10 +126,15 @@ class ModelData(Partial):
     def __init__(self, endog: Any, exog: Any, missing: str, binomial: bool, given: dict[str, Any]) -> None:
         if missing != "none" and missing != "drop":
             check_option("missing", missing, ("none", "drop", "raise"))
-        if type(endog) is FormulaInput:
-            self._read_formula(endog, missing, binomial, given)
-        else:
-            self._read_arrays(endog, exog, missing, binomial, given)
+        try:
+            if type(endog) is FormulaInput:
+                self._read_formula(endog, missing, binomial, given)
+            else:
+                self._read_arrays(endog, exog, missing, binomial, given)
+        except LinmodError as error:
+            if type(error) is LinmodError:
+                error.args = (reworded(str(error)),)
+            raise
 
     def _read_formula(self, asked: FormulaInput, missing: str, binomial: bool, given: dict[str, Any]) -> None:
         if not isinstance(asked.text, str):
@@ -144,25 +164,19 @@ class ModelData(Partial):
     def _read_arrays(
         self, endog: Any, exog: Any, missing: str, binomial: bool, given: dict[str, Any]
     ) -> None:
-        for name, value in (("endog", endog), ("exog", exog)):
-            if isinstance(value, str) or not hasattr(value, "__len__"):
-                raise LinmodError(
-                    f"{name} must be an array or a pandas object, not a {type(value).__name__}; "
-                    "for a formula, use from_formula"
-                )
-        self.given = endog, exog
-        self.labelled = isinstance(exog, PANDAS) or isinstance(endog, PANDAS)
-        if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
-            endog = endog.iloc[:, 0]
-        rows = exog if isinstance(exog, PANDAS) else endog
-        if isinstance(endog, PANDAS) and not endog.index.equals(rows.index):
-            raise LinmodError("endog and exog have different indexes; select the same rows from both")
-        self.index = rows.index if self.labelled else None
-        self.extras = {
-            name: read_extra(value, name, rows_of(rows, len(exog)))
-            for name, value in given.items()
-            if value is not None
-        }
+        self.given, self.index, self.labelled = (endog, exog), None, False
+        if type(endog) is not np.ndarray or type(exog) is not np.ndarray:
+            self.given = endog, exog = _as_table(endog, "endog"), _as_table(exog, "exog")
+            if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
+                endog = endog.iloc[:, 0]
+            if indexes := [values.index for values in (exog, endog) if isinstance(values, PANDAS)]:
+                self.index, self.labelled = indexes[0], True
+                if not indexes[0].equals(indexes[-1]):
+                    raise LinmodError("endog and exog have different indexes; select the same rows from both")
+        self.extras = {}
+        for name, value in given.items():
+            if value is not None:
+                self.extras[name] = read_extra(value, name, rows_of(self.index, len(exog)))
         self.design = frame = from_arrays(exog, endog, binomial=binomial, **_options(self.extras, missing))
         if frame.spec.intercept:
             self.const_idx = 0

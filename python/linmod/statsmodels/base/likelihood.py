@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from linmod.errors import LinmodError, check_option
 from linmod.models import findings, labelling, statistics
 from linmod.models.generalised import GlmFit
 from linmod.models.solution import outside
-from linmod.statsmodels.base.model import reworded
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
-from linmod.statsmodels.unsupported import refuse
+from linmod.statsmodels.iolib.summary import Facts, Summary, coefficient_table, facts_table
+from linmod.statsmodels.iolib.summary2 import facts_frame
+from linmod.statsmodels.unsupported import refuse, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -126,3 +129,28 @@ class LikelihoodResults(Results):
     def _notes(self) -> list[str]:
         found = findings.of_iteration(self._fit.spec, self._fit.family, self._fit.outcome)
         return [f"Warning: {reworded(finding.message)}" for finding in found if finding.noted]
+
+    def _facts(self, yname: str) -> tuple[str, Facts, Facts]:
+        """The title of `summary`, and the two sides of its first table."""
+        raise NotImplementedError
+
+    def _facts2(self, yname: str) -> tuple[str, Facts]:
+        """The title of `summary2`, and its first table."""
+        raise NotImplementedError
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+    ) -> Summary:
+        """The printed report."""
+        yname, names = self._names(yname, xname)
+        usual, left, right = self._facts(yname)
+        top = facts_table(left, right, usual if title is None else title)
+        return Summary([top, coefficient_table(self._coefficients(names, alpha), alpha)], self._notes())
+
+    def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
+        title, facts = self._facts2(yname)
+        return title, [facts_frame(facts), coefficients], self._notes()

@@ -18,7 +18,7 @@ from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
 from linmod.statsmodels.base.data import FormulaInput, ModelData
 from linmod.statsmodels.formula.caller import scopes_of
-from linmod.statsmodels.unsupported import NotSupportedError, Partial, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, refuse, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -151,12 +151,6 @@ class Model(Partial):
         if disp:
             print(f"{'Converged' if fit.converged else 'Did not converge'} in {fit.iterations} iterations.")
         return fit
-
-
-def reworded(message: str) -> str:
-    """One of linmod's findings, with its advice in this interface's words."""
-    message = message.replace("max_iter=", "maxiter=").replace("start=", "start_params=")
-    return message.replace("firth=True", "linmod.glm with firth=True")
 
 
 def check_method(method: Any, *more: str) -> None:

@@ -16,7 +16,7 @@ from linmod.families import Family
 from linmod.models import prediction, statistics
 from linmod.models.fit import Fit
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
-from linmod.statsmodels.unsupported import Partial
+from linmod.statsmodels.unsupported import Partial, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -71,14 +71,18 @@ class NewRows:
                 self.eta = self.eta + (after if before is None else after - before)
             return
         if transform and data.info is not None:
-            frame = fit.spec.encode(exog)
+            column = isinstance(exog, pd.Series) and exog.name in fit.spec.data_columns
+            try:
+                frame = fit.spec.encode(exog.to_frame() if column else exog)
+            except LinmodError as error:
+                raise LinmodError(reworded(str(error))) from error.__cause__
             self.table, self.index, self.source = frame.table(), frame.index, frame.source
             self.eta = prediction.linear_predictor(fit, frame, self.table)
             given = {name: data.column_of[name] for name in data.column_of if "weights" not in name} | given
         else:
             self.matrix, exog = _as_matrix(data, exog)
             self.index = exog.index if isinstance(exog, PANDAS) else None
-            self.source, self.eta = rows_of(exog, len(self.matrix)), self.matrix @ solution.coef
+            self.source, self.eta = rows_of(self.index, len(self.matrix)), self.matrix @ solution.coef
             if (beyond := (np.abs(self.matrix @ solution.null_space) > 1).any(axis=1)).any():
                 self.eta[beyond] = np.nan
                 prediction.warn_not_estimable(self.source, np.flatnonzero(beyond))

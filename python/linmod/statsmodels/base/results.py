@@ -17,6 +17,7 @@ from linmod.models.rows import FittedRows
 from linmod.statsmodels.base.covariance import Covariance, robust
 from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.base.prediction import interval
+from linmod.statsmodels.iolib.summary2 import Summary
 from linmod.statsmodels.stats.contrast import (
     ContrastResults,
     WaldTestResults,
@@ -256,3 +257,20 @@ class Results(Partial):
         )
         headers = ["Coef.", "Std.Err.", letter, f"P>|{letter}|", f"[{alpha / 2}", f"{1 - alpha / 2}]"]
         return pd.DataFrame(values, list(names), headers)
+
+    def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
+        """The title, tables and notes of `summary2`."""
+        raise NotImplementedError
+
+    def summary2(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        float_format: str = "%.4f",
+    ) -> Summary:
+        """The other printed report, whose tables are DataFrames."""
+        yname, names = self._names(yname, xname)
+        usual, tables, notes = self._summary2(yname, self._coefficients(names, alpha))
+        return Summary(usual if title is None else title, tables, float_format, notes)

@@ -61,8 +61,10 @@ class DiscreteMargins(Partial):
         check_option("method", method, _HEADERS)
         if dummy and method.endswith("ex"):
             raise LinmodError(f"method={method!r} needs continuous columns, so it cannot go with dummy=True")
-        if results._data.design.weights is not None and at != "zero":
+        if results._data.design.weights is not None:
             raise NotSupportedError("get_margeff with weights or trials, which it would ignore,")
+        if results._data.design.offset is not None and results._fit.family.link != "log":
+            raise NotSupportedError("get_margeff with an offset, except under the log link,")
         self.results, self.margeff_options = results, {"at": at, "method": method}
         x, params, family = results.model.exog, results._params, results._fit.family
         varying, binary = np.ptp(x, axis=0) > 0, ((x == 0) | (x == 1)).all(axis=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -17,9 +17,8 @@ from linmod.statsmodels.base.likelihood import LikelihoodResults
 from linmod.statsmodels.base.model import Model, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod.families import family
-from linmod.statsmodels.iolib.summary import Summary, coefficient_table, date_and_time, facts_table
-from linmod.statsmodels.iolib.summary2 import Summary as Summary2
-from linmod.statsmodels.iolib.summary2 import facts_frame, now
+from linmod.statsmodels.iolib.summary import Facts, date_and_time
+from linmod.statsmodels.iolib.summary2 import now
 from linmod.statsmodels.stats.outliers_influence import MLEInfluence
 from linmod.statsmodels.unsupported import missing_from, refuse
 
@@ -183,15 +182,8 @@ class DiscreteResults(LikelihoodResults):
         """One-step measures of influence."""
         return MLEInfluence(self)
 
-    def summary(
-        self,
-        yname: str | None = None,
-        xname: Sequence[str] | None = None,
-        title: str | None = None,
-        alpha: float = 0.05,
-    ) -> Summary:
-        """The printed report."""
-        (yname, names), model = self._names(yname, xname), type(self.model).__name__
+    def _facts(self, yname: str) -> tuple[str, Facts, Facts]:
+        model = type(self.model).__name__
         left = [
             ("Dep. Variable:", yname),
             ("Model:", model),
@@ -209,19 +201,10 @@ class DiscreteResults(LikelihoodResults):
             ("LL-Null:", f"{self.llnull:#8.5g}"),
             ("LLR p-value:", f"{self.llr_pvalue:#6.4g}"),
         ]
-        top = facts_table(left, right, f"{model} Regression Results" if title is None else title)
-        return Summary([top, coefficient_table(self._coefficients(names, alpha), alpha)], self._notes())
+        return f"{model} Regression Results", left, right
 
-    def summary2(
-        self,
-        yname: str | None = None,
-        xname: Sequence[str] | None = None,
-        title: str | None = None,
-        alpha: float = 0.05,
-        float_format: str = "%.4f",
-    ) -> Summary2:
-        """The other printed report, whose tables are DataFrames."""
-        (yname, names), model = self._names(yname, xname), type(self.model).__name__
+    def _facts2(self, yname: str) -> tuple[str, Facts]:
+        model = type(self.model).__name__
         facts = [
             ("Model:", model),
             ("Dependent Variable:", yname),
@@ -240,8 +223,7 @@ class DiscreteResults(LikelihoodResults):
             ("LLR p-value:", f"{self.llr_pvalue:#.5g}"),
             ("Scale:", f"{self.scale:#.5g}"),
         ]
-        tables = [facts_frame(facts), self._coefficients(names, alpha)]
-        return Summary2(f"Results: {model}" if title is None else title, tables, float_format, self._notes())
+        return f"Results: {model}", facts
 
 
 class BinaryResults(DiscreteResults):

@@ -15,7 +15,7 @@ from linmod.design import Contrast, ModelFrame, Source, Spec, Term, Variable
 from linmod.design.text import listing
 from linmod.design.values import LOGICAL, level_label
 from linmod.errors import warn
-from linmod.formula.nodes import Call
+from linmod.formula.nodes import Call, Name
 from linmod.statsmodels.unsupported import Partial
 
 # Some of a term's factors, each with whether its columns span the constant too.
@@ -66,7 +66,9 @@ def _level_names(variable: Variable, spec: Spec, source: Source) -> tuple[str, .
         return levels
     columns = [source.raw(column) for column in variable.columns]
     if len(columns) == 1 and isinstance(columns[0], pd.Categorical):
-        categories = {level_label(value): str(value) for value in columns[0].categories}
+        categories = {
+            level_label(v): v if isinstance(v, str) else repr(v) for v in columns[0].categories.tolist()
+        }
         if len(categories) > len(levels) and categories.keys() >= set(levels):
             unused = [name for name in categories if name not in levels]
             warn(
@@ -74,9 +76,25 @@ def _level_names(variable: Variable, spec: Spec, source: Source) -> tuple[str, .
                 "out, which differs from statsmodels, where they make the design singular"
             )
         return tuple(categories.get(level, level) for level in levels)
-    if any(getattr(getattr(column, "dtype", None), "kind", "") == "f" for column in columns):
+    types = [str(getattr(column, "dtype", "")).lower() for column in columns]
+    if any(name.startswith(("float", "double")) for name in types):
         return tuple(f"{level}.0" if level.removeprefix("-").isdecimal() else level for level in levels)
+    if kinds == {"datetime"} and isinstance(node, Call) and isinstance(node.arguments[0][1], Name):
+        return tuple(repr(pd.Timestamp(level)) for level in levels)
     return levels
+
+
+def _warn_of_types(spec: Spec, source: Source) -> None:
+    """patsy makes a factor of any column whose type is not numeric, whatever it holds."""
+    for label, variable in spec.variables.items():
+        if variable.contrast is None and type(variable.node) is Name:
+            kind = getattr(getattr(source.raw(variable.node.name), "dtype", None), "kind", "")
+            if kind in ("O", "M", "m"):
+                held = "numbers as objects" if kind == "O" else "times"
+                warn(
+                    f"{label} holds {held} and is taken as numeric, "
+                    f"which differs from statsmodels, where it is categorical; C({label}) is that in both"
+                )
 
 
 def _suffixes(variable: Variable, levels: Sequence[str], full: bool) -> list[str]:
@@ -183,6 +201,7 @@ def _design(spec: Spec, names: tuple[str, ...], levels: tuple[tuple[str, ...], .
 def recode(frame: ModelFrame, names: dict[str, str]) -> tuple[ModelFrame, DesignInfo]:
     """`frame` under patsy's design, where `names` are patsy's for the variables."""
     spec = frame.spec
+    _warn_of_types(spec, frame.source)
     info = _design(
         spec,
         tuple([names.get(label, label) for label in spec.variables]),

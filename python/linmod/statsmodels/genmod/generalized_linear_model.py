@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +18,8 @@ from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults
 from linmod.statsmodels.base.model import Model, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod import families
-from linmod.statsmodels.iolib.summary import Summary, coefficient_table, date_and_time, facts_table
-from linmod.statsmodels.iolib.summary2 import Summary as Summary2
-from linmod.statsmodels.iolib.summary2 import facts_frame, now
+from linmod.statsmodels.iolib.summary import Facts, date_and_time
+from linmod.statsmodels.iolib.summary2 import now
 from linmod.statsmodels.stats.outliers_influence import GLMInfluence
 from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
 
@@ -293,15 +292,7 @@ class GLMResults(LikelihoodResults):
 
     # Reports.
 
-    def summary(
-        self,
-        yname: str | None = None,
-        xname: Sequence[str] | None = None,
-        title: str | None = None,
-        alpha: float = 0.05,
-    ) -> Summary:
-        """The printed report."""
-        yname, names = self._names(yname, xname)
+    def _facts(self, yname: str) -> tuple[str, Facts, Facts]:
         left = [
             ("Dep. Variable:", yname),
             ("Model:", "GLM"),
@@ -314,7 +305,7 @@ class GLMResults(LikelihoodResults):
         ]
         right = [
             ("No. Observations:", f"{self.nobs:6d}"),
-            ("Df Residuals:", f"{self.df_resid:6.{2 * (self.df_resid % 1 != 0)}f}"),
+            ("Df Residuals:", f"{self.df_resid:{'8.2f' if self.df_resid % 1 else '6.0f'}}"),
             ("Df Model:", f"{self.df_model:6d}"),
             ("Scale:", f"{self.scale:#8.5g}"),
             ("Log-Likelihood:", f"{self.llf:#8.5g}"),
@@ -322,21 +313,9 @@ class GLMResults(LikelihoodResults):
             ("Pearson chi2:", f"{self.pearson_chi2:#6.3g}"),
             ("Pseudo R-squ. (CS):", f"{self.pseudo_rsquared():#6.4g}"),
         ]
-        top = facts_table(
-            left, right, "Generalized Linear Model Regression Results" if title is None else title
-        )
-        return Summary([top, coefficient_table(self._coefficients(names, alpha), alpha)], self._notes())
+        return "Generalized Linear Model Regression Results", left, right
 
-    def summary2(
-        self,
-        yname: str | None = None,
-        xname: Sequence[str] | None = None,
-        title: str | None = None,
-        alpha: float = 0.05,
-        float_format: str = "%.4f",
-    ) -> Summary2:
-        """The other printed report, whose tables are DataFrames."""
-        yname, names = self._names(yname, xname)
+    def _facts2(self, yname: str) -> tuple[str, Facts]:
         facts = [
             ("Model:", "GLM"),
             ("Model Family:", type(self.family).__name__),
@@ -355,10 +334,7 @@ class GLMResults(LikelihoodResults):
             ("Pearson chi2:", f"{self.pearson_chi2:#.3g}"),
             ("Scale:", f"{self.scale:#.5g}"),
         ]
-        title = "Results: Generalized linear model" if title is None else title
-        return Summary2(
-            title, [facts_frame(facts), self._coefficients(names, alpha)], float_format, self._notes()
-        )
+        return "Results: Generalized linear model", facts
 
 
 GLMResultsWrapper = GLMResults

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from linmod.errors import check_option
 from linmod.inference.anova_table import chi_squared_p
@@ -21,7 +22,6 @@ from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.iolib.summary import Summary
-from linmod.statsmodels.iolib.summary2 import Summary as Summary2
 from linmod.statsmodels.regression import summaries
 from linmod.statsmodels.stats.outliers_influence import OLSInfluence, outlier_test
 from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
@@ -368,16 +368,8 @@ class RegressionResults(Results):
         """The printed report; `slim` leaves out all but the main statistics."""
         return summaries.first(self, *self._names(yname, xname), title, alpha, slim)
 
-    def summary2(
-        self,
-        yname: str | None = None,
-        xname: Sequence[str] | None = None,
-        title: str | None = None,
-        alpha: float = 0.05,
-        float_format: str = "%.4f",
-    ) -> Summary2:
-        """The other printed report, whose tables are DataFrames."""
-        return summaries.second(self, *self._names(yname, xname), title, alpha, float_format)
+    def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
+        return summaries.second(self, yname, coefficients)
 
 
 OLSResults = RegressionResultsWrapper = RegressionResults

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from linmod.statsmodels.iolib import summary, summary2
 from linmod.statsmodels.stats.stattools import MIN_OMNIBUS, durbin_watson, jarque_bera, omni_normtest
 
@@ -82,14 +84,9 @@ def first(
 
 
 def second(
-    results: RegressionResults,
-    yname: str,
-    names: list[str],
-    title: str | None,
-    alpha: float,
-    float_format: str,
-) -> summary2.Summary:
-    """The report of `summary2()`."""
+    results: RegressionResults, yname: str, coefficients: pd.DataFrame
+) -> tuple[str, list[pd.DataFrame], list[str]]:
+    """The title, tables and notes of `summary2()`."""
     model, about = type(results.model).__name__, "" if results.k_constant else " (uncentered)"
     facts = [
         ("Model:", model),
@@ -109,11 +106,5 @@ def second(
     ]
     residuals = [(label, f"{value:.3f}") for label, value in _residual_facts(results).items()]
     residuals.append(("Condition No.:", f"{results.condition_number:.0f}"))
-    tables = [
-        summary2.facts_frame(facts),
-        results._coefficients(names, alpha),
-        summary2.facts_frame(residuals),
-    ]
-    if title is None:
-        title = f"Results: {'Ordinary' if model == 'OLS' else 'Weighted'} least squares"
-    return summary2.Summary(title, tables, float_format, _notes(results))
+    tables = [summary2.facts_frame(facts), coefficients, summary2.facts_frame(residuals)]
+    return f"Results: {'Ordinary' if model == 'OLS' else 'Weighted'} least squares", tables, _notes(results)
