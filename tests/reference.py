@@ -49,7 +49,7 @@ def least_squares(X, y, weights=None):
 
 
 def irls(X, y, family, link=None, weights=None, offset=0.0, tolerance=1e-9, max_iter=100):
-    """The coefficients and their standard errors, by Fisher scoring until no predictor moves by `tolerance`."""
+    """Coefficients and standard errors, by Fisher scoring until no predictor moves by `tolerance`."""
     variance, start, default_link, estimated = FAMILIES[family]
     apply, mean, slope = LINKS[link or default_link]
     y = np.asarray(y, dtype=np.float64)

@@ -1,7 +1,7 @@
 //! The first iterate: valid for every row, with the aliased columns found and held.
 
-use super::NullModel;
 use super::irls::{Goal, Irls, Iterate, Status};
+use super::{Family, Link, Model, NullModel};
 use crate::{Error, Result};
 use nalgebra::DVector;
 
@@ -13,7 +13,7 @@ impl Irls<'_> {
     /// Returns the iterate and the null space of the model matrix. `given` is on the centred, scaled columns.
     pub fn start(&mut self, given: Option<DVector<f64>>, null: &NullModel) -> Result<(Iterate, Vec<Vec<f64>>)> {
         let (p, is_given) = (self.qr.held.len(), given.is_some());
-        let guess = if is_given { given } else { self.fit_sample()? };
+        let guess = if is_given { given } else { self.fit_sample(null)? };
         let most_deviance = if is_given || null.deviance.is_nan() { f64::INFINITY } else { 2.0 * null.deviance };
         let guess = match guess {
             Some(coef) => self.evaluate(coef, 0.0, !is_given, most_deviance)?.ok(),
@@ -36,7 +36,7 @@ impl Irls<'_> {
     }
 
     /// A few steps on a sample bring a long table within three or four passes of its optimum.
-    fn fit_sample(&mut self) -> Result<Option<DVector<f64>>> {
+    fn fit_sample(&mut self, null: &NullModel) -> Result<Option<DVector<f64>>> {
         let (source, p) = (self.qr.source, self.qr.held.len());
         let sample = source.sample((source.count() / 16).clamp(LEAST_SAMPLE, 1 << 18).max(ROWS_PER_COLUMN * p));
         if 4 * sample.count() > source.count() || sample.count() < ROWS_PER_COLUMN * p {
@@ -49,8 +49,13 @@ impl Irls<'_> {
             other => other?,
         };
         pilot.qr.held = (0..p).map(|j| !at.factor.keeps(j)).collect();
+        let share = sample.count() as f64 / source.count() as f64;
+        at = match pilot.first_step(at, &NullModel { deviance: share * null.deviance, ..*null }) {
+            Err(Error::Overflow | Error::NoFeasibleStart) => return Ok(None),
+            other => other?,
+        };
         for _ in 0..5 {
-            let Some(next) = pilot.advance(&at, at.remainder == 0.0)?.0 else { break };
+            let Some(next) = pilot.advance(&at, true)?.0 else { break };
             at = next;
             // Below this, the step is smaller than the sample's own error.
             if at.decrement < 10.0 * p as f64 * at.factor.totals.pearson / sample.count() as f64 {
@@ -58,15 +63,20 @@ impl Irls<'_> {
             }
         }
         self.qr.adopt_basis(pilot.qr);
-        Ok((at.remainder == 0.0).then(|| at.coef + at.step))
+        Ok(Some(at.coef + at.step))
     }
 
     /// The usual step from the responses if it is sound, else the null model, else a search for valid means.
     fn first_step(&mut self, at: Iterate, null: &NullModel) -> Result<Iterate> {
         self.iterations += 1;
         let fallback = null.intercept.filter(|_| null.deviance.is_finite());
+        // Where there can be several maxima, a start near the responses leads to the best more often.
+        let Model { family, link } = self.point.model;
+        let has_one_maximum = matches!(link, Link::Log | Link::Logit | Link::Probit | Link::Cloglog)
+            && !matches!(family, Family::Gaussian | Family::InverseGaussian);
+        let allowance = if has_one_maximum { 1.0 } else { 100.0 };
         let most_deviance =
-            if fallback.is_some() { 100.0 * null.deviance + 1e-9 * at.factor.totals.size } else { f64::INFINITY };
+            if fallback.is_some() { allowance * null.deviance + 1e-9 * at.factor.totals.size } else { f64::INFINITY };
         if let Ok(next) = self.evaluate(at.step.clone(), 0.0, false, most_deviance)? {
             return Ok(next);
         }

@@ -179,8 +179,9 @@ impl Rows<'_> {
 }
 
 fn start_predictor(Model { family, link }: Model, typical: f64, y: &[f64], prior: &[f64], out: &mut [f64]) {
-    // Under these links a response near zero would take all the weight, and make other rows look like rounding.
-    let least = if family != Family::Gaussian && link.vanishes_towards() == 0.0 { 1e-3 * typical } else { f64::MIN };
+    // A response near zero could take all the weight, and make the other rows look like rounding.
+    let share = if link.vanishes_towards() == 0.0 { 1e-3 } else { 1e-8 };
+    let least = if family == Family::Gaussian { f64::MIN } else { share * typical };
     with_family!(
         family,
         vectorised! {

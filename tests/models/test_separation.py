@@ -1,0 +1,101 @@
+"""Infinite estimates against a linear programme, and Firth's finite ones against brglm2."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from glm_cases import quietly
+from linmod import SeparationWarning, anova, glm
+from numpy.testing import assert_allclose
+from scipy import special
+from separation_oracle import infinite_terms, random_problem
+from support import fixture
+
+GROUPS = list("aaaabbbb")
+
+
+@pytest.mark.parametrize(
+    ("family", "y", "intercept", "deviance"),
+    [
+        ("binomial", [0, 1, 0, 1, 1, 1, 1, 1], 0.0, 8 * np.log(2)),
+        ("poisson", [2, 3, 1, 4, 0, 0, 0, 0], np.log(2.5), 2 * np.log(0.8**2 * 1.2**3 * 0.4 * 1.6**4)),
+    ],
+)
+def test_a_separated_group_is_named_and_spoils_nothing_else(family, y, intercept, deviance):
+    with pytest.warns(SeparationWarning, match="no finite estimate of 'gb'"):
+        fit = glm("y ~ g", {"y": y, "g": GROUPS}, family)
+    table = fit.tidy().set_index("term").drop(columns="estimate")
+    assert fit.converged and fit.separated == ["gb"] and "separation" in str(fit.summary())
+    assert table.loc["gb"].isna().all() and table.loc["(Intercept)"].notna().all()
+    assert_allclose([fit.coef.iloc[0], fit.deviance], [intercept, deviance], atol=1e-12)
+    assert anova(fit).table.loc["g", "deviance"] == pytest.approx(fit.null_deviance - deviance)
+
+
+def test_complete_separation_has_one_finite_bound_and_a_finite_firth_estimate():
+    data = {"y": [0, 0, 0, 0, 1, 1, 1, 1], "x": np.arange(8.0)}
+    with pytest.warns(SeparationWarning):
+        fit = glm("y ~ x", data, "binomial")
+    assert fit.deviance == 0 and fit.separated == ["(Intercept)", "x"]
+    lower, upper = fit.confint().loc["x"]
+    assert upper == np.inf
+    assert glm("y ~ offset(b * x)", data, "binomial", env={"b": lower}).deviance == pytest.approx(3.841459)
+    assert np.isfinite(glm("y ~ x", data, "binomial", firth=True).tidy()["p_value"]).all()
+
+
+@pytest.mark.parametrize("offset", [None, np.arange(8.0)])
+@pytest.mark.parametrize(
+    ("family", "y"), [("binomial", 0), ("binomial", 1), ("poisson", 0), ("negative_binomial", 0)]
+)
+def test_a_response_at_its_limit_throughout_is_separation(family, y, offset):
+    fit = quietly("y ~ g", {"y": [y] * 8, "g": GROUPS}, family, offset=offset)
+    assert fit.converged and fit.separated == ["(Intercept)", "gb"]
+    assert fit.deviance == fit.null_deviance == 0
+    assert_allclose(fit.fitted, y, atol=1e-9)
+
+
+@pytest.mark.parametrize("overlap", [1e-2, 1e-5, 1e-8])
+def test_a_strong_but_finite_effect_is_not_flagged(overlap):
+    x = np.r_[-np.arange(1.0, 50), overlap, -overlap, np.arange(1.0, 50)]
+    fit = glm("y ~ x", {"x": x, "y": np.arange(100) >= 50}, "binomial")
+    assert fit.converged and not fit.separated
+    assert abs(fit.residuals("response") @ x) < 1e-6 * overlap
+
+
+@pytest.mark.parametrize("seeds", [range(150), range(150, 300), (313, 511, 981, 1978, 5912, 6108)])
+def test_the_flagged_terms_are_those_of_the_linear_programme(seeds):
+    for seed in seeds:
+        problem = random_problem(seed)
+        fit = quietly(**problem)
+        assert fit.converged and fit.separated == infinite_terms(fit, problem["data"]), seed
+        assert (fit.residuals() ** 2).sum() == pytest.approx(fit.deviance, rel=1e-5, abs=1e-5), seed
+
+
+@pytest.mark.parametrize("link", ["log", "inverse"])
+@pytest.mark.parametrize("unit", [1e-15, 1, 1e15])
+def test_a_group_of_zeros_is_found_in_any_unit(link, unit):
+    y = np.multiply([2, 3, 1, 4, 0, 0, 0, 0], unit)
+    fit = quietly("y ~ g", {"y": y, "g": GROUPS}, "quasipoisson", link=link)
+    assert fit.separated == ["gb"]
+    assert_allclose(fit.fitted / unit, [2.5] * 4 + [0] * 4, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("rare", [slice(0, 3), slice(700, 701), slice(150_000, None)])
+def test_a_few_separated_rows_are_found_among_many(family, rare):
+    """Long tables start from a fit to a sample, which may hold all of the group, or none."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=200_000), "flag": 0.0})
+    data["y"] = rng.binomial(1, special.expit(data["x"]))
+    data.loc[data.index[rare], ["flag", "y"]] = [1, 0]
+    fit, others = quietly("y ~ x + flag", data, family), glm("y ~ x", data[data["flag"] == 0], family)
+    assert fit.converged and fit.separated == ["flag"]
+    assert_allclose(np.c_[fit.coef, fit.se][:2], np.c_[others.coef, others.se], rtol=1e-8)
+    data.loc[data.index[rare][-1] + (1 if rare.stop else 0), ["flag", "y"]] = 1
+    assert glm("y ~ x + flag", data, family).converged
+
+
+@pytest.mark.parametrize("case", fixture("firth"), ids=lambda case: f"{case['link']}, {case['formula']}")
+def test_firth_equals_brglm2(case):
+    fit = glm(case["formula"], case["data"], "binomial", link=case["link"], weights="w", firth=True)
+    assert_allclose(
+        [*fit.coef, *fit.se, fit.deviance], [*case["coef"], *case["se"], case["deviance"]], 1e-7, 1e-9
+    )

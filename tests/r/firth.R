@@ -1,0 +1,22 @@
+# Bias-reduced binomial fits by brglm2 (conda-forge: r-brglm2), on small data that are often separated.
+# Usage: Rscript tests/r/firth.R [output] [count]
+suppressMessages({library(brglm2); library(jsonlite)})
+args <- commandArgs(TRUE)
+output <- if (length(args) > 0) args[1] else "tests/fixtures/firth.json"
+count <- if (length(args) > 1) as.integer(args[2]) else 40
+set.seed(1)
+
+problem <- function(link) {
+  n <- sample(c(10, 20, 50), 1)
+  d <- data.frame(x = round(rnorm(n), 2), g = sample(rep_len(c("a", "b", "c"), n)), o = round(runif(n, -1, 1), 1),
+                  w = if (runif(1) < 0.4) sample(4, n, TRUE) else 1)
+  d$y <- rbinom(n, d$w, plogis(sample(c(1, 4, 20), 1) * (d$x + (d$g == "b") - 0.5))) / d$w
+  formula <- sample(c("y ~ x", "y ~ g", "y ~ x + g", "y ~ 0 + g + x + offset(o)"), 1)
+  fit <- tryCatch(suppressWarnings(do.call(glm, list(as.formula(formula), binomial(link), d, weights = d$w,
+    method = "brglmFit", type = "AS_mean", epsilon = 1e-12, maxit = 2000, slowit = 0.5))), error = function(e) NULL)
+  settled <- !is.null(fit) && fit$converged && max(abs(coef(fit))) < 1e3
+  list(link = link, formula = formula, data = d, coef = if (settled) coef(fit),
+       se = if (settled) sqrt(diag(vcov(fit))), deviance = if (settled) fit$deviance)
+}
+problems <- lapply(rep_len(c("logit", "probit", "logit", "cloglog", "cauchit"), count), problem)
+write_json(problems, output, dataframe = "columns", auto_unbox = TRUE, digits = 12, null = "null")
