@@ -132,10 +132,13 @@ def glum(problem: Problem) -> Call:
     family = {"gaussian": "normal", "inverse_gaussian": "inverse.gaussian", "tweedie": "tweedie (1.5)"}
     options = {"family": family.get(problem.family, problem.family), "link": problem.link or "auto"}
 
+    dispersion = 1.0 if problem.family in ("binomial", "poisson") else None
+
     def call() -> Any:
         model = GeneralizedLinearRegressor(alpha=0, drop_first=True, **options).fit(X, y)
-        se = model.std_errors(X, y, robust=False, expected_information=True)
-        return slopes(problem, [0, *model.coef_], se)
+        se = model.std_errors(X, y, robust=False, expected_information=True, dispersion=dispersion)
+        # glum inflates every covariance by n / (n - p).
+        return slopes(problem, [0, *model.coef_], se * np.sqrt(1 - len(se) / len(y)))
 
     return call
 

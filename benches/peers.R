@@ -10,13 +10,42 @@ form <- reformulate(c(numerics, factors), "y")
 family <- arguments[5]
 link <- arguments[6]
 
+make <- get(switch(family, gamma = "Gamma", negative_binomial = "poisson", family))
+distribution <- if (link == "default") make() else make(link)
 fit <- function() {
   if (family == "gaussian") return(lm(form, d))
   if (family == "negative_binomial") return(MASS::glm.nb(form, d))
-  make <- get(if (family == "gamma") "Gamma" else family)
-  glm(form, if (link == "default") make() else make(link), d)
+  glm(form, distribution, d)
 }
 slopes <- function(table) c(table[numerics, 1], table[numerics, 2])
+
+# The counterparts of sweep.public_calls.
+if (arguments[1] == "ez_anova") {
+  row <- seq_len(n %/% 4 * 4) - 1
+  repeated <- data.frame(y = d$y[row + 1], id = factor(row %/% 4), time = factor(row %% 4))
+  repeated$arm <- factor(row %/% 4 %% 2)
+}
+public_calls <- alist(
+  "summary" = capture.output(summary(model)),
+  "predict with intervals" = predict(model, d, interval = "prediction"),
+  "HC3 covariance" = sandwich::vcovHC(model),
+  "clustered covariance" = sandwich::vcovCL(model, d$f1),
+  "type II anova" = car::Anova(model),
+  "step" = step(model, trace = 0),
+  "emmeans pairs" = summary(pairs(emmeans::emmeans(model, "f1"))),
+  "vif" = car::vif(model),
+  "breusch_pagan" = lmtest::bptest(model),
+  "ez_anova" = summary(afex::aov_ez("id", "y", repeated, "arm", "time", type = 2)),
+  "plot" = {
+    png(tempfile(), 900, 750)
+    par(mfrow = c(2, 2))
+    plot(model)
+    dev.off()
+  },
+  "glm confint" = confint(model),
+  "glm drop1" = drop1(model, test = "Chisq"),
+  "glm influence" = influence.measures(model)
+)
 
 task <- switch(arguments[1],
   fit = function() slopes(coef(summary(fit()))),
@@ -42,6 +71,14 @@ task <- switch(arguments[1],
     model <- fit()
     row <- d[1, ]
     function() predict(model, row, type = "response")
+  },
+  {
+    model <- fit()
+    call <- public_calls[[arguments[1]]]
+    function() {
+      suppressMessages(suppressWarnings(eval(call)))
+      NULL
+    }
   }
 )
 

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from linmod import _native
+
+_PER_THREAD = 4000
+
 
 def _where_positive(test: Any, value: Any) -> Any:
     return np.where(test > 0, value, np.nan)
+
+
+def _threaded(function: np.ufunc, df: Any, values: Any) -> Any:
+    """`function(df, values)`, shared among threads where there are enough values; ufuncs release the GIL."""
+    if values.size < 2 * _PER_THREAD or (threads := min(_native.threads(), values.size // _PER_THREAD)) < 2:
+        return function(df, values)
+    pieces = (np.array_split(array.ravel(), threads) for array in np.broadcast_arrays(df, values))
+    with ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(function, *pieces))).reshape(values.shape)
 
 
 def wald_test(estimate: Any, std_error: Any, df: Any) -> tuple[Any, Any]:
@@ -17,7 +31,9 @@ def wald_test(estimate: Any, std_error: Any, df: Any) -> tuple[Any, Any]:
 
     with np.errstate(all="ignore"):
         statistic = _where_positive(std_error, estimate / std_error)
-    tail = special.ndtr(-np.abs(statistic)) if df is None else special.stdtr(df, -np.abs(statistic))
+    tail = (
+        special.ndtr(-np.abs(statistic)) if df is None else _threaded(special.stdtr, df, -np.abs(statistic))
+    )
     return statistic, 2 * tail
 
 

@@ -41,6 +41,7 @@ impl<'a> Centred<'a> {
             let mut scratch = Panel::new(tile.capacity, 3);
             for (k, out) in out.chunks_mut(TILE * width).enumerate() {
                 tile.load(chunk * per_chunk + k);
+
                 fill(&tile, &mut scratch, out);
             }
         })

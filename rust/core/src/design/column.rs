@@ -40,6 +40,14 @@ pub(crate) enum Span<'a> {
 }
 
 impl Span<'_> {
+    #[inline(always)]
+    fn after(self, skipped: usize) -> Self {
+        match self {
+            Self::From(first) => Self::From(first + skipped),
+            Self::At(rows) => Self::At(&rows[skipped..]),
+        }
+    }
+
     /// The table's row that is the tile's `i`th.
     #[inline(always)]
     pub fn row(self, i: usize) -> usize {
@@ -110,7 +118,7 @@ impl<'a> Column<'a> {
     #[inline(always)]
     fn copy<T: Copy, U>(&self, span: Span, out: &mut [U], convert: impl Fn(T) -> U) {
         let Self { start, len, stride, .. } = *self;
-        // SAFETY: each arm below checks its rows against `len`, and `T` is the stored element.
+        // SAFETY: each arm below checks its rows against `len`, and `T` is the stored element or those of neighbours.
         let at =
             |row: usize, stride: isize| unsafe { start.offset(row as isize * stride).cast::<T>().read_unaligned() };
         match span {
@@ -139,6 +147,32 @@ impl<'a> Column<'a> {
     /// Fills `out` with `(value - centre) * scale`.
     pub(crate) fn read_scaled(&self, span: Span, centre: f64, scale: f64, out: &mut [f64]) {
         copy_as_stored!(self, span, out, |value: f64, _| (value - centre) * scale);
+    }
+
+    /// Whether these float64 columns lie side by side in a row-major array.
+    pub(crate) fn are_neighbours(columns: &[Self; 4]) -> bool {
+        let Self { start, len, stride, .. } = columns[0];
+        let follows = |(k, c): (usize, &Self)| (c.start, c.len, c.stride) == (start.wrapping_add(8 * k), len, stride);
+        stride > 8 && columns.iter().all(|c| c.element == Element::F64) && columns.iter().enumerate().all(follows)
+    }
+
+    /// [`Self::read_scaled`] for four neighbours, which takes one access for each row rather than four.
+    pub(crate) fn read_neighbours(columns: &[Self; 4], span: Span, scaling: [(f64, f64); 4], out: [&mut [f64]; 4]) {
+        assert!(Self::are_neighbours(columns));
+        let [a, b, c, d] = out;
+        vectorised! {
+                    let mut rows = [[0.0; 4]; 32];
+                    for (block, ((a, b), (c, d))) in a.chunks_mut(32).zip(b.chunks_mut(32)).zip(c.chunks_mut(32).zip(d.chunks_mut(32))).enumerate() {
+                        columns[0].copy(span.after(32 * block), &mut rows[..a.len()], |row: [f64; 4]| row);
+                        let mut by_column = [[0.0; 32]; 4];
+        for (i, row) in rows.iter().enumerate() {
+            [by_column[0][i], by_column[1][i], by_column[2][i], by_column[3][i]] = *row;
+        }
+                        for ((out, values), (centre, scale)) in [a, b, c, d].into_iter().zip(&by_column).zip(scaling) {
+                            out.iter_mut().zip(values).for_each(|(out, value)| *out = (value - centre) * scale);
+                        }
+                    }
+                }
     }
 
     pub(crate) fn read(&self, span: Span, out: &mut [f64]) {

@@ -2,7 +2,7 @@
 
 use super::Column;
 use super::column::Span;
-use crate::kernels::panel::TILE;
+use crate::kernels::panel::{Panel, TILE};
 use crate::runtime::simd::{prefetch, vectorised};
 use crate::runtime::{ensure_memory, threads};
 use crate::{Error, Result};
@@ -60,14 +60,30 @@ impl Columns<'_> {
         let step = if row_major { TILE } else { 8 * TILE }.min(range.len().max(1));
         let counts = self.factors.iter().map(|&(_, levels)| vec![0; levels + 1]).collect();
         let mut scan = Scan { counts, ..Scan::default() };
-        let (mut values, mut codes) = (vec![0.0; step], vec![0; step * self.factors.len()]);
+        let (mut panel, mut codes) =
+            (Panel::new(step, if row_major { 4 } else { 1 }), vec![0; step * self.factors.len()]);
         let mut usable = self.keep.map_or_else(|| vec![true; range.len()], |keep| keep[range.clone()].to_vec());
         for (usable, first) in usable.chunks_mut(step).zip(range.clone().step_by(step)) {
-            let (span, values) = (Span::From(first), &mut values[..usable.len()]);
+            let (span, len) = (Span::From(first), usable.len());
             // The sum of the sizes of each row's values: NaN if one is missing, else infinite if one is.
             let mut missing = vec![];
+            let mut ready = 0..0;
             for (j, column) in self.numerics.iter().enumerate() {
-                column.read(span, values);
+                if !ready.contains(&j) {
+                    let four =
+                        self.numerics[j..].first_chunk().filter(|four| row_major && Column::are_neighbours(four));
+                    ready = j..j + four.map_or(1, |four| four.len());
+                    match four {
+                        Some(four) => Column::read_neighbours(
+                            four,
+                            span,
+                            [(0.0, 1.0); 4],
+                            panel.split().map(|out| &mut out[..len]),
+                        ),
+                        None => column.read(span, &mut panel.column_mut(0)[..len]),
+                    }
+                }
+                let values = &panel.column(j - ready.start)[..len];
                 let next = self.numerics.get(j + 1).filter(|_| !row_major);
                 let ahead = next.map_or_else(
                     || self.numerics[j * usize::from(row_major)].ahead(first + step, j),
@@ -77,9 +93,10 @@ impl Columns<'_> {
                 scan.digest = scan.digest.wrapping_add(hash);
                 if !finite {
                     missing.resize(values.len(), 0.0);
-                    vectorised!(missing.iter_mut().zip(&*values).for_each(|(missing, value)| *missing += value.abs()));
+                    vectorised!(missing.iter_mut().zip(values).for_each(|(missing, value)| *missing += value.abs()));
                 }
             }
+            let values = &mut panel.column_mut(0)[..len];
             usable.iter_mut().zip(&missing).for_each(|(usable, sum): (_, &f64)| *usable &= !sum.is_nan());
             for (j, ((column, levels), codes)) in self.factors.iter().zip(codes.chunks_mut(step)).enumerate() {
                 let (levels, codes) = (*levels as u32, &mut codes[..usable.len()]);

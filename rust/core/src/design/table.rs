@@ -3,7 +3,7 @@
 use super::column::Span;
 use super::{Column, Layout};
 use crate::kernels::panel::TILE;
-use crate::runtime::simd::prefetch;
+use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -40,46 +40,47 @@ impl<'a> Table<'a> {
 
     /// The rows listed in `index`, or all of them.
     pub fn rows(&'a self, index: Option<&'a [i64]>) -> Rows<'a> {
-        Rows { table: self, index, step: 1 }
+        Rows { table: self, index, first: 0, len: index.map_or(self.len, <[i64]>::len), step: 1 }
     }
 
-    /// Runs `work` on a contiguous copy of a few scattered rows, which is faster to read repeatedly.
-    pub(crate) fn with_copy<T>(&self, index: &[i64], work: impl FnOnce(&Table) -> T) -> T {
-        let (len, extras) = (index.len().max(1), self.extras());
-        let mut floats = vec![0.0; len * (self.numerics.len() + extras.iter().flatten().count())];
-        let mut codes = vec![0; len * self.codes.len()];
-        // Asking for every value first lets many more of these cache misses overlap than reading them would.
-        for column in
-            self.numerics.iter().chain(extras.iter().flatten()).chain(&self.codes).filter(|_| index.len() <= TILE)
-        {
-            index.iter().for_each(|&row| prefetch(column.ahead(row as usize, 0)));
-        }
-        let mut room = floats.chunks_exact_mut(len);
-        let mut copy = |column: &Column| {
-            let out = &mut room.next().unwrap_or_default()[..index.len()];
-            column.read(Span::At(index), out);
-            Column::floats(out).with_precision_of(column)
-        };
-        let numerics = self.numerics.iter().map(&mut copy).collect();
-        let [response, weights, offset, trials] = extras.map(|column| column.as_ref().map(&mut copy));
-        let copy_codes = |(column, out): (&Column, &mut [u32])| column.read_codes(Span::At(index), u32::MAX, out);
-        self.codes.iter().zip(codes.chunks_exact_mut(len)).for_each(copy_codes);
-        let codes = codes.chunks_exact(len).map(|codes| Column::codes(&codes[..index.len()])).collect();
-        work(&Table { len: index.len(), numerics, codes, response, weights, offset, trials })
+    /// The number of columns.
+    pub(crate) fn width(&self) -> usize {
+        self.numerics.len() + self.codes.len() + self.extras().iter().flatten().count()
+    }
+
+    /// Runs `work` on a contiguous copy of some rows, of which there must be at least one.
+    pub(crate) fn with_copy<T>(&self, index: &[i64], work: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
+        let (len, extras) = (index.len(), self.extras());
+        ensure_memory(len * self.width())?;
+        let originals = self.numerics.iter().chain(extras.iter().flatten());
+        let (mut floats, mut codes) = (zeros(len * (self.width() - self.codes.len())), vec![0; len * self.codes.len()]);
+        let (span, cycles) = (Span::At(index), 8 * len * self.width());
+        threads::for_each(originals.clone().zip(floats.chunks_mut(len)), cycles, |_, (from, to)| from.read(span, to))?;
+        threads::for_each(self.codes.iter().zip(codes.chunks_mut(len)), cycles, |_, (from, to)| {
+            from.read_codes(span, u32::MAX, to);
+        })?;
+        let mut copies = originals.zip(floats.chunks(len)).map(|(from, to)| Column::floats(to).with_precision_of(from));
+        let numerics = copies.by_ref().take(self.numerics.len()).collect();
+        let [response, weights, offset, trials] = extras.map(|column| column.and_then(|_| copies.next()));
+        let codes = codes.chunks(len).map(Column::codes).collect();
+        work(&Table { len, numerics, codes, response, weights, offset, trials })
     }
 }
 
+/// `len` rows from `first` on, of the table or of `index`.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub(crate) table: &'a Table<'a>,
     index: Option<&'a [i64]>,
+    first: usize,
+    len: usize,
     /// Only every `step`th tile is read.
     step: usize,
 }
 
 impl<'a> Rows<'a> {
-    fn unsampled_len(&self) -> usize {
-        self.index.map_or(self.table.len, <[i64]>::len)
+    pub(crate) fn part(&self, first: usize, len: usize) -> Self {
+        Self { first: self.first + first, len, ..*self }
     }
 
     pub fn count(&self) -> usize {
@@ -87,13 +88,13 @@ impl<'a> Rows<'a> {
     }
 
     pub(crate) fn tiles(&self) -> usize {
-        self.unsampled_len().div_ceil(TILE * self.step)
+        self.len.div_ceil(TILE * self.step)
     }
 
     /// A tile's rows and their number.
     pub(crate) fn tile(&self, tile: usize) -> (Span<'a>, usize) {
-        let first = tile * TILE * self.step;
-        let len = TILE.min(self.unsampled_len() - first);
+        let skipped = tile * TILE * self.step;
+        let (first, len) = (self.first + skipped, TILE.min(self.len - skipped));
         (self.index.map_or(Span::From(first), |index| Span::At(&index[first..first + len])), len)
     }
 

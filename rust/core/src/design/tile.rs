@@ -1,6 +1,7 @@
 //! A few hundred rows of the model matrix, held in cache.
 
 use super::column::Span;
+use super::layout::Dense;
 use super::{Column, Layout, Rows};
 use crate::kernels::panel::{Panel, TILE};
 use crate::runtime::simd::vectorised;
@@ -83,12 +84,11 @@ impl<'a> Tile<'a> {
 
     /// Reads a column outside the model matrix, which is `absent` throughout if there is none.
     pub fn read(&self, column: Option<Column>, absent: f64, out: &mut [f64]) {
-        let (out, padding) = out.split_at_mut(self.len);
+        let out = unpadded(out, self.len);
         match column {
             Some(column) => column.read(self.span, out),
             None => out.fill(absent),
         }
-        padding.fill(0.0);
     }
 
     /// Reads a linear model's response less its offset, centred and scaled.
@@ -114,8 +114,7 @@ impl<'a> Tile<'a> {
         let mut values = self.values.columns_mut();
         let spare = &mut values.next_back().unwrap_or_default()[..len];
         let mut product = |numerics: &[usize], lookups: &[(usize, Vec<f64>)], j: usize, out: &mut [f64]| {
-            let (out, padding) = out.split_at_mut(len);
-            padding.fill(0.0);
+            let out = unpadded(out, len);
             match (numerics, lookups) {
                 (&[only], []) => return table.numerics[only].read_scaled(span, centre[j], scale[j], out),
                 ([], []) => return out.fill(1.0),
@@ -131,8 +130,24 @@ impl<'a> Tile<'a> {
             }
             rescale(out, centre[j], scale[j]);
         };
-        for (dense, out) in layout.dense.iter().zip(self.dense.columns_mut()) {
-            product(&dense.numerics, &dense.lookups, dense.column, out);
+        let (mut rest, mut outs) = (&layout.dense[..], self.dense.columns_mut());
+        while let Some(dense) = rest.first() {
+            let mut next_out = || outs.next().unwrap_or_default();
+            if let Some(four) = rest.first_chunk::<4>()
+                && let Some(columns) = neighbours(four, &table.numerics)
+            {
+                let out = std::array::from_fn(|_| unpadded(next_out(), len));
+                Column::read_neighbours(
+                    columns,
+                    span,
+                    four.each_ref().map(|d| (centre[d.column], scale[d.column])),
+                    out,
+                );
+                rest = &rest[4..];
+            } else {
+                product(&dense.numerics, &dense.lookups, dense.column, next_out());
+                rest = &rest[1..];
+            }
         }
         for ((block, values), cells) in layout.blocks.iter().zip(values).zip(cells.chunks_mut(self.capacity)) {
             if !block.numerics.is_empty() {
@@ -151,6 +166,22 @@ impl<'a> Tile<'a> {
             }
         }
     }
+}
+
+/// Zeroes a column beyond `len`, and returns the rest.
+fn unpadded(column: &mut [f64], len: usize) -> &mut [f64] {
+    let (rows, padding) = column.split_at_mut(len);
+    padding.fill(0.0);
+    rows
+}
+
+/// The table's columns, if four model columns are those columns as they stand and can be read together.
+fn neighbours<'a, 'b>(four: &[Dense; 4], numerics: &'a [Column<'b>]) -> Option<&'a [Column<'b>; 4]> {
+    let first = *four[0].numerics.first()?;
+    let plain = |(k, dense): (usize, &Dense)| dense.numerics == [first + k] && dense.lookups.is_empty();
+    numerics[first..]
+        .first_chunk()
+        .filter(|columns| Column::are_neighbours(columns) && four.iter().enumerate().all(plain))
 }
 
 fn rescale(values: &mut [f64], centre: f64, scale: f64) {

@@ -1,9 +1,20 @@
 //! A few columns of a tile, aligned and padded so that kernels need no remainder loop.
 
+use std::cell::RefCell;
+
 /// The most rows in a tile.
 pub const TILE: usize = 256;
 /// Columns are padded with zeros to a multiple of this: four of the widest vectors.
 pub const PAD: usize = 32;
+
+/// Up to this many buffers of up to this length are kept for reuse. Otherwise a small fit spends a
+/// quarter of its time in the allocator.
+const MOST_SPARES: usize = 8;
+const LONGEST_SPARE: usize = 1 << 13;
+
+thread_local! {
+    static SPARES: RefCell<Vec<Vec<f64>>> = const { RefCell::new(Vec::new()) };
+}
 
 pub struct Panel {
     values: Vec<f64>,
@@ -13,12 +24,27 @@ pub struct Panel {
     height: usize,
 }
 
+impl Drop for Panel {
+    fn drop(&mut self) {
+        if (1..=LONGEST_SPARE).contains(&self.values.capacity()) {
+            self.values.clear();
+            SPARES.with_borrow_mut(|spares| {
+                spares.extend((spares.len() < MOST_SPARES).then(|| std::mem::take(&mut self.values)))
+            });
+        }
+    }
+}
+
 impl Panel {
     pub fn new(rows: usize, columns: usize) -> Self {
         let height = rows.next_multiple_of(PAD);
         // One spare cache line keeps the columns from competing for the same cache sets.
         let stride = height + 8;
-        let values = vec![0.0; if columns == 0 { 0 } else { stride * columns + 8 }];
+        let mut values = vec![];
+        if columns > 0 {
+            values = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();
+            values.resize(stride * columns + 8, 0.0);
+        }
         let start = if columns == 0 { 0 } else { values.as_ptr().align_offset(64).min(8) };
         Self { values, start, stride, height }
     }

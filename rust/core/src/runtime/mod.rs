@@ -17,10 +17,10 @@ pub fn ensure_memory(values: usize) -> Result<()> {
     Ok(())
 }
 
-/// A square matrix of zeros. A large one asks for huge pages, as faulting in small ones takes longer than
+/// A vector of zeros. A large one asks for huge pages, as faulting in small ones takes longer than
 /// anything that is done with them.
-pub(crate) fn square_of_zeros(size: usize) -> DMatrix<f64> {
-    let values = vec![0.0; size * size];
+pub(crate) fn zeros<T: Copy + Default>(len: usize) -> Vec<T> {
+    let values = vec![T::default(); len];
     #[cfg(target_os = "linux")]
     {
         const HUGE_PAGE: usize = 1 << 21;
@@ -30,5 +30,9 @@ pub(crate) fn square_of_zeros(size: usize) -> DMatrix<f64> {
             unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };
         }
     }
-    DMatrix::from_vec(size, size, values)
+    values
+}
+
+pub(crate) fn square_of_zeros(size: usize) -> DMatrix<f64> {
+    DMatrix::from_vec(size, size, zeros(size * size))
 }
