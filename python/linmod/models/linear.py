@@ -161,6 +161,8 @@ class LinearFit(Fit):
     def _robust_f(self, scale: float, meat: Floats) -> float:
         """Wald's statistic for the slopes, in the orthonormal basis; NaN if the meat cannot test them all."""
         slopes = np.flatnonzero(~self.solution.aliased)[int(self.spec.intercept) :]
+        if not np.isfinite(meat).all():
+            return math.nan
         values, axes = np.linalg.eigh(meat[np.ix_(slopes, slopes)])
         if values[0] <= 1e-12 * values[-1]:
             return math.nan

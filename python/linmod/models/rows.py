@@ -73,6 +73,7 @@ class FittedRows:
         return self.predictor
 
     @cached_property
+    @np.errstate(all="ignore")
     def response_residuals(self) -> Floats:
         residuals = (self.y if self.offset is None else self.y - self.offset) - self.solution.centre[-1]
         residuals -= self._centred
@@ -138,6 +139,7 @@ class GlmRows(FittedRows):
         return self._unit("mean")
 
     @cached_property
+    @np.errstate(all="ignore")
     def response_residuals(self) -> Floats:
         return self._exact(self.y - self.fitted)
 
