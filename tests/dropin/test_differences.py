@@ -317,8 +317,21 @@ def test_a_formula_cannot_run_code(term, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mkdir, note = os.mkdir, lambda name: (tmp_path / name).touch()  # noqa: F841
     with pytest.raises(LinmodError, match=r"no function|uses no variable"):
-        smf.ols(f"y ~ x + {term}", B)
+        smf.ols(f"y ~ x + {term}", B, eval_env=1)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_formula_calls_none_of_the_callers_functions_unless_they_are_offered():
+    calls = []
+
+    def record(column):
+        calls.append(column)
+        return column
+
+    with pytest.raises(LinmodError, match="eval_env={'record': record}"):
+        smf.ols("y ~ record(x)", B)
+    assert not calls
+    close(smf.ols("y ~ record(x)", B, eval_env={"record": record}).exog[:, 1], B.x)
 
 
 def test_eval_env_limits_the_names_in_reach():

@@ -79,7 +79,8 @@ def test_the_callers_variables_and_functions(same, data):
         ]
         fits = []
         for formula in formulas:
-            fits.append(lib.smf.ols(formula, data).fit())
+            offered = {"eval_env": 1} if "spread" in formula else {}
+            fits.append(lib.smf.ols(formula, data, **offered).fit())
         return [(fit.params, fit.model.endog_names) for fit in fits]
 
     same(script)

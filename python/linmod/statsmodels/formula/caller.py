@@ -1,8 +1,8 @@
 """The variables and functions that a formula takes from the code that called it.
 
-Names are looked up and nothing is evaluated. A formula may call only what transforms data: a function that
-the caller has bound to a plain name, unless it is the standard library's, or one of NumPy's or SciPy's
-numeric functions under its module's name. Python's built-in names and objects' attributes are out of reach.
+Names are looked up and nothing is evaluated. Unasked, a formula may call only NumPy's and SciPy's numeric
+functions; the caller's own, which could do anything, come within reach when `eval_env=` is given. Python's
+built-in names, its standard library and objects' attributes never do.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,13 @@ from linmod.errors import LinmodError
 from linmod.formula import names_in
 from linmod.formula.nodes import Call
 
-Scopes = Sequence[Mapping[str, Any]]
+
+class Scopes(NamedTuple):
+    """Where to look for names, and whether the caller has offered the functions there."""
+
+    mappings: Sequence[Mapping[str, Any]]
+    offered: bool
+
 
 _ALWAYS_BUILT_IN = frozenset({"C", "I", "Q", "[", "Treatment", "Sum", "Helmert", "Poly", "Diff"})
 _NUMERIC_MODULES = ("scipy.stats", "scipy.special")
@@ -33,18 +39,18 @@ _ABSENT: Any = object()
 def scopes_of(frame: FrameType, eval_env: Any) -> Scopes:
     """Where to look for names. `eval_env` is a depth where `frame` is 1, is -1 for none, or is a dict."""
     if isinstance(eval_env, Mapping):
-        return (eval_env,)
+        return Scopes((eval_env,), True)
     if not isinstance(eval_env, int | None) or (eval_env or 0) < -1:
         raise LinmodError(f"eval_env={eval_env!r} is not valid; give a depth, -1 for no names, or a dict")
     if eval_env == -1:
-        return ()
+        return Scopes((), False)
     for _ in range(1, eval_env or 0):
         frame = frame.f_back or frame
-    return frame.f_locals, frame.f_globals
+    return Scopes((frame.f_locals, frame.f_globals), eval_env is not None)
 
 
 def _find(scopes: Scopes, name: str) -> Any:
-    for scope in scopes:
+    for scope in scopes.mappings:
         if name in scope:
             return scope[name]
     return _ABSENT
@@ -89,7 +95,14 @@ def _function(scopes: Scopes, name: str) -> Callable[..., Any] | None:
         return found
     module = str(getattr(found, "__module__", None) or type(found).__module__)
     allowed = module.startswith(_NUMERIC_MODULES) if path else module.partition(".")[0] not in _NOT_TRANSFORMS
-    return _OnSeries(found) if allowed and callable(found) else None
+    if not (allowed and callable(found)):
+        return None
+    if not (scopes.offered or module.startswith(_NUMERIC_MODULES)):
+        raise LinmodError(
+            f"the formula calls your function {name}, but formula text runs none of your code unless you offer it: "
+            f"pass eval_env={{{name!r}: {name}}}, or eval_env=1 for every name in the calling code"
+        )
+    return _OnSeries(found)
 
 
 def functions(scopes: Scopes, calls: Iterable[Call]) -> dict[str, Callable[..., Any]]:
