@@ -63,6 +63,7 @@ class FittedRows:
         return centred
 
     @cached_property
+    @np.errstate(all="ignore")
     def predictor(self) -> Floats:
         """The linear predictor, offset included."""
         predictor = self._centred + self.solution.centre[-1]
