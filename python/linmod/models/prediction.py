@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from linmod.design import ModelFrame, Source
 from linmod.errors import LinmodError, RankWarning, check_level, check_option, warn
@@ -40,7 +41,8 @@ def linear_predictor(fit: Fit, frame: ModelFrame, table: Table) -> Floats:
     eta = solution.centred_predictor(table)
     eta += solution.centre[-1]
     if frame.offset is not None:
-        eta += frame.offset
+        with np.errstate(all="ignore"):
+            eta += frame.offset
     if solution.null_space.size and (beyond := outside(table, solution.null_space)).any():
         eta[beyond] = np.nan
         warn_not_estimable(frame, np.flatnonzero(beyond))
@@ -66,29 +68,52 @@ def mean_bounds(family: Family, eta: Floats, *ends: Floats) -> tuple[Floats, Flo
     return np.minimum(first, second), np.maximum(first, second)
 
 
+def spread(table: Table, centre: Floats, root: Floats, divergent: Floats | None) -> Floats:
+    """The unscaled variance of each row's linear predictor; NaN where separation makes that infinite."""
+    variance = table.squared_norms(centre, root)
+    if divergent is not None and divergent.size:
+        variance[outside(table, divergent)] = np.nan
+    return variance
+
+
+def _critical_values(level: float, df: Any) -> Any:
+    if not isinstance(df, np.ndarray):
+        return statistics.critical_value(level, df)
+    codes, distinct = pd.factorize(df)  # a quantile of t is slow, and many rows share each
+    return statistics.critical_value(level, distinct)[codes]
+
+
 @np.errstate(all="ignore")
 def with_uncertainty(
-    fit: Fit, table: Table, eta: Floats, type: str, interval: str | None, level: float, weights: Any
+    family: Family,
+    eta: Floats,
+    spread: Floats,
+    scale: Any,
+    df: Any,
+    type: str,
+    interval: str | None,
+    level: float,
+    weights: Any,
 ) -> dict[str, Floats]:
-    """`fit`, `se` and, with an interval, `lower` and `upper`; the interval is symmetric on the link scale."""
-    spread = fit.solution.spread(table)
+    """`fit`, `se` and, with an interval, `lower` and `upper`; the interval is symmetric on the link scale.
+
+    `scale`, the root of the dispersion, and its `df` (None if it is known) may differ from row to row.
+    """
     spread[np.isnan(eta)] = np.nan
-    if fit._divergent.size:
-        spread[outside(table, fit._divergent)] = np.nan
     columns = {"fit": eta}
     if interval is not None:
         variance = spread
         if interval == "prediction":
-            if fit.family.model[::2] != ("gaussian", "identity"):
+            if family.model[::2] != ("gaussian", "identity"):
                 raise LinmodError(
                     "a prediction interval needs normal errors and the identity link; "
                     "interval='confidence' gives one for the mean"
                 )
             variance = spread + 1 / (1.0 if weights is None else weights)
-        half = np.sqrt(variance) * (fit._scale * statistics.critical_value(level, fit._test_df))
+        half = np.sqrt(variance) * (scale * _critical_values(level, df))
         columns |= {"lower": eta - half, "upper": eta + half}
-    se = np.sqrt(spread, out=spread) * fit._scale
-    if type == "response" and (family := fit.family).link != "identity":
+    se = np.sqrt(spread, out=spread) * scale
+    if type == "response" and family.link != "identity":
         if interval is not None:
             columns["lower"], columns["upper"] = mean_bounds(family, eta, columns["lower"], columns["upper"])
         columns["fit"] = family.evaluate("mean", eta)
