@@ -364,3 +364,48 @@ def test_arrays_are_used_as_given():
     X[5, 2] = np.nan
     with pytest.raises(LinmodError, match="x2 is missing in row 5"):
         from_arrays(X, B.y)
+
+
+def test_a_few_amounts_of_money_are_not_a_factor():
+    data = D.assign(x=["$900", "$2500"] * 5)
+    with pytest.raises(LinmodError, match=r"x holds numbers written with symbols.*factor\(x\)"):
+        build("y ~ x", data)
+    assert build("y ~ factor(x)", data).spec.names[1] == "factor(x)$900"
+
+
+@pytest.mark.parametrize("short", ["x", "y"])
+def test_series_of_unequal_lengths_in_a_dict_are_not_cut_to_the_shorter(short):
+    with pytest.raises(LinmodError, match="values, but the data has"):
+        build("y ~ x", {"y": D.y, "x": D.x} | {short: D[short][:6]})
+
+
+@pytest.mark.parametrize("convert", [as_arrow, as_polars, lambda frame: frame.to_dict("list")])
+def test_a_reordered_series_is_not_matched_to_data_that_has_no_index(convert):
+    shuffled = D.sort_values("y")
+    with pytest.raises(LinmodError, match="the data has no index of its own"):
+        build("y ~ x", convert(shuffled), weights=shuffled.e)
+    assert build("y ~ x", convert(D), weights=D.e).weights.tolist() == D.e.tolist()
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [D.set_index(["x", "a", "b"]).e, pd.Series([1, 2], pd.IntervalIndex.from_tuples([(0, 6), (4, 20)]))],
+)
+def test_an_index_of_another_structure_cannot_be_aligned(weights):
+    with pytest.raises(LinmodError, match="cannot be aligned"):
+        build("y ~ x", D.set_index(["a", "x"], drop=False), weights=weights)
+
+
+def test_a_column_that_is_in_the_index_is_pointed_to():
+    with pytest.raises(LinmodError, match="no column 'x'; it is in the index"):
+        build("y ~ x", D.set_index("x"))
+
+
+def test_new_data_may_hold_numbers_as_categories_or_numpy_scalars():
+    spec = build("y ~ factor(e) + a", D, offset=D.x).spec
+    expected = [[1, 1, 0, 0, 1, 0]]
+    for new in ({"e": pd.Categorical([2.0]), "a": "q"}, {"e": np.array(2), "a": np.array("q")}):
+        frame = spec.encode(new, offset=np.int64(3))
+        assert (frame.table().matrix().tolist(), frame.offset.tolist()) == (expected, [3])
+    with pytest.raises(LinmodError, match="holds categories"):
+        spec.encode({"e": pd.Categorical(["two"]), "a": "q"}, offset=3)

@@ -137,7 +137,6 @@ def test_written_order_and_spelling_are_kept_for_other_conventions():
         "I(x ** 2)",
         "C(b, Treatment(reference='v'))",
     ]
-    assert build(formula.reorder(formula.written), D).spec.terms[1].label == "I(x^2):b:a"
 
 
 DATA = D.assign(

@@ -152,7 +152,7 @@ def test_fewer_terms_are_recoded_as_r_would_or_kept_as_they_were():
 def test_terms_can_be_ordered_coded_and_named_by_other_rules():
     spec = build("y ~ x + b", D).spec.with_terms([Term("b:x", ("b", "x"), (True, False))], "1UV")
     assert (spec.names, spec.structure[2]) == (("1", "U", "V"), (("b", 1), ("x", 0)))
-    assert spec.matrix({"b": [0, 1], "x": 5}).tolist() == [[1, 5, 0], [1, 0, 5]]
+    assert encode(spec, {"b": ["u", "v"], "x": 5}).tolist() == [[1, 5, 0], [1, 0, 5]]
 
 
 @pytest.mark.parametrize(

@@ -276,3 +276,38 @@ def test_results_do_not_depend_on_threads_and_an_edit_is_noticed():
 def test_bad_input_is_named(call, message):
     with pytest.raises(LinmodError, match=message):
         call()
+
+
+TOKYO = pd.to_datetime(["2020-01-01", "2020-01-02"]).tz_localize("Asia/Tokyo")
+
+
+@pytest.mark.parametrize(
+    ("keys", "new"),
+    [
+        ([1, 2], "2"),
+        (["1", "2"], 2.0),
+        (np.float32([0.1, 0.2]), 0.2),
+        (pd.cut([1, 2], [0, 1, 2]), pd.Interval(1, 2)),
+        (TOKYO, TOKYO[1].tz_convert("UTC")),
+    ],
+)
+def test_a_key_stored_in_another_type_is_not_taken_for_unseen(keys, new):
+    fits = lm("y ~ x", B.assign(k=pd.Index(keys).repeat(4)), by="k")
+    assert_allclose(fits.predict({"x": 1, "k": new}, unseen="nan"), lm("y ~ x", B[4:]).predict({"x": 1}))
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table])
+def test_keys_keep_their_time_zone_and_integers_stay_whole_beside_nulls(convert):
+    data = B.assign(t=TOKYO.repeat(4), k=pd.array([1, 1, 1, None, 2, 2, 2, 2]))
+    fits = lm("y ~ x", convert(data), by=["t", "k"])
+    assert repr(list(fits)) == repr([(TOKYO[0], 1), (TOKYO[1], 2)])
+    assert_allclose(fits.predict(data).dropna(), fits.fitted)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_intervals_equal_each_groups_own_on_a_first_and_a_later_call(model):
+    fits = MODELS[model](DATA, by=KEYS)
+    options = {"interval": "confidence", "se": True, "level": 0.9}
+    own = pd.concat(fits[key].predict(rows, **options) for key, rows in DATA.groupby(KEYS))
+    for _ in range(2):
+        assert_frame_equal(fits.predict(DATA, **options).loc[own.index], own, rtol=1e-12)

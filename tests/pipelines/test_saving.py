@@ -341,3 +341,19 @@ def test_a_pickle_is_no_larger_for_unused_columns(convert, by):
         assert len(pickle.dumps(model[0])) < len(pickle.dumps(model)) / 30
     with pytest.raises(LinmodError, match="keeps only the columns it used"):
         (copy[0] if by else copy).update(". ~ . + x5")
+
+
+def test_a_pickle_leaves_out_a_column_that_step_dropped():
+    data = B.assign(name=["Secret 1"] * 2 + ["Secret 2"] * 4 + ["Secret 1"] * 2, w=1.0)
+    fit = linmod.step(lm("y ~ x + name", data, weights="w"), trace=False, k=20)
+    pickled = pickle.dumps(fit)
+    assert fit.formula == "y ~ x" and b"Secret" not in pickled
+    assert_allclose(pickle.loads(pickled).update().coef, fit.coef)
+
+
+@pytest.mark.parametrize("convert", [pa.table, lambda frame: frame.set_index(["g", "x"], drop=False)])
+def test_a_pickle_leaves_out_the_rows_that_its_data_was_cut_from(convert):
+    fit = lm("y ~ g", convert(B.assign(g=[*"ababab", "Secret", "Secret"]))[:6])
+    pickled = pickle.dumps(fit)
+    assert b"Secret" not in pickled
+    assert_allclose(pickle.loads(pickled).update().residuals(), fit.residuals())

@@ -2,8 +2,9 @@
 
 from linmod.design.building import build, from_arrays, model_matrix, rebuild
 from linmod.design.contrasts import Contrast
-from linmod.design.data import Key, Source, is_lazy, open_source
+from linmod.design.data import Source, is_lazy, open_source
 from linmod.design.frame import ModelFrame
+from linmod.design.keys import Key
 from linmod.design.spec import INTERCEPT, Spec
 from linmod.design.terms import Term, Variable
 

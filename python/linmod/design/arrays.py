@@ -63,6 +63,14 @@ def read_array(values: Any) -> Column:
     return _numpy(np.asarray(values))
 
 
+def read_named(values: Any, what: str) -> Column:
+    """`read_array`, with `what` named in any error."""
+    try:
+        return read_array(values)
+    except (LinmodError, OverflowError) as error:
+        raise LinmodError(f"{what} cannot be used: {error}") from None
+
+
 def _numpy(values: Array) -> Column:
     kind = values.dtype.kind
     if values.ndim == 2 and values.shape[1] == 1:
@@ -98,7 +106,7 @@ def _integers(values: Array, missing: Array | None) -> Column:
     return floats
 
 
-def _times(values: Array) -> Time:
+def _times(values: Array, zone: Any = None) -> Time:
     unit = np.datetime_data(values.dtype)[0]
     if values.dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
         return Time((values.astype("datetime64[D]") - np.datetime64(0, "D")) / np.timedelta64(1, "D"), "date")
@@ -109,7 +117,7 @@ def _times(values: Array) -> Time:
     whole, fraction = np.divmod(counts.view(np.int64), ticks)
     seconds = whole + fraction / ticks
     seconds[np.isnat(values)] = np.nan
-    return Time(seconds, kind)
+    return Time(seconds, kind, zone)
 
 
 def _list(values: Any) -> Column:
@@ -197,7 +205,8 @@ def _extension(values: Any) -> Column:
     if isinstance(values, pd.arrays.NumpyExtensionArray | pd.arrays.SparseArray):
         return _numpy(np.asarray(values))
     if dtype.kind in "Mm":
-        return _times(np.asarray(values.tz_convert(None) if getattr(dtype, "tz", None) else values))
+        zone = getattr(dtype, "tz", None)
+        return _times(np.asarray(values.tz_convert(None) if zone else values), zone)
     if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
         missing = values.isna()
         if not missing.any():
@@ -239,6 +248,8 @@ def _arrow(values: Any) -> Column:
         if textual:
             return make_factor(codes, distinct, "text")
         return make_factor(codes, [level_label(value) for value in distinct], "category", kind.ordered)
+    if types.is_timestamp(kind):
+        return _times(values.to_numpy(zero_copy_only=False), kind.tz)
     if types.is_decimal(kind):
         values = values.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
     elif types.is_date(kind):
@@ -262,6 +273,8 @@ def _polars(values: Any) -> Column:
         return _polars_text(values) if dtype == pl.String else _polars_categorical(values)
     if dtype == pl.Enum:
         return Factor(_physical_codes(values), tuple(dtype.categories.to_list()))
+    if dtype == pl.Datetime:
+        return _times(values.to_numpy(), dtype.time_zone)
     if dtype.is_decimal() or dtype == pl.Int128 or dtype == pl.Null:
         values = values.cast(pl.Float64)
     elif values.null_count() and (dtype.is_integer() or dtype == pl.Boolean):

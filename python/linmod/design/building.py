@@ -12,25 +12,19 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
-from linmod.design.arrays import IN_PLACE
-from linmod.design.contrasts import Choice, Contrast, choose
-from linmod.design.data import SMALL, Columns, Copied, Source, matrix_columns, open_source, read_named
-from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option, settle_response
+from linmod.design.arrays import IN_PLACE, read_named
+from linmod.design.data import SMALL, Columns, Copied, Source, open_source
+from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option
 from linmod.design.frame import ModelFrame, read_numbers
+from linmod.design.matrices import matrix_columns
 from linmod.design.scope import Learned, Scope
+from linmod.design.settling import contrasts_for, make_spec, settle
 from linmod.design.spec import INTERCEPT, Spec
-from linmod.design.terms import Variable, code_terms, memory_limit
-from linmod.design.text import check_categories, listing, near_twins, suggestion
-from linmod.design.values import Column, Factor, Matrix
+from linmod.design.terms import memory_limit
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
-from linmod.formula import Formula, Name, Node, names_in, parse, quote_name
-from linmod.formula.nodes import quoted_column
+from linmod.formula import Formula, Name, parse, quote_name
 
 NA_ACTIONS = ("omit", "exclude", "fail")
-# What a variable is on the rows used: None for one numeric column, a matrix's suffixes, or a factor's
-# (levels, origin, ordered, contrast).
-Shape = Any
-_SPECS: dict[tuple[Any, ...], tuple[Spec, tuple[str, ...]]] = {}
 
 
 def build(
@@ -77,7 +71,7 @@ def _plain_spec(formula: Formula) -> Spec | None:
     if len(formula.names) != 1 + len(formula.variables):  # the response is in an interaction
         return None
     learned = Learned(dict.fromkeys(formula.names, "number"))
-    return _make_spec(formula, dict.fromkeys(formula.variables), {}, learned, offset=False)[0]
+    return make_spec(formula, dict.fromkeys(formula.variables), {}, learned, offset=False)[0]
 
 
 def _plain_frame(formula: Formula, source: Source, read: Callable[[str], Any]) -> ModelFrame | None:
@@ -105,8 +99,8 @@ def prepare(formula: Formula, source: Source, na_action: str, env: Any, by: Sequ
     """Check what does not depend on the rows, and expand `.`."""
     if na_action != "omit":
         check_option("na_action", na_action, NA_ACTIONS)
-    if env is not None and not isinstance(env, Mapping):
-        raise LinmodError(f"env must be a dict of names, not a {type(env).__name__}")
+    if env is not None:
+        check_env(env)
     if formula.has_dot:
         formula = formula.expand(name for name in source.names() if not by or name not in by)
     if formula.removed:
@@ -117,6 +111,12 @@ def prepare(formula: Formula, source: Source, na_action: str, env: Any, by: Sequ
     for message in formula.warnings:
         warn(message)
     return formula
+
+
+def check_env(env: Any) -> None:
+    """Refuse an `env=` that is not a mapping."""
+    if not isinstance(env, Mapping):
+        raise LinmodError(f"env must be a dict of names, not a {type(env).__name__}")
 
 
 def _finish(draft: Draft) -> ModelFrame:
@@ -130,120 +130,6 @@ def _finish(draft: Draft) -> ModelFrame:
     ).any():
         raise no_rows_left(frame.n, draft.n_kept, Counter())
     return frame
-
-
-def _shape(value: Column, counts: Sequence[int] | None) -> Shape:
-    if not isinstance(value, Factor):
-        return value.suffixes if isinstance(value, Matrix) else None
-    assert counts is not None
-    levels = value.levels
-    if 0 in counts and value.origin != "logical":
-        levels = tuple(level for level, count in zip(levels, counts, strict=True) if count)
-    return [levels, value.origin, value.ordered, value.contrast]
-
-
-def settle(
-    formula: Formula,
-    values: Mapping[str, Column],
-    counts: Mapping[str, Sequence[int]],
-    learned: Learned,
-    options: Options,
-) -> tuple[Spec, tuple[str, ...] | None]:
-    """The design, and a factor response's levels, given how many usable rows hold each level."""
-    response_levels = None
-    if RESPONSE in counts and formula.response and isinstance(response := values[RESPONSE], Factor):
-        used = _shape(response, counts[RESPONSE])[0]
-        response_levels = settle_response(formula.response.label, response, used, options.binomial)
-    shapes = {label: _shape(values[label], counts.get(label)) for label in formula.variables}
-    choices = {} if options.contrasts is None else _choices(options.contrasts, formula, shapes)
-    offset = options.offset if isinstance(options.offset, Node) else options.offset is not None
-    key = None
-    if not (learned.state or learned.constants or learned.functions):
-        key = (
-            formula,
-            offset.label if isinstance(offset, Node) else offset,
-            tuple(learned.kinds.items()),
-            tuple(choices.items()),
-            *[shape and tuple(shape) for shape in shapes.values()],
-        )
-    if key is None or (entry := _SPECS.get(key)) is None:
-        entry = _make_spec(formula, shapes, choices, learned, offset)
-        if key is not None:
-            if len(_SPECS) >= 128:
-                _SPECS.clear()
-            _SPECS[key] = entry
-    for message in entry[1]:
-        warn(message)
-    return entry[0], response_levels
-
-
-def _choices(contrasts: Any, formula: Formula, shapes: Mapping[str, Shape]) -> dict[str, Choice]:
-    """`contrasts=` by each factor's label. A column's name stands for the factor made from it."""
-    factors = [label for label, shape in shapes.items() if isinstance(shape, list)]
-    if isinstance(contrasts, str):
-        choice = choose(contrasts)
-        return {label: choice for label in factors if shapes[label][3] is None}
-    if not isinstance(contrasts, Mapping):
-        raise LinmodError(
-            "contrasts must be a name such as 'sum', or a dict from factors to names or matrices"
-        )
-    choices = {}
-    for name, request in contrasts.items():
-        labels = _named_by(name, formula, factors)
-        if not labels:
-            raise LinmodError(
-                f"contrasts names {name!r}, which is not a factor of the model"
-                + (suggestion(str(name), factors) or f"; its factors are {listing(factors) or 'none'}")
-            )
-        choices.update(dict.fromkeys(labels, choose(request)))
-    return choices
-
-
-def _named_by(name: Any, formula: Formula, labels: Sequence[str]) -> list[str]:
-    return (
-        [name]
-        if name in labels
-        else [label for label in labels if names_in(formula.variables[label]) == (name,)]
-    )
-
-
-def _make_spec(
-    formula: Formula,
-    shapes: Mapping[str, Shape],
-    choices: Mapping[str, Choice],
-    learned: Learned,
-    offset: Node | bool,
-) -> tuple[Spec, tuple[str, ...]]:
-    variables = {}
-    warnings = []
-    for label, node in formula.variables.items():
-        shape, columns = shapes[label], tuple(name for name in names_in(node) if name in learned.kinds)
-        if not isinstance(shape, list):
-            variables[label] = Variable(label, node, columns, basis=shape or ("",))
-            continue
-        levels, origin, ordered, choice = shape
-        if origin == "text" and (isinstance(node, Name) or quoted_column(node) is not None):
-            check_categories(label, levels)
-            warnings.append(near_twins(label, levels))
-        if len(levels) < 2:
-            raise LinmodError(
-                f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two"
-            )
-        choice = choices.get(label, choice) or Choice("poly" if ordered else "treatment")
-        contrast = Contrast.resolve(choice, label, levels)
-        variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
-    terms = code_terms(formula.terms, variables, formula.intercept)
-    named = offset if isinstance(offset, Node) else None
-    spec = Spec(formula, variables, terms, formula.intercept, learned, named, offset is True)
-    return spec, tuple(filter(None, warnings))
-
-
-def contrasts_for(formula: Formula, contrasts: Any) -> Any:
-    """An earlier fit's `contrasts=`, without the factors that `formula` no longer has."""
-    if not isinstance(contrasts, Mapping):
-        return contrasts
-    labels = list(formula.variables)
-    return {name: request for name, request in contrasts.items() if _named_by(name, formula, labels)}
 
 
 def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **changes: Any) -> ModelFrame:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import datetime
 import numbers
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from linmod.design import operators
 from linmod.design.arrays import read_array
 from linmod.design.text import listing
+from linmod.design.times import convert_time
 from linmod.design.values import (
     Column,
     Factor,
@@ -52,7 +54,7 @@ def conform(column: Column, wanted: str, name: str) -> Column:
     """A column of new data as the type that it had in the fit."""
     found = type_of(column)
     if isinstance(column, Time) and {found, wanted} == {"date", "datetime"}:
-        return operators.convert_time(column, wanted)
+        return convert_time(column, wanted)
     if "matrix" not in (found, wanted):
         if wanted in ("text", "factor", "ordered"):
             factor = column if isinstance(column, Factor) else as_factor(column)
@@ -67,6 +69,9 @@ def conform(column: Column, wanted: str, name: str) -> Column:
             return nothing if wanted == "number" else Time(nothing, wanted)
         if (found, wanted) == ("logical", "number"):
             return as_numbers(column)
+        if isinstance(column, Factor) and (found, wanted) in (("factor", "number"), ("ordered", "number")):
+            with suppress(ValueError):  # categories that are numbers, as of a column that factor() reads
+                return np.array([*map(float, column.levels), np.nan]).take(column.codes)
         if (found, wanted) == ("number", "logical") and np.isin(as_numbers(column)[~missing], (0, 1)).all():
             return logical(as_numbers(column) == 1, missing)
     example = f" ({listing(column.levels, 3)})" if isinstance(column, Factor) else ""
@@ -77,7 +82,10 @@ def conform(column: Column, wanted: str, name: str) -> Column:
 
 def read_constant(value: Any, name: str, nested: bool = False) -> Value:
     """A value from `env` as a constant of the formula language."""
-    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "tolist"):
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "Mm":
+        times = pd.Index(value.ravel()).tolist()  # NumPy's own would give nanoseconds as integers
+        value = times if value.ndim else times[0]
+    elif hasattr(value, "tolist"):
         value = value.tolist()
     if value is None or isinstance(value, bool | str):
         return value

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linmod.design.arrays import library_of, read_array
+from linmod.design.arrays import library_of, read_named
+from linmod.design.keys import Key, read_key
 from linmod.design.text import listing, suggestion
-from linmod.design.values import (
-    Array,
-    Column,
-    Factor,
-    Time,
-    as_numbers,
-    as_objects,
-    kind_of,
-    length_of,
-)
+from linmod.design.values import Array, Column, length_of
 from linmod.errors import LinmodError
 
 # Data with fewer values than this is copied, so that later edits cannot reach a fit.
@@ -30,18 +23,13 @@ _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _column_array = getattr(pd.DataFrame, "_get_column_array", lambda frame, j: frame.iloc[:, j].array)
 
 
-class Key(NamedTuple):
-    """A grouping column: each row's position in `levels`, or -1 where it is missing."""
-
-    codes: Array
-    levels: pd.Index
-
-
 class Source:
     """The user's data: named columns of `n` rows."""
 
     reduced = False
     """Whether this is what pickling left: only the columns that a fit used."""
+    labelled = True
+    """Whether `index` is the data's own, so that a Series in another order can be matched to it."""
 
     def __init__(self, data: Any, n: int, isolated: bool = True) -> None:
         self.data, self.n = data, n
@@ -74,9 +62,11 @@ class Source:
         hint = suggestion(name, [*names, *others])
         if self.reduced:
             hint = "; a fit that was pickled keeps only the columns it used, so pass the data again"
+        elif name in self.index.names:
+            hint = "; it is in the index, which data.reset_index() turns into columns"
         elif padded := [found for found in names if found != name and found.strip() == name]:
             hint = f"; the name {padded[0]!r} has spaces around it, which data.columns.str.strip() removes"
-        elif joined := [found for found in names if name in found and any(mark in found for mark in ";\t|,")]:
+        elif joined := [found for found in names if _is_joined(found, name)]:
             hint = f"; the column {joined[0][:80]!r} looks like several, read with the wrong separator"
         return LinmodError(
             f"the data has no column {name!r}" + (hint or f"; it has {listing(names, 12) or 'none'}")
@@ -96,39 +86,24 @@ class Source:
         if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
             values = values.iloc[:, 0]
         if isinstance(values, pd.Series):
-            return _match_index(values, self.index, what)
+            return _match_index(values, self, what)
         if _is_scalar(values) or isinstance(values, Mapping | set):
             raise LinmodError(f"{what} must be a column's name or an array, not a {type(values).__name__}")
+        self._check_length(values, what)
+        return values
+
+    def _check_length(self, values: Any, what: str) -> None:
         if len(values) != self.n:
             raise LinmodError(f"{what} has {len(values):,} values, but the data has {self.n:,} rows")
-        return values
 
     def key(self, values: Any, what: str, keep: Array | None = None) -> Key:
         """A column's groups among the rows to `keep`, sorted or in category order, in its own type."""
-        array = _as_pandas(self.aligned(values, what), what)
-        if isinstance(array, Factor):
-            codes, levels = array.codes, pd.Index(array.levels)
-        elif isinstance(array, pd.Categorical):
-            codes, levels = array.codes.copy(), pd.CategoricalIndex(array.categories, dtype=array.dtype)
-        elif (dense := _dense_integers(array)) is not None:
-            codes, levels = dense
-        else:
-            try:
-                codes, distinct = pd.factorize(array, sort=True)
-            except TypeError as error:
-                raise LinmodError(f"{what} must hold values that can be sorted ({error})") from None
-            levels = pd.Index(distinct, dtype=distinct.dtype)
-            if keep is None:
-                return Key(codes, levels)
-        seen = np.zeros(len(levels) + 1, dtype=bool)
-        seen[codes if keep is None else codes[keep]] = True
-        seen = seen[:-1]
-        if seen.all():
-            return Key(codes, levels)
-        return Key(np.append(np.where(seen, seen.cumsum() - 1, -1), -1).take(codes), levels[seen])
+        return read_key(self.aligned(values, what), what, keep)
 
 
-class _Pandas(Source):
+class PandasSource(Source):
+    """A pandas frame, whose columns can also be read by position."""
+
     def __init__(self, data: pd.DataFrame, isolated: bool) -> None:
         self.data, self.isolated, self.labels, self._index = data, isolated, data.columns, data.index
         self.n = len(self._index)
@@ -158,7 +133,7 @@ class _Pandas(Source):
         return self._index
 
 
-class Copied(_Pandas):
+class Copied(PandasSource):
     """A private copy of a tiny pandas frame's arrays, which is quicker to make than pandas' shallow copy."""
 
     def __init__(self, data: pd.DataFrame) -> None:
@@ -170,6 +145,8 @@ class Copied(_Pandas):
 
 
 class _Polars(Source):
+    labelled = False
+
     def names(self) -> list[str]:
         return list(self.data.columns)
 
@@ -178,6 +155,8 @@ class _Polars(Source):
 
 
 class _Arrow(Source):
+    labelled = False
+
     def names(self) -> list[str]:
         return list(self.data.schema.names)
 
@@ -195,6 +174,7 @@ class Columns(Source):
         self, data: dict[str, Any], n: int, index: pd.Index | None = None, isolated: bool = False
     ) -> None:
         self.data, self.n, self._index, self.isolated = data, n, index, isolated
+        self.labelled = index is not None
 
     def names(self) -> list[str]:
         return list(self.data)
@@ -207,7 +187,13 @@ class Columns(Source):
             return values
         if type(values) is float or type(values) is int:
             return np.array([values] * self.n)
-        return [values] * self.n if _is_scalar(values) else self.aligned(values, f"the column {name!r}")
+        if _is_scalar(values):
+            return values.repeat(self.n) if isinstance(values, np.ndarray) else [values] * self.n
+        what = f"the column {name!r}"
+        if isinstance(values, Mapping | set):
+            raise LinmodError(f"{what} must be an array or a list, not a {type(values).__name__}")
+        self._check_length(values, what)  # alignment alone would silently cut a longer Series
+        return self.aligned(values, what)
 
     @property
     def index(self) -> pd.Index:
@@ -219,7 +205,7 @@ class Pinned(Source):
 
     def __init__(self, source: Source, copies: dict[str, Any]) -> None:
         super().__init__(source, source.n, isolated=False)
-        self.copies, self.reduced = copies, source.reduced
+        self.copies, self.reduced, self.labelled = copies, source.reduced, source.labelled
 
     def names(self) -> list[str]:
         return self.data.names()
@@ -232,81 +218,40 @@ class Pinned(Source):
         return self.data.index
 
 
-def _dense_integers(array: Any) -> Key | None:
-    """Integers from a short range as codes into that whole range, which takes no hashing."""
-    if type(array) is not np.ndarray or array.dtype.kind != "i" or not len(array):
-        return None
-    low, high = int(array.min()), int(array.max())
-    if high - low >= 2 * len(array):
-        return None
-    levels = (low + np.arange(high - low + 1)).astype(array.dtype)
-    return Key(np.subtract(array, low, dtype=np.int64), pd.Index(levels))
-
-
 def _ambiguous(name: str) -> LinmodError:
     return LinmodError(f"the data has more than one column named {name!r}")
+
+
+def _is_joined(header: str, name: str) -> bool:
+    return name in (part.strip(' "') for part in re.split(r"[;\t|,]", header))
 
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
-def _match_index(values: pd.Series, index: pd.Index, what: str) -> Any:
-    if not values.index.equals(index):
-        positions = values.index.get_indexer(index) if values.index.is_unique else None
-        if positions is None or (positions < 0).any():
-            problem = "repeats labels" if positions is None else f"lacks {listing(index[positions < 0], 3)}"
+def _positions(own: pd.Index, source: Source) -> Array | str:
+    """Where each of the source's rows is among the labels `own`, or why that cannot be told."""
+    index = source.index
+    if not source.labelled:
+        return f"is not 0 to {source.n - 1:,} in order, and the data has no index of its own"
+    if not own.is_unique or getattr(own, "is_overlapping", False):
+        return "repeats labels"
+    if own.nlevels != index.nlevels:
+        return f"has {own.nlevels} level(s), where the data's has {index.nlevels}"
+    positions = own.get_indexer(index)
+    return f"lacks {listing(index[positions < 0], 3)}" if (positions < 0).any() else positions
+
+
+def _match_index(values: pd.Series, source: Source, what: str) -> Any:
+    if not values.index.equals(source.index):
+        if isinstance(positions := _positions(values.index, source), str):
             raise LinmodError(
-                f"{what} is a Series that cannot be aligned with the data, as its index {problem}; "
+                f"{what} is a Series that cannot be aligned with the data, as its index {positions}; "
                 "to match rows by position, pass .to_numpy()"
             )
         values = values.iloc[positions]
     return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-
-
-def read_named(values: Any, what: str) -> Column:
-    """`read_array`, with `what` named in any error."""
-    try:
-        return read_array(values)
-    except (LinmodError, OverflowError) as error:
-        raise LinmodError(f"{what} cannot be used: {error}") from None
-
-
-def _as_pandas(values: Any, what: str) -> Any:
-    """An array of any library as a NumPy or pandas array of the nearest type; text stays coded."""
-    if isinstance(values, pd.api.extensions.ExtensionArray) or (
-        type(values) is np.ndarray and values.ndim == 1
-    ):
-        return values
-    column = read_named(values, what)
-    if isinstance(column, Factor):
-        if column.origin == "logical":
-            truth, missing = column.codes == 1, column.codes < 0
-            return pd.arrays.BooleanArray(truth, missing) if missing.any() else truth
-        if column.origin == "integer":
-            return np.array([*map(int, column.levels), None], dtype=object).take(column.codes)
-        if column.origin == "text":
-            return column
-        return pd.Categorical.from_codes(column.codes, pd.Index(column.levels), ordered=column.ordered)
-    if isinstance(column, Time):
-        times = np.asarray(values)
-        if column.kind == "date":
-            return times.astype("datetime64[D]").astype(object)
-        return pd.Series(times).array
-    if not isinstance(column, np.ndarray):
-        raise LinmodError(f"{what} must be one column")
-    return column
-
-
-def as_numpy(values: Any, what: str) -> Array:
-    """An array of any library as a NumPy array; a missing number is NaN and missing text is None."""
-    array = _as_pandas(values, what)
-    if isinstance(array, np.ndarray):
-        return array
-    column = array if isinstance(array, Factor) else read_named(array, what)
-    if kind_of(column) in ("number", "logical"):
-        return column if isinstance(column, np.ndarray) else as_numbers(column)
-    return as_objects(column) if isinstance(column, Factor) and column.origin == "text" else np.asarray(array)
 
 
 def is_lazy(data: Any) -> bool:
@@ -329,7 +274,7 @@ def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -
         if snapshot and len(data.columns) <= _TINY_COLUMNS and len(data.index) <= _TINY_ROWS:
             return Copied(data)
         deep = snapshot and not _COPY_ON_WRITE and data.size < SMALL
-        return _Pandas(data.copy(deep=deep) if snapshot else data, deep or _COPY_ON_WRITE)
+        return PandasSource(data.copy(deep=deep) if snapshot else data, deep or _COPY_ON_WRITE)
     if isinstance(data, Source):
         return data
     if isinstance(data, Mapping | pd.Series):
@@ -373,49 +318,3 @@ def check_length(column: Column, n: int) -> Column:
     if length_of(column) != n:
         raise LinmodError(f"it has {length_of(column):,} values, but the data has {n:,} rows")
     return column
-
-
-def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
-    """The columns of an array or frame X without copying, their names if it has any, and its rows."""
-    if type(matrix) is np.ndarray and matrix.ndim == 2:
-        return list(matrix.T), None, Source(None, len(matrix))
-    if isinstance(matrix, pd.Series):
-        matrix = matrix.to_frame("x1" if matrix.name is None else matrix.name)
-    if isinstance(matrix, pd.DataFrame):
-        source = open_source(matrix, snapshot=True)
-        assert isinstance(source, _Pandas)
-        return [source.at(j) for j in range(matrix.shape[1])], source.names(), source
-    if library_of(matrix) in ("polars", "pyarrow") and hasattr(matrix, "columns"):
-        source = open_source(matrix, snapshot=True)
-        return [source.raw(name) for name in source.names()], source.names(), source
-    if library_of(matrix) == "scipy":
-        raise LinmodError("X must be dense; for indicator columns, give the factor itself to a formula")
-    try:
-        array = np.asanyarray(matrix)
-    except ValueError as error:
-        raise LinmodError(f"X must be a matrix of numbers ({error})") from None
-    if array.ndim not in (1, 2):
-        raise LinmodError(f"X must be a matrix with one row for each observation, not of shape {array.shape}")
-    array = np.asarray(array) if isinstance(array, np.matrix) else array
-    return list(array.T) if array.ndim == 2 else [array], None, Source(None, len(array))
-
-
-def matrix_source(matrix: Any, labels: tuple[str, ...], named: bool) -> Source:
-    """New rows for a fit on a matrix. If the fit's columns were `named`, a frame's are matched by name."""
-    if np.ndim(matrix) == 1 and len(matrix) == len(labels) > 1:
-        matrix = matrix.to_frame().T if isinstance(matrix, pd.Series) else np.reshape(matrix, (1, -1))
-    columns, found, rows = matrix_columns(matrix)
-    if (
-        named
-        and found is not None
-        and len(position := {name: j for j, name in enumerate(found)}) == len(found)
-    ):
-        if all(label in position for label in labels):
-            columns = [columns[position[label]] for label in labels]
-        elif any(position.get(label, j) != j for j, label in enumerate(labels)):
-            raise LinmodError(
-                f"X lacks the fit's column {listing(label for label in labels if label not in position)}"
-            )
-    if len(columns) != len(labels):
-        raise LinmodError(f"X has {len(columns)} columns, but had {len(labels)} in the fit")
-    return Columns(dict(zip(labels, columns, strict=True)), rows.n, None if found is None else rows.index)

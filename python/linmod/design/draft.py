@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linmod import _native
-from linmod.design.data import SMALL, Key, Source, read_named
+from linmod.design.arrays import read_named
+from linmod.design.data import SMALL, Source
 from linmod.design.frame import ModelFrame, read_numbers
+from linmod.design.keys import Key
 from linmod.design.scope import Scope
 from linmod.design.spec import Spec
-from linmod.design.text import listing, why_not_numbers
 from linmod.design.values import (
     Array,
     Column,
@@ -22,7 +23,6 @@ from linmod.design.values import (
     Floats,
     Matrix,
     arrays_of,
-    kind_of,
     missing_in,
     recode,
     take,
@@ -279,25 +279,6 @@ def no_rows_left(n: int, n_kept: int, missing: Counter[str]) -> LinmodError:
         return LinmodError("no rows are left: every weight is 0")
     detail = ", ".join(f"{label} is missing in {count:,}" for label, count in missing.most_common(4))
     return LinmodError(f"no rows are left once missing values are dropped: of {n_kept:,} rows, {detail}")
-
-
-def settle_response(label: str, factor: Factor, used: tuple[str, ...], binomial: bool) -> tuple[str, ...]:
-    """The failure and the success of a response that is a factor, of whose levels the rows hold `used`."""
-    if kind_of(factor) == "logical":
-        return factor.levels
-    if not binomial:
-        raise LinmodError(
-            f"the response {label} must be numeric, but {why_not_numbers(used, factor.origin)}"
-            + ("; for two outcomes, use glm with family='binomial'" if len(used) == 2 else "")
-        )
-    if len(factor.levels) == 2:
-        return factor.levels
-    if len(used) != 2:
-        raise LinmodError(
-            f"a binomial response needs two levels, but {label} has {len(used)} ({listing(used)}); "
-            f"say which is success, as in I({label} == {used[-1]!r})"
-        )
-    return used
 
 
 def _stand_in(value: Column, rows: Array) -> Column:

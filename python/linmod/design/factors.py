@@ -16,6 +16,7 @@ from linmod.design.contrasts import Choice, choose
 from linmod.design.operators import column_of_numbers, flag, whole
 from linmod.design.summaries import MAX_LEVELS, Range
 from linmod.design.text import listing
+from linmod.design.times import same_unit
 from linmod.design.values import (
     Factor,
     Value,
@@ -214,7 +215,9 @@ def _ifelse(context: Context, test: Value, yes: Value, no: Value, /) -> Value:
         as_tuple(value)[0] if type(value) is tuple and len(value) == 1 else value for value in (yes, no)
     ]
     if not any(map(operators.is_text, branches)):
-        result = np.where(unknown, np.nan, np.where(chosen, *operators.operands((test, *branches))[1:]))
+        result = np.where(
+            unknown, np.nan, np.where(chosen, *operators.operands(same_unit(*branches, test))[:2])
+        )
         given = [value for value in branches if is_column(value) or value == value]
         if all(
             kind_of(value) == "logical" if is_column(value) else isinstance(value, bool) for value in given

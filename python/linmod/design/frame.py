@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
-from linmod.design.data import Columns, Key, Pinned, Source, as_numpy
+from linmod.design.arrays import library_of
+from linmod.design.data import Columns, Pinned, Source
+from linmod.design.keys import Key, as_numpy
 from linmod.design.text import listing
 from linmod.design.values import Array, Column, Floats, as_numbers
 from linmod.errors import LinmodError
-from linmod.formula import Name
+from linmod.formula import Name, Node, names_in
 
 if TYPE_CHECKING:
     from linmod.design.draft import Options
@@ -87,6 +89,11 @@ class ModelFrame:
             self.offset if offset is _OWN else offset,
         )
 
+    def fitting_table(self, rows: Array | None) -> _native.Table:
+        """The engine's view of `rows`, which must have positive weights, with all that a fit reads."""
+        columns = (self.numerics, self.codes, rows, self.y, self.weights, self.offset, self.trials)
+        return _native.Table(self.spec.layout, self.n, *columns)
+
     def hold(self, used: tuple[str, ...]) -> None:
         """Note the columns that were read, and copy those of them whose editing `verify` would not notice."""
         self.used_columns = used
@@ -148,24 +155,46 @@ class ModelFrame:
         """As `align`, but as codes into the distinct values."""
         return self.source.key(values, what)
 
+    def _needed_columns(self) -> list[str]:
+        """Those that were read, less any that only a term since dropped has read."""
+        if self.spec.matrix_columns is not None:
+            return list(self.used_columns)
+        options = self.options
+        nodes = [one for one in (options.weights, options.offset, options.subset) if isinstance(one, Node)]
+        needed = {*self.spec.parsed.names, *(options.by or ())}.union(*map(names_in, nodes))
+        return [name for name in self.used_columns if name in needed]
+
     def __getstate__(self) -> dict[str, Any]:
-        """Only the columns that were used, each once."""
+        """Only the columns that are used, each once, and only these rows of them."""
         self.verify()
-        raw = {name: self.source.raw(name) for name in self.used_columns}
+        raw = {name: self.source.raw(name) for name in self._needed_columns()}
         for label, variable in self.spec.variables.items():
             node = variable.node
             if isinstance(node, Name) and self.spec.learned.kinds.get(node.name) == "number":
                 raw[node.name] = self.arrays[label][0]
-        columns = {name: values for name, values in raw.items() if values is not None}
-        source = Columns(columns, self.n, self.index, isolated=True)
-        source.reduced = True
+        columns = {name: _own_rows(values) for name, values in raw.items() if values is not None}
+        index = self.index.remove_unused_levels() if isinstance(self.index, pd.MultiIndex) else self.index
+        source = Columns(columns, self.n, index, isolated=True)
+        source.reduced, source.labelled = True, self.source.labelled
         learned, env = self.spec.learned, self.env or {}
         names = (*learned.constants, *learned.functions, *(name for name in raw if name not in columns))
         env = {name: env[name] for name in names if name in env}
-        return {**self.__dict__, "source": source, "env": env, "borrowed": None}
+        arrays = {label: self.arrays[label] for label in self.spec.variables}
+        return {**self.__dict__, "source": source, "arrays": arrays, "env": env, "borrowed": None}
 
     def __copy__(self) -> ModelFrame:
         return self.with_spec(self.spec)
+
+
+def _own_rows(values: Any) -> Any:
+    """A slice of an Arrow array would be pickled with all the rows that it was cut from."""
+    if library_of(values) != "pyarrow":
+        return values
+    import pyarrow as pa
+
+    if pa.types.is_string_view(values.type):
+        values = values.cast(pa.large_string())
+    return values.take(np.arange(len(values)))
 
 
 def _address(array: Array) -> int:

@@ -13,6 +13,7 @@ from linmod.design import operators
 from linmod.design.builtin import builtin
 from linmod.design.operators import column_of_numbers, flag, number, whole
 from linmod.design.summaries import Moments, Range, Sums, quantiles
+from linmod.design.times import as_time, convert_time, read_time, same_unit, time_kind
 from linmod.design.values import (
     Factor,
     Matrix,
@@ -134,7 +135,9 @@ def _round(context: Context, x: Value, /, digits: Value = 0.0) -> Value:
 
 def _extreme(function: np.ufunc) -> Callable[..., Value]:
     def extreme(context: Context, x: Value, /, *others: Value) -> Value:
-        return context.apply(lambda *values: reduce(function, values), x, *others)
+        values = same_unit(x, *others)
+        result = context.apply(lambda *numbers: reduce(function, numbers), *values)
+        return as_time(result, next(filter(None, map(time_kind, values)), None))
 
     return extreme
 
@@ -183,11 +186,11 @@ def _as_logical(context: Context, x: Value, /) -> Value:
 @builtin("as.Date")
 def _as_date(context: Context, x: Value, /) -> Value:
     if isinstance(x, str):
-        return operators.read_time(x, "date")
+        return read_time(x, "date")
     if isinstance(x, Factor):
-        days = np.array([*(operators.read_time(level, "date") for level in x.levels), np.nan]).take(x.codes)
+        days = np.array([*(read_time(level, "date") for level in x.levels), np.nan]).take(x.codes)
     elif isinstance(x, Time) and x.kind != "duration":
-        days = operators.convert_time(x, "date").values
+        days = convert_time(x, "date").values
     else:
         days = column_of_numbers(x)
     return Time(np.floor(days), "date")
@@ -239,7 +242,7 @@ def _deviation(moments: list[Any], ddof: float = 1.0) -> float:
 
 @builtin("mean", "np.mean", "np.nanmean")
 def _mean(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
-    return _moments(context, x)[1]
+    return as_time(_moments(context, x)[1], time_kind(x))
 
 
 @builtin("sd")
@@ -269,7 +272,7 @@ def _sum(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
 
 @builtin("range")
 def _range(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
-    return tuple(context.learn(lambda: Range.of(column_of_numbers(x))))
+    return as_time(tuple(context.learn(lambda: Range.of(column_of_numbers(x)))), time_kind(x))
 
 
 @builtin("min", "np.min")
@@ -290,7 +293,7 @@ def _quantile(
     if not len(probabilities) or not ((probabilities >= 0) & (probabilities <= 1)).all():
         raise LinmodError("probs must lie between 0 and 1")
     result = context.learn_whole(lambda: quantiles(column_of_numbers(x), probabilities))
-    return result[0] if len(result) == 1 else tuple(result)
+    return as_time(result[0] if len(result) == 1 else tuple(result), time_kind(x))
 
 
 @builtin("median", "np.median")

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from linmod import _native
+from linmod.design.times import same_unit
 from linmod.design.values import (
-    SECONDS_PER_DAY,
     Factor,
     Matrix,
     Time,
@@ -81,35 +80,6 @@ def _truth(result: Any, missing: Any, *values: Value) -> Value:
     return np.nan if np.any(missing) else as_constant(result)
 
 
-def read_time(text: Any, kind: str) -> float:
-    """An ISO date, as days or seconds since 1970."""
-    try:
-        moment = pd.to_datetime(text, format="ISO8601", utc=True)
-        return float(moment.timestamp()) / (SECONDS_PER_DAY if kind == "date" else 1.0)
-    except (ValueError, OverflowError):
-        raise LinmodError(f"{text!r} is not a date such as '2024-01-31'") from None
-
-
-def convert_time(time: Time, kind: str) -> Time:
-    """Dates as datetimes or the reverse."""
-    if time.kind == kind:
-        return time
-    return Time(time.values * SECONDS_PER_DAY if kind == "datetime" else time.values / SECONDS_PER_DAY, kind)
-
-
-def same_unit(left: Value, right: Value) -> tuple[Value, Value]:
-    """Two operands, with a date that meets a datetime or a duration counted in seconds too."""
-    if isinstance(left, Time) and isinstance(right, Time) and left.kind != right.kind:
-        left, right = (
-            convert_time(time, "datetime") if time.kind == "date" else time for time in (left, right)
-        )
-    elif isinstance(left, Time) and isinstance(right, str):
-        right = read_time(right, left.kind)
-    elif isinstance(right, Time) and isinstance(left, str):
-        left = read_time(left, right.kind)
-    return left, right
-
-
 def is_text(value: Value) -> bool:
     """Whether `value` is compared by label rather than by number."""
     return isinstance(value, str) or (isinstance(value, Factor) and kind_of(value) == "factor")
@@ -171,7 +141,12 @@ def negate(value: Value) -> Value:
 def is_in(value: Value, choices: Value) -> Value:
     """`%in%`. Unlike R's, it leaves a missing value missing, so that the row is not silently FALSE."""
     choices = as_tuple(choices)
-    if isinstance(value, np.ndarray | Matrix) and not any(isinstance(choice, str) for choice in choices):
+    if isinstance(value, Time):
+        value, *instants = same_unit(value, *choices)
+        choices = tuple(instants)
+    if isinstance(value, np.ndarray | Matrix | Time) and not any(
+        isinstance(choice, str) for choice in choices
+    ):
         x = as_numbers(value)
         return logical(np.isin(x, as_numbers(choices)), np.isnan(x))
     labels = set(map(level_label, choices))

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from linmod.design import bases, factors, functions, operators  # noqa: F401 (they fill BUILTINS)
-from linmod.design.arrays import read_array
+from linmod.design import bases, factors, functions, operators, times  # noqa: F401 (they fill BUILTINS)
+from linmod.design.arrays import read_array, read_named
 from linmod.design.builtin import BUILTINS
 from linmod.design.contrasts import Choice
 from linmod.design.conversions import call_supplied, conform, is_row_wise, read_constant
-from linmod.design.data import Source, check_length, read_named
+from linmod.design.data import Source, check_length
 from linmod.design.summaries import Levels, Summary
 from linmod.design.text import listing, suggestion
 from linmod.design.values import (
@@ -135,6 +135,8 @@ class Scope:
         kind = type_of(column)
         if kinds.setdefault(name, kind) != kind:
             column = conform(column, kinds[name], name)
+        if self.frozen and isinstance(column, Time):  # a date in the formula means what it did in the fit
+            column = column._replace(zone=None)
         self.columns[name] = column
         return column
 
@@ -183,7 +185,9 @@ class Scope:
 
     def _operate(self, operator: str, left: Value, right: Value, node: Node) -> Value:
         if operator in operators.ARITHMETIC:
-            return self.apply(operators.ARITHMETIC[operator], *operators.same_unit(left, right))
+            left, right = times.same_unit(left, right)
+            result = self.apply(operators.ARITHMETIC[operator], left, right)
+            return times.as_time(result, times.kind_after(operator, left, right))
         if operator in operators.COMPARISONS:
             return operators.compare(operator, left, right, Context(self, node).known_levels)
         if operator == "%in%":
@@ -227,6 +231,8 @@ class Scope:
         data, options = builtin.bind(node)
         values = [self.evaluate(argument, option and builtin.on_constants) for argument in data]
         settings = {key: self._option(key, argument) for key, argument in options.items()}
+        if values and isinstance(values[0], Time):  # breaks, knots and centres are in the column's unit
+            settings = {key: times.convert_time(value, values[0].kind) for key, value in settings.items()}
         value = builtin.function(Context(self, node), *values, **settings)
         if isinstance(value, Choice) and not contrast:
             raise LinmodError(f"{node.label} is a contrast, which belongs in C()")

@@ -6,15 +6,18 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from linmod import _native
 from linmod.design import saving
+from linmod.design.arrays import read_named
 from linmod.design.contrasts import Contrast, choose
-from linmod.design.data import Source, matrix_source, open_source, read_named
+from linmod.design.data import Source, open_source
 from linmod.design.frame import ModelFrame, read_numbers
+from linmod.design.matrices import matrix_source
 from linmod.design.scope import Learned, Scope, check_seen
 from linmod.design.terms import Term, Variable, check_width, code_terms
 from linmod.design.text import listing
@@ -201,25 +204,9 @@ class Spec:
                     "the fit had no offset=, so predict takes none; offset() terms are read from the data"
                 )
             source = scope.source
-            given = (
-                np.full(source.n, given)
-                if isinstance(given, float | int)
-                else source.aligned(given, "offset")
-            )
+            given = np.full(source.n, given) if isinstance(given, Real) else source.aligned(given, "offset")
             parts.append(read_numbers(read_named(given, "offset"), "offset"))
         return sum(parts[1:], parts[0])
-
-    def matrix(self, values: Mapping[str, Any]) -> Floats:
-        """The dense model matrix for variables given as numbers (n or n x width) or as level codes."""
-        if lacking := [label for label in self.variables if label not in values]:
-            raise LinmodError(f"values are needed for {listing(lacking)}")
-        n = max((len(np.atleast_1d(value)) for value in values.values()), default=1)
-        columns: dict[str, Sequence[Array]] = {}
-        for label, variable in self.variables.items():
-            dtype, width = (np.float64, variable.width) if variable.contrast is None else (np.int64, 1)
-            value = np.asarray(values[label], dtype=dtype).reshape(-1, width)
-            columns[label] = list(np.broadcast_to(value, (n, width)).T.copy())
-        return ModelFrame(self, Source(None, n), columns).table().matrix()
 
     def keep_terms(
         self, labels: Iterable[str], *, intercept: bool | None = None, recode: bool = True

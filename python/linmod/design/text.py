@@ -12,6 +12,7 @@ from linmod.errors import LinmodError
 
 _CODE = re.compile(r"[+-]?\d+")
 _NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’\s]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?")
+_CURRENCY = re.compile("[$€£¥₽₹]")
 _AMOUNT = re.compile(rf"[-+−('=\"]*[$€£¥₽₹]?\s?{_NUMBER.pattern}\s?[$€£¥₽₹%]?[-)\"]?")
 _MEASURE = re.compile(rf"(?:[A-Z]{{3}} )?{_AMOUNT.pattern}(?: [^\W\d]{{1,4}})?")
 _DATE = re.compile(r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[ T]\d\d?:\d\d.*)?")
@@ -53,7 +54,8 @@ def _misread_numbers(levels: Sequence[str]) -> str | None:
     spelled = [text for text in numbers if not _CODE.fullmatch(text)]
     fractions = [text for text in spelled if _NUMBER.fullmatch(text)]
     padded = any(len(text) > 1 and text[0] == "0" and text.isdigit() for text in numbers)
-    many = len(numbers) >= _MANY and len(words) * 4 <= len(numbers)
+    priced = all(_CURRENCY.search(text) for text in numbers)
+    many = (priced or len(numbers) >= _MANY) and len(words) * 4 <= len(numbers)
     if not fractions and (padded or not ((placeholders and not words and not spelled) or many)):
         return None
     if commas := [text for text in fractions if "," in text]:

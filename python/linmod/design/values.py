@@ -46,6 +46,14 @@ class Time(NamedTuple):
 
     values: Floats
     kind: str
+    zone: Any = None
+    """The time zone that the column was in, as pandas takes it."""
+
+
+class Instant(float):
+    """A constant that is a time, such as `as.Date("2024-01-31")` or `min(t)`, in the unit of its `kind`."""
+
+    kind: str
 
 
 class Matrix(NamedTuple):
@@ -105,7 +113,7 @@ def take(value: Value, rows: slice | Array) -> Value:
     if isinstance(value, Matrix):
         return Matrix([column[rows] for column in value.columns], value.suffixes)
     if isinstance(value, Time):
-        return Time(value.values[rows], value.kind)
+        return value._replace(values=value.values[rows])
     return value[rows] if isinstance(value, np.ndarray) else value
 
 

@@ -67,13 +67,6 @@ class Formula:
         """This formula with `.` replaced by those of `columns` that the response does not use."""
         return _expand(self, tuple(columns))
 
-    def reorder(self, terms: Iterable[Sequence[str]]) -> Formula:
-        """This formula with its terms, and the variables in each, in the order given rather than R's."""
-        ordered = tuple(map(tuple, terms))
-        if sorted(map(sorted, ordered)) != sorted(map(sorted, self.terms)):
-            raise LinmodError(f"a new order must hold each term of {self.text} once")
-        return replace(self, terms=ordered)
-
     def keep(self, terms: Iterable[Sequence[str]]) -> Formula:
         """The formula that spells out `terms`, with this one's response, offsets and intercept."""
         pieces = [_join(":", [self.variables[label] for label in term]) for term in terms]

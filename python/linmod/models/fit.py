@@ -335,7 +335,10 @@ class Fit(ABC):
                 eta if type == "link" or self.family.link == "identity" else self.family.evaluate("mean", eta)
             )
             return self._by_row(*(rows.label(values) if newdata is None else (values, frame.index)))
-        columns = prediction.with_uncertainty(self, table, eta, type, interval, level, weights)
+        spread = prediction.spread(table, self.solution.centre, self.solution.centred_root, self._divergent)
+        columns = prediction.with_uncertainty(
+            self.family, eta, spread, self._scale, self._test_df, type, interval, level, weights
+        )
         names = [name for name in columns if se or name != "se"]
         values = np.stack([columns[name] for name in names]).T
         values, index = rows.label(values) if newdata is None else (values, frame.index)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
-from linmod.design import ModelFrame, Spec, open_source
+from linmod.design import ModelFrame, open_source
 from linmod.errors import (
     LinmodError,
     LinmodWarning,
@@ -25,12 +25,13 @@ from linmod.errors import (
 from linmod.models import covariance, labelling, prediction, statistics
 from linmod.models.findings import Finding
 from linmod.models.fit import RESIDUAL_TYPES, Fit
-from linmod.models.generalised import GlmFit, Settings, fit_generalised, response_error
+from linmod.models.generalised import GlmFit, Settings, response_error
 from linmod.models.group_estimates import GroupEstimates
+from linmod.models.group_members import Members, SavedMembers
 from linmod.models.grouping import GroupedRows, Grouping, gather
-from linmod.models.linear import LinearFit, Norms, fit_linear
+from linmod.models.linear import LinearFit
 from linmod.models.observations import InMemory, Observations, take
-from linmod.models.solution import GlmOutcome, Solution, outside
+from linmod.models.solution import outside
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
@@ -57,7 +58,8 @@ def fit_groups(frame: ModelFrame, settings: Settings | None = None, start: Any =
     problems = estimates.findings(rows)
     reasons = {group: "; ".join(one.message for one in own) for group, own in problems.items()}
     _warn_by_category(grouping, problems, "; .reasons has every group's reason")
-    return GroupedFit(observations, grouping, estimates, reasons, settings, rows, start)
+    members = Members(rows, estimates, reasons, settings, start)
+    return GroupedFit(observations, grouping, estimates, reasons, settings, members)
 
 
 def _warn_by_category(
@@ -71,21 +73,6 @@ def _warn_by_category(
         shown = [f"[{grouping.describe(group)}] {messages[group]}" for group in list(messages)[:3]]
         more = f"; and so on{advice}" if len(messages) > len(shown) else ""
         warn(f"in {len(messages):,} of {len(grouping):,} groups: {'; '.join(shown)}{more}", category)
-
-
-def without_estimates(spec: Spec, settings: Settings | None, nobs: int, n_missing: int, why: str) -> Fit:
-    """What stands for the fit of a group that has none: NaN throughout."""
-    p, nan = len(spec.names), float("nan")
-    observations = Observations(spec, n_missing, f"this group has no fit: {why}")
-    none, unknown, zeros = np.empty((p, 0)), np.full(p, nan), np.zeros(p)
-    triangles = np.full((p + 1, p + 1), nan), np.zeros((p, p))
-    solution = Solution(
-        nobs, 0, unknown, unknown, np.ones(p, dtype=bool), np.append(zeros, nan), zeros, *triangles, none
-    )
-    if settings is None:
-        return LinearFit(observations, solution, Norms(nan, nan, nan))
-    outcome = GlmOutcome(nan, nan, nan, nan, False, 0, "not converged", none, None, None)
-    return GlmFit(observations, solution, outcome, settings)
 
 
 @lists_keywords
@@ -105,18 +92,12 @@ class GroupedFit(Mapping[Any, Fit]):
         estimates: GroupEstimates,
         reasons: dict[int, str],
         settings: Settings | None,
-        members: GroupedRows | Sequence[Fit],
-        start: Any = None,
+        members: Members | SavedMembers,
     ) -> None:
         self.observations, self.grouping, self.estimates = observations, grouping, estimates
-        self.spec, self.settings = observations.spec, settings
+        self.spec, self.settings, self.members = observations.spec, settings, members
         self.family = LinearFit.family if settings is None else settings.family
-        self._reasons, self._start = reasons, start
-        self._rows = members if isinstance(members, GroupedRows) else None
-        self._members = {} if isinstance(members, GroupedRows) else dict(enumerate(members))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ if self._rows is None else {**self.__dict__, "_members": {}}
+        self._reasons = reasons
 
     # The groups.
 
@@ -130,41 +111,12 @@ class GroupedFit(Mapping[Any, Fit]):
         return key in self.grouping.positions
 
     def __getitem__(self, key: Any) -> Fit:
-        return self._standalone(self.grouping.position(key))
-
-    def _standalone(self, group: int) -> Fit:
-        return self.member(group) if self._rows is None else self._refit(group, self._rows.extract(group))
-
-    def member(self, group: int) -> Fit:
-        """The fit of the group at this position, on the whole data's columns rather than copies."""
-        if group not in self._members:
-            assert self._rows is not None
-            self._members[group] = self._refit(group, self._rows.view(group))
-        return self._members[group]
-
-    def _refit(self, group: int, frame: ModelFrame) -> Fit:
-        """The engine kept no group's p x p matrices, so a full fit starts again from the rows."""
-        found = self.estimates
-        if group in found.errors:
-            nobs, why = int(found.nobs[group]), found.errors[group]
-            fit = without_estimates(self.spec, self.settings, nobs, frame.n_missing, why)
-        else:
-            rows = InMemory(frame)
-            try:
-                fit = fit_generalised(rows, self.settings, self._start) if self.settings else fit_linear(rows)
-            except ValueError:
-                self.observations.frame("a group's fit")
-                raise
-            # Checking all the data for edits would cost more than the fit, and an edit shows in the result.
-            if not np.array_equal(fit.solution.coef, found.coef[group]):
-                self.observations.frame("a group's fit")
-        fit._hidden, fit._remark = found.hidden[group], self._reasons.get(group)
-        return fit
+        return self.members.standalone(self.grouping.position(key))
 
     def _in_memory(self, need: str) -> GroupedRows:
         self.observations.frame(need)
-        assert self._rows is not None
-        return self._rows
+        assert isinstance(self.members, Members)
+        return self.members.rows
 
     @property
     def formula(self) -> str:
@@ -238,7 +190,7 @@ class GroupedFit(Mapping[Any, Fit]):
             std_error = self._robust_errors(vcov, cluster)
         elif settings and conf_int and method == "profile":
             self._in_memory("a profile interval (unlike method='wald')")
-            bounds = self._for_each(lambda group: self.member(group).confint(level).to_numpy(), 2)
+            bounds = self._for_each(lambda group: self.members.shared(group).confint(level).to_numpy(), 2)
         statistic, p_value = statistics.wald_test(estimate, std_error, df)
         columns = {"estimate": estimate, "std_error": std_error, "statistic": statistic, "p_value": p_value}
         if bounds is not None:
@@ -262,7 +214,10 @@ class GroupedFit(Mapping[Any, Fit]):
         clusters = [np.where(one < 0, np.nan, one) for one in codes]
 
         def std_error(group: int) -> Floats:
-            fit, own = self._standalone(group), [gather(one, rows.every.rows(group)) for one in clusters]
+            fit, own = (
+                self.members.standalone(group),
+                [gather(one, rows.every.rows(group)) for one in clusters],
+            )
             return fit._std_error(fit.sandwich(type, own[0] if len(own) == 1 else own or None))
 
         return self._for_each(std_error)
@@ -353,15 +308,27 @@ class GroupedFit(Mapping[Any, Fit]):
         if interval is None and not se:
             identity = type == "link" or self.family.link == "identity"
             return labelling.series(*_labelled(frame, eta if identity else self.family.evaluate("mean", eta)))
-        names = ["fit", *["lower", "upper"] * (interval is not None), *["se"] * bool(se)]
-        values = np.full((len(names), frame.n), np.nan)
-        for group in np.setdiff1d(np.flatnonzero(groups.sizes()), self.estimates.failed).tolist():
+        found = self.estimates
+        # A row in no group takes the last group's scale, and is NaN all the same.
+        spread, scale = self._spread(frame, groups), found.scale[codes]
+        df = None if found.test_df is None else found.df_residual[codes]
+        columns = prediction.with_uncertainty(
+            self.family, eta, spread, scale, df, type, interval, level, weights
+        )
+        names = [name for name in columns if se or name != "se"]
+        return pd.DataFrame(
+            *_labelled(frame, np.stack([columns[name] for name in names]).T), names, copy=False
+        )
+
+    def _spread(self, frame: ModelFrame, groups: _native.Groups) -> Floats:
+        """The unscaled variance of each row's linear predictor under its group's fit."""
+        found, spread = self.estimates, np.full(frame.n, np.nan)
+        for group in np.setdiff1d(np.flatnonzero(groups.sizes()), found.failed).tolist():
             rows = groups.rows(group)
-            columns = prediction.with_uncertainty(
-                self.member(group), frame.table(rows), eta[rows], type, interval, level, take(weights, rows)
+            spread[rows] = prediction.spread(
+                frame.table(rows), found.centre[group], self.members.root(group), found.divergent.get(group)
             )
-            values[:, rows] = [columns[name] for name in names]
-        return pd.DataFrame(*_labelled(frame, values.T), names, copy=False)
+        return spread
 
     @property
     def fitted(self) -> pd.Series:
@@ -375,7 +342,7 @@ class GroupedFit(Mapping[Any, Fit]):
         own = self._in_memory("residuals")
         values = np.full(own.frame.n, np.nan)
         for group in np.setdiff1d(np.arange(len(self)), self.estimates.failed).tolist():
-            values[own.used.rows(group)] = getattr(self.member(group).rows(), f"{type}_residuals")
+            values[own.used.rows(group)] = getattr(self.members.shared(group).rows(), f"{type}_residuals")
         return labelling.series(*_labelled(own.frame, values))
 
     def save(self, path: str | os.PathLike[str]) -> None:

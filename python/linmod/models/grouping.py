@@ -13,6 +13,7 @@ import pandas as pd
 from linmod import _native
 from linmod.design import Key, ModelFrame, Source
 from linmod.design.text import listing
+from linmod.design.values import level_label
 from linmod.errors import LinmodError
 from linmod.formula import Node
 from linmod.models.observations import InMemory, take
@@ -105,10 +106,7 @@ class Grouping:
     def match(self, source: Source, unseen: str) -> Rows:
         """The group of each row of new data; -1 where its key is missing or, if that is allowed, unknown."""
         new, codes = self.of_rows({name: source.key(name, "by") for name in self.keys})
-        places = [
-            _find(own.levels, key.levels)[key.codes]
-            for own, key in zip(self.keys.values(), new.keys.values(), strict=True)
-        ]
+        places = [self._find(name, key.levels)[key.codes] for name, key in new.keys.items()]
         groups = places[0] if len(places) == 1 else self._combinations.get_indexer(_tuples(places))
         if unseen == "raise" and len(unknown := np.flatnonzero(groups < 0)):
             row = source.row_name(int((codes == unknown[0]).argmax()))
@@ -118,6 +116,24 @@ class Grouping:
                 f"it has {listing(self.positions, 4)}; unseen='nan' predicts NaN for such rows"
             )
         return np.append(groups, -1).astype(np.int64, copy=False)[codes]
+
+    def _find(self, name: str, levels: pd.Index) -> Rows:
+        """Where each of `levels` is among a key's own: by value, or else by label, as a factor's would be."""
+        known, new = _plain(self.keys[name].levels), _plain(levels)
+        if known.dtype == new.dtype != object:
+            return known.get_indexer(new)
+        place = self._places[name]
+        found = [place.get(value, place.get(label, -1)) for value, label in _labelled(new)]
+        return np.array(found, dtype=np.int64)
+
+    @cached_property
+    def _places(self) -> dict[str, dict[Any, int]]:
+        """For each key column, its levels' positions by label and by value."""
+        places = {}
+        for name, key in self.keys.items():
+            levels = list(enumerate(_labelled(_plain(key.levels))))
+            places[name] = {label: j for j, (_, label) in levels} | {value: j for j, (value, _) in levels}
+        return places
 
     @cached_property
     def _combinations(self) -> pd.MultiIndex:
@@ -132,17 +148,13 @@ def _tuples(columns: Sequence[Rows]) -> pd.MultiIndex:
     return pd.MultiIndex(levels, [column + 1 for column in columns], verify_integrity=False)
 
 
-def _find(known: pd.Index, new: pd.Index) -> Rows:
-    """Where each of `new` is among `known`, by value; a date matches its midnight."""
-    known, new = (
-        index.astype(index.categories.dtype) if isinstance(index, pd.CategoricalIndex) else index
-        for index in (known, new)
-    )
-    if isinstance(known, pd.IntervalIndex):  # which would also match a number inside an interval
-        known = known.astype(object)
-    if {known.inferred_type, new.inferred_type} == {"date", "datetime64"}:
-        known, new = pd.DatetimeIndex(known), pd.DatetimeIndex(new)
-    return known.get_indexer(new)
+def _plain(levels: pd.Index) -> pd.Index:
+    return levels.astype(levels.categories.dtype) if isinstance(levels, pd.CategoricalIndex) else levels
+
+
+def _labelled(levels: pd.Index) -> list[tuple[Any, str]]:
+    values = levels.to_numpy() if levels.dtype == "f4" else levels.tolist()
+    return [(value, level_label(value)) for value in values]
 
 
 def _only(codes: Rows, rows: Rows | None) -> Rows:

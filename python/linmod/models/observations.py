@@ -74,8 +74,7 @@ class InMemory(Observations):
         frame = self._frame if self._just_scanned else self.frame(need)
         self._just_scanned = False
         rows = frame.rows if frame.weights is None else self.counted
-        columns = (frame.numerics, frame.codes, rows, frame.y, frame.weights, frame.offset, frame.trials)
-        return _native.Table(frame.spec.layout, frame.n, *columns), None
+        return frame.fitting_table(rows), None
 
     def with_spec(self, spec: Spec) -> InMemory:
         return InMemory(self.frame("refitting").with_spec(spec))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def check_request(type: str, interval: str | None, level: float) -> None:
 
 def read_weights(frame: ModelFrame, weights: Any) -> Floats:
     """The new rows' weights, from one number, a column's name or an array."""
-    values = np.array(weights) if isinstance(weights, int | float) else frame.align(weights, "weights")
+    values = np.array(weights) if isinstance(weights, Real) else frame.align(weights, "weights")
     if values.dtype.kind not in "iuf" or (values < 0).any():
         raise LinmodError("weights must be numbers, and cannot be negative")
     return values.astype(np.float64)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from linmod._native import VERSION
+from linmod.design.building import check_env
 from linmod.errors import LinmodError, lists_keywords
 from linmod.models.fit import Fit
 from linmod.models.grouped import GroupedFit
@@ -75,8 +76,8 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
     It reports and predicts as the original did, but has no rows, so no residuals or diagnostics. `env` must
     hold again any function of your own that the formula's right side calls.
     """
-    if env is not None and not isinstance(env, Mapping):
-        raise LinmodError(f"env must be a dict of names, not a {type(env).__name__}")
+    if env is not None:
+        check_env(env)
     try:
         return records.read(_document(Path(path).expanduser()), env or {})
     except LinmodError as error:

@@ -20,7 +20,8 @@ from linmod.formula.nodes import Call, Name, walk
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit, Settings
 from linmod.models.group_estimates import GroupEstimates
-from linmod.models.grouped import GroupedFit, without_estimates
+from linmod.models.group_members import SavedMembers, without_estimates
+from linmod.models.grouped import GroupedFit
 from linmod.models.grouping import Grouping
 from linmod.models.linear import LinearFit, Norms
 from linmod.models.observations import Observations
@@ -37,7 +38,7 @@ def write(model: Fit | GroupedFit) -> dict[str, Any]:
     settings = model.settings if isinstance(model, GlmFit | GroupedFit) else None
     fits, by = [model], None
     if isinstance(model, GroupedFit):
-        fits = [model.member(group) for group in range(len(model))]
+        fits = [model.members.shared(group) for group in range(len(model))]
         by = [values.write_key(name, key) for name, key in model.grouping.keys.items()]
     glm = settings and {
         "family": settings.family.name,
@@ -160,7 +161,7 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Fit | GroupedFit:
     estimates = GroupEstimates.of_fits(spec, settings and settings.family, fits, errors)
     estimates.hidden = np.array([fit._hidden for fit in fits])
     observations = Observations(spec, sum(fit.observations.n_missing for fit in fits), _WHY_ABSENT)
-    return GroupedFit(observations, Grouping(keys), estimates, reasons, settings, fits)
+    return GroupedFit(observations, Grouping(keys), estimates, reasons, settings, SavedMembers(fits))
 
 
 def _read_mask(saved: Any, p: int) -> Mask:

@@ -13,8 +13,8 @@ import numpy as np
 
 from linmod import _native
 from linmod.design import ModelFrame, Source, Spec
-from linmod.design.building import contrasts_for, settle
 from linmod.design.draft import Draft, Options, no_rows_left
+from linmod.design.settling import contrasts_for, settle
 from linmod.design.values import Array, Factor
 from linmod.errors import LinmodError
 from linmod.formula import Formula, parse
@@ -32,11 +32,6 @@ _CHANGED = (
     "the data is not the same as when it was first read; its files must not change, and a lazy query must "
     "give the same rows each time (fix the seed of any sampling)"
 )
-
-
-def _table(frame: ModelFrame, rows: Array | None) -> _native.Table:
-    columns = (frame.numerics, frame.codes, rows, frame.y, frame.weights, frame.offset, frame.trials)
-    return _native.Table(frame.spec.layout, frame.n, *columns)
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class _Encoder:
         tally = Tally.of(draft, rows)
         if not tally.rows:
             return tally, []
-        return tally, [_table(draft.frame(self.spec, self.response_levels), rows).fold(request)]
+        return tally, [draft.frame(self.spec, self.response_levels).fitting_table(rows).fold(request)]
 
     def locate(self, row: int, model: _native.Model, batch: Batch) -> str:
         """The response at `row` of this batch if the family refuses it, and otherwise nothing."""
@@ -72,7 +67,7 @@ class _Encoder:
             return ""
         frame = draft.frame(self.spec.keep_terms([], intercept=True), self.response_levels)
         try:
-            _native.glm(_table(frame, np.array([row])), (model, False, True, False, None, 1))
+            _native.glm(frame.fitting_table(np.array([row])), (model, False, True, False, None, 1))
         except _native.ResponseError:
             return f"{frame.y[row]:g} in {batch.row_name(row)}"  # type: ignore[index]
         except ValueError:  # one row need not have a fit
@@ -130,7 +125,7 @@ class Batched(Observations):
         self.sample = _stack([piece.frame(spec, response_levels) for piece in census.sample])
 
     def engine(self, need: str) -> tuple[_native.Table, Elsewhere]:
-        return _table(self.sample, None), (self.tally.rows, self._fold)
+        return self.sample.fitting_table(None), (self.tally.rows, self._fold)
 
     def _fold(self, request: bytes) -> bytes:
         reply = self.reader.fold(self.columns, partial(self.encoder.fold, request), _merge_replies, "fitting")

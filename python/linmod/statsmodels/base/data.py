@@ -11,8 +11,8 @@ import pandas as pd
 
 from linmod import _native
 from linmod.design import ModelFrame, Source, Spec, build, from_arrays, open_source
-from linmod.design.arrays import library_of
-from linmod.design.data import Columns, read_named
+from linmod.design.arrays import library_of, read_named
+from linmod.design.data import Columns
 from linmod.design.frame import read_numbers
 from linmod.design.values import LOGICAL
 from linmod.errors import LinmodError, check_option, warn

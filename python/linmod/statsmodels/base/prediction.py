@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from linmod.design import Source
-from linmod.design.data import matrix_columns, read_named
+from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
+from linmod.design.matrices import matrix_columns
 from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family

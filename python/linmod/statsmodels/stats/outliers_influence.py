@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from linmod.design import from_arrays
-from linmod.design.data import matrix_columns, read_named
+from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
+from linmod.design.matrices import matrix_columns
 from linmod.errors import LinmodError, check_option
 from linmod.inference.multiplicity import adjust_p_values
 from linmod.models import statistics

@@ -1,0 +1,81 @@
+"""Times in expressions. Dates count days and the rest count seconds, so where they meet, a unit is agreed."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.values import SECONDS_PER_DAY, Instant, Time, Value
+from linmod.errors import LinmodError
+
+_POINTS = ("date", "datetime")
+
+
+def time_kind(value: Value) -> str | None:
+    """One of "date", "datetime" and "duration", for a column or a constant that is a time."""
+    return value.kind if isinstance(value, (Time, Instant)) else None
+
+
+def as_time(numbers: Value, kind: str | None) -> Value:
+    """A column or a constant of numbers as times of this kind, if there is one."""
+    if kind is None:
+        return numbers
+    if isinstance(numbers, np.ndarray):
+        return Time(numbers, kind)
+    if isinstance(numbers, tuple):
+        return tuple(as_time(number, kind) for number in numbers)
+    instant = Instant(numbers)
+    instant.kind = kind
+    return instant
+
+
+def read_time(text: str, kind: str, zone: object = None) -> Value:
+    """An ISO date as a constant of this kind. Beside a column that has a `zone`, it must name its own."""
+    try:
+        moment = pd.to_datetime(text, format="ISO8601")
+        seconds = moment.timestamp()
+    except (ValueError, OverflowError):
+        raise LinmodError(f"{text!r} is not a date such as '2024-01-31'") from None
+    if zone is not None and moment.tz is None:
+        local = moment.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+        if local.utcoffset():
+            raise LinmodError(
+                f"{text!r} could be in UTC or in the column's time zone; write {local.isoformat()!r} "
+                f"or {moment.isoformat() + 'Z'!r}"
+            )
+    return as_time(seconds / SECONDS_PER_DAY if kind == "date" else seconds, kind)
+
+
+def convert_time(value: Value, kind: str) -> Value:
+    """Dates as datetimes or the reverse, in a column or a constant; anything else as it is."""
+    if type(value) is tuple:
+        return tuple(convert_time(item, kind) for item in value)
+    if {time_kind(value), kind} != set(_POINTS):
+        return value
+    numbers = value.values if isinstance(value, Time) else value
+    return as_time(numbers * SECONDS_PER_DAY if kind == "datetime" else numbers / SECONDS_PER_DAY, kind)
+
+
+def same_unit(*values: Value) -> tuple[Value, ...]:
+    """Operands, with text that meets a time read as one, and dates that meet seconds counted in seconds."""
+    times = [value for value in values if isinstance(value, (Time, Instant))]
+    if not times:
+        return values
+    kind, zone = times[0].kind, getattr(times[0], "zone", None)
+    if kind != "duration":
+        values = tuple(read_time(one, kind, zone) if isinstance(one, str) else one for one in values)
+    if all(time.kind == "date" for time in times):
+        return values
+    return tuple(convert_time(value, "datetime") for value in values)
+
+
+def kind_after(operator: str, left: Value, right: Value) -> str | None:
+    """The kind of time that arithmetic gives on operands of one unit. Days between dates are numbers."""
+    first, second = time_kind(left), time_kind(right)
+    if operator not in ("+", "-"):
+        return None
+    if second not in _POINTS:
+        return first or second
+    if first not in _POINTS:
+        return second if operator == "+" else None
+    return "duration" if (operator, first) == ("-", "datetime") else None

@@ -1,0 +1,113 @@
+"""Each group's full fit. The engine keeps no group's p x p matrices, so these are made again when wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod import _native
+from linmod.design import ModelFrame, Spec
+from linmod.models.fit import Fit
+from linmod.models.generalised import GlmFit, Settings
+from linmod.models.group_estimates import GroupEstimates
+from linmod.models.grouping import GroupedRows
+from linmod.models.linear import LinearFit, Norms
+from linmod.models.observations import InMemory, Observations
+from linmod.models.solution import GlmOutcome, Solution
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+def without_estimates(spec: Spec, settings: Settings | None, nobs: int, n_missing: int, why: str) -> Fit:
+    """What stands for the fit of a group that has none: NaN throughout."""
+    p, nan = len(spec.names), float("nan")
+    observations = Observations(spec, n_missing, f"this group has no fit: {why}")
+    none, unknown, zeros = np.empty((p, 0)), np.full(p, nan), np.zeros(p)
+    triangles = np.full((p + 1, p + 1), nan), np.zeros((p, p))
+    solution = Solution(
+        nobs, 0, unknown, unknown, np.ones(p, dtype=bool), np.append(zeros, nan), zeros, *triangles, none
+    )
+    if settings is None:
+        return LinearFit(observations, solution, Norms(nan, nan, nan))
+    outcome = GlmOutcome(nan, nan, nan, nan, False, 0, "not converged", none, None, None)
+    return GlmFit(observations, solution, outcome, settings)
+
+
+class SavedMembers:
+    """The groups' fits as a file held them."""
+
+    def __init__(self, fits: Sequence[Fit]) -> None:
+        self.fits = fits
+
+    def shared(self, group: int) -> Fit:
+        return self.fits[group]
+
+    standalone = shared
+
+    def root(self, group: int) -> Floats:
+        return self.fits[group].solution.centred_root
+
+
+class Members:
+    """The groups' fits, from their rows."""
+
+    def __init__(
+        self,
+        rows: GroupedRows,
+        estimates: GroupEstimates,
+        reasons: dict[int, str],
+        settings: Settings | None,
+        start: Any,
+    ) -> None:
+        self.rows, self.estimates, self.reasons, self.settings = rows, estimates, reasons, settings
+        self.options = settings and settings.for_engine(estimates.spec, start)
+        self._fits: dict[int, Fit] = {}
+        self._roots: dict[int, Floats] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_fits": {}, "_roots": {}}
+
+    def shared(self, group: int) -> Fit:
+        """A group's fit on the whole data's columns, which is kept for the next time."""
+        if group not in self._fits:
+            self._fits[group] = self._fit(group, self.rows.view(group))
+        return self._fits[group]
+
+    def standalone(self, group: int) -> Fit:
+        """A group's fit on copies of its rows."""
+        return self._fit(group, self.rows.extract(group))
+
+    def root(self, group: int) -> Floats:
+        """The `centred_root` of a group that has estimates, which is all that an interval needs."""
+        if group not in self._roots:
+            self._roots[group] = self._solve(group)[0]["centred_root"]
+        return self._roots[group]
+
+    def _solve(self, group: int) -> tuple[dict[str, Any], Any]:
+        table = self.rows.frame.fitting_table(self.rows.counted.rows(group))
+        try:
+            solution, rest = _native.lm(table) if self.options is None else _native.glm(table, self.options)
+        except ValueError:
+            self.rows.frame.verify()
+            raise
+        # Checking all the data for edits would cost more than the fit, and an edit shows in the result.
+        if solution["coef"].tolist() != self.estimates.coef[group].tolist():
+            self.rows.frame.verify()
+        return solution, rest
+
+    def _fit(self, group: int, frame: ModelFrame) -> Fit:
+        found = self.estimates
+        if group in found.errors:
+            nobs, why = int(found.nobs[group]), found.errors[group]
+            fit = without_estimates(frame.spec, self.settings, nobs, frame.n_missing, why)
+        else:
+            solution, rest = self._solve(group)
+            if self.settings is None:
+                fit = LinearFit(InMemory(frame), Solution(**solution), Norms(*rest))
+            else:
+                fit = GlmFit(InMemory(frame), Solution(**solution), GlmOutcome(**rest), self.settings)
+        fit._hidden, fit._remark = found.hidden[group], self.reasons.get(group)
+        return fit

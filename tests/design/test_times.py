@@ -1,0 +1,63 @@
+"""Dates count days and datetimes count seconds; an expression that mixes them must not confuse the two."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from linmod import LinmodError, lm, load, model_matrix
+
+DAYS = np.arange(6.0)
+MOMENTS = pd.date_range("2020-01-01", periods=6)
+DATA = pd.DataFrame({"t": MOMENTS, "d": MOMENTS.date, "y": [1, 3, 2, 5, 4, 7]})
+TOKYO = DATA.assign(t=MOMENTS.tz_localize("Asia/Tokyo"))
+
+
+def column(expression, data=DATA, **env):
+    return model_matrix(f"~ I({expression})", data, env=env).iloc[:, 1].to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("t > as.Date('2020-01-03')", DAYS > 2),
+        ("t > as.Date('2020-01-03') + 1", DAYS > 3),
+        ("t - as.Date('2020-01-01')", DAYS * 86400),
+        ("d - as.Date('2020-01-01')", DAYS),
+        ("d - min(t)", DAYS * 86400),
+        ("t > mean(d)", DAYS > 2.5),
+        ("d > median(t)", DAYS > 2.5),
+        ("d + 2 > max(t)", DAYS > 3),
+        ("d + (t - min(t)) - d", DAYS * 86400),
+        ("pmax(t, as.Date('2020-01-03')) - t", np.maximum(2 - DAYS, 0) * 86400),
+        ("ifelse(y > 3, t, d)", (DAYS + 18262) * 86400),
+        ("t %in% c(as.Date('2020-01-02'), as.Date('2020-01-03'))", np.isin(DAYS, (1, 2))),
+        ("d %in% as.Date('2020-01-02')", DAYS == 1),
+        ("t %in% c('2020-01-02')", DAYS == 1),
+        ("cut(t, c(-Inf, as.Date('2020-01-03'), Inf), labels = FALSE)", 1 + (DAYS > 2)),
+    ],
+)
+def test_dates_and_datetimes_meet_in_one_unit(expression, expected):
+    np.testing.assert_array_equal(column(expression), expected)
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "ns"])
+def test_a_numpy_time_from_env_is_a_time_in_any_storage_unit(unit):
+    start = np.datetime64("2020-01-03", unit)
+    np.testing.assert_array_equal(column("t > start", start=start), DAYS > 2)
+    np.testing.assert_array_equal(column("d - start", start=start), DAYS - 2)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_text_beside_a_zoned_column_must_name_its_zone(library):
+    module = pytest.importorskip(library)
+    data = module.table(TOKYO) if library == "pyarrow" else module.DataFrame(TOKYO)
+    with pytest.raises(LinmodError, match=r"write '2020-01-03T00:00:00\+09:00' or '2020-01-03T00:00:00Z'"):
+        column("t >= '2020-01-03'", data)
+    np.testing.assert_array_equal(column("t >= '2020-01-03T00:00:00+09:00'", data), DAYS >= 2)
+
+
+def test_a_date_in_the_formula_keeps_its_meaning_in_new_data_of_any_zone(tmp_path):
+    utc = DATA.assign(t=MOMENTS.tz_localize("UTC"))
+    lm("y ~ I(t >= '2020-01-04') + I(d - min(t))", utc).save(tmp_path / "fit.json")
+    moved = utc.assign(t=utc.t.dt.tz_convert("Asia/Tokyo"))
+    expected = lm("y ~ I(k >= 3) + k", DATA.assign(k=DAYS)).fitted
+    np.testing.assert_allclose(load(tmp_path / "fit.json").predict(moved), expected)
