@@ -15,6 +15,10 @@ MODULES = {
     "multicomp": "stats.multicomp",
     "diagnostic": "stats.diagnostic",
     "stattools": "stats.stattools",
+    "measures": "tools.eval_measures",
+    "exceptions": "tools.sm_exceptions",
+    "predstd": "sandbox.regression.predstd",
+    "compat": "compat",
 }
 # When it ran, and how many steps its own solver took, are not results.
 OWN_LINES = ("Date:", "Time:", "No. Iterations:")

@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import partial
 from html.parser import HTMLParser
 
 import linmod
@@ -14,9 +15,10 @@ import linmod.statsmodels.formula.api as smf
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 from linmod import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
 from linmod.statsmodels.stats.multicomp import pairwise_tukeyhsd
-from linmod.statsmodels.stats.outliers_influence import variance_inflation_factor
+from linmod.statsmodels.stats.outliers_influence import OLSInfluence, variance_inflation_factor
 from support import B, D
 
 close = np.testing.assert_allclose
@@ -88,7 +90,8 @@ def test_an_empty_cell_costs_a_degree_of_freedom():
 
 def test_anova_uses_the_weights_and_refuses_unrelated_models(data):
     results = smf.wls("y ~ g + x", data, weights="w").fit()
-    close(sm.stats.anova_lm(results)["sum_sq"].sum(), results.centered_tss)
+    with differs():
+        close(sm.stats.anova_lm(results)["sum_sq"].sum(), results.centered_tss)
     with pytest.raises(LinmodError, match="not nested"):
         sm.stats.anova_lm(smf.ols("y ~ z", data).fit(), smf.ols("y ~ x + g", data).fit())
     with pytest.raises(LinmodError, match="different rows"):
@@ -126,7 +129,8 @@ def test_a_prediction_keeps_the_fits_mean_and_matches_columns_by_name():
     close(smf.ols("y ~ I(x - x.mean())", B).fit().predict(B[:2]), [1.175, 2.146], atol=5e-4)
     exog = sm.add_constant(B[["x", "z"]])
     results = sm.OLS(B.y, exog).fit()
-    close(results.predict(exog[["z", "const", "x"]]), results.fittedvalues)
+    with differs():
+        close(results.predict(exog[["z", "const", "x"]]), results.fittedvalues)
     close(results.predict([1, 2, -1]), results.fittedvalues[[1]])
     with pytest.raises(LinmodError, match="has_constant='add'"):
         results.predict(sm.add_constant(B[["x", "z"]][:1]))
@@ -151,10 +155,80 @@ def test_weights_and_clusters_are_matched_by_label(data):
         shuffled.dropna().firm,
         data.firm.reset_index(drop=True),
     ):
-        results = smf.wls("y ~ gap", data, weights=shuffled.w).fit(
-            cov_type="cluster", cov_kwds={"groups": groups}
-        )
+        with differs():
+            results = smf.wls("y ~ gap", data, weights=shuffled.w).fit(
+                cov_type="cluster", cov_kwds={"groups": groups}
+            )
         close(results.bse, wanted.bse)
+
+
+def test_a_fresh_series_beside_shuffled_rows_is_pointed_out():
+    shuffled = D.sample(frac=1, random_state=0)
+    with pytest.warns(LinmodWarning, match="exposure has the data's labels in another order"):
+        smf.poisson("y ~ x", shuffled, exposure=pd.Series(shuffled.e.to_numpy()))
+    with pytest.warns(LinmodWarning, match="groups has the data's labels in another order"):
+        smf.ols("y ~ x", shuffled).fit(
+            cov_type="cluster", cov_kwds={"groups": pd.Series(shuffled.a.tolist())}
+        )
+
+
+@pytest.mark.parametrize("formula", ["y ~ I(gap > 1)", "y ~ np.where(gap > 1, 1, 0)", "I(gap > 1) ~ x"])
+def test_a_missing_value_does_not_compare_as_false(data, formula):
+    with pytest.warns(LinmodWarning, match=f"^{data.gap.isna().sum()} rows are dropped.*differs"):
+        assert smf.ols(formula, data).nobs == data.gap.count()
+
+
+def test_comparing_rows_that_are_dropped_anyway_needs_no_warning(data):
+    assert smf.ols("y ~ gap + I(gap > 1)", data).nobs == data.gap.count()
+
+
+@pytest.mark.parametrize("term", ["g", "C(g)"])
+def test_a_level_whose_rows_are_all_dropped_is_left_out(data, term):
+    with differs():
+        model = smf.ols(f"y ~ {term}", data.assign(y=data.y.where(data.g != "lo")))
+    assert model.exog_names == ["Intercept", f"{term}[T.top]"]
+
+
+def test_a_sum_of_booleans_counts_them(data):
+    with differs():
+        close(smf.ols("y ~ I(flag + (x > 0))", data).exog[:, 1], data.flag * 1 + (data.x > 0))
+
+
+@pytest.mark.parametrize("make", [smf.poisson, partial(smf.glm, family=sm.families.Poisson())])
+def test_intervals_for_the_fits_own_rows_keep_the_exposure(make):
+    results = make("y ~ a", D, exposure=D.e).fit(disp=0)
+    with differs():
+        close(results.get_prediction().predicted, results.predict())
+    close(results.get_prediction(exposure=1).predicted, results.predict() / D.e)
+
+
+def test_overdispersion_of_successes_and_failures_counts_the_trials(data):
+    with differs():
+        results = smf.glm("c + f ~ x", data, family=sm.families.Binomial()).fit(scale="X2")
+    trials, chance = data.c + data.f, results.mu
+    close(results.scale, ((data.c - trials * chance) ** 2 / (trials * chance * (1 - chance))).sum() / 148)
+
+
+def test_three_models_are_tested_on_the_degrees_of_freedom_of_the_largest(data):
+    with differs():
+        table = sm.stats.anova_lm(*(smf.ols(f"y ~ {right}", data).fit() for right in ("1", "x", "x + g")))
+    close(table["Pr(>F)"][1], scipy.stats.f.sf(table["F"][1], 1, 146))
+
+
+def test_influence_uses_the_weights(data):
+    with differs():
+        weighted = OLSInfluence(smf.wls("y ~ x", data, weights=data.w).fit())
+    whitened = sm.OLS(weighted.results.model.wendog, weighted.results.model.wexog).fit()
+    close(weighted.cooks_distance[0], whitened.get_influence().cooks_distance[0])
+
+
+def test_goldfeld_quandt_on_unequal_parts_agrees_with_lmtest():
+    cars = linmod.datasets.load("cars")
+    with differs():
+        found = sm.stats.het_goldfeldquandt(cars.dist, sm.add_constant(cars.speed), split=20)
+    close(
+        found[:2], [5.7596275677, 0.000151859467233], rtol=1e-9
+    )  # gqtest(dist ~ speed, point = 20, data = cars)
 
 
 def test_too_few_clusters_give_no_joint_test(data):
@@ -244,6 +318,7 @@ REFUSED = {
     "family='poisson'": lambda: smf.glm("y ~ x", D, family="poisson"),
     "statsmodels.api.RLM": lambda: sm.RLM,
     "formula.api.mixedlm": lambda: smf.mixedlm,
+    "genmod.bayes_mixed_glm": lambda: sm.genmod.bayes_mixed_glm,
     "links.LogLog": lambda: sm.families.links.LogLog,
     "stats.api.ttest_ind": lambda: sm.stats.ttest_ind,
     "OLS.fit_regularized": lambda: smf.ols("y ~ x", B).fit_regularized,
@@ -290,6 +365,9 @@ BAD = {
     "only a model from a formula": lambda: sm.stats.anova_lm(sm.OLS(B.y, B.x).fit()),
     "position 2 is missing": lambda: pairwise_tukeyhsd(B.y.where(B.x != 3), B.g),
     "exog_idx=2": lambda: variance_inflation_factor(B[["x", "z"]], 2),
+    "pairs each value with all": lambda: sm.tools.eval_measures.rmse(B[["y"]], B.x),
+    "as many numbers": lambda: sm.families.Poisson().deviance([1, 2], [1, 2, 3]),
+    "each part needs more than 1 rows": lambda: sm.stats.het_goldfeldquandt(B.y, B.x, split=1),
     "constant column": lambda: sm.stats.het_breuschpagan(B.y, B[["x", "z"]]),
     "'const' is constant": lambda: sm.add_constant(sm.add_constant(B.x), has_constant="raise"),
 }
@@ -328,7 +406,7 @@ def test_a_formula_calls_none_of_the_callers_functions_unless_they_are_offered()
         calls.append(column)
         return column
 
-    with pytest.raises(LinmodError, match="eval_env={'record': record}"):
+    with pytest.raises(LinmodError, match=r"eval_env={'record': record}"):
         smf.ols("y ~ record(x)", B)
     assert not calls
     close(smf.ols("y ~ record(x)", B, eval_env={"record": record}).exog[:, 1], B.x)

@@ -1,11 +1,11 @@
-"""Errors for whatever statsmodels has and this interface does not, and messages in its terms."""
+"""Errors for what statsmodels has and this interface lacks, and warnings where the two differ."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, warn
 
 # Advice in linmod's messages, and what it becomes here.
 _ADVICE = {
@@ -24,6 +24,16 @@ def reworded(message: str) -> str:
     for old, new in _ADVICE.items():
         message = message.replace(old, new)
     return message
+
+
+def difference(ours: str, theirs: str) -> str:
+    """The message for a result that is not the one that statsmodels gives."""
+    return f"{ours}, which differs from statsmodels, where {theirs}"
+
+
+def differs(ours: str, theirs: str) -> None:
+    """Warn of a `difference`."""
+    warn(difference(ours, theirs))
 
 
 class NotSupportedError(LinmodError):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmod.errors import LinmodError, check_option, warn
+from linmod.errors import LinmodError, check_option
 from linmod.models import covariance
 from linmod.models.fit import Fit
 from linmod.models.linear import LinearFit
 from linmod.models.rows import FittedRows
-from linmod.statsmodels.base.data import ModelData, rows_of
-from linmod.statsmodels.unsupported import NotSupportedError, refuse
+from linmod.statsmodels.base.data import ModelData, rows_of, warn_if_reordered
+from linmod.statsmodels.unsupported import NotSupportedError, differs, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
@@ -85,9 +85,9 @@ def _heteroscedastic(fit: Fit, data: ModelData, name: str) -> Covariance:
     if frequencies is not None and name in ("HC2", "HC3"):
         raise NotSupportedError(f"cov_type={name!r} with freq_weights", "use HC0 or HC1")
     if name != "HC0" and not isinstance(fit, LinearFit):
-        warn(
-            f"these standard errors have {name}'s small-sample correction, which differs from statsmodels, "
-            "where this model gets HC0 whatever is asked for"
+        differs(
+            f"these standard errors have {name}'s small-sample correction",
+            "this model gets HC0 whatever is asked for",
         )
     if frequencies is None:
         return Covariance(*fit.sandwich(name), note)
@@ -106,6 +106,7 @@ def _cluster_codes(groups: Any, data: ModelData) -> Rows:
     index = frame.index if n == frame.n else data.used(frame.index)
     if isinstance(groups, pd.Series) and data.labelled and index.isin(groups.index).all():
         source = rows_of(index, n)
+        warn_if_reordered(groups, "groups", source)
     else:  # a Series whose labels are not the data's can only be matched by position
         source, groups = rows_of(None, n), groups.to_numpy() if isinstance(groups, pd.Series) else groups
     codes = source.key(groups, "groups").codes
@@ -125,6 +126,8 @@ def _clustered(fit: Fit, data: ModelData, options: dict[str, Any]) -> Covariance
         )
     if isinstance(groups, pd.DataFrame):
         columns = [column for _, column in groups.items()]
+    elif isinstance(groups, list | tuple) and len(groups) == 2 and np.ndim(groups[0]) == 1:
+        columns = list(groups)
     else:
         columns = list(np.asarray(groups).T) if np.ndim(groups) == 2 else [groups]
     if len(columns) not in (1, 2):

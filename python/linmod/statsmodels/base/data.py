@@ -15,13 +15,14 @@ from linmod.design.arrays import library_of, read_named
 from linmod.design.data import Columns
 from linmod.design.frame import read_numbers
 from linmod.design.values import LOGICAL
-from linmod.errors import LinmodError, check_option, warn
+from linmod.errors import LinmodError, check_option
 from linmod.models import labelling
 from linmod.models.observations import take
 from linmod.statsmodels.formula import caller
 from linmod.statsmodels.formula.coding import DesignInfo, recode
+from linmod.statsmodels.formula.dropped import warn_of_dropped_rows
 from linmod.statsmodels.formula.translation import translate
-from linmod.statsmodels.unsupported import NotSupportedError, Partial, reworded
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -43,6 +44,15 @@ def rows_of(index: pd.Index | None, n: int) -> Source:
     return Source(None, n) if index is None else Columns({}, n, index)
 
 
+def warn_if_reordered(values: Any, name: str, source: Source) -> None:
+    """Say so if matching a Series by its labels pairs its values with other rows than their positions do."""
+    if isinstance(values, PANDAS) and len(values) == source.n and not values.index.equals(source.index):
+        differs(
+            f"{name} has the data's labels in another order and is matched by them",
+            "it is matched by position; pass .to_numpy() if that is meant",
+        )
+
+
 def read_extra(values: Any, name: str, source: Source) -> Floats:
     """Weights, an offset or an exposure for each row of `source`. A Series is matched by its labels."""
     if isinstance(values, str) and type(source) is Source:
@@ -52,6 +62,7 @@ def read_extra(values: Any, name: str, source: Source) -> Floats:
     elif type(source) is Source and isinstance(values, PANDAS):
         values = values.to_numpy()
     numbers = read_numbers(read_named(source.aligned(values, name), name), name).copy()
+    warn_if_reordered(values, name, source)
     if name != "offset" and (wrong := numbers <= 0 if name == "exposure" else numbers < 0).any():
         row = int(wrong.argmax())
         rule = "be positive" if name == "exposure" else "not be negative"
@@ -103,6 +114,10 @@ def _as_table(values: Any, name: str) -> Any:
     return pd.Series(values.to_numpy(), name=values.name or None)
 
 
+def _is_boolean(column: Any) -> bool:
+    return getattr(getattr(column, "dtype", None), "kind", "") == "b"
+
+
 def _default_names(width: int, constant: int | None) -> list[str]:
     names = [f"x{j + 1}" for j in range(width - (constant is not None))]
     return names if constant is None else [*names[:constant], "const", *names[constant:]]
@@ -142,23 +157,27 @@ class ModelData(Partial):
         self.formula, self.frame = asked.text, asked.data
         self.column_of = {name: value for name, value in given.items() if isinstance(value, str)}
         translation = translate(asked.text, binomial)
-        env: dict[str, Any] = caller.functions(asked.scopes, translation.calls) if translation.calls else {}
-        if env:
-            translation = translate(asked.text, binomial, frozenset(env))
+        source = open_source(asked.data, translation.formula.names, snapshot=True)
+        env: dict[str, Any] = {}
+        if translation.calls:
+            env = caller.functions(asked.scopes, translation.calls)
+            flags = (name for name in translation.operands if _is_boolean(source.raw(name)))
+            translation = translate(asked.text, binomial, frozenset(env), frozenset(flags))
         formula = translation.formula
-        source = open_source(asked.data, formula.names, snapshot=True)
         env |= caller.variables(asked.scopes, formula.names, source)
         self.extras = {name: read_extra(v, name, source) for name, v in given.items() if v is not None}
         options = _options(self.extras, missing)
         frame = build(formula, source, env=env or None, binomial=binomial, **options)
+        if frame.n_missing:
+            warn_of_dropped_rows(frame, translation.names)
         self.design, self.info = recode(frame, translation.names)
         self.const_idx = 0 if formula.intercept else None
         self.ynames = translation.response
         if binomial and frame.response_levels:
             failure, success = (False, True) if frame.response_levels == LOGICAL else frame.response_levels
-            warn(
-                f"the model is of the chance that {self.ynames} is {success}, which differs from "
-                f"statsmodels, where it is of {failure}; 0 and 1 mean the same in both"
+            differs(
+                f"the model is of the chance that {self.ynames} is {success}",
+                f"it is of {failure}; 0 and 1 mean the same in both",
             )
 
     def _read_arrays(
@@ -169,6 +188,9 @@ class ModelData(Partial):
             self.given = endog, exog = _as_table(endog, "endog"), _as_table(exog, "exog")
             if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
                 endog = endog.iloc[:, 0]
+            dtype = getattr(endog, "dtype", None)
+            if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "fiub":
+                endog = endog.astype(float)
             if indexes := [values.index for values in (exog, endog) if isinstance(values, PANDAS)]:
                 self.index, self.labelled = indexes[0], True
                 if not indexes[0].equals(indexes[-1]):

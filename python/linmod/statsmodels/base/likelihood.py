@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option
-from linmod.models import findings, labelling, statistics
+from linmod.families import Family
+from linmod.models import findings, statistics
 from linmod.models.generalised import GlmFit
 from linmod.models.solution import outside
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
@@ -18,12 +19,18 @@ from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
 from linmod.statsmodels.iolib.summary import Facts, Summary, coefficient_table, facts_table
 from linmod.statsmodels.iolib.summary2 import facts_frame
-from linmod.statsmodels.unsupported import refuse, reworded
+from linmod.statsmodels.unsupported import differs, refuse, reworded
 
 if TYPE_CHECKING:
-    from linmod._native import Floats
+    pass
 
 PREDICTED = ("predicted", "se", "ci_lower", "ci_upper")
+
+
+def check_exposure(exposure: Any, family: Family) -> None:
+    """Refuse an exposure unless the mean is proportional to it."""
+    if exposure is not None and family.link != "log":
+        raise LinmodError("exposure needs the log link; for another link, give offset")
 
 
 class LikelihoodResults(Results):
@@ -63,8 +70,7 @@ class LikelihoodResults(Results):
 
     def _new_rows(self, exog: Any, transform: bool, offset: Any, exposure: Any, which: Any) -> NewRows:
         check_option("which", which, ("mean", "linear"))
-        if exposure is not None and self._fit.family.link != "log":
-            raise LinmodError("exposure needs the log link; for another link, give offset")
+        check_exposure(exposure, self._fit.family)
         return NewRows(self._fit, self._data, exog, transform, {"offset": offset, "exposure": exposure})
 
     def predict(
@@ -84,11 +90,18 @@ class LikelihoodResults(Results):
         refuse("predict", kwargs)
         rows = self._new_rows(exog, transform, offset, exposure, which)
         values = rows.eta.copy() if which == "linear" else self._fit.family.evaluate("mean", rows.eta)
-        return values if exog is None or rows.index is None else labelling.series(values, rows.index)
+        return rows.labelled(values)
 
     def _prediction(
         self, rows: NewRows, which: str, row_labels: Any, headers: tuple[str, ...] = PREDICTED
     ) -> PredictionResults:
+        if not rows.is_new and (
+            forgotten := sorted({"offset", "exposure"} & self._data.extras.keys() - rows.given)
+        ):
+            differs(
+                f"predictions of the fit's own rows include their {' and '.join(forgotten)}",
+                "get_prediction() leaves that out, though predict() does not",
+            )
         variance = rows.variance(*self._covariance[:2])
         if (divergent := self._fit._divergent).size:
             dense = rows.matrix
@@ -99,9 +112,7 @@ class LikelihoodResults(Results):
             )
             variance[beyond] = np.nan
         family, df = None if which == "linear" else self._fit.family, self.df_resid if self.use_t else None
-        return PredictionResults(
-            rows.eta, variance, family, df, rows.index if row_labels is None else row_labels, headers
-        )
+        return PredictionResults(rows, variance, family, df, row_labels, headers)
 
     def get_margeff(
         self,
@@ -118,13 +129,6 @@ class LikelihoodResults(Results):
         """
         refuse("get_margeff", {"atexog": atexog, "count": count}, atexog=None, count=False)
         return DiscreteMargins(self, at, method, dummy)
-
-    def _per_observation(self, residuals: Floats) -> Floats:
-        """The engine's weighted residuals without the frequencies, so that each is of one observation."""
-        if "freq_weights" not in self._data.extras:
-            return residuals
-        frequencies = self.model._extra("freq_weights", 1.0)
-        return residuals / np.sqrt(np.where(frequencies > 0, frequencies, 1))
 
     def _notes(self) -> list[str]:
         found = findings.of_iteration(self._fit.spec, self._fit.family, self._fit.outcome)

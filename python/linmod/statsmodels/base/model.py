@@ -18,13 +18,13 @@ from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
 from linmod.statsmodels.base.data import FormulaInput, ModelData
 from linmod.statsmodels.formula.caller import scopes_of
-from linmod.statsmodels.unsupported import NotSupportedError, Partial, refuse, reworded
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, refuse, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
 # They all look for the same maximum, which linmod's one solver finds.
-OPTIMISERS = ("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell", "basinhopping", "minimize")
+_OPTIMISERS = ("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell", "basinhopping", "minimize")
 _TOLERANCES = ("tol", "atol", "rtol", "gtol", "pgtol", "xtol", "ftol")
 
 
@@ -109,9 +109,9 @@ class Model(Partial):
         solution, frame = fit.solution, self.data.design
         self.rank, self._count = solution.rank, solution.nobs
         if frame.weights is not None and (zeros := len(self.data.used(frame.weights)) - solution.nobs):
-            warn(
-                f"{zeros:,} rows have weight 0 and are not counted, which differs from statsmodels, "
-                "where they add to nobs and to the degrees of freedom"
+            differs(
+                f"{zeros:,} rows have weight 0 and are not counted",
+                "they add to nobs and to the degrees of freedom",
             )
         if solution.null_space.size:
             causes = findings.aliasing(fit.spec, solution.null_space).partition(": ")[2]
@@ -123,6 +123,20 @@ class Model(Partial):
         residual = fit.norms.residual if isinstance(fit, LinearFit) else fit.outcome.deviance
         if not residual and fit.family.dispersion is None:
             warn("the fit is perfect, so there is no variance to estimate and the tests are NaN")
+
+
+class LikelihoodModel(Model):
+    """A model that is fitted by maximum likelihood."""
+
+    @property
+    def offset(self) -> Floats | None:
+        """The offset on the rows used."""
+        return self.data.used(self.data.extras.get("offset"))
+
+    @property
+    def exposure(self) -> Floats | None:
+        """The logarithm of the exposure on the rows used, as statsmodels keeps it."""
+        return np.log(self._extra("exposure", 1.0)) if "exposure" in self.data.extras else None
 
     def _maximise(
         self,
@@ -156,4 +170,4 @@ class Model(Partial):
 def check_method(method: Any, *more: str) -> None:
     """Refuse a `method=` that is not one of statsmodels' ways to the maximum."""
     if method != "newton":
-        check_option("method", method.lower() if isinstance(method, str) else method, (*more, *OPTIMISERS))
+        check_option("method", method.lower() if isinstance(method, str) else method, (*more, *_OPTIMISERS))

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.design import Source
+from linmod.design import ModelFrame, Source
 from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
 from linmod.design.matrices import matrix_columns
 from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family
-from linmod.models import prediction, statistics
+from linmod.models import labelling, prediction, statistics
 from linmod.models.fit import Fit
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
-from linmod.statsmodels.unsupported import Partial, reworded
+from linmod.statsmodels.formula.dropped import lacking
+from linmod.statsmodels.unsupported import Partial, differs, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -41,7 +42,12 @@ def _as_matrix(data: ModelData, exog: Any) -> tuple[Floats, Any]:
     names = data.xnames
     if np.ndim(exog) < 2 and len(names) > 1:
         exog = exog.to_frame().T if isinstance(exog, pd.Series) else np.reshape(exog, (1, -1))
-    if isinstance(exog, pd.DataFrame) and exog.columns.is_unique and set(exog.columns) == set(names):
+    given = list(exog.columns) if isinstance(exog, pd.DataFrame) and exog.columns.is_unique else names
+    if given != names and set(given) == set(names):
+        differs(
+            "exog has the model's columns in another order and is matched by their names",
+            "it is matched by position",
+        )
         exog = exog[names]
     columns = matrix_columns(exog if np.ndim(exog) else [exog])[0]
     if len(columns) != len(names):
@@ -61,7 +67,10 @@ class NewRows:
         self.solution = solution = fit.solution
         self.matrix: Floats | None = None
         self.index: pd.Index | None
+        self.frame: ModelFrame | None = None
+        self.is_new = exog is not None
         given = {name: value for name, value in given.items() if value is not None}
+        self.given = set(given)
         if exog is None:
             rows = fit.rows("predict without exog")
             self.table, self.index, self.eta = rows.table, data.row_labels, rows.predictor
@@ -74,7 +83,7 @@ class NewRows:
         if transform and data.info is not None:
             column = isinstance(exog, pd.Series) and exog.name in fit.spec.data_columns
             try:
-                frame = fit.spec.encode(exog.to_frame() if column else exog)
+                self.frame = frame = fit.spec.encode(exog.to_frame() if column else exog)
             except LinmodError as error:
                 raise LinmodError(reworded(str(error))) from error.__cause__
             self.table, self.index, self.source = frame.table(), frame.index, frame.source
@@ -99,6 +108,17 @@ class NewRows:
     def _read(self, given: dict[str, Any]) -> dict[str, Floats]:
         return {name: read_extra(values, name, self.source) for name, values in given.items()}
 
+    def labelled(self, values: Floats) -> Any:
+        """What `predict` returns: a Series for new rows that have labels, and otherwise an array."""
+        return labelling.series(values, self.index) if self.is_new and self.index is not None else values
+
+    @property
+    def complete(self) -> Any:
+        """An index for the rows that `get_prediction` keeps: under a formula, those with no missing value."""
+        if self.frame is None or not np.isnan(self.eta).any():
+            return slice(None)
+        return ~lacking(self.frame, self.frame.spec.variables)
+
     def variance(self, scale: float, meat: Floats | None) -> Floats:
         """The variance of each linear predictor under a `Covariance`."""
         solution = self.solution
@@ -118,7 +138,7 @@ class PredictionResults(Partial):
 
     def __init__(
         self,
-        eta: Floats,
+        rows: NewRows,
         variance: Floats,
         family: Family | None,
         df: float | None,
@@ -126,6 +146,11 @@ class PredictionResults(Partial):
         headers: tuple[str, ...],
         var_resid: Any = None,
     ) -> None:
+        kept = rows.complete
+        eta, variance = rows.eta[kept], variance[kept]
+        if row_labels is None and rows.index is not None:
+            row_labels = rows.index[kept]
+        var_resid = var_resid[kept] if np.ndim(var_resid) else var_resid
         with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
             self._eta, self._eta_se, self._family = eta, np.sqrt(variance), family
         self._df, self._headers = df, headers

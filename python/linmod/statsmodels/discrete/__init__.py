@@ -1,1 +1,5 @@
 """Models of binary outcomes and counts."""
+
+from linmod.statsmodels.unsupported import missing_from
+
+__getattr__ = missing_from(__name__)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from linmod import families
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, check_option
 from linmod.inference.anova_table import chi_squared_p
 from linmod.statsmodels.base.covariance import Covariance, observed_bread
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import LikelihoodResults
-from linmod.statsmodels.base.model import Model, check_method
+from linmod.statsmodels.base.model import LikelihoodModel, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod.families import family
 from linmod.statsmodels.iolib.summary import Facts, date_and_time
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 __getattr__ = missing_from(__name__)
 
 
-class DiscreteModel(Model):
+class DiscreteModel(LikelihoodModel):
     """A model of binary outcomes or of counts. No constant is added to `exog`."""
 
     _family: ClassVar[families.Family]
@@ -37,7 +37,9 @@ class DiscreteModel(Model):
         self, endog: Any, exog: Any, missing: str, given: dict[str, Any], kwargs: dict[str, Any]
     ) -> None:
         self._hasconst = kwargs.pop("hasconst", None)
-        refuse(type(self).__name__, kwargs, check_rank=True)
+        # It only permits skipping the search for the rank, which is found in any case.
+        check_option("check_rank", kwargs.pop("check_rank", True), (True, False))
+        refuse(type(self).__name__, kwargs)
         self.data = ModelData(endog, exog, missing, False, given)
 
     @property

@@ -99,8 +99,9 @@ def _function(scopes: Scopes, name: str) -> Callable[..., Any] | None:
         return None
     if not (scopes.offered or module.startswith(_NUMERIC_MODULES)):
         raise LinmodError(
-            f"the formula calls your function {name}, but formula text runs none of your code unless you offer it: "
-            f"pass eval_env={{{name!r}: {name}}}, or eval_env=1 for every name in the calling code"
+            f"the formula calls your function {name}, but formula text runs none of your code unless you "
+            f"offer it: pass eval_env={{{name!r}: {name}}}, or eval_env=1 for every name in the "
+            "calling code"
         )
     return _OnSeries(found)
 

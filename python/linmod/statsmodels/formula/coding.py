@@ -14,9 +14,8 @@ import pandas as pd
 from linmod.design import Contrast, ModelFrame, Source, Spec, Term, Variable
 from linmod.design.text import listing
 from linmod.design.values import LOGICAL, level_label
-from linmod.errors import warn
 from linmod.formula.nodes import Call, Name
-from linmod.statsmodels.unsupported import Partial
+from linmod.statsmodels.unsupported import Partial, differs
 
 # Some of a term's factors, each with whether its columns span the constant too.
 _Block = dict[str, bool]
@@ -71,9 +70,9 @@ def _level_names(variable: Variable, spec: Spec, source: Source) -> tuple[str, .
         }
         if len(categories) > len(levels) and categories.keys() >= set(levels):
             unused = [name for name in categories if name not in levels]
-            warn(
-                f"no row used has the categories {listing(unused)} of {variable.label}, so they are left "
-                "out, which differs from statsmodels, where they make the design singular"
+            differs(
+                f"no row used has the categories {listing(unused)} of {variable.label}, so they are left out",
+                "they make the design singular",
             )
         return tuple(categories.get(level, level) for level in levels)
     types = [str(getattr(column, "dtype", "")).lower() for column in columns]
@@ -91,9 +90,9 @@ def _warn_of_types(spec: Spec, source: Source) -> None:
             kind = getattr(getattr(source.raw(variable.node.name), "dtype", None), "kind", "")
             if kind in ("O", "M", "m"):
                 held = "numbers as objects" if kind == "O" else "times"
-                warn(
-                    f"{label} holds {held} and is taken as numeric, "
-                    f"which differs from statsmodels, where it is categorical; C({label}) is that in both"
+                differs(
+                    f"{label} holds {held} and is taken as numeric",
+                    f"it is categorical; C({label}) is that in both",
                 )
 
 

@@ -10,12 +10,13 @@ from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, deparse, parse
 from linmod.formula.nodes import Call, Chain, Dot, Literal, Unary, walk
 from linmod.formula.terms import from_sides
+from linmod.statsmodels.unsupported import difference
 
 _TERM_OPERATORS = frozenset({"+", "-", "*", "/", ":", "**", "^", "%in%"})
 # patsy's scale divides by n, where R's divides by n - 1.
 _FUNCTIONS = {"scale": "standardize", "pow": "np.power"}
 # The methods of a Series that summarise it.
-METHODS = {
+_METHODS = {
     "mean": "mean",
     "median": "median",
     "std": "sd",
@@ -24,6 +25,7 @@ METHODS = {
     "max": "max",
     "sum": "sum",
 }
+_COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _MAX_CROSSING = 20
 
 
@@ -35,6 +37,13 @@ class Translation(NamedTuple):
     """patsy's name for each variable, by its label."""
     response: str | list[str]
     calls: tuple[Call, ...]
+    operands: frozenset[str]
+    """The names in arithmetic, which means something else if they are booleans."""
+
+
+def is_comparison(node: Node) -> bool:
+    """Whether `node` is such as `x > 0`."""
+    return isinstance(node, Chain) and node.rest[0][0] in _COMPARISONS
 
 
 def _is_algebra(node: Node) -> bool:
@@ -46,8 +55,9 @@ def _typed(node: Node) -> str:
 
 
 class _Translator:
-    def __init__(self, own_functions: frozenset[str]) -> None:
-        self.own_functions = own_functions
+    def __init__(self, own_functions: frozenset[str], booleans: frozenset[str]) -> None:
+        self.own_functions, self.booleans = own_functions, booleans
+        self.operands: set[str] = set()
         self.names: dict[str, str] = {}
         self.warnings: list[str] = []
 
@@ -75,22 +85,44 @@ class _Translator:
         if isinstance(node, Unary):
             return Unary(node.operator, self.expression(node.operand))
         if isinstance(node, Chain):
-            if node.rest[0][0] == "^":
-                self.warnings.append(
-                    f"{_typed(node)} is read as a power, which differs from statsmodels, where ^ is "
-                    "exclusive or; write ** to get a power in both"
-                )
-            rest = tuple((operator, self.expression(operand)) for operator, operand in node.rest)
-            return Chain(self.expression(node.first), rest)
+            return self.arithmetic(node)
         if not isinstance(node, Call):
             return node
         arguments = tuple((keyword, self.expression(value)) for keyword, value in node.arguments)
         if node.function in self.own_functions:
             return Call(node.function, arguments)
         owner, _, method = node.function.rpartition(".")
-        if owner and method in METHODS and not arguments:
-            return Call(METHODS[method], ((None, Name(owner)),))
+        if owner and method in _METHODS and not arguments:
+            return Call(_METHODS[method], ((None, Name(owner)),))
         return Call(_FUNCTIONS.get(node.function, node.function), arguments)
+
+    def is_boolean(self, node: Node) -> bool:
+        """Whether NumPy would give booleans."""
+        if isinstance(node, Name):
+            self.operands.add(node.name)
+            return node.name in self.booleans
+        if isinstance(node, Chain) and not is_comparison(node):
+            # No short cut, so that `operands` gets every name.
+            parts = [self.is_boolean(part) for part in (node.first, *(part for _, part in node.rest))]
+            return all(parts) and all(operator in ("*", "&", "|") for operator, _ in node.rest)
+        return (
+            self.is_boolean(node.operand)
+            if isinstance(node, Unary) and node.operator == "("
+            else is_comparison(node)
+        )
+
+    def arithmetic(self, node: Chain) -> Node:
+        first, (operator, second) = self.expression(node.first), node.rest[0]
+        rest = tuple((sign, self.expression(operand)) for sign, operand in node.rest)
+        if operator == "*" and self.is_boolean(node):
+            return Call("as.logical", ((None, Chain(first, rest)),))
+        if operator == "^":
+            theirs = "^ is exclusive or; write ** to get a power in both"
+            self.warnings.append(difference(f"{_typed(node)} is read as a power", theirs))
+        elif operator == "+" and self.is_boolean(node.first) & self.is_boolean(second):
+            theirs = "True + True is True; write | to get that in both"
+            self.warnings.append(difference(f"{_typed(node)} counts the booleans that are true", theirs))
+        return Chain(first, rest)
 
     def response(self, node: Node, binomial: bool) -> tuple[Node, str | list[str]]:
         if binomial and isinstance(node, Chain) and [operator for operator, _ in node.rest] == ["+"]:
@@ -100,10 +132,8 @@ class _Translator:
             ]
         inner = node.operand if isinstance(node, Unary) and node.operator == "(" else node
         if _is_algebra(inner):
-            self.warnings.append(
-                f"the response {_typed(node)} is read as arithmetic, which differs from statsmodels, where "
-                f"it is a list of terms; write I({_typed(inner)}) to get arithmetic in both"
-            )
+            theirs = f"it is a list of terms; write I({_typed(inner)}) to get arithmetic in both"
+            self.warnings.append(difference(f"the response {_typed(node)} is read as arithmetic", theirs))
         return self.expression(node), node.name if isinstance(node, Name) else _typed(inner)
 
 
@@ -116,14 +146,23 @@ def _crossed(base: Node, degree: int) -> Node:
 
 
 @lru_cache(maxsize=256)
-def translate(text: str, binomial: bool, own_functions: frozenset[str] = frozenset()) -> Translation:
-    """A `binomial` response may be `successes + failures`; `own_functions` are the user's."""
+def translate(
+    text: str,
+    binomial: bool,
+    own_functions: frozenset[str] = frozenset(),
+    booleans: frozenset[str] = frozenset(),
+) -> Translation:
+    """A `binomial` response may be `successes + failures`.
+
+    `own_functions` are the user's, and `booleans` are those of the `operands` that are boolean columns.
+    """
     parsed = parse(text)
     if parsed.response is None:
         raise LinmodError("the formula needs a response, as in y ~ x")
-    translator = _Translator(own_functions)
+    translator = _Translator(own_functions, booleans)
     response, name = translator.response(parsed.response, binomial)
     formula = from_sides(response, translator.terms(parsed.right))
     formula = replace(formula, warnings=(*formula.warnings, *dict.fromkeys(translator.warnings)))
     nodes = (node for side in (parsed.response, parsed.right) for node in walk(side))
-    return Translation(formula, translator.names, name, tuple(n for n in nodes if isinstance(n, Call)))
+    calls = tuple(node for node in nodes if isinstance(node, Call))
+    return Translation(formula, translator.names, name, calls, frozenset(translator.operands))

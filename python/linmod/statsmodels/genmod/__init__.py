@@ -1,1 +1,5 @@
 """Generalised linear models."""
+
+from linmod.statsmodels.unsupported import missing_from
+
+__getattr__ = missing_from(__name__)

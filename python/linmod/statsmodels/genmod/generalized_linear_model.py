@@ -14,14 +14,14 @@ from linmod.errors import LinmodError, check_option
 from linmod.models.generalised import GlmFit
 from linmod.statsmodels.base.covariance import Covariance, observed_bread
 from linmod.statsmodels.base.data import ModelData
-from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults
-from linmod.statsmodels.base.model import Model, check_method
+from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
+from linmod.statsmodels.base.model import LikelihoodModel, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod import families
 from linmod.statsmodels.iolib.summary import Facts, date_and_time
 from linmod.statsmodels.iolib.summary2 import now
 from linmod.statsmodels.stats.outliers_influence import GLMInfluence
-from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -31,7 +31,7 @@ __getattr__ = missing_from(__name__)
 _MEANS = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper")
 
 
-class GLM(Model):
+class GLM(LikelihoodModel):
     """A generalised linear model, Gaussian unless `family` says otherwise. No constant is added to `exog`.
 
     A row of `freq_weights` f stands for f equal rows, and one of `var_weights` w for the mean of w rows.
@@ -56,8 +56,7 @@ class GLM(Model):
             raise NotSupportedError(
                 f"family={family!r}", "give an instance from its own families, such as sm.families.Poisson()"
             )
-        if exposure is not None and self.family._engine.link != "log":
-            raise LinmodError("exposure needs the log link; for another link, give offset")
+        check_exposure(exposure, self.family._engine)
         given = {
             "offset": offset,
             "exposure": exposure,
@@ -65,16 +64,6 @@ class GLM(Model):
             "var_weights": var_weights,
         }
         self.data = ModelData(endog, exog, missing, self.family._engine.is_binomial, given)
-
-    @property
-    def offset(self) -> Floats | None:
-        """The offset on the rows used."""
-        return self.data.used(self.data.extras.get("offset"))
-
-    @property
-    def exposure(self) -> Floats | None:
-        """The logarithm of the exposure on the rows used, as statsmodels keeps it."""
-        return np.log(self._extra("exposure", 1.0)) if "exposure" in self.data.extras else None
 
     @property
     def freq_weights(self) -> Floats:
@@ -145,6 +134,8 @@ class GLMResults(LikelihoodResults):
         self.family, self.method = model.family, "IRLS" if method.lower() == "irls" else method
         scale = (fit.family.dispersion or "x2") if scale is None else scale
         if isinstance(scale, str):
+            if scale.lower() == "x2" and model.data.design.trials is not None:
+                differs("this scale is pearson_chi2 over df_resid", "it leaves out the numbers of trials")
             total = fit.outcome.pearson if scale.lower() == "x2" else fit.outcome.deviance
             scale = total / model.df_resid if model.df_resid > 0 else math.nan
         self.scale = float(scale)
@@ -237,6 +228,13 @@ class GLMResults(LikelihoodResults):
     def resid_working(self) -> Any:
         """The response residuals on the scale of the link."""
         return self._by_row(self._rows.working_residuals)
+
+    def _per_observation(self, residuals: Floats) -> Floats:
+        """The engine's weighted residuals without the frequencies, so that each is of one observation."""
+        if "freq_weights" not in self._data.extras:
+            return residuals
+        frequencies = self.model.freq_weights
+        return residuals / np.sqrt(np.where(frequencies > 0, frequencies, 1))
 
     @cached_property
     def resid_pearson(self) -> Any:

@@ -1,1 +1,5 @@
 """Printed tables."""
+
+from linmod.statsmodels.unsupported import missing_from
+
+__getattr__ = missing_from(__name__)

@@ -22,6 +22,26 @@ def latex_text(text: str) -> str:
     return text.translate(_LATEX)
 
 
+class Cell(str):
+    """A cell's text, with the value behind it in `data`."""
+
+    data: Any
+
+    def __new__(cls, data: Any) -> Cell:
+        cell = super().__new__(cls, data)
+        cell.data = data
+        return cell
+
+
+class Row(list[Cell]):
+    """A table's row."""
+
+    @property
+    def data(self) -> list[Any]:
+        """The cells' values."""
+        return [cell.data for cell in self]
+
+
 class SimpleTable(Partial):
     """Rows of cells in `data`; the first row is the header if there is one."""
 
@@ -42,11 +62,11 @@ class SimpleTable(Partial):
     def __len__(self) -> int:
         return len(self.data)
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        return iter(self.data)
+    def __iter__(self) -> Iterator[Row]:
+        return (Row(map(Cell, row)) for row in self.data)
 
     def __getitem__(self, row: Any) -> Any:
-        return self.data[row]
+        return list(self)[row] if isinstance(row, slice) else Row(map(Cell, self.data[row]))
 
     def _cells(self) -> list[list[str]]:
         return [[str(cell) for cell in row] for row in self.data]

@@ -13,7 +13,7 @@ import pandas as pd
 from linmod.errors import check_option
 from linmod.inference.anova_table import chi_squared_p
 from linmod.inference.comparison import check_nested
-from linmod.models import labelling, statistics
+from linmod.models import statistics
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
 from linmod.statsmodels.base.covariance import Covariance, robust
@@ -295,9 +295,7 @@ class RegressionResults(Results):
         """The means for new data or, without `transform` or a formula, for new rows of the model matrix."""
         refuse("predict", kwargs)
         rows = NewRows(self._fit, self._data, exog, transform, {})
-        return (
-            rows.eta.copy() if exog is None or rows.index is None else labelling.series(rows.eta, rows.index)
-        )
+        return rows.labelled(rows.eta.copy())
 
     def get_prediction(
         self,
@@ -316,14 +314,14 @@ class RegressionResults(Results):
             weights = self.model.weights
         with np.errstate(divide="ignore"):
             variance = self.scale if weights is None else self.scale / weights
-        labels, df = rows.index if row_labels is None else row_labels, self.df_resid if self.use_t else None
+        df = self.df_resid if self.use_t else None
         return PredictionResults(
-            rows.eta, rows.variance(*self._covariance[:2]), None, df, labels, _PREDICTED, variance
+            rows, rows.variance(*self._covariance[:2]), None, df, row_labels, _PREDICTED, variance
         )
 
     def get_influence(self) -> OLSInfluence:
         """Leverage, studentised residuals, Cook's distance and the like."""
-        return OLSInfluence(self)
+        return OLSInfluence(self, labelled=False)
 
     def outlier_test(
         self,

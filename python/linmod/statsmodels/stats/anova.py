@@ -15,7 +15,7 @@ from linmod.inference.comparison import compare
 from linmod.inference.submodels import factor_and_tolerance, without_noise
 from linmod.inference.sums_of_squares import term_sums
 from linmod.statsmodels.regression.linear_model import RegressionResults
-from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
 
 __getattr__ = missing_from(__name__)
 
@@ -49,6 +49,11 @@ def anova_lm(
 
 def _between(models: tuple[RegressionResults, ...]) -> pd.DataFrame:
     table = compare([model._fit for model in models], "F").table
+    if len(models) > 2:
+        differs(
+            "every p-value has the degrees of freedom of the largest model, whose variance is in every F",
+            "each has those of its own row",
+        )
     names = {"df_residual": "df_resid", "rss": "ssr", "df": "df_diff", "sum_sq": "ss_diff"}
     names |= {"statistic": "F", "p_value": "Pr(>F)"}
     return table[list(names)].rename(columns=names).fillna({"df_diff": 0.0}).reset_index(drop=True)
@@ -65,9 +70,10 @@ def _sum_coded(results: RegressionResults) -> RegressionResults:
     }
     if not uncentred:
         return results
-    warn(
-        "these type III tests are of sum-to-zero contrasts, which differs from statsmodels, where the fit's "
-        "treatment contrasts make each main effect a test at the baseline levels; write C(x, Sum) to agree"
+    differs(
+        "these type III tests are of sum-to-zero contrasts",
+        "the fit's treatment contrasts make each main effect a test at the baseline levels; "
+        "write C(x, Sum) to agree",
     )
     contrasts = {label: "sum" for label, variable in fit.spec.variables.items() if _is_treatment(variable)}
     refit = fit.refit(fit.spec.with_contrasts(contrasts))
@@ -82,6 +88,8 @@ def _by_term(results: RegressionResults, kind: int) -> pd.DataFrame:
     fit, terms = results._fit, results._data.model_spec.formula_terms
     positions = np.arange(results._data.width)
     columns = {term.variables: positions[term.columns].tolist() for term in terms}
+    if kind == 1 and (results.model.weights != 1).any():
+        differs("these sums of squares are weighted", "only the residuals' is")
     if kind == 1 or (kind == 2 and results.cov_type == "nonrobust"):
         factor, tolerance = factor_and_tolerance(fit)
         ss, df = term_sums(factor, columns, kind, tolerance)

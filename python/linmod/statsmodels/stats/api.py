@@ -2,7 +2,7 @@
 
 from linmod.statsmodels.stats import anova, diagnostic, multicomp, outliers_influence, stattools
 from linmod.statsmodels.stats.anova import anova_lm
-from linmod.statsmodels.stats.diagnostic import het_breuschpagan, het_white
+from linmod.statsmodels.stats.diagnostic import het_breuschpagan, het_goldfeldquandt, het_white
 from linmod.statsmodels.stats.stattools import durbin_watson, jarque_bera, omni_normtest
 from linmod.statsmodels.unsupported import missing_from
 
@@ -12,6 +12,7 @@ __all__ = [
     "diagnostic",
     "durbin_watson",
     "het_breuschpagan",
+    "het_goldfeldquandt",
     "het_white",
     "jarque_bera",
     "multicomp",

@@ -15,13 +15,13 @@ from linmod.design.frame import read_numbers
 from linmod.design.matrices import matrix_columns
 from linmod.errors import LinmodError, check_option
 from linmod.inference.multiplicity import adjust_p_values
-from linmod.models import statistics
+from linmod.models import labelling, statistics
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
 from linmod.statsmodels.base.covariance import Covariance, observed_bread, observed_weights
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.base.results import Results
-from linmod.statsmodels.unsupported import NotSupportedError, Partial, missing_from
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, missing_from
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -75,30 +75,42 @@ class _Influence(Partial):
         return np.where(self.hat_matrix_diag < 1 - 1e-11, 1 - self.hat_matrix_diag, np.nan)
 
     def _with_p_values(self, cooks: Floats) -> tuple[Floats, Floats]:
-        return cooks, statistics.f_test(cooks, self.k_vars, self.results.df_resid)
+        return cooks, statistics.f_test(np.asarray(cooks), self.k_vars, self.results.df_resid)
+
+    @property
+    def _labels(self) -> Any:
+        labels = self.results._data.row_labels
+        return None if labels is None else self._rows.counted(labels)
 
     def _frame(self, dfbetas: Floats, **columns: Floats) -> pd.DataFrame:
-        data = self.results._data
-        names = [*(f"dfb_{name}" for name in data.xnames), *columns]
-        labels = None if data.row_labels is None else self._rows.counted(data.row_labels)
-        return pd.DataFrame(np.column_stack([dfbetas, *columns.values()]), labels, names)
+        names = [*(f"dfb_{name}" for name in self.results._data.xnames), *columns]
+        return pd.DataFrame(np.column_stack([dfbetas, *columns.values()]), self._labels, names)
 
 
 class OLSInfluence(_Influence):
-    """What leaving out each row would change in a least-squares fit, in closed form."""
+    """What leaving out each row would change in a least-squares fit, in closed form.
 
-    def __init__(self, results: Results) -> None:
+    As in statsmodels, the measures made from the residuals are Series if the fit has labels, except from
+    `get_influence()`, which passes `labelled=False`.
+    """
+
+    def __init__(self, results: Results, *, labelled: bool = True) -> None:
         super().__init__(results)
         if not isinstance(results._fit, LinearFit):
             raise LinmodError("OLSInfluence needs a least-squares fit; use get_influence()")
-        table = results._fit.influence()
-        self.hat_matrix_diag, self._cooks, standard, student, self._dffits = table.to_numpy(copy=True).T
-        self.resid_studentized = self.resid_studentized_internal = standard
-        self.resid_studentized_external = student
-        self.resid, self.scale = (
-            self._rows.counted(self._rows.pearson_residuals).copy(),
-            self.results.mse_resid,
-        )
+        if labelled and (self.results.model.weights != 1).any():
+            differs("these measures of influence use the weights", "they do not")
+        self._index = self._labels if labelled and results._labelled else None
+        table = results._fit.influence().to_numpy(copy=True)
+        self.hat_matrix_diag, cooks, standard, student, dffits = table.T
+        self._resid = self._rows.counted(self._rows.pearson_residuals).copy()
+        self.resid, self._cooks, self._dffits = map(self._by_row, (self._resid, cooks, dffits))
+        self.resid_studentized = self.resid_studentized_internal = self._by_row(standard)
+        self.resid_studentized_external = self._by_row(student)
+        self.scale = self.results.mse_resid
+
+    def _by_row(self, values: Floats) -> Any:
+        return values if self._index is None else labelling.series(values, self._index)
 
     @property
     def cooks_distance(self) -> tuple[Floats, Floats]:
@@ -128,7 +140,7 @@ class OLSInfluence(_Influence):
     @property
     def ess_press(self) -> np.float64:
         """The sum of the squares of `resid_press`."""
-        return np.square(self.resid_press).sum()
+        return np.square(self._resid / self._left).sum()
 
     @property
     def influence(self) -> Floats:
@@ -149,7 +161,7 @@ class OLSInfluence(_Influence):
     def sigma2_not_obsi(self) -> Floats:
         """The residual variance without each row."""
         df = self.results.df_resid - 1
-        return np.maximum(self.results.ssr - self.resid * self.resid_press, 0) / (df if df > 0 else np.nan)
+        return np.maximum(self.results.ssr - self._resid**2 / self._left, 0) / (df if df > 0 else np.nan)
 
     @property
     def cov_ratio(self) -> Floats:
@@ -299,7 +311,7 @@ def outlier_test(
     """Test each studentised residual. `order` puts the largest first; `cutoff` bounds the adjusted p."""
     check_option("method", method, _ADJUSTMENTS)
     check_alpha(alpha)
-    student, rows = OLSInfluence(model_results).resid_studentized_external, model_results._rows
+    student = OLSInfluence(model_results, labelled=False).resid_studentized_external
     p_values = statistics.wald_test(student, 1.0, model_results.df_resid - 1)[1]
     values = np.column_stack([student, p_values, adjust_p_values(p_values, _ADJUSTMENTS[method])])
     kept = np.argsort(-np.abs(student)) if order else np.arange(len(student))
@@ -307,5 +319,5 @@ def outlier_test(
     if (labels := model_results._data.row_labels if labels is None else pd.Index(labels)) is None:
         return values[kept]
     return pd.DataFrame(
-        values[kept], rows.counted(labels)[kept], ["student_resid", "unadj_p", f"{method}(p)"]
+        values[kept], model_results._rows.counted(labels)[kept], ["student_resid", "unadj_p", f"{method}(p)"]
     )

@@ -1,9 +1,18 @@
 """linmod's warnings under the names by which scripts filter statsmodels'."""
 
-from linmod.errors import ConvergenceWarning, RankWarning, SeparationWarning
+from linmod.errors import ConvergenceWarning, LinmodError, RankWarning, SeparationWarning
 from linmod.statsmodels.unsupported import missing_from
 
-__all__ = ["ConvergenceWarning", "PerfectSeparationWarning", "SingularMatrixWarning"]
+__all__ = [
+    "ConvergenceWarning",
+    "PerfectSeparationError",
+    "PerfectSeparationWarning",
+    "SingularMatrixWarning",
+]
 __getattr__ = missing_from(__name__)
 
 PerfectSeparationWarning, SingularMatrixWarning = SeparationWarning, RankWarning
+
+
+class PerfectSeparationError(LinmodError):
+    """For scripts that catch it. As in today's statsmodels, separation only warns."""

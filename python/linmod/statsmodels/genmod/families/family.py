@@ -51,6 +51,20 @@ class Family(Partial):
         identity = self._engine.with_link("identity")
         return identity.evaluate("variance", np.ravel(mu)).reshape(np.shape(mu))[()]
 
+    def deviance(
+        self, endog: Any, mu: Any, var_weights: Any = 1.0, freq_weights: Any = 1.0, scale: float = 1.0
+    ) -> np.float64:
+        """The deviance of these means, such as predictions of held-out rows. Rows are paired by position."""
+        try:
+            given = [np.asarray(v, dtype=float).ravel() for v in (endog, mu, var_weights, freq_weights)]
+            y, mean, precision, frequency = np.broadcast_arrays(*given)
+        except (TypeError, ValueError) as error:
+            raise LinmodError(
+                f"endog, mu and the weights must be as many numbers as each other ({error})"
+            ) from None
+        units = self._engine.with_link("identity").evaluate("deviance", mean, y.copy())
+        return np.sum(units * precision * frequency) / scale
+
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
         """Each row's log-likelihood at a mean of `y`; `precision` is its variance weight over the scale."""
         raise NotImplementedError

@@ -1,0 +1,5 @@
+"""What scripts still import from statsmodels' sandbox."""
+
+from linmod.statsmodels.unsupported import missing_from
+
+__getattr__ = missing_from(__name__)

@@ -1,0 +1,113 @@
+"""Turns of phrase from tutorials and notebooks give the same results under both imports."""
+
+import pandas as pd
+import pytest
+
+
+@pytest.mark.parametrize(
+    "right", ["I(flag * up)", "0 + I((x > 0) * (z > 2))", "I(flag * up * x) + I(flag * k)"]
+)
+def test_a_product_of_booleans_is_boolean(same, data, right):
+    data = data.assign(up=data.x > 0)
+
+    def script(lib):
+        results = lib.smf.ols(f"y ~ {right}", data).fit()
+        return results.params, results.predict(data[:5])
+
+    same(script)
+
+
+@pytest.mark.parametrize("model", ["ols", "glm", "logit"])
+def test_get_prediction_leaves_out_incomplete_rows(same, data, model):
+    new = data.assign(g=data.g.where(data.z < 4))
+
+    def script(lib):
+        found = getattr(lib.smf, model)("b ~ gap + g", data).fit().get_prediction(new)
+        return found.summary_frame(), found.predicted
+
+    same(script, rtol=1e-6)
+
+
+def test_influence_made_directly_has_labels(same, data):
+    names = """resid resid_studentized_internal resid_studentized_external cooks_distance dffits
+        dffits_internal resid_press influence hat_matrix_diag resid_std cov_ratio dfbetas ess_press"""
+
+    def script(lib):
+        influence = lib.influence.OLSInfluence(lib.smf.ols("y ~ gap", data).fit())
+        return {name: getattr(influence, name) for name in names.split()}, influence.summary_frame()
+
+    same(script)
+
+
+def test_cells_of_a_summary(same, data):
+    def script(lib):
+        table = lib.smf.ols("y ~ x", data).fit().summary().tables[1]
+        tukey = lib.multicomp.pairwise_tukeyhsd(data.y, data.g).summary()
+        return (
+            float(table[1][1].data),
+            [row[0].data for row in table[1:]],
+            [cell.data for cell in tukey[1]],
+            pd.DataFrame(tukey).map(str).iloc[:, :2],
+        )
+
+    same(script)
+
+
+def test_two_clusterings_as_a_list(same, data):
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": [data.firm, data.year]}}
+    same(lambda lib: lib.smf.ols("y ~ x", data).fit(**options).bse)
+
+
+def test_discrete_models_take_categories_of_numbers_and_keep_their_offsets(same, data):
+    def script(lib):
+        exog = lib.sm.add_constant(data.x)
+        counts = lib.sm.Poisson(data.c, exog, offset=data.x, exposure=data.w)
+        logit = lib.sm.Logit(data.b.astype("category"), exog, check_rank=False).fit(disp=0)
+        return logit.params, list(counts.offset), list(counts.exposure)
+
+    same(script, rtol=1e-7)
+
+
+def test_the_deviance_of_held_out_rows(same, data):
+    def script(lib):
+        names = ["Gaussian", "Binomial", "Poisson", "Gamma", "InverseGaussian", "NegativeBinomial"]
+        families = [getattr(lib.sm.families, name)() for name in names]
+        families.append(lib.sm.families.Tweedie(var_power=1.5))
+        return [family.deviance(data.w / 3, data.z / 6, data.pos, data.f, 2.0) for family in families]
+
+    same(script)
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
+def test_prediction_intervals_from_the_sandbox(same, data, cov_type):
+    def script(lib):
+        exog, bands = lib.sm.add_constant(data[["x", "z"]]), lib.predstd.wls_prediction_std
+        results = lib.sm.WLS(data.y, exog, data.w).fit(cov_type=cov_type)
+        return bands(results), bands(results, exog[:3], data.w.to_numpy()[:3], alpha=0.1)
+
+    same(script)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"idx": 1, "alternative": "decreasing"},
+        {"split": 0.4, "drop": 0.2},
+        {"split": 50, "alternative": "two-sided"},
+    ],
+)
+def test_goldfeld_quandt(same, data, options):
+    same(lambda lib: lib.sm.stats.het_goldfeldquandt(data.y, lib.sm.add_constant(data.z), **options))
+
+
+def test_small_helpers(same, data):
+    def script(lib):
+        measures = [getattr(lib.measures, name)(data.y, data.z[::-1]) for name in ("mse", "rmse", "meanabs")]
+        return (
+            measures,
+            lib.compat.lzip("ab", [1, 2]),
+            issubclass(lib.exceptions.PerfectSeparationError, Exception),
+        )
+
+    same(script)
