@@ -85,7 +85,10 @@ def _read_target(y: Any, **checks: Any) -> Any:
 def _read_weights(weights: Any, n: int) -> Floats | None:
     if weights is None:
         return None
-    weights = np.asarray(weights, dtype=np.float64)
+    try:
+        weights = np.asarray(weights, dtype=np.float64)
+    except (ValueError, TypeError) as error:
+        raise LinmodError(f"sample_weight must be numbers, one for each row of X ({error})") from None
     if weights.shape not in ((), (n,)):
         raise LinmodError(f"sample_weight has the shape {weights.shape}, but X has {n:,} rows")
     if not weights.any():
@@ -108,7 +111,8 @@ class _Estimator(BaseEstimator):
 
     def _source(self, X: Any, reset: bool) -> Source:
         """`X` by column, without a copy."""
-        if _has_names(X) and (reset or hasattr(self, "feature_names_in_")):
+        named = _has_names(X) or (self.formula is not None and isinstance(X, Mapping))
+        if named and (reset or hasattr(self, "feature_names_in_")):
             source = open_source(X, snapshot=reset)
             if reset:
                 self.feature_names_in_ = np.array(source.names(), dtype=object)

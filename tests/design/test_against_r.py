@@ -51,7 +51,8 @@ def test_fit_and_predictions_are_rs(case):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", linmod.LinmodWarning)
         fit = linmod.lm(case["formula"], FRAMES[case["frame"]], contrasts=case.get("contrasts"))
-        predicted = fit.predict(NEW_FRAMES[case["frame"]]) if "predicted" in case else None
+        # R gives NA for a value outside the levels given to factor(), which by default is an error here.
+        predicted = fit.predict(NEW_FRAMES[case["frame"]], unseen="nan") if "predicted" in case else None
     expected = np.array(case["coef"], dtype=float)
     assert fit.rank == case["rank"]
     np.testing.assert_allclose(

@@ -409,3 +409,20 @@ def test_new_data_may_hold_numbers_as_categories_or_numpy_scalars():
         assert (frame.table().matrix().tolist(), frame.offset.tolist()) == (expected, [3])
     with pytest.raises(LinmodError, match="holds categories"):
         spec.encode({"e": pd.Categorical(["two"]), "a": "q"}, offset=3)
+
+
+def test_a_value_outside_the_given_levels_is_unseen_in_new_data():
+    spec, new = build("y ~ factor(a, levels = c('r', 'q', 'p'))", D).spec, {"a": ["z", "p", None]}
+    with pytest.raises(LinmodError, match="has the level 'z', which the fit has not seen"):
+        spec.encode(new)
+    assert spec.encode(new, unseen="nan").codes[0].tolist() == [-1, 2, -1]
+    lumped = build("y ~ addNA(factor(a, levels = c('q', 'p')))", D).spec
+    assert lumped.encode(new).codes[0].tolist() == [2, 1, 2]
+
+
+def test_editing_env_after_the_fit_does_not_reach_a_refit():
+    env = {"w": np.arange(10.0), "k": 2, "f": np.sqrt}
+    frame = build("y ~ f(w) + I(x^k)", D, env=env)
+    env["w"][0] = 9
+    env |= {"k": 3, "f": np.exp}
+    np.testing.assert_array_equal(rebuild(frame, frame.spec.parsed).table().matrix(), frame.table().matrix())

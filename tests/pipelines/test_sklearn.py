@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
-from support import fixture
+from support import B, fixture
 
 R = fixture("groups")
 RAW = pd.DataFrame(R["data"])
@@ -144,3 +144,13 @@ def test_the_class_predicted_is_the_likelier_under_an_asymmetric_link():
 def test_bad_settings_are_named(estimator, message):
     with pytest.raises(LinmodError, match=message):
         estimator.fit(FEATURES, DATA["count"])
+
+
+def test_a_formula_scores_one_row_from_a_dict():
+    model = LinearModel("~ x + g").fit(B, B.y)
+    assert model.predict({"x": 1, "g": "a"}).tolist() == model.predict(B[:1]).tolist()
+
+
+def test_sample_weight_is_not_a_columns_name():
+    with pytest.raises(LinmodError, match="sample_weight must be numbers"):
+        LinearModel("~ x").fit(B, B.y, sample_weight="x")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -56,9 +56,19 @@ def build(
         subset = read_option(subset, scope, "subset")
     options = Options(weights, offset, subset, contrasts, na_action, binomial, by)
     frame = _finish(Draft(parsed, scope, options))
-    frame.options, frame.env = options, env
+    frame.options, frame.env = options, env and _pin(env, scope)
     frame.hold((*scope.columns, *(by or ())))
     return frame
+
+
+def _pin(env: Mapping[str, Any], scope: Scope) -> Mapping[str, Any]:
+    """`env`, with the names that were read as they are now. Only a large array is still borrowed."""
+    read = (*scope.learned.constants, *scope.learned.functions, *scope.columns)
+    pinned = {name: env[name] for name in read if name in env}
+    for name, value in pinned.items():
+        if isinstance(value, list | set | np.ndarray | pd.Series) and len(value) < SMALL:
+            pinned[name] = value.copy()
+    return ChainMap(pinned, env)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=256)

@@ -59,7 +59,7 @@ def _factor(
         wanted = _labels(levels)
         if len(set(wanted)) < len(wanted):
             raise LinmodError(f"the levels {listing(wanted)} repeat")
-        factor = replace(recode(factor, wanted), origin="category")
+        factor = replace(context.restrict(factor, wanted), origin="category")
     elif labels is not None:
         factor = context.known_levels(replace(factor, trim=True))
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ from linmod.design.values import (
     missing_in,
     present_levels,
     recode,
+    take,
     type_of,
 )
 from linmod.errors import LinmodError
@@ -86,6 +87,8 @@ class Scope:
         self.unseen = "raise"
         self._invalid: Array | None = None
         self._flagged = False
+        # The factors of new data that the variable being evaluated has cut down to some given levels.
+        self.restricted: list[tuple[Factor, tuple[str, ...]]] = []
 
     def variable(self, node: Node) -> Column:
         """The value of a whole variable: numbers, a factor or a matrix."""
@@ -101,7 +104,7 @@ class Scope:
         return value
 
     def _computed(self, node: Node) -> Column:
-        self._invalid = None
+        self._invalid, self.restricted = None, []
         try:
             with np.errstate(all="ignore", invalid="call", call=self._flag):
                 value = self.evaluate(node)
@@ -115,6 +118,8 @@ class Scope:
             raise LinmodError(f"in {node.label[:200]}: {error}") from error.__cause__
         if self._invalid is not None and (rows := self._invalid & missing_in(value)).any():
             self.undefined[node.label] = rows
+        for factor, levels in self.restricted:  # unless the rest of the expression made use of such a row
+            check_seen(take(factor, missing_in(value)), levels, node.label)
         return value
 
     def _flag(self, *_: Any) -> None:
@@ -333,6 +338,12 @@ class Context:
         """`factor` on the levels that it had in the fit and then any new ones, and how many are old."""
         known = self.learn(lambda: Levels.of(factor))
         return recode(factor, dict.fromkeys([*known, *factor.levels])), len(known)
+
+    def restrict(self, factor: Factor, levels: Sequence[str]) -> Factor:
+        """`factor` on the levels given. Any other value is missing in the fit, and unseen in new data."""
+        if self.scope.frozen and self.scope.unseen == "raise" and not set(levels).issuperset(factor.levels):
+            self.scope.restricted.append((factor, tuple(levels)))
+        return recode(factor, levels)
 
     def known_levels(self, factor: Factor) -> Factor:
         """`factor` on just the levels that it had in the fit."""

@@ -69,6 +69,9 @@ class DaskReader(Reader):
             level = [delayed(_merge)(merge, *level[j : j + FAN_IN]) for j in range(0, len(level), FAN_IN)]
         with progress(title, "partitions", len(leaves)) as bar:
             root = level[0].compute() if bar is None else _compute_showing(level[0], leaves, bar)
+        if (arrow := sys.modules.get("pyarrow")) is not None:
+            # Arrow's allocator keeps what the reading freed, and that would mount up over a GLM's passes.
+            arrow.default_memory_pool().release_unused()
         return next(iter(root), None)
 
 
