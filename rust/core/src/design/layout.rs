@@ -4,6 +4,7 @@
 //! columns of a term with many factor levels belong to a *block*: each row falls in one of its cells,
 //! so the cost per row does not depend on the number of levels, and contrasts are applied to the totals.
 
+use super::margins::{Entries, margins};
 use crate::runtime::ensure_memory;
 use crate::{Error, Result};
 use nalgebra::DMatrix;
@@ -63,8 +64,10 @@ pub(crate) struct Block {
     pub numerics: Vec<usize>,
     pub factors: Vec<usize>,
     /// For each cell, first factor fastest, the model columns that it adds to and by how much.
-    pub cells: Vec<Vec<(usize, f64)>>,
+    pub cells: Vec<Entries>,
     pub columns: Vec<usize>,
+    /// See [`margins`]; empty if the values cannot be centred.
+    pub margins: Vec<(usize, Entries)>,
 }
 
 #[derive(Default)]
@@ -112,6 +115,25 @@ impl Slice<'_> {
         let digits = self.factors.iter().map(&mut digit).collect();
         (column, digits)
     }
+
+    /// Lists this slice's entries under each cell of `factors`, which include its own.
+    fn add_to_cells(&self, factors: &[usize], levels: &[usize], cells: &mut [Entries]) {
+        for (cell, entries) in cells.iter_mut().enumerate() {
+            let mut product = vec![(self.first, 1.0)];
+            for coded in &self.factors {
+                let before = factors.iter().take_while(|&&factor| factor != coded.factor);
+                let row =
+                    coded.coding.row(before.fold(cell, |rest, &factor| rest / levels[factor]) % levels[coded.factor]);
+                let times_row = |&(j, a): &(usize, f64)| row.iter().map(move |(k, b)| (j + k * coded.step, a * b));
+                product = product.iter().flat_map(times_row).collect();
+            }
+            entries.extend(product);
+        }
+    }
+
+    fn is_within(&self, block: &Block) -> bool {
+        self.factors.iter().all(|coded| block.factors.contains(&coded.factor))
+    }
 }
 
 impl Layout {
@@ -125,21 +147,26 @@ impl Layout {
         }
         // The highest interactions make the blocks, and the terms within them share their cells.
         slices.sort_by_key(|slice| std::cmp::Reverse(slice.factors.len()));
-        for mut slice in slices {
-            slice.numerics.sort_unstable();
-            let holds = |block: &Block| {
-                block.numerics == slice.numerics && slice.factors.iter().all(|c| block.factors.contains(&c.factor))
-            };
+        slices.iter_mut().for_each(|slice| slice.numerics.sort_unstable());
+        for slice in &slices {
+            let holds = |block: &Block| block.numerics == slice.numerics && slice.is_within(block);
             match layout.blocks.iter().position(holds) {
-                Some(block) if !slice.factors.is_empty() => layout.add_to_block(block, &slice),
-                _ if slice.width() <= MOST_DENSE => layout.add_dense(&slice),
+                Some(block) if !slice.factors.is_empty() => layout.add_to_block(block, slice),
+                _ if slice.width() <= MOST_DENSE => layout.add_dense(slice),
                 _ => {
-                    layout.add_block(&slice)?;
-                    layout.add_to_block(layout.blocks.len() - 1, &slice);
+                    layout.add_block(slice)?;
+                    layout.add_to_block(layout.blocks.len() - 1, slice);
                 }
             }
         }
         layout.dense.sort_by_key(|dense| dense.column);
+        for block in layout.blocks.iter_mut().filter(|block| !block.numerics.is_empty()) {
+            let mut plain = vec![vec![]; block.cells.len()];
+            for slice in slices.iter().filter(|slice| slice.numerics.is_empty() && slice.is_within(block)) {
+                slice.add_to_cells(&block.factors, &layout.levels, &mut plain);
+            }
+            block.margins = margins(&block.cells, &plain).unwrap_or_default();
+        }
         Ok(layout)
     }
 
@@ -152,6 +179,10 @@ impl Layout {
 
     pub fn width(&self) -> usize {
         self.width
+    }
+
+    pub(crate) fn is_in_block(&self, column: usize) -> bool {
+        column < self.width && self.dense.binary_search_by_key(&column, |dense| dense.column).is_err()
     }
 
     /// Roughly the cycles that reading one row takes.
@@ -224,7 +255,7 @@ impl Layout {
         }
         ensure_memory(16 * cells)?;
         let cells = vec![Vec::new(); cells];
-        self.blocks.push(Block { numerics: slice.numerics.clone(), factors, cells, columns: vec![] });
+        self.blocks.push(Block { numerics: slice.numerics.clone(), factors, cells, columns: vec![], margins: vec![] });
         Ok(())
     }
 
@@ -235,16 +266,6 @@ impl Layout {
         }
         let Block { factors, cells, columns, .. } = &mut self.blocks[block];
         columns.extend((0..slice.width()).map(|k| slice.column(k).0));
-        for (cell, entries) in cells.iter_mut().enumerate() {
-            let mut product = vec![(slice.first, 1.0)];
-            for coded in &slice.factors {
-                let before = factors.iter().take_while(|&&factor| factor != coded.factor);
-                let level = before.fold(cell, |rest, &factor| rest / self.levels[factor]) % self.levels[coded.factor];
-                let row = coded.coding.row(level);
-                let times_row = |&(j, a): &(usize, f64)| row.iter().map(move |(k, b)| (j + k * coded.step, a * b));
-                product = product.iter().flat_map(times_row).collect();
-            }
-            entries.extend(product);
-        }
+        slice.add_to_cells(factors, &self.levels, cells);
     }
 }

@@ -3,6 +3,7 @@
 mod column;
 mod combination;
 mod layout;
+mod margins;
 mod scan;
 mod table;
 mod tile;

@@ -15,11 +15,14 @@ use serde::{Deserialize, Serialize};
 pub struct Scaling {
     pub centre: Vec<f64>,
     pub scale: Vec<f64>,
+    /// What the cross-products take from each block's scaled values; zero where it has no margins.
+    pub block_centre: Vec<f64>,
 }
 
 impl Scaling {
     pub fn none(layout: &Layout) -> Self {
-        Self { centre: vec![0.0; layout.width() + 1], scale: vec![1.0; layout.width() + 1] }
+        let (columns, blocks) = (layout.width() + 1, layout.blocks.len());
+        Self { centre: vec![0.0; columns], scale: vec![1.0; columns], block_centre: vec![0.0; blocks] }
     }
 
     /// The centre of a column in its scaled units.
@@ -105,7 +108,7 @@ impl<'a> Tile<'a> {
     pub fn load(&mut self, tile: usize) {
         (self.number, (self.span, self.len)) = (tile, self.rows.tile(tile));
         let (layout, table, span, len) = (self.layout, self.rows.table, self.span, self.len);
-        let Scaling { centre, scale } = self.scaling;
+        let Scaling { centre, scale, .. } = self.scaling;
         let (codes, cells) = self.codes.split_at_mut(layout.levels.len() * self.capacity);
         for ((column, &levels), out) in table.codes.iter().zip(&layout.levels).zip(codes.chunks_mut(self.capacity)) {
             column.read_codes(span, levels as u32, &mut out[..len]);

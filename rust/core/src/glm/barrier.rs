@@ -94,6 +94,14 @@ impl Irls<'_> {
             return Ok((next, status));
         }
         at = self.extrapolate(&earlier, unbarred.coef, false)?;
+        // A Tweedie deviance falls as a root of the distance from the edge, so the last of that distance counts.
+        if matches!(self.point.model.family, Family::Tweedie(_)) {
+            let onwards = &at.coef - &earlier;
+            for halvings in 10..50 {
+                let nearer = self.evaluate(&at.coef + 0.5f64.powi(halvings) * &onwards, 0.0, false, at.deviance())?;
+                at = nearer.ok().filter(|nearer| !self.has_lost_column(nearer)).unwrap_or(at);
+            }
+        }
         (at.step, at.decrement) = (0.0 * at.step, 0.0);
         Ok((at, if status == Status::Converged { Status::Boundary } else { status }))
     }

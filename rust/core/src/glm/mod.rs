@@ -48,6 +48,18 @@ pub struct Model {
 }
 
 impl Model {
+    /// Whether the log-likelihood is known to be concave in the coefficients.
+    fn has_one_maximum(self) -> bool {
+        self.family.is_canonical(self.link)
+            || match self.family {
+                Family::Binomial | Family::Bernoulli => self.link != Link::Cauchit,
+                Family::Poisson => matches!(self.link, Link::Identity | Link::Sqrt),
+                Family::Gamma | Family::NegativeBinomial(_) => self.link == Link::Log,
+                Family::Tweedie(power) => self.link == Link::Log && power < 2.0,
+                Family::Gaussian | Family::InverseGaussian => false,
+            }
+    }
+
     /// For a response, the direction (-1 or 1) in which an infinite predictor fits it exactly; else 0.
     fn escape(self) -> impl Fn(f64) -> f64 {
         let (at_zero, at_one) = (self.link.vanishes_towards(), f64::from(self.link.is_sigmoid()));
@@ -179,11 +191,9 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
             null = fit_null(&irls, &report)?;
             (at, status)
         }
-        Family::Gaussian if options.model.link == Link::Inverse && options.start.is_none() => {
-            irls.solve_across_poles(at)?
-        }
         _ if options.firth => irls.solve_firth(at)?,
-        _ => irls.solve(at, Goal::Estimate)?,
+        _ if options.start.is_some() => irls.solve(at, Goal::Estimate)?,
+        _ => irls.solve_twice(at)?,
     };
     // The covariance is the inverse of the expected information at the estimate, and a perfect fit shows only there.
     if at.observed || status == Status::Converged && !options.firth && at.decrement > 1e-9 * at.factor.totals.pearson {

@@ -73,7 +73,10 @@ impl Irls<'_> {
         if !self.can_separate() {
             return Ok(false);
         }
-        let suspects = [marks(&at.step, 1e-3 * self.point.unit()), marks(&at.coef, self.extreme(1e-9).max(0.0))];
+        // The complementary log-log link reaches one far sooner than zero.
+        let link = self.point.model.link;
+        let extreme = self.extreme(1e-9).min(if link.is_sigmoid() { link.apply(1.0 - 1e-9) } else { f64::INFINITY });
+        let suspects = [marks(&at.step, 1e-3 * self.point.unit()), marks(&at.coef, extreme.max(0.0))];
         let free = self.freed_by(&suspects)?;
         for guide in [&at.step, &at.coef] {
             if let Some((direction, undetermined)) = self.prove(at, guide, free.clone())? {

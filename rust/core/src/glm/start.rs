@@ -1,7 +1,7 @@
 //! The first iterate: valid for every row, with the aliased columns found and held.
 
+use super::NullModel;
 use super::irls::{Goal, Irls, Iterate, Status};
-use super::{Family, Link, Model, NullModel};
 use crate::{Error, Result};
 use nalgebra::DVector;
 
@@ -42,8 +42,7 @@ impl Irls<'_> {
         if 4 * sample.count() > source.count() || sample.count() < ROWS_PER_COLUMN * p {
             return Ok(None);
         }
-        let mut pilot = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
-        pilot.qr = self.qr.on_sample(sample);
+        let mut pilot = Irls { qr: self.qr.on_sample(sample), point: self.point.clone(), ..*self };
         let mut at = match pilot.at_responses() {
             Err(Error::Overflow) => return Ok(None),
             other => other?,
@@ -71,10 +70,7 @@ impl Irls<'_> {
         self.iterations += 1;
         let fallback = null.intercept.filter(|_| null.deviance.is_finite());
         // Where there can be several maxima, a start near the responses leads to the best more often.
-        let Model { family, link } = self.point.model;
-        let has_one_maximum = matches!(link, Link::Log | Link::Logit | Link::Probit | Link::Cloglog)
-            && !matches!(family, Family::Gaussian | Family::InverseGaussian);
-        let allowance = if has_one_maximum { 1.0 } else { 100.0 };
+        let allowance = if self.point.model.has_one_maximum() { 1.0 } else { 100.0 };
         let most_deviance =
             if fallback.is_some() { allowance * null.deviance + 1e-9 * at.factor.totals.size } else { f64::INFINITY };
         if let Ok(next) = self.evaluate(at.step.clone(), 0.0, false, most_deviance)? {
@@ -114,18 +110,27 @@ impl Irls<'_> {
         Ok((at.remainder == 0.0).then_some(at.coef))
     }
 
-    /// Normal errors under the inverse link have a local maximum for each pattern of signs among the means, and
-    /// halved steps tend to keep the pattern they start with. Whole steps may find a better one.
-    pub fn solve_across_poles(&mut self, first: Iterate) -> Result<(Iterate, Status)> {
+    /// Solves from `first` and, where the likelihood can have several maxima and another search is cheap, also
+    /// by whole Fisher steps. Halved steps stay in the basin they start in; whole ones may find a better.
+    pub fn solve_twice(&mut self, first: Iterate) -> Result<(Iterate, Status)> {
         let (at, status) = self.solve(first, Goal::Estimate)?;
-        if !self.qr.is_cheap() || !self.point.separated.is_empty() {
+        if self.point.model.has_one_maximum() || !self.qr.is_cheap() || !self.point.separated.is_empty() {
             return Ok((at, status));
         }
         let mut other = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
         let mut leap = other.at_responses()?;
         for _ in 0..25 {
-            let Ok(next) = other.evaluate(&leap.coef + &leap.step, 0.0, false, f64::INFINITY)? else { break };
-            leap = next;
+            let (coef, blind) = (&leap.coef + &leap.step, f64::INFINITY);
+            if status == Status::Converged && (&coef - &at.coef).lp_norm(1) < 0.03 * self.point.unit() {
+                return Ok((at, status));
+            }
+            // A step is shortened only as far as keeps the means valid.
+            let mut lengths = (0..if leap.remainder > 0.0 { 1 } else { 20 }).map(|halvings| 0.5f64.powi(halvings));
+            let trial = |length: f64| {
+                other.evaluate(&leap.coef + length * &leap.step, 0.0, false, blind).map(|next| next.ok()).transpose()
+            };
+            let Some(next) = lengths.find_map(trial) else { break };
+            leap = next?;
         }
         if leap.remainder == 0.0
             && let (leap, Status::Converged) = other.solve(leap, Goal::Estimate)?

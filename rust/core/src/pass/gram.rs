@@ -6,21 +6,15 @@ use crate::glm::working::{Point, Working};
 use crate::kernels::elementary::ln;
 use crate::kernels::panel::Panel;
 use crate::kernels::products::{CrossProducts, RESIDENT, axpy, lane_sum, sum, weighted_squares};
+use crate::qr::Derived;
 use crate::runtime::simd::vectorised;
 use crate::runtime::square_of_zeros;
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
-/// Stands in for a model column, or the response: itself less its regression on earlier columns.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Derived {
-    pub column: usize,
-    /// One coefficient for each model column; that of the response, where it is the column, is one.
-    pub coef: Vec<f64>,
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Gram {
+    /// Those that are written out, in order.
     pub derived: Vec<Derived>,
     /// For a GLM: the weights are those at this point, and the response's place holds the score.
     pub point: Option<Point>,
@@ -103,10 +97,10 @@ impl Plan {
             }
         }
         for (block, &(start, _)) in self.blocks.iter().enumerate() {
-            let (table, values) = (&mut sums[start..], tile.values(block));
+            let (table, values, centre) = (&mut sums[start..], tile.values(block), tile.scaling.block_centre[block]);
             vectorised! {
                 for (i, (row, &cell)) in by_row.chunks_exact(self.width).zip(tile.cells(block)).enumerate() {
-                    let (value, out) = (values.map_or(1.0, |v| v[i]), &mut table[cell as usize * self.width..]);
+                    let (value, out) = (values.map_or(1.0, |v| v[i] - centre), &mut table[cell as usize * self.width..]);
                     for (out, row) in out.as_chunks_mut::<8>().0.iter_mut().zip(row.as_chunks::<8>().0) {
                         *out = std::array::from_fn(|k| out[k] + value * row[k]);
                     }
@@ -119,8 +113,9 @@ impl Plan {
             if tile.values(a).or(tile.values(b)).is_some() {
                 let out = &mut scratch.column_mut(0)[..w.len()];
                 out.copy_from_slice(w);
-                for values in [a, b].into_iter().filter_map(|block| tile.values(block)) {
-                    out.iter_mut().zip(values).for_each(|(out, v)| *out *= v);
+                for block in [a, b] {
+                    let centre = tile.scaling.block_centre[block];
+                    out.iter_mut().zip(tile.values(block).unwrap_or_default()).for_each(|(out, v)| *out *= v - centre);
                 }
                 products = out;
             }

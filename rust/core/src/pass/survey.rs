@@ -72,6 +72,11 @@ pub(crate) fn choose_scaling(source: Source, response: bool) -> Result<Scaling> 
             scaling.centre[column] = centre;
             scaling.scale[column] = libm::ldexp(1.0, -libm::ilogb(magnitude).clamp(-1000, 1000));
         }
+        let block =
+            k.checked_sub(layout.dense.len()).filter(|&b| layout.blocks.get(b).is_some_and(|b| !b.margins.is_empty()));
+        if let Some(block) = block.filter(|_| mean.abs() > (high - low) / 2.0) {
+            scaling.block_centre[block] = mean * scaling.scale[columns[0]];
+        }
     }
     Ok(scaling)
 }

@@ -1,7 +1,8 @@
 //! One finished factorisation, in the engine's centred and scaled columns.
 
-use crate::kernels::products::{axpy, weighted_squares};
-use crate::pass::gram::{Derived, Totals};
+use super::Derived;
+use crate::kernels::products::{axpy, lane_sum, weighted_squares};
+use crate::pass::gram::Totals;
 use crate::runtime::simd::vectorised;
 use nalgebra::{DMatrix, DVector};
 
@@ -41,11 +42,14 @@ impl Factor {
         let collinearity =
             (0..=p).map(|j| if l[(j, j)] > 0.0 { diagonal[j] / l[(j, j)].powi(2) } else { 0.0 }).collect();
         let mut root = inverse;
-        for column in root.as_mut_slice().chunks_exact_mut(p.max(1)) {
-            for Derived { column: k, coef } in derived.iter().filter(|derived| derived.column < p) {
-                let (earlier, own) = column.split_at_mut(*k);
-                if own[0] != 0.0 {
-                    vectorised!(axpy(earlier, own[0], coef));
+        let supported: Vec<_> = derived.iter().filter(|d| d.column < p).map(|d| (d, d.support())).collect();
+        vectorised! {
+            for (j, column) in root.as_mut_slice().chunks_exact_mut(p.max(1)).enumerate() {
+                for (derived, support) in supported.iter().take_while(|(derived, _)| derived.column <= j) {
+                    let own = column[derived.column];
+                    if own != 0.0 {
+                        axpy(&mut column[support.clone()], own, &derived.coef[support.clone()]);
+                    }
                 }
             }
         }
@@ -95,9 +99,13 @@ impl Factor {
     pub(super) fn into_triangles(self) -> (DMatrix<f64>, DMatrix<f64>) {
         let mut l = self.l;
         let size = l.nrows();
-        for (k, column) in l.as_mut_slice().chunks_exact_mut(size).enumerate() {
-            for Derived { column: j, coef } in self.derived.iter().filter(|derived| derived.column > k) {
-                column[*j] -= column[k..*j].iter().zip(&coef[k..]).map(|(r, b)| r * b).sum::<f64>();
+        let supported: Vec<_> = self.derived.iter().map(|derived| (derived, derived.support())).collect();
+        vectorised! {
+            for (k, column) in l.as_mut_slice().chunks_exact_mut(size).enumerate() {
+                for (derived, support) in supported.iter().filter(|(_, support)| support.end > k) {
+                    let used = support.start.max(k)..support.end;
+                    column[derived.column] -= lane_sum([&column[used.clone()], &derived.coef[used]], |[r, b]| r * b);
+                }
             }
         }
         (l, self.root)
@@ -108,9 +116,11 @@ impl Factor {
 fn times_row(upper: &DMatrix<f64>, l: &DMatrix<f64>, row: usize) -> DVector<f64> {
     let mut out = DVector::zeros(upper.nrows());
     vectorised! {
-        for (k, column) in upper.as_slice().chunks_exact(upper.nrows().max(1)).take(row).enumerate() {
-            axpy(out.as_mut_slice(), l[(row, k)], &column[..=k]);
-        }
+            for (k, column) in upper.as_slice().chunks_exact(upper.nrows().max(1)).take(row).enumerate() {
+                if column[k] != 0.0 {
+     axpy(out.as_mut_slice(), l[(row, k)], &column[..=k]);
     }
+            }
+        }
     out
 }

@@ -5,18 +5,20 @@
 //! replaced by its residual on the columns before it, computed row by row, and the pass is repeated. A
 //! column is aliased only once that residual proves no larger than the rounding of the inputs.
 
+mod derived;
 mod factor;
 mod orthogonal;
 mod solution;
 mod triangular;
 
+pub(crate) use derived::Derived;
 pub(crate) use factor::Factor;
 pub use solution::Solution;
 
 use crate::design::Scaling;
 use crate::glm::working::Point;
 use crate::pass::Source;
-use crate::pass::gram::{self, Derived, Gram, Totals};
+use crate::pass::gram::{self, Gram, Totals};
 use crate::runtime::ensure_memory;
 use crate::{Error, Result};
 use nalgebra::DMatrix;
@@ -53,7 +55,8 @@ impl<'a> Qr<'a> {
     pub fn new(source: Source<'a>, scaling: Scaling) -> Result<Self> {
         let p = source.layout.width();
         ensure_memory(4 * p * p)?;
-        Ok(Self { source, scaling, held: vec![false; p], derived: vec![], rehearsing: false })
+        let derived = Derived::of_centred_blocks(source.layout, &scaling);
+        Ok(Self { source, scaling, held: vec![false; p], derived, rehearsing: false })
     }
 
     /// Whether another pass costs so little that the last digits are worth having.
@@ -95,9 +98,24 @@ impl<'a> Qr<'a> {
         Self { source, rehearsing: true, ..self.clone() }
     }
 
-    /// Takes over what a fit to a sample has learned.
+    /// Takes over what a fit to a sample has learned, except about blocks, whose rarer cells it hardly saw.
     pub fn adopt_basis(&mut self, pilot: Self) {
-        self.derived = pilot.derived;
+        for derived in pilot.derived {
+            if !self.source.layout.is_in_block(derived.column) {
+                self.derive(derived);
+            }
+        }
+    }
+
+    fn derive(&mut self, derived: Derived) {
+        match self.derived.binary_search_by_key(&derived.column, |d| d.column) {
+            Ok(place) => self.derived[place] = derived,
+            Err(place) => self.derived.insert(place, derived),
+        }
+    }
+
+    fn written_out(&self) -> impl Iterator<Item = &Derived> {
+        self.derived.iter().filter(|derived| !derived.by_cell)
     }
 
     pub fn factor_linear(&mut self) -> Result<Factor> {
@@ -109,7 +127,8 @@ impl<'a> Qr<'a> {
         let mut rounds = 0;
         loop {
             rounds += 1;
-            let task = Gram { derived: self.derived.clone(), point: point.cloned(), probe: None };
+            let derived: Vec<_> = self.written_out().cloned().collect();
+            let task = Gram { derived: derived.clone(), point: point.cloned(), probe: None };
             let partial = self.source.run(&self.scaling, task)?;
             let totals = Totals::read(&partial);
             if totals.deviance > most_deviance {
@@ -118,7 +137,7 @@ impl<'a> Qr<'a> {
             if !totals.deviance.is_finite() {
                 return Ok(Err(Refusal::Invalid));
             }
-            let (gram, squared_norms) = gram::assemble(self.source.layout, &self.derived, &partial);
+            let (gram, squared_norms) = gram::assemble(self.source.layout, &derived, &partial);
             drop(partial);
             let (factor, unresolved) = match self.decompose(gram, squared_norms, totals, point)? {
                 Ok(decomposed) => decomposed,
@@ -147,9 +166,9 @@ impl<'a> Qr<'a> {
         let noise = self.input_noise(&gram::uncentred_norms(&self.scaling, &squared_norms, totals.weights), &precision);
         let observed = point.is_some_and(|point| point.observed);
         let (mut unresolved, mut indefinite) = (vec![], false);
-        // A derived column is no longer orthogonal to its neighbours.
+        // A column that is written out is no longer orthogonal to its neighbours.
         let run = &self.source.layout.orthogonal;
-        let end = self.derived.iter().map(|d| d.column).find(|column| run.contains(column)).unwrap_or(run.end);
+        let end = self.written_out().map(|d| d.column).find(|column| run.contains(column)).unwrap_or(run.end);
         let inverse = triangular::factor_and_invert(&mut l, run.start..end, |j, pivot| {
             if self.held.get(j).copied().unwrap_or(point.is_some()) {
                 return false;
@@ -170,7 +189,7 @@ impl<'a> Qr<'a> {
     fn input_noise(&self, norms: &[f64], precision: &[f64]) -> Vec<f64> {
         let p = self.held.len();
         let mut noise: Vec<_> = norms.iter().zip(precision).map(|(norm, precision)| norm * precision).collect();
-        for Derived { column, coef } in &self.derived {
+        for Derived { column, coef, .. } in &self.derived {
             // A column computed in float64 from float32 ones is not blurred by their rounding. Calling a fit
             // perfect discards its residuals, so the response gets no allowance beyond the arithmetic's.
             let most = if *column == p { 2.0 * f64::EPSILON } else { precision[*column] };
@@ -182,21 +201,20 @@ impl<'a> Qr<'a> {
     /// Derives the columns whose pivots cannot be trusted. Returns whether there were any.
     fn improve(&mut self, factor: &Factor, unresolved: Vec<usize>, point: Option<&Point>) -> Result<bool> {
         let (layout, limit) = (self.source.layout, self.amplification_limit());
-        let mut changed = false;
         // A column that is left out must not return by way of a derived one.
-        for Derived { column, coef } in &mut self.derived {
-            for k in (0..*column).filter(|&k| !factor.keeps(k)) {
-                changed |= std::mem::take(&mut coef[k]) != 0.0;
+        let mut changed = false;
+        for derived in self.derived.iter_mut().filter(|derived| !derived.by_cell || factor.keeps(derived.column)) {
+            for k in derived.support() {
+                if !factor.keeps(k) && std::mem::take(&mut derived.coef[k]) != 0.0 {
+                    (changed, derived.by_cell) = (true, false);
+                }
             }
         }
         if changed {
             return Ok(true);
         }
 
-        let in_block = |&j: &usize| {
-            let dense = layout.dense.binary_search_by_key(&j, |dense| dense.column).is_ok();
-            j < layout.width() && !dense && self.derived.binary_search_by_key(&j, |d| d.column).is_err()
-        };
+        let in_block = |&j: &usize| layout.is_in_block(j) && self.written_out().all(|derived| derived.column != j);
         let (coded, mut suspects): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(in_block);
         if !suspects.is_empty() || factor.amplification.iter().any(|&amplification| amplification > limit) {
             // Later columns inherit amplification from the collinear ones. Where another round is cheap, only
@@ -213,11 +231,7 @@ impl<'a> Qr<'a> {
             suspects = coded;
         }
         for &column in &suspects {
-            let derived = Derived { column, coef: factor.residual_coef(column).data.into() };
-            match self.derived.binary_search_by_key(&column, |d| d.column) {
-                Ok(place) => self.derived[place] = derived,
-                Err(place) => self.derived.insert(place, derived),
-            }
+            self.derive(Derived { column, coef: factor.residual_coef(column).data.into(), by_cell: false });
         }
         Ok(!suspects.is_empty())
     }

@@ -12,7 +12,7 @@ const PANEL: usize = 48;
 /// Rows are multiplied in strips of this height whatever the thread count, which fixes the rounding.
 const STRIP: usize = 192;
 
-/// `m[rows, panel] -= m[rows, ..panel.start] * right`. With `upper`, `m` is upper triangular.
+/// `m[rows, panel] -= m[rows, ..right.nrows()] * right`. With `upper`, `m` is upper triangular.
 fn subtract_earlier(
     m: &mut DMatrix<f64>,
     rows: Range<usize>,
@@ -26,15 +26,20 @@ fn subtract_earlier(
     let work = |strip: usize| {
         let top = rows.start + strip * STRIP;
         let first = if upper { top } else { 0 };
-        let left = earlier.view_range(top..rows.end.min(top + STRIP), first..);
+        let left = earlier.view_range(top..rows.end.min(top + STRIP), first..right.nrows());
         Ok((top, left * right.rows_range(first..)))
     };
-    let cycles = rows.len() * panel.start * panel.len() / 6;
+    let cycles = rows.len() * right.len() / 6;
     threads::fold(rows.len().div_ceil(STRIP), cycles, work, |(top, product): (usize, DMatrix<f64>)| {
         for (column, product) in target.chunks_mut(height).zip(product.as_slice().chunks(product.nrows())) {
             axpy(&mut column[top..], -1.0, product);
         }
     })
+}
+
+/// The last column before `end` that is not zero. With fewer rows than columns, that is an early one.
+fn last_kept(l: &DMatrix<f64>, end: usize) -> Option<usize> {
+    (0..end).rposition(|k| l[(k, k)] != 0.0)
 }
 
 fn panels(columns: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -68,8 +73,8 @@ fn cholesky(g: &mut DMatrix<f64>, columns: Range<usize>, keep: &mut impl FnMut(u
     let size = g.nrows();
     for panel in panels(columns) {
         let start = panel.start;
-        if start > 0 {
-            let right = g.view_range(panel.clone(), ..start).transpose();
+        if let Some(last) = last_kept(g, start) {
+            let right = g.view_range(panel.clone(), ..last + 1).transpose();
             subtract_earlier(g, start..size, panel.clone(), &right, false)?;
         }
         let values = g.as_mut_slice();
@@ -78,7 +83,7 @@ fn cholesky(g: &mut DMatrix<f64>, columns: Range<usize>, keep: &mut impl FnMut(u
                 let (earlier, column) = values[start * size..(j + 1) * size].split_at_mut((j - start) * size);
                 column[start..j].fill(0.0);
                 let column = &mut column[j..];
-                for earlier in earlier.chunks_exact(size) {
+                for earlier in earlier.chunks_exact(size).filter(|earlier| earlier[j] != 0.0) {
                     axpy(column, -earlier[j], &earlier[j..]);
                 }
                 if keep(j, column[0]) {
@@ -97,15 +102,15 @@ fn invert(l: &DMatrix<f64>, columns: Range<usize>, inverse: &mut DMatrix<f64>) -
     let size = inverse.nrows();
     for panel in panels(columns) {
         let start = panel.start;
-        if start > 0 {
-            let right = l.view_range(panel.clone(), ..start).transpose();
-            subtract_earlier(inverse, 0..start, panel.clone(), &right, true)?;
+        if let Some(last) = last_kept(l, start) {
+            let right = l.view_range(panel.clone(), ..last + 1).transpose();
+            subtract_earlier(inverse, 0..last + 1, panel.clone(), &right, true)?;
         }
         let values = inverse.as_mut_slice();
         vectorised! {
             for j in panel {
                 let (earlier, column) = values[start * size..j * size + j + 1].split_at_mut((j - start) * size);
-                for (k, earlier) in (start..).zip(earlier.chunks_exact(size)) {
+                for (k, earlier) in (start..).zip(earlier.chunks_exact(size)).filter(|&(k, _)| l[(j, k)] != 0.0) {
                     axpy(column, -l[(j, k)], &earlier[..=k]);
                 }
                 column[j] = 1.0;
