@@ -14,11 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import linmod
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+
+import linmod
 from linmod.sources import reader_for
 
 PREDICTORS = [f"x{j}" for j in range(10)]

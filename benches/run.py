@@ -20,7 +20,7 @@ AGREEMENT = 0.01
 
 
 def measure(workload: Workload, rscript: str | None) -> tuple[float, dict[str, float], float]:
-    """Our time, each peer's, and the largest difference of a peer's answer from ours, relative to its size."""
+    """Our time, each peer's, and the largest relative difference of a peer's answer from ours."""
     problem = workload.make()
     ours, answer = median_seconds(workload.ours(problem))
     expected, found = answer(), {}

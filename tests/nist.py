@@ -21,7 +21,7 @@ def scores(folder):
     for name, exact in json.loads((folder / "expected.json").read_text(encoding="utf-8")).items():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LinmodWarning)  # two of the fits are perfect
-            fit = lm(exact["formula"], pd.read_csv(folder / f"{name}.csv", float_precision="round_trip"))
+            fit = lm(exact["formula"], pd.read_csv(folder / f"{name}.csv", dtype=str).astype(float))
         ours = {what: digits(getattr(fit, what), exact[what]) for what in ("coef", "se", "sigma")}
         rows[name] = ours | exact["digits"]
     return pd.DataFrame.from_dict(rows, orient="index")

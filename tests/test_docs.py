@@ -1,4 +1,4 @@
-"""The manual: its examples run and print what it shows, its links lead somewhere, and public names are described."""
+"""The manual's examples print what it shows, its links lead somewhere, and public names are described."""
 
 import contextlib
 import importlib

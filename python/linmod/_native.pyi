@@ -39,7 +39,7 @@ class Layout:
 class Table:
     """Borrowed columns of length `n` under a layout, restricted to `rows` if given.
 
-    A NaN or a negative code is a missing value. A fit needs `rows` to leave those out; a prediction is NaN there.
+    A NaN or a negative code is missing. A fit needs `rows` to leave those out; a prediction is NaN there.
     """
 
     def __new__(
@@ -112,7 +112,7 @@ def glm(table: Table, options: GlmOptions, elsewhere: Elsewhere = None) -> list[
 
 def profile(
     table: Table,
-    fitted: tuple[Model, Sequence[float], Sequence[bool], Sequence[bool], float],
+    fitted: tuple[Model, Floats, Column, Column, float],
     columns: Sequence[int],
     rise: float,
     elsewhere: Elsewhere = None,

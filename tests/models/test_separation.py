@@ -99,3 +99,57 @@ def test_firth_equals_brglm2(case):
     assert_allclose(
         [*fit.coef, *fit.se, fit.deviance], [*case["coef"], *case["se"], case["deviance"]], 1e-7, 1e-9
     )
+
+
+def test_a_row_whose_cloglog_weight_underflows_is_still_found_separated():
+    data = {
+        "x": [
+            6.09,
+            2.47,
+            2.99,
+            1.14,
+            2.1,
+            0.426,
+            1.96,
+            3.77,
+            3.29,
+            0.827,
+            0.658,
+            0.636,
+            1.02,
+            1.23,
+            1.24,
+            0.534,
+            0.596,
+            1.14,
+            0.747,
+            0.405,
+        ],
+        "z": [
+            0.62,
+            0.76,
+            -0.62,
+            0.93,
+            1.39,
+            -0.86,
+            -0.56,
+            -0.24,
+            1.01,
+            -0.6,
+            -1.46,
+            1.03,
+            0.71,
+            -0.07,
+            -0.92,
+            0.92,
+            -1.57,
+            -1.57,
+            -0.79,
+            1.1,
+        ],
+        "g": list("acccaaacbbccbbabaabb"),
+        "y": [int(digit) for digit in "00011100111110011001"],
+    }
+    fit = quietly("y ~ x * g + z", data, "binomial", link="cloglog")
+    assert fit.converged and fit.separated == ["gc", "x:gc"]
+    assert_allclose(fit.deviance, 6.3306764467593, rtol=1e-7)  # R's

@@ -68,21 +68,22 @@ def of_iteration(spec: Spec, family: Family, outcome: GlmOutcome) -> list[Findin
         )
         remedy = " firth=True gives finite estimates." if family.is_binomial else ""
         message = (
-            f"separation: {cause}, so there is no finite estimate of {names}. The values shown only stand for "
-            "infinite ones, and their standard errors and tests are NaN. The deviance and likelihood-ratio "
-            f"tests remain valid.{remedy}"
+            f"separation: {cause}, so there is no finite estimate of {names}. The values shown only stand "
+            "for infinite ones, and their standard errors and tests are NaN. The deviance and "
+            f"likelihood-ratio tests remain valid.{remedy}"
         )
         findings.append(Finding(SeparationWarning, message, True))
     if outcome.status == "not converged":
         message = (
-            f"the fit did not converge in {outcome.iterations} iterations, so its estimates are not reliable. "
-            "The likelihood may have no maximum under this link; otherwise raise max_iter= or give start=."
+            f"the fit did not converge in {outcome.iterations} iterations, so its estimates are not "
+            "reliable. The likelihood may have no maximum under this link; otherwise raise max_iter= or "
+            "give start=."
         )
         findings.append(Finding(ConvergenceWarning, message, True))
     elif outcome.status == "boundary":
         message = (
-            f"the maximum is on the boundary: under the {family.link} link some fitted mean is at the edge of "
-            "its range, where standard errors and tests are not reliable."
+            f"the maximum is on the boundary: under the {family.link} link some fitted mean is at the edge "
+            "of its range, where standard errors and tests are not reliable."
         )
         findings.append(Finding(ConvergenceWarning, message, True))
     elif outcome.theta_se is not None and math.isnan(outcome.theta_se):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from linmod.report.base import Report
 
 RESIDUAL_TYPES = ("response", "pearson", "deviance", "working")
+_FRAME_OPTIONS = ("weights", "offset", "subset", "contrasts", "na_action", "env")
 
 
 @lists_keywords
@@ -38,6 +39,7 @@ class Fit(ABC):
     family: Family
     _cluster_type: ClassVar[str]
     _default_residuals: ClassVar[str]
+    _own_options: ClassVar[tuple[str, ...]] = ()
     _hidden: Mask | None = None
     """Coefficients that are shown as NaN besides the aliased ones."""
     _remark: str | None = None
@@ -183,7 +185,7 @@ class Fit(ABC):
         return self._by_coefficient(self._std_error())
 
     def sandwich(self, type: str = "classical", cluster: Any = None) -> tuple[float, Floats | None]:
-        """`(scale, meat)` for the covariance `scale**2 * root @ meat @ root.T`; no meat stands for the identity."""
+        """`(scale, meat)` for the covariance `scale**2 * root @ meat @ root.T`; None is the identity."""
         type = covariance.resolve_type(self, type, cluster)
         return (self._scale, None) if type == "classical" else covariance.sandwich(self, type, cluster)
 
@@ -286,7 +288,7 @@ class Fit(ABC):
         return self._by_row(*rows.label(rows.fitted))
 
     def residuals(self, type: str | None = None) -> Any:
-        """`"response"` (a linear model's default), `"deviance"` (a GLM's), `"pearson"` or `"working"` residuals."""
+        """Of type `"response"` (`lm`'s default), `"deviance"` (`glm`'s), `"pearson"` or `"working"`."""
         type = self._default_residuals if type is None else type
         check_option("type", type, RESIDUAL_TYPES)
         rows = self.rows("residuals")
@@ -314,9 +316,9 @@ class Fit(ABC):
         """The prediction for each row of `newdata`, or of the fit; NaN in a row with a missing value.
 
         `type="link"` gives the linear predictor. With `interval` (`"confidence"` or `"prediction"`) or `se`,
-        the result is a DataFrame of `fit`, then `lower` and `upper`, then `se`. `unseen="nan"` predicts NaN for
-        an unknown level. `offset` is needed if the fit's was an array. `weights` (1 by default) are the new
-        rows' precisions in a prediction interval.
+        the result is a DataFrame of `fit`, then `lower` and `upper`, then `se`. `unseen="nan"` predicts NaN
+        for an unknown level. `offset` is needed if the fit's was an array. `weights` (1 by default) are the
+        new rows' precisions in a prediction interval.
         """
         prediction.check_request(type, interval, level)
         if newdata is None:
@@ -354,7 +356,7 @@ class Fit(ABC):
         return self._fit_again(self.observations.with_spec(spec), nested=True)
 
     def update(self, formula: str = ". ~ .", data: Any = None, *, quiet: bool = False, **changes: Any) -> Fit:
-        """Fit again with a changed formula, such as `". ~ . + z"`, other `data`, or other keyword arguments."""
+        """Fit again with a changed formula, such as `". ~ . + z"`, other `data`, or other options."""
         if self._arrays:
             raise LinmodError(
                 "update needs a fit from a formula; call lm_fit or glm_fit with the new columns"
@@ -364,18 +366,14 @@ class Fit(ABC):
             check_option("the keyword", name, (*_FRAME_OPTIONS, *self._own_options))
         parsed = formulas.update(self.spec.parsed, formula)
         changes["binomial"] = self._family_after(own).is_binomial
-        if data is None or self.observations.in_memory:
-            observations = self.observations.rebuild(
-                parsed, **changes, **({} if data is None else {"data": data})
-            )
-        else:
-            raise LinmodError(
-                f"update cannot take new data because {self.observations.why_absent}; fit it afresh"
-            )
+        if data is not None:
+            if not self.observations.in_memory:
+                why = self.observations.why_absent
+                raise LinmodError(f"update cannot take new data because {why}; fit it afresh")
+            changes["data"] = data
+        observations = self.observations.rebuild(parsed, **changes)
         fit = self._fit_again(observations, **own)
         return fit if quiet else fit.announced()
-
-    _own_options: ClassVar[tuple[str, ...]] = ()
 
     def _family_after(self, changes: dict[str, Any]) -> Family:
         return self.family
@@ -399,16 +397,10 @@ class Fit(ABC):
         if self._hidden is not None and self._hidden.any():
             notes = [f"Some estimates of this group are left out: {self._remark}."]
         if sandwich[1] is not None:
-            by = (
-                ""
-                if cluster is None
-                else f", clustered by {cluster}"
-                if isinstance(cluster, str)
-                else ", clustered"
-            )
-            notes.append(
-                f"Standard errors and tests are robust ({covariance.resolve_type(self, vcov, cluster)}{by})."
-            )
+            kind = covariance.resolve_type(self, vcov, cluster)
+            if cluster is not None:
+                kind += f", clustered by {cluster}" if isinstance(cluster, str) else ", clustered"
+            notes.append(f"Standard errors and tests are robust ({kind}).")
         sizes = {"df_residual": self.df_residual, "dropped": self.observations.n_missing}
         name = "z" if self._wald_df(sandwich[1] is not None) is None else "t"
         return {
@@ -457,10 +449,7 @@ class Fit(ABC):
         residuals: bool = False,
         ax: Any = None,
     ) -> Figure:
-        """The data against the predictor `x`, with the fitted line, its band and, on request, the residuals."""
+        """The data against the predictor `x`, with the fitted line, its band and perhaps the residuals."""
         from linmod.inference.fit_plots import plot_fit
 
         return plot_fit(self, x, interval=interval, level=level, residuals=residuals, ax=ax)
-
-
-_FRAME_OPTIONS = ("weights", "offset", "subset", "contrasts", "na_action", "env")

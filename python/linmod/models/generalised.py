@@ -87,7 +87,8 @@ def response_error(observations: Observations, family: Family, error: _native.Re
     """The engine's refusal of a response, in the user's terms."""
     where = observations.locate(error.args[0], family)
     return LinmodError(
-        f"the response {observations.spec.response} is {where}, but the {family.name} family needs it to be {family.requirement}"
+        f"the response {observations.spec.response} is {where}, but the {family.name} family needs it "
+        f"to be {family.requirement}"
     )
 
 
@@ -210,18 +211,10 @@ class GlmFit(Fit):
             )
         table, elsewhere = self.observations.engine("a profile interval (unlike method='wald')")
         solution, separated = self.solution, self._divergent.any(axis=1)
-        fitted = (
-            self.family.model,
-            solution.coef.tolist(),
-            solution.aliased.tolist(),
-            separated.tolist(),
-            self.deviance,
-        )
+        fitted = (self.family.model, solution.coef, solution.aliased, separated, self.deviance)
         rise = self.dispersion * statistics.critical_value(level, None) ** 2
         columns, bounds = np.flatnonzero(~self._without_estimate), np.full((len(solution.coef), 2), np.nan)
-        bounds[columns] = np.reshape(
-            _native.profile(table, fitted, columns.tolist(), rise, elsewhere), (-1, 2)
-        )
+        bounds[columns] = _native.profile(table, fitted, columns.tolist(), rise, elsewhere)
         if lost := [self.spec.names[j] for j in columns if np.isnan(bounds[j]).any()]:
             warn(
                 f"the profile of {listing(lost)} could not be followed to its end, which is NaN",

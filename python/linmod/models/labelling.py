@@ -49,7 +49,7 @@ def _unchecked_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd
 # pandas' own constructors for values that need no checking take a third of the time. They are private, so
 # they are used only under the major versions that the tests cover.
 _KNOWN = pd.__version__.startswith(("2.", "3."))
-_MANAGER = type(pd.Series([0.0])._mgr) if _KNOWN else Any
+_MANAGER: Any = type(pd.Series([0.0])._mgr) if _KNOWN else None
 series = _unchecked_series if _KNOWN else _public_series
 _frame = _unchecked_frame if _KNOWN else _public_frame
 

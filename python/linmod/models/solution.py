@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 
 @dataclass(eq=False)
 class Solution:
-    """Coefficients and triangular factors, on columns less their `centre` so that a distant origin costs no digits.
+    """Coefficients and triangular factors, on centred columns so that a distant origin costs no digits.
 
     A row's linear predictor is `centre[p] + (x - centre[:p]) @ centred_coef`, plus its offset.
     """
