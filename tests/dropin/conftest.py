@@ -19,6 +19,7 @@ MODULES = {
     "exceptions": "tools.sm_exceptions",
     "predstd": "sandbox.regression.predstd",
     "compat": "compat",
+    "summary2": "iolib.summary2",
 }
 # When it ran, and how many steps its own solver took, are not results.
 OWN_LINES = ("Date:", "Time:", "No. Iterations:")
@@ -64,6 +65,9 @@ def assert_same(ours, theirs, rtol, where="result"):
                 assert_same(
                     ours.iloc[:, j].to_numpy(), theirs.iloc[:, j].to_numpy(), rtol, f"{where}[{name!r}]"
                 )
+    elif isinstance(theirs, np.ndarray) and theirs.dtype == object:
+        assert isinstance(ours, np.ndarray), where
+        assert_same(ours.tolist(), theirs.tolist(), rtol, where)
     elif np.asarray(theirs).dtype.kind in "fiu":
         assert not isinstance(ours, pd.Series | pd.DataFrame | list), where
         assert np.shape(ours) == np.shape(theirs), where

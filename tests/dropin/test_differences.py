@@ -9,17 +9,19 @@ import sys
 from functools import partial
 from html.parser import HTMLParser
 
-import linmod
-import linmod.statsmodels.api as sm
-import linmod.statsmodels.formula.api as smf
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+from support import B, D
+
+import linmod
+import linmod.statsmodels.api as sm
+import linmod.statsmodels.formula.api as smf
 from linmod import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
+from linmod.statsmodels.iolib.summary2 import summary_col
 from linmod.statsmodels.stats.multicomp import pairwise_tukeyhsd
 from linmod.statsmodels.stats.outliers_influence import OLSInfluence, variance_inflation_factor
-from support import B, D
 
 close = np.testing.assert_allclose
 
@@ -189,6 +191,12 @@ def test_a_level_whose_rows_are_all_dropped_is_left_out(data, term):
     assert model.exog_names == ["Intercept", f"{term}[T.top]"]
 
 
+def test_logic_on_integers_is_not_bitwise(data):
+    with differs():
+        close(smf.ols("y ~ I(b & k)", data).exog[:, 1], data.b)
+    close(smf.ols("y ~ I(flag & (k > 1))", data).exog[:, 1], data.flag & (data.k > 1))
+
+
 def test_a_sum_of_booleans_counts_them(data):
     with differs():
         close(smf.ols("y ~ I(flag + (x > 0))", data).exog[:, 1], data.flag * 1 + (data.x > 0))
@@ -335,8 +343,8 @@ def test_what_is_not_supported_is_named(name):
 
 def test_absent_members_work_with_hasattr_and_import():
     assert not hasattr(smf.ols("y ~ x", B).fit(), "prsquared")
-    with pytest.raises(ImportError, match="summary_col"):
-        from linmod.statsmodels.iolib.summary2 import summary_col  # noqa: F401
+    with pytest.raises(ImportError, match="summary_model"):
+        from linmod.statsmodels.iolib.summary2 import summary_model  # noqa: F401
     with pytest.raises(ImportError, match="tsa"):
         importlib.import_module("linmod.statsmodels.tsa")
 
@@ -368,6 +376,9 @@ BAD = {
     "pairs each value with all": lambda: sm.tools.eval_measures.rmse(B[["y"]], B.x),
     "as many numbers": lambda: sm.families.Poisson().deviance([1, 2], [1, 2, 3]),
     "each part needs more than 1 rows": lambda: sm.stats.het_goldfeldquandt(B.y, B.x, split=1),
+    "model_names has 2 names": lambda: summary_col(smf.ols("y ~ x", B).fit(), model_names=["a", "b"]),
+    "needs a fitted model": lambda: summary_col([smf.ols("y ~ x", B)]),
+    "row_labels has 1 labels": lambda: smf.ols("y ~ x", B).fit().get_prediction(B, row_labels=["a"]),
     "constant column": lambda: sm.stats.het_breuschpagan(B.y, B[["x", "z"]]),
     "'const' is constant": lambda: sm.add_constant(sm.add_constant(B.x), has_constant="raise"),
 }
@@ -439,6 +450,7 @@ def test_summaries_keep_names_as_text_in_every_format():
     table = pd.read_csv(io.StringIO(report.tables[1].as_csv()), index_col=0)
     assert table.loc[name, "coef"] == 0.9714
     assert r"$<$b$>$a,b$<$/b$>$ \& \$c\_1\$ & 0.9714" in report.as_latex()
+    assert r"$<$b$>$a,b$<$/b$>$ \& \$c\_1\$ & 0.9714" in results.summary2().as_latex()
 
 
 def test_it_runs_without_statsmodels_or_patsy():

@@ -111,3 +111,29 @@ def test_small_helpers(same, data):
         )
 
     same(script)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"stars": True, "float_format": "%0.2f", "model_names": ["(1)", "(2)", "a longer name"]},
+        {"regressor_order": ["z", "x", "absent"], "include_r2": False},
+        {"regressor_order": ["x"], "drop_omitted": True},
+        {"info_dict": {"N": lambda fit: f"{fit.nobs:.0f}", "Objective": lambda fit: fit.mle_retvals["fopt"]}},
+    ],
+)
+def test_fits_side_by_side(same, data, options):
+    def script(lib):
+        fits = [
+            lib.smf.ols("y ~ x", data).fit(),
+            lib.smf.ols("y ~ z + x + g", data).fit(cov_type="HC1"),
+            lib.smf.logit("b ~ x + w", data).fit(disp=0),
+        ]
+        report = lib.summary2.summary_col(fits, **options)
+        plain = str(report)
+        report.add_title("Table 2")
+        report.add_text("A note.")
+        return plain, str(report), report.tables[0], str(lib.summary2.summary_col(fits[2]))
+
+    same(script)

@@ -1,6 +1,6 @@
 """Models from arrays, families and tests: `import linmod.statsmodels.api as sm`."""
 
-from linmod.statsmodels import genmod, regression, tools
+from linmod.statsmodels import genmod, iolib, regression, tools
 from linmod.statsmodels.discrete.discrete_model import Logit, Poisson, Probit
 from linmod.statsmodels.formula import api as formula
 from linmod.statsmodels.genmod import families
@@ -21,6 +21,7 @@ __all__ = [
     "families",
     "formula",
     "genmod",
+    "iolib",
     "regression",
     "stats",
     "tools",

@@ -22,7 +22,7 @@ from linmod.statsmodels.iolib.summary2 import facts_frame
 from linmod.statsmodels.unsupported import differs, refuse, reworded
 
 if TYPE_CHECKING:
-    pass
+    from linmod._native import Floats
 
 PREDICTED = ("predicted", "se", "ci_lower", "ci_upper")
 
@@ -48,6 +48,10 @@ class LikelihoodResults(Results):
     def converged(self) -> bool:
         """Whether the iteration reached the likelihood's maximum or, under separation, its limit."""
         return self._fit.converged
+
+    @property
+    def _bse(self) -> Floats:
+        return np.where(self._separated, np.nan, super()._bse)
 
     @cached_property
     def _null(self) -> Any:

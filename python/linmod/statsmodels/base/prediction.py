@@ -150,6 +150,10 @@ class PredictionResults(Partial):
         eta, variance = rows.eta[kept], variance[kept]
         if row_labels is None and rows.index is not None:
             row_labels = rows.index[kept]
+        elif row_labels is not None and len(row_labels) != len(eta):
+            raise LinmodError(
+                f"row_labels has {len(row_labels):,} labels, but {len(eta):,} rows are predicted"
+            )
         var_resid = var_resid[kept] if np.ndim(var_resid) else var_resid
         with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
             self._eta, self._eta_se, self._family = eta, np.sqrt(variance), family

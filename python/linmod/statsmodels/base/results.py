@@ -17,6 +17,7 @@ from linmod.models.rows import FittedRows
 from linmod.statsmodels.base.covariance import Covariance, robust
 from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.base.prediction import interval
+from linmod.statsmodels.iolib.summary import numbered
 from linmod.statsmodels.iolib.summary2 import Summary
 from linmod.statsmodels.stats.contrast import (
     ContrastResults,
@@ -102,7 +103,7 @@ class Results(Partial):
             values = values - axes @ (axes.T @ values)
         return values
 
-    @cached_property
+    @property
     def _params(self) -> Floats:
         return self._outward(self._fit.solution.coef)
 
@@ -127,14 +128,11 @@ class Results(Partial):
 
     @property
     def _bse(self) -> Floats:
-        solution, covariance = self._fit.solution, self._covariance
-        if covariance.meat is None and not solution.null_space.size:
-            errors = np.abs(self._outward(solution.unit_se * covariance.scale))
-        else:
-            errors = self._errors(self._root, covariance)
-        if self._fit._divergent.size:
-            errors[self._separated] = np.nan
-        return errors
+        solution, covariance, basis = self._fit.solution, self._covariance, self._data.basis
+        if covariance.meat is not None or solution.null_space.size:
+            return self._errors(self._root, covariance)
+        errors = solution.unit_se * covariance.scale
+        return errors if basis is None else np.abs(basis.dot(errors))
 
     def _matrix(self, covariance: Covariance) -> Floats:
         root = self._root * covariance.scale
@@ -273,4 +271,4 @@ class Results(Partial):
         """The other printed report, whose tables are DataFrames."""
         yname, names = self._names(yname, xname)
         usual, tables, notes = self._summary2(yname, self._coefficients(names, alpha))
-        return Summary(usual if title is None else title, tables, float_format, notes)
+        return Summary(usual if title is None else title, tables, float_format, numbered(notes))

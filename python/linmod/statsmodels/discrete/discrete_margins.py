@@ -68,14 +68,10 @@ class DiscreteMargins(Partial):
         self.results, self.margeff_options = results, {"at": at, "method": method}
         x, params, family = results.model.exog, results._params, results._fit.family
         varying, binary = np.ptp(x, axis=0) > 0, ((x == 0) | (x == 1)).all(axis=0)
-        if at != "overall":
-            x = (
-                x.mean(axis=0)
-                if at == "mean"
-                else np.median(x, axis=0)
-                if at == "median"
-                else x[0] * ~varying
-            )[None]
+        if at == "zero":
+            x = x[:1] * ~varying
+        elif at != "overall":
+            x = (np.mean(x, axis=0) if at == "mean" else np.median(x, axis=0))[None]
         effects, jacobian = _derivatives(family, x, params, method)
         for column in np.flatnonzero(binary & varying & dummy):
             effects[column], jacobian[column] = _change(family, x, params, column, method == "eydx")

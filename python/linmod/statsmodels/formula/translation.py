@@ -122,6 +122,14 @@ class _Translator:
         elif operator == "+" and self.is_boolean(node.first) & self.is_boolean(second):
             theirs = "True + True is True; write | to get that in both"
             self.warnings.append(difference(f"{_typed(node)} counts the booleans that are true", theirs))
+        elif operator in ("&", "|"):
+            names = [
+                part for part in (node.first, *(part for _, part in node.rest)) if isinstance(part, Name)
+            ]
+            if [name for name in names if not self.is_boolean(name)]:
+                self.warnings.append(
+                    difference(f"{_typed(node)} is true or false", "it works on the bits of integers")
+                )
         return Chain(first, rest)
 
     def response(self, node: Node, binomial: bool) -> tuple[Node, str | list[str]]:

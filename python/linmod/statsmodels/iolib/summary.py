@@ -90,6 +90,8 @@ class Summary(Partial):
     def as_latex(self) -> str:
         """The report as LaTeX, for the booktabs package."""
         tables = "\n\n".join(table.as_latex_tabular() for table in self.tables)
+        if title := self.tables[0].title:
+            tables = f"{latex_text(title)}\n\n{tables}"
         notes = self.extra_txt and latex_text(self.extra_txt).replace("\n", "\n\n")
         return self._with_notes(f"\\begin{{center}}\n{tables}\n\\end{{center}}", notes)
 
