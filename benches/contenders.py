@@ -20,6 +20,7 @@ import linmod
 
 Call = Callable[[], Any]
 HERE = Path(__file__).resolve().parent
+sys.setrecursionlimit(10_000)  # patsy recurses once for each term
 
 
 def slopes(problem: Problem, coef: Any, se: Any, first: int = 1) -> Callable[[], np.ndarray]:

@@ -17,6 +17,7 @@ from workloads import WORKLOADS, Workload
 
 # The peers stop iterating early by default, and some estimate the dispersion in their own way.
 AGREEMENT = 0.01
+DISAGREEMENTS: list[str] = []
 
 
 def measure(workload: Workload, rscript: str | None) -> tuple[float, dict[str, float], float]:
@@ -36,7 +37,8 @@ def measure(workload: Workload, rscript: str | None) -> tuple[float, dict[str, f
         name: float(np.max(np.abs(answer - expected) / size)) for name, (_, answer) in found.items()
     }
     if wrong := {name: difference for name, difference in differences.items() if not difference <= AGREEMENT}:
-        raise SystemExit(f"{workload.name}: these answers differ from linmod's: {wrong}")
+        print(f"{workload.name}: these answers differ from linmod's: {wrong}")
+        DISAGREEMENTS.append(workload.name)
     return ours, {name: seconds for name, (seconds, _) in found.items()}, max(differences.values(), default=0)
 
 
@@ -82,6 +84,8 @@ def main() -> None:
         ]
         publish.write_section("workloads", publish.markdown(headers, rows))
         publish.write_chart(*zip(*chart, strict=True))
+    if DISAGREEMENTS:
+        raise SystemExit(f"the answers disagree in {', '.join(DISAGREEMENTS)}")
 
 
 if __name__ == "__main__":

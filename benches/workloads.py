@@ -154,7 +154,7 @@ WORKLOADS = [
         {"R": "predict"},
         predict_row,
     ),
-    Workload("probit-tall", "1M x 20", 2, partial(logit_tall, link="probit"), COMMON),
+    Workload("probit-tall", "1M x 20", 2, partial(logit_tall, link="probit"), {"statsmodels": c.statsmodels}),
     Workload("negbin-tall", "1M x 20, theta estimated", 2, partial(tall, family="negative_binomial"), COMMON),
     drop_in("lm-small", "50 x 3", 20, small, arrays=False),
     drop_in("lm-tall", "1M x 20", 20, tall, arrays=False),

@@ -8,9 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import linmod
 import numpy as np
 import pandas as pd
+
+import linmod
 
 # Without the offset, a policy held for a month would count as much as one held for a year.
 FORMULAS = [
@@ -38,8 +39,9 @@ def simulate(n: int = 40_000) -> pd.DataFrame:
 
 def train(path: Path) -> None:
     """Choose a formula by cross-validation, and save its fit to all the policies."""
-    from linmod.sklearn import GLMRegressor
     from sklearn.model_selection import GridSearchCV
+
+    from linmod.sklearn import GLMRegressor
 
     policies = simulate()
     search = GridSearchCV(GLMRegressor(family="poisson"), {"formula": FORMULAS}, cv=5)

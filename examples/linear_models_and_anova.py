@@ -9,6 +9,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from scipy import stats
+
 from linmod import (
     aic,
     anova,
@@ -23,7 +25,6 @@ from linmod import (
     tukey_hsd,
     vif,
 )
-from scipy import stats
 
 folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent / "output"
 folder.mkdir(parents=True, exist_ok=True)

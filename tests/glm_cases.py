@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+
 from linmod import LinmodError, LinmodWarning, families, glm
 
 

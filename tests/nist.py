@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+
 from linmod import LinmodWarning, lm
 
 

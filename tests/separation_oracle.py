@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from linmod import model_matrix
 from scipy import linalg, optimize, sparse, special
+
+from linmod import model_matrix
 
 FORMULAS = ("x", "x + z", "g", "x + g", "g * h", "x * g", "0 + g + z", "x * z + g + h", "x + I(x^2) + h")
 MODELS = [("binomial", link) for link in ("logit", "logit", "logit", "probit", "cloglog", "cauchit", "log")]

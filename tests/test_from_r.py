@@ -2,9 +2,10 @@
 
 import re
 
-import linmod
 import pytest
 from support import ROOT
+
+import linmod
 
 PAGE = (ROOT / "docs" / "from-r.md").read_text(encoding="utf-8").partition("## Where linmod differs")[0]
 ROWS = [line.split(" | ")[-1] for line in PAGE.splitlines() if line.startswith("| ")]

@@ -1,8 +1,9 @@
 import inspect
 
-import linmod
 import pytest
 from support import D
+
+import linmod
 
 FIT = linmod.lm("y ~ x + a", D)
 RESULTS = [

@@ -3,11 +3,12 @@
 import re
 import warnings
 
-import linmod
 import numpy as np
 import pandas as pd
 import pytest
 from support import fixture
+
+import linmod
 
 R = fixture("anova")
 FRAMES = {name: pd.DataFrame(columns) for name, columns in R["frames"].items()}

@@ -2,12 +2,13 @@
 
 import re
 
-import linmod
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import LinmodError, RankWarning, add1, emmeans, emtrends, glm, lm, step, tukey_hsd
 from support import D, fixture
+
+import linmod
+from linmod import LinmodError, RankWarning, add1, emmeans, emtrends, glm, lm, step, tukey_hsd
 
 R = fixture("contrasts")
 FRAMES = {name: pd.DataFrame(columns) for name, columns in R["frames"].items()}

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from linmod import LinmodError, LinmodWarning, anova, datasets, ez_anova, levene_test, lm
 from support import SHARED, fixture
+
+from linmod import LinmodError, LinmodWarning, anova, datasets, ez_anova, levene_test, lm
 
 SCORES = pd.DataFrame(fixture("anova")["obrien_kaiser"])
 MIXED = {"dv": "score", "wid": "id", "within": ["phase", "hour"], "between": ["treatment", "gender"]}

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import B, D
+
 from linmod import LinmodError, RankWarning, SeparationWarning, anova, glm, linear_hypothesis, lm
 from linmod.inference.hypothesis_parser import parse_hypotheses
-from support import B, D
 
 NAMES = ["(Intercept)", "x", "x2", "I(x - 1)", "age18-25", "age18", "ga b:x", "poly(z, 2)1", "вес"]
 FIT = lm("y ~ x + a", D)

@@ -2,11 +2,12 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special, stats
+from support import fixture
+
 from linmod.inference.letters import compact_letters
 from linmod.inference.multiplicity import adjust_p_values
 from linmod.inference.studentized_range import range_isf, range_sf
-from scipy import special, stats
-from support import fixture
 
 R = fixture("anova")
 

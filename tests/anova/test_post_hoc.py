@@ -1,8 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import LinmodError, RankWarning, SeparationWarning, datasets, emmeans, glm, lm, load, tukey_hsd
 from support import D
+
+from linmod import LinmodError, RankWarning, SeparationWarning, datasets, emmeans, glm, lm, load, tukey_hsd
 
 MTCARS = datasets.load("mtcars")
 CELLS = lm("mpg ~ factor(cyl) * factor(am)", MTCARS)

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy
+from support import B, D
+
 from linmod import (
     LinmodError,
     LinmodWarning,
@@ -24,7 +26,6 @@ from linmod import (
     lm_fit,
     step,
 )
-from support import B, D
 
 MTCARS = datasets.load("mtcars")
 NIST = Path(scipy.__file__).parent / "stats" / "tests" / "data" / "nist_anova"

@@ -5,13 +5,14 @@ import os
 import warnings
 from pathlib import Path
 
-import linmod
 import numpy as np
 import pandas as pd
 import pytest
+from support import fixture
+
+import linmod
 from linmod.design import Spec, build
 from linmod.formula import update
-from support import fixture
 
 _OTHER = os.environ.get("LINMOD_FORMULA_CASES")
 R = json.loads(Path(_OTHER).read_text(encoding="utf-8")) if _OTHER else fixture("formulas")

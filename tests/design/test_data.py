@@ -9,9 +9,10 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from support import B, D
+
 from linmod import LinmodError, LinmodWarning
 from linmod.design import build, from_arrays, model_matrix, rebuild
-from support import B, D
 
 
 def as_arrow(frame):

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import D
+
 from linmod import LinmodError, LinmodWarning
 from linmod.design import build, model_matrix
 from linmod.design.builtin import BUILTINS
 from linmod.formula import deparse, parse, update
-from support import D
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from support import B, D
+
 from linmod import LinmodError, LinmodWarning
 from linmod.design import Spec, Term, build, model_matrix
-from support import B, D
 
 
 def encode(spec, data, **options):

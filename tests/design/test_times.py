@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+
 from linmod import LinmodError, lm, load, model_matrix
 
 DAYS = np.arange(6.0)

@@ -7,6 +7,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
+from support import fixture
+
 from linmod import (
     LinmodWarning,
     RankWarning,
@@ -18,8 +21,6 @@ from linmod import (
     lm,
     vif,
 )
-from numpy.testing import assert_allclose
-from support import fixture
 
 R = fixture("diagnostics")
 DATA = pd.DataFrame(R["data"], index=range(1, 121))

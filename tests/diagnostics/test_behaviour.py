@@ -3,6 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from support import B, D
+
 from linmod import (
     LinmodError,
     LinmodWarning,
@@ -20,9 +24,6 @@ from linmod import (
 )
 from linmod.inference import check
 from linmod.inference.residual_tests import _chance_negative
-from numpy.testing import assert_allclose
-from scipy import stats
-from support import B, D
 
 
 def sample(n=300, seed=0):

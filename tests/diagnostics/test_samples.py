@@ -5,10 +5,11 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from support import B, fixture
+
 from linmod import LinmodError, LinmodWarning
 from linmod.inference.correlation import cor_test
 from linmod.inference.normality import shapiro_test
-from support import B, fixture
 
 samples = pytest.mark.parametrize("case", fixture("samples"), ids=lambda case: f"n={len(case['x'])}")
 

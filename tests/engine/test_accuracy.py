@@ -6,9 +6,10 @@ import nist
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import RankWarning, glm, lm, lm_fit
 from numpy.testing import assert_allclose
 from support import SHARED
+
+from linmod import RankWarning, glm, lm, lm_fit
 
 MILLION = 1_000_000
 

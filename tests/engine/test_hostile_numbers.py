@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
+
 from linmod import LinmodError, families, glm, lm
 
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")

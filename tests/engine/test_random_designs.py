@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import glm, glm_fit, lm, lm_fit, model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import irls, least_squares
 from scipy import linalg, special
+
+from linmod import glm, glm_fit, lm, lm_fit, model_matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.RankWarning")
 

@@ -9,13 +9,14 @@ import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import linmod
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import LinmodError, _native, families, glm, lm, lm_fit
 from numpy.testing import assert_allclose, assert_array_equal
 from support import ROOT
+
+import linmod
+from linmod import LinmodError, _native, families, glm, lm, lm_fit
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, forks and limits")
 

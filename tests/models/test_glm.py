@@ -4,9 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from glm_cases import attempt, difference, disagreement, family_of, quietly
-from linmod import ConvergenceWarning, LinmodError, LinmodWarning, families, glm, glm_fit, model_matrix
 from numpy.testing import assert_allclose
 from support import B, D, fixture
+
+from linmod import (
+    ConvergenceWarning,
+    LinmodError,
+    LinmodWarning,
+    datasets,
+    families,
+    glm,
+    glm_fit,
+    model_matrix,
+)
 
 R = fixture("glm")
 DATA, NEW = pd.DataFrame(R["data"]), pd.DataFrame(R["new"])
@@ -199,3 +209,9 @@ def test_tests_and_intervals_do_not_depend_on_units(family):
     for column, unit in [(column, unit) for column in "yxw" for unit in (1e-30, 1e-12, 1e12, 1e30)]:
         found = unit_free(data.assign(**{column: data[column] * unit}))
         assert_allclose(found, expected, rtol=1e-7, err_msg=f"{column} times {unit}")
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_max_iter_counts_the_first_step_too(limit):
+    with pytest.warns(ConvergenceWarning, match=f"in {limit} iteration"):
+        assert glm("am ~ wt + hp", datasets.load("mtcars"), "binomial", max_iter=limit).iterations == limit

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import LinmodWarning, RankWarning, glm, lm, lm_fit, model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 from support import B, D, fixture
+
+from linmod import LinmodWarning, RankWarning, glm, lm, lm_fit, model_matrix
 
 R = fixture("lm")
 

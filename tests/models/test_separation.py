@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from glm_cases import quietly
-from linmod import SeparationWarning, anova, glm
 from numpy.testing import assert_allclose
 from scipy import special
 from separation_oracle import infinite_terms, random_problem
 from support import fixture
+
+from linmod import SeparationWarning, anova, glm
 
 GROUPS = list("aaaabbbb")
 

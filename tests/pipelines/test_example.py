@@ -5,9 +5,10 @@ import subprocess
 import sys
 
 import numpy as np
-from linmod import glm
 from numpy.testing import assert_allclose
 from support import ROOT
+
+from linmod import glm
 
 SCRIPT = ROOT / "examples" / "claims_pipeline.py"
 

@@ -3,16 +3,17 @@
 import datetime
 import warnings
 
-import linmod
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from linmod import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning, glm, lm
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal, assert_series_equal
 from support import B, fixture
+
+import linmod
+from linmod import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning, glm, lm
 
 R = fixture("groups")
 DATA = pd.DataFrame(R["data"])

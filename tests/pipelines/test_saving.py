@@ -10,16 +10,17 @@ import sys
 from decimal import Decimal
 
 import joblib
-import linmod
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from linmod import GroupedFit, LinmodError, families, glm, glm_fit, lm, lm_fit, load
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from support import ROOT, B, fixture
+
+import linmod
+from linmod import GroupedFit, LinmodError, families, glm, glm_fit, lm, lm_fit, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
 

@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from linmod import LinmodError, RankWarning, glm, lm
-from linmod.sklearn import GLMClassifier, GLMRegressor, LinearModel
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
@@ -15,6 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 from support import B, fixture
+
+from linmod import LinmodError, RankWarning, glm, lm
+from linmod.sklearn import GLMClassifier, GLMRegressor, LinearModel
 
 R = fixture("groups")
 RAW = pd.DataFrame(R["data"])

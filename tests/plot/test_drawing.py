@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
+from support import fixture
+
 from linmod import LinmodError
 from linmod.plot.canvas import visible_rows
 from linmod.plot.comparisons import draw_differences, draw_interaction, draw_means
 from linmod.plot.lowess import lowess
-from matplotlib import pyplot
-from support import fixture
 
 
 @pytest.mark.parametrize("case", fixture("samples"), ids=lambda case: f"n={len(case['x'])}")

@@ -5,11 +5,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from linmod import LinmodError, LinmodWarning, box_cox, datasets, glm, lm, lm_fit, plot_pairs
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from scipy import stats
 from support import B, D
+
+from linmod import LinmodError, LinmodWarning, box_cox, datasets, glm, lm, lm_fit, plot_pairs
 
 MTCARS = datasets.load("mtcars")
 

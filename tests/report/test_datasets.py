@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from linmod import LinmodError, datasets
 from support import fixture
+
+from linmod import LinmodError, datasets
 
 R = fixture("datasets")
 

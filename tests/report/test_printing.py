@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import fixture
+
 from linmod.inference.anova_table import AnovaTable
 from linmod.report.base import HypothesisTest
 from linmod.report.layout import Grid, display_width
 from linmod.report.numbers import format_numbers, format_pvalues, round_to, zapsmall
 from linmod.report.summary import GlmSummary, LmSummary
 from linmod.report.tables import anova_grid, frame_grid, named_vector
-from support import fixture
 
 R = fixture("report")
 

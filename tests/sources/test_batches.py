@@ -3,10 +3,11 @@
 import io
 import pickle
 
-import linmod
 import numpy as np
 import pandas as pd
 import pytest
+
+import linmod
 from linmod import LinmodError, glm, lm
 
 

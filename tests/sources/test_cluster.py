@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+
 from linmod import glm, lm
 
 distributed = pytest.importorskip("distributed")

@@ -181,6 +181,7 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
     let given = options.start.as_ref().map(|start| scaled_coef(start, &irls.qr.scaling));
     let (at, null_space) = irls.start(given, &null)?;
     let aliased = irls.qr.held.clone();
+    irls.most_iterations = options.most_iterations.saturating_sub(irls.iterations);
 
     let mut theta = None;
     let (mut at, mut status) = match options.model.family {
