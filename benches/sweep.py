@@ -37,7 +37,7 @@ def shapes() -> Iterator[tuple[str, Problem, dict[str, Callable[[Problem], Call]
             (10**7, 1),
             (10**7, 10),
             (5000, 200),
-            (20_000, 2000),
+            (10_000, 2000),
         ]
         for n, p in sizes:
             yield f"{name}, {n:,} x {p:,}", problem(n, p, family=family), peers

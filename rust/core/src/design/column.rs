@@ -63,13 +63,13 @@ macro_rules! copy_as_stored {
     ($column:expr, $span:expr, $out:expr, $convert:expr) => {
         vectorised! {
             match $column.element {
-                Element::F64 => $column.copy($span, $out, |v: f64| $convert(v, v as i64)),
-                Element::F32 => $column.copy($span, $out, |v: f32| $convert(f64::from(v), v as i64)),
-                Element::I64 => $column.copy($span, $out, |v: i64| $convert(v as f64, v)),
-                Element::I32 => $column.copy($span, $out, |v: i32| $convert(f64::from(v), i64::from(v))),
-                Element::I16 => $column.copy($span, $out, |v: i16| $convert(f64::from(v), i64::from(v))),
-                Element::I8 => $column.copy($span, $out, |v: i8| $convert(f64::from(v), i64::from(v))),
-                Element::U8 => $column.copy($span, $out, |v: u8| $convert(f64::from(v), i64::from(v))),
+                Element::F64 => $column.copy($span, $out, |v: f64| $convert(v, v as i32)),
+                Element::F32 => $column.copy($span, $out, |v: f32| $convert(f64::from(v), v as i32)),
+                Element::I64 => $column.copy($span, $out, |v: i64| $convert(v as f64, v.clamp(-1, i32::MAX.into()) as i32)),
+                Element::I32 => $column.copy($span, $out, |v: i32| $convert(f64::from(v), v)),
+                Element::I16 => $column.copy($span, $out, |v: i16| $convert(f64::from(v), i32::from(v))),
+                Element::I8 => $column.copy($span, $out, |v: i8| $convert(f64::from(v), i32::from(v))),
+                Element::U8 => $column.copy($span, $out, |v: u8| $convert(f64::from(v), i32::from(v))),
             }
         }
     };
@@ -181,7 +181,6 @@ impl<'a> Column<'a> {
 
     /// Fills `out` with level codes. Any code outside `0..levels` is missing and reads as `levels`.
     pub(crate) fn read_codes(&self, span: Span, levels: u32, out: &mut [u32]) {
-        let clamp = |code: i64| if code > i64::from(i32::MAX) { levels } else { (code.max(-1) as u32).min(levels) };
-        copy_as_stored!(self, span, out, |_, code: i64| clamp(code));
+        copy_as_stored!(self, span, out, |_, code: i32| (code as u32).min(levels));
     }
 }

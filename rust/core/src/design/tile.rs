@@ -156,9 +156,10 @@ impl<'a> Tile<'a> {
             if !block.numerics.is_empty() {
                 product(&block.numerics, &[], block.columns[0], values);
             }
-            let (missing, mut step) = (block.cells.len() as u32, 1);
-            cells.fill(0);
-            for &factor in &block.factors {
+            let (missing, mut step) = (block.cells.len() as u32, layout.levels[block.factors[0]] as u32);
+            let first = move |&code: &u32| if code < step { code } else { missing };
+            vectorised!(cells.iter_mut().zip(codes(block.factors[0])).for_each(|(cell, code)| *cell = first(code)));
+            for &factor in &block.factors[1..] {
                 let levels = layout.levels[factor] as u32;
                 vectorised! {
                     for (cell, &code) in cells.iter_mut().zip(codes(factor)) {

@@ -162,7 +162,10 @@ impl Irls<'_> {
                 // The step is negligible beside the means and beside the standard errors, or is only rounding.
                 let dispersion = (totals.pearson / self.qr.source.count() as f64).min(totals.deviance);
                 let stalled = relative <= 1e-14 || relative <= 1e-7 && at.decrement >= previous;
-                stalled || relative <= 1e-9 && at.decrement <= 1e-12 * dispersion
+                // The last step is still taken, so its size bounds only the covariance's error. Where a pass
+                // is dear, eight digits of that are enough.
+                let close = !self.qr.is_cheap() && relative <= 3e-8 && at.step.amax() <= 1e-7 * self.point.unit();
+                stalled || close || relative <= 1e-9 && at.decrement <= 1e-12 * dispersion
             }
             Goal::Deviance(tolerance) => {
                 let exact = at.observed || self.is_canonical();
@@ -209,7 +212,8 @@ impl Irls<'_> {
             }
 
             // The covariance needs the expected information, so the pass that should be the last uses it.
-            let nearly_done = matches!(goal, Goal::Estimate) && at.observed && at.relative_step() < 1e-5;
+            let last_step = if self.qr.is_cheap() { 1e-5 } else { 2e-4 };
+            let nearly_done = matches!(goal, Goal::Estimate) && at.observed && at.relative_step() < last_step;
             let newton = self.point.barrier > 0.0 || !nearly_done && (at.relative_step() < 0.2 || iteration > 2);
             let (next, blocked) = self.advance(&at, newton)?;
             times_blocked += usize::from(blocked);

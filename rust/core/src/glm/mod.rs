@@ -142,9 +142,20 @@ fn fit_null(full: &Irls, report: &ResponseReport) -> Result<NullModel> {
     let intercept = link.apply(report.sums.response / report.sums.weights) - report.mean_offset;
     let mut null = NullModel { intercept: None, deviance: f64::NAN };
     let [low, high] = report.range;
-    let is_perfect = irls.point.model.escape()(low) != 0.0 || full.qr.source.local.table.offset.is_none();
+    let has_offset = full.qr.source.local.table.offset.is_some();
+    let is_perfect = irls.point.model.escape()(low) != 0.0 || !has_offset;
     if layout.intercept && low == high && is_perfect && (low == 0.0 || low == 1.0) {
         return Ok(NullModel { deviance: 0.0, ..null });
+    }
+    let family = irls.point.model.family;
+    if layout.intercept && !has_offset && family == Family::Binomial && !report.proportions {
+        let successes = report.sums.response;
+        let share = successes / report.sums.weights;
+        let deviance = |y| family.contribution(y, Link::Identity.mean(share)).deviance;
+        return Ok(NullModel {
+            intercept: Some(intercept),
+            deviance: successes * deviance(1.0) + (report.sums.weights - successes) * deviance(0.0),
+        });
     }
     let at = match irls.evaluate(start::constant(layout.width(), intercept), 0.0, true, f64::INFINITY)? {
         Ok(at) => at,

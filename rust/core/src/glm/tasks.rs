@@ -21,18 +21,21 @@ pub(crate) struct ResponseReport {
     pub mean_offset: f64,
     /// Whether some binomial row has a count of successes or trials that is not whole.
     pub fractional: bool,
+    /// Whether some binomial response is neither 0 nor 1.
+    pub proportions: bool,
     pub first_invalid: Option<usize>,
     pub range: [f64; 2],
 }
 
 impl ResponseReport {
     pub fn read(partial: &Partial) -> Self {
-        let [count, weights, response, log_weights, saturated, offset, fractional] =
+        let [count, weights, response, log_weights, saturated, offset, fractional, proportions] =
             std::array::from_fn(|k| partial.sums[k]);
         Self {
             sums: ResponseSums { count, weights, response, log_weights, saturated },
             mean_offset: offset / weights,
             fractional: fractional > 0.0,
+            proportions: proportions > 0.0,
             first_invalid: partial.maxima[0].is_finite().then(|| -partial.maxima[0] as usize),
             range: [-partial.maxima[1], partial.maxima[2]],
         }
@@ -46,7 +49,7 @@ fn binomial_counts(y: f64, weight: f64, trials: f64) -> [f64; 3] {
 
 impl Fold for Response {
     fn size(&self, _: &Layout) -> Size {
-        Size { sums: 7, maxima: 3, ..Size::default() }
+        Size { sums: 8, maxima: 3, ..Size::default() }
     }
 
     fn row_cost(&self, _: &Layout) -> usize {
@@ -74,7 +77,7 @@ impl Fold for Response {
             let logs = |values: &[f64], out: &mut [f64]| {
                 vectorised!(out.iter_mut().zip(values).for_each(|(out, &v)| *out = ln(v)))
             };
-            let [mut log_weights, mut saturated, mut fractional] = [0.0; 3];
+            let [mut log_weights, mut saturated, mut fractional, mut proportions] = [0.0; 4];
             match family {
                 Family::Gaussian | Family::Tweedie(_) => {
                     logs(w, spare);
@@ -89,7 +92,8 @@ impl Fold for Response {
                 }
                 Family::Binomial | Family::Bernoulli => {
                     tile.read(table.trials.or(table.weights), 1.0, spare);
-                    let single = vectorised!(lane_sum([y, spare], |[y, m]| y * (1.0 - y) + (m - 1.0).abs())) == 0.0;
+                    proportions = vectorised!(lane_sum([y], |[y]| y * (1.0 - y)));
+                    let single = proportions + vectorised!(lane_sum([&spare[..len]], |[m]| (m - 1.0).abs())) == 0.0;
                     for i in 0..if single { 0 } else { len } {
                         let [successes, trials, weight] = binomial_counts(y[i], w[i], spare[i]);
                         fractional += f64::from((successes - y[i] * spare[i]).abs() + (trials - spare[i]).abs() > 1e-7);
@@ -99,7 +103,11 @@ impl Fold for Response {
                     }
                 }
             }
-            axpy(&mut partial.sums, 1.0, &[len as f64, sum(w), dot(y), log_weights, saturated, offset, fractional]);
+            axpy(
+                &mut partial.sums,
+                1.0,
+                &[len as f64, sum(w), dot(y), log_weights, saturated, offset, fractional, proportions],
+            );
         }
     }
 }

@@ -58,8 +58,9 @@ struct Plan {
     /// The length of a cell's row of sums.
     width: usize,
     dense: usize,
-    /// For each block, where its cells' rows start and where their own squares do.
-    blocks: Vec<(usize, usize)>,
+    /// For each block, where its cells' rows start and where their own squares do, unless those are its
+    /// products with the intercept.
+    blocks: Vec<(usize, Option<usize>)>,
     /// Two blocks, and where the table of their joint cells starts.
     pairs: Vec<(usize, usize, usize)>,
     len: usize,
@@ -80,7 +81,9 @@ impl Plan {
         };
         let dense = reserve(targets.len() * targets.len());
         let cells = |block: usize| layout.blocks[block].cells.len() + 1;
-        let blocks = (0..layout.blocks.len()).map(|b| (reserve(cells(b) * width), reserve(cells(b)))).collect();
+        let counted = |b: usize| layout.intercept && plain.first() == Some(&0) && layout.blocks[b].numerics.is_empty();
+        let place = |b| (reserve(cells(b) * width), (!counted(b)).then(|| reserve(cells(b))));
+        let blocks = (0..layout.blocks.len()).map(place).collect();
         let pairs = (0..layout.blocks.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
         let pairs = pairs.map(|(a, b)| (a, b, reserve(cells(a) * cells(b)))).collect();
         Self { plain, replaced, targets, width, dense, blocks, pairs, len }
@@ -107,7 +110,7 @@ impl Plan {
                 }
             }
         }
-        let own = self.blocks.iter().enumerate().map(|(block, &(_, start))| (block, block, start));
+        let own = self.blocks.iter().enumerate().filter_map(|(block, &(_, start))| Some((block, block, start?)));
         for (a, b, start) in own.chain(self.pairs.iter().copied()) {
             let mut products = w;
             if tile.values(a).or(tile.values(b)).is_some() {
@@ -220,8 +223,9 @@ pub(crate) fn assemble(layout: &Layout, derived: &[Derived], partial: &Partial) 
     let mut gram = square_of_zeros(size);
     let add = |gram: &mut DMatrix<f64>, i: usize, j: usize, value: f64| gram[(i.max(j), i.min(j))] += value;
 
-    for (block, &(_, start)) in layout.blocks.iter().zip(&plan.blocks) {
-        for (entries, total) in block.cells.iter().zip(&sums[start..]) {
+    for (block, &(rows, squares)) in layout.blocks.iter().zip(&plan.blocks) {
+        let (start, step) = squares.map_or((rows, plan.width), |start| (start, 1));
+        for (entries, total) in block.cells.iter().zip(sums[start..].iter().step_by(step)) {
             for &(j, b) in entries {
                 entries.iter().filter(|e| e.0 >= j).for_each(|&(i, a)| add(&mut gram, i, j, a * b * total));
             }
