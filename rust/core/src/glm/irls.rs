@@ -164,7 +164,7 @@ impl Irls<'_> {
                 let stalled = relative <= 1e-14 || relative <= 1e-7 && at.decrement >= previous;
                 // The last step is still taken, so its size bounds only the covariance's error. Where a pass
                 // is dear, eight digits of that are enough.
-                let close = !self.qr.is_cheap() && relative <= 3e-8 && at.step.amax() <= 1e-7 * self.point.unit();
+                let close = !self.qr.is_cheap() && relative <= 1e-8 && at.step.amax() <= 1e-8 * self.point.unit();
                 stalled || close || relative <= 1e-9 && at.decrement <= 1e-12 * dispersion
             }
             Goal::Deviance(tolerance) => {
@@ -212,7 +212,7 @@ impl Irls<'_> {
             }
 
             // The covariance needs the expected information, so the pass that should be the last uses it.
-            let last_step = if self.qr.is_cheap() { 1e-5 } else { 2e-4 };
+            let last_step = if self.qr.is_cheap() { 1e-5 } else { 1e-4 };
             let nearly_done = matches!(goal, Goal::Estimate) && at.observed && at.relative_step() < last_step;
             let newton = self.point.barrier > 0.0 || !nearly_done && (at.relative_step() < 0.2 || iteration > 2);
             let (next, blocked) = self.advance(&at, newton)?;

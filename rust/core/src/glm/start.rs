@@ -38,7 +38,7 @@ impl Irls<'_> {
     /// A few steps on a sample bring a long table within three or four passes of its optimum.
     fn fit_sample(&mut self, null: &NullModel) -> Result<Option<DVector<f64>>> {
         let (source, p) = (self.qr.source, self.qr.held.len());
-        let sample = source.sample((source.count() / 16).clamp(LEAST_SAMPLE, 1 << 18).max(ROWS_PER_COLUMN * p));
+        let sample = source.sample((source.count() / 12).clamp(LEAST_SAMPLE, 1 << 18).max(ROWS_PER_COLUMN * p));
         if 4 * sample.count() > source.count() || sample.count() < ROWS_PER_COLUMN * p {
             return Ok(None);
         }
