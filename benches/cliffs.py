@@ -128,7 +128,7 @@ def growth() -> str:
                 show(tenfold),
                 f"{tenfold / usual:.1f}x",
                 f"{size:,.0f} MB",
-                f"{memory:.0f} MB",
+                f"{memory:.1f} MB",
             ]
         )
         print(*rows[-1], flush=True)
