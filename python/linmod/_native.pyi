@@ -1,7 +1,7 @@
 """The Rust engine. Private: its interface changes with the package."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ VERSION: str
 class ResponseError(ValueError):
     """A response outside the family's range; the argument is its row in the table."""
 
+@final
 class Layout:
     """Which products of columns make each term. The first part varies fastest; `[]` is the intercept."""
 
@@ -36,6 +37,7 @@ class Layout:
     @property
     def width(self) -> int: ...
 
+@final
 class Table:
     """Borrowed columns of length `n` under a layout, restricted to `rows` if given.
 
@@ -64,6 +66,7 @@ class Table:
         """The sum of `factors * (X - centre)` over each group's rows."""
     def fold(self, request: bytes, /) -> bytes: ...
 
+@final
 class Groups:
     """A table's rows by group; a row whose code is outside `range(count)` is in none."""
 
@@ -81,6 +84,7 @@ class Groups:
     def predict(self, table: Table, centres: Floats, coefs: Floats) -> Floats:
         """Each row's linear predictor without the offset, from a row of each array for each group."""
 
+@final
 class Scan:
     @property
     def rows(self) -> Rows | None:

@@ -210,7 +210,7 @@ class GlmFit(Fit):
                 "the fit did not converge, so its likelihood cannot be profiled; use method='wald'"
             )
         table, elsewhere = self.observations.engine("a profile interval (unlike method='wald')")
-        solution, separated = self.solution, self._divergent.any(axis=1)
+        solution, separated = self.solution, np.asarray(self._divergent.any(axis=1))
         fitted = (self.family.model, solution.coef, solution.aliased, separated, self.deviance)
         rise = self.dispersion * statistics.critical_value(level, None) ** 2
         columns, bounds = np.flatnonzero(~self._without_estimate), np.full((len(solution.coef), 2), np.nan)
