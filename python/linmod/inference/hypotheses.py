@@ -54,7 +54,7 @@ def _read(hypothesis: Any, rhs: Any, names: Sequence[str]) -> tuple[Floats, Floa
 def _equation(weights: Floats, target: float, names: Sequence[str]) -> str:
     """A restriction as car prints it."""
     text = ""
-    for j in np.flatnonzero(weights):
+    for j in map(int, np.flatnonzero(weights)):
         size = "" if abs(weights[j]) == 1 else f"{format_number(abs(weights[j]))} "
         text += (" - " if weights[j] < 0 else "  + " if size else " + ") + size + names[j]
     return f"{text.strip().removeprefix('+ ')} = {format_number(target + 0.0)}"

@@ -73,7 +73,7 @@ class DiscreteMargins(Partial):
         elif at != "overall":
             x = (np.mean(x, axis=0) if at == "mean" else np.median(x, axis=0))[None]
         effects, jacobian = _derivatives(family, x, params, method)
-        for column in np.flatnonzero(binary & varying & dummy):
+        for column in map(int, np.flatnonzero(binary & varying & dummy)):
             effects[column], jacobian[column] = _change(family, x, params, column, method == "eydx")
         jacobian = jacobian[varying]
         self._names = [name for name, kept in zip(results._data.xnames, varying, strict=True) if kept]
