@@ -320,11 +320,8 @@ class Fit(ABC):
         for an unknown level. `offset` is needed if the fit's was an array. `weights` (1 by default) are the
         new rows' precisions in a prediction interval.
         """
-        prediction.check_request(type, interval, level)
+        prediction.check_request(newdata, type, interval, level, unseen, offset, weights)
         if newdata is None:
-            check_option("unseen", unseen, ("raise", "nan"))
-            if offset is not None or weights is not None:
-                raise LinmodError("offset= and weights= describe new rows, so they need newdata")
             rows = self.rows("predict without newdata")
             table, eta, weights = rows.table, rows.predictor, rows.weights
         else:

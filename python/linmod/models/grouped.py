@@ -290,11 +290,8 @@ class GroupedFit(Mapping[Any, Fit]):
         `newdata` needs the key columns. An unknown key is an error, or NaN with `unseen="nan"`. A row is NaN
         too if its key is missing, or if its group's fit does not determine it.
         """
-        prediction.check_request(type, interval, level)
-        check_option("unseen", unseen, ("raise", "nan"))
+        prediction.check_request(newdata, type, interval, level, unseen, offset, weights)
         if newdata is None:
-            if offset is not None or weights is not None:
-                raise LinmodError("offset= and weights= describe new rows, so they need newdata")
             own = self._in_memory("predict without newdata")
             frame, groups, codes, weights = own.frame, own.used, own.codes, own.frame.weights
         else:

@@ -19,13 +19,19 @@ if TYPE_CHECKING:
     from linmod.models.fit import Fit
 
 
-def check_request(type: str, interval: str | None, level: float) -> None:
-    """Refuse options that `predict` does not have."""
+def check_request(
+    newdata: Any, type: str, interval: str | None, level: float, unseen: str, offset: Any, weights: Any
+) -> None:
+    """Refuse options that `predict` does not have, or that make no sense without `newdata`."""
     if type != "response":
         check_option("type", type, ("response", "link"))
     if interval is not None:
         check_option("interval", interval, (None, "confidence", "prediction"))
         check_level(level)
+    if unseen != "raise":
+        check_option("unseen", unseen, ("raise", "nan"))
+    if newdata is None and (offset is not None or weights is not None):
+        raise LinmodError("offset= and weights= describe new rows, so they need newdata")
 
 
 def read_weights(frame: ModelFrame, weights: Any) -> Floats:
