@@ -17,7 +17,6 @@ from workloads import WORKLOADS, Workload
 
 # The peers stop iterating early by default, and some estimate the dispersion in their own way.
 AGREEMENT = 0.01
-DISAGREEMENTS: list[str] = []
 
 
 def measure(workload: Workload, rscript: str | None) -> tuple[float, dict[str, float], float]:
@@ -33,13 +32,12 @@ def measure(workload: Workload, rscript: str | None) -> tuple[float, dict[str, f
     for name, task in workload.r_tasks.items() if rscript else ():
         found[name] = time_in_r(problem, task, rscript)
     size = np.abs(expected) + np.median(np.abs(expected))
-    differences = {
-        name: float(np.max(np.abs(answer - expected) / size)) for name, (_, answer) in found.items()
-    }
-    if wrong := {name: difference for name, difference in differences.items() if not difference <= AGREEMENT}:
-        print(f"{workload.name}: these answers differ from linmod's: {wrong}")
-        DISAGREEMENTS.append(workload.name)
-    return ours, {name: seconds for name, (seconds, _) in found.items()}, max(differences.values(), default=0)
+    differences = [np.max(np.abs(answer - expected) / size) for _, answer in found.values()]
+    return (
+        ours,
+        {name: seconds for name, (seconds, _) in found.items()},
+        float(np.max(differences, initial=0)),
+    )
 
 
 def main() -> None:
@@ -51,11 +49,13 @@ def main() -> None:
     )
     options = parser.parse_args()
 
-    rows, chart = [], []
+    rows, chart, disagreeing = [], [], []
     for workload in WORKLOADS:
         if options.names and workload.name not in options.names:
             continue
         ours, peers, difference = measure(workload, options.rscript)
+        if not difference <= AGREEMENT:
+            disagreeing.append(workload.name)
         if not peers:
             print(f"{workload.name}: {show(ours)}; its only peer is R")
             continue
@@ -84,8 +84,8 @@ def main() -> None:
         ]
         publish.write_section("workloads", publish.markdown(headers, rows))
         publish.write_chart(*zip(*chart, strict=True))
-    if DISAGREEMENTS:
-        raise SystemExit(f"the answers disagree in {', '.join(DISAGREEMENTS)}")
+    if disagreeing:
+        raise SystemExit(f"the answers disagree in {', '.join(disagreeing)}")
 
 
 if __name__ == "__main__":
