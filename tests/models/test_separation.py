@@ -70,6 +70,16 @@ def test_the_flagged_terms_are_those_of_the_linear_programme(seeds):
         assert (fit.residuals() ** 2).sum() == pytest.approx(fit.deviance, rel=1e-5, abs=1e-5), seed
 
 
+@pytest.mark.parametrize("seed", [5912, 6108])
+def test_a_direction_without_information_does_not_carry_the_estimates_off(seed):
+    problem, rng = random_problem(seed), np.random.default_rng(0)
+    for _ in range(100):  # each order of the rows rounds differently
+        order = rng.permutation(len(problem["data"]))
+        by_row = {name: problem[name] for name in ("data", "weights", "offset") if problem[name] is not None}
+        fit = quietly(**problem | {name: values.take(order, axis=0) for name, values in by_row.items()})
+        assert (fit.residuals() ** 2).sum() == pytest.approx(fit.deviance, rel=1e-5, abs=1e-5)
+
+
 @pytest.mark.parametrize("link", ["log", "inverse"])
 @pytest.mark.parametrize("unit", [1e-15, 1, 1e15])
 def test_a_group_of_zeros_is_found_in_any_unit(link, unit):

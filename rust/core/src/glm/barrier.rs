@@ -79,7 +79,7 @@ impl Irls<'_> {
             // The first stage is solved in full because that is what reveals separation.
             (at, status) = self.solve(start, if stage % 4 == 1 { goal } else { Goal::Deviance(tolerance) })?;
             if status == Status::Converged {
-                let stepped = self.evaluate(&at.coef + &at.step, 0.0, true, at.deviance())?;
+                let stepped = self.evaluate(self.estimate(&at), 0.0, true, at.deviance())?;
                 at = stepped.unwrap_or(at);
             }
         }
@@ -88,7 +88,7 @@ impl Irls<'_> {
         let unbarred = self.revisit(at.coef, true)?;
         if unbarred.observed
             && let Ok(next) = self.evaluate(&unbarred.coef + 2.0 * &unbarred.step, 0.0, true, f64::INFINITY)?
-            && let Ok(next) = self.evaluate(&next.coef + &next.step, 0.0, false, f64::INFINITY)?
+            && let Ok(next) = self.evaluate(&next.coef + &next.step, 0.0, false, unbarred.deviance_with_rounding())?
             && next.relative_step() < 1e-7
         {
             return Ok((next, status));

@@ -24,6 +24,11 @@ impl Iterate {
         self.factor.totals.deviance
     }
 
+    /// The most that the deviance can be found to be at a point that is no worse.
+    pub fn deviance_with_rounding(&self) -> f64 {
+        self.deviance() + 1e-12 * self.deviance() + 1e-14 * self.factor.totals.size
+    }
+
     /// The weighted root mean square of the relative change that the step makes in the means.
     pub fn relative_step(&self) -> f64 {
         if self.decrement == 0.0 { 0.0 } else { (self.decrement / self.factor.totals.size).sqrt() }
@@ -78,6 +83,12 @@ impl Irls<'_> {
         self.point.model.family.is_canonical(self.point.model.link)
     }
 
+    /// The estimate that a converged iterate gives: its step is taken without a look at the result. Along a
+    /// direction with next to no information that step can be long and yet promise nothing, and is then left out.
+    pub fn estimate(&self, at: &Iterate) -> DVector<f64> {
+        if at.reach() > 0.1 * self.point.unit() { at.coef.clone() } else { &at.coef + &at.step }
+    }
+
     /// Whether the working weights have left some column undetermined.
     pub fn has_lost_column(&self, at: &Iterate) -> bool {
         (0..at.coef.len()).any(|j| !self.qr.held[j] && !at.factor.keeps(j))
@@ -117,10 +128,9 @@ impl Irls<'_> {
     /// Takes the longest of the step, its half, its quarter... that keeps the means valid and does not raise
     /// the deviance. Also says whether a longer one gave an invalid mean.
     fn halve(&mut self, at: &Iterate, observed: bool, most_halvings: usize) -> Result<(Option<Iterate>, bool)> {
-        let totals = at.factor.totals;
         // Close to the optimum the deviance changes by less than its own rounding.
         let blind = at.remainder > 0.0 || at.relative_step() < 1e-7;
-        let most = if blind { f64::INFINITY } else { totals.deviance + 1e-12 * totals.deviance + 1e-14 * totals.size };
+        let most = if blind { f64::INFINITY } else { at.deviance_with_rounding() };
         let (mut length, mut blocked) = (1.0, false);
         for _ in 0..most_halvings {
             match self.evaluate(&at.coef + length * &at.step, at.remainder * (1.0 - length), observed, most)? {
@@ -199,10 +209,6 @@ impl Irls<'_> {
                 return self.solve_within_barrier(at, goal);
             }
             if done && !self.is_stranded(&at) {
-                // Along a direction with next to no information, a step can be long and yet promise nothing.
-                if at.reach() > 0.1 * self.point.unit() {
-                    at.step.fill(0.0);
-                }
                 // Rows that have no weight because they are fitted perfectly hide no deviance.
                 let sound = !lost_column || matches!(goal, Goal::Deviance(_));
                 return Ok((at, if sound { Status::Converged } else { Status::NotConverged }));

@@ -209,7 +209,7 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
     };
     // The covariance is the inverse of the expected information at the estimate, and a perfect fit shows only there.
     if at.observed || status == Status::Converged && !options.firth && at.decrement > 1e-9 * at.factor.totals.pearson {
-        let stepped = (status == Status::Converged).then(|| &at.coef + &at.step);
+        let stepped = (status == Status::Converged).then(|| irls.estimate(&at));
         at = match stepped.map(|coef| irls.evaluate(coef, 0.0, false, f64::INFINITY)).transpose()? {
             Some(Ok(next)) => next,
             _ => irls.revisit(at.coef, false)?,
@@ -219,7 +219,7 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
         }
     }
 
-    let mut coef = if status == Status::Converged { &at.coef + &at.step } else { at.coef.clone() };
+    let mut coef = if status == Status::Converged { irls.estimate(&at) } else { at.coef.clone() };
     let deviance = if status == Status::Converged { without_noise(at.deviance(), &at) } else { at.deviance().max(0.0) };
     let pearson = if deviance == 0.0 { 0.0 } else { at.factor.totals.pearson };
     let log_likelihood = if report.fractional {

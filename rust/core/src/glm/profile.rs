@@ -137,8 +137,7 @@ impl Search {
         let (at, status) = irls.solve(start, Goal::Deviance(1e-9 * self.rise))?;
         let converged = status != Status::NotConverged;
         let rise = at.deviance() - self.least - if converged { at.decrement } else { 0.0 };
-        let is_safe = converged && !irls.has_edge() && at.reach() < 0.1 * irls.point.unit();
-        let coef = if is_safe { at.coef + at.step } else { at.coef };
+        let coef = if converged && !irls.has_edge() { irls.estimate(&at) } else { at.coef };
         let exact = converged || rise < 1e-9 * self.rise;
         Ok(Some(Knot { distance, height: rise.max(0.0).sqrt(), exact, coef }))
     }

@@ -47,7 +47,7 @@ impl Irls<'_> {
         let mut found = Theta { estimate: theta, se: f64::NAN };
         for round in 0..self.most_iterations {
             let coef = if at.relative_step() < 1e-2 && status == Status::Converged {
-                &at.coef + &at.step
+                self.estimate(&at)
             } else {
                 at.coef.clone()
             };
