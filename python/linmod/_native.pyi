@@ -76,7 +76,7 @@ class Groups:
     def fit(self, table: Table, options: GlmOptions | None = None) -> dict[str, Any]:
         """Fit each group, by least squares if there are no options.
 
-        `values` has a column for each group: eight statistics, `coef`, `unit_se`, `centred_coef`, `centre`.
+        `values` has a row for each group: eight statistics, `coef`, `unit_se`, `centred_coef`, `centre`.
         The statistics are `lm`'s three, or `glm`'s `deviance`, `null_deviance`, `pearson`, `loglik`,
         `fractional`, `iterations`, `theta` and `theta_se`. The dicts `errors`, `null_spaces`, `divergent`
         and `statuses` hold only the groups that have one.

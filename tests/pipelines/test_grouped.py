@@ -244,6 +244,22 @@ def test_a_key_named_as_an_output_column_is_kept_beside_it():
     assert list(tidy.by_term) == [2020, 2020, 2021, 2021] and list(tidy.term[:2]) == ["(Intercept)", "x"]
 
 
+@pytest.mark.parametrize("shares", [[0.25] * 4, [0.7, 0.1, 0.1, 0.1]])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int16"])
+def test_a_groups_fit_does_not_depend_on_where_its_rows_lie(shares, dtype):
+    random = np.random.default_rng(2)
+    data = pd.DataFrame((100 * random.normal(size=(3001, 9))).astype(dtype), columns=list("abcdefghy"))
+    data = data.assign(w=random.uniform(1, 2, len(data)), k=random.choice(4, len(data), p=shares))
+    formula = "y ~ a + b + c + d + e + f + g + offset(h)"
+    shuffled, ordered = (
+        lm(formula, rows, weights="w", by="k") for rows in (data, data.sort_values("k", kind="stable"))
+    )
+    assert_frame_equal(shuffled.tidy(), ordered.tidy(), check_exact=True)
+    assert_series_equal(shuffled.fitted, ordered.fitted.sort_index(), check_exact=True)
+    for key, rows in data.groupby("k"):
+        assert_array_equal(shuffled.coef.loc[key], lm(formula, rows, weights="w").coef)
+
+
 def test_results_do_not_depend_on_threads_and_an_edit_is_noticed():
     random = np.random.default_rng(1)
     data = {"x": random.normal(size=60_000), "y": random.normal(size=60_000), "k": np.arange(60_000) % 500}

@@ -36,11 +36,13 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
         levels = pd.Index(distinct, dtype=distinct.dtype)
         if keep is None:
             return Key(codes, levels)
-    seen = np.zeros(len(levels) + 1, dtype=bool)
-    seen[codes if keep is None else codes[keep]] = True
+    kept, seen = codes if keep is None else codes[keep], np.zeros(len(levels) + 1, dtype=bool)
+    step = max(16 * len(levels), 1 << 14)
+    for start in range(0, len(kept), step):  # shuffled rows show every level early
+        seen[kept[start : start + step]] = True
+        if seen[:-1].all():
+            return Key(codes, levels)
     seen = seen[:-1]
-    if seen.all():
-        return Key(codes, levels)
     return Key(np.append(np.where(seen, seen.cumsum() - 1, -1), -1).take(codes), levels[seen])
 
 

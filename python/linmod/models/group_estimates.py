@@ -26,7 +26,7 @@ from linmod.models.solution import GlmOutcome, Mask
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
 
-# The first rows of the engine's `values` for a GLM; least squares uses three of them.
+# The first columns of the engine's `values` for a GLM; least squares uses three of them.
 _OUTCOME = ("deviance", "null_deviance", "pearson", "loglik", "fractional", "iterations", "theta", "theta_se")
 
 
@@ -52,7 +52,7 @@ class GroupEstimates:
             statuses,
         )
         p = len(spec.names)
-        parts = np.split(values.T, len(_OUTCOME) + p * np.arange(4), axis=1)
+        parts = np.split(values, len(_OUTCOME) + p * np.arange(4), axis=1)
         self.totals, self.coef, self.unit_se, self.centred_coef, self.centre = parts
         self.rank = np.full(len(nobs), p)
         self.aliased = np.zeros((len(nobs), p), dtype=bool)
@@ -89,7 +89,7 @@ class GroupEstimates:
             if fit._divergent.size:
                 divergent[group] = fit._divergent
         nobs = np.array([fit.nobs for fit in fits], dtype=np.int64)
-        return cls(spec, family, nobs, values.T, errors, null_spaces, divergent, statuses)
+        return cls(spec, family, nobs, values, errors, null_spaces, divergent, statuses)
 
     @cached_property
     def _tied(self) -> dict[int, list[int]]:

@@ -4,6 +4,7 @@ use crate::arrays::{filled, from_columns};
 use crate::engine::{raise, run};
 use crate::fits::{options, set, status};
 use crate::table::Table;
+use linmod_core::design::Rows;
 use linmod_core::glm::Status;
 use linmod_core::pass::Source;
 use linmod_core::qr::Solution;
@@ -35,6 +36,10 @@ impl Brief {
         Self { values, null_space, divergent: vec![], status: Status::Converged }
     }
 
+    fn is_plain(&self) -> bool {
+        self.null_space.is_empty() && self.divergent.is_empty() && self.status == Status::Converged
+    }
+
     fn of_lm(source: Source) -> Result<Self> {
         let fit = lm::fit(source)?;
         Ok(Self::new(fit.solution, [fit.residual_norm, fit.explained_norm, fit.log_weights, 0.0, 0.0, 0.0, 0.0, 0.0]))
@@ -51,9 +56,14 @@ impl Brief {
 }
 
 impl Groups {
-    fn map<T: Send>(&self, table: &Table, work: impl Fn(usize, Source) -> Result<T> + Sync) -> Result<Vec<Result<T>>> {
-        table.columns().check(table.layout(), Some(&self.0.rows))?;
-        self.0.map(table.layout(), table.columns(), |group, rows| work(group, Source::new(table.layout(), rows, None)))
+    fn fold<T: Send>(
+        &self,
+        table: &Table,
+        work: impl Fn(usize, Source) -> Result<T> + Sync,
+        merge: impl FnMut(usize, Result<T>) + Send,
+    ) -> Result<()> {
+        let work = |group, rows: Rows| work(group, Source::new(table.layout(), rows, None));
+        self.0.fold(table.layout(), table.columns(), work, merge)
     }
 }
 
@@ -62,15 +72,15 @@ impl Groups {
     #[new]
     fn new(codes: PyReadonlyArray1<i64>, count: usize) -> PyResult<Self> {
         let (py, codes) = (codes.py(), codes.as_slice()?);
-        run(py, || Ok(Self(groups::Groups::new(codes, count))))
+        run(py, || groups::Groups::new(codes, count).map(Self))
     }
 
     fn sizes<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<i64>> {
-        PyArray1::from_iter(py, (0..self.0.count()).map(|group| self.0.group(group).len() as i64))
+        PyArray1::from_iter(py, (0..self.0.count()).map(|group| self.0.size(group) as i64))
     }
 
     fn rows<'py>(&self, py: Python<'py>, group: usize) -> PyResult<Bound<'py, PyArray1<i64>>> {
-        let known = (group < self.0.count()).then(|| self.0.group(group).to_pyarray(py));
+        let known = (group < self.0.count()).then(|| self.0.rows(group).to_pyarray(py));
         known.ok_or_else(|| raise(Error::Shape("there is no such group")))
     }
 
@@ -79,16 +89,25 @@ impl Groups {
         let (options, p) = (options.as_ref().map(self::options).transpose()?, table.layout().width());
         let fit =
             |_, source: Source| options.as_ref().map_or_else(|| Brief::of_lm(source), |o| Brief::of_glm(source, o));
-        let briefs = run(py, || self.map(table, fit))?;
+        let (width, mut remarkable) = (STATISTICS + 4 * p + 1, vec![]);
+        let values = filled(py, [self.0.count(), width], |values| {
+            self.fold(table, fit, |group, mut brief| {
+                let out = &mut values[group * width..][..width];
+                match &mut brief {
+                    Ok(brief) => out.copy_from_slice(&std::mem::take(&mut brief.values)),
+                    Err(_) => out.fill(f64::NAN),
+                }
+                if !brief.as_ref().is_ok_and(Brief::is_plain) {
+                    remarkable.push((group, brief));
+                }
+            })
+        })?;
         let [dict, errors, null_spaces, divergent, statuses] = [(); 5].map(|()| PyDict::new(py));
-        let width = STATISTICS + 4 * p + 1;
-        let mut values = vec![f64::NAN; width * briefs.len()];
-        for (group, (brief, out)) in briefs.into_iter().zip(values.chunks_exact_mut(width)).enumerate() {
+        for (group, brief) in remarkable {
             match brief {
                 Err(error @ (Error::Response { .. } | Error::Shape(_))) => return Err(raise(error)),
                 Err(error) => errors.set_item(group, error.to_string())?,
                 Ok(brief) => {
-                    out.copy_from_slice(&brief.values);
                     for (dict, vectors) in [(&null_spaces, brief.null_space), (&divergent, brief.divergent)] {
                         if !vectors.is_empty() {
                             dict.set_item(group, from_columns(py, (p, vectors.len()), vectors.concat()))?;
@@ -100,7 +119,6 @@ impl Groups {
                 }
             }
         }
-        let values = from_columns(py, (width, self.0.count()), values);
         set!(
             dict,
             values = values,
@@ -130,11 +148,14 @@ impl Groups {
         };
         filled(py, [table.columns().len], |out| {
             out.fill(f64::NAN);
-            for (group, result) in self.map(table, predict)?.into_iter().enumerate() {
-                let (eta, centre) = result?;
-                self.0.group(group).iter().zip(eta).for_each(|(&row, eta)| out[row as usize] = eta + centre);
-            }
-            Ok(())
+            let mut outcome = Ok(());
+            self.fold(table, predict, |group, result| match result {
+                Ok((eta, centre)) => {
+                    self.0.rows(group).iter().zip(eta).for_each(|(&row, eta)| out[row as usize] = eta + centre)
+                }
+                Err(error) => outcome = Err(error),
+            })?;
+            outcome
         })
     }
 }

@@ -1,91 +1,147 @@
 //! The same work for each group of rows, in parallel over the groups.
 
-use crate::design::{Layout, Rows, Table};
-use crate::runtime::{threads, zeros};
+use crate::design::{Layout, Records, Rows, Table};
+use crate::runtime::{room_for, threads, zeros};
 use crate::{Error, Result};
 use std::ops::Range;
+use std::sync::OnceLock;
 
-/// Rows sorted by group, each group in the table's own order.
+/// An order of a table's rows: by group, and within a group the table's own.
 pub struct Groups {
-    pub rows: Vec<i64>,
-    /// Group `g` is `rows[bounds[g]..bounds[g + 1]]`.
-    pub bounds: Vec<usize>,
+    /// Group `g` has the places `bounds[g]..bounds[g + 1]` in that order.
+    bounds: Vec<usize>,
+    /// Each row's place. Those in no group come last.
+    places: Vec<usize>,
+    /// The row in each place.
+    rows: OnceLock<Vec<i64>>,
+    /// Each group's first row, if no group's rows have any other between them.
+    starts: Option<Vec<usize>>,
+}
+
+fn starts(codes: &[i64], count: usize) -> Option<Vec<usize>> {
+    let (mut starts, mut row) = (vec![codes.len(); count], 0);
+    for run in codes.chunk_by(i64::eq) {
+        match starts.get_mut(run[0] as usize) {
+            Some(start) if *start < row => return None,
+            Some(start) => *start = row,
+            None => {}
+        }
+        row += run.len();
+    }
+    Some(starts)
 }
 
 impl Groups {
     /// `codes` has an entry for each row of the table; a row whose code is not in `0..count` is left out.
-    pub fn new(codes: &[i64], count: usize) -> Self {
-        let slot = |code: i64| (code as usize).min(count);
-        let mut bounds = vec![0; count + 3];
-        codes.iter().for_each(|&code| bounds[slot(code) + 2] += 1);
-        (1..bounds.len()).for_each(|g| bounds[g] += bounds[g - 1]);
-        let mut rows = zeros(codes.len());
-        for (row, &code) in codes.iter().enumerate() {
-            let next = &mut bounds[slot(code) + 1];
-            rows[*next] = row as i64;
-            *next += 1;
+    pub fn new(codes: &[i64], count: usize) -> Result<Self> {
+        // A counting sort, in one part for each thread unless the parts' counters would outweigh their rows.
+        let slot = move |code: i64| (code as usize).min(count);
+        let size = codes.len().div_ceil(threads::count()).max(4 * count).max(1 << 16);
+        let mut counters = vec![vec![0; count + 1]; codes.len().div_ceil(size)];
+        threads::for_each(codes.chunks(size).zip(&mut counters), 2 * codes.len(), |_, (codes, counters)| {
+            codes.iter().for_each(|&code| counters[slot(code)] += 1);
+        })?;
+        let (mut bounds, mut place) = (vec![0; count + 1], 0);
+        for (group, bound) in bounds.iter_mut().enumerate() {
+            *bound = place;
+            counters.iter_mut().for_each(|counters| place += std::mem::replace(&mut counters[group], place));
         }
-        bounds.truncate(count + 1);
-        rows.truncate(bounds[count]);
-        Self { rows, bounds }
+        let mut places = room_for(codes.len());
+        let parts = codes.chunks(size).zip(places.spare_capacity_mut().chunks_mut(size)).zip(counters);
+        threads::for_each(parts, 3 * codes.len(), |_, ((codes, places), mut counters)| {
+            for (place, &code) in places.iter_mut().zip(codes) {
+                let next = &mut counters[slot(code)];
+                place.write(*next);
+                *next += 1;
+            }
+        })?;
+        // SAFETY: a place was written for each code.
+        unsafe { places.set_len(codes.len()) };
+        Ok(Self { bounds, places, rows: OnceLock::new(), starts: starts(codes, count) })
     }
 
     pub fn count(&self) -> usize {
         self.bounds.len() - 1
     }
 
-    pub fn group(&self, group: usize) -> &[i64] {
-        &self.rows[self.bounds[group]..self.bounds[group + 1]]
+    pub fn size(&self, group: usize) -> usize {
+        self.bounds[group + 1] - self.bounds[group]
     }
 
-    /// Runs `work(group, rows)` for every group. A group's error is its own, unless it is an interruption.
-    pub fn map<T: Send>(
+    /// A group's rows, in ascending order.
+    pub fn rows(&self, group: usize) -> &[i64] {
+        &self.sorted()[self.bounds[group]..self.bounds[group + 1]]
+    }
+
+    fn sorted(&self) -> &[i64] {
+        self.rows.get_or_init(|| {
+            let mut rows = zeros(self.places.len());
+            self.places.iter().enumerate().for_each(|(row, &place)| rows[place] = row as i64);
+            rows
+        })
+    }
+
+    /// Runs `work(group, rows)` for every group, and hands the results to `merge` in order.
+    /// A group's error is its own, unless it is an interruption.
+    pub fn fold<T: Send>(
         &self,
         layout: &Layout,
         table: &Table,
         work: impl Fn(usize, Rows) -> Result<T> + Sync,
-    ) -> Result<Vec<Result<T>>> {
-        // Scattered rows cost a cache miss for each value. Copying many groups at once, a column at a time,
-        // finds most of them in the last-level cache instead.
-        const MOST_COPIED: usize = 1 << 23;
-        let most_rows = MOST_COPIED.min(8 * table.len) / table.width().max(1);
-        let mut results = Vec::with_capacity(self.count());
-        while results.len() < self.count() {
-            let (first, start) = (results.len(), self.bounds[results.len()]);
+        mut merge: impl FnMut(usize, Result<T>) + Send,
+    ) -> Result<()> {
+        if table.len != self.places.len() {
+            return Err(Error::Shape("the groups are not those of this table's rows"));
+        }
+        if let Some(starts) = &self.starts {
+            let own = |group: usize| work(group, table.rows(None).part(starts[group], self.size(group)));
+            return self.fold_wave(layout, 0..self.count(), &own, &mut merge);
+        }
+        // Read where they lie, scattered rows would cost a cache miss for each value in each pass. So they are
+        // copied in waves: at most a good half of the rows, in 64 MB or the room of two to eight columns.
+        let room = (1 << 23).clamp(2 * table.len, 8 * table.len);
+        let most_rows = (room / table.width().max(1)).min(table.len / 2 + table.len / 32);
+        let mut records = Records::new(table, most_rows)?;
+        let mut first = 0;
+        while first < self.count() {
+            let start = self.bounds[first];
             let fitting = self.bounds[first + 1..].partition_point(|&end| end - start <= most_rows);
             let wave = first..first + fitting.max(1);
-            let index = &self.rows[start..self.bounds[wave.end]];
-            if fitting == 0 || index.is_empty() {
-                results.extend(self.map_wave(layout, wave, table.rows(Some(index)), &work)?);
+            first = wave.end;
+            if fitting == 0 {
+                let own = |group: usize| work(group, table.rows(Some(self.rows(group))));
+                self.fold_wave(layout, wave, &own, &mut merge)?;
                 continue;
             }
-            let copied = table.with_copy(index, |copy| self.map_wave(layout, wave, copy.rows(None), &work))?;
-            results.extend(copied.into_iter().map(|result| match result {
-                Err(Error::Response { row }) => Err(Error::Response { row: index[row] as usize }),
-                other => other,
-            }));
+            // SAFETY: the places are the numbers below the table's length, in some order.
+            let copy = unsafe { records.copy(&self.places, start..self.bounds[wave.end]) }?;
+            let own =
+                |group: usize| match work(group, copy.rows(None).part(self.bounds[group] - start, self.size(group))) {
+                    Err(Error::Response { row }) => Err(Error::Response { row: self.sorted()[start + row] as usize }),
+                    other => other,
+                };
+            self.fold_wave(layout, wave, &own, &mut merge)?;
         }
-        Ok(results)
+        Ok(())
     }
 
-    /// `rows` are those of the groups in `wave`, in order.
-    fn map_wave<T: Send>(
+    fn fold_wave<T: Send>(
         &self,
         layout: &Layout,
         wave: Range<usize>,
-        rows: Rows,
-        work: impl Fn(usize, Rows) -> Result<T> + Sync,
-    ) -> Result<Vec<Result<T>>> {
-        let one = |group: usize| {
-            let own = rows.part(self.bounds[group] - self.bounds[wave.start], self.group(group).len());
-            let result = work(group, own);
-            if matches!(result, Err(Error::Interrupted)) { Err(Error::Interrupted) } else { Ok(result) }
+        work: &(dyn Fn(usize) -> Result<T> + Sync),
+        merge: &mut (impl FnMut(usize, Result<T>) + Send),
+    ) -> Result<()> {
+        let one = |group: usize| match work(group) {
+            Err(Error::Interrupted) => Err(Error::Interrupted),
+            result => Ok((group, result)),
         };
-        let cycles = 10_000 * wave.len() + 4 * layout.row_cost() * rows.count();
-        let per_batch = (1_000_000 * wave.len() / cycles).max(1);
+        let rows = self.bounds[wave.end] - self.bounds[wave.start];
+        let cycles = 10_000 * wave.len() + 4 * layout.row_cost() * rows;
+        let per_batch = (1_000_000 * wave.len() / cycles.max(1)).max(1);
         let batch = |batch: usize| wave.clone().skip(batch * per_batch).take(per_batch).map(one).collect();
-        let mut results = Vec::with_capacity(wave.len());
-        threads::fold(wave.len().div_ceil(per_batch), cycles, batch, |batch: Vec<_>| results.extend(batch))?;
-        Ok(results)
+        threads::fold(wave.len().div_ceil(per_batch), cycles, batch, |batch: Vec<_>| {
+            batch.into_iter().for_each(|(group, result)| merge(group, result));
+        })
     }
 }

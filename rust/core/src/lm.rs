@@ -7,6 +7,7 @@ use crate::pass::gram::uncentred_norms;
 use crate::pass::residual::{self, Residual};
 use crate::pass::survey::choose_scaling;
 use crate::qr::{Factor, Qr, Solution};
+use crate::runtime::simd::vectorised;
 use crate::{Error, Result};
 use nalgebra::DVector;
 
@@ -70,8 +71,13 @@ struct Estimate {
 
 /// The intercept at the centre, less the intercept at the origin.
 fn intercept_gap(coef: &DVector<f64>, scaling: &Scaling) -> Exact {
-    let terms = coef.iter().enumerate().map(|(j, &b)| Exact::product(b, scaling.shift(j)));
-    terms.fold(Exact::new(-scaling.shift(coef.len())), Exact::plus)
+    let mut gap = Exact::new(-scaling.shift(coef.len()));
+    vectorised! {
+        for (j, &b) in coef.as_slice().iter().enumerate() {
+            gap = gap.plus(Exact::product(b, scaling.shift(j)));
+        }
+    }
+    gap
 }
 
 impl Estimate {
@@ -88,7 +94,8 @@ impl Estimate {
         if p == 0 {
             return Ok(());
         }
-        let uncentred = Scaling { centre: vec![0.0; p + 1], ..scaling.clone() };
+        let mut uncentred = scaling.clone();
+        uncentred.centre.fill(0.0);
         let spread: Vec<_> = root.row_iter().map(|row| row.norm()).collect();
         let condition = (0..p).map(|j| spread[j] * factor.squared_norms[j].sqrt()).fold(0.0, f64::max);
         let contraction = f64::EPSILON * factor.amplification[..p].iter().fold(condition, |a, &b| a.max(b));
@@ -98,7 +105,7 @@ impl Estimate {
         for _ in 0..if qr.is_cheap() { 3 } else { 1 } {
             let mut coef: Vec<f64> = self.coef.data.as_vec().clone();
             coef[0] = self.intercept;
-            let partial = qr.source.run(&uncentred, Residual { coef })?;
+            let partial = qr.source.run(&uncentred, &Residual { coef })?;
             let (gradient, squares) = residual::assemble(qr.source.layout, &partial);
             let centred = DVector::from_fn(p, |j, _| gradient[j].plus(gradient[0].times(-scaling.shift(j))).value());
             let effects = root.tr_mul(&centred);

@@ -1,6 +1,6 @@
 //! A borrowed column of any numeric type and stride, read a tile at a time.
 
-use crate::kernels::panel::TILE;
+use crate::kernels::transpose::transpose_scaled;
 use crate::runtime::simd::vectorised;
 use std::marker::PhantomData;
 
@@ -61,16 +61,14 @@ impl Span<'_> {
 /// Runs `$column.copy` with the element type that the column holds.
 macro_rules! copy_as_stored {
     ($column:expr, $span:expr, $out:expr, $convert:expr) => {
-        vectorised! {
-            match $column.element {
-                Element::F64 => $column.copy($span, $out, |v: f64| $convert(v, v as i32)),
-                Element::F32 => $column.copy($span, $out, |v: f32| $convert(f64::from(v), v as i32)),
-                Element::I64 => $column.copy($span, $out, |v: i64| $convert(v as f64, v.clamp(-1, i32::MAX.into()) as i32)),
-                Element::I32 => $column.copy($span, $out, |v: i32| $convert(f64::from(v), v)),
-                Element::I16 => $column.copy($span, $out, |v: i16| $convert(f64::from(v), i32::from(v))),
-                Element::I8 => $column.copy($span, $out, |v: i8| $convert(f64::from(v), i32::from(v))),
-                Element::U8 => $column.copy($span, $out, |v: u8| $convert(f64::from(v), i32::from(v))),
-            }
+        match $column.element {
+            Element::F64 => $column.copy($span, $out, |v: f64| $convert(v, v as i32)),
+            Element::F32 => $column.copy($span, $out, |v: f32| $convert(f64::from(v), v as i32)),
+            Element::I64 => $column.copy($span, $out, |v: i64| $convert(v as f64, v.clamp(-1, i32::MAX.into()) as i32)),
+            Element::I32 => $column.copy($span, $out, |v: i32| $convert(f64::from(v), v)),
+            Element::I16 => $column.copy($span, $out, |v: i16| $convert(f64::from(v), i32::from(v))),
+            Element::I8 => $column.copy($span, $out, |v: i8| $convert(f64::from(v), i32::from(v))),
+            Element::U8 => $column.copy($span, $out, |v: u8| $convert(f64::from(v), i32::from(v))),
         }
     };
 }
@@ -109,18 +107,25 @@ impl<'a> Column<'a> {
     }
 
     /// What to prefetch on this column's behalf before reading a tile from `row`. The columns of a row-major
-    /// array share their memory, so the one at `place` among them takes that part of it.
-    pub(crate) fn ahead(&self, row: usize, place: usize) -> usize {
-        let share = if self.is_strided() { place * TILE * size_of::<f64>() } else { 0 };
+    /// array share their memory, so each takes the part after the `taken` values of those before it.
+    pub(crate) fn ahead(&self, row: usize, taken: usize) -> usize {
+        let share = if self.is_strided() { taken * size_of::<f64>() } else { 0 };
         self.start.addr().wrapping_add_signed(row as isize * self.stride).wrapping_add(share)
     }
 
+    /// # Safety
+    /// `row` must be below `self.len`, `stride` must be `self.stride`, and a `T` must be stored there.
     #[inline(always)]
-    fn copy<T: Copy, U>(&self, span: Span, out: &mut [U], convert: impl Fn(T) -> U) {
-        let Self { start, len, stride, .. } = *self;
-        // SAFETY: each arm below checks its rows against `len`, and `T` is the stored element or those of neighbours.
-        let at =
-            |row: usize, stride: isize| unsafe { start.offset(row as isize * stride).cast::<T>().read_unaligned() };
+    unsafe fn value<T>(&self, row: usize, stride: isize) -> T {
+        // SAFETY: the caller's.
+        unsafe { self.start.offset(row as isize * stride).cast::<T>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    fn copy<T: Copy, U>(self, span: Span, out: &mut [U], convert: impl Fn(T) -> U) {
+        let Self { len, stride, .. } = self;
+        // SAFETY: each arm below checks its rows against `len`, and `T` is the stored element.
+        let at = |row: usize, stride: isize| unsafe { self.value(row, stride) };
         match span {
             Span::From(first) => {
                 assert!(first + out.len() <= len);
@@ -130,8 +135,13 @@ impl<'a> Column<'a> {
                         *out = convert(at(first + i, adjacent));
                     }
                 } else {
-                    for (i, out) in out.iter_mut().enumerate() {
-                        *out = convert(at(first + i, stride));
+                    // Four at a time, the values are at least converted and stored as vectors.
+                    let (blocks, rest) = out.as_chunks_mut::<4>();
+                    for (block, out) in blocks.iter_mut().enumerate() {
+                        *out = std::array::from_fn(|i| convert(at(first + 4 * block + i, stride)));
+                    }
+                    for (i, out) in rest.iter_mut().enumerate() {
+                        *out = convert(at(first + 4 * blocks.len() + i, stride));
                     }
                 }
             }
@@ -144,9 +154,26 @@ impl<'a> Column<'a> {
         }
     }
 
+    pub(crate) fn is_float64(&self) -> bool {
+        self.element == Element::F64
+    }
+
+    /// # Safety
+    /// `row` must be below `self.len()`, and with `FLOAT64` the column must be of that type.
+    #[inline(always)]
+    pub(crate) unsafe fn get<const FLOAT64: bool>(&self, row: usize) -> f64 {
+        if FLOAT64 {
+            // SAFETY: the caller's.
+            return unsafe { self.value(row, self.stride) };
+        }
+        let mut out = [0.0];
+        copy_as_stored!(self, Span::At(&[row as i64]), &mut out, |value: f64, _| value);
+        out[0]
+    }
+
     /// Fills `out` with `(value - centre) * scale`.
     pub(crate) fn read_scaled(&self, span: Span, centre: f64, scale: f64, out: &mut [f64]) {
-        copy_as_stored!(self, span, out, |value: f64, _| (value - centre) * scale);
+        vectorised!(copy_as_stored!(self, span, out, |value: f64, _| (value - centre) * scale));
     }
 
     /// Whether these float64 columns lie side by side in a row-major array.
@@ -157,22 +184,22 @@ impl<'a> Column<'a> {
     }
 
     /// [`Self::read_scaled`] for four neighbours, which takes one access for each row rather than four.
-    pub(crate) fn read_neighbours(columns: &[Self; 4], span: Span, scaling: [(f64, f64); 4], out: [&mut [f64]; 4]) {
+    pub(crate) fn read_neighbours(columns: &[Self; 4], span: Span, scaling: [(f64, f64); 4], mut out: [&mut [f64]; 4]) {
         assert!(Self::are_neighbours(columns));
-        let [a, b, c, d] = out;
-        vectorised! {
-                    let mut rows = [[0.0; 4]; 32];
-                    for (block, ((a, b), (c, d))) in a.chunks_mut(32).zip(b.chunks_mut(32)).zip(c.chunks_mut(32).zip(d.chunks_mut(32))).enumerate() {
-                        columns[0].copy(span.after(32 * block), &mut rows[..a.len()], |row: [f64; 4]| row);
-                        let mut by_column = [[0.0; 32]; 4];
-        for (i, row) in rows.iter().enumerate() {
-            [by_column[0][i], by_column[1][i], by_column[2][i], by_column[3][i]] = *row;
+        let first = columns[0];
+        // SAFETY: the row is checked, and the neighbours' values follow the first column's.
+        let row = |row: usize| unsafe {
+            assert!(row < first.len);
+            first.value::<[f64; 4]>(row, first.stride)
+        };
+        let done = match span {
+            Span::From(top) => transpose_scaled(|i| row(top + i), scaling, &mut out),
+            Span::At(rows) => transpose_scaled(|i| row(rows[i] as usize), scaling, &mut out),
+        };
+        for ((column, (centre, scale)), out) in columns.iter().zip(scaling).zip(out).filter(|(_, out)| out.len() > done)
+        {
+            column.read_scaled(span.after(done), centre, scale, &mut out[done..]);
         }
-                        for ((out, values), (centre, scale)) in [a, b, c, d].into_iter().zip(&by_column).zip(scaling) {
-                            out.iter_mut().zip(values).for_each(|(out, value)| *out = (value - centre) * scale);
-                        }
-                    }
-                }
     }
 
     pub(crate) fn read(&self, span: Span, out: &mut [f64]) {
@@ -181,6 +208,6 @@ impl<'a> Column<'a> {
 
     /// Fills `out` with level codes. Any code outside `0..levels` is missing and reads as `levels`.
     pub(crate) fn read_codes(&self, span: Span, levels: u32, out: &mut [u32]) {
-        copy_as_stored!(self, span, out, |_, code: i32| (code as u32).min(levels));
+        vectorised!(copy_as_stored!(self, span, out, |_, code: i32| (code as u32).min(levels)));
     }
 }

@@ -25,25 +25,26 @@ pub struct Scan {
 /// Meanwhile it prefetches as many bytes from `ahead`.
 fn digest(values: &[f64], place: usize, ahead: usize) -> (u64, bool) {
     vectorised! {
-           let (mut sums, mut running, mut zeros) = ([0u64; 8], [0u64; 8], [0.0; 8]);
-           let (blocks, rest) = values.as_chunks::<8>();
-           let mut last = [0.0; 8];
-           last[..rest.len()].copy_from_slice(rest);
-           let mut add = |block: &[f64; 8]| {
-               for lane in 0..8 {
-                   let bits = block[lane].to_bits();
-                   sums[lane] = sums[lane].wrapping_add(bits ^ (bits >> 32));
-                   running[lane] = running[lane].wrapping_add(sums[lane]);
-                   zeros[lane] += block[lane] * 0.0;
-               }
-           };
-           for (k, block) in blocks.iter().enumerate() {
-    prefetch(ahead.wrapping_add(k * size_of_val(block)));
-    add(block); }
-           add(&last);
-           let mix = |hash: u64, &part: &u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-           (sums.iter().chain(&running).fold(place as u64, mix), zeros.iter().sum::<f64>() == 0.0)
-       }
+        let (mut sums, mut running, mut zeros) = ([0u64; 8], [0u64; 8], [0.0; 8]);
+        let (blocks, rest) = values.as_chunks::<8>();
+        let mut last = [0.0; 8];
+        last[..rest.len()].copy_from_slice(rest);
+        let mut add = |block: &[f64; 8]| {
+            for lane in 0..8 {
+                let bits = block[lane].to_bits();
+                sums[lane] = sums[lane].wrapping_add(bits ^ (bits >> 32));
+                running[lane] = running[lane].wrapping_add(sums[lane]);
+                zeros[lane] += block[lane] * 0.0;
+            }
+        };
+        for (k, block) in blocks.iter().enumerate() {
+            prefetch(ahead.wrapping_add(k * size_of_val(block)));
+            add(block);
+        }
+        add(&last);
+        let mix = |hash: u64, &part: &u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (sums.iter().chain(&running).fold(place as u64, mix), zeros.iter().sum::<f64>() == 0.0)
+    }
 }
 
 struct Columns<'a> {
@@ -86,7 +87,7 @@ impl Columns<'_> {
                 let values = &panel.column(j - ready.start)[..len];
                 let next = self.numerics.get(j + 1).filter(|_| !row_major);
                 let ahead = next.map_or_else(
-                    || self.numerics[j * usize::from(row_major)].ahead(first + step, j),
+                    || self.numerics[j * usize::from(row_major)].ahead(first + step, j * step),
                     |next| next.ahead(first, 0),
                 );
                 let (hash, finite) = digest(values, j * self.len + first, ahead);

@@ -3,7 +3,6 @@
 use super::column::Span;
 use super::{Column, Layout};
 use crate::kernels::panel::TILE;
-use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -19,17 +18,24 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn extras(&self) -> [Option<Column<'a>>; 4] {
-        [self.response, self.weights, self.offset, self.trials]
+    pub(crate) fn columns(&self) -> impl Iterator<Item = &Column<'a>> {
+        let extras = [&self.response, &self.weights, &self.offset, &self.trials];
+        self.numerics.iter().chain(&self.codes).chain(extras.into_iter().flatten())
+    }
+
+    /// A table of `len` rows with `replace(column)` for each of [`Self::columns`], in that order.
+    pub(crate) fn with_columns<'b>(&self, len: usize, mut replace: impl FnMut(&Column) -> Column<'b>) -> Table<'b> {
+        let [numerics, codes] = [&self.numerics, &self.codes].map(|columns| columns.iter().map(&mut replace).collect());
+        let extras = [self.response, self.weights, self.offset, self.trials];
+        let [response, weights, offset, trials] = extras.map(|column| column.as_ref().map(&mut replace));
+        Table { len, numerics, codes, response, weights, offset, trials }
     }
 
     /// Checks that the table has the columns that `layout` names, all of one length, and the rows in `index`.
     pub fn check(&self, layout: &Layout, index: Option<&[i64]>) -> Result<()> {
-        let extras = self.extras();
-        let mut columns = self.numerics.iter().chain(&self.codes).chain(extras.iter().flatten());
         if self.numerics.len() < layout.numerics || self.codes.len() < layout.levels.len() {
             Err(Error::Shape("the table lacks a column that the model uses"))
-        } else if columns.any(|column| column.len() != self.len) {
+        } else if self.columns().any(|column| column.len() != self.len) {
             Err(Error::Shape("the table's columns differ in length"))
         } else if index.is_some_and(|rows| rows.iter().fold(false, |bad, &row| bad | (row as usize >= self.len))) {
             Err(Error::Shape("a selected row is not in the table"))
@@ -40,66 +46,58 @@ impl<'a> Table<'a> {
 
     /// The rows listed in `index`, or all of them.
     pub fn rows(&'a self, index: Option<&'a [i64]>) -> Rows<'a> {
-        Rows { table: self, index, first: 0, len: index.map_or(self.len, <[i64]>::len), step: 1 }
+        Rows { table: self, index, first: 0, count: index.map_or(self.len, <[i64]>::len), step: 1 }
     }
 
     /// The number of columns.
     pub(crate) fn width(&self) -> usize {
-        self.numerics.len() + self.codes.len() + self.extras().iter().flatten().count()
-    }
-
-    /// Runs `work` on a contiguous copy of some rows, of which there must be at least one.
-    pub(crate) fn with_copy<T>(&self, index: &[i64], work: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
-        let (len, extras) = (index.len(), self.extras());
-        ensure_memory(len * self.width())?;
-        let originals = self.numerics.iter().chain(extras.iter().flatten());
-        let (mut floats, mut codes) = (zeros(len * (self.width() - self.codes.len())), vec![0; len * self.codes.len()]);
-        let (span, cycles) = (Span::At(index), 8 * len * self.width());
-        threads::for_each(originals.clone().zip(floats.chunks_mut(len)), cycles, |_, (from, to)| from.read(span, to))?;
-        threads::for_each(self.codes.iter().zip(codes.chunks_mut(len)), cycles, |_, (from, to)| {
-            from.read_codes(span, u32::MAX, to);
-        })?;
-        let mut copies = originals.zip(floats.chunks(len)).map(|(from, to)| Column::floats(to).with_precision_of(from));
-        let numerics = copies.by_ref().take(self.numerics.len()).collect();
-        let [response, weights, offset, trials] = extras.map(|column| column.and_then(|_| copies.next()));
-        let codes = codes.chunks(len).map(Column::codes).collect();
-        work(&Table { len, numerics, codes, response, weights, offset, trials })
+        self.columns().count()
     }
 }
 
-/// `len` rows from `first` on, of the table or of `index`.
+/// `count` rows from `first` on, of the table or of `index`.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub(crate) table: &'a Table<'a>,
     index: Option<&'a [i64]>,
     first: usize,
-    len: usize,
-    /// Only every `step`th tile is read.
+    count: usize,
+    /// Only every `step`th tile is read, and counted.
     step: usize,
 }
 
 impl<'a> Rows<'a> {
-    pub(crate) fn part(&self, first: usize, len: usize) -> Self {
-        Self { first: self.first + first, len, ..*self }
+    pub(crate) fn part(&self, first: usize, count: usize) -> Self {
+        Self { first: self.first + first, count, ..*self }
     }
 
     pub fn count(&self) -> usize {
-        self.tiles().checked_sub(1).map_or(0, |last| last * TILE + self.tile(last).1)
+        self.count
     }
 
     pub(crate) fn tiles(&self) -> usize {
-        self.len.div_ceil(TILE * self.step)
+        self.count.div_ceil(TILE)
     }
 
     /// A tile's rows and their number.
     pub(crate) fn tile(&self, tile: usize) -> (Span<'a>, usize) {
-        let skipped = tile * TILE * self.step;
-        let (first, len) = (self.first + skipped, TILE.min(self.len - skipped));
+        let (first, len) = (self.first + tile * TILE * self.step, TILE.min(self.count - tile * TILE));
         (self.index.map_or(Span::From(first), |index| Span::At(&index[first..first + len])), len)
+    }
+
+    /// The table's row that is likely to be read after a tile: the next tile's first, or the next part's.
+    pub(crate) fn after(&self, tile: usize) -> Option<usize> {
+        if tile + 1 < self.tiles() {
+            return Some(self.tile(tile + 1).0.row(0));
+        }
+        Some(self.first + self.count).filter(|&row| self.index.is_none() && row < self.table.len)
     }
 
     /// At least `size` rows, or all there are, in tiles spread evenly.
     pub(crate) fn sample(&self, size: usize) -> Self {
-        Self { step: self.step * (self.count() / size).max(1), ..*self }
+        let step = (self.count / size).max(1);
+        let whole = self.tiles().saturating_sub(1) / step;
+        let count = whole * TILE + TILE.min(self.count - whole * step * TILE);
+        Self { count, step: self.step * step, ..*self }
     }
 }

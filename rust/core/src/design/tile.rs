@@ -3,8 +3,9 @@
 use super::column::Span;
 use super::layout::Dense;
 use super::{Column, Layout, Rows};
-use crate::kernels::panel::{Panel, TILE};
+use crate::kernels::panel::{LANES, Panel, TILE};
 use crate::runtime::simd::vectorised;
+use crate::runtime::zeros;
 use serde::{Deserialize, Serialize};
 
 /// The engine works on `(x - centre) * scale` for each model column and, last, for the response.
@@ -22,7 +23,7 @@ pub struct Scaling {
 impl Scaling {
     pub fn none(layout: &Layout) -> Self {
         let (columns, blocks) = (layout.width() + 1, layout.blocks.len());
-        Self { centre: vec![0.0; columns], scale: vec![1.0; columns], block_centre: vec![0.0; blocks] }
+        Self { centre: zeros(columns), scale: vec![1.0; columns], block_centre: vec![0.0; blocks] }
     }
 
     /// The centre of a column in its scaled units.
@@ -59,21 +60,23 @@ impl<'a> Tile<'a> {
             span: Span::From(0),
             len: 0,
             capacity,
-            dense: Panel::new(capacity, layout.dense.len()),
-            values: Panel::new(capacity, layout.blocks.len() + 1),
+            dense: Panel::scratch(capacity, layout.dense.len()),
+            values: Panel::scratch(capacity, layout.blocks.len() + 1),
             codes: vec![0; capacity * (layout.levels.len() + layout.blocks.len())],
         }
     }
 
     /// The addresses at which the next tile's columns start, for prefetching.
-    pub fn upcoming(&self) -> Vec<usize> {
-        let (table, next) = (self.rows.table, self.number + 1);
-        if next >= self.rows.tiles() {
-            return vec![];
-        }
-        let (first, numerics) = (self.rows.tile(next).0.row(0), &table.numerics[..self.layout.numerics]);
+    pub fn upcoming(&self) -> impl Iterator<Item = usize> {
+        let (table, next) = (self.rows.table, self.rows.after(self.number));
         let others = [&table.response, &table.weights, &table.offset].into_iter().flatten();
-        numerics.iter().chain(others).enumerate().map(|(place, column)| column.ahead(first, place)).collect()
+        let columns = table.numerics[..self.layout.numerics].iter().chain(others).enumerate();
+        columns.map_while(move |(place, column)| Some(column.ahead(next?, place * self.len)))
+    }
+
+    /// The rows now held and as many more as fill the last vector.
+    pub fn filled(&self) -> usize {
+        self.len.next_multiple_of(LANES)
     }
 
     pub fn cells(&self, block: usize) -> &[u32] {
@@ -97,12 +100,14 @@ impl<'a> Tile<'a> {
     /// Reads a linear model's response less its offset, centred and scaled.
     pub fn read_linear_response(&self, out: &mut [f64], spare: &mut [f64]) {
         let (table, p) = (self.rows.table, self.layout.width());
-        self.read(table.response, 0.0, out);
-        if table.offset.is_some() {
-            self.read(table.offset, 0.0, spare);
-            vectorised!(out.iter_mut().zip(spare).for_each(|(y, offset)| *y -= *offset));
+        let (centre, scale) = (self.scaling.centre[p], self.scaling.scale[p]);
+        if let (Some(response), None) = (&table.response, &table.offset) {
+            return response.read_scaled(self.span, centre, scale, unpadded(out, self.len));
         }
-        rescale(&mut out[..self.len], self.scaling.centre[p], self.scaling.scale[p]);
+        self.read(table.response, 0.0, out);
+        self.read(table.offset, 0.0, spare);
+        vectorised!(out.iter_mut().zip(spare).for_each(|(y, offset)| *y -= *offset));
+        rescale(&mut out[..self.len], centre, scale);
     }
 
     pub fn load(&mut self, tile: usize) {

@@ -124,7 +124,7 @@ fn prepare(qr: Qr, model: Model, most_iterations: usize) -> Result<(Irls, Respon
 
 fn read_response(source: Source, family: Family) -> Result<ResponseReport> {
     let null = source.layout.null();
-    let report = ResponseReport::read(&source.under_null(&null).run(&Scaling::none(&null), Response(family))?);
+    let report = ResponseReport::read(&source.under_null(&null).run(&Scaling::none(&null), &Response(family))?);
     report.first_invalid.map_or(Ok(report), |row| Err(Error::Response { row }))
 }
 
@@ -223,7 +223,7 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
     let deviance = if status == Status::Converged { without_noise(at.deviance(), &at) } else { at.deviance().max(0.0) };
     let pearson = if deviance == 0.0 { 0.0 } else { at.factor.totals.pearson };
     let log_likelihood = if report.fractional {
-        source.run(&irls.qr.scaling, RoundedBinomial(irls.point_at(&coef)))?.sums[0]
+        source.run(&irls.qr.scaling, &RoundedBinomial(irls.point_at(&coef)))?.sums[0]
     } else {
         irls.point.model.family.log_likelihood(&report.sums, deviance, options.known_dispersion)
     };

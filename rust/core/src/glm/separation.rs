@@ -42,7 +42,7 @@ impl Irls<'_> {
         // Where the mean falls only as a power of the predictor, going further would cost the other rows digits.
         let far = self.extreme(1e-11).min(1e7 * self.point.unit());
         let task = Escape { point, direction: direction.clone(), far };
-        Ok(EscapeReport::read(&self.qr.source.run(&self.qr.scaling, task)?))
+        Ok(EscapeReport::read(&self.qr.source.run(&self.qr.scaling, &task)?))
     }
 
     /// The columns that the rows outside `marked` and the separated ones leave undetermined, with their dependence.

@@ -13,7 +13,7 @@ use crate::runtime::simd::vectorised;
 use serde::{Deserialize, Serialize};
 
 /// Checks the response and sums what depends on it alone.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Response(pub Family);
 
 pub(crate) struct ResponseReport {
@@ -113,7 +113,7 @@ impl Fold for Response {
 }
 
 /// The binomial log-likelihood with successes and trials rounded, as R has it where they are not whole.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RoundedBinomial(pub Point);
 
 impl Fold for RoundedBinomial {
@@ -150,7 +150,7 @@ fn log_choose(a: f64, b: f64) -> f64 {
 }
 
 /// Tests whether a direction raises the likelihood for ever, over the rows not yet separated.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Escape {
     pub point: Point,
     pub direction: Direction,
@@ -199,7 +199,7 @@ impl Fold for Escape {
 }
 
 /// The negative binomial likelihood's first derivative in theta, and minus its second.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ThetaScore {
     pub point: Point,
     pub theta: f64,

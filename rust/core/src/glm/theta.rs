@@ -20,7 +20,7 @@ impl Irls<'_> {
         let (mut log, mut low, mut high, mut se) = (theta.ln(), -25.0, f64::INFINITY, f64::NAN);
         for _ in 0..100 {
             let theta = log.exp();
-            let partial = source.run(&self.qr.scaling, ThetaScore { point: self.point_at(coef), theta })?;
+            let partial = source.run(&self.qr.scaling, &ThetaScore { point: self.point_at(coef), theta })?;
             let (score, information) = (partial.sums[0], partial.sums[1]);
             if score >= 0.0 && log >= most - 1e-9 {
                 return Ok(Theta { estimate: theta, se: f64::NAN });

@@ -69,7 +69,7 @@ impl<'a> Working<'a> {
             predictor: Combination::new(layout, [&point.coef[..]]),
             separated: Combination::new(layout, point.separated.iter().map(|direction| &direction.coef[..])),
             firth: point.firth.as_ref().map(|root| (leverage(root), Panel::new(rows, 3))),
-            panel: Panel::new(rows, 6),
+            panel: Panel::scratch(rows, 6),
         }
     }
 

@@ -1,14 +1,34 @@
 //! Sums and products carried to twice the precision of float64.
 
-use super::panel::PAD;
-use crate::runtime::simd::vectorised;
+use crate::runtime::simd::arch;
+use pulp::{Scalar, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
-/// The number `high + low`, where `low` collects the rounding errors of `high`.
+/// The number `high + low`, where `low` collects the rounding errors of `high`; or a vector of such.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Exact {
-    pub high: f64,
-    pub low: f64,
+pub struct Exact<T = f64> {
+    pub high: T,
+    pub low: T,
+}
+
+#[inline(always)]
+fn plus<S: Simd>(simd: S, a: Exact<S::f64s>, b: Exact<S::f64s>) -> Exact<S::f64s> {
+    let high = simd.add_f64s(a.high, b.high);
+    let taken = simd.sub_f64s(high, a.high);
+    let error = simd.add_f64s(simd.sub_f64s(a.high, simd.sub_f64s(high, taken)), simd.sub_f64s(b.high, taken));
+    Exact { high, low: simd.add_f64s(a.low, simd.add_f64s(b.low, error)) }
+}
+
+#[inline(always)]
+fn product<S: Simd>(simd: S, a: S::f64s, b: S::f64s) -> Exact<S::f64s> {
+    let high = simd.mul_f64s(a, b);
+    Exact { high, low: simd.mul_add_f64s(a, b, simd.neg_f64s(high)) }
+}
+
+#[inline(always)]
+fn times<S: Simd>(simd: S, a: Exact<S::f64s>, factor: S::f64s) -> Exact<S::f64s> {
+    let Exact { high, low } = product(simd, a.high, factor);
+    Exact { high, low: simd.mul_add_f64s(a.low, factor, low) }
 }
 
 impl Exact {
@@ -19,22 +39,17 @@ impl Exact {
 
     #[inline(always)]
     pub fn plus(self, other: Self) -> Self {
-        let high = self.high + other.high;
-        let taken = high - self.high;
-        let error = (self.high - (high - taken)) + (other.high - taken);
-        Self { high, low: self.low + (other.low + error) }
+        plus(Scalar, self, other)
     }
 
     #[inline(always)]
     pub fn times(self, factor: f64) -> Self {
-        let high = self.high * factor;
-        Self { high, low: self.low.mul_add(factor, self.high.mul_add(factor, -high)) }
+        times(Scalar, self, factor)
     }
 
     #[inline(always)]
     pub fn product(a: f64, b: f64) -> Self {
-        let high = a * b;
-        Self { high, low: a.mul_add(b, -high) }
+        product(Scalar, a, b)
     }
 
     #[inline(always)]
@@ -43,37 +58,44 @@ impl Exact {
     }
 }
 
-/// `(high, low) += a x`
+/// `(high, low) += a x`, for columns of whole vectors.
 pub fn axpy(high: &mut [f64], low: &mut [f64], a: f64, x: &[f64]) {
-    vectorised! {
-        for ((high, low), &x) in high.iter_mut().zip(low).zip(x) {
-            Exact { high: *high, low: *low } = Exact { high: *high, low: *low }.plus(Exact::product(a, x));
+    struct Axpy<'a>(Exact<&'a mut [f64]>, f64, &'a [f64]);
+    impl WithSimd for Axpy<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) {
+            let Self(Exact { high, low }, a, x) = self;
+            let sums = S::as_mut_simd_f64s(high).0.iter_mut().zip(S::as_mut_simd_f64s(low).0);
+            for ((high, low), &x) in sums.zip(S::as_simd_f64s(x).0) {
+                let term = product(simd, simd.splat_f64s(a), x);
+                Exact { high: *high, low: *low } = plus(simd, Exact { high: *high, low: *low }, term);
+            }
         }
     }
+    arch().dispatch(Axpy(Exact { high, low }, a, x));
 }
 
-/// The dot product of `(high, low)` with `x`, all padded columns.
+/// The dot product of `(high, low)` with `x`, for columns of whole vectors.
 pub fn dot(high: &[f64], low: &[f64], x: &[f64]) -> Exact {
-    vectorised! {
-        let (mut highs, mut lows) = ([0.0; PAD], [0.0; PAD]);
-        let blocks = |column| <[f64]>::as_chunks::<PAD>(column).0.iter();
-        for ((high, low), x) in blocks(high).zip(blocks(low)).zip(blocks(x)) {
-            for i in 0..PAD {
-                let term = Exact { high: high[i], low: low[i] }.times(x[i]);
-                Exact { high: highs[i], low: lows[i] } = Exact { high: highs[i], low: lows[i] }.plus(term);
+    struct Dot<'a>(Exact<&'a [f64]>, &'a [f64]);
+    impl WithSimd for Dot<'_> {
+        type Output = Exact;
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) -> Exact {
+            let [high, low, x] = [self.0.high, self.0.low, self.1].map(|column| S::as_simd_f64s(column).0);
+            let mut sum = Exact { high: simd.splat_f64s(0.0), low: simd.splat_f64s(0.0) };
+            for ((&high, &low), &x) in high.iter().zip(low).zip(x) {
+                sum = plus(simd, sum, times(simd, Exact { high, low }, x));
             }
+            let [high, low] =
+                [&sum.high, &sum.low].map(|lanes| pulp::bytemuck::cast_slice(std::slice::from_ref(lanes)));
+            high.iter().zip(low).map(|(&high, &low)| Exact { high, low }).reduce(Exact::plus).unwrap_or_default()
         }
-        let mut fold_onto = |half: usize| {
-            for i in 0..half {
-                let sum = Exact { high: highs[i], low: lows[i] }.plus(Exact { high: highs[i + half], low: lows[i + half] });
-                (highs[i], lows[i]) = (sum.high, sum.low);
-            }
-        };
-        for half in [16, 8, 4, 2, 1] {
-            fold_onto(half);
-        }
-        Exact { high: highs[0], low: lows[0] }
     }
+    arch().dispatch(Dot(Exact { high, low }, x))
 }
 
 #[cfg(test)]

@@ -5,3 +5,4 @@ pub mod exact;
 pub mod panel;
 pub mod products;
 pub mod special;
+pub mod transpose;

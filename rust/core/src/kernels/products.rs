@@ -1,6 +1,6 @@
 //! Register-blocked products of a tile's columns.
 
-use super::panel::Panel;
+use super::panel::{LANES, Panel};
 use crate::runtime::simd::{arch, prefetch, vectorised};
 use pulp::{Simd, WithSimd};
 
@@ -10,19 +10,19 @@ pub const RESIDENT: usize = 12;
 /// Sums `term(i)` over `0..len` in eight lanes: vectorisable, and the same on every instruction set.
 #[inline(always)]
 pub fn lane_sum<const N: usize>(columns: [&[f64]; N], term: impl Fn([f64; N]) -> f64) -> f64 {
-    let len = columns[0].len();
-    let mut lanes = [0.0; 8];
-    let blocks = columns.map(|column| &column.as_chunks::<8>().0[..len / 8]);
-    #[expect(clippy::needless_range_loop, reason = "it indexes every column")]
-    for block in 0..len / 8 {
-        for (lane, sum) in lanes.iter_mut().enumerate() {
-            *sum += term(std::array::from_fn(|k| blocks[k][block][lane]));
+    let (len, mut sum) = (columns[0].len(), 0.0);
+    if len >= LANES {
+        let mut lanes = [0.0; LANES];
+        let blocks = columns.map(|column| &column.as_chunks::<LANES>().0[..len / LANES]);
+        #[expect(clippy::needless_range_loop, reason = "it indexes every column")]
+        for block in 0..len / LANES {
+            for (lane, sum) in lanes.iter_mut().enumerate() {
+                *sum += term(std::array::from_fn(|k| blocks[k][block][lane]));
+            }
         }
+        sum = lanes.iter().sum();
     }
-    for i in len / 8 * 8..len {
-        lanes[i % 8] += term(std::array::from_fn(|k| columns[k][i]));
-    }
-    lanes.iter().sum()
+    (len - len % LANES..len).fold(sum, |sum, i| sum + term(std::array::from_fn(|k| columns[k][i])))
 }
 
 pub fn sum(a: &[f64]) -> f64 {
@@ -72,7 +72,7 @@ pub struct CrossProducts<'a> {
     pub scratch: &'a mut Panel,
     pub out: &'a mut [f64],
     /// Addresses of the next tile's columns, fetched from memory while these products are formed.
-    pub upcoming: &'a [usize],
+    pub upcoming: &'a mut dyn Iterator<Item = usize>,
 }
 
 impl CrossProducts<'_> {
@@ -88,7 +88,7 @@ impl WithSimd for CrossProducts<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let size = self.columns.len();
         // Working back from the last column leaves the incomplete group where the triangle is narrowest.
-        let (mut end, mut upcoming) = (size, self.upcoming.iter().copied());
+        let (mut end, upcoming) = (size, self.upcoming);
         while end > 0 {
             let start = end.saturating_sub(RESIDENT);
             if let Some(weights) = self.weights {
@@ -132,7 +132,7 @@ fn store<const N: usize>(dots: [[f64; N]; 4], js: &[usize], size: usize, i: usiz
 /// The dot products of four columns with `N` others, all accumulated in registers.
 #[inline(always)]
 fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]], ahead: usize) -> [[f64; N]; 4] {
-    let len = a[0].len() / S::F64_LANES;
+    let len = b[0].len() / S::F64_LANES;
     let a: [_; 4] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
     let b: [_; N] = std::array::from_fn(|k| &S::as_simd_f64s(b[k]).0[..len]);
     let mut sums = [[simd.splat_f64s(0.0); N]; 4];
@@ -245,7 +245,7 @@ mod tests {
                     last: None,
                     scratch,
                     out: &mut out,
-                    upcoming: &[],
+                    upcoming: &mut std::iter::empty(),
                 },
             );
             for (j, i) in (0..size).flat_map(|j| (0..=j).map(move |i| (j, i))) {

@@ -15,11 +15,18 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Gram {
     /// Those that are written out, in order.
-    pub derived: Vec<Derived>,
+    derived: Vec<Derived>,
     /// For a GLM: the weights are those at this point, and the response's place holds the score.
-    pub point: Option<Point>,
+    point: Option<Point>,
     /// If given, the pass only measures this combination of the columns, into `Totals::probe`.
-    pub probe: Option<Vec<f64>>,
+    probe: Option<Vec<f64>>,
+    plan: Plan,
+}
+
+impl Gram {
+    pub fn new(layout: &Layout, derived: Vec<Derived>, point: Option<&Point>, probe: Option<Vec<f64>>) -> Self {
+        Self { plan: Plan::new(layout, &derived), derived, point: point.cloned(), probe }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -48,6 +55,7 @@ impl Totals {
 }
 
 /// Where each sum lies in a partial result.
+#[derive(Clone, Serialize, Deserialize)]
 struct Plan {
     /// The layout's dense columns that are used as they are.
     plain: Vec<usize>,
@@ -70,7 +78,8 @@ impl Plan {
     fn new(layout: &Layout, derived: &[Derived]) -> Self {
         let p = layout.width();
         let is_plain = |&k: &usize| derived.binary_search_by_key(&layout.dense[k].column, |d| d.column).is_err();
-        let (plain, replaced): (Vec<_>, Vec<_>) = (0..layout.dense.len()).partition(is_plain);
+        let (mut plain, mut replaced) = (Vec::with_capacity(layout.dense.len()), vec![]);
+        (0..layout.dense.len()).for_each(|k| if is_plain(&k) { plain.push(k) } else { replaced.push(k) });
         let others = derived.iter().map(|d| d.column).filter(|&column| column < p).chain([p]);
         let targets: Vec<_> = plain.iter().map(|&k| layout.dense[k].column).chain(others).collect();
         let (width, mut len) = (targets.len().next_multiple_of(8), TOTALS + replaced.len() + 1);
@@ -139,8 +148,8 @@ struct Weighted<'a> {
 }
 
 impl Fold for Gram {
-    fn size(&self, layout: &Layout) -> Size {
-        let sums = if self.probe.is_some() { TOTALS } else { Plan::new(layout, &self.derived).len };
+    fn size(&self, _: &Layout) -> Size {
+        let sums = if self.probe.is_some() { TOTALS } else { self.plan.len };
         Size { sums, ..Size::default() }
     }
 
@@ -152,22 +161,24 @@ impl Fold for Gram {
     }
 
     fn start(&self, layout: &Layout, rows: usize) -> impl FnMut(&Tile, &mut Partial) {
-        let plan = Plan::new(layout, &self.derived);
+        let plan = &self.plan;
         let vectors = self.probe.iter().chain(self.derived.iter().map(|d| &d.coef).filter(|_| self.probe.is_none()));
         let combination = Combination::new(layout, vectors.map(Vec::as_slice));
         let mut working = self.point.as_ref().map(|point| Working::new(point, layout, rows));
-        let (mut derived, mut linear) = (Panel::new(rows, combination.outputs()), Panel::new(rows, 3));
-        let mut scratch = Panel::new(rows, RESIDENT.min(plan.targets.len()));
+        let (mut derived, mut linear) = (Panel::scratch(rows, combination.outputs()), Panel::scratch(rows, 3));
+        let mut scratch = Panel::scratch(rows, RESIDENT.min(plan.targets.len()));
         let mut by_row = vec![0.0; if layout.blocks.is_empty() { 0 } else { rows * plan.width }];
         let response_derived = self.derived.last().is_some_and(|d| d.column == layout.width());
 
         move |tile, partial| {
-            let [y, prior, spare] = linear.split();
+            let filled = tile.filled();
+            let [y, prior, spare] = linear.split().map(|column| &mut column[..filled]);
             let unweighted = working.is_none() && tile.rows.table.weights.is_none();
             let (mut totals, weights, score) = match &mut working {
                 Some(working) => {
                     let totals = working.evaluate(tile);
-                    (totals, working.weights(), Some(working.score()))
+                    y.fill(0.0);
+                    (totals, &working.weights()[..filled], Some(working.score()))
                 }
                 None => {
                     tile.read_linear_response(y, spare);
@@ -196,8 +207,9 @@ impl Fold for Gram {
             }
 
             let plain = plan.plain.iter().map(|&k| tile.dense.column(k));
-            let columns: &Vec<_> = &plain.chain((0..others).map(|m| derived.column(m))).chain([&*y]).collect();
-            let (out, scratch, upcoming) = (&mut partial.sums[plan.dense..], &mut scratch, &tile.upcoming());
+            let columns = plain.chain((0..others).map(|m| derived.column(m))).chain([&*y]);
+            let columns: &Vec<_> = &columns.map(|column| &column[..filled]).collect();
+            let (out, scratch, upcoming) = (&mut partial.sums[plan.dense..], &mut scratch, &mut tile.upcoming());
             CrossProducts { columns, weights: (!unweighted).then_some(weights), last: score, scratch, out, upcoming }
                 .run();
             if !plan.blocks.is_empty() {
@@ -218,8 +230,12 @@ fn log_sum(values: &[f64], spare: &mut [f64]) -> f64 {
 
 /// The merged sums of a [`Gram`] pass as the lower triangle of the cross-products, with derived columns
 /// in place of the originals; and the squared norms of the original columns.
-pub(crate) fn assemble(layout: &Layout, derived: &[Derived], partial: &Partial) -> (DMatrix<f64>, Vec<f64>) {
-    let (plan, sums, size) = (Plan::new(layout, derived), &partial.sums, layout.width() + 1);
+pub(crate) fn assemble(
+    layout: &Layout,
+    Gram { derived, plan, .. }: &Gram,
+    partial: &Partial,
+) -> (DMatrix<f64>, Vec<f64>) {
+    let (sums, size) = (&partial.sums, layout.width() + 1);
     let mut gram = square_of_zeros(size);
     let add = |gram: &mut DMatrix<f64>, i: usize, j: usize, value: f64| gram[(i.max(j), i.min(j))] += value;
 
@@ -231,7 +247,7 @@ pub(crate) fn assemble(layout: &Layout, derived: &[Derived], partial: &Partial) 
             }
         }
     }
-    let mut coded = vec![0.0; size];
+    let mut coded = vec![0.0; if plan.pairs.is_empty() { 0 } else { size }];
     for &(a, b, start) in &plan.pairs {
         let (first, second) = (&layout.blocks[a], &layout.blocks[b]);
         for (outer, totals) in first.cells.iter().zip(sums[start..].chunks(second.cells.len() + 1)) {
@@ -246,15 +262,14 @@ pub(crate) fn assemble(layout: &Layout, derived: &[Derived], partial: &Partial) 
     }
 
     let mut norms: Vec<_> = (0..size).map(|j| gram[(j, j)]).collect();
-    let mut in_tile = vec![false; size];
-    plan.targets.iter().for_each(|&target| in_tile[target] = true);
+    let is_derived = |column: usize| derived.binary_search_by_key(&column, |d| d.column).is_ok();
     for Derived { column, .. } in derived {
         gram.row_mut(*column).fill(0.0);
         gram.column_mut(*column).fill(0.0);
     }
     for (block, &(start, _)) in layout.blocks.iter().zip(&plan.blocks) {
         for (entries, totals) in block.cells.iter().zip(sums[start..].chunks(plan.width)) {
-            for &(i, a) in entries.iter().filter(|e| !in_tile[e.0]) {
+            for &(i, a) in entries.iter().filter(|e| !is_derived(e.0)) {
                 plan.targets.iter().zip(totals).for_each(|(&j, total)| add(&mut gram, i, j, a * total));
             }
         }

@@ -11,7 +11,7 @@ use crate::design::{Layout, Rows, Scaling, Tile};
 use crate::glm::tasks::{Escape, Response, RoundedBinomial, ThetaScore};
 use crate::kernels::exact::Exact;
 use crate::kernels::panel::TILE;
-use crate::runtime::{ensure_memory, threads};
+use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub(crate) struct Size {
 
 impl Partial {
     fn new(size: Size) -> Self {
-        let (sums, exact) = (vec![0.0; size.sums], vec![Exact::default(); size.exact]);
+        let (sums, exact) = (zeros(size.sums), zeros(size.exact));
         Self { sums, exact, maxima: vec![f64::NEG_INFINITY; size.maxima] }
     }
 
@@ -167,12 +167,14 @@ impl<'a> Source<'a> {
         Self { layout: null, null_model: true, ..*self }
     }
 
-    pub(crate) fn run(&self, scaling: &Scaling, task: impl Into<Task>) -> Result<Partial> {
+    pub(crate) fn run(&self, scaling: &Scaling, task: &(impl Fold + Clone + Into<Task>)) -> Result<Partial> {
         match self.remote {
-            None => task.into().fold(self.layout, scaling, self.local),
-            Some(remote) => {
-                (remote.fold)(&Pass { task: task.into(), scaling: scaling.clone(), null_model: self.null_model })
-            }
+            None => fold(task, self.layout, scaling, self.local),
+            Some(remote) => (remote.fold)(&Pass {
+                task: task.clone().into(),
+                scaling: scaling.clone(),
+                null_model: self.null_model,
+            }),
         }
     }
 }

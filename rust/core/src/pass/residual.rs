@@ -3,11 +3,11 @@
 use super::{Fold, Partial, Size};
 use crate::design::{Layout, Tile};
 use crate::kernels::exact::{self, Exact};
-use crate::kernels::panel::{Panel, TILE};
+use crate::kernels::panel::Panel;
 use crate::runtime::simd::{prefetch, vectorised};
 use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Residual {
     pub coef: Vec<f64>,
 }
@@ -28,15 +28,19 @@ impl Fold for Residual {
         };
         let by_cell = |cells: &[_]| cells.iter().map(negated).chain([Exact::default()]).collect::<Vec<_>>();
         let tables: Vec<_> = layout.blocks.iter().map(|block| by_cell(&block.cells)).collect();
-        let mut panel = Panel::new(rows, 4);
+        let mut panel = Panel::scratch(rows, 4);
         move |tile, partial| {
-            let [high, low, weights, residuals] = panel.split();
+            let [high, low, weights, residuals] = panel.split().map(|column| &mut column[..tile.filled()]);
             tile.read_linear_response(high, low);
             tile.read(tile.rows.table.weights, 1.0, weights);
             low.fill(0.0);
-            let mut upcoming = tile.upcoming().into_iter();
+            let mut upcoming = tile.upcoming();
             for (k, dense) in tile.layout.dense.iter().enumerate() {
-                upcoming.next().into_iter().flat_map(|ahead| (ahead..).step_by(64).take(TILE / 8)).for_each(prefetch);
+                upcoming
+                    .next()
+                    .into_iter()
+                    .flat_map(|ahead| (ahead..).step_by(64).take(tile.filled() / 8))
+                    .for_each(prefetch);
                 exact::axpy(high, low, -self.coef[dense.column], tile.dense.column(k));
             }
             let value = |block: usize, i: usize| tile.values(block).map_or(1.0, |values| values[i]);

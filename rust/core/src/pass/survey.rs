@@ -24,7 +24,7 @@ impl Fold for Survey {
     }
 
     fn start(&self, _: &Layout, rows: usize) -> impl FnMut(&Tile, &mut Partial) {
-        let mut panel = Panel::new(rows, 2);
+        let mut panel = Panel::scratch(rows, 2);
         move |tile, partial| {
             let [y, spare] = panel.split();
             if self.response {
@@ -47,12 +47,12 @@ impl Fold for Survey {
 pub(crate) fn choose_scaling(source: Source, response: bool) -> Result<Scaling> {
     let (layout, mut scaling) = (source.layout, Scaling::none(source.layout));
     let mut surveyed = source.sample(4096);
-    let mut found = surveyed.run(&scaling, Survey { response })?;
+    let mut found = surveyed.run(&scaling, &Survey { response })?;
     let dense = layout.dense.iter().map(|dense| !dense.numerics.is_empty());
     let mut numeric = dense.chain(layout.blocks.iter().map(|_| true)).chain([true]).zip(found.maxima.chunks(2));
     // A numeric column that is zero throughout the sample could be of any magnitude.
     if surveyed.count() < source.count() && numeric.any(|(numeric, range)| numeric && range == [0.0, 0.0]) {
-        (surveyed, found) = (source, source.run(&scaling, Survey { response })?);
+        (surveyed, found) = (source, source.run(&scaling, &Survey { response })?);
     }
 
     let last = [layout.width()];

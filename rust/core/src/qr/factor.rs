@@ -4,6 +4,7 @@ use super::Derived;
 use crate::kernels::products::{axpy, lane_sum, weighted_squares};
 use crate::pass::gram::Totals;
 use crate::runtime::simd::vectorised;
+use crate::runtime::zeros;
 use nalgebra::{DMatrix, DVector};
 
 /// With `W = X B` the columns after deriving and `B` unit upper triangular, `l l' = [W | y]' [W | y]`.
@@ -114,13 +115,13 @@ impl Factor {
 
 /// `upper[:, ..row] * l[row, ..row]'`
 fn times_row(upper: &DMatrix<f64>, l: &DMatrix<f64>, row: usize) -> DVector<f64> {
-    let mut out = DVector::zeros(upper.nrows());
+    let mut out = DVector::from_vec(zeros(upper.nrows()));
     vectorised! {
-            for (k, column) in upper.as_slice().chunks_exact(upper.nrows().max(1)).take(row).enumerate() {
-                if column[k] != 0.0 {
-     axpy(out.as_mut_slice(), l[(row, k)], &column[..=k]);
-    }
+        for (k, column) in upper.as_slice().chunks_exact(upper.nrows().max(1)).take(row).enumerate() {
+            if column[k] != 0.0 {
+                axpy(out.as_mut_slice(), l[(row, k)], &column[..=k]);
             }
         }
+    }
     out
 }

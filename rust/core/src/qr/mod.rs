@@ -19,7 +19,7 @@ use crate::design::Scaling;
 use crate::glm::working::Point;
 use crate::pass::Source;
 use crate::pass::gram::{self, Gram, Totals};
-use crate::runtime::ensure_memory;
+use crate::runtime::{ensure_memory, zeros};
 use crate::{Error, Result};
 use nalgebra::DMatrix;
 
@@ -56,7 +56,7 @@ impl<'a> Qr<'a> {
         let p = source.layout.width();
         ensure_memory(4 * p * p)?;
         let derived = Derived::of_centred_blocks(source.layout, &scaling);
-        Ok(Self { source, scaling, held: vec![false; p], derived, rehearsing: false })
+        Ok(Self { source, scaling, held: zeros(p), derived, rehearsing: false })
     }
 
     /// Whether another pass costs so little that the last digits are worth having.
@@ -127,9 +127,8 @@ impl<'a> Qr<'a> {
         let mut rounds = 0;
         loop {
             rounds += 1;
-            let derived: Vec<_> = self.written_out().cloned().collect();
-            let task = Gram { derived: derived.clone(), point: point.cloned(), probe: None };
-            let partial = self.source.run(&self.scaling, task)?;
+            let task = Gram::new(self.source.layout, self.written_out().cloned().collect(), point, None);
+            let partial = self.source.run(&self.scaling, &task)?;
             let totals = Totals::read(&partial);
             if totals.deviance > most_deviance {
                 return Ok(Err(Refusal::RisingDeviance));
@@ -137,7 +136,7 @@ impl<'a> Qr<'a> {
             if !totals.deviance.is_finite() {
                 return Ok(Err(Refusal::Invalid));
             }
-            let (gram, squared_norms) = gram::assemble(self.source.layout, &derived, &partial);
+            let (gram, squared_norms) = gram::assemble(self.source.layout, &task, &partial);
             drop(partial);
             let (factor, unresolved) = match self.decompose(gram, squared_norms, totals, point)? {
                 Ok(decomposed) => decomposed,
@@ -246,7 +245,7 @@ impl<'a> Qr<'a> {
             let share = (2.0 + (column as f64).sin()) / size;
             mix.iter_mut().zip(&coef).for_each(|(mix, b)| *mix += share * b);
         }
-        let task = Gram { derived: vec![], point: point.cloned(), probe: Some(mix) };
-        Ok(Totals::read(&self.source.run(&self.scaling, task)?).probe.abs() <= 1e-24 * columns.len() as f64)
+        let task = Gram::new(self.source.layout, vec![], point, Some(mix));
+        Ok(Totals::read(&self.source.run(&self.scaling, &task)?).probe.abs() <= 1e-24 * columns.len() as f64)
     }
 }

@@ -3,7 +3,7 @@
 use super::Factor;
 use crate::design::Scaling;
 use crate::kernels::products::lane_sum;
-use crate::runtime::simd::vectorised;
+use crate::runtime::zeros;
 use nalgebra::{DMatrix, DVector};
 
 /// The linear predictor of a row `x` is `centre[p] + (x - centre[..p]) . centred_coef`. Keeping the
@@ -29,7 +29,7 @@ pub struct Solution {
 /// The intercept at the origin, from coefficients on centred columns.
 fn uncentred_intercept(coef: &[f64], scaling: &Scaling) -> f64 {
     let (centre, scale) = (&scaling.centre[..coef.len()], &scaling.scale[..coef.len()]);
-    coef[0] - vectorised!(lane_sum([coef, centre, scale], |[b, centre, scale]| b * (centre * scale)))
+    coef[0] - lane_sum([coef, centre, scale], |[b, centre, scale]| b * (centre * scale))
 }
 
 impl Factor {
@@ -62,7 +62,7 @@ impl Solution {
         let null_space = factor.null_space(scaling, 0..p);
         let (mut factor, mut root) = factor.into_triangles();
 
-        let mut variances = vec![0.0; p];
+        let mut variances = zeros::<f64>(p);
         for (j, column) in root.as_mut_slice().chunks_exact_mut(p.max(1)).enumerate() {
             let column = &mut column[..=j];
             variances[0] += uncentred_intercept(column, scaling).powi(2);
@@ -73,7 +73,7 @@ impl Solution {
         for (k, column) in factor.as_mut_slice().chunks_exact_mut(p + 1).enumerate() {
             column[k..].iter_mut().zip(&unscale[k..]).for_each(|(v, unscale)| *v *= unscale);
         }
-        let unit_se = variances.iter().zip(scale).map(|(variance, scale)| variance.sqrt() * scale).collect();
+        let unit_se = variances.into_iter().zip(scale).map(|(variance, scale)| variance.sqrt() * scale).collect();
 
         let centred_coef: Vec<_> = coef.iter().zip(scale).map(|(b, own)| b * own / scale[p]).collect();
         let mut uncentred = centred_coef.clone();

@@ -17,19 +17,34 @@ pub fn ensure_memory(values: usize) -> Result<()> {
     Ok(())
 }
 
-/// A vector of zeros. A large one asks for huge pages, as faulting in small ones takes longer than
-/// anything that is done with them.
-pub(crate) fn zeros<T: Copy + Default>(len: usize) -> Vec<T> {
-    let values = vec![T::default(); len];
+/// Faulting in the small pages of a large vector takes longer than anything that is done with them.
+fn with_huge_pages<T>(values: Vec<T>) -> Vec<T> {
     #[cfg(target_os = "linux")]
     {
         const HUGE_PAGE: usize = 1 << 21;
-        let skipped = values.as_ptr().align_offset(HUGE_PAGE);
-        if let Some(pages) = values.get(skipped..).filter(|pages| size_of_val(*pages) >= 2 * HUGE_PAGE) {
+        let start = values.as_ptr().cast::<u8>().cast_mut();
+        let skipped = start.align_offset(HUGE_PAGE);
+        let bytes = (values.capacity() * size_of::<T>()).saturating_sub(skipped);
+        if bytes >= 2 * HUGE_PAGE {
             // SAFETY: the range is within the vector, and this advice does not change its contents.
-            unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };
+            unsafe { libc::madvise(start.add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
         }
     }
+    values
+}
+
+/// An empty vector with this capacity.
+pub(crate) fn room_for<T>(len: usize) -> Vec<T> {
+    with_huge_pages(Vec::with_capacity(len))
+}
+
+pub(crate) fn zeros<T: Copy + Default>(len: usize) -> Vec<T> {
+    if len > 128 {
+        return with_huge_pages(vec![T::default(); len]);
+    }
+    // That would call `calloc`, which in glibc takes a lock and bypasses the thread's cache of small blocks.
+    let mut values = Vec::with_capacity(len);
+    values.resize(len, std::hint::black_box(T::default()));
     values
 }
 

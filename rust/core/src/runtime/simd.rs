@@ -32,6 +32,17 @@ pub(crate) fn arch() -> Arch {
     CHOSEN.1
 }
 
+/// The 256-bit instructions, if the chosen set includes them.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub(crate) fn avx2() -> Option<pulp::x86::V3> {
+    match arch() {
+        Arch::V4(simd) => Some(*simd),
+        Arch::V3(simd) => Some(simd),
+        _ => None,
+    }
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {
