@@ -68,13 +68,13 @@ def linear(
     residual: Any, explained: Any, log_weights: Any, nobs: Any, rank: Any, intercept: bool
 ) -> dict[str, Any]:
     """A linear model's `glance`, from the roots of its sums of squares, which cannot overflow."""
-    residual, df, df_residual = np.float64(residual), rank - intercept * (rank > 0), nobs - rank
+    residual, df, df_residual = np.asarray(residual), rank - intercept * (rank > 0), nobs - rank
     with np.errstate(all="ignore"):
         total = np.hypot(residual, explained)
         statistic = _where_positive(
             residual * df * df_residual, (explained / residual) ** 2 * df_residual / df
         )
-        spread = np.log(2 * np.pi / np.float64(nobs)) + 2 * np.log(residual) + 1
+        spread = np.log(np.divide(2 * np.pi, nobs)) + 2 * np.log(residual) + 1
         return {
             "r_squared": (explained / total) ** 2,
             "adj_r_squared": _where_positive(
@@ -97,7 +97,7 @@ def generalised(outcome: Any, family: Any, nobs: Any, rank: Any, intercept: bool
     # With a dispersion to estimate, a perfect fit's likelihood has no maximum.
     loglik = np.where(family.has_likelihood & (outcome.loglik != np.inf), outcome.loglik, np.nan)
     with np.errstate(all="ignore"):
-        estimated = _where_positive(df_residual, outcome.pearson / np.float64(df_residual))
+        estimated = _where_positive(df_residual, np.divide(outcome.pearson, df_residual))
         return {
             "null_deviance": outcome.null_deviance,
             "df_null": nobs - intercept * (nobs > 0),
