@@ -81,8 +81,15 @@ class Groups:
         `fractional`, `iterations`, `theta` and `theta_se`. The dicts `errors`, `null_spaces`, `divergent`
         and `statuses` hold only the groups that have one.
         """
-    def predict(self, table: Table, centres: Floats, coefs: Floats) -> Floats:
-        """Each row's linear predictor without the offset, from a row of each array for each group."""
+    def triangles(self, table: Table, wanted: Rows, options: GlmOptions | None = None) -> Floats:
+        """Fit the `wanted` groups, which are in ascending order, and give each a row; NaN if it has no fit.
+
+        A row holds `coef`, `centre`, the rows of `centred_r` and the columns of `centred_root`.
+        """
+    def predict(self, table: Table, wanted: Rows, centres: Floats, coefs: Floats) -> Floats:
+        """Every row's `(x - centre) @ coef`, or NaN. Each array has a row for each wanted group."""
+    def squared_norms(self, table: Table, wanted: Rows, centres: Floats, roots: Floats) -> Floats:
+        """Likewise the squared length of `(x - centre) @ root`; a row of `roots` holds one's columns."""
 
 @final
 class Scan:

@@ -82,6 +82,36 @@ def test_a_key_gives_the_full_fit_of_its_rows(name):
         )
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_single_group_is_the_plain_fit(name):
+    glance, alone = MODELS[name](DATA.assign(k=1), by="k").glance(), MODELS[name](DATA).glance()
+    assert_allclose(glance[alone.columns].astype(float), alone.astype(float), rtol=1e-13)
+
+
+@pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
+@pytest.mark.parametrize("family", [None, "poisson", "negative_binomial"])
+@pytest.mark.parametrize("na_action", ["omit", "exclude"])
+def test_residuals_and_robust_errors_are_each_groups_own_among_awkward_rows(family, na_action):
+    random, n = np.random.default_rng(3), 400
+    data = pd.DataFrame({"x": random.normal(1e6, 1, n), "y": random.negative_binomial(2, 0.3, n)})
+    data = data.assign(g=random.choice(list("abc"), n), w=random.integers(4, size=n), k=np.arange(n) % 8)
+    data.loc[::11, "x"] = data.loc[data.k == 0, "x"] = np.nan
+    data.loc[data.k == 1, "y"] = 3  # a perfect fit
+    data.loc[(data.k == 2) & (data.g == "c"), "w"] = 0  # rows that the fit does not determine
+    data.loc[(data.k == 3) & (data.g == "c"), "g"] = "b"
+    data.loc[3, ["g", "w"]] = "c", 1  # leverage 1
+    options = {"weights": "w", "by": "k", "na_action": na_action}
+    fits = glm("y ~ x + g", data, family, **options) if family else lm("y ~ x + g", data, **options)
+    own = [fits[key] for key in range(1, 8)]
+    for type in ("response", "pearson", "deviance", "working"):
+        found, expected = fits.residuals(type), pd.concat(fit.residuals(type) for fit in own)
+        assert_series_equal(found.loc[expected.index], expected, check_exact=True)
+        assert found.drop(expected.index).isna().all()
+    for type in ("HC0", "HC1", "HC2", "HC3"):
+        expected = [np.full(4, np.nan), *(fit.tidy(vcov=type).std_error for fit in own)]
+        assert_allclose(fits.tidy(vcov=type).std_error, np.concatenate(expected), rtol=1e-9, atol=1e-12)
+
+
 def test_it_is_a_mapping():
     fits = lm("y ~ x", DATA, by=["year"])
     assert len(fits) == 2 and list(fits.keys()) == [2020, 2021] and fits.by == ["year"]
@@ -207,6 +237,13 @@ def test_a_group_that_refuses_robust_errors_spoils_no_other():
     with pytest.warns(LinmodWarning, match="1 of 2 groups.*cluster has only one group"):
         tidy = fits.tidy(cluster="g")
     assert_allclose(tidy.std_error, [np.nan, np.nan, *lm("y ~ x", B).tidy(cluster="g").std_error])
+
+
+def test_a_row_of_leverage_one_is_named_with_its_group():
+    fits = lm("y ~ x", beside_b(B.assign(x=[0] * 7 + [1])), by="k")
+    with pytest.warns(LinmodWarning, match="1 of 2 groups.*'bad'.*HC3 is undefined because row 15"):
+        tidy = fits.tidy(vcov="HC3")
+    assert_allclose(tidy.std_error, [np.nan, np.nan, *lm("y ~ x", B).tidy(vcov="HC3").std_error])
 
 
 def test_an_unseen_key_follows_unseen():

@@ -17,8 +17,9 @@ from linmod.errors import LinmodError, check_option, warn
 from linmod.models.observations import take
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Rows
+    from linmod._native import Floats, Rows, Table
     from linmod.models.fit import Fit
+    from linmod.models.rows import FittedRows
 
 TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
 # The power of 1 - leverage that each type divides the scores by.
@@ -52,30 +53,52 @@ def sandwich(fit: Fit, type: str, cluster: Any) -> tuple[float, Floats]:
                     codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
                 meat -= (-1) ** size * _clustered(fit, frame, rows.positions, codes, scores, weights, type)
     else:
-        if type in _INFLATION:
-            leverage = rows.counted(rows.leverage)
-            if (leverage == 1).any():
-                row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[leverage.argmax()]))
-                warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
-                return np.nan, np.eye(len(fit.spec.names))
-            scores /= (1 - leverage) ** _INFLATION[type]
-        meat = independent_meat(fit, frame, rows.positions, scores)
+        if type in _INFLATION and (alone := rows.counted(rows.leverage) == 1).any():
+            row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[alone.argmax()]))
+            warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
+            return np.nan, np.eye(len(fit.spec.names))
+        meat = independent_meat(fit, frame, rows.positions, inflated(scores, rows, type))
     if fit.df_residual == 0:
         return np.nan, meat
-    return scale, meat * ((fit.nobs - (cluster is not None)) / fit.df_residual if type == "HC1" else 1)
+    return scale, meat * correction(type, fit.nobs - (cluster is not None), fit.df_residual)
 
 
-def independent_meat(fit: Fit, frame: ModelFrame, rows: Rows | None, scores: Floats) -> Floats:
-    """The sum of `s^2 z z'`, from the engine's factor of the design weighted by `s^2`."""
+def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
+    """The counted rows' scores, allowing for their leverage as this type does."""
+    return scores / (1 - rows.counted(rows.leverage)) ** _INFLATION[type] if type in _INFLATION else scores
+
+
+def correction(type: str, nobs: Any, df_residual: Any) -> Any:
+    """What this type multiplies the meat by."""
+    return nobs / df_residual if type == "HC1" else 1
+
+
+def weighted_by(frame: ModelFrame, rows: Rows | None, scores: Floats) -> Table:
+    """The design on `rows`, with the squared scores as its weights."""
     weights = scores * scores
     if rows is not None:
         weights, squares = np.zeros(frame.n), weights
         weights[rows] = squares
-    found = _native.lm(frame.table(rows, weights, weights, None))[0]
-    r = found["centred_r"]
-    r[0] += r[0, 0] * (found["centre"] - fit.solution.centre)
-    half = r[:-1, :-1] @ fit.solution.centred_root
-    return half.T @ half
+    return frame.table(rows, weights, weights, None)
+
+
+def independent_meat(fit: Fit, frame: ModelFrame, rows: Rows | None, scores: Floats) -> Floats:
+    """The sum of `s^2 z z'`, from the engine's factor of the design weighted by `s^2`."""
+    found = _native.lm(weighted_by(frame, rows, scores))[0]
+    return meat_of(found["centred_r"], found["centre"] - fit.solution.centre, fit.solution.centred_root)
+
+
+def meat_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:
+    """The meat of one fit or a stack, from a factor centred `shift` from the fit. It overwrites `r`."""
+    r[..., 0, :] += r[..., 0, :1] * shift
+    half = r[..., :-1, :-1] @ centred_root
+    return half.swapaxes(-1, -2) @ half
+
+
+def unit_errors(root: Floats, unit_se: Floats, meat: Floats) -> Floats:
+    """The roots of the diagonal of `root @ meat @ root.T`, for one fit or a stack, without overflow."""
+    axes = root / unit_se[..., None]
+    return unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=-1))
 
 
 def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:

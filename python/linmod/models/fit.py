@@ -19,7 +19,7 @@ from linmod.models.findings import Finding
 from linmod.models.influence import influence
 from linmod.models.observations import InMemory, Observations
 from linmod.models.rows import FittedRows
-from linmod.models.solution import Mask, Solution
+from linmod.models.solution import Mask, Solution, outside
 from linmod.report.tables import named_vector
 
 if TYPE_CHECKING:
@@ -193,8 +193,7 @@ class Fit(ABC):
     def _std_error(self, sandwich: tuple[float, Floats | None] | None = None) -> Floats:
         (scale, meat), unit_se = sandwich or (self._scale, None), self.solution.unit_se
         if meat is not None:
-            axes = self.solution.root / unit_se[:, None]
-            unit_se = unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=1))
+            unit_se = covariance.unit_errors(self.solution.root, unit_se, meat)
         return self._masked(unit_se * scale, errors=True)
 
     def vcov(self, type: str = "classical", cluster: Any = None) -> Any:
@@ -334,7 +333,9 @@ class Fit(ABC):
                 eta if type == "link" or self.family.link == "identity" else self.family.evaluate("mean", eta)
             )
             return self._by_row(*(rows.label(values) if newdata is None else (values, frame.index)))
-        spread = prediction.spread(table, self.solution.centre, self.solution.centred_root, self._divergent)
+        spread = self.solution.spread(table)
+        if self._divergent.size:  # separation makes the variance infinite
+            spread[outside(table, self._divergent)] = np.nan
         columns = prediction.with_uncertainty(
             self.family, eta, spread, self._scale, self._test_df, type, interval, level, weights
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from linmod.models.observations import InMemory, Observations
 from linmod.models.solution import GlmOutcome, Solution
 
 if TYPE_CHECKING:
-    from linmod._native import Floats
+    from linmod._native import Floats, Rows, Table
 
 
 def without_estimates(spec: Spec, settings: Settings | None, nobs: int, n_missing: int, why: str) -> Fit:
@@ -36,6 +37,23 @@ def without_estimates(spec: Spec, settings: Settings | None, nobs: int, n_missin
     return GlmFit(observations, solution, outcome, settings)
 
 
+class Triangles(NamedTuple):
+    """These parts of a `Solution`, stacked for some groups."""
+
+    coef: Floats
+    centre: Floats
+    centred_r: Floats
+    centred_root: Floats
+
+    @classmethod
+    def of(cls, groups: _native.Groups, table: Table, wanted: Rows, options: Any = None) -> Triangles:
+        """Fit the `wanted` groups again."""
+        values, count = groups.triangles(table, wanted, options), len(wanted)
+        p = math.isqrt(values.shape[1] // 2) - 1  # a row has 2 (p + 1)^2 values
+        coef, centre, r, root = np.split(values, np.cumsum([p, p + 1, (p + 1) ** 2]), axis=1)
+        return cls(coef, centre, r.reshape(count, p + 1, p + 1), root.reshape(count, p, p).swapaxes(1, 2))
+
+
 class SavedMembers:
     """The groups' fits as a file held them."""
 
@@ -47,8 +65,8 @@ class SavedMembers:
 
     standalone = shared
 
-    def root(self, group: int) -> Floats:
-        return self.fits[group].solution.centred_root
+    def roots(self, groups: Rows) -> list[Floats]:
+        return [self.fits[group].solution.centred_root for group in groups.tolist()]
 
 
 class Members:
@@ -80,11 +98,19 @@ class Members:
         """A group's fit on copies of its rows."""
         return self._fit(group, self.rows.extract(group))
 
-    def root(self, group: int) -> Floats:
-        """The `centred_root` of a group that has estimates, which is all that an interval needs."""
-        if group not in self._roots:
-            self._roots[group] = self._solve(group)[0]["centred_root"]
-        return self._roots[group]
+    def roots(self, groups: Rows) -> list[Floats]:
+        """The `centred_root` of each of these groups, which have estimates and are in ascending order."""
+        if new := [group for group in groups.tolist() if group not in self._roots]:
+            table = self.rows.frame.fitting_table(None)
+            found = Triangles.of(self.rows.counted, table, np.array(new, dtype=np.int64), self.options)
+            self._compare(found.coef, new)
+            self._roots.update(zip(new, found.centred_root.copy(), strict=True))
+        return [self._roots[group] for group in groups.tolist()]
+
+    def _compare(self, coef: Floats, groups: int | list[int]) -> None:
+        """Checking all the data for edits would cost more than a fit, and an edit shows in the result."""
+        if (coef != self.estimates.coef[groups]).any():
+            self.rows.frame.verify()
 
     def _solve(self, group: int) -> tuple[dict[str, Any], Any]:
         table = self.rows.frame.fitting_table(self.rows.counted.rows(group))
@@ -93,9 +119,7 @@ class Members:
         except ValueError:
             self.rows.frame.verify()
             raise
-        # Checking all the data for edits would cost more than the fit, and an edit shows in the result.
-        if solution["coef"].tolist() != self.estimates.coef[group].tolist():
-            self.rows.frame.verify()
+        self._compare(solution["coef"], group)
         return solution, rest
 
     def _fit(self, group: int, frame: ModelFrame) -> Fit:

@@ -28,10 +28,10 @@ from linmod.models.fit import RESIDUAL_TYPES, Fit
 from linmod.models.generalised import GlmFit, Settings, response_error
 from linmod.models.group_estimates import GroupEstimates
 from linmod.models.group_members import Members, SavedMembers
+from linmod.models.group_rows import GroupPredictor, OwnRows
 from linmod.models.grouping import GroupedRows, Grouping, gather
 from linmod.models.linear import LinearFit
 from linmod.models.observations import InMemory, Observations, take
-from linmod.models.solution import outside
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
@@ -113,10 +113,10 @@ class GroupedFit(Mapping[Any, Fit]):
     def __getitem__(self, key: Any) -> Fit:
         return self.members.standalone(self.grouping.position(key))
 
-    def _in_memory(self, need: str) -> GroupedRows:
+    def _in_memory(self, need: str) -> OwnRows:
         self.observations.frame(need)
         assert isinstance(self.members, Members)
-        return self.members.rows
+        return OwnRows(self.estimates, self.members)
 
     @property
     def formula(self) -> str:
@@ -189,8 +189,9 @@ class GroupedFit(Mapping[Any, Fit]):
         if robust:
             std_error = self._robust_errors(vcov, cluster)
         elif settings and conf_int and method == "profile":
-            self._in_memory("a profile interval (unlike method='wald')")
-            bounds = self._for_each(lambda group: self.members.shared(group).confint(level).to_numpy(), 2)
+            fitted = self._in_memory("a profile interval (unlike method='wald')").wanted
+            bounds = np.full((*estimate.shape, 2), np.nan)
+            self._for_each(lambda group: self.members.shared(group).confint(level).to_numpy(), fitted, bounds)
         statistic, p_value = statistics.wald_test(estimate, std_error, df)
         columns = {"estimate": estimate, "std_error": std_error, "statistic": statistic, "p_value": p_value}
         if bounds is not None:
@@ -206,7 +207,7 @@ class GroupedFit(Mapping[Any, Fit]):
         return labelling.frame(self.grouping.in_front_of(long, p))
 
     def _robust_errors(self, type: str, cluster: Any) -> Floats:
-        rows = self._in_memory("a robust covariance")
+        rows, shape = self._in_memory("a robust covariance"), self.estimates.coef.shape
         several = isinstance(cluster, list | tuple) and len(cluster) != rows.frame.n
         given = [] if cluster is None else cluster if several else [cluster]
         # As numbers with NaN for a missing cluster, which each group's fit reads quickly.
@@ -216,19 +217,21 @@ class GroupedFit(Mapping[Any, Fit]):
         def std_error(group: int) -> Floats:
             fit, own = (
                 self.members.standalone(group),
-                [gather(one, rows.every.rows(group)) for one in clusters],
+                [gather(one, rows.own.every.rows(group)) for one in clusters],
             )
             return fit._std_error(fit.sandwich(type, own[0] if len(own) == 1 else own or None))
 
-        return self._for_each(std_error)
+        errors = self._shown(rows.robust_errors(type)) if cluster is None else np.full(shape, np.nan)
+        # A group whose errors are undefined is left to its own fit, which says why.
+        lacking = np.isnan(errors) & ~(self.estimates.aliased | self.estimates.hidden)
+        return self._for_each(std_error, np.flatnonzero(lacking.any(axis=1)), errors)
 
-    def _for_each(self, compute: Any, *shape: int) -> Floats:
-        """`compute(group)` for each coefficient; a group's refusal leaves NaN and becomes a warning."""
-        values = np.full((*self.estimates.coef.shape, *shape), np.nan)
+    def _for_each(self, compute: Any, groups: Rows, values: Floats) -> Floats:
+        """Put `compute(group)` in `values` for these groups; a refusal leaves NaN and becomes a warning."""
         problems = {}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", LinmodWarning)
-            for group in np.setdiff1d(np.arange(len(self)), self.estimates.failed).tolist():
+            for group in groups.tolist():
                 try:
                     values[group] = compute(group)
                 except LinmodError as error:
@@ -241,36 +244,21 @@ class GroupedFit(Mapping[Any, Fit]):
 
     # Rows.
 
-    def _predictor(self, frame: ModelFrame, groups: _native.Groups, codes: Rows, announce: bool) -> Floats:
+    @np.errstate(all="ignore")
+    def _predictor(self, rows: GroupPredictor, announce: bool) -> Floats:
         """Each row's linear predictor under its group's fit; NaN where that does not determine it."""
-        found = self.estimates
-        sizes = groups.sizes()
-        centres, coefs, among = found.centre, found.centred_coef, groups
-        if frame.n < len(self):  # a few rows should not pay for every group
-            present = np.flatnonzero(sizes)
-            centres, coefs = centres[present], coefs[present]
-            among = _native.Groups(np.where(codes < 0, -1, present.searchsorted(codes)), len(present))
-        if found.errors:
-            centres, coefs = np.nan_to_num(centres), np.nan_to_num(coefs)
-        eta = among.predict(frame.table(None), centres, coefs)
+        frame, eta, lost = rows.frame, rows.centred(), rows.undetermined()
+        eta += rows.levels()
         if frame.offset is not None:
             eta += frame.offset
-        lost = [groups.rows(group) for group in found.failed if sizes[group]]
-        for group, null_space in found.null_spaces.items():
-            if sizes[group]:
-                rows = groups.rows(group)
-                lost.append(rows[outside(frame.table(rows), null_space)])
-        if lost:
-            rows = np.unique(np.concatenate(lost))
-            rows = rows[~np.isnan(eta[rows])]
-            eta[rows] = np.nan
-            if announce and len(rows):
-                group, more = int(codes[rows[0]]), f" and {len(rows) - 1:,} more" * (len(rows) > 1)
-                warn(
-                    f"the prediction for {frame.row_name(int(rows[0]))}{more} is NaN, as its group's fit "
-                    f"does not determine it: [{self.grouping.describe(group)}] {self._reasons.get(group)}",
-                    RankWarning,
-                )
+        eta[lost] = np.nan
+        if announce and len(lost) and len(lost := _complete(frame, np.sort(lost))):
+            group, more = int(rows.codes[lost[0]]), f" and {len(lost) - 1:,} more" * (len(lost) > 1)
+            warn(
+                f"the prediction for {frame.row_name(int(lost[0]))}{more} is NaN, as its group's fit "
+                f"does not determine it: [{self.grouping.describe(group)}] {self._reasons.get(group)}",
+                RankWarning,
+            )
         return eta
 
     def predict(
@@ -292,22 +280,24 @@ class GroupedFit(Mapping[Any, Fit]):
         """
         prediction.check_request(newdata, type, interval, level, unseen, offset, weights)
         if newdata is None:
-            own = self._in_memory("predict without newdata")
-            frame, groups, codes, weights = own.frame, own.used, own.codes, own.frame.weights
+            rows: GroupPredictor = self._in_memory("predict without newdata")
+            frame, codes, weights = rows.frame, rows.codes, rows.frame.weights
         else:
             source = open_source(newdata, (*self.spec.data_columns, *self.by))
             frame = self.spec.encode(source, unseen=unseen, offset=offset)
             codes = self.grouping.match(source, unseen)
-            groups = _native.Groups(codes, len(self))
+            rows = GroupPredictor(
+                self.estimates, self.members, frame, _native.Groups(codes, len(self)), codes
+            )
             if weights is not None:
                 weights = np.broadcast_to(prediction.read_weights(frame, weights), frame.n)
-        eta = self._predictor(frame, groups, codes, newdata is not None)
+        eta = self._predictor(rows, newdata is not None)
         if interval is None and not se:
             identity = type == "link" or self.family.link == "identity"
             return labelling.series(*_labelled(frame, eta if identity else self.family.evaluate("mean", eta)))
         found = self.estimates
         # A row in no group takes the last group's scale, and is NaN all the same.
-        spread, scale = self._spread(frame, groups), found.scale[codes]
+        spread, scale = rows.finite_variances(), found.scale[codes]
         df = None if found.test_df is None else found.df_residual[codes]
         columns = prediction.with_uncertainty(
             self.family, eta, spread, scale, df, type, interval, level, weights
@@ -316,16 +306,6 @@ class GroupedFit(Mapping[Any, Fit]):
         return pd.DataFrame(
             *_labelled(frame, np.stack([columns[name] for name in names]).T), names, copy=False
         )
-
-    def _spread(self, frame: ModelFrame, groups: _native.Groups) -> Floats:
-        """The unscaled variance of each row's linear predictor under its group's fit."""
-        found, spread = self.estimates, np.full(frame.n, np.nan)
-        for group in np.setdiff1d(np.flatnonzero(groups.sizes()), found.failed).tolist():
-            rows = groups.rows(group)
-            spread[rows] = prediction.spread(
-                frame.table(rows), found.centre[group], self.members.root(group), found.divergent.get(group)
-            )
-        return spread
 
     @property
     def fitted(self) -> pd.Series:
@@ -337,10 +317,7 @@ class GroupedFit(Mapping[Any, Fit]):
         type = (GlmFit if self.settings else LinearFit)._default_residuals if type is None else type
         check_option("type", type, RESIDUAL_TYPES)
         own = self._in_memory("residuals")
-        values = np.full(own.frame.n, np.nan)
-        for group in np.setdiff1d(np.arange(len(self)), self.estimates.failed).tolist():
-            values[own.used.rows(group)] = getattr(self.members.shared(group).rows(), f"{type}_residuals")
-        return labelling.series(*_labelled(own.frame, values))
+        return labelling.series(*own.rows().label(own.residuals(type)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every group's model, without the data, to a JSON file that `linmod.load` reads."""
@@ -359,6 +336,13 @@ class GroupedFit(Mapping[Any, Fit]):
             self._reasons
         )
         return f"\nCall:\n{call}\n\nCoefficients of {count}:\n{table}\n{note}"
+
+
+def _complete(frame: ModelFrame, rows: Rows) -> Rows:
+    """Those of `rows` that have no missing value, and so are NaN for another reason."""
+    p = len(frame.spec.names)
+    total = frame.table(rows).multiply(np.zeros(p), np.zeros((p, 1)))[:, 0]
+    return rows[~np.isnan(total if frame.offset is None else total + frame.offset[rows])]
 
 
 def _labelled(frame: ModelFrame, values: Floats) -> tuple[Floats, pd.Index]:

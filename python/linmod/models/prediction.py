@@ -75,14 +75,6 @@ def mean_bounds(family: Family, eta: Floats, *ends: Floats) -> tuple[Floats, Flo
     return np.minimum(first, second), np.maximum(first, second)
 
 
-def spread(table: Table, centre: Floats, root: Floats, divergent: Floats | None) -> Floats:
-    """The unscaled variance of each row's linear predictor; NaN where separation makes that infinite."""
-    variance = table.squared_norms(centre, root)
-    if divergent is not None and divergent.size:
-        variance[outside(table, divergent)] = np.nan
-    return variance
-
-
 def _critical_values(level: float, df: Any) -> Any:
     if not isinstance(df, np.ndarray):
         return statistics.critical_value(level, df)

@@ -3,24 +3,45 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from linmod.design import ModelFrame
-from linmod.families import Family
 from linmod.models.observations import take
-from linmod.models.solution import Solution, outside
+from linmod.models.solution import Mask
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Rows
+    from linmod._native import Floats, Rows, Table
+
+
+class Predictor(Protocol):
+    """What the rows need of a fit, or of one fit for each group of them. `Solution` says what each is."""
+
+    @property
+    def nobs(self) -> int: ...
+    @property
+    def level(self) -> float | Floats: ...
+    def centred_fitted(self, table: Table) -> Floats: ...
+    def spread(self, table: Table) -> Floats: ...
+
+
+class Evaluator(Protocol):
+    """What the rows need of a `Family`."""
+
+    def evaluate(self, quantity: str, eta: Floats, y: Floats) -> Floats: ...
 
 
 class FittedRows:
-    """The rows of a linear model, those of zero weight included. Do not write to its arrays."""
+    """The rows of a linear model, those of zero weight included. Do not write to its arrays.
 
-    def __init__(self, frame: ModelFrame, positions: Rows | None, solution: Solution, perfect: bool) -> None:
+    `perfect` says, of all the rows or of each, whether its fit leaves no residual.
+    """
+
+    def __init__(
+        self, frame: ModelFrame, positions: Rows | None, solution: Predictor, perfect: bool | Mask
+    ) -> None:
         self.frame, self.solution, self.perfect = frame, solution, perfect
         self.positions = positions
         """Where in the data the rows of positive weight are; None when that is every row."""
@@ -57,16 +78,13 @@ class FittedRows:
 
     @cached_property
     def _centred(self) -> Floats:
-        centred = self.solution.centred_predictor(self.table)
-        if len(centred) > self.solution.nobs and self.solution.null_space.size:
-            centred[outside(self.table, self.solution.null_space)] = np.nan
-        return centred
+        return self.solution.centred_fitted(self.table)
 
     @cached_property
     @np.errstate(all="ignore")
     def predictor(self) -> Floats:
         """The linear predictor, offset included."""
-        predictor = self._centred + self.solution.centre[-1]
+        predictor = self._centred + self.solution.level
         return predictor if self.offset is None else np.add(predictor, self.offset, out=predictor)
 
     @cached_property
@@ -76,14 +94,14 @@ class FittedRows:
     @cached_property
     @np.errstate(all="ignore")
     def response_residuals(self) -> Floats:
-        residuals = (self.y if self.offset is None else self.y - self.offset) - self.solution.centre[-1]
+        residuals = (self.y if self.offset is None else self.y - self.offset) - self.solution.level
         residuals -= self._centred
         return self._exact(residuals)
 
     def _exact(self, residuals: Floats) -> Floats:
         """A perfect fit's residuals are zero, not the rounding that arithmetic leaves."""
-        if self.perfect:
-            residuals[slice(None) if self.weights is None else self.weights > 0] = 0
+        if np.count_nonzero(self.perfect):
+            np.copyto(residuals, 0, where=self.perfect & (self.weights is None or self.weights > 0))
         return residuals
 
     @cached_property
@@ -121,7 +139,12 @@ class GlmRows(FittedRows):
     """The rows of a generalised linear model."""
 
     def __init__(
-        self, frame: ModelFrame, positions: Rows | None, solution: Solution, perfect: bool, family: Family
+        self,
+        frame: ModelFrame,
+        positions: Rows | None,
+        solution: Predictor,
+        perfect: bool | Mask,
+        family: Evaluator,
     ) -> None:
         super().__init__(frame, positions, solution, perfect)
         self.family = family

@@ -51,17 +51,34 @@ class Solution:
     @cached_property
     def root(self) -> Floats:
         """The unscaled covariance of `coef` is `root @ root.T`."""
-        root = self.centred_root.copy()
-        root[:1] -= self.centre[:-1] @ root
-        return root
+        return uncentred_root(self.centred_root, self.centre)
+
+    @property
+    def level(self) -> float:
+        """What `centred_predictor` leaves out besides the offset."""
+        return self.centre[-1]
 
     def centred_predictor(self, table: Table) -> Floats:
         """Each row's linear predictor without `centre[p]` and the offset."""
         return table.multiply(self.centre, self.centred_coef[:, None])[:, 0]
 
+    def centred_fitted(self, table: Table) -> Floats:
+        """`centred_predictor` on the fit's own rows; NaN in one of zero weight that it does not determine."""
+        centred = self.centred_predictor(table)
+        if len(centred) > self.nobs and self.null_space.size:
+            centred[outside(table, self.null_space)] = np.nan
+        return centred
+
     def spread(self, table: Table) -> Floats:
         """The unscaled variance of each row's linear predictor."""
         return table.squared_norms(self.centre, self.centred_root)
+
+
+def uncentred_root(centred_root: Floats, centre: Floats) -> Floats:
+    """`Solution.root`, for one fit or a stack of them."""
+    root = centred_root.copy()
+    root[..., :1, :] -= centre[..., None, :-1] @ root
+    return root
 
 
 def outside(table: Table, null_space: Floats) -> Mask:

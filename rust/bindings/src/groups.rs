@@ -1,4 +1,4 @@
-//! One fit or prediction for each group of rows, in one call.
+//! Fits and their products with the rows, for many groups in one call.
 
 use crate::arrays::{filled, from_columns};
 use crate::engine::{raise, run};
@@ -6,6 +6,7 @@ use crate::fits::{options, set, status};
 use crate::table::Table;
 use linmod_core::design::Rows;
 use linmod_core::glm::Status;
+use linmod_core::groups::Selection;
 use linmod_core::pass::Source;
 use linmod_core::qr::Solution;
 use linmod_core::rowwise::Centred;
@@ -56,15 +57,33 @@ impl Brief {
 }
 
 impl Groups {
-    fn fold<T: Send>(
+    fn select<'a>(&'a self, table: &'a Table, wanted: &'a [usize]) -> PyResult<Selection<'a>> {
+        Selection::new(&self.0, table.layout(), table.columns(), wanted).map_err(raise)
+    }
+
+    /// For each row, what `compute` makes of it with its group's row of `centres` and of `vectors`.
+    fn by_row<'py>(
         &self,
         table: &Table,
-        work: impl Fn(usize, Source) -> Result<T> + Sync,
-        merge: impl FnMut(usize, Result<T>) + Send,
-    ) -> Result<()> {
-        let work = |group, rows: Rows| work(group, Source::new(table.layout(), rows, None));
-        self.0.fold(table.layout(), table.columns(), work, merge)
+        wanted: PyReadonlyArray1<'py, i64>,
+        [centres, vectors]: [PyReadonlyArray2<f64>; 2],
+        width: usize,
+        compute: impl Fn(Centred, Rows, &[f64], &mut [f64]) -> Result<()> + Sync,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, wanted, layout) = (wanted.py(), positions(&wanted), table.layout());
+        if centres.shape()[0] != wanted.len() || vectors.shape() != [wanted.len(), width] {
+            return Err(raise(Error::Shape("each group needs a row of centres and one of coefficients")));
+        }
+        let (selection, centres, vectors) = (self.select(table, &wanted)?, centres.as_array(), vectors.as_array());
+        let work = |k: usize, rows: Rows, out: &mut [f64]| {
+            compute(Centred::new(layout, Some(&centres.row(k).to_vec()))?, rows, &vectors.row(k).to_vec(), out)
+        };
+        filled(py, [table.columns().len], |out| selection.fill(out, work))
     }
+}
+
+fn positions(groups: &PyReadonlyArray1<i64>) -> Vec<usize> {
+    groups.as_array().iter().map(|&group| group as usize).collect()
 }
 
 #[pymethods]
@@ -89,9 +108,10 @@ impl Groups {
         let (options, p) = (options.as_ref().map(self::options).transpose()?, table.layout().width());
         let fit =
             |_, source: Source| options.as_ref().map_or_else(|| Brief::of_lm(source), |o| Brief::of_glm(source, o));
-        let (width, mut remarkable) = (STATISTICS + 4 * p + 1, vec![]);
+        let (width, all, mut remarkable) = (STATISTICS + 4 * p + 1, Vec::from_iter(0..self.0.count()), vec![]);
+        let selection = self.select(table, &all)?;
         let values = filled(py, [self.0.count(), width], |values| {
-            self.fold(table, fit, |group, mut brief| {
+            selection.fold(fit, |group, mut brief| {
                 let out = &mut values[group * width..][..width];
                 match &mut brief {
                     Ok(brief) => out.copy_from_slice(&std::mem::take(&mut brief.values)),
@@ -130,32 +150,52 @@ impl Groups {
         Ok(dict)
     }
 
+    #[pyo3(signature = (table, wanted, options=None))]
+    fn triangles<'py>(
+        &self,
+        table: &Table,
+        wanted: PyReadonlyArray1<'py, i64>,
+        options: Option<Bound<PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, wanted, p) = (wanted.py(), positions(&wanted), table.layout().width());
+        let (selection, options) = (self.select(table, &wanted)?, options.as_ref().map(self::options).transpose()?);
+        let solve = |_, source: Source| {
+            let Solution { coef, centre, factor, root, .. } = match &options {
+                None => lm::fit(source)?.solution,
+                Some(options) => glm::fit(source, options)?.solution,
+            };
+            Ok([&coef, &centre, factor.as_slice(), root.as_slice()].concat())
+        };
+        let width = 2 * p + 1 + (p + 1).pow(2) + p * p;
+        filled(py, [wanted.len(), width], |values| {
+            selection.fold(solve, |k, found| match found {
+                Ok(found) => values[k * width..][..width].copy_from_slice(&found),
+                Err(_) => values[k * width..][..width].fill(f64::NAN),
+            })
+        })
+    }
+
     fn predict<'py>(
         &self,
         table: &Table,
-        centres: PyReadonlyArray2<'py, f64>,
+        wanted: PyReadonlyArray1<'py, i64>,
+        centres: PyReadonlyArray2<f64>,
         coefs: PyReadonlyArray2<f64>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, layout, p) = (centres.py(), table.layout(), table.layout().width());
-        if centres.shape() != [self.0.count(), p + 1] || coefs.shape() != [self.0.count(), p] {
-            return Err(raise(Error::Shape("each group needs a row of centres and one of coefficients")));
-        }
-        let (centres, coefs) = (centres.as_array(), coefs.as_array());
-        let predict = |group: usize, source: Source| {
-            let (centre, mut eta) = (centres.row(group).to_vec(), vec![0.0; source.rows().count()]);
-            Centred::new(layout, Some(&centre))?.multiply(source.rows(), &coefs.row(group).to_vec(), &mut eta)?;
-            Ok((eta, centre[p]))
-        };
-        filled(py, [table.columns().len], |out| {
-            out.fill(f64::NAN);
-            let mut outcome = Ok(());
-            self.fold(table, predict, |group, result| match result {
-                Ok((eta, centre)) => {
-                    self.0.rows(group).iter().zip(eta).for_each(|(&row, eta)| out[row as usize] = eta + centre)
-                }
-                Err(error) => outcome = Err(error),
-            })?;
-            outcome
+        let p = table.layout().width();
+        self.by_row(table, wanted, [centres, coefs], p, |centred, rows, coef, out| centred.multiply(rows, coef, out))
+    }
+
+    fn squared_norms<'py>(
+        &self,
+        table: &Table,
+        wanted: PyReadonlyArray1<'py, i64>,
+        centres: PyReadonlyArray2<f64>,
+        roots: PyReadonlyArray2<f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let width = table.layout().width().pow(2);
+        self.by_row(table, wanted, [centres, roots], width, |centred, rows, root, out| {
+            centred.squared_norms(rows, root, out)
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The same work for each group of rows, in parallel over the groups.
 
 use crate::design::{Layout, Records, Rows, Table};
+use crate::pass::Source;
 use crate::runtime::{room_for, threads, zeros};
 use crate::{Error, Result};
 use std::ops::Range;
@@ -80,68 +81,118 @@ impl Groups {
             rows
         })
     }
+}
 
-    /// Runs `work(group, rows)` for every group, and hands the results to `merge` in order.
+/// Some of the groups of a table. Work on them is told a group's position among these.
+#[derive(Clone, Copy)]
+pub struct Selection<'a> {
+    groups: &'a Groups,
+    layout: &'a Layout,
+    table: &'a Table<'a>,
+    wanted: &'a [usize],
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(groups: &'a Groups, layout: &'a Layout, table: &'a Table<'a>, wanted: &'a [usize]) -> Result<Self> {
+        if table.len != groups.places.len() {
+            Err(Error::Shape("the groups are not those of this table's rows"))
+        } else if !wanted.iter().chain([&groups.count()]).is_sorted_by(|a, b| a < b) {
+            Err(Error::Shape("the wanted groups must exist, and be in ascending order"))
+        } else {
+            Ok(Self { groups, layout, table, wanted })
+        }
+    }
+
+    fn places(&self, k: usize) -> Range<usize> {
+        self.groups.bounds[self.wanted[k]]..self.groups.bounds[self.wanted[k] + 1]
+    }
+
+    fn rows_in(&self, wave: Range<usize>) -> usize {
+        wave.map(|k| self.places(k).len()).sum()
+    }
+
+    /// Runs `work` on every group, and hands the results to `merge` in order.
     /// A group's error is its own, unless it is an interruption.
     pub fn fold<T: Send>(
         &self,
-        layout: &Layout,
-        table: &Table,
-        work: impl Fn(usize, Rows) -> Result<T> + Sync,
+        work: impl Fn(usize, Source) -> Result<T> + Sync,
         mut merge: impl FnMut(usize, Result<T>) + Send,
     ) -> Result<()> {
-        if table.len != self.places.len() {
-            return Err(Error::Shape("the groups are not those of this table's rows"));
+        let Self { groups, layout, table, wanted } = *self;
+        let work = |k: usize, rows: Rows| work(k, Source::new(layout, rows, None));
+        if let Some(starts) = &groups.starts {
+            let own = |k: usize| work(k, table.rows(None).part(starts[wanted[k]], self.places(k).len()));
+            return self.fold_wave(0..wanted.len(), &own, &mut merge);
         }
-        if let Some(starts) = &self.starts {
-            let own = |group: usize| work(group, table.rows(None).part(starts[group], self.size(group)));
-            return self.fold_wave(layout, 0..self.count(), &own, &mut merge);
+        let in_place = |k: usize| work(k, table.rows(Some(groups.rows(wanted[k]))));
+        if self.rows_in(0..wanted.len()) <= table.len / 8 {
+            return self.fold_wave(0..wanted.len(), &in_place, &mut merge);
         }
-        // Read where they lie, scattered rows would cost a cache miss for each value in each pass. So they are
+        // Read where they lie, scattered rows cost a cache miss for each value in each pass. So they are
         // copied in waves: at most a good half of the rows, in 64 MB or the room of two to eight columns.
         let room = (1 << 23).clamp(2 * table.len, 8 * table.len);
         let most_rows = (room / table.width().max(1)).min(table.len / 2 + table.len / 32);
-        let mut records = Records::new(table, most_rows)?;
-        let mut first = 0;
-        while first < self.count() {
-            let start = self.bounds[first];
-            let fitting = self.bounds[first + 1..].partition_point(|&end| end - start <= most_rows);
+        let (mut records, mut first) = (Records::new(table, most_rows)?, 0);
+        while first < wanted.len() {
+            let start = self.places(first).start;
+            let fitting = wanted[first..].partition_point(|group| groups.bounds[group + 1] - start <= most_rows);
             let wave = first..first + fitting.max(1);
             first = wave.end;
             if fitting == 0 {
-                let own = |group: usize| work(group, table.rows(Some(self.rows(group))));
-                self.fold_wave(layout, wave, &own, &mut merge)?;
+                self.fold_wave(wave, &in_place, &mut merge)?;
                 continue;
             }
             // SAFETY: the places are the numbers below the table's length, in some order.
-            let copy = unsafe { records.copy(&self.places, start..self.bounds[wave.end]) }?;
-            let own =
-                |group: usize| match work(group, copy.rows(None).part(self.bounds[group] - start, self.size(group))) {
-                    Err(Error::Response { row }) => Err(Error::Response { row: self.sorted()[start + row] as usize }),
-                    other => other,
-                };
-            self.fold_wave(layout, wave, &own, &mut merge)?;
+            let copy = unsafe { records.copy(&groups.places, start..self.places(wave.end - 1).end) }?;
+            let own = |k: usize| match work(k, copy.rows(None).part(self.places(k).start - start, self.places(k).len()))
+            {
+                Err(Error::Response { row }) => Err(Error::Response { row: groups.sorted()[start + row] as usize }),
+                other => other,
+            };
+            self.fold_wave(wave, &own, &mut merge)?;
         }
         Ok(())
     }
 
     fn fold_wave<T: Send>(
         &self,
-        layout: &Layout,
         wave: Range<usize>,
         work: &(dyn Fn(usize) -> Result<T> + Sync),
         merge: &mut (impl FnMut(usize, Result<T>) + Send),
     ) -> Result<()> {
-        let one = |group: usize| match work(group) {
+        let one = |k: usize| match work(k) {
             Err(Error::Interrupted) => Err(Error::Interrupted),
-            result => Ok((group, result)),
+            result => Ok((k, result)),
         };
-        let rows = self.bounds[wave.end] - self.bounds[wave.start];
-        let cycles = 10_000 * wave.len() + 4 * layout.row_cost() * rows;
+        let cycles = 10_000 * wave.len() + 4 * self.layout.row_cost() * self.rows_in(wave.clone());
         let per_batch = (1_000_000 * wave.len() / cycles.max(1)).max(1);
         let batch = |batch: usize| wave.clone().skip(batch * per_batch).take(per_batch).map(one).collect();
         threads::fold(wave.len().div_ceil(per_batch), cycles, batch, |batch: Vec<_>| {
-            batch.into_iter().for_each(|(group, result)| merge(group, result));
+            batch.into_iter().for_each(|(k, result)| merge(k, result));
+        })
+    }
+
+    /// Gives each of the table's rows the value that `work` writes for it among its group's, or else NaN.
+    pub fn fill(&self, out: &mut [f64], work: impl Fn(usize, Rows, &mut [f64]) -> Result<()> + Sync) -> Result<()> {
+        const CHUNK: usize = 1 << 15;
+        let values = |k: usize, source: Source| {
+            let mut values = vec![0.0; source.count()];
+            work(k, source.rows(), &mut values).map(|()| values)
+        };
+        let (mut by_place, mut outcome) = (room_for(out.len()), Ok(()));
+        self.fold(values, |k, values| match values {
+            Ok(values) => {
+                by_place.resize(self.places(k).start, f64::NAN);
+                by_place.extend(values);
+            }
+            Err(error) => outcome = Err(error),
+        })?;
+        outcome?;
+        let cycles = 8 * out.len();
+        threads::for_each(out.chunks_mut(CHUNK).zip(self.groups.places.chunks(CHUNK)), cycles, |_, (out, places)| {
+            out.iter_mut()
+                .zip(places)
+                .for_each(|(out, &place)| *out = by_place.get(place).copied().unwrap_or(f64::NAN));
         })
     }
 }

@@ -1,14 +1,15 @@
 //! Every group is handed its own rows, in order, however they lie in the table.
 
-use linmod_core::design::{Coding, Column, Layout, Part, Rows, Table};
-use linmod_core::groups::Groups;
+use linmod_core::design::{Coding, Column, Layout, Part, Table};
+use linmod_core::groups::{Groups, Selection};
+use linmod_core::pass::Source;
 use linmod_core::rowwise::Centred;
 use linmod_core::runtime::threads;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-/// The model matrix holds `row + j / 64` in column `j`, and last whether the row is odd.
-fn check(codes: &[i64], count: usize, numerics: usize, with_factor: bool) {
+/// Every `step`th group is wanted. The model matrix holds `row + j / 64` in column `j`, and last whether the row is odd.
+fn check(codes: &[i64], count: usize, step: usize, numerics: usize, with_factor: bool) {
     let len = codes.len();
     let columns: Vec<Vec<f64>> =
         (0..numerics).map(|j| (0..len).map(|row| row as f64 + j as f64 / 64.0).collect()).collect();
@@ -20,13 +21,17 @@ fn check(codes: &[i64], count: usize, numerics: usize, with_factor: bool) {
         terms.push(vec![Part::Factor { factor: 0, levels: 2, coding: Coding::Treatment(0) }]);
     }
     let (layout, groups) = (Layout::new(&terms).unwrap(), Groups::new(codes, count).unwrap());
-    let matrix = |_, rows: Rows| {
+    let matrix = |_, source: Source| {
+        let rows = source.rows();
         let mut by_row = vec![f64::NAN; rows.count() * layout.width()];
         Centred::new(&layout, None)?.matrix(rows, &mut by_row)?;
         Ok(by_row)
     };
-    let mut found = vec![];
-    groups.fold(&layout, &table, matrix, |group, matrix| found.push((group, matrix.unwrap()))).unwrap();
+    let (wanted, mut found, mut filled) = (Vec::from_iter((0..count).step_by(step)), vec![], vec![0.0; len]);
+    let selection = Selection::new(&groups, &layout, &table, &wanted).unwrap();
+    selection.fold(matrix, |k, matrix| found.push((wanted[k], matrix.unwrap()))).unwrap();
+    let first: Vec<_> = (0..layout.width()).map(|j| f64::from(j == 0)).collect();
+    selection.fill(&mut filled, |_, rows, out| Centred::new(&layout, None)?.multiply(rows, &first, out)).unwrap();
 
     let mut expected: Vec<_> = (0..count).map(|group| (group, vec![])).collect();
     let mut rows = vec![vec![]; count];
@@ -35,7 +40,10 @@ fn check(codes: &[i64], count: usize, numerics: usize, with_factor: bool) {
         expected[code as usize].1.extend(values);
         rows[code as usize].push(row as i64);
     }
-    assert!(found == expected);
+    assert!(found.into_iter().eq(expected.into_iter().step_by(step)));
+    for (row, (value, &code)) in filled.into_iter().zip(codes).enumerate() {
+        assert!(if wanted.binary_search(&(code as usize)).is_ok() { value == row as f64 } else { value.is_nan() });
+    }
     assert!((0..count).all(|group| groups.rows(group) == rows[group] && groups.size(group) == rows[group].len()));
 }
 
@@ -47,11 +55,12 @@ proptest! {
     fn each_group_gets_its_rows(
         runs in prop::collection::vec((-1..9i64, prop_oneof![1..3usize, 1..300usize]), 0..30),
         count in 0..9usize,
+        step in 1..4usize,
         numerics in 1..40usize,
         with_factor: bool,
     ) {
         let codes: Vec<_> = runs.into_iter().flat_map(|(code, len)| std::iter::repeat_n(code, len)).collect();
-        check(&codes, count, numerics, with_factor);
+        check(&codes, count, step, numerics, with_factor);
     }
 }
 
@@ -59,5 +68,5 @@ proptest! {
 fn a_long_table_is_sorted_and_copied_by_several_threads() {
     threads::set_count(3);
     let codes: Vec<_> = (0..700_001i64).map(|row| row * row % 1009 - 1).collect();
-    check(&codes, 1000, 5, true);
+    check(&codes, 1000, 1, 5, true);
 }
