@@ -37,7 +37,7 @@ def inference(results, *lists):
     last, two = np.eye(width)[-1], np.eye(width)[-2:]
     separate, joint, wald = (
         results.t_test((two, [0.1, 0.2][-width:])),
-        results.f_test(two),
+        results.f_test(two, None),
         results.wald_test(two),
     )
     return members(results, COMMON, *lists) | {

@@ -44,6 +44,10 @@ def plot_diagnostics(fit: Fit, which: Any, *, ax: Any, labels: int) -> Figure:
             f"labels={labels!r} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
         )
     rows, generalised = fit.rows("plot"), not is_linear(fit)
+    if np.isinf(fit.solution.coef).any():
+        raise LinmodError(
+            "there is nothing to plot, as a coefficient is too large for float64; rescale the data"
+        )
     table = fit.influence()
     if len(table) > fit.nobs:  # the rows that na_action="exclude" keeps in place
         table = table[table["hat"].notna()]

@@ -213,18 +213,20 @@ class Results(Partial):
         return statistic, df
 
     def wald_test(
-        self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True, **kwargs: Any
+        self, r_matrix: Any, cov_p: None = None, invcov: None = None, use_f: bool | None = None, **kwargs: Any
     ) -> ContrastResults:
         """Test constraints jointly, by F if `use_f` (by default, if `use_t`) and otherwise by chi-squared."""
         defaults = {"cov_p": None, "invcov": None, "df_constraints": None, "scalar": True}
-        refuse("wald_test", kwargs | {"scalar": scalar}, **defaults)
+        refuse("wald_test", kwargs | {"cov_p": cov_p, "invcov": invcov}, **defaults)
         statistic, df = self._wald(*read_constraints(r_matrix, self._data.xnames))
         by_f = self.use_t if use_f is None else use_f
         return ContrastResults.joint(statistic, df, self.df_resid_inference if by_f else None)
 
-    def f_test(self, r_matrix: Any, **kwargs: Any) -> ContrastResults:
+    def f_test(
+        self, r_matrix: Any, cov_p: None = None, invcov: None = None, **kwargs: Any
+    ) -> ContrastResults:
         """Test constraints jointly by F."""
-        return self.wald_test(r_matrix, use_f=True, **kwargs)
+        return self.wald_test(r_matrix, cov_p, invcov, True, **kwargs)
 
     def wald_test_terms(self, skip_single: bool = False, **kwargs: Any) -> WaldTestResults:
         """Test that each term's coefficients are zero; with `skip_single`, only terms of several columns."""
