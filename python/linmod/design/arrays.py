@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -122,8 +123,10 @@ def _times(values: Array, zone: Any = None) -> Time:
 
 def _list(values: Any) -> Column:
     types = set(map(type, values))
-    if types == {float} or types == {int}:
-        return _numpy(np.array(values))
+    if types == {float}:
+        return np.array(values)
+    if types == {int} and (integers := np.array(values)).dtype.kind != "f":  # NumPy rounds what no type holds
+        return _numpy(integers)
     if types == {str} and len(values) <= _FEW:
         return _few_texts(values)
     if types and types <= {list, tuple, np.ndarray} and len(set(map(len, values))) == 1:
@@ -166,7 +169,8 @@ def _decode(codes: Array, distinct: list[Any]) -> Column:
         return Factor(lookup([int(value) for value in distinct], codes), LOGICAL, "logical")
     if all_are(datetime.timedelta, np.timedelta64):
         return _times(pd.to_timedelta([*distinct, None]).to_numpy().take(codes))
-    if all_are(int, np.integer) and max(map(abs, distinct)) >= 2**53:
+    whole = all_are(int, np.integer) or (all_are(Decimal) and all(map(_is_whole, distinct)))
+    if whole and max(map(abs, distinct)) >= 2**53:
         return make_factor(codes, [str(int(value)) for value in distinct], "integer")
     if all_are(numbers.Real, Decimal, np.bool_):
         return np.array([*distinct, np.nan], dtype=np.float64).take(codes)
@@ -179,6 +183,16 @@ def _decode(codes: Array, distinct: list[Any]) -> Column:
     return make_factor(
         codes, distinct if types == {str} else [level_label(value) for value in distinct], "text"
     )
+
+
+def _is_whole(value: Decimal) -> bool:
+    """Whether it is a whole number of no more digits than a database's widest."""
+    return value.is_finite() and value.adjusted() < 80 and value == value.to_integral_value()
+
+
+def _wide_numbers(floats: Array, exact: Callable[[], list[Any]]) -> Column:
+    """Decimals or 128-bit integers as `floats`, unless that could give two identifiers one value."""
+    return _objects(np.array(exact(), dtype=object)) if (np.abs(floats) >= 2**53).any() else floats
 
 
 def _categorical(values: pd.Categorical) -> Factor:
@@ -251,8 +265,9 @@ def _arrow(values: Any) -> Column:
     if types.is_timestamp(kind):
         return _times(values.to_numpy(zero_copy_only=False), kind.tz)
     if types.is_decimal(kind):
-        values = values.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
-    elif types.is_date(kind):
+        floats = values.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
+        return _wide_numbers(floats.to_numpy(zero_copy_only=False), values.to_pylist)
+    if types.is_date(kind):
         values = values.cast(pa.date32())
     elif values.null_count and (types.is_integer(kind) or types.is_boolean(kind)):
         filled = values.fill_null(False if types.is_boolean(kind) else 0)
@@ -275,9 +290,9 @@ def _polars(values: Any) -> Column:
         return Factor(_physical_codes(values), tuple(dtype.categories.to_list()))
     if dtype == pl.Datetime:
         return _times(values.to_numpy(), dtype.time_zone)
-    if dtype.is_decimal() or dtype == pl.Int128 or dtype == pl.Null:
-        values = values.cast(pl.Float64)
-    elif values.null_count() and (dtype.is_integer() or dtype == pl.Boolean):
+    if dtype.is_decimal() or str(dtype).endswith("Int128") or dtype == pl.Null:
+        return _wide_numbers(values.cast(pl.Float64).to_numpy(), values.to_list)
+    if values.null_count() and (dtype.is_integer() or dtype == pl.Boolean):
         filled = values.fill_null(False if dtype == pl.Boolean else 0)
         return _masked(filled.to_numpy(), values.is_null().to_numpy())
     return _numpy(values.to_numpy())

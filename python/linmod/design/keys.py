@@ -22,6 +22,8 @@ class Key(NamedTuple):
 def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
     """An array's groups among the rows to `keep`, sorted or in category order, in its own type."""
     array = _as_pandas(values, what)
+    if type(array) is np.ndarray and array.dtype == np.float16:  # pandas has no such index
+        array = array.astype(np.float32)
     if isinstance(array, Factor):
         codes, levels = array.codes, pd.Index(array.levels)
     elif isinstance(array, pd.Categorical):
