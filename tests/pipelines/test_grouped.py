@@ -2,6 +2,7 @@
 
 import datetime
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -206,6 +207,24 @@ def test_a_dependence_that_every_group_has_hides_nothing():
     assert_allclose(fits.coef.iloc[:, :3], lm("y ~ g", DATA, by="site").coef)
 
 
+def test_a_group_with_further_dependences_leaves_the_shared_one_harmless():
+    cars = linmod.datasets.load("mtcars")
+    with pytest.warns(RankWarning):
+        fits = lm("mpg ~ wt + I(1000 * wt)", cars, by="carb")  # groups 6 and 8 have one row
+    assert_allclose(fits.coef.wt[[1, 2, 4]], [-7.808346, -5.924284, -3.096328], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "contrasts"), [("y ~ f", "sum"), ("y ~ ordered(f)", None), ("y ~ 0 + x + z", None)]
+)
+def test_unlike_dependences_among_the_same_columns_are_not_taken_for_shared(formula, contrasts):
+    data = B.assign(k=list("AAAABBBB"), f=list("aabbbbcc"), z=B.x * np.repeat([2, -5], 4))
+    with pytest.warns(RankWarning, match="would not mean the same"):
+        fits = lm(formula, data, by="k", contrasts=contrasts)
+    assert fits.coef.isna().all(axis=None)
+    assert_allclose(fits.fitted[:4], lm(formula.replace(" + z", ""), data[:4]).fitted)
+
+
 def test_each_category_is_warned_of_once():
     parts = {"fine": [0, 1, 0, 0, 1, 1, 0, 1], "apart": [0] * 4 + [1] * 4, "empty": [np.nan] * 8}
     data = pd.concat(B.assign(y=y, k=f"{key}{j}") for key, y in parts.items() for j in range(5))
@@ -228,6 +247,8 @@ def test_a_group_that_does_not_converge_has_no_estimates_or_predictions():
         fits = glm("count ~ x", DATA, "poisson", by="site", max_iter=1, start=[-3, 0])
     assert fits.coef.isna().all(axis=None) and not fits.glance().converged.any()
     assert fits["north"].confint().isna().all(axis=None)
+    assert fits["north"].predict(DATA).isna().all() and fits["north"].predict(se=True).isna().all(axis=None)
+    assert fits["north"].update(max_iter=25).converged
     with pytest.warns(RankWarning, match="did not converge"):
         assert fits.predict(DATA.head(3), se=True).isna().all(axis=None)
 
@@ -325,6 +346,8 @@ def test_results_do_not_depend_on_threads_and_an_edit_is_noticed():
         (lambda: glm("y ~ x", beside_b(B.assign(y=-1.0)), "poisson", by="k"), "-1 in row 8"),
         (lambda: lm("y ~ x", DATA, by="site").predict({"x": [1]}), "no column 'site'"),
         (lambda: lm("y ~ x", DATA, by="site").tidy(vcov="HC9"), "choose from"),
+        (lambda: lm("y ~ x", DATA, by="site").tidy(cluster=[]), "cluster is empty"),
+        (lambda: lm("y ~ x", DATA, by="site")["north"].vcov(cluster=[]), "cluster is empty"),
     ],
 )
 def test_bad_input_is_named(call, message):
@@ -356,6 +379,34 @@ def test_keys_keep_their_time_zone_and_integers_stay_whole_beside_nulls(convert)
     fits = lm("y ~ x", convert(data), by=["t", "k"])
     assert repr(list(fits)) == repr([(TOKYO[0], 1), (TOKYO[1], 2)])
     assert_allclose(fits.predict(data).dropna(), fits.fitted)
+
+
+@pytest.mark.parametrize("first", [7, 2**60, 2**70])
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda ids: pl.Series(ids, dtype=pl.Int128),
+        lambda ids: pl.Series([*map(Decimal, ids)], dtype=pl.Decimal(38, 0)),
+        lambda ids: pa.array([*map(Decimal, ids)], pa.decimal128(38, 0)),
+        lambda ids: [*map(Decimal, ids)],
+    ],
+)
+def test_long_identifiers_stay_apart(store, first):
+    data = {"y": [1.0, 2, 3, 4], "k": store([first, first, first + 1, first + 1])}
+    fits = lm("y ~ 1", data, by="k")
+    assert list(fits) == [first, first + 1]
+    assert_allclose(fits.coef, [[1.5], [3.5]])
+    assert_allclose(lm("y ~ factor(k)", data).coef, [1.5, 2])
+    assert_allclose(lm("y ~ 0 + k", data).coef, (10 * first + 7) / (2 * first**2 + 2 * (first + 1) ** 2))
+
+
+def test_a_list_of_keys_that_no_integer_type_holds_stays_exact():
+    keys = [-1, 2**63 + 1, 2**63 + 2]
+    assert list(lm("y ~ 1", {"y": range(6), "k": keys * 2}, by="k")) == keys
+
+
+def test_a_key_may_be_of_half_precision():
+    assert list(lm("y ~ x", B.assign(k=np.repeat([0.5, 2], 4).astype("f2")), by="k")) == [0.5, 2]
 
 
 @pytest.mark.parametrize("model", MODELS)

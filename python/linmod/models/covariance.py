@@ -7,6 +7,7 @@ With `z = x @ root`, the weighted rows are orthonormal and the bread is the iden
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,15 @@ def resolve_type(fit: Fit, type: str, cluster: Any) -> str:
     return fit._cluster_type if cluster is not None and type == "classical" else type
 
 
+def clusterings(cluster: Any, n: int) -> Sequence[Any]:
+    """The one or more names or arrays that `cluster=` gives for data of `n` rows."""
+    if not isinstance(cluster, list | tuple) or len(cluster) == n:
+        return [cluster]
+    if not cluster:
+        raise LinmodError("cluster is empty; give a column's name, an array, or a list of those")
+    return cluster
+
+
 @np.errstate(all="ignore")
 def sandwich(fit: Fit, type: str, cluster: Any) -> tuple[float, Floats]:
     """`(scale, meat)`, where the covariance is `scale**2 * root @ meat @ root.T`."""
@@ -41,8 +51,7 @@ def sandwich(fit: Fit, type: str, cluster: Any) -> tuple[float, Floats]:
     scale = float(np.abs(scores).max()) or 1.0
     scores = scores / scale
     if cluster is not None:
-        several = isinstance(cluster, list | tuple) and len(cluster) != frame.n
-        clusters = [_codes(frame, rows.positions, one) for one in (cluster if several else [cluster])]
+        clusters = [_codes(frame, rows.positions, one) for one in clusterings(cluster, frame.n)]
         weights = rows.counted(rows.working_weights) if type in _INFLATION else scores
         meat = np.zeros_like(fit.solution.centred_root)
         # Several clusterings combine by inclusion and exclusion of their intersections.

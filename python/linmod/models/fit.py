@@ -69,6 +69,11 @@ class Fit(ABC):
     def _divergent(self) -> Floats:
         return np.empty((len(self.solution.coef), 0))
 
+    @property
+    def _withheld(self) -> bool:
+        """Whether this is one group of several that did not converge, and so predicts nothing."""
+        return False
+
     @abstractmethod
     def _statistics(self) -> dict[str, Any]: ...
 
@@ -328,6 +333,8 @@ class Fit(ABC):
             table = frame.table()
             eta = prediction.linear_predictor(self, frame, table)
             weights = None if weights is None else prediction.read_weights(frame, weights)
+        if self._withheld:
+            eta = np.full_like(eta, np.nan)
         if interval is None and not se:
             values = (
                 eta if type == "link" or self.family.link == "identity" else self.family.evaluate("mean", eta)

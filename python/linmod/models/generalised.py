@@ -143,6 +143,10 @@ class GlmFit(Fit):
         return self.outcome.status != "not converged"
 
     @property
+    def _withheld(self) -> bool:
+        return self._hidden is not None and not self.converged
+
+    @property
     def iterations(self) -> int:
         """The number of steps taken on the whole data."""
         return self.outcome.iterations

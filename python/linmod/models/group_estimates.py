@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -58,6 +57,7 @@ class GroupEstimates:
         self.aliased = np.zeros((len(nobs), p), dtype=bool)
         # For each group and aliased column, the columns that it depends on and then itself.
         self._ties = {group: _supports(null_space) for group, null_space in null_spaces.items()}
+        self._tied: dict[int, list[int]] = {}
         for group, ties in self._ties.items():
             self.aliased[group, [tie[-1] for tie in ties]] = True
             self.rank[group] -= len(ties)
@@ -91,29 +91,28 @@ class GroupEstimates:
         nobs = np.array([fit.nobs for fit in fits], dtype=np.int64)
         return cls(spec, family, nobs, values, errors, null_spaces, divergent, statuses)
 
-    @cached_property
-    def _tied(self) -> dict[int, list[int]]:
-        """By group, the coefficients that would take on another meaning because a column is aliased.
+    def find_ties(self, rows: GroupedRows) -> None:
+        """Find, by group, the coefficients that would take on another meaning because a column is aliased.
 
-        Without its reference level, say, a group's `gb` would be b less the last level. A dependence that
-        every group has changes the meaning in all of them alike, and so hides nothing. Nor does a constant
-        numeric column hide the intercept, which is the group's level at the only value that it has.
+        Without its reference level, say, a group's `gb` would be b less the last level. A column that is
+        aliased in all the rows together changes the meaning in every group alike, and so hides nothing. Nor
+        does a constant numeric column hide the intercept, which is the group's level at its only value.
         """
         if not self._ties:
-            return {}
-        spec, fitted = self.spec, len(self.nobs) - len(self.errors)
+            return
+        spec = self.spec
+        shared: Any = np.delete(self.aliased, list(self.errors), axis=0).all(axis=0)
+        if shared.any():
+            shared &= rows.aliased_together()
         numeric = [not any(spec.variables[label].levels for label, _ in parts) for parts in spec.structure]
-        shared = Counter(tie for ties in self._ties.values() for tie in ties)
         harmful = {
             tie
-            for tie, count in shared.items()
-            if count < fitted and not (spec.intercept and tie[:-1] == (0,) and numeric[tie[-1]])
+            for tie in set().union(*self._ties.values())
+            if not (shared[tie[-1]] or (spec.intercept and tie[:-1] == (0,) and numeric[tie[-1]]))
         }
-        tied = {
-            group: {j for tie in ties if tie in harmful for j in tie[:-1]}
-            for group, ties in self._ties.items()
-        }
-        return {group: sorted(columns) for group, columns in tied.items() if columns}
+        for group, ties in self._ties.items():
+            if columns := {j for tie in ties if tie in harmful for j in tie[:-1]}:
+                self._tied[group] = sorted(columns)
 
     @cached_property
     def hidden(self) -> Mask:

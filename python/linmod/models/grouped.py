@@ -55,6 +55,7 @@ def fit_groups(frame: ModelFrame, settings: Settings | None = None, start: Any =
         assert settings is not None
         raise response_error(observations, settings.family, error) from None
     estimates = GroupEstimates(spec, settings and settings.family, rows.counted.sizes(), **found)
+    estimates.find_ties(rows)
     problems = estimates.findings(rows)
     reasons = {group: "; ".join(one.message for one in own) for group, own in problems.items()}
     _warn_by_category(grouping, problems, "; .reasons has every group's reason")
@@ -208,8 +209,7 @@ class GroupedFit(Mapping[Any, Fit]):
 
     def _robust_errors(self, type: str, cluster: Any) -> Floats:
         rows, shape = self._in_memory("a robust covariance"), self.estimates.coef.shape
-        several = isinstance(cluster, list | tuple) and len(cluster) != rows.frame.n
-        given = [] if cluster is None else cluster if several else [cluster]
+        given = [] if cluster is None else covariance.clusterings(cluster, rows.frame.n)
         # As numbers with NaN for a missing cluster, which each group's fit reads quickly.
         codes = [rows.frame.groups(one, "cluster").codes for one in given]
         clusters = [np.where(one < 0, np.nan, one) for one in codes]

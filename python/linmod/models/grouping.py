@@ -213,6 +213,13 @@ class GroupedRows:
         present[take(self.codes, rows), take(self.frame.arrays[label][0], rows)] = True
         return present
 
+    def aliased_together(self) -> Any:
+        """Which columns are aliased in the counted rows of all the groups together."""
+        try:
+            return _native.lm(self.frame.table(self.observations.counted, None, None, None))[0]["aliased"]
+        except LinmodError:  # the groups' scales are too far apart to be compared
+            return False
+
     def view(self, group: int) -> ModelFrame:
         """The frame with only this group's rows in use. It does not notice an edit of the data."""
         frame = copy.copy(self.frame)
