@@ -42,6 +42,8 @@ fn digest(values: &[f64], place: usize, ahead: usize) -> (u64, bool) {
             add(block);
         }
         add(&last);
+        // Unless the lanes end up stored side by side, the compiler keeps each in a scalar register.
+        let (sums, running) = std::hint::black_box((sums, running));
         let mix = |hash: u64, &part: &u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         (sums.iter().chain(&running).fold(place as u64, mix), zeros.iter().sum::<f64>() == 0.0)
     }
