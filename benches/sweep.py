@@ -1,6 +1,6 @@
 """What the main table leaves out: sizes, widths, level counts and families, and every other public call.
 
-python benches/sweep.py [fits] [calls] [--write] [--rscript PATH]
+python benches/sweep.py [fits] [groups] [calls] [--write] [--rscript PATH]
 """
 
 from __future__ import annotations
@@ -10,14 +10,17 @@ import io
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import contenders as c
 import numpy as np
 import pandas as pd
 import publish
+import workloads
 from contenders import Call
-from data import Problem, problem
+from data import Problem, grouped, problem
 from timing import median_seconds, show
 
 import linmod
@@ -72,6 +75,37 @@ def fits(rscript: str | None) -> str:
     return publish.markdown(["Fit", "linmod", "Fastest peer", "Ratio"], rows)
 
 
+def grouped_calls() -> Iterator[tuple[str, Call, Call | None]]:
+    import polars_ds as pds
+
+    for count, size, p in [
+        (20, 50, 3),
+        (100_000, 10, 2),
+        (1000, 1000, 20),
+        (100, 10_000, 5),
+        (200, 1000, 100),
+    ]:
+        made = grouped(count, size, p)
+        yield f"{count:,} groups of {size:,} x {p}", workloads.groups(made), workloads.groups_polars_ds(made)
+    made = grouped(10_000, 100, 5)
+    ordered = replace(made, frame=made.frame.sort_values("g", ignore_index=True))
+    yield "10,000 groups of 100 x 5, sorted", workloads.groups(ordered), workloads.groups_polars_ds(ordered)
+    fit, frame = partial(linmod.lm, made.formula, made.frame, by="g"), c.to_polars(made)
+    residuals = pds.lin_reg(*made.numerics, target="y", add_bias=True, return_pred=True).over("g")
+    yield "the same shuffled, with residuals", lambda: fit().residuals(), lambda: frame.select(residuals)
+    yield "with prediction intervals", lambda: fit().predict(interval="prediction"), None
+    yield "with HC3 errors", lambda: fit().tidy(vcov="HC3"), None
+
+
+def groups(_: str | None) -> str:
+    rows = []
+    for name, call, peer in grouped_calls():
+        ours, theirs = median_seconds(call, 0.5)[0], peer and median_seconds(peer, 0.5)[0]
+        rows.append([name, show(ours), *([show(theirs), f"{theirs / ours:.1f}x"] if theirs else ["", ""])])
+        print(*rows[-1], sep=" | ", flush=True)
+    return publish.markdown(["Grouped `lm`", "linmod", "polars-ds", "Ratio"], rows)
+
+
 def drawn(figure: Any) -> None:
     import matplotlib.pyplot as plt
 
@@ -119,7 +153,7 @@ def calls(rscript: str | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["fits", "calls"])
+    parser.add_argument("parts", nargs="*", default=["fits", "groups", "calls"])
     parser.add_argument("--write", action="store_true", help="put the tables in the docs")
     parser.add_argument(
         "--rscript", default=shutil.which("Rscript"), help="without R, its peers are left out"
@@ -127,7 +161,7 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for part in options.parts:
-        text = {"fits": fits, "calls": calls}[part](options.rscript)
+        text = {"fits": fits, "groups": groups, "calls": calls}[part](options.rscript)
         if options.write:
             publish.write_section(part, text)
 
