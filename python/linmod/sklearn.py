@@ -184,7 +184,7 @@ class _Estimator(BaseEstimator):
 
     def _mean(self, X: Any) -> Floats:
         eta = self._predictor(X)
-        return eta if self.model_.family.link == "identity" else self.model_.family.evaluate("mean", eta)
+        return prediction.on_scale(self.model_.family, eta)
 
     def _scored(self, X: Any) -> Floats:
         """The predictor for a score. Scores that left rows out could not be compared."""

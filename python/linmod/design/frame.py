@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -73,6 +73,14 @@ class ModelFrame:
     def row_name(self, position: int) -> str:
         """A row as a message names it."""
         return self.source.row_name(position)
+
+    def lacking(self, labels: Iterable[str]) -> Array:
+        """Which of all the rows have no value for one of these variables."""
+        mask = np.zeros(self.n, dtype=bool)
+        for label in labels:
+            for array in self.arrays[label]:
+                mask |= np.isnan(array) if self.spec.variables[label].contrast is None else array < 0
+        return mask
 
     def table(
         self, rows: Any = _OWN, response: Any = _OWN, weights: Any = _OWN, offset: Any = _OWN

@@ -105,8 +105,11 @@ def meat_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:
 
 
 def unit_errors(root: Floats, unit_se: Floats, meat: Floats) -> Floats:
-    """The roots of the diagonal of `root @ meat @ root.T`, for one fit or a stack, without overflow."""
-    axes = root / unit_se[..., None]
+    """The roots of the diagonal of `root @ meat @ root.T`, for one fit or a stack, without overflow.
+
+    `unit_se` holds the lengths of the rows of `root`.
+    """
+    axes = root / np.where(unit_se > 0, unit_se, 1)[..., None]
     return unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=-1))
 
 

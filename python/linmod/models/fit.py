@@ -336,20 +336,16 @@ class Fit(ABC):
         if self._withheld:
             eta = np.full_like(eta, np.nan)
         if interval is None and not se:
-            values = (
-                eta if type == "link" or self.family.link == "identity" else self.family.evaluate("mean", eta)
-            )
+            values = prediction.on_scale(self.family, eta, type)
             return self._by_row(*(rows.label(values) if newdata is None else (values, frame.index)))
         spread = self.solution.spread(table)
         if self._divergent.size:  # separation makes the variance infinite
             spread[outside(table, self._divergent)] = np.nan
-        columns = prediction.with_uncertainty(
-            self.family, eta, spread, self._scale, self._test_df, type, interval, level, weights
+        values, names = prediction.with_uncertainty(
+            self.family, eta, spread, self._scale, self._test_df, type, interval, level, weights, se
         )
-        names = [name for name in columns if se or name != "se"]
-        values = np.stack([columns[name] for name in names]).T
         values, index = rows.label(values) if newdata is None else (values, frame.index)
-        return labelling.matrix(values, index, tuple(names))
+        return labelling.matrix(values, index, names)
 
     # Other fits.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -46,10 +45,13 @@ class Triangles(NamedTuple):
     centred_root: Floats
 
     @classmethod
-    def of(cls, groups: _native.Groups, table: Table, wanted: Rows, options: Any = None) -> Triangles:
-        """Fit the `wanted` groups again."""
-        values, count = groups.triangles(table, wanted, options), len(wanted)
-        p = math.isqrt(values.shape[1] // 2) - 1  # a row has 2 (p + 1)^2 values
+    def of(cls, rows: GroupedRows, table: Table, wanted: Rows, options: Any = None) -> Triangles:
+        """Fit the `wanted` groups again, on their counted rows of `table`."""
+        values, count, p = (
+            rows.counted.triangles(table, wanted, options),
+            len(wanted),
+            len(rows.frame.spec.names),
+        )
         coef, centre, r, root = np.split(values, np.cumsum([p, p + 1, (p + 1) ** 2]), axis=1)
         return cls(coef, centre, r.reshape(count, p + 1, p + 1), root.reshape(count, p, p).swapaxes(1, 2))
 
@@ -102,7 +104,7 @@ class Members:
         """The `centred_root` of each of these groups, which have estimates and are in ascending order."""
         if new := [group for group in groups.tolist() if group not in self._roots]:
             table = self.rows.frame.fitting_table(None)
-            found = Triangles.of(self.rows.counted, table, np.array(new, dtype=np.int64), self.options)
+            found = Triangles.of(self.rows, table, np.array(new, dtype=np.int64), self.options)
             self._compare(found.coef, new)
             self._roots.update(zip(new, found.centred_root.copy(), strict=True))
         return [self._roots[group] for group in groups.tolist()]

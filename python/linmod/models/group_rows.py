@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from linmod import _native
 from linmod.design import ModelFrame
@@ -119,12 +120,13 @@ class OwnRows(GroupPredictor):
             return FittedRows(self.frame, self.own.observations.counted, self, exact)
         return GlmRows(self.frame, self.own.observations.counted, self, exact, self)
 
-    def residuals(self, type: str) -> Floats:
-        """For the rows that have no missing value; NaN in a group that has no fit."""
-        values = getattr(self.rows(), f"{type}_residuals")
+    def residuals(self, type: str) -> tuple[Floats, pd.Index]:
+        """With their rows' labels; NaN in a group that has no fit."""
+        rows = self.rows()
+        values = getattr(rows, f"{type}_residuals")
         if self.estimates.failed:
             values[~self.present.take(take(self.codes, self.frame.rows))] = np.nan
-        return values
+        return rows.label(values)
 
     @np.errstate(all="ignore")
     def robust_errors(self, type: str) -> Floats:
@@ -136,7 +138,7 @@ class OwnRows(GroupPredictor):
         scale[scale == 0] = 1
         scores = covariance.inflated(scores / scale.take(codes), rows, type)
         table = covariance.weighted_by(self.frame, rows.positions, scores)
-        weighted, centres = Triangles.of(self.own.counted, table, wanted), found.centre[wanted]
+        weighted, centres = Triangles.of(self.own, table, wanted), found.centre[wanted]
         meat = covariance.meat_of(weighted.centred_r, weighted.centre - centres, self.roots)
         scale *= np.sqrt(covariance.correction(type, found.nobs, found.df_residual))
         scale[found.df_residual == 0] = np.nan

@@ -252,7 +252,12 @@ class GroupedFit(Mapping[Any, Fit]):
         if frame.offset is not None:
             eta += frame.offset
         eta[lost] = np.nan
-        if announce and len(lost) and len(lost := _complete(frame, np.sort(lost))):
+        if announce and len(lost):  # a row with a missing value is NaN for that reason, and needs no word
+            missing = frame.lacking(frame.spec.variables)
+            if frame.offset is not None:
+                missing |= np.isnan(frame.offset)
+            lost = np.sort(lost[~missing[lost]])
+        if announce and len(lost):
             group, more = int(rows.codes[lost[0]]), f" and {len(lost) - 1:,} more" * (len(lost) > 1)
             warn(
                 f"the prediction for {frame.row_name(int(lost[0]))}{more} is NaN, as its group's fit "
@@ -293,19 +298,15 @@ class GroupedFit(Mapping[Any, Fit]):
                 weights = np.broadcast_to(prediction.read_weights(frame, weights), frame.n)
         eta = self._predictor(rows, newdata is not None)
         if interval is None and not se:
-            identity = type == "link" or self.family.link == "identity"
-            return labelling.series(*_labelled(frame, eta if identity else self.family.evaluate("mean", eta)))
+            return labelling.series(*_labelled(frame, prediction.on_scale(self.family, eta, type)))
         found = self.estimates
         # A row in no group takes the last group's scale, and is NaN all the same.
         spread, scale = rows.finite_variances(), found.scale[codes]
         df = None if found.test_df is None else found.df_residual[codes]
-        columns = prediction.with_uncertainty(
-            self.family, eta, spread, scale, df, type, interval, level, weights
+        values, names = prediction.with_uncertainty(
+            self.family, eta, spread, scale, df, type, interval, level, weights, se
         )
-        names = [name for name in columns if se or name != "se"]
-        return pd.DataFrame(
-            *_labelled(frame, np.stack([columns[name] for name in names]).T), names, copy=False
-        )
+        return labelling.matrix(*_labelled(frame, values), names)
 
     @property
     def fitted(self) -> pd.Series:
@@ -316,8 +317,7 @@ class GroupedFit(Mapping[Any, Fit]):
         """Each row's residual from its own group's fit, of one of the types of a fit's `residuals`."""
         type = (GlmFit if self.settings else LinearFit)._default_residuals if type is None else type
         check_option("type", type, RESIDUAL_TYPES)
-        own = self._in_memory("residuals")
-        return labelling.series(*own.rows().label(own.residuals(type)))
+        return labelling.series(*self._in_memory("residuals").residuals(type))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every group's model, without the data, to a JSON file that `linmod.load` reads."""
@@ -336,13 +336,6 @@ class GroupedFit(Mapping[Any, Fit]):
             self._reasons
         )
         return f"\nCall:\n{call}\n\nCoefficients of {count}:\n{table}\n{note}"
-
-
-def _complete(frame: ModelFrame, rows: Rows) -> Rows:
-    """Those of `rows` that have no missing value, and so are NaN for another reason."""
-    p = len(frame.spec.names)
-    total = frame.table(rows).multiply(np.zeros(p), np.zeros((p, 1)))[:, 0]
-    return rows[~np.isnan(total if frame.offset is None else total + frame.offset[rows])]
 
 
 def _labelled(frame: ModelFrame, values: Floats) -> tuple[Floats, pd.Index]:

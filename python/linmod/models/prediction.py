@@ -66,6 +66,11 @@ def warn_not_estimable(frame: ModelFrame | Source, rows: Any) -> None:
     )
 
 
+def on_scale(family: Family, eta: Floats, type: str = "response") -> Floats:
+    """The means of these linear predictors or, for `type="link"`, the predictors themselves."""
+    return eta if type == "link" or family.link == "identity" else family.evaluate("mean", eta)
+
+
 def mean_bounds(family: Family, eta: Floats, *ends: Floats) -> tuple[Floats, Floats]:
     """The lower and upper means of an interval about the linear predictor."""
     if isinstance(family.link, float) or family.link in ("inverse", "1/mu^2", "sqrt"):
@@ -93,9 +98,11 @@ def with_uncertainty(
     interval: str | None,
     level: float,
     weights: Any,
-) -> dict[str, Floats]:
-    """`fit`, `se` and, with an interval, `lower` and `upper`; the interval is symmetric on the link scale.
+    with_se: bool,
+) -> tuple[Floats, tuple[str, ...]]:
+    """A matrix and its columns' names: `fit`, then any interval's `lower` and `upper`, then perhaps `se`.
 
+    The interval is symmetric on the link scale.
     `scale`, the root of the dispersion, and its `df` (None if it is known) may differ from row to row.
     """
     spread[np.isnan(eta)] = np.nan
@@ -117,4 +124,6 @@ def with_uncertainty(
             columns["lower"], columns["upper"] = mean_bounds(family, eta, columns["lower"], columns["upper"])
         columns["fit"] = family.evaluate("mean", eta)
         se *= np.abs(family.evaluate("slope", eta))
-    return columns | {"se": se}
+    if with_se:
+        columns["se"] = se
+    return np.stack(list(columns.values())).T, tuple(columns)

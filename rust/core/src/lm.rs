@@ -94,8 +94,7 @@ impl Estimate {
         if p == 0 {
             return Ok(());
         }
-        let mut uncentred = scaling.clone();
-        uncentred.centre.fill(0.0);
+        let uncentred = scaling.uncentred();
         let spread: Vec<_> = root.row_iter().map(|row| row.norm()).collect();
         let condition = (0..p).map(|j| spread[j] * factor.squared_norms[j].sqrt()).fold(0.0, f64::max);
         let contraction = f64::EPSILON * factor.amplification[..p].iter().fold(condition, |a, &b| a.max(b));

@@ -11,7 +11,7 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family
-from linmod.models import findings, statistics
+from linmod.models import findings
 from linmod.models.generalised import GlmFit
 from linmod.models.solution import outside
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
@@ -37,7 +37,6 @@ class LikelihoodResults(Results):
     """A maximum-likelihood fit."""
 
     _fit: GlmFit
-    llf: Any
 
     @property
     def nobs(self) -> int:
@@ -61,16 +60,6 @@ class LikelihoodResults(Results):
     @property
     def _null_deviance(self) -> np.float64:
         return np.float64(self._fit.null_deviance if self._fit.spec.intercept else self._null.deviance)
-
-    @property
-    def aic(self) -> np.float64:
-        """Akaike's criterion, which counts only the coefficients."""
-        return statistics.criteria(self.llf, self._fit.rank, self.nobs)["aic"]
-
-    @property
-    def bic(self) -> np.float64:
-        """The Bayesian criterion, from the log-likelihood."""
-        return statistics.criteria(self.llf, self._fit.rank, self.df_resid + self._fit.rank)["bic"]
 
     def _new_rows(self, exog: Any, transform: bool, offset: Any, exposure: Any, which: Any) -> NewRows:
         check_option("which", which, ("mean", "linear"))

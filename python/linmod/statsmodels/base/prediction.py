@@ -17,7 +17,6 @@ from linmod.families import Family
 from linmod.models import labelling, prediction, statistics
 from linmod.models.fit import Fit
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
-from linmod.statsmodels.formula.dropped import lacking
 from linmod.statsmodels.unsupported import Partial, differs, reworded
 
 if TYPE_CHECKING:
@@ -117,7 +116,7 @@ class NewRows:
         """An index for the rows that `get_prediction` keeps: under a formula, those with no missing value."""
         if self.frame is None or not np.isnan(self.eta).any():
             return slice(None)
-        return ~lacking(self.frame, self.frame.spec.variables)
+        return ~self.frame.lacking(self.frame.spec.variables)
 
     def variance(self, scale: float, meat: Floats | None) -> Floats:
         """The variance of each linear predictor under a `Covariance`."""

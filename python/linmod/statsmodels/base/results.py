@@ -12,6 +12,7 @@ import pandas as pd
 
 from linmod.errors import LinmodError, warn
 from linmod.models import labelling, statistics
+from linmod.models.covariance import unit_errors
 from linmod.models.fit import Fit
 from linmod.models.rows import FittedRows
 from linmod.statsmodels.base.covariance import Covariance, robust
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 class Results(Partial):
     """A fitted model. Each member is computed when it is first asked for."""
 
+    llf: Any
     _usual_t = False
     """Whether tests use t under the classical covariance."""
 
@@ -90,6 +92,20 @@ class Results(Partial):
         """1 if the model has a constant, else 0."""
         return self.model.k_constant
 
+    @property
+    def _criteria(self) -> dict[str, Any]:
+        return statistics.criteria(self.llf, self._fit.rank, self.df_resid + self._fit.rank)
+
+    @property
+    def aic(self) -> np.float64:
+        """Akaike's criterion. Unlike R's, it counts only the coefficients as parameters."""
+        return self._criteria["aic"]
+
+    @property
+    def bic(self) -> np.float64:
+        """The Bayesian criterion, from the log-likelihood, with the parameters counted as for `aic`."""
+        return self._criteria["bic"]
+
     # Coefficients.
 
     def _outward(self, values: Floats) -> Floats:
@@ -121,9 +137,8 @@ class Results(Partial):
         """The standard errors of the functions `L b`, where `directions` is `L @ root`."""
         lengths = np.hypot.reduce(directions, axis=1, initial=0.0)
         if covariance.meat is not None:
-            axes = directions / np.where(lengths > 0, lengths, 1)[:, None]
             with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
-                lengths = lengths * np.sqrt(((axes @ covariance.meat) * axes).sum(axis=1))
+                lengths = unit_errors(directions, lengths, covariance.meat)
         return lengths * covariance.scale
 
     @property

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,15 +11,6 @@ from linmod.design import ModelFrame
 from linmod.formula.nodes import Call, Name, Node, walk
 from linmod.statsmodels.formula.translation import is_comparison
 from linmod.statsmodels.unsupported import differs
-
-
-def lacking(frame: ModelFrame, labels: Iterable[str]) -> Any:
-    """Which of all the rows have no value for one of these variables."""
-    mask = np.zeros(frame.n, dtype=bool)
-    for label in labels:
-        for array in frame.arrays[label]:
-            mask |= np.isnan(array) if frame.spec.variables[label].contrast is None else array < 0
-    return mask
 
 
 def _compares(node: Node | None) -> bool:
@@ -32,7 +22,7 @@ def warn_of_dropped_rows(frame: ModelFrame, names: Mapping[str, str]) -> None:
     spec = frame.spec
     compared = [label for label, variable in spec.variables.items() if _compares(variable.node)]
     if compared or _compares(spec.parsed.response):
-        others = lacking(frame, spec.variables.keys() - compared)
+        others = frame.lacking(spec.variables.keys() - compared)
         for values in (None if _compares(spec.parsed.response) else frame.y, frame.weights, frame.offset):
             if values is not None:
                 others |= np.isnan(values)
@@ -48,7 +38,7 @@ def warn_of_dropped_rows(frame: ModelFrame, names: Mapping[str, str]) -> None:
         column = frame.source.raw(node.name) if variable.levels and isinstance(node, Name) else None
         if column is None or isinstance(column, pd.Categorical):  # unused categories have their own warning
             continue
-        if (uncoded := lacking(frame, [label])).any() and pd.notna(np.asarray(column)[uncoded]).any():
+        if (uncoded := frame.lacking([label])).any() and pd.notna(np.asarray(column)[uncoded]).any():
             differs(
                 f"levels of {names.get(label, label)} whose rows are all dropped are left out",
                 "they make the design singular",

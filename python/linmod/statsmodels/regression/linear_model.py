@@ -246,16 +246,6 @@ class RegressionResults(Results):
         """The log-likelihood."""
         return np.float64(self._fit.loglik)
 
-    @property
-    def aic(self) -> np.float64:
-        """Akaike's criterion. Unlike R's, it does not count the variance as a parameter."""
-        return statistics.criteria(self.llf, self._fit.rank, self.nobs)["aic"]
-
-    @property
-    def bic(self) -> np.float64:
-        """The Bayesian criterion, with the parameters counted as for `aic`."""
-        return statistics.criteria(self.llf, self._fit.rank, self.nobs)["bic"]
-
     @cached_property
     def eigenvals(self) -> Floats:
         """The eigenvalues of the weighted cross-products, largest first."""

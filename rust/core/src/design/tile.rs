@@ -26,6 +26,13 @@ impl Scaling {
         Self { centre: zeros(columns), scale: vec![1.0; columns], block_centre: vec![0.0; blocks] }
     }
 
+    /// The same scales about the origin.
+    pub(crate) fn uncentred(&self) -> Self {
+        let mut uncentred = self.clone();
+        uncentred.centre.fill(0.0);
+        uncentred
+    }
+
     /// The centre of a column in its scaled units.
     pub(crate) fn shift(&self, column: usize) -> f64 {
         self.centre[column] * self.scale[column]

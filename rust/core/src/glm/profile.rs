@@ -2,7 +2,6 @@
 
 use super::irls::{Goal, Irls, Iterate, Status};
 use super::{Model, prepare, scaled_coef};
-use crate::design::Scaling;
 use crate::pass::Source;
 use crate::pass::survey::choose_scaling;
 use crate::qr::Qr;
@@ -27,7 +26,7 @@ pub fn intervals(source: Source, fit: &Fitted, columns: &[usize], rise: f64) -> 
     }
     let centred = choose_scaling(source, false)?;
     // The intercept at the origin is a coefficient only of uncentred columns.
-    let uncentred = Scaling { centre: vec![0.0; p + 1], ..centred.clone() };
+    let uncentred = centred.uncentred();
     let mut intervals = vec![[f64::NAN; 2]; columns.len()];
     for (scaling, intercept) in [(uncentred, true), (centred, false)] {
         let wanted = |j: usize| !fit.aliased[j] && (j == 0) == intercept;

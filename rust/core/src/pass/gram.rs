@@ -77,7 +77,7 @@ struct Plan {
 impl Plan {
     fn new(layout: &Layout, derived: &[Derived]) -> Self {
         let p = layout.width();
-        let is_plain = |&k: &usize| derived.binary_search_by_key(&layout.dense[k].column, |d| d.column).is_err();
+        let is_plain = |&k: &usize| !Derived::replaces(derived, layout.dense[k].column);
         let (mut plain, mut replaced) = (Vec::with_capacity(layout.dense.len()), vec![]);
         (0..layout.dense.len()).for_each(|k| if is_plain(&k) { plain.push(k) } else { replaced.push(k) });
         let others = derived.iter().map(|d| d.column).filter(|&column| column < p).chain([p]);
@@ -262,14 +262,13 @@ pub(crate) fn assemble(
     }
 
     let mut norms: Vec<_> = (0..size).map(|j| gram[(j, j)]).collect();
-    let is_derived = |column: usize| derived.binary_search_by_key(&column, |d| d.column).is_ok();
     for Derived { column, .. } in derived {
         gram.row_mut(*column).fill(0.0);
         gram.column_mut(*column).fill(0.0);
     }
     for (block, &(start, _)) in layout.blocks.iter().zip(&plan.blocks) {
         for (entries, totals) in block.cells.iter().zip(sums[start..].chunks(plan.width)) {
-            for &(i, a) in entries.iter().filter(|e| !is_derived(e.0)) {
+            for &(i, a) in entries.iter().filter(|e| !Derived::replaces(derived, e.0)) {
                 plan.targets.iter().zip(totals).for_each(|(&j, total)| add(&mut gram, i, j, a * total));
             }
         }

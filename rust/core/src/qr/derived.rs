@@ -15,6 +15,11 @@ pub(crate) struct Derived {
 }
 
 impl Derived {
+    /// Whether one of `derived`, which are in column order, stands for `column`.
+    pub fn replaces(derived: &[Self], column: usize) -> bool {
+        derived.binary_search_by_key(&column, |derived| derived.column).is_ok()
+    }
+
     /// The earlier columns outside which the coefficients are zero.
     pub fn support(&self) -> Range<usize> {
         let (earlier, used) = (&self.coef[..self.column], |coef: &f64| *coef != 0.0);

@@ -76,7 +76,7 @@ impl Factor {
     }
 
     pub fn has_derived(&self, column: usize) -> bool {
-        self.derived.binary_search_by_key(&column, |derived| derived.column).is_ok()
+        Derived::replaces(&self.derived, column)
     }
 
     /// The combination of model columns that is `column` less its regression on the kept ones before it.
