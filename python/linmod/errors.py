@@ -43,11 +43,14 @@ class ConvergenceWarning(LinmodWarning):
 
 def warn(message: str, category: type[Warning] = LinmodWarning) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
-    level = 1
+    # Decorators such as `np.errstate` put other packages' frames between ours, so the outermost counts.
+    level, depth = 1, 1
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None:
+        depth += 1
+        if frame.f_code.co_filename.startswith(_PACKAGE):
+            level = depth
         frame = frame.f_back
-        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 

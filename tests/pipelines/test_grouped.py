@@ -267,6 +267,22 @@ def test_a_row_of_leverage_one_is_named_with_its_group():
     assert_allclose(tidy.std_error, [np.nan, np.nan, *lm("y ~ x", B).tidy(vcov="HC3").std_error])
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fits: fits.tidy(vcov="HC3"),
+        lambda fits: fits["bad"].vcov("HC3"),
+        lambda fits: fits.predict({"x": [0], "z": [5], "k": ["bad"]}),
+    ],
+)
+def test_a_warning_points_at_the_callers_line(call):
+    with pytest.warns(RankWarning):
+        fits = lm("y ~ x + z", beside_b(B.assign(x=[0] * 7 + [1], z=0)), by="k")
+    with pytest.warns(LinmodWarning) as caught:
+        call(fits)
+    assert [one.filename for one in caught] == [__file__]
+
+
 def test_an_unseen_key_follows_unseen():
     fits = lm("y ~ x", DATA, by=KEYS)
     new = pd.DataFrame({"site": ["north", "west", None], "year": 2020.0, "x": 1.0}, index=[7, 8, 9])
