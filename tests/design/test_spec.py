@@ -193,3 +193,32 @@ def test_one_formula_on_other_data_gets_that_datas_design():
     assert build("y ~ a", D[:7]).spec.names == ("(Intercept)", "aq")
     assert build("y ~ a", D.assign(a=D.x)).spec.names == ("(Intercept)", "a")
     assert build("y ~ a", D.assign(a=pd.Categorical(D.a, ordered=True))).spec.names[1] == "a.L"
+
+
+def test_named_weights_are_read_from_new_data_with_what_the_fit_learned():
+    data = {"y": [1.0, 3, 2, 5], "x": [1.0, 2, 3, 4], "w": [1.0, 2, 4, 9]}
+    spec = build("y ~ x", data, weights="w / mean(w)").spec
+    new = {"x": [1, 2], "w": [8, None], "v": [3, 5]}
+    loaded = Spec.from_dict(json.loads(json.dumps(spec.to_dict())))
+    for one in (spec, spec.keep_terms([]), loaded):
+        np.testing.assert_array_equal(one.read_weights(new, None), [2, np.nan])
+    assert spec.read_weights(new, "2 * v").tolist() == [6, 10]
+    assert spec.read_weights(new, 3).tolist() == [3, 3]
+    assert build("y ~ x", data).spec.read_weights(new, None) is None
+    with pytest.raises(LinmodError, match="cannot be negative"):
+        spec.read_weights(new, [1, -1])
+    with pytest.raises(LinmodError, match=r"no column 'w'.*pass weights="):
+        spec.read_weights({"x": 1}, None)
+    with pytest.raises(LinmodError, match=r"were an array.*pass weights="):
+        build("y ~ x", data, weights=data["w"]).spec.read_weights(new, None)
+
+
+def test_the_call_shows_subset_weights_and_offset_but_a_subset_is_not_saved():
+    data = {"y": [1.0, 3, 2, 5], "e": [1.0, 2, 3, 4], "who": ["Ann", "Bo", "Cy", "Di"]}
+    spec = build("y ~ 1", data, offset="log(e)", weights="e", subset="who!='Ann'").spec
+    assert spec.call_arguments == ['subset = who != "Ann"', "weights = e", "offset = log(e)"]
+    assert "Ann" not in json.dumps(spec.to_dict())
+    assert Spec.from_dict(spec.to_dict()).call_arguments[0] == "subset = <not saved>"
+    arrays = build("y ~ 1", data, offset=data["e"], weights=data["e"], subset=[0, 1]).spec
+    assert arrays.call_arguments == ["subset = <array>", "weights = <array>", "offset = <array>"]
+    assert build("y ~ 1", data).spec.call_arguments == []

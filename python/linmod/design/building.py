@@ -79,7 +79,7 @@ def plain_spec(formula: Formula) -> Spec | None:
     if len(formula.names) != 1 + len(formula.variables):  # the response is in an interaction
         return None
     learned = Learned(dict.fromkeys(formula.names, "number"))
-    return make_spec(formula, dict.fromkeys(formula.variables), {}, learned, offset=False)[0]
+    return make_spec(formula, dict.fromkeys(formula.variables), {}, learned, Options())[0]
 
 
 def _plain_frame(formula: Formula, source: Source) -> ModelFrame | None:

@@ -14,6 +14,7 @@ from linmod.design.keys import Key, read_key
 from linmod.design.text import listing, suggestion
 from linmod.design.values import Array, Column, length_of
 from linmod.errors import LinmodError
+from linmod.formula import Name, Node, parse_expression
 
 # Data with fewer values than this is copied, so that later edits cannot reach a fit.
 SMALL = 100_000
@@ -91,6 +92,15 @@ class Source:
             raise LinmodError(f"{what} must be a column's name or an array, not a {type(values).__name__}")
         self._check_length(values, what)
         return values
+
+    def expression(self, text: str, what: str) -> Node:
+        """The text of `weights=`, `offset=` or `subset=`: a column's name, or else an expression."""
+        if self.raw(text) is not None:
+            return Name(text)
+        try:
+            return parse_expression(text)
+        except LinmodError as error:
+            raise LinmodError(f"{what}={text!r} is neither a column nor an expression; {error}") from None
 
     def _check_length(self, values: Any, what: str) -> None:
         if len(values) != self.n:

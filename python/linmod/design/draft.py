@@ -28,7 +28,7 @@ from linmod.design.values import (
     take,
 )
 from linmod.errors import LinmodError
-from linmod.formula import Formula, Name, Node, names_in, parse_expression
+from linmod.formula import Formula, Name, Node, names_in
 
 # The response and the offset array, among the variables, under labels that no variable can have.
 RESPONSE, OFFSET = "~response", "~offset"
@@ -44,16 +44,6 @@ class Options(NamedTuple):
     na_action: str = "omit"
     binomial: bool = False
     by: Sequence[str] | None = None
-
-
-def as_expression(text: str, names: Sequence[str], what: str) -> Node:
-    """The text of `weights=`, `offset=` or `subset=`: a column's name, or else an expression."""
-    if text in names:
-        return Name(text)
-    try:
-        return parse_expression(text)
-    except LinmodError as error:
-        raise LinmodError(f"{what}={text!r} is neither a column nor an expression; {error}") from None
 
 
 class Draft:
@@ -294,7 +284,7 @@ def read_option(given: Any, scope: Scope, what: str) -> Any:
     if given is None or isinstance(given, Node):
         return given
     if isinstance(given, str):
-        return as_expression(given, [given] if source.raw(given) is not None else [], what)
+        return source.expression(given, what)
     if isinstance(given, Factor):  # a mask that an earlier build has read
         given = given.codes == 1
     if what == "subset" and (mask := _positions_as_mask(given, source.n)) is not None:

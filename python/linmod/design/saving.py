@@ -70,6 +70,9 @@ def write(spec: Spec) -> dict[str, Any]:
         "offset_array": spec.offset_array,
         "names": None if spec.given_names is None else list(spec.given_names),
         "matrix_columns": None if spec.matrix_columns is None else list(spec.matrix_columns),
+        "weights": spec.weights and deparse(spec.weights, as_typed=True),
+        "weights_array": spec.weights_array,
+        "subset": spec.subset is not None,
     }
 
 
@@ -164,6 +167,9 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         typed(saved["offset_array"], bool),
         None if names is None else each(names, str),
         None if columns is None else each(columns, str),
+        None if (weights := saved.get("weights")) is None else parse_expression(typed(weights, str)),
+        typed(saved.get("weights_array", False), bool),
+        "<not saved>" if typed(saved.get("subset", False), bool) else None,
     )
     require(len(spec.names) == len(spec.assign), "the names do not match the columns")
     require(columns is None or (columns and set(spec.data_columns) <= set(columns)), "X lacks a column")

@@ -59,6 +59,11 @@ class Learned:
     entangled: set[str] = field(default_factory=set)
     """The calls of those whose value in a row depends on other rows."""
 
+    def copy(self) -> Learned:
+        """One that can go on learning without changing this."""
+        state = {label: list(steps) for label, steps in self.state.items()}
+        return Learned(dict(self.kinds), state, dict(self.constants), dict(self.functions), set(self.entangled))
+
 
 class Pending(Exception):
     """A transform needs a summary of every batch before it can be evaluated."""

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 from linmod.design.contrasts import Choice, Contrast, choose
 from linmod.design.draft import RESPONSE, Options
 from linmod.design.scope import Learned
-from linmod.design.spec import Spec
+from linmod.design.spec import ARRAY, Spec
 from linmod.design.terms import Variable, code_terms
 from linmod.design.text import check_categories, listing, near_twins, suggestion, why_not_numbers
 from linmod.design.values import Column, Factor, Matrix, kind_of
 from linmod.errors import LinmodError, warn
 from linmod.formula import Formula, Name, Node, names_in
-from linmod.formula.nodes import quoted_column
+from linmod.formula.nodes import deparse, quoted_column
 
 
 class _Levels(NamedTuple):
@@ -57,18 +57,17 @@ def settle(
         response_levels = _response_levels(formula.response.label, response, used, options.binomial)
     shapes = {label: _shape(values[label], counts.get(label, ())) for label in formula.variables}
     choices = {} if options.contrasts is None else _choices(options.contrasts, formula, shapes)
-    offset = options.offset if isinstance(options.offset, Node) else options.offset is not None
     key = None
     if not (learned.state or learned.constants or learned.functions):
         key = (
             formula,
-            offset.label if isinstance(offset, Node) else offset,
+            *map(_as_given, options[:3]),
             tuple(learned.kinds.items()),
             tuple(choices.items()),
             *shapes.values(),
         )
     if key is None or (entry := _SPECS.get(key)) is None:
-        entry = make_spec(formula, shapes, choices, learned, offset)
+        entry = make_spec(formula, shapes, choices, learned, options)
         if key is not None:
             if len(_SPECS) >= 128:
                 _SPECS.clear()
@@ -76,6 +75,11 @@ def settle(
     for message in entry[1]:
         warn(message)
     return entry[0], response_levels
+
+
+def _as_given(option: Any) -> str | bool:
+    """The text of `weights=`, `offset=` or `subset=`, or else whether it is an array."""
+    return deparse(option, as_typed=True) if isinstance(option, Node) else option is not None
 
 
 def _choices(contrasts: Any, formula: Formula, shapes: Mapping[str, Shape]) -> dict[str, Choice]:
@@ -113,7 +117,7 @@ def make_spec(
     shapes: Mapping[str, Shape],
     choices: Mapping[str, Choice],
     learned: Learned,
-    offset: Node | bool,
+    options: Options,
 ) -> tuple[Spec, tuple[str, ...]]:
     """The design of variables that have these shapes, and what to warn of."""
     variables = {}
@@ -135,8 +139,19 @@ def make_spec(
         contrast = Contrast.resolve(choice, label, levels)
         variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
     terms = code_terms(formula.terms, variables, formula.intercept)
-    named = offset if isinstance(offset, Node) else None
-    spec = Spec(formula, variables, terms, formula.intercept, learned, named, offset is True)
+    weights, offset, subset = options[:3]
+    spec = Spec(
+        formula,
+        variables,
+        terms,
+        formula.intercept,
+        learned,
+        offset_column=offset if isinstance(offset, Node) else None,
+        offset_array=_as_given(offset) is True,
+        weights=weights if isinstance(weights, Node) else None,
+        weights_array=_as_given(weights) is True,
+        subset=None if subset is None else subset.label if isinstance(subset, Node) else ARRAY,
+    )
     return spec, tuple(filter(None, warnings))
 
 

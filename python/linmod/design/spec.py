@@ -21,11 +21,14 @@ from linmod.design.matrices import matrix_source
 from linmod.design.scope import Learned, Scope, check_seen
 from linmod.design.terms import Term, Variable, check_width, code_terms
 from linmod.design.text import listing
-from linmod.design.values import Array, Factor, Floats, Matrix, as_factor, as_numbers, lookup, recode
+from linmod.design.values import Array, Column, Factor, Floats, Matrix, as_factor, as_numbers, lookup, recode
 from linmod.errors import LinmodError, check_option, warn
 from linmod.formula import Formula, Node, names_in
 
 INTERCEPT = "(Intercept)"
+# What a call shows in place of an argument's values.
+ARRAY = "<array>"
+_ASK_FOR_WEIGHTS = "so a prediction interval needs the new rows' own: pass weights=, such as weights=1"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +48,12 @@ class Spec:
     given_names: tuple[str, ...] | None = None
     matrix_columns: tuple[str, ...] | None = None
     """For a fit on a matrix X, the name under which each of its columns is read."""
+    weights: Node | None = None
+    """The column, or the expression, that `weights=` named."""
+    weights_array: bool = False
+    """Whether `weights=` was an array, so that a prediction interval must be given the new rows' own."""
+    subset: str | None = None
+    """How `subset=` is shown. It may name people, so it is never saved."""
 
     def __post_init__(self) -> None:
         check_width(self.terms, self.variables)
@@ -74,6 +83,16 @@ class Spec:
     def has_offset(self) -> bool:
         """Whether there is an offset of any kind."""
         return self.offset_array or bool(self.offsets)
+
+    @property
+    def call_arguments(self) -> list[str]:
+        """The fit's subset, weights and offset, as R prints them in a call of `lm`."""
+        shown = {
+            "subset": self.subset,
+            "weights": ARRAY if self.weights_array else self.weights and self.weights.label,
+            "offset": ARRAY if self.offset_array else self.offset_column and self.offset_column.label,
+        }
+        return [f"{name} = {text}" for name, text in shown.items() if text]
 
     @cached_property
     def data_columns(self) -> tuple[str, ...]:
@@ -164,6 +183,42 @@ class Spec:
             warn(f"{label} is undefined in {source.row_name(int(rows.argmax()))}, so its prediction is NaN")
         return frame
 
+    def read_weights(self, newdata: Any, weights: Any, env: Mapping[str, Any] | None = None) -> Floats | None:
+        """The weights of new rows: those given, or else the fit's own expression. None if there are neither.
+
+        `env` serves an expression that is given here.
+        """
+        if weights is None and self.weights is None:
+            if self.weights_array:
+                raise LinmodError(f"the fit's weights were an array, {_ASK_FOR_WEIGHTS}")
+            return None
+        source = newdata if isinstance(newdata, Source) else self._open(newdata)
+        if weights is None:
+            column = self._fitted_weights(source)
+        elif isinstance(weights, str):
+            node = source.expression(weights, "weights")
+            try:
+                column = Scope(source, self.learned.copy(), env).variable(node)
+            except LinmodError as error:
+                raise LinmodError(f"weights: {error}") from None
+        else:
+            column = _per_row(weights, source, "weights")
+        numbers = read_numbers(column, "weights")
+        if (negative := numbers < 0).any():
+            raise LinmodError(
+                f"weights cannot be negative, as the weight of {source.row_name(int(negative.argmax()))} is"
+            )
+        return numbers
+
+    def _fitted_weights(self, source: Source) -> Column:
+        assert self.weights is not None
+        try:
+            return Scope(source, self.learned, frozen=True).variable(self.weights)
+        except LinmodError as error:
+            raise LinmodError(
+                f"the fit's weights cannot be read from the new data ({error}), {_ASK_FOR_WEIGHTS}"
+            ) from None
+
     def _open(self, newdata: Any) -> Source:
         if self.matrix_columns is None:
             return open_source(newdata, self.data_columns)
@@ -203,9 +258,7 @@ class Spec:
                 raise LinmodError(
                     "the fit had no offset=, so predict takes none; offset() terms are read from the data"
                 )
-            source = scope.source
-            given = np.full(source.n, given) if isinstance(given, Real) else source.aligned(given, "offset")
-            parts.append(read_numbers(read_named(given, "offset"), "offset"))
+            parts.append(read_numbers(_per_row(given, scope.source, "offset"), "offset"))
         return sum(parts[1:], parts[0])
 
     def keep_terms(
@@ -258,3 +311,8 @@ class Spec:
     def from_dict(cls, saved: Any, env: Mapping[str, Any] | None = None) -> Spec:
         """The design that `to_dict` described. Functions that came from `env` are taken from this `env`."""
         return saving.read(cls, saved, env or {})
+
+
+def _per_row(given: Any, source: Source, what: str) -> Column:
+    """One number, a column's name, an array or a Series, as a column of the source's rows."""
+    return read_named(np.full(source.n, given) if isinstance(given, Real) else source.aligned(given, what), what)
