@@ -31,6 +31,13 @@ __all__ = [
 
 _POWERS = {1.0: "identity", 0.0: "log", -1.0: "inverse", -2.0: "1/mu^2", 0.5: "sqrt"}
 _SIGMOID = ("logit", "probit", "cloglog", "cauchit")
+_CANONICAL = {
+    "gaussian": "identity",
+    "binomial": "logit",
+    "poisson": "log",
+    "gamma": "inverse",
+    "inverse_gaussian": "1/mu^2",
+}
 
 
 def _is_number(value: Any) -> bool:
@@ -75,6 +82,11 @@ class Family:
     def is_binomial(self) -> bool:
         """Whether the response is a share of successes."""
         return self._engine == "binomial"
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the link is the one under which the observed information is the expected."""
+        return self.link == _CANONICAL.get(self._engine)
 
     @property
     def estimates_theta(self) -> bool:

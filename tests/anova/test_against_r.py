@@ -85,7 +85,7 @@ def test_numbers_equal_rs(case):
 @pytest.mark.parametrize("case", TABLES)
 def test_text_equals_rs(case):
     def without_r_code(text):
-        return re.sub(r"Fit: .*|Consider using\n +regrid.*", "", text)
+        return re.sub(r"Fit: .*|Consider using\n +regrid.*|\nNote: .* tested at .*", "", text)
 
     assert without_r_code(str(run(case))) == without_r_code(case["text"])
 

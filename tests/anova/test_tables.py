@@ -205,6 +205,12 @@ def test_fits_on_arrays_have_a_term_for_each_column():
     np.testing.assert_allclose(step(fit, k=9, trace=False).coef, lm("y ~ x", B).coef)
 
 
+def test_type_three_says_which_terms_are_tested_at_zero():
+    assert "Note: a is tested at x = 0" in str(anova(lm("y ~ x * a", D), type=3))
+    assert "Note: a is tested at x = 0" in str(anova(glm("y ~ x * a", D, "poisson"), type=3, vcov="HC0"))
+    assert "Note" not in str(anova(lm("y ~ x + a", D), type=3)) + str(anova(lm("y ~ x * a", D), type=2))
+
+
 def test_names_are_escaped_in_html():
     html = anova(lm("y ~ `<b>`", B.rename(columns={"x": "<b>"})))._repr_html_()
     assert "&lt;b&gt;" in html and "<b>" not in html
@@ -218,7 +224,6 @@ def test_names_are_escaped_in_html():
         (lambda fit: anova(fit, 2), "one fit from lm"),
         (lambda fit: anova(fit, fit, type=2), "one fit"),
         (lambda fit: anova(fit, vcov="HC3"), "type=2"),
-        (lambda fit: anova(fit, type=2, cluster="b"), "more clusters"),
         (lambda fit: drop1(fit, "~ e"), "'e', which the model lacks"),
         (lambda fit: step(fit, direction="up"), "backward"),
         (lambda fit: step(fit, direction="forward"), "needs a scope"),

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -84,7 +85,8 @@ def test_robust_covariances_equal_sandwichs(name):
 @having("clustered")
 def test_clustered_covariances_equal_sandwichs(name):
     fit, case = fitted(name)
-    assert_allclose(variances(fit.vcov(cluster=["firm", "year"])), case["two_way"], rtol=1e-7)
+    with pytest.warns(LinmodWarning, match="negative eigenvalues") if case["repaired"] else nullcontext():
+        assert_allclose(variances(fit.vcov(cluster=["firm", "year"])), case["two_way"], rtol=1e-7)
     for kind, expected in case["clustered"].items():
         assert_allclose(variances(fit.vcov(kind, cluster="firm")), expected, rtol=1e-7, err_msg=kind)
 

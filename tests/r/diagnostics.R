@@ -65,7 +65,8 @@ record <- function(m) {
   found$clustered <- sapply(types, function(type) {
     variances(vcovCL(if (type %in% c("HC2", "HC3")) unweighted else fit, data$firm, type))
   }, simplify = FALSE)
-  found$two_way <- variances(vcovCL(fit, data[c("firm", "year")]))
+  found$repaired <- any(diag(vcovCL(fit, data[c("firm", "year")])) < 0)
+  found$two_way <- variances(vcovCL(fit, data[c("firm", "year")], fix = found$repaired))
   if (all(kept)) {
     v <- suppressMessages(car::vif(fit))
     found$vif <- as.list(if (is.matrix(v)) v[, 1] else v)

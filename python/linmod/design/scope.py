@@ -62,7 +62,9 @@ class Learned:
     def copy(self) -> Learned:
         """One that can go on learning without changing this."""
         state = {label: list(steps) for label, steps in self.state.items()}
-        return Learned(dict(self.kinds), state, dict(self.constants), dict(self.functions), set(self.entangled))
+        return Learned(
+            dict(self.kinds), state, dict(self.constants), dict(self.functions), set(self.entangled)
+        )
 
 
 class Pending(Exception):

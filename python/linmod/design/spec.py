@@ -315,4 +315,6 @@ class Spec:
 
 def _per_row(given: Any, source: Source, what: str) -> Column:
     """One number, a column's name, an array or a Series, as a column of the source's rows."""
-    return read_named(np.full(source.n, given) if isinstance(given, Real) else source.aligned(given, what), what)
+    return read_named(
+        np.full(source.n, given) if isinstance(given, Real) else source.aligned(given, what), what
+    )

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linmod.design import Spec
 from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.inference.anova_table import AnovaTable, anova_type, chi_squared_p, f_test, numeric_table, per_df
 from linmod.inference.arguments import check_fit, check_squares
 from linmod.inference.comparison import choose_test, compare, deviance_tests
-from linmod.inference.estimates import Estimates, covariance_root
 from linmod.inference.scales import link_name
 from linmod.inference.submodels import (
     Submodels,
@@ -27,6 +27,7 @@ from linmod.inference.submodels import (
 )
 from linmod.inference.sum_coding import sum_coded, to_sum_coding
 from linmod.inference.sums_of_squares import adjusted_for, hypothesis_sum, term_sums
+from linmod.models.estimates import Estimates
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit
 from linmod.models.linear import LinearFit
@@ -137,7 +138,20 @@ def _hypotheses(fit: Fit, coding: Floats | None) -> Iterator[tuple[str, Floats, 
 
 def _heading(fit: Fit, title: str, type: int) -> str:
     title += f" (Type {'I' * type} tests)" if type > 1 else ""
-    return f"{title}\n\nResponse: {fit.spec.response}"
+    notes = _tested_at_zero(fit.spec) if type == 3 else []
+    return "\n".join([title, "", f"Response: {fit.spec.response}", *notes])
+
+
+def _tested_at_zero(spec: Spec) -> list[str]:
+    """A note for each numeric variable that, by its interactions, holds other terms' type III tests at 0."""
+    terms = {frozenset(term.variables): term.label for term in spec.terms}
+    notes = []
+    for label, variable in spec.variables.items():
+        margins = [name for term, name in terms.items() if label not in term and term | {label} in terms]
+        if variable.contrast is None and margins:
+            tested = f"{', '.join(margins)} {'is' if len(margins) == 1 else 'are'} tested"
+            notes.append(f"Note: {tested} at {label} = 0; centre {label} to test elsewhere, or use type=2.")
+    return notes
 
 
 def _variance(fit: LinearFit, type: int, coding: Floats | None) -> AnovaTable:
@@ -182,24 +196,28 @@ def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.
 
 def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTable:
     check_full_rank(fit, "Wald tests of terms are", "drop the aliased terms, or use the default test")
-    root = covariance_root(fit, vcov, cluster)
+    covariance = fit.covariance(vcov, cluster)
     tests = {
-        label: (len(rows) - given, Estimates(fit, rows, root).wald(given=given))
+        label: (
+            len(rows) - given,
+            Estimates(fit, rows, covariance).wald(0.0, given, f"the test of {label}")[0],
+        )
         for label, rows, given in _hypotheses(fit, coding)
     }
     df, statistic = np.array(list(tests.values()), dtype=float).reshape(-1, 2).T
     labels, headers = list(tests), {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
     type = 2 if coding is None else 3
-    if isinstance(fit, LinearFit):
-        labels, df = [*labels, "Residuals"], np.append(df, fit.df_residual)
-        statistic, p_value = f_test(np.append(statistic, np.nan), df, 1.0, fit.df_residual)
+    if isinstance(fit, LinearFit) or covariance.clusters:
+        labels, df = [*labels, "Residuals"], np.append(df, covariance.df)
+        statistic, p_value = f_test(np.append(statistic, np.nan), df, 1.0, covariance.df)
         headers |= {"statistic": "F", "p_value": "Pr(>F)"}
     else:
         p_value = chi_squared_p(statistic, df)
     table = pd.DataFrame(
         {"df": df, "statistic": statistic, "p_value": p_value}, pd.Index(labels, name="term")
     )
-    return AnovaTable(table, _heading(fit, "Analysis of Deviance Table", type), headers)
+    heading = _heading(fit, "Analysis of Deviance Table", type)
+    return AnovaTable(table, heading + f"\n{covariance.note}" * bool(covariance.clusters), headers)
 
 
 def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:

@@ -13,10 +13,11 @@ from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.formula.nodes import format_number
 from linmod.inference.anova_table import TableTest, chi_squared_p, f_test, wrap_formula
 from linmod.inference.arguments import check_fit
-from linmod.inference.estimates import Estimates, beyond, covariance_root
 from linmod.inference.hypothesis_parser import parse_hypotheses
 from linmod.inference.submodels import dispersion
 from linmod.inference.sums_of_squares import enter
+from linmod.models.covariance import Covariance
+from linmod.models.estimates import Estimates, beyond
 from linmod.models.fit import Fit
 from linmod.models.linear import LinearFit
 
@@ -89,8 +90,8 @@ def linear_hypothesis(
     """Wald's test of linear restrictions on the coefficients, as car's `linearHypothesis`.
 
     `hypothesis` is an equation such as `"2*a - b = 1"` (a bare name means `= 0`), a list of those, or a
-    matrix L for `L @ coef = rhs`. `test` is `"F"` (a linear model's default) or `"Chisq"` (a GLM's). `vcov`
-    and `cluster` choose the covariance, as in `fit.vcov()`.
+    matrix L for `L @ coef = rhs`. `test` is `"F"` (a linear model's default) or `"Chisq"` (a GLM's, unless
+    it is clustered). `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
     """
     check_fit(fit, "linear_hypothesis")
     check_option("test", test, (None, "F", "Chisq"))
@@ -100,7 +101,7 @@ def linear_hypothesis(
     if not (sizes := np.abs(matrix).max(axis=1)).all():
         raise LinmodError(f"row {sizes.argmin()} of the hypothesis involves no coefficient")
     matrix, target = matrix / sizes[:, None], target / sizes
-    unscaled = Estimates(fit, matrix, fit.solution.centred_root)
+    unscaled = Estimates(fit, matrix, Covariance(fit.solution.centred_root))
     if (unknown := beyond(unscaled.aliasing)).any():
         raise LinmodError(
             f"{equations[unknown.argmax()]} cannot be tested: the fit has aliased coefficients, "
@@ -109,16 +110,16 @@ def linear_hypothesis(
     # An infinite estimate has no spread to judge by, and leaves the test undefined in any case.
     infinite = beyond(unscaled.divergence).any()
     kept = list(range(len(target))) if infinite else _independent(unscaled, target, equations)
-    wald = Estimates(fit, matrix[kept], covariance_root(fit, vcov, cluster)).wald(target[kept])
+    covariance = fit.covariance(vcov, cluster)
+    wald = Estimates(fit, matrix[kept], covariance).wald(target[kept]).chi_squared
 
-    df, linear, robust = len(kept), isinstance(fit, LinearFit), vcov != "classical" or cluster is not None
-    test = test or ("F" if linear else "Chisq")
-    statistic, p_value = (
-        f_test(wald, df, 1.0, fit.df_residual) if test == "F" else (wald, chi_squared_p(wald, df))
-    )
+    df, linear, robust = len(kept), isinstance(fit, LinearFit), not covariance.is_classical
+    test = test or ("F" if linear or covariance.clusters else "Chisq")
+    df_error = covariance.df if covariance.clusters else fit.df_residual
+    statistic, p_value = f_test(wald, df, 1.0, df_error) if test == "F" else (wald, chi_squared_p(wald, df))
     ss = wald * dispersion(fit)
     columns = {
-        "df_residual": ("Res.Df", fit.df_residual + df, fit.df_residual),
+        "df_residual": ("Res.Df", df_error + df, df_error),
         "rss": ("RSS", fit.deviance + ss, fit.deviance),
         "df": ("Df", math.nan, df),
         "sum_sq": ("Sum of Sq", math.nan, ss),
@@ -129,12 +130,13 @@ def linear_hypothesis(
         del columns["rss"], columns["sum_sq"]
     lines = ["", "Linear hypothesis test:", *(equations[i] for i in kept), "", "Model 1: restricted model"]
     lines += [f"Model 2: {wrap_formula(fit.formula)}", ""]
-    lines += ["Note: Coefficient covariance matrix supplied.", ""] * robust
+    lines += ["Note: Coefficient covariance matrix supplied."] * robust
+    lines += [covariance.note] * bool(covariance.clusters) + [""] * robust
     return TableTest(
         pd.DataFrame({name: column[1:] for name, column in columns.items()}, [1, 2], dtype=float),
         "\n".join(lines),
         {name: column[0] for name, column in columns.items()},
         statistic=float(statistic),
-        df=(df, fit.df_residual) if test == "F" else df,
+        df=(df, df_error) if test == "F" else df,
         p_value=float(p_value),
     )

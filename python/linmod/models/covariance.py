@@ -1,152 +1,173 @@
-"""Sandwich covariances: heteroscedasticity-consistent and clustered.
-
-With `z = x @ root`, the weighted rows are orthonormal and the bread is the identity, so each estimator is
-`root @ meat @ root.T` for a meat made of the scores `s z`.
-"""
+"""The covariance of a fit's estimates, and the Wald tests that follow from it."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from linmod import _native
-from linmod.design import ModelFrame
-from linmod.errors import LinmodError, check_option, warn
-from linmod.models.observations import take
+from linmod.errors import warn
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Rows, Table
-    from linmod.models.fit import Fit
-    from linmod.models.rows import FittedRows
+    from linmod._native import Floats
 
-TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
-# The power of 1 - leverage that each type divides the scores by.
-_INFLATION = {"HC2": 0.5, "HC3": 1.0}
-_MOST_VALUES = 1 << 21
+REPAIRED = (
+    "the covariance has negative eigenvalues, which were set to 0. Its errors are then unreliable, and "
+    "depend on the predictors' origins and units; one-way clustering, or Bartlett's lag weights, avoid that"
+)
 
 
-def resolve_type(fit: Fit, type: str, cluster: Any) -> str:
-    """The estimator meant; with clusters and no type, that of R's `vcovCL`."""
-    check_option("type", type, TYPES)
-    return fit._cluster_type if cluster is not None and type == "classical" else type
+class JointTest(NamedTuple):
+    """Wald's test of several restrictions at once."""
+
+    chi_squared: float
+    df: int
+    df_error: float
+    """The denominator's degrees of freedom in the test's F form; infinite for the chi-squared test."""
+    refusal: str = ""
+    """Why the statistic is NaN, where the covariance is the cause."""
 
 
-def clusterings(cluster: Any, n: int) -> Sequence[Any]:
-    """The one or more names or arrays that `cluster=` gives for data of `n` rows."""
-    if not isinstance(cluster, list | tuple) or len(cluster) == n:
-        return [cluster]
-    if not cluster:
-        raise LinmodError("cluster is empty; give a column's name, an array, or a list of those")
-    return cluster
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance `root @ root.T` of the centred coefficients, where `root = scale * basis @ half`.
+
+    It is never multiplied out: that would square its condition, and lose a small variance beside a large one.
+    """
+
+    basis: Floats
+    """A root of the model's own covariance at unit dispersion."""
+    scale: float = 1.0
+    df: float = math.inf
+    """The degrees of freedom of t tests; infinite for z tests."""
+    label: str = "classical"
+    half: Floats | None = None
+    """A root of a sandwich's meat; None stands for the identity."""
+    signs: Floats | None = None
+    """Where the meat has negative eigenvalues, as with several clusterings, it is `half * signs @ half.T`."""
+    noise: float = 0.0
+    """How long rounding alone could make a row of `half`."""
+    clusters: tuple[int, ...] = ()
+    """How many clusters each clustering has."""
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether this is the covariance that the model's own assumptions give."""
+        return self.label == "classical"
+
+    @property
+    def note(self) -> str:
+        """What a report says of it; nothing for the classical one."""
+        return "" if self.is_classical else f"Standard errors and tests are robust ({self.label})."
+
+    @np.errstate(all="ignore")
+    def _unit_spread(self, directions: Floats) -> Floats:
+        if self.half is None:
+            return directions
+        spread, sizes = directions @ self.half, lengths(directions)
+        vanishing = (lengths(spread) <= self.noise * sizes) & (sizes > 0)
+        if self.scale > 0 and vanishing.any():
+            spread[vanishing] = 0
+            warn(self._why_zero(int(vanishing.sum())))
+        return spread
+
+    @np.errstate(all="ignore")
+    def errors(self, directions: Floats) -> Floats:
+        """The standard errors of linear functions L of the centred coefficients; `directions = L @ basis`.
+
+        One that only rounding keeps from zero is zero, with a warning.
+        """
+        return signed_lengths(self._unit_spread(directions), self.signs) * self.scale
+
+    @np.errstate(all="ignore")
+    def matrix(self, directions: Floats) -> Floats:
+        """The covariance of those functions."""
+        spread = self._unit_spread(directions) * self.scale
+        return (spread if self.signs is None else spread * self.signs) @ spread.T
+
+    @np.errstate(all="ignore")
+    def spread(self, directions: Floats) -> Floats:
+        """A root of that covariance, with a row for each function."""
+        spread = self._unit_spread(directions)
+        if self.signs is not None:
+            errors, spread = signed_lengths(spread, self.signs), positive_root(spread, self.signs)
+            if not np.allclose(lengths(spread), errors, rtol=1e-6, atol=0):
+                warn(REPAIRED)
+        return spread * self.scale
+
+    def _why_zero(self, count: int) -> str:
+        cause = "the rows that determine them are fitted exactly, as in a group whose response is constant"
+        if self.clusters:
+            cause = (
+                "the model fits each cluster's total exactly there, as when the clusters are the levels of "
+                "a predictor, or a group's response is constant"
+            )
+        subject = "a standard error is" if count == 1 else f"{count:,} standard errors are"
+        return f"{subject} 0 under this covariance ({self.label}), so the tests are NaN: {cause}"
+
+    @np.errstate(all="ignore")
+    def joint_test(self, gaps: Floats, directions: Floats, given: int = 0) -> JointTest:
+        """Test that independent linear functions have their targets, from which they are `gaps` away.
+
+        With `given`, the statistic is what the later functions add to that of the first `given`.
+        """
+        count = len(gaps)
+        undefined = JointTest(math.nan, count - given, self.df)
+        if not (count and self.scale > 0 and np.isfinite(directions).all()):
+            return undefined
+        sizes = lengths(directions)
+        axes, factor = np.linalg.qr((directions / np.where(sizes > 0, sizes, 1)[:, None]).T)
+        singular = len(factor) < count or np.abs(factor.diagonal()).min() < 1e-14
+        if not singular and self.half is not None:
+            part = axes.T @ self.half
+            if self.signs is not None:
+                part = positive_root(part, self.signs)
+            meat = np.asarray(np.linalg.qr(part.T, mode="r"))
+            singular = len(meat) < count or np.linalg.svd(meat, compute_uv=False)[-1] <= self.noise
+            factor = meat @ factor
+        if self.clusters and count >= (fewest := min(self.clusters)):
+            why = f"{fewest} clusters cannot test {count} restrictions at once; that takes more clusters"
+            return undefined._replace(refusal=why)
+        if singular:
+            why = (
+                f"under this covariance ({self.label}), some part of the hypothesis has no positive variance"
+            )
+            return undefined._replace(refusal=why)
+        effects = np.linalg.solve(factor.T, gaps / sizes / self.scale)[given:]
+        return undefined._replace(chi_squared=float(effects @ effects))
+
+
+def lengths(rows: Floats) -> Floats:
+    """The length of each row, along the last axis, without overflow or underflow."""
+    largest = np.abs(rows).max(axis=-1, initial=0.0)
+    with np.errstate(all="ignore"):
+        scaled = rows / np.where(largest > 0, largest, 1)[..., None]
+        return largest * np.sqrt(np.einsum("...j,...j->...", scaled, scaled))
 
 
 @np.errstate(all="ignore")
-def sandwich(fit: Fit, type: str, cluster: Any) -> tuple[float, Floats]:
-    """`(scale, meat)`, where the covariance is `scale**2 * root @ meat @ root.T`."""
-    rows = fit.rows("a robust covariance")
-    frame, scores = rows.frame, rows.counted(rows.scores)
-    scale = float(np.abs(scores).max()) or 1.0
-    scores = scores / scale
-    if cluster is not None:
-        clusters = [_codes(frame, rows.positions, one) for one in clusterings(cluster, frame.n)]
-        weights = rows.counted(rows.working_weights) if type in _INFLATION else scores
-        meat = np.zeros_like(fit.solution.centred_root)
-        # Several clusterings combine by inclusion and exclusion of their intersections.
-        for size in range(1, len(clusters) + 1):
-            for chosen in itertools.combinations(clusters, size):
-                codes = chosen[0]
-                for other in chosen[1:]:
-                    codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
-                meat -= (-1) ** size * _clustered(fit, frame, rows.positions, codes, scores, weights, type)
-    else:
-        if type in _INFLATION and (alone := rows.counted(rows.leverage) == 1).any():
-            row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[alone.argmax()]))
-            warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
-            return np.nan, np.eye(len(fit.spec.names))
-        meat = independent_meat(fit, frame, rows.positions, inflated(scores, rows, type))
-    if fit.df_residual == 0:
-        return np.nan, meat
-    return scale, meat * correction(type, fit.nobs - (cluster is not None), fit.df_residual)
+def signed_lengths(rows: Floats, signs: Floats | None) -> Floats:
+    """The roots of the diagonal of `rows * signs @ rows.T`; NaN where that is negative."""
+    if signs is None:
+        return lengths(rows)
+    above, below = lengths(rows[:, signs > 0]), lengths(rows[:, signs < 0])
+    return np.sqrt(above - below) * np.sqrt(above + below)
 
 
-def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
-    """The counted rows' scores, allowing for their leverage as this type does."""
-    return scores / (1 - rows.counted(rows.leverage)) ** _INFLATION[type] if type in _INFLATION else scores
+def positive_root(rows: Floats, signs: Floats) -> Floats:
+    """A root of `rows * signs @ rows.T` once its negative eigenvalues, if it has any, are set to zero.
 
-
-def correction(type: str, nobs: Any, df_residual: Any) -> Any:
-    """What this type multiplies the meat by."""
-    return nobs / df_residual if type == "HC1" else 1
-
-
-def weighted_by(frame: ModelFrame, rows: Rows | None, scores: Floats) -> Table:
-    """The design on `rows`, with the squared scores as its weights."""
-    weights = scores * scores
-    if rows is not None:
-        weights, squares = np.zeros(frame.n), weights
-        weights[rows] = squares
-    return frame.table(rows, weights, weights, None)
-
-
-def independent_meat(fit: Fit, frame: ModelFrame, rows: Rows | None, scores: Floats) -> Floats:
-    """The sum of `s^2 z z'`, from the engine's factor of the design weighted by `s^2`."""
-    found = _native.lm(weighted_by(frame, rows, scores))[0]
-    return meat_of(found["centred_r"], found["centre"] - fit.solution.centre, fit.solution.centred_root)
-
-
-def meat_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:
-    """The meat of one fit or a stack, from a factor centred `shift` from the fit. It overwrites `r`."""
-    r[..., 0, :] += r[..., 0, :1] * shift
-    half = r[..., :-1, :-1] @ centred_root
-    return half.swapaxes(-1, -2) @ half
+    That repair is Cameron, Gelbach and Miller's (2011), "Robust inference with multiway clustering".
+    """
+    size = np.abs(rows).max(initial=0.0) or 1.0
+    axes, factor = np.linalg.qr(rows / size)
+    values, turned = np.linalg.eigh((factor * signs) @ factor.T)
+    return axes @ (turned * np.sqrt(np.maximum(values, 0))) * size
 
 
 def unit_errors(root: Floats, unit_se: Floats, meat: Floats) -> Floats:
-    """The roots of the diagonal of `root @ meat @ root.T`, for one fit or a stack, without overflow.
-
-    `unit_se` holds the lengths of the rows of `root`.
-    """
+    """The roots of the diagonal of `root @ meat @ root.T`."""
     axes = root / np.where(unit_se > 0, unit_se, 1)[..., None]
-    return unit_se * np.sqrt(((axes @ meat) * axes).sum(axis=-1))
-
-
-def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:
-    """Each counted row's cluster, numbered without gaps."""
-    codes = take(frame.groups(cluster, "cluster").codes, rows)
-    if codes.min() < 0:
-        row = take(np.arange(frame.n), rows)[codes.argmin()]
-        raise LinmodError(f"cluster is missing in {frame.row_name(int(row))}, which the fit uses")
-    numbers = np.cumsum(np.bincount(codes) > 0, dtype=np.int64) - 1
-    if numbers[-1] == 0:
-        raise LinmodError("cluster has only one group in the rows used; it needs at least two")
-    return numbers[codes]
-
-
-def _clustered(
-    fit: Fit, frame: ModelFrame, rows: Rows | None, codes: Rows, scores: Floats, weights: Floats, type: str
-) -> Floats:
-    """The sum over clusters of the outer product of their total scores."""
-    centre, root, count = fit.solution.centre, fit.solution.centred_root, int(codes.max()) + 1
-    step = 1 if type in _INFLATION else max(1, _MOST_VALUES // max(len(root), 1))
-    if step >= count:
-        totals = frame.table(rows).group_sums(centre, scores, codes, count) @ root
-        return totals.T @ totals * (count / (count - 1))
-
-    order = np.argsort(codes, kind="stable")
-    bounds = np.searchsorted(codes[order], np.arange(0, count + step, step))
-    meat = np.zeros_like(root)
-    for first, (start, end) in zip(range(0, count, step), itertools.pairwise(bounds), strict=True):
-        members = order[start:end]
-        table = frame.table(members if rows is None else rows[members])
-        totals = table.group_sums(centre, scores[members], codes[members] - first, step) @ root
-        if type in _INFLATION:
-            z = table.multiply(centre, root) * np.sqrt(weights[members])[:, None]
-            _, singular, axes = np.linalg.svd(z, full_matrices=False)
-            # An axis that this cluster alone determines has no residual, and so no score to inflate.
-            left = np.where(singular**2 > 1 - 1e-10, 1, 1 - singular**2)
-            totals += (totals @ axes.T * (left ** -_INFLATION[type] - 1)) @ axes
-        meat += totals.T @ totals
-    return meat if type in _INFLATION else meat * (count / (count - 1))
+    return unit_se * np.sqrt(np.maximum(((axes @ meat) * axes).sum(axis=-1), 0))

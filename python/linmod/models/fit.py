@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -14,12 +15,13 @@ from linmod import formula as formulas
 from linmod.design import ModelFrame, Spec
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords, warn
 from linmod.families import Family
-from linmod.models import covariance, labelling, prediction, statistics
+from linmod.models import labelling, prediction, sandwich, statistics
+from linmod.models.covariance import Covariance
 from linmod.models.findings import Finding
 from linmod.models.influence import influence
 from linmod.models.observations import InMemory, Observations
 from linmod.models.rows import FittedRows
-from linmod.models.solution import Mask, Solution, outside
+from linmod.models.solution import Mask, Solution, outside, uncentred_root
 from linmod.report.tables import named_vector
 
 if TYPE_CHECKING:
@@ -58,8 +60,13 @@ class Fit(ABC):
 
     @property
     @abstractmethod
-    def _test_df(self) -> int | None:
-        """The degrees of freedom of a t test, or None where the dispersion is known."""
+    def _test_df(self) -> float:
+        """The degrees of freedom of a t test; infinite where the dispersion is known."""
+
+    @property
+    def _robust_df(self) -> float:
+        """The same under a robust covariance without clusters."""
+        return self._test_df
 
     @property
     @abstractmethod
@@ -84,7 +91,9 @@ class Fit(ABC):
     def _call(self) -> str: ...
 
     @abstractmethod
-    def _interval(self, level: float, method: str | None, std_error: Floats, robust: bool) -> Floats: ...
+    def _interval(
+        self, level: float, method: str | None, std_error: Floats, covariance: Covariance
+    ) -> Floats: ...
 
     @abstractmethod
     def _fit_again(self, observations: Observations, **changes: Any) -> Fit: ...
@@ -187,19 +196,37 @@ class Fit(ABC):
     @property
     def se(self) -> Any:
         """The coefficients' classical standard errors."""
-        return self._by_coefficient(self._std_error())
+        return self._by_coefficient(self._std_error(self.covariance()))
+
+    def covariance(self, type: str = "classical", cluster: Any = None) -> Covariance:
+        """The covariance that `vcov()` multiplies out, with its label and degrees of freedom."""
+        check_option("type", type, sandwich.TYPES)
+        if type == "classical" and cluster is None:
+            return Covariance(self.solution.centred_root, self._scale, self._test_df)
+        wanted = sandwich.Sandwich(self._cluster_type if type == "classical" else type, cluster)
+        return sandwich.sandwich(self, wanted, self._robust_df)
 
     def sandwich(self, type: str = "classical", cluster: Any = None) -> tuple[float, Floats | None]:
-        """`(scale, meat)` for the covariance `scale**2 * root @ meat @ root.T`; None is the identity."""
-        type = covariance.resolve_type(self, type, cluster)
-        return (self._scale, None) if type == "classical" else covariance.sandwich(self, type, cluster)
+        """The scale and the meat."""
+        found = self.covariance(type, cluster)
+        if found.is_classical:
+            return found.scale, None
+        return found.scale, np.eye(len(found.basis)) if found.half is None else found.half * (
+            1 if found.signs is None else found.signs
+        ) @ found.half.T
 
     @np.errstate(all="ignore")
-    def _std_error(self, sandwich: tuple[float, Floats | None] | None = None) -> Floats:
-        (scale, meat), unit_se = sandwich or (self._scale, None), self.solution.unit_se
-        if meat is not None:
-            unit_se = covariance.unit_errors(self.solution.root, unit_se, meat)
-        return self._masked(unit_se * scale, errors=True)
+    def _directions(self, covariance: Covariance) -> Floats:
+        """The coefficients themselves, as `Covariance.errors` takes functions."""
+        directions = uncentred_root(covariance.basis, self.solution.centre)
+        directions[self._without_error] = np.nan
+        return directions
+
+    @np.errstate(all="ignore")
+    def _std_error(self, covariance: Covariance) -> Floats:
+        if covariance.half is not None:
+            return covariance.errors(self._directions(covariance))
+        return self._masked(self.solution.unit_se * covariance.scale, errors=True)
 
     def vcov(self, type: str = "classical", cluster: Any = None) -> Any:
         """The coefficients' covariance: `"classical"`, or `"HC0"` to `"HC3"` as in R's sandwich.
@@ -207,23 +234,22 @@ class Fit(ABC):
         `cluster` is a column's name, an array, or a list of those for multiway clustering. With no `type`,
         clusters take `vcovCL`'s: HC1 for a linear model and HC0 for a GLM.
         """
-        scale, meat = self.sandwich(type, cluster)
-        with np.errstate(over="ignore", invalid="ignore"):
-            root = self.solution.root * scale
-            matrix = root @ root.T if meat is None else root @ meat @ root.T
+        covariance = self.covariance(type, cluster)
+        matrix = covariance.matrix(self._directions(covariance))
         matrix[self._without_error] = matrix[:, self._without_error] = np.nan
         if self._arrays:
             return matrix
         names = labelling.coefficient_index(self.spec)
         return pd.DataFrame(matrix, names, names.view(), copy=False)
 
-    def _tests(self, sandwich: tuple[float, Floats | None]) -> dict[str, Floats]:
-        estimate, std_error = self._coef, self._std_error(sandwich)
-        statistic, p_value = statistics.wald_test(estimate, std_error, self._wald_df(sandwich[1] is not None))
+    def _tests(self, covariance: Covariance) -> dict[str, Floats]:
+        estimate, std_error = self._coef, self._std_error(covariance)
+        statistic, p_value = statistics.wald_test(estimate, std_error, covariance.df)
         return {"estimate": estimate, "std_error": std_error, "statistic": statistic, "p_value": p_value}
 
-    def _wald_df(self, robust: bool) -> int | None:
-        return self._test_df
+    def _wald_df(self, robust: bool) -> float | None:
+        df = self._robust_df if robust else self._test_df
+        return None if math.isinf(df) else df
 
     def tidy(
         self,
@@ -241,10 +267,10 @@ class Fit(ABC):
         bounds into odds or rate ratios; the standard errors stay on the link scale.
         """
         check_level(level)
-        sandwich = self.sandwich(vcov, cluster)
-        columns = self._tests(sandwich)
+        covariance = self.covariance(vcov, cluster)
+        columns = self._tests(covariance)
         if conf_int:
-            bounds = self._interval(level, method, columns["std_error"], sandwich[1] is not None)
+            bounds = self._interval(level, method, columns["std_error"], covariance)
             columns["lower"], columns["upper"] = bounds.T
         if exponentiate:
             columns = statistics.exponentiated(columns)
@@ -259,14 +285,14 @@ class Fit(ABC):
         is Firth's, where they are Wald's.
         """
         check_level(level)
-        sandwich = self.sandwich(vcov, cluster)
-        bounds = self._interval(level, method, self._std_error(sandwich), sandwich[1] is not None)
+        covariance = self.covariance(vcov, cluster)
+        bounds = self._interval(level, method, self._std_error(covariance), covariance)
         if self._arrays:
             return bounds
         return labelling.matrix(bounds, labelling.coefficient_index(self.spec), ("lower", "upper"))
 
     @np.errstate(all="ignore")
-    def _wald_interval(self, level: float, std_error: Floats, df: int | None) -> Floats:
+    def _wald_interval(self, level: float, std_error: Floats, df: float) -> Floats:
         return self._coef[:, None] + np.outer(std_error * statistics.critical_value(level, df), [-1, 1])
 
     # Rows.
@@ -321,10 +347,10 @@ class Fit(ABC):
 
         `type="link"` gives the linear predictor. With `interval` (`"confidence"` or `"prediction"`) or `se`,
         the result is a DataFrame of `fit`, then `lower` and `upper`, then `se`. `unseen="nan"` predicts NaN
-        for an unknown level. `offset` is needed if the fit's was an array. `weights` (1 by default) are the
-        new rows' precisions in a prediction interval.
+        for an unknown level. An `offset`, or a prediction interval's `weights`, that the fit named is read
+        from `newdata`; one that was an array must be given.
         """
-        prediction.check_request(newdata, type, interval, level, unseen, offset, weights)
+        prediction.check_request(self.family, newdata, type, interval, level, unseen, offset, weights)
         if newdata is None:
             rows = self.rows("predict without newdata")
             table, eta, weights = rows.table, rows.predictor, rows.weights
@@ -332,7 +358,7 @@ class Fit(ABC):
             frame = self.spec.encode(newdata, unseen=unseen, offset=offset)
             table = frame.table()
             eta = prediction.linear_predictor(self, frame, table)
-            weights = None if weights is None else prediction.read_weights(frame, weights)
+            weights = prediction.read_weights(frame, interval, weights)
         if self._withheld:
             eta = np.full_like(eta, np.nan)
         if interval is None and not se:
@@ -389,28 +415,25 @@ class Fit(ABC):
 
     def _call_text(self, function: str, *arguments: str) -> str:
         shown = ["X", "y"] if self._arrays else [f"formula = {self.formula}"]
-        return f"{function}{'_fit' * self._arrays}({', '.join([*shown, *arguments])})"
+        return (
+            f"{function}{'_fit' * self._arrays}({', '.join([*shown, *arguments, *self.spec.call_arguments])})"
+        )
 
-    def _summary_fields(
-        self, sandwich: tuple[float, Floats | None], vcov: str, cluster: Any
-    ) -> dict[str, Any]:
+    def _summary_fields(self, covariance: Covariance) -> dict[str, Any]:
         notes = [f"Warning: {finding.message}" for finding in self.findings() if finding.noted]
         if self._hidden is not None and self._hidden.any():
             notes = [f"Some estimates of this group are left out: {self._remark}."]
-        if sandwich[1] is not None:
-            kind = covariance.resolve_type(self, vcov, cluster)
-            if cluster is not None:
-                kind += f", clustered by {cluster}" if isinstance(cluster, str) else ", clustered"
-            notes.append(f"Standard errors and tests are robust ({kind}).")
+        if covariance.note:
+            notes.append(covariance.note)
         sizes = {"df_residual": self.df_residual, "dropped": self.observations.n_missing}
-        name = "z" if self._wald_df(sandwich[1] is not None) is None else "t"
+        name = "z" if math.isinf(covariance.df) else "t"
         return {
             "call": self._call(),
             "names": self.spec.names,
             "statistic_name": name,
             "notes": notes,
             **sizes,
-            **self._tests(sandwich),
+            **self._tests(covariance),
         }
 
     def __repr__(self) -> str:

@@ -17,6 +17,7 @@ from linmod.design.text import listing
 from linmod.errors import ConvergenceWarning, LinmodError, check_option, lists_keywords, warn
 from linmod.families import Family
 from linmod.models import findings, statistics
+from linmod.models.covariance import Covariance
 from linmod.models.fit import Fit
 from linmod.models.observations import Observations
 from linmod.models.rows import GlmRows
@@ -176,11 +177,12 @@ class GlmFit(Fit):
         return math.sqrt(self.dispersion)
 
     @property
-    def _test_df(self) -> int | None:
-        return self.df_residual if self.family.dispersion is None else None
+    def _test_df(self) -> float:
+        return self.df_residual if self.family.dispersion is None else math.inf
 
-    def _wald_df(self, robust: bool) -> int | None:
-        return None if robust else self._test_df
+    @property
+    def _robust_df(self) -> float:
+        return math.inf
 
     @property
     def _deviance_over_dispersion(self) -> float:
@@ -205,10 +207,14 @@ class GlmFit(Fit):
             "glm", f"family = {self.settings.family!r}", *["firth = True"] * self.settings.firth
         )
 
-    def _interval(self, level: float, method: str | None, std_error: Floats, robust: bool) -> Floats:
-        method = self.settings.interval_method(method, robust)
+    def _interval(
+        self, level: float, method: str | None, std_error: Floats, covariance: Covariance
+    ) -> Floats:
+        method = self.settings.interval_method(method, not covariance.is_classical)
         if method == "wald" or not self._scale > 0 or self._without_estimate.all():
-            return self._wald_interval(level, std_error, None)
+            return self._wald_interval(
+                level, std_error, math.inf if covariance.is_classical else covariance.df
+            )
         if not self.converged:
             raise LinmodError(
                 "the fit did not converge, so its likelihood cannot be profiled; use method='wald'"
@@ -252,7 +258,7 @@ class GlmFit(Fit):
     def summary(self, vcov: str = "classical", cluster: Any = None) -> GlmSummary:
         """R's printed report. `vcov` and `cluster` choose the standard errors, as in `vcov()`."""
         return GlmSummary(
-            **self._summary_fields(self.sandwich(vcov, cluster), vcov, cluster),
+            **self._summary_fields(self.covariance(vcov, cluster)),
             **{
                 name: self._glance[name]
                 for name in ("dispersion", "null_deviance", "df_null", "deviance", "aic", "loglik")

@@ -11,7 +11,8 @@ import pandas as pd
 from linmod import _native
 from linmod.design import ModelFrame
 from linmod.families import Family, NegativeBinomial
-from linmod.models import covariance
+from linmod.models import sandwich
+from linmod.models.covariance import lengths
 from linmod.models.group_estimates import GroupEstimates
 from linmod.models.group_members import Members, SavedMembers, Triangles
 from linmod.models.observations import take
@@ -70,11 +71,14 @@ class GroupPredictor:
         centres, columns = self.estimates.centre[self.wanted], self.roots.swapaxes(1, 2).reshape(count, p * p)
         return self.groups.squared_norms(self.frame.table(None), self.wanted, centres, columns)
 
+    def separated(self) -> Rows:
+        """The rows that rest on a coefficient which is infinite in their group."""
+        return np.concatenate([np.empty(0, np.int64), *self._outside(self.estimates.divergent)])
+
     def finite_variances(self) -> Floats:
-        """Those, with NaN where separation makes them infinite."""
+        """`variances`, with NaN where separation makes them infinite."""
         variances = self.variances()
-        for rows in self._outside(self.estimates.divergent):
-            variances[rows] = np.nan
+        variances[self.separated()] = np.nan
         return variances
 
 
@@ -130,20 +134,19 @@ class OwnRows(GroupPredictor):
 
     @np.errstate(all="ignore")
     def robust_errors(self, type: str) -> Floats:
-        """Each group's standard errors of one of the HC types; NaN wherever they are undefined."""
+        """Each group's standard errors of one of the HC types; NaN where undefined or nearly zero."""
         found, wanted, rows = self.estimates, self.wanted, self.rows()
         scores, codes = rows.counted(rows.scores), take(self.codes, rows.positions)
         scale = np.zeros(len(found.nobs))
         np.maximum.at(scale, codes, np.abs(scores))
         scale[scale == 0] = 1
-        scores = covariance.inflated(scores / scale.take(codes), rows, type)
-        table = covariance.weighted_by(self.frame, rows.positions, scores)
+        scores = sandwich.inflated(scores / scale.take(codes), rows, type)
+        table = sandwich.weighted_by(self.frame, rows.positions, scores)
         weighted, centres = Triangles.of(self.own, table, wanted), found.centre[wanted]
-        meat = covariance.meat_of(weighted.centred_r, weighted.centre - centres, self.roots)
-        scale *= np.sqrt(covariance.correction(type, found.nobs, found.df_residual))
+        half = sandwich.half_of(weighted.centred_r, weighted.centre - centres, self.roots)
+        scale *= np.sqrt(sandwich.correction(type, found.nobs, found.df_residual))
         scale[found.df_residual == 0] = np.nan
-        errors = np.full(found.coef.shape, np.nan)
-        errors[wanted] = covariance.unit_errors(
-            uncentred_root(self.roots, centres), found.unit_se[wanted], meat
-        )
+        own, errors = lengths(uncentred_root(self.roots, centres) @ half), np.full(found.coef.shape, np.nan)
+        own[own < 1e-5 * found.unit_se[wanted] * np.abs(half).max(axis=(1, 2), initial=0.0)[:, None]] = np.nan
+        errors[wanted] = own
         return errors * scale[:, None]

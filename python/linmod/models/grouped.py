@@ -22,7 +22,7 @@ from linmod.errors import (
     lists_keywords,
     warn,
 )
-from linmod.models import covariance, labelling, prediction, statistics
+from linmod.models import labelling, prediction, sandwich, statistics
 from linmod.models.findings import Finding
 from linmod.models.fit import RESIDUAL_TYPES, Fit
 from linmod.models.generalised import GlmFit, Settings, response_error
@@ -180,7 +180,7 @@ class GroupedFit(Mapping[Any, Fit]):
         """One row for each group and coefficient: the keys, then a fit's `tidy`, with its options."""
         check_level(level)
         check_option("method", method, (None, "profile", "wald"))
-        check_option("vcov", vcov, covariance.TYPES)
+        check_option("vcov", vcov, sandwich.TYPES)
         settings, robust = self.settings, vcov != "classical" or cluster is not None
         if settings and conf_int:
             method = settings.interval_method(method, robust)
@@ -188,7 +188,8 @@ class GroupedFit(Mapping[Any, Fit]):
         std_error, df = self._std_error(), None if settings and robust else self.estimates.test_df
         bounds = None
         if robust:
-            std_error = self._robust_errors(vcov, cluster)
+            std_error, fewest = self._robust_errors(vcov, cluster)
+            df = df if cluster is None else fewest[:, None] - 1
         elif settings and conf_int and method == "profile":
             fitted = self._in_memory("a profile interval (unlike method='wald')").wanted
             bounds = np.full((*estimate.shape, 2), np.nan)
@@ -198,7 +199,7 @@ class GroupedFit(Mapping[Any, Fit]):
         if bounds is not None:
             columns |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
         elif conf_int:
-            half = std_error * statistics.critical_value(level, None if settings else df)
+            half = std_error * statistics.critical_value(level, None if settings and not robust else df)
             columns |= {"lower": estimate - half, "upper": estimate + half}
         if exponentiate:
             columns = statistics.exponentiated(columns)
@@ -207,24 +208,28 @@ class GroupedFit(Mapping[Any, Fit]):
         long = {"term": terms, **{name: values.ravel() for name, values in columns.items()}}
         return labelling.frame(self.grouping.in_front_of(long, p))
 
-    def _robust_errors(self, type: str, cluster: Any) -> Floats:
+    def _robust_errors(self, type: str, cluster: Any) -> tuple[Floats, Floats]:
+        """The standard errors, and in each group the fewest clusters of any clustering."""
         rows, shape = self._in_memory("a robust covariance"), self.estimates.coef.shape
-        given = [] if cluster is None else covariance.clusterings(cluster, rows.frame.n)
+        given = [] if cluster is None else sandwich.clusterings(cluster, rows.frame.n)
         # As numbers with NaN for a missing cluster, which each group's fit reads quickly.
         codes = [rows.frame.groups(one, "cluster").codes for one in given]
         clusters = [np.where(one < 0, np.nan, one) for one in codes]
+        fewest = np.full(len(self), np.nan)
 
         def std_error(group: int) -> Floats:
             fit, own = (
                 self.members.standalone(group),
                 [gather(one, rows.own.every.rows(group)) for one in clusters],
             )
-            return fit._std_error(fit.sandwich(type, own[0] if len(own) == 1 else own or None))
+            covariance = fit.covariance(type, own[0] if len(own) == 1 else own or None)
+            fewest[group] = min(covariance.clusters, default=np.nan)
+            return fit._std_error(covariance)
 
         errors = self._shown(rows.robust_errors(type)) if cluster is None else np.full(shape, np.nan)
         # A group whose errors are undefined is left to its own fit, which says why.
         lacking = np.isnan(errors) & ~(self.estimates.aliased | self.estimates.hidden)
-        return self._for_each(std_error, np.flatnonzero(lacking.any(axis=1)), errors)
+        return self._for_each(std_error, np.flatnonzero(lacking.any(axis=1)), errors), fewest
 
     def _for_each(self, compute: Any, groups: Rows, values: Floats) -> Floats:
         """Put `compute(group)` in `values` for these groups; a refusal leaves NaN and becomes a warning."""
@@ -258,12 +263,15 @@ class GroupedFit(Mapping[Any, Fit]):
                 missing |= np.isnan(frame.offset)
             lost = np.sort(lost[~missing[lost]])
         if announce and len(lost):
-            group, more = int(rows.codes[lost[0]]), f" and {len(lost) - 1:,} more" * (len(lost) > 1)
+            group = int(rows.codes[lost[0]])
             warn(
-                f"the prediction for {frame.row_name(int(lost[0]))}{more} is NaN, as its group's fit "
+                f"the prediction for {prediction.name_rows(frame, lost)} is NaN, as its group's fit "
                 f"does not determine it: [{self.grouping.describe(group)}] {self._reasons.get(group)}",
                 RankWarning,
             )
+        if announce and self.estimates.divergent:
+            separated = np.sort(rows.separated())
+            prediction.warn_separated(frame, separated[~np.isnan(eta[separated])])
         return eta
 
     def predict(
@@ -283,7 +291,7 @@ class GroupedFit(Mapping[Any, Fit]):
         `newdata` needs the key columns. An unknown key is an error, or NaN with `unseen="nan"`. A row is NaN
         too if its key is missing, or if its group's fit does not determine it.
         """
-        prediction.check_request(newdata, type, interval, level, unseen, offset, weights)
+        prediction.check_request(self.family, newdata, type, interval, level, unseen, offset, weights)
         if newdata is None:
             rows: GroupPredictor = self._in_memory("predict without newdata")
             frame, codes, weights = rows.frame, rows.codes, rows.frame.weights
@@ -294,8 +302,7 @@ class GroupedFit(Mapping[Any, Fit]):
             rows = GroupPredictor(
                 self.estimates, self.members, frame, _native.Groups(codes, len(self)), codes
             )
-            if weights is not None:
-                weights = np.broadcast_to(prediction.read_weights(frame, weights), frame.n)
+            weights = prediction.read_weights(frame, interval, weights)
         eta = self._predictor(rows, newdata is not None)
         if interval is None and not se:
             return labelling.series(*_labelled(frame, prediction.on_scale(self.family, eta, type)))
@@ -327,6 +334,7 @@ class GroupedFit(Mapping[Any, Fit]):
 
     def __repr__(self) -> str:
         family = f", family = {self.family!r}" if self.settings else ""
+        family += "".join(f", {argument}" for argument in self.spec.call_arguments)
         call = (
             f"{'glm' if self.settings else 'lm'}(formula = {self.formula}{family}, by = {', '.join(self.by)})"
         )

@@ -12,6 +12,7 @@ from linmod.design import ModelFrame
 from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.families import Gaussian
 from linmod.models import findings, statistics
+from linmod.models.covariance import Covariance
 from linmod.models.fit import Fit
 from linmod.models.observations import Observations, take
 from linmod.models.rows import FittedRows
@@ -114,9 +115,11 @@ class LinearFit(Fit):
     def _call(self) -> str:
         return self._call_text("lm")
 
-    def _interval(self, level: float, method: str | None, std_error: Floats, robust: bool) -> Floats:
+    def _interval(
+        self, level: float, method: str | None, std_error: Floats, covariance: Covariance
+    ) -> Floats:
         check_option("method", method, (None, "profile", "wald"))  # for least squares they are the same
-        return self._wald_interval(level, std_error, self.df_residual)
+        return self._wald_interval(level, std_error, covariance.df)
 
     def _fit_again(self, observations: Observations, **changes: Any) -> LinearFit:
         return fit_linear(observations)
@@ -142,31 +145,27 @@ class LinearFit(Fit):
 
     def summary(self, vcov: str = "classical", cluster: Any = None) -> LmSummary:
         """R's printed report. `vcov` and `cluster` choose the standard errors, as in `vcov()`."""
-        scale, meat = sandwich = self.sandwich(vcov, cluster)
-        df, f_statistic = self._glance["df"], self.f_statistic
-        if meat is not None and df and not math.isnan(f_statistic):
-            f_statistic = self._robust_f(scale, meat)
+        covariance = self.covariance(vcov, cluster)
+        fields, df, f_statistic = self._summary_fields(covariance), self._glance["df"], self.f_statistic
+        if not covariance.is_classical and df and not math.isnan(f_statistic):
+            # The rows of R that belong to the slopes are orthonormal functions of them.
+            slopes = np.flatnonzero(~self.solution.aliased)[int(self.spec.intercept) :]
+            r = self.solution.centred_r[slopes]
+            with np.errstate(all="ignore"):
+                test = covariance.joint_test(r[:, -1], r[:, :-1] @ covariance.basis)
+            f_statistic = test.chi_squared / df
+            fields["notes"] += [f"The F test is NaN: {test.refusal}."] * bool(test.refusal)
         return LmSummary(
-            **self._summary_fields(sandwich, vcov, cluster),
+            **fields,
             **self.residual_fields(),
             sigma=self.sigma,
             r_squared=self.r_squared,
             adj_r_squared=self.adj_r_squared,
             f_statistic=f_statistic if df else None,
             f_df=df,
-            f_p_value=float(statistics.f_test(f_statistic, df, self.df_residual)),
+            f_df_error=covariance.df,
+            f_p_value=float(statistics.f_test(f_statistic, df, covariance.df)),
         )
-
-    @np.errstate(all="ignore")
-    def _robust_f(self, scale: float, meat: Floats) -> float:
-        """Wald's statistic for the slopes, in the orthonormal basis; NaN if the meat cannot test them all."""
-        slopes = np.flatnonzero(~self.solution.aliased)[int(self.spec.intercept) :]
-        if not np.isfinite(meat).all():
-            return math.nan
-        values, axes = np.linalg.eigh(meat[np.ix_(slopes, slopes)])
-        if values[0] <= 1e-12 * values[-1]:
-            return math.nan
-        return float(np.mean((self.solution.centred_r[slopes, -1] / scale @ axes) ** 2 / values))
 
 
 @np.errstate(all="ignore")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from linmod.design import ModelFrame, Source
-from linmod.errors import LinmodError, RankWarning, check_level, check_option, warn
+from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_level, check_option, warn
 from linmod.models import statistics
 from linmod.models.solution import outside
 
@@ -20,7 +19,14 @@ if TYPE_CHECKING:
 
 
 def check_request(
-    newdata: Any, type: str, interval: str | None, level: float, unseen: str, offset: Any, weights: Any
+    family: Family,
+    newdata: Any,
+    type: str,
+    interval: str | None,
+    level: float,
+    unseen: str,
+    offset: Any,
+    weights: Any,
 ) -> None:
     """Refuse options that `predict` does not have, or that make no sense without `newdata`."""
     if type != "response":
@@ -28,18 +34,21 @@ def check_request(
     if interval is not None:
         check_option("interval", interval, (None, "confidence", "prediction"))
         check_level(level)
+        if interval == "prediction" and family.model[::2] != ("gaussian", "identity"):
+            raise LinmodError(
+                "a prediction interval needs normal errors and the identity link; "
+                "interval='confidence' gives one for the mean"
+            )
     if unseen != "raise":
         check_option("unseen", unseen, ("raise", "nan"))
     if newdata is None and (offset is not None or weights is not None):
         raise LinmodError("offset= and weights= describe new rows, so they need newdata")
 
 
-def read_weights(frame: ModelFrame, weights: Any) -> Floats:
-    """The new rows' weights, from one number, a column's name or an array."""
-    values = np.array(weights) if isinstance(weights, Real) else frame.align(weights, "weights")
-    if values.dtype.kind not in "iuf" or (values < 0).any():
-        raise LinmodError("weights must be numbers, and cannot be negative")
-    return values.astype(np.float64)
+def read_weights(frame: ModelFrame, interval: str | None, weights: Any) -> Floats | None:
+    """The new rows' weights. Only a prediction interval needs those that the fit named."""
+    needed = interval == "prediction" or weights is not None
+    return frame.spec.read_weights(frame.source, weights) if needed else None
 
 
 def linear_predictor(fit: Fit, frame: ModelFrame, table: Table) -> Floats:
@@ -53,14 +62,30 @@ def linear_predictor(fit: Fit, frame: ModelFrame, table: Table) -> Floats:
     if solution.null_space.size and (beyond := outside(table, solution.null_space)).any():
         eta[beyond] = np.nan
         warn_not_estimable(frame, np.flatnonzero(beyond))
+    if fit._divergent.size:
+        warn_separated(frame, np.flatnonzero(outside(table, fit._divergent) & ~np.isnan(eta)))
     return eta
+
+
+def name_rows(frame: ModelFrame | Source, rows: Any) -> str:
+    """The first of these positions as a message names it, and how many more there are."""
+    return frame.row_name(int(rows[0])) + f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+
+
+def warn_separated(frame: ModelFrame | Source, rows: Any) -> None:
+    """Say that the predictions at these positions, if any, rest on a coefficient that is infinite."""
+    if len(rows):
+        warn(
+            f"the prediction for {name_rows(frame, rows)} rests on a coefficient that separation leaves "
+            "without a finite estimate, so it is a limit or arbitrary, and has no standard error",
+            SeparationWarning,
+        )
 
 
 def warn_not_estimable(frame: ModelFrame | Source, rows: Any) -> None:
     """Say that the predictions at these positions are NaN because of aliasing."""
-    more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
     warn(
-        f"the prediction for {frame.row_name(int(rows[0]))}{more} is NaN: the fit is rank-deficient, "
+        f"the prediction for {name_rows(frame, rows)} is NaN: the fit is rank-deficient, "
         "and its data say nothing about that combination of predictors",
         RankWarning,
     )
@@ -103,18 +128,13 @@ def with_uncertainty(
     """A matrix and its columns' names: `fit`, then any interval's `lower` and `upper`, then perhaps `se`.
 
     The interval is symmetric on the link scale.
-    `scale`, the root of the dispersion, and its `df` (None if it is known) may differ from row to row.
+    `scale`, the root of the dispersion, and its `df` (infinite if it is known) may differ from row to row.
     """
     spread[np.isnan(eta)] = np.nan
     columns = {"fit": eta}
     if interval is not None:
         variance = spread
         if interval == "prediction":
-            if family.model[::2] != ("gaussian", "identity"):
-                raise LinmodError(
-                    "a prediction interval needs normal errors and the identity link; "
-                    "interval='confidence' gives one for the mean"
-                )
             variance = spread + 1 / (1.0 if weights is None else weights)
         half = np.sqrt(variance) * (scale * _critical_values(level, df))
         columns |= {"lower": eta - half, "upper": eta + half}

@@ -58,7 +58,7 @@ class FittedRows:
         )
 
     def label(self, values: Any, counted: bool = False) -> tuple[Any, pd.Index]:
-        """`values` with their rows' labels; under `na_action="exclude"`, with NaN for the rows left out."""
+        """`values` with their rows' labels; under `na_action="exclude"`, with NaN for the incomplete rows."""
         frame = self.frame
         rows = self.positions if counted else frame.rows
         if rows is None:
@@ -67,7 +67,12 @@ class FittedRows:
             return values, frame.index[rows]
         padded = np.full((frame.n, *values.shape[1:]), np.nan)
         padded[rows] = values
-        return take(padded, frame.subset_rows), take(frame.index, frame.subset_rows)
+        shown = frame.subset_rows
+        if rows is not frame.rows:  # a row of zero weight is absent rather than missing
+            everything = np.arange(frame.n)
+            absent = np.setdiff1d(take(everything, frame.rows), rows, assume_unique=True)
+            shown = np.setdiff1d(take(everything, shown), absent, assume_unique=True)
+        return take(padded, shown), take(frame.index, shown)
 
     @np.errstate(all="ignore")
     def weighted(self, values: Floats, power: float = 1.0) -> Floats:
@@ -119,6 +124,11 @@ class FittedRows:
     @cached_property
     def working_weights(self) -> Floats:
         return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @cached_property
+    def observed_weights(self) -> Floats:
+        """Each row's weight in the observed information, as `working_weights` is in the expected."""
+        return self.working_weights
 
     @cached_property
     def scores(self) -> Floats:
@@ -184,6 +194,10 @@ class GlmRows(FittedRows):
     @cached_property
     def working_weights(self) -> Floats:
         return self.weighted(self._unit("fisher"))
+
+    @cached_property
+    def observed_weights(self) -> Floats:
+        return self.weighted(self._unit("observed"))
 
     @cached_property
     def scores(self) -> Floats:

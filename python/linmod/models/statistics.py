@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -25,23 +26,25 @@ def _threaded(function: np.ufunc, df: Any, values: Any) -> Any:
         return np.concatenate(list(pool.map(function, *pieces))).reshape(values.shape)
 
 
+def _is_normal(df: Any) -> bool:
+    return df is None or (isinstance(df, float) and df == math.inf)
+
+
 def wald_test(estimate: Any, std_error: Any, df: Any) -> tuple[Any, Any]:
-    """The statistic and two-sided p-value: t with `df`, or z where that is None. NaN if the error is zero."""
+    """The statistic and two-sided p-value: t with `df`, or z if that is infinite. NaN if the error is 0."""
     from scipy import special
 
     with np.errstate(all="ignore"):
         statistic = _where_positive(std_error, estimate / std_error)
-    tail = (
-        special.ndtr(-np.abs(statistic)) if df is None else _threaded(special.stdtr, df, -np.abs(statistic))
-    )
-    return statistic, 2 * tail
+    below = -np.abs(statistic)
+    return statistic, 2 * (special.ndtr(below) if _is_normal(df) else _threaded(special.stdtr, df, below))
 
 
 def critical_value(level: float, df: Any) -> Any:
-    """The multiple of a standard error in a two-sided interval: t with `df`, or z where that is None."""
+    """The multiple of a standard error in a two-sided interval: t with `df`, or z if that is infinite."""
     from scipy import special
 
-    return -(special.ndtri((1 - level) / 2) if df is None else special.stdtrit(df, (1 - level) / 2))
+    return -(special.ndtri((1 - level) / 2) if _is_normal(df) else special.stdtrit(df, (1 - level) / 2))
 
 
 def exponentiated(columns: dict[str, Any]) -> dict[str, Any]:

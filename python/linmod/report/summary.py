@@ -94,6 +94,8 @@ class LmSummary(_Summary):
     adj_r_squared: float = math.nan
     f_statistic: float | None = None
     f_df: int = 0
+    f_df_error: float | None = None
+    """The F test's second degrees of freedom, if they are not `df_residual`."""
     f_p_value: float = math.nan
 
     def _residuals(self) -> Block:
@@ -124,7 +126,8 @@ class LmSummary(_Summary):
             )
             yield (
                 f"F-statistic: {format_c(self.f_statistic, _DIGITS)} on {format_number(self.f_df)} and "
-                f"{format_number(self.df_residual)} DF,  p-value: {format_pvalue(self.f_p_value, _DIGITS)}"
+                f"{format_number(self.f_df_error or self.df_residual)} DF,  "
+                f"p-value: {format_pvalue(self.f_p_value, _DIGITS)}"
             )
         yield ""
         yield from self._notes()

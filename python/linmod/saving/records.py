@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from linmod.design import Spec
 from linmod.design.saving import each, require, typed
 from linmod.design.text import listing
 from linmod.errors import LinmodError
-from linmod.formula import Node
+from linmod.formula import Node, names_in
 from linmod.formula.nodes import Call, Name, walk
 from linmod.models.fit import Fit
 from linmod.models.generalised import GlmFit, Settings
@@ -59,8 +60,17 @@ def _predictors(spec: Spec) -> list[Node]:
 
 
 def _without_row_choices(spec: Spec) -> Spec:
-    """`spec` less what only `subset=` and `weights=` read, which may be a list of people's names."""
-    parts = _parts([*_predictors(spec), *filter(None, [spec.parsed.response])])
+    """`spec` less what only `subset=` reads, which may be a list of people's names.
+
+    So may a constant, other than a number, that only `weights=` reads. Such weights are saved as if they
+    had been an array.
+    """
+    nodes = [*_predictors(spec), *filter(None, [spec.parsed.response])]
+    if spec.weights is not None:
+        own = set(names_in(spec.weights)).difference(*map(names_in, nodes))
+        if not all(isinstance(spec.learned.constants.get(name, 0), Real) for name in own):
+            spec = replace(spec, weights=None, weights_array=True)
+    parts = _parts([*nodes, *filter(None, [spec.weights])])
     labels = {part.label for part in parts}
     labels |= {part.name for part in parts if isinstance(part, Name)}
     labels |= {part.function for part in parts if isinstance(part, Call)}
@@ -150,6 +160,8 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Fit | GroupedFit:
         family = families.BY_NAME[glm["family"]](**glm["arguments"])
         settings = Settings(family, typed(glm["firth"], bool), values.read_count(glm["max_iter"]))
     records = each(saved["fits"], dict)
+    if "weights" not in saved["design"] and any(_was_weighted(record, settings) for record in records):
+        spec = replace(spec, weights_array=True)
     fits = [_read_fit(record, spec, settings) for record in records]
     if saved["by"] is None:
         require(len(fits) == 1, "there must be one fit where there are no keys")
@@ -162,6 +174,17 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Fit | GroupedFit:
     estimates.hidden = np.array([fit._hidden for fit in fits])
     observations = Observations(spec, sum(fit.observations.n_missing for fit in fits), _WHY_ABSENT)
     return GroupedFit(observations, Grouping(keys), estimates, reasons, settings, SavedMembers(fits))
+
+
+def _was_weighted(record: dict[str, Any], settings: Settings | None) -> bool:
+    """Whether a normal model had weights, which its likelihood shows where its design does not say."""
+    saved, nobs = record["estimates"], record["nobs"]
+    if saved is None or (settings is not None and settings.family.name != "gaussian"):
+        return False
+    if settings is None:
+        return saved["log_weights"] != 0 or bool(saved["residuals"] and saved["residuals"]["weighted"])
+    loglik, deviance = (values.read_number(saved[name]) for name in ("loglik", "deviance"))
+    return deviance > 0 and abs(2 * loglik / nobs + math.log(2 * math.pi * deviance / nobs) + 1) > 1e-9
 
 
 def _read_mask(saved: Any, p: int) -> Mask:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option
-from linmod.models import covariance
+from linmod.models import sandwich
 from linmod.models.fit import Fit
 from linmod.models.linear import LinearFit
 from linmod.models.rows import FittedRows
@@ -41,16 +41,11 @@ def observed_weights(fit: Fit, rows: FittedRows) -> Floats:
 
 def observed_bread(fit: Fit) -> Floats | None:
     """The inverse of the observed information; None under a canonical link, where it is the expected."""
-    canonical = {"gaussian": "identity", "binomial": "logit", "poisson": "log", "gamma": "inverse"}
-    if canonical.get(fit.family.name) == fit.family.link:
-        return None
-    rows = fit.rows("the observed information")
-    weights = rows.counted(observed_weights(fit, rows))
-    information = np.diag(fit.solution.aliased * 1.0)
-    for sign in (1, -1):
-        if (part := np.maximum(sign * weights, 0)).any():
-            information += sign * covariance.independent_meat(fit, rows.frame, rows.positions, np.sqrt(part))
-    return np.linalg.pinv(information, hermitian=True)
+    return (
+        None
+        if fit.family.is_canonical
+        else sandwich.observed_bread(fit, fit.rows("the observed information"))
+    )
 
 
 def robust(fit: Fit, data: ModelData, cov_type: Any, keywords: Mapping[str, Any] | None) -> Covariance:
@@ -95,7 +90,8 @@ def _heteroscedastic(fit: Fit, data: ModelData, name: str) -> Covariance:
     rows = fit.rows("a robust covariance")
     frequencies = rows.counted(data.used(frequencies))
     scores, total = rows.counted(rows.scores) / np.sqrt(frequencies), frequencies.sum()
-    meat = covariance.independent_meat(fit, rows.frame, rows.positions, scores)
+    half = sandwich._independent(fit, rows, scores)
+    meat = half @ half.T
     return Covariance(1.0, meat * (total / (total - fit.rank) if name == "HC1" else 1), note)
 
 
