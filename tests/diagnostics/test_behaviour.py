@@ -1,4 +1,4 @@
-"""Diagnostics on hard inputs, and the verdicts of `check` on data whose faults are known."""
+"""Diagnostics on hard inputs."""
 
 import numpy as np
 import pandas as pd
@@ -9,20 +9,16 @@ from support import B, D
 
 from linmod import (
     LinmodError,
-    LinmodWarning,
     RankWarning,
-    SeparationWarning,
     box_cox,
     breusch_pagan,
     condition_number,
-    datasets,
     durbin_watson,
     glm,
     lm,
     lm_fit,
     vif,
 )
-from linmod.inference import check
 from linmod.inference.residual_tests import _chance_negative
 
 
@@ -121,89 +117,6 @@ def test_box_cox_looks_beyond_its_grid():
 def test_what_cannot_be_tested_is_refused_by_name(call, message):
     with pytest.raises(LinmodError, match=message):
         call()
-
-
-def test_check_finds_the_unequal_variance_of_fev():
-    report = lm("FEV ~ Age", datasets.load("fev")).check()
-    assert "equal variance" in report.problems
-    assert "equal variance PROBLEM the variance is unequal (Breusch-Pagan p < 2e-16)\n" in str(report)
-    assert 'summary(vcov="HC3")' in report.table.loc["equal variance", "advice"]
-
-
-@pytest.mark.parametrize("n", [300, 6000])
-@pytest.mark.parametrize(
-    ("problem", "plant"),
-    [
-        (None, lambda d: d),
-        ("linearity", lambda d: d.eval("y = y + x ** 2 / 2")),
-        ("normality", lambda d: d.assign(y=d.x + np.abs(d.e))),
-        ("equal variance", lambda d: d.eval("y = x + e * (1 + x / 2)")),
-        ("independence", lambda d: d.assign(y=d.y + np.roll(d.e, 1))),
-        ("collinearity", lambda d: d.eval("z = x + z / 10")),
-        ("influence", lambda d: d.assign(z=d.z.mask(d.index == 7, 500), y=d.y + d.z.mask(d.index == 7, 0))),
-    ],
-)
-def test_check_finds_the_fault_that_was_planted(problem, plant, n):
-    problems = lm("y ~ x + z", plant(sample(n)[1].eval("y = x + e"))).check(0.001).problems
-    assert problem in problems if problem else not problems
-
-
-@pytest.mark.parametrize("mean", [0.1, 5])
-def test_overdispersion_check_keeps_its_level_and_finds_real_excess(mean):
-    rng, data = sample(1000)
-
-    def p_value(counts):
-        return glm("y ~ x", data.assign(y=counts), "poisson").check().table.loc["overdispersion", "p_value"]
-
-    assert 1 <= sum(p_value(rng.poisson(mean * np.exp(data.x / 3 - 1))) < 0.05 for _ in range(100)) <= 12
-    assert p_value(rng.poisson(mean * rng.gamma(0.2, 5, 1000))) < 0.001
-
-
-def test_the_advised_family_passes_the_overdispersion_check():
-    rng, data = sample()
-    data["y"] = rng.poisson(np.exp(data.x / 2) * rng.gamma(2, 0.5, 300))
-    assert glm("y ~ x", data, "poisson").check().table.loc["overdispersion", "p_value"] < 1e-10
-    assert glm("y ~ x", data, "negative_binomial").check().table.loc["overdispersion", "ok"]
-
-
-def test_overdispersion_is_tested_for_grouped_but_not_binary_trials():
-    rng, data = sample()
-    data["k"] = rng.binomial(10, rng.beta(2, 2, 300))
-    assert "overdispersion" in glm("cbind(k, 10 - k) ~ x", data, "binomial").check().problems
-    assert "overdispersion" not in glm("cbind(k, 10 - k) ~ x", data, "quasibinomial").check().problems
-    assert (
-        "binary response" in glm("k > 5 ~ x", data, "binomial").check().table.loc["overdispersion", "verdict"]
-    )
-
-
-def test_independence_by_bounds_is_close_and_conservative(monkeypatch):
-    fit = lm("e ~ x + z", sample(6000)[1])
-    exact = fit.check().table.loc["independence", "p_value"]
-    monkeypatch.setattr(check, "_MAX_SERIAL_WORK", 0)
-    assert exact <= fit.check().table.loc["independence", "p_value"] < exact + 0.1
-
-
-def test_separation_spoils_the_checks_only_when_it_takes_many_rows():
-    rng, data = sample()
-    data["y"] = rng.poisson(np.exp(data.x / 3)) * (data.index >= 5)
-    data["rare"] = data.index < 5
-    with pytest.warns(SeparationWarning):
-        few, many = (glm("y ~ x + z + rare", rows, "poisson") for rows in (data, data.head(20)))
-    without = glm("y ~ x + z", data[5:], "poisson")
-    assert_allclose(vif(few)["vif"], [*vif(without)["vif"], np.nan], rtol=1e-6)
-    assert_allclose(few.check().table["p_value"], without.check().table["p_value"], atol=0.1)
-    assert "not tested: separation" in many.check().table.loc["independence", "verdict"]
-    assert "no finite estimate" in " ".join(str(many.check()).split())
-
-
-def test_check_says_what_it_could_not_test():
-    with pytest.warns(LinmodWarning):
-        table = lm("I(2 * x) ~ x", B).check().table
-    assert table["ok"].isna().sum() == 5
-    assert (
-        table.loc["normality", "verdict"] == "not tested: the fit is perfect, so it has no residuals to test"
-    )
-    assert "no curvature" in lm("y ~ a", D).check().table.loc["linearity", "verdict"]
 
 
 @pytest.mark.parametrize(

@@ -54,11 +54,17 @@ def inflation(fit: Fit) -> tuple[Floats, np.ndarray]:
     return values, widths
 
 
+def adjusted(values: Floats, widths: np.ndarray) -> Floats:
+    """`GVIF^(1/(2*Df))`: the factor by which each term's standard errors grow, whatever its width."""
+    return values ** (0.5 / widths)
+
+
 @lists_keywords
 def vif(fit: Fit) -> pd.DataFrame:
-    """Variance inflation by term, as `car::vif`: `vif`, `df` and `tolerance` (its reciprocal).
+    """Variance inflation by term, as `car::vif`: `vif`, `df`, `tolerance` and `adjusted_gvif`.
 
-    A term of several columns has the generalised factor, and `vif ** (1 / df)` compares terms of unlike size.
+    For a term of several columns `vif` is the generalised factor, GVIF; `tolerance` is its reciprocal.
+    `adjusted_gvif` is car's `GVIF^(1/(2*Df))`, which compares terms of unlike size.
     A term in an exact linear dependence has an infinite one, and a term that separation makes infinite has
     NaN. Weights count, and a GLM's working weights.
     """
@@ -67,7 +73,8 @@ def vif(fit: Fit) -> pd.DataFrame:
         warn("the model has no intercept, so its variance inflation factors are of uncentred predictors")
     values, widths = inflation(fit)
     terms = pd.Index([term.label for term in fit.spec.terms], name="term")
-    return labelling.frame({"vif": values, "df": widths, "tolerance": 1 / values}, terms)
+    columns = {"vif": values, "df": widths, "tolerance": 1 / values}
+    return labelling.frame(columns | {"adjusted_gvif": adjusted(values, widths)}, terms)
 
 
 @lists_keywords

@@ -1,10 +1,10 @@
-"""The Shapiro-Wilk test, by the approximations of Royston (1992, 1995)."""
+"""Tests of normality: Shapiro-Wilk, by the approximations of Royston (1992, 1995), and Jarque-Bera."""
 
 from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -91,3 +91,22 @@ def shapiro_test(x: Any) -> HypothesisTest:
         statistic=1 - shortfall,
         p_value=_p_value(shortfall, n),
     )
+
+
+class JarqueBera(NamedTuple):
+    """The test, with the moments that it is made of. A normal sample's kurtosis is 3."""
+
+    statistic: float
+    p_value: float
+    skewness: float
+    kurtosis: float
+
+
+def jarque_bera(values: Floats) -> JarqueBera | None:
+    """Jarque and Bera's (1980) test, on chi-squared with 2 df; None if the values are all equal."""
+    if (deviations := unit_deviations(values)) is None:
+        return None
+    n, squares = len(deviations), deviations * deviations
+    skewness, kurtosis = math.sqrt(n) * float(squares @ deviations), n * float(squares @ squares)
+    statistic = n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
+    return JarqueBera(statistic, math.exp(-statistic / 2), skewness, kurtosis)

@@ -12,7 +12,6 @@ from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.inference.arguments import check_fit, read_alternative, sided_p_value
 from linmod.inference.projection import Projection
 from linmod.models.fit import Fit
-from linmod.models.rows import FittedRows
 from linmod.report.base import HypothesisTest
 
 if TYPE_CHECKING:
@@ -22,36 +21,35 @@ _MAX_EXACT = 3000
 _AUTOCORRELATION = {"greater": "greater than", "less": "less than", "two-sided": "not"}
 
 
-def scaled_residuals(fit: Fit, rows: FittedRows) -> Floats:
-    """The Pearson residuals of the rows of positive weight, over the largest so that no power overflows."""
-    residuals = rows.counted(rows.pearson_residuals)
-    if fit.df_residual < 2:
-        raise LinmodError(f"a test of the residuals needs 2 degrees of freedom, not {fit.df_residual}")
+def scaled_residuals(design: Projection) -> Floats:
+    """The Pearson residuals of the design's rows, over the largest so that no power overflows."""
+    residuals = design.select(design.rows.pearson_residuals)
+    if design.df < 2:
+        raise LinmodError(f"a test of the residuals needs 2 degrees of freedom, not {design.df}")
     if not (largest := max(residuals.max(), -residuals.min())):
         raise LinmodError("the fit is perfect, so it has no residuals to test")
     return residuals / largest
 
 
-def variance_trend(fit: Fit, rows: FittedRows, studentize: bool = True) -> HypothesisTest:
-    """The Breusch-Pagan test of any fit's Pearson residuals."""
+def variance_trend(
+    fit: Fit, design: Projection, residuals: Floats, studentize: bool = True
+) -> HypothesisTest:
+    """The Breusch-Pagan test of any fit's scaled residuals."""
     from scipy.special import chdtrc
 
-    squares, frame = scaled_residuals(fit, rows) ** 2, rows.frame
+    squares, frame = residuals**2, design.rows.frame
     squares /= squares.mean()
     if not fit.spec.intercept:
         labels = [term.label for term in fit.spec.terms]
         frame = frame.with_spec(fit.spec.keep_terms(labels, intercept=True, recode=False))
-    response = squares
-    if rows.positions is not None:
-        response = np.zeros(frame.n)
-        response[rows.positions] = squares
-    solution, (residual, explained, _) = _native.lm(frame.table(rows.positions, response, None, None))
+    response = design.scatter(squares)
+    solution, (residual, explained, _) = _native.lm(frame.table(design.positions, response, None, None))
     if not (df := solution["rank"] - 1):
         raise LinmodError("the model has no predictor for the variance to depend on")
     if np.ptp(squares) < 1e-10:  # residuals all of one size, up to rounding
         statistic = 0.0
     else:
-        statistic = explained**2 * (fit.nobs / (explained**2 + residual**2) if studentize else 0.5)
+        statistic = explained**2 * (design.n / (explained**2 + residual**2) if studentize else 0.5)
     return HypothesisTest(
         method=f"{'studentized ' * studentize}Breusch-Pagan test",
         data_name=fit.formula,
@@ -71,7 +69,8 @@ def breusch_pagan(fit: Fit, studentize: bool = True) -> HypothesisTest:
     """
     check_fit(fit, "breusch_pagan", linear=True)
     check_option("studentize", studentize, (True, False))
-    return variance_trend(fit, fit.rows("breusch_pagan"), bool(studentize))
+    design = Projection(fit, "breusch_pagan")
+    return variance_trend(fit, design, scaled_residuals(design), bool(studentize))
 
 
 def _chance_negative(weights: Floats) -> float:
@@ -141,10 +140,10 @@ def durbin_watson_statistic(residuals: Floats) -> float:
 
 
 def serial_correlation(
-    fit: Fit, design: Projection, alternative: str, exact: bool | None = None
+    fit: Fit, design: Projection, residuals: Floats, alternative: str, exact: bool | None = None
 ) -> HypothesisTest:
-    """The Durbin-Watson test of any fit's Pearson residuals."""
-    statistic = durbin_watson_statistic(scaled_residuals(fit, design.rows))
+    """The Durbin-Watson test of any fit's scaled residuals."""
+    statistic = durbin_watson_statistic(residuals)
     if exact and design.n > _MAX_EXACT:
         raise LinmodError(f"exact=True takes at most {_MAX_EXACT} rows, not {design.n}")
     tails = _exact_tails if (design.n < 100 if exact is None else exact) else _normal_tails
@@ -169,4 +168,5 @@ def durbin_watson(fit: Fit, alternative: str = "greater", *, exact: bool | None 
     """
     check_fit(fit, "durbin_watson", linear=True)
     check_option("exact", exact, (None, True, False))
-    return serial_correlation(fit, Projection(fit, "durbin_watson"), read_alternative(alternative), exact)
+    design = Projection(fit, "durbin_watson")
+    return serial_correlation(fit, design, scaled_residuals(design), read_alternative(alternative), exact)
