@@ -41,7 +41,8 @@ def test_numbers_and_text_equal_emmeans(case):
         expected = np.array(case["table"][name], dtype=float)
         np.testing.assert_allclose(result.table[ours], expected, rtol=2e-6, err_msg=name)
     if case["text"]:
-        assert str(result) == case["text"]
+        # R gives its note on interactions as a message, apart from the table.
+        assert re.sub(r"\nNOTE: .*", "", str(result)) == case["text"]
 
 
 @pytest.mark.parametrize("case", R["dunnett"], ids=lambda case: case["term"])

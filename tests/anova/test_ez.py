@@ -131,3 +131,20 @@ def test_levene_takes_a_fit_and_reports_as_a_test():
 def test_levene_refuses_groups_too_small_to_show_spread():
     with pytest.raises(LinmodError, match="three or more rows"):
         levene_test("mpg ~ qsec", MTCARS)
+
+
+@pytest.mark.parametrize("factors", ["vs + am", "vs:am", "vs / am", "vs * am + cyl", "vs - am", ["vs + am"]])
+@pytest.mark.parametrize("role", ["between", "within"])
+def test_factors_that_are_not_fully_crossed_are_refused(role, factors):
+    with pytest.raises(LinmodError, match=r"crosses all its factors|'vs \+ am'"):
+        ez_anova(MTCARS.assign(car=range(32)), dv="mpg", wid="car", **{role: factors})
+
+
+def test_a_factors_name_may_hold_an_operator():
+    table = ez_anova(MTCARS.rename(columns={"vs": "v+s"}), dv="mpg", between="`v+s` * am").table
+    assert list(table.index) == ["v+s", "am", "v+s:am"]
+
+
+def test_levenes_formula_must_cross_its_groupings():
+    with pytest.raises(LinmodError, match="join them with"):
+        levene_test("mpg ~ vs + am", MTCARS)

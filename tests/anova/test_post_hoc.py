@@ -1,9 +1,22 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from support import D
 
-from linmod import LinmodError, RankWarning, SeparationWarning, datasets, emmeans, glm, lm, load, tukey_hsd
+from linmod import (
+    LinmodError,
+    LinmodWarning,
+    RankWarning,
+    SeparationWarning,
+    datasets,
+    emmeans,
+    emtrends,
+    glm,
+    lm,
+    load,
+    tukey_hsd,
+)
 
 MTCARS = datasets.load("mtcars")
 CELLS = lm("mpg ~ factor(cyl) * factor(am)", MTCARS)
@@ -146,3 +159,110 @@ def test_plots_draw_the_tables_numbers():
 def test_bad_requests_are_explained(call, message):
     with pytest.raises(LinmodError, match=message):
         call()
+
+
+def separated_means():
+    with pytest.warns(SeparationWarning):
+        fit = glm("cbind(s, f) ~ g", {"g": list("abc"), "s": [0, 5, 12], "f": [20, 15, 8]}, "binomial")
+    return emmeans(fit, "g")
+
+
+def test_a_separated_mean_counts_in_the_family_and_the_letters():
+    means, z = separated_means(), np.log(4.5) / np.sqrt(1 / 5 + 1 / 15 + 1 / 12 + 1 / 8)
+    single = 2 * stats.norm.sf(z)
+    expected = {
+        "tukey": stats.studentized_range.sf(z * 2**0.5, 3, np.inf),
+        "scheffe": stats.chi2.sf(z * z, 2),
+    }
+    expected |= {"holm": 3 * single, "fdr": 3 * single, "BY": 5.5 * single, "sidak": 1 - (1 - single) ** 3}
+    for adjust, p_value in expected.items():
+        np.testing.assert_allclose(means.pairs(adjust).table["p_value"], [np.nan, np.nan, p_value], rtol=1e-6)
+    assert "a family of 3 estimates" in str(means.pairs())
+    assert means.letters().tolist() == ["a", "a", "a"]
+    assert means.letters("none").tolist() == ["ab", "a", "b"]
+    # The separated contrast is independent of the other, so Dunnett's adjustment is Sidak's.
+    dunnett = means.contrast("trt.vs.ctrl", ref="b").table["p_value"]
+    np.testing.assert_allclose(dunnett, [np.nan, 1 - (1 - single) ** 2], rtol=1e-5)
+
+
+RATES = (D.groupby("a")["y"].sum() / D.groupby("a")["e"].sum()).to_numpy()
+
+
+@pytest.mark.parametrize("offset", ["log(e)", np.log(D["e"])], ids=["expression", "array"])
+def test_an_offset_argument_is_held_at_its_own_mean(offset):
+    means = emmeans(glm("y ~ a", D, "poisson", offset=offset), "a", type="response")
+    np.testing.assert_allclose(means.table["estimate"], RATES * stats.gmean(D["e"]))
+    assert "Offset used: 0.8541" in str(means)
+
+
+def test_an_offset_term_is_taken_at_its_columns_mean_beside_the_argument():
+    fit = glm("y ~ a + offset(log(x))", D, "poisson", offset="log(e)")
+    shift = emmeans(fit, "a").table["estimate"] - emmeans(fit, "a", offset=0).table["estimate"]
+    np.testing.assert_allclose(shift, np.log(5.5) + np.log(D["e"]).mean())
+
+
+@pytest.mark.parametrize(
+    ("formula", "offset"), [("y ~ a + offset(log(e))", None), ("y ~ a", "log(e)"), ("y ~ a", np.log(D["e"]))]
+)
+def test_the_offset_can_be_set_and_then_needs_no_rows(formula, offset, tmp_path):
+    glm(formula, D, "poisson", offset=offset).save(tmp_path / "fit.json")
+    fit = load(tmp_path / "fit.json")
+    means = emmeans(fit, "a", type="response", offset=np.log(100))
+    np.testing.assert_allclose(means.table["estimate"], 100 * RATES)
+    np.testing.assert_allclose(tukey_hsd(fit, "a", offset=0).means["estimate"], np.log(RATES))
+    with pytest.raises(LinmodError, match="= avoids"):
+        emmeans(fit, "a")
+
+
+def test_at_can_give_the_column_of_an_offset_argument():
+    fit = glm("y ~ a", D, "poisson", offset="log(e)")
+    np.testing.assert_allclose(emmeans(fit, "a", at={"e": 1}, type="response").table["estimate"], RATES)
+    for options, message in [({"offset": 0, "at": {"e": 1}}, "not both"), ({"offset": "e"}, "finite number")]:
+        with pytest.raises(LinmodError, match=message):
+            emmeans(fit, "a", **options)
+    with pytest.raises(LinmodError, match="no offset"):
+        emmeans(CELLS, "cyl", offset=0)
+
+
+@pytest.mark.parametrize(
+    ("terms", "term", "noted"),
+    [
+        ("factor(vs) * factor(am)", "vs", True),
+        ("factor(vs) * wt", "vs", True),
+        ("factor(vs) * factor(am)", "vs | am", False),
+        ("factor(vs) * factor(am)", "vs:am", False),
+        ("factor(vs) * wt + factor(am)", "am", False),
+    ],
+)
+def test_means_note_an_interaction_that_they_hide(terms, term, noted):
+    means = emmeans(lm(f"mpg ~ {terms}", MTCARS), term)
+    assert ["interactions" in str(report) for report in (means, means.pairs())] == [noted, noted]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_clustered_means_have_one_degree_of_freedom_less_than_the_clusters(family):
+    fit = glm("carb ~ factor(am) * wt", MTCARS.assign(site=np.arange(32) % 6), family)
+    slopes, own = emtrends(fit, "am", "wt", cluster="site"), fit.tidy(cluster="site").iloc[3]
+    for report in (emmeans(fit, "am", cluster="site"), slopes, slopes.pairs(), slopes.contrast()):
+        assert (report.table["df"] == 5).all() and "6 clusters" in str(report)
+    assert slopes.pairs().table["p_value"].item() == pytest.approx(2 * stats.t.sf(abs(own["statistic"]), 5))
+    assert "6 clusters" in str(tukey_hsd(fit, "am", cluster="site"))
+
+
+def test_robust_differences_keep_their_digits_beside_a_huge_variance():
+    noise = np.random.default_rng(0).normal(size=(3, 100)) * [[1], [1], [1e8]]
+    fit = lm("y ~ g", {"y": noise.ravel(), "g": np.repeat(list("abc"), 100)})
+    error = emmeans(fit, "g", vcov="HC0").pairs().table["std_error"].iloc[0]
+    assert error == pytest.approx(np.sqrt(noise[:2].var(axis=1).sum() / 100), rel=1e-6)
+
+
+def test_a_difference_with_no_variance_has_no_test():
+    fit = lm("y ~ a", D)
+    with pytest.warns(LinmodWarning, match="are 0 under this covariance"):
+        table = emmeans(fit, "a", cluster="a").pairs().table
+    assert (table["std_error"] == 0).all() and table["p_value"].isna().all()
+
+
+def test_tukey_does_not_take_a_sum_of_terms_for_their_cells():
+    with pytest.raises(LinmodError, match="not one term"):
+        tukey_hsd(CELLS, "cyl + am")

@@ -84,6 +84,8 @@ def levene_test(formula: Any, data: Any = None, *, center: str = "median") -> Ta
     check_option("center", center, ("median", "mean"))
     if isinstance(formula, str):
         frame = build(formula, data)
+        if max((len(term.variables) for term in frame.spec.terms), default=0) < len(frame.spec.variables):
+            raise LinmodError("levene_test compares the cells of all its groupings, so join them with '*'")
     elif data is None and isinstance(formula, Fit):
         frame = formula.observations.frame("levene_test")
     else:

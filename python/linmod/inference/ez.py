@@ -73,10 +73,23 @@ class _Wide(NamedTuple):
     groups: list[Key]
 
 
-def _names(given: str | Sequence[str] | None, source: Source) -> list[str]:
+def _parts(name: str, source: Source) -> list[str]:
+    """The operands of a formula's operators in `name`, unless it is a column's own."""
+    return [name] if source.raw(name) is not None else re.split(r"[+:/^]|\s-\s|%in%", name)
+
+
+def _names(given: str | Sequence[str] | None, source: Source, role: str) -> list[str]:
     """Column names from a list, one name, or names joined as in `"a * b"`."""
     if isinstance(given, str) and source.raw(given) is None:
-        return [name.strip(" `") for name in re.split(r"[*+,:]", given)]
+        names = [name.strip().strip("`") for name in re.findall(r"(?:`[^`]*`|[^*,])+", given)] or [given]
+        if role == "observed":  # a set of factors, however they are joined
+            return [part.strip(" `") for name in names for part in _parts(name, source)]
+        if any(len(_parts(name, source)) > 1 for name in names):
+            raise LinmodError(
+                f"{role}={given!r} asks for only some effects, but ez_anova crosses all its factors; "
+                "join them with '*' or give a list, or use anova(lm(...)) for another model"
+            )
+        return names
     if given is None:
         return []
     return (
@@ -259,7 +272,8 @@ def ez_anova(
     type = anova_type(type)
     check_option("detailed", detailed, (False, True))
     source = open_source(data, [str(dv)])
-    between, within, observed = (_names(given, source) for given in (between, within, observed))
+    between, within = _names(between, source, "between"), _names(within, source, "within")
+    observed = _names(observed, source, "observed")
     dv, wid = str(dv), None if wid is None else str(wid)
     _check_roles(dv, wid, between, within, observed)
     scores, groups = _read(source, dv, wid, between, within)

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+_INTERACTION_NOTE = "NOTE: Results may be misleading due to involvement in interactions"
+
+
 def _index(columns: Mapping[str, Sequence[Any]]) -> pd.Index:
     if len(columns) == 1:
         ((name, values),) = columns.items()
@@ -163,9 +166,12 @@ class MarginalMeans(Report):
         places = across.to_numpy(float) if across.dtype.kind in "iuf" else None
         return draw_interaction(levels, traces, estimate, lower, upper, places=places, ax=ax, **titles)
 
-    def _averaging(self) -> list[str]:
+    def _notes(self) -> list[str]:
+        """What the means and their contrasts both report."""
         names = ", ".join(self._means.averaged)
-        return [f"Results are averaged over the levels of: {names} "] if names else []
+        notes = [f"Results are averaged over the levels of: {names} "] if names else []
+        notes += [_INTERACTION_NOTE] * self._means.interacting
+        return notes + [note for note in [self._means.covariance_note] if note]
 
     def _blocks(self) -> Iterator[Block]:
         ends = ("asymp.LCL", "asymp.UCL") if np.isinf(self._means.df) else ("lower.CL", "upper.CL")
@@ -173,7 +179,9 @@ class MarginalMeans(Report):
         axes = [*self._means.axes, *self._means.by_axes]
         numeric = [axis.name for axis in axes if axis.factor and axis.factor.label != axis.name]
         yield from means_grids(shown, len(self._means.by_axes), numeric)
-        yield from ("", *self._averaging())
+        yield from ("", *self._notes())
+        if self._means.offset_note:
+            yield self._means.offset_note
         if self._scale and not self._back:
             yield _linear_note(self._scale.name)
         yield f"Confidence level used: {format_number(self.level)} "
@@ -246,7 +254,7 @@ class Contrasts(Report):
         if self._ratio:
             shown.insert(3, "null", 1.0)
         yield from means_grids(shown, len(parent._means.by_axes), ())
-        notes = parent._averaging()
+        notes = parent._notes()
         if (scale := parent._scale) and not scale.log_base:
             notes.append(f"Note: contrasts are still on the {scale.name} scale. ")
         elif scale and not self._ratio:
@@ -269,6 +277,7 @@ def emmeans(
     at: Mapping[str, Any] | None = None,
     weights: str = "equal",
     type: str = "link",
+    offset: float | None = None,
     level: float = 0.95,
     vcov: str = "classical",
     cluster: Any = None,
@@ -280,14 +289,16 @@ def emmeans(
     `weights` for the levels averaged over are `"equal"`, or their frequencies in the data: `"proportional"`
     (joint), `"outer"` (each factor's own) or `"cells"` (within the level of `term`).
     `type="response"` undoes the link, or a log or square root of the response. A mean that the data do not
-    determine is NaN. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
+    determine is NaN. `offset` sets the model's whole offset, so 0 gives rates per unit of exposure.
+    By default the fit's `offset=` is held at its mean, and an `offset()` term is taken at its columns'
+    means. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
     """
     check_fit(fit, "emmeans")
     check_option("type", type, ("link", "response"))
     check_level(level)
     if type == "response":
         check_invertible(fit)
-    grid, families = _grid(fit, term, by, at, weights)
+    grid, families = _grid(fit, term, by, at, weights, offset=offset)
     return MarginalMeans(fit, Means(grid, families, vcov, cluster), level, type == "response")
 
 
@@ -315,7 +326,7 @@ def emtrends(
 
 
 def _grid(
-    fit: Fit, term: Any, by: Any, at: Any, weights: str, trend: str | None = None
+    fit: Fit, term: Any, by: Any, at: Any, weights: str, trend: str | None = None, offset: float | None = None
 ) -> tuple[ReferenceGrid, int]:
     """The grid of `term` and `by`, and how many predictors `by` names."""
     check_option("weights", weights, WEIGHTS)
@@ -324,4 +335,4 @@ def _grid(
             raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
         term, by = (part.strip() for part in term.rsplit("|", 1))
     names, families = read_names(term, fit.spec), read_names(by, fit.spec)
-    return ReferenceGrid(fit, names + families, at, weights, trend), len(families)
+    return ReferenceGrid(fit, names + families, at, weights, trend, offset), len(families)

@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 
 from linmod.design.values import level_label
 from linmod.errors import LinmodError
-from linmod.inference.estimates import Estimates, beyond, covariance_root
 from linmod.inference.letters import compact_letters
 from linmod.inference.multiplicity import Multiplicity, one_factor
 from linmod.inference.reference_grid import ReferenceGrid
+from linmod.models.covariance import lengths
+from linmod.models.estimates import Estimates, beyond
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
 
 MAX_PAIRS = 2_000_000
+# How many differences are written out at once.
+_DIRECT_PAIRS = 10_000
 
 
 class Tests(NamedTuple):
@@ -46,17 +49,19 @@ class Means:
         empty = np.flatnonzero(np.isnan(functions.sum(axis=1)))
         functions[empty] = offset[empty] = 0.0
         self._offset = offset
-        self._estimates = estimates = Estimates(fit, functions, covariance_root(fit, vcov, cluster))
+        self.interacting = grid.interacting(self.axes)
+        self.offset_note = grid.offset_note(np.delete(offset, empty))
+        self._estimates = estimates = Estimates(fit, functions, fit.covariance(vcov, cluster))
         if len(empty):
             marks = np.arange(len(functions))[:, None] == empty
             estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])
-        df = fit._wald_df(vcov != "classical" or cluster is not None)
-        self.df = math.inf if df is None else float(df)
+        self.df, self.covariance_note = float(estimates.covariance.df), estimates.covariance.note
         self.size = math.prod(len(axis.values) for axis in self.axes)
         self.families = len(functions) // self.size
         unknown = beyond(estimates.aliasing)
         self.estimate = np.where(unknown, np.nan, estimates.values + offset)
-        self.std_error = np.where(unknown | beyond(estimates.divergence), np.nan, _lengths(estimates.spread))
+        self.std_error = self._errors(estimates.directions)
+        self.std_error[unknown | beyond(estimates.divergence)] = np.nan
 
     def levels(self) -> dict[str, list[Any]]:
         """Each predictor's value for each mean."""
@@ -95,6 +100,33 @@ class Means:
     def _rows(self, family: int) -> slice:
         return slice(family * self.size, (family + 1) * self.size)
 
+    def _errors(self, directions: Floats) -> Floats:
+        """Standard errors; NaN for a perfect fit, which says nothing of the errors' size."""
+        covariance = self._estimates.covariance
+        return covariance.errors(directions) if covariance.scale else np.full(len(directions), np.nan)
+
+    def _pair_errors(self, rows: slice) -> Floats:
+        """The standard errors of a family's differences, as `var a + var b - 2 cov` wherever that is safe."""
+        estimates, (first, second) = self._estimates, self.pairs
+        std_error, direct = np.empty(len(first)), np.arange(len(first))
+        if estimates.covariance.signs is None:
+            # What the means share cancels in a difference, and is taken out first so that it costs no digits.
+            spread = estimates.spread[rows]
+            sizes = lengths(spread)
+            scale = sizes.max() or 1.0
+            spread = (spread - spread[sizes.argmin()]) / scale
+            covariance = spread @ spread.T
+            total = covariance.diagonal()[first] + covariance.diagonal()[second]
+            variance = np.maximum(total - 2 * covariance[first, second], 0)
+            std_error = scale * np.sqrt(variance)
+            common = (sizes.min() / scale) ** 2
+            direct = np.flatnonzero(variance <= 1e-6 * total + 1e-12 * common)
+        directions = estimates.directions[rows]
+        for start in range(0, len(direct), _DIRECT_PAIRS):
+            own = direct[start : start + _DIRECT_PAIRS]
+            std_error[own] = self._errors(directions[first[own]] - directions[second[own]])
+        return std_error
+
     def differences(self, family: int, adjust: str, level: float) -> Tests:
         """Each mean of one family less each later one."""
         rows, estimates, (first, second) = self._rows(family), self._estimates, self.pairs
@@ -108,23 +140,13 @@ class Means:
                 flags |= np.abs(between(column)) > 1
             return flags
 
-        # What the means share cancels in a difference, and is taken out first so that it costs no digits.
-        spread = estimates.spread[rows]
-        sizes = _lengths(spread)
-        spread = spread - spread[sizes.argmin()]
-        scale = sizes.max() or 1.0
-        covariance = (spread / scale) @ (spread / scale).T
-        variance = covariance.diagonal()
-        std_error = scale * np.sqrt(
-            np.maximum(variance[first] + variance[second] - 2 * covariance[first, second], 0)
-        )
+        std_error = self._pair_errors(rows)
         estimate = between(estimates.varying[rows] + self._offset[rows])
         estimate[undetermined(estimates.aliasing)] = np.nan
-        std_error[np.isnan(estimate) | undetermined(estimates.divergence)] = np.nan
-        tested = std_error > 0
-        means = np.count_nonzero(np.bincount(np.append(first[tested], second[tested])))
+        counted = _count(estimate, std_error, undetermined(estimates.divergence))
+        means = np.count_nonzero(np.bincount(np.append(first[counted], second[counted])))
         return _tests(
-            estimate, std_error, Multiplicity(adjust, self.df, int(tested.sum()), int(means)), level
+            estimate, std_error, Multiplicity(adjust, self.df, int(counted.sum()), int(means)), level
         )
 
     def contrasts(self, family: int, matrix: Floats, adjust: str, level: float) -> Tests:
@@ -134,28 +156,41 @@ class Means:
         estimate = matrix @ estimates.common[rows] + matrix @ (estimates.varying[rows] + self._offset[rows])
         unit = matrix / np.abs(matrix).max(axis=1, keepdims=True)
         estimate[beyond(unit @ estimates.aliasing[rows])] = np.nan
-        std_error = _lengths(spread)
-        std_error[np.isnan(estimate) | beyond(unit @ estimates.divergence[rows])] = np.nan
-        tested = std_error > 0
-        directions, count = spread[tested] / std_error[tested, None], int(tested.sum())
+        std_error = self._errors(matrix @ estimates.directions[rows])
+        divergence = unit @ estimates.divergence[rows]
+        counted = _count(estimate, std_error, separated := beyond(divergence))
+        # A separated contrast's variance is infinite, and lies along the directions of separation.
+        directions = np.hstack([spread * ~separated[:, None], divergence * separated[:, None]])[counted]
+        directions /= lengths(directions)[:, None].clip(1e-300)
+        count = len(directions)
         rank = int(np.linalg.matrix_rank(directions)) if adjust == "scheffe" and count else count
         loadings = one_factor(directions @ directions.T) if adjust == "dunnett" and count else None
         return _tests(estimate, std_error, Multiplicity(adjust, self.df, count, rank + 1, loadings), level)
 
     def letters(self, family: int, differences: Tests, level: float) -> list[str]:
-        """Letters that two means share unless they differ at `1 - level`; none for an untestable one."""
+        """Letters that two means share unless they differ at `1 - level`; none for an untestable one.
+
+        A separated mean is not shown to differ from any, and so shares a letter with each.
+        """
         p = np.full((self.size, self.size), np.nan)
         p[self.pairs] = p[self.pairs[::-1]] = differences.p_value
-        values = self._estimates.varying[self._rows(family)]
-        return compact_letters(~(p < 1 - level), np.where(np.isnan(p).all(axis=1), np.nan, values))
+        rows, known = self._rows(family), ~np.isnan(p).all(axis=1)
+        if beyond(self._estimates.divergence[rows]).any():
+            known |= ~np.isnan(self.estimate[rows])
+        return compact_letters(~(p < 1 - level), np.where(known, self._estimates.varying[rows], np.nan))
+
+
+def _count(estimate: Floats, std_error: Floats, separated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which contrasts make up the family, after setting to NaN the `std_error` of those that have none.
+
+    A separated one counts: the family is what the design could compare, whatever the responses were.
+    """
+    unknown = np.isnan(estimate)
+    std_error[unknown | separated] = np.nan
+    return (std_error > 0) | (separated & ~unknown)
 
 
 def _tests(estimate: Floats, std_error: Floats, multiplicity: Multiplicity, level: float) -> Tests:
     statistic = estimate / np.where(std_error > 0, std_error, np.nan)
     margin = std_error * multiplicity.critical_value(level)
     return Tests(estimate, std_error, statistic, multiplicity.p_values(statistic), margin, multiplicity)
-
-
-def _lengths(rows: Floats) -> Floats:
-    largest = np.abs(rows).max(initial=0.0) or 1.0
-    return largest * np.linalg.norm(rows / largest, axis=1)

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 ADJUSTMENTS = ("holm", "bonferroni", "fdr", "BH", "BY", "hochberg", "sidak", "scheffe", "none")
 
 
-def adjust_p_values(p: Floats, method: str) -> Floats:
-    """R's `p.adjust`, and Sidak's rule. NaNs stay NaN and do not count as tests."""
+def adjust_p_values(p: Floats, method: str, tests: int = 0) -> Floats:
+    """R's `p.adjust`, and Sidak's rule. NaNs stay NaN, and count only to make up a family of `tests`."""
     order = np.argsort(p, kind="stable")[: np.count_nonzero(~np.isnan(p))]
-    ranked, m = p[order], len(order)
-    rank = np.arange(1, m + 1)
+    ranked, m = p[order], max(len(order), tests)
+    rank = np.arange(1, len(order) + 1)
     if method == "bonferroni":
         ranked = m * ranked
     elif method == "sidak":
@@ -30,7 +30,8 @@ def adjust_p_values(p: Floats, method: str) -> Floats:
     elif method == "holm":
         ranked = np.maximum.accumulate((m + 1 - rank) * ranked)
     elif method != "none":
-        factor = {"hochberg": m + 1 - rank, "BY": m / rank * (1 / rank).sum()}.get(method, m / rank)
+        harmonic = (1 / np.arange(1, m + 1)).sum()
+        factor = {"hochberg": m + 1 - rank, "BY": m / rank * harmonic}.get(method, m / rank)
         ranked = np.minimum.accumulate((factor * ranked)[::-1])[::-1]
     adjusted = np.full(len(p), np.nan)
     adjusted[order] = np.minimum(ranked, 1.0)
@@ -67,7 +68,7 @@ class Multiplicity(NamedTuple):
             return range_sf(math.sqrt(2) * np.abs(statistic), self.means, df, self.loadings)
         if self.method == "scheffe":
             return chdtrc(rank, statistic**2) if math.isinf(df) else fdtrc(rank, df, statistic**2 / rank)
-        return adjust_p_values(2 * stdtr(df, -np.abs(statistic)), self.method)
+        return adjust_p_values(2 * stdtr(df, -np.abs(statistic)), self.method, self.tests)
 
     def critical_value(self, level: float) -> float:
         """Standard errors in half an interval. Stepwise methods have no intervals and take Bonferroni's."""

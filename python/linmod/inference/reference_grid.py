@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,11 +18,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linmod.design import ModelFrame, Spec, Variable
+from linmod.design.frame import read_numbers
+from linmod.design.scope import Scope
 from linmod.design.text import listing, suggestion
 from linmod.design.values import level_label
 from linmod.errors import LinmodError
 from linmod.formula import Name, parse, quote_name
 from linmod.models.fit import Fit
+from linmod.report.numbers import format_number
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -55,8 +59,11 @@ class _Tensor(NamedTuple):
     axes: tuple[str, ...]
 
 
-def read_names(given: str | Sequence[str] | None, spec: Spec) -> list[str]:
-    """Predictors from a list, one name, or names joined as in `"a:b"`. `"1"` is none."""
+def read_names(given: str | Sequence[str] | None, spec: Spec, crossed: bool = False) -> list[str]:
+    """Predictors from a list, one name, or names joined as in `"a:b"`. `"1"` is none.
+
+    With `crossed`, the text must hold the interaction of all its names, so `"a + b"` is an error.
+    """
     if given is None:
         return []
     if not isinstance(given, str):
@@ -67,14 +74,49 @@ def read_names(given: str | Sequence[str] | None, spec: Spec) -> list[str]:
         return [given]
     if re.match(r"\s*[\w.]+\s*~", given):
         raise LinmodError(f"name only the predictors, not {given!r}; the result has .pairs() and .contrast()")
-    nodes = parse("~" + re.sub(r"^\s*~", "", given)).variables.values()
+    parsed = parse("~" + re.sub(r"^\s*~", "", given))
+    nodes = parsed.variables.values()
+    if crossed and max(map(len, parsed.terms), default=0) < len(nodes):
+        raise LinmodError(
+            f"{given!r} is not one term; give a list of terms, or join with ':' for their cells"
+        )
     return [node.name if isinstance(node, Name) else node.label for node in nodes]
+
+
+def _read_offset(offset: Any, spec: Spec) -> float | None:
+    if offset is None:
+        return None
+    if not spec.has_offset:
+        raise LinmodError("the fit has no offset for offset= to set")
+    if isinstance(offset, bool) or not (isinstance(offset, Real) and math.isfinite(offset)):
+        raise LinmodError("offset must be one finite number on the link scale, such as 0 for a rate per unit")
+    return float(offset)
+
+
+def _on_grid(spec: Spec, named: set[str | None], replaced: bool) -> Spec:
+    """The design with only the offsets that are computed on the grid; none if they are `replaced`.
+
+    The fit's `offset=` is one of them only where a column that it alone reads is among the `named`.
+    """
+    if not spec.has_offset:
+        return spec
+    without = replace(spec, offset_column=None, offset_array=False)
+    if replaced:
+        without = replace(without, parsed=replace(spec.parsed, offsets=()))
+    if not (asked := named.intersection(spec.data_columns).difference(without.data_columns)):
+        return without
+    if replaced:
+        raise LinmodError(f"give offset= or values of {listing(sorted(map(str, asked)))}, not both")
+    return spec
 
 
 class ReferenceGrid:
     """Factors at all their levels and covariates at their means, unless `at` says otherwise.
 
     `weighting` is one of `WEIGHTS`. With a `trend`, slopes in that column take the place of means.
+
+    As in emmeans, an `offset()` term is computed from its columns' values on the grid, while the fit's
+    `offset=` is held at its own mean. An `offset` given here takes the place of both.
     """
 
     def __init__(
@@ -84,12 +126,15 @@ class ReferenceGrid:
         at: Mapping[str, Any] | None,
         weighting: str = "equal",
         trend: str | None = None,
+        offset: float | None = None,
     ) -> None:
         if at is not None and not isinstance(at, Mapping):
             raise LinmodError(f"at must be a dict from predictors to values, not a {type(at).__name__}")
         self.fit, self.weighting = fit, weighting
-        self.spec: Spec = fit.spec
-        self.factors = self._free_factors({*names, *(at or ())})
+        named = {*names, *(at or ())}
+        self._given_offset = _read_offset(offset, fit.spec)
+        self.spec = _on_grid(fit.spec, {*named, trend}, offset is not None)
+        self.factors = self._free_factors(named)
         """The factors that are axes themselves, by axis name; any other variable is computed from columns."""
         taken = {column for factor in self.factors.values() for column in factor.columns}
         self.aliases = {column: column for column in self.spec.data_columns if column not in taken}
@@ -324,6 +369,38 @@ class ReferenceGrid:
         offset, bare = np.zeros(size), self._bare()
         if spec.offsets and self.trend in (None, *bare.data_columns):
             offset += self._average([self._encode(bare, lambda frame: frame.offset, slope=True)])[:, 0]
-        if spec.offset_array and not self.trend:
-            offset += self._used(self._frame.options.offset).mean()
+        if not self.trend:
+            offset += self._held_offset()
         return np.hstack(blocks), offset
+
+    def _held_offset(self) -> float:
+        """The part of the offset that is not computed on the grid."""
+        own = self.fit.spec
+        if self._given_offset is not None:
+            return self._given_offset
+        if self.spec.offset_column or not (own.offset_array or own.offset_column):
+            return 0.0
+        frame = self.fit.observations.frame("holding the offset at its mean (which offset= avoids)")
+        values = frame.options.offset
+        if node := own.offset_column:
+            values = read_numbers(Scope(frame.source, own.learned, frozen=True).variable(node), node.label)
+        return float(self._used(values).mean())
+
+    def offset_note(self, offsets: Floats) -> str | None:
+        """What a report says of the `offsets` that the means include."""
+        if self.trend or not (self.fit.spec.has_offset and len(offsets)):
+            return None
+        ends = dict.fromkeys(format_number(float(f"{end:.4g}")) for end in (offsets.min(), offsets.max()))
+        return f"Offset used: {' to '.join(ends)} "
+
+    def interacting(self, compared: Sequence[Axis]) -> bool:
+        """Whether a `compared` predictor interacts with one that is averaged over or held fixed."""
+        shown = {axis.name for axis in self.shown} | {self.trend}
+        for term in self.spec.terms:
+            names: set[str] = set()
+            for label in term.variables:
+                names.update([label] if label in self.factors else self.spec.variables[label].columns)
+            affected = self.trend is None or self.trend in names
+            if affected and any(axis.name in names for axis in compared) and not names <= shown:
+                return True
+        return False

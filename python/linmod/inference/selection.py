@@ -15,7 +15,7 @@ from linmod import formula as formulas
 from linmod.design import Spec, Term
 from linmod.design.terms import code_terms
 from linmod.design.text import listing
-from linmod.errors import LinmodError, check_option, lists_keywords
+from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.formula import Formula
 from linmod.inference.anova_table import (
     AnovaTable,
@@ -60,20 +60,27 @@ def _own_terms(fit: Fit, scope: Any) -> set[Variables]:
     return set(named)
 
 
-def _widen(fit: Fit, upper: Formula) -> Observations:
-    """The fit's rows with the variables of `upper` too."""
+def _widen(fit: Fit, upper: Formula) -> tuple[Fit, Observations]:
+    """The fit, and its rows with the variables of `upper` too.
+
+    Models can be compared only on the same rows, so where those variables have missing values the fit is
+    made again on the complete ones.
+    """
     own = fit.spec.parsed
     if _sets(upper.terms).keys() <= _sets(own.terms).keys():
-        return fit.observations
+        return fit, fit.observations
     both = replace(own, variables=own.variables | upper.variables).keep([*own.terms, *upper.terms])
     observations = fit.observations.rebuild(both)
-    if lost := observations.n_missing - fit.observations.n_missing:
-        extra = listing(label for label in upper.variables if label not in own.variables)
-        raise LinmodError(
-            f"the scope's variables ({extra}) would change the rows in use by {abs(lost):,} through missing "
-            "values; fit the model to the rows that are complete for the whole scope"
-        )
-    return observations
+    if observations.n_missing == fit.observations.n_missing:
+        return fit, observations
+    wide, kept = observations.spec, _sets(own.terms)
+    spec = wide.keep_terms(term.label for term in wide.terms if frozenset(term.variables) in kept)
+    complete = fit._fit_again(observations.with_spec(spec))
+    warn(
+        f"every model is fitted to the {complete.nobs:,} rows with no missing value in the whole scope, "
+        f"in place of the fit's {fit.nobs:,}"
+    )
+    return complete, observations
 
 
 def _outermost(terms: Sequence[Term]) -> list[Term]:
@@ -185,11 +192,14 @@ def drop1(fit: Fit, scope: Any = None, *, test: str | None = None, k: float = 2)
 
 @lists_keywords
 def add1(fit: Fit, scope: Any, *, test: str | None = None, k: float = 2) -> AnovaTable:
-    """The fit with each term of `scope` whose margins it already has. The options are those of `drop1`."""
+    """The fit with each term of `scope` whose margins it already has. The options are those of `drop1`.
+
+    If a candidate has missing values, all the models are fitted to the complete rows, with a warning.
+    """
     check_fit(fit, "add1")
     _check_penalty(k)
     upper = _scope_formula(fit, scope)
-    observations = _widen(fit, upper)
+    fit, observations = _widen(fit, upper)
     if not (added := _adds(fit.spec, upper, observations.spec)):
         raise LinmodError(f"scope has no term to add to {fit.formula}")
     return _single_terms(Submodels(unpenalised(fit), observations), added, True, test, k)
@@ -219,7 +229,8 @@ def step(
 
     `scope` is the largest model, such as `"~ .^2"`, or a dict of `"lower"` and `"upper"` formulas; without
     it, terms are only dropped. `direction` is `"both"`, `"backward"` or `"forward"`. `k=log(n)` gives BIC.
-    `trace` prints each step. Every model, the result included, is fitted to the rows of `fit`.
+    `trace` prints each step. Every model, the result included, is fitted to the rows of `fit`, less (with a
+    warning) any in which a variable of `scope` is missing.
     """
     check_fit(fit, "step")
     _check_penalty(k)
@@ -241,7 +252,7 @@ def step(
         )
         raise LinmodError(f"step needs a likelihood for AIC, and {reason}; use drop1 or anova")
 
-    observations = fit.observations if upper is None else _widen(fit, upper)
+    fit, observations = (fit, fit.observations) if upper is None else _widen(fit, upper)
     models, spec = Submodels(unpenalised(fit), observations), fit.spec
     title, previous = "Start", math.inf
     for remaining in range(steps, -1, -1):

@@ -84,6 +84,8 @@ class TukeyHsd(Report):
         *values, p_values = self.table.to_numpy().T.tolist()
         columns = [format_numbers(column) for column in (*values, [round_to(p, 7) for p in p_values])]
         yield Grid(list(self.table.index), ["diff", "lwr", "upr", "p adj"], columns)
+        if self._means.covariance_note:
+            yield self._means.covariance_note
         yield ""
 
 
@@ -120,6 +122,7 @@ def tukey_hsd(
     term: str | Sequence[str] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
+    offset: float | None = None,
     level: float = 0.95,
     vcov: str = "classical",
     cluster: Any = None,
@@ -128,7 +131,7 @@ def tukey_hsd(
 
     The means are the model's, as in `emmeans`, and on the link scale for a GLM. In a one-way or balanced
     design the result is that of R's `TukeyHSD`. A list of terms gives a family for each, and the default is
-    every term that is made of factors. `at`, `vcov` and `cluster` are as in `emmeans`.
+    every term that is made of factors. `at`, `offset`, `vcov` and `cluster` are as in `emmeans`.
     """
     check_fit(fit, "tukey_hsd")
     check_level(level)
@@ -139,10 +142,10 @@ def tukey_hsd(
             raise LinmodError(f"{fit.formula} has no term made of factors; name the term to compare")
     else:
         listed = term if isinstance(term, list | tuple) and term else [term]
-        terms = [tuple(read_names(each, spec)) for each in listed]
+        terms = [tuple(read_names(each, spec, crossed=True)) for each in listed]
     parts = []
     for names in terms:
-        grid = ReferenceGrid(fit, names, at)
+        grid = ReferenceGrid(fit, names, at, offset=offset)
         for axis in grid.shown:
             if len(axis.values) < 2 and not axis.factor:
                 raise LinmodError(
