@@ -1,0 +1,171 @@
+"""Print how often each default test rejects a true null hypothesis at 5%.
+
+python benches/size.py [--runs 2000] [--write]
+
+A `Case` is a way to draw data under the null, and the tests to make of each draw. A new kind of model is one
+more entry in `MODELS`, or one more case.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from publish import markdown, write_section
+from scipy.special import expit
+
+import linmod
+
+LEVEL = 0.05
+Rng = np.random.Generator
+# The response depends on z alone, so the t test of x and the joint test of x and w are of true nulls.
+FORMULA = "y ~ x + w + z"
+
+
+class Model(NamedTuple):
+    """How to fit a kind of model, and how to draw its response from a linear predictor."""
+
+    fit: Callable[[str, Any], Any]
+    respond: Callable[[Rng, np.ndarray], np.ndarray]
+
+
+MODELS = {
+    "lm": Model(linmod.lm, lambda rng, eta: rng.normal(eta)),
+    "binomial": Model(partial(linmod.glm, family="binomial"), lambda rng, eta: rng.binomial(1, expit(eta))),
+    "Poisson": Model(partial(linmod.glm, family="poisson"), lambda rng, eta: rng.poisson(np.exp(1 + eta))),
+    "negative binomial": Model(
+        partial(linmod.glm, family="negative_binomial"),
+        lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(1 + eta) / 2)),
+    ),
+    "Gamma": Model(
+        partial(linmod.glm, family="gamma", link="log"), lambda rng, eta: rng.gamma(2, np.exp(eta))
+    ),
+}
+
+
+class Case(NamedTuple):
+    """A row of a table. `run` draws one data set and gives each column's p-value, or whether it rejects."""
+
+    table: str
+    name: str
+    run: Callable[[Rng], dict[str, Any]]
+
+
+def draw(rng: Rng, model: str, n: int, clusters: int = 0, unequal: bool = False) -> Any:
+    """A fit. Clusters hold half of each predictor's variance, and shift the linear predictor."""
+    data = dict(zip("xwz", rng.normal(size=(3, n)), strict=True))
+    shift = 0.0
+    if clusters:
+        data["id"] = group = np.arange(n) % clusters
+        data |= {name: (data[name] + rng.normal(size=clusters)[group]) / math.sqrt(2) for name in "xwz"}
+        shift = rng.normal(size=clusters)[group] / 2
+    if unequal:
+        shift = rng.normal(size=n) * data["x"]
+    data["y"] = MODELS[model].respond(rng, data["z"] / 2 + shift)
+    return MODELS[model].fit(FORMULA, data)
+
+
+def wald(fit: Any, **covariance: Any) -> dict[str, float]:
+    return {
+        "t or z": fit.tidy(**covariance)["p_value"].iloc[1],
+        "joint": linmod.linear_hypothesis(fit, ["x", "w"], **covariance).p_value,
+    }
+
+
+def classical(model: str, n: int, rng: Rng) -> dict[str, Any]:
+    fit = draw(rng, model, n)
+    deviance = linmod.drop1(fit, ["x"]).table["p_value"].iloc[1]
+    return wald(fit) | {"`drop1`": deviance, "`check()`": bool(fit.check(LEVEL).problems)}
+
+
+def robust(model: str, n: int, rng: Rng) -> dict[str, Any]:
+    fit = draw(rng, model, n, unequal=model == "lm")
+    found = {kind: wald(fit, vcov=kind) for kind in ("HC0", "HC1", "HC2", "HC3")}
+    return {f"{kind} {test}": found[kind][test] for test in found["HC0"] for kind in found}
+
+
+def clustered(model: str, clusters: int, rng: Rng) -> dict[str, Any]:
+    fit = draw(rng, model, 20 * clusters, clusters)
+    jackknife = wald(fit, vcov="HC3", cluster="id")
+    return wald(fit, cluster="id") | {f"HC3 {test}": p_value for test, p_value in jackknife.items()}
+
+
+def tukey(sizes: list[int], formula: str, rng: Rng) -> dict[str, Any]:
+    x, noise = rng.normal(size=(2, sum(sizes)))
+    data = {"g": np.repeat(list("abcde"), sizes), "x": x, "y": noise + x * ("x" in formula)}
+    return {"rejections": linmod.tukey_hsd(linmod.lm(formula, data), "g").table["p_value"].min()}
+
+
+def repeated(spherical: bool, part: str, effect: str, column: str, rng: Rng) -> dict[str, Any]:
+    """Two groups of eight subjects on four occasions; the errors are independent or a random walk."""
+    noise = rng.normal(size=(16, 4))
+    scores = rng.normal(size=(16, 1)) + (noise if spherical else noise.cumsum(axis=1))
+    subject, time = np.divmod(np.arange(64), 4)
+    data = {"y": scores.ravel(), "id": subject, "group": subject % 2, "time": time}
+    result = linmod.ez_anova(data, dv="y", wid="id", between="group", within="time")
+    return {"rejections": getattr(result, part).loc[effect, column]}
+
+
+def cases() -> Iterator[Case]:
+    for model in MODELS:
+        for n in (30, 300):
+            yield Case("Classical errors", f"{model}, {n} rows", partial(classical, model, n))
+    for model in ("lm", "Poisson"):
+        for n in (30, 300):
+            yield Case("Robust errors", f"{model}, {n} rows", partial(robust, model, n))
+    for model in ("lm", "binomial", "Poisson"):
+        for count in (6, 50):
+            yield Case("Clustered errors", f"{model}, {count} clusters", partial(clustered, model, count))
+    others = {
+        "Tukey, five groups of 6": partial(tukey, [6] * 5, "y ~ g"),
+        "Tukey, groups of 3 to 20 and a covariate": partial(tukey, [3, 5, 8, 12, 20], "y ~ g + x"),
+        "`ez_anova`, between subjects": partial(repeated, True, "table", "group", "p"),
+        "`ez_anova`, within subjects": partial(repeated, True, "table", "time", "p"),
+        "`ez_anova`, not spherical, `p`": partial(repeated, False, "table", "time", "p"),
+        "`ez_anova`, not spherical, `p[GG]`": partial(repeated, False, "sphericity", "time", "p[GG]"),
+    }
+    for name, run in others.items():
+        yield Case("Families and designs", name, run)
+
+
+def rates(case: Case, runs: int) -> dict[str, float]:
+    """Each test's percentage of rejections. A case's seed comes from its name, so others do not move it."""
+    rng = np.random.default_rng(zlib.crc32(f"{case.table} {case.name}".encode()))
+    draws = [case.run(rng) for _ in range(runs)]
+    return {
+        test: 100
+        * sum(one[test] if isinstance(one[test], bool) else one[test] < LEVEL for one in draws)
+        / runs
+        for test in draws[0]
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--runs", type=int, default=2000, help="how many data sets for each row")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/benchmarks.md")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", linmod.LinmodWarning)
+    tables: dict[str, dict[str, dict[str, float]]] = {}
+    for case in cases():
+        tables.setdefault(case.table, {})[case.name] = rates(case, options.runs)
+    error = 100 * math.sqrt(LEVEL * (1 - LEVEL) / options.runs)
+    parts = [
+        f"Percentages of {options.runs:,} data sets. Near 5, the Monte Carlo standard error is {error:.1f}."
+    ]
+    for title, rows in tables.items():
+        lines = [[name, *(f"{rate:.1f}" for rate in row.values())] for name, row in rows.items()]
+        parts.append(markdown([title, *next(iter(rows.values()))], lines))
+    print(text := "\n\n".join(parts))
+    if options.write:
+        write_section("size", text)
+
+
+if __name__ == "__main__":
+    main()
