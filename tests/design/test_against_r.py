@@ -17,7 +17,7 @@ from linmod.formula import update
 _OTHER = os.environ.get("LINMOD_FORMULA_CASES")
 R = json.loads(Path(_OTHER).read_text(encoding="utf-8")) if _OTHER else fixture("formulas")
 cases = pytest.mark.parametrize("case", R["cases"], ids=lambda case: case["formula"][:60])
-pytestmark = pytest.mark.filterwarnings("ignore:in a formula \\^ crosses terms")
+pytestmark = pytest.mark.filterwarnings("ignore:in a formula \\^ crosses terms|.* beyond its boundary knots")
 
 
 def as_frame(columns):

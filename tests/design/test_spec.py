@@ -213,12 +213,14 @@ def test_named_weights_are_read_from_new_data_with_what_the_fit_learned():
         build("y ~ x", data, weights=data["w"]).spec.read_weights(new, None)
 
 
-def test_the_call_shows_subset_weights_and_offset_but_a_subset_is_not_saved():
+def test_the_call_shows_subset_weights_and_offset_but_names_are_not_saved():
     data = {"y": [1.0, 3, 2, 5], "e": [1.0, 2, 3, 4], "who": ["Ann", "Bo", "Cy", "Di"]}
     spec = build("y ~ 1", data, offset="log(e)", weights="e", subset="who!='Ann'").spec
     assert spec.call_arguments == ['subset = who != "Ann"', "weights = e", "offset = log(e)"]
     assert "Ann" not in json.dumps(spec.to_dict())
     assert Spec.from_dict(spec.to_dict()).call_arguments[0] == "subset = <not saved>"
+    plain = build("y ~ 1", data, subset="e>1").spec
+    assert Spec.from_dict(plain.to_dict()).call_arguments == ["subset = e > 1"]
     arrays = build("y ~ 1", data, offset=data["e"], weights=data["e"], subset=[0, 1]).spec
     assert arrays.call_arguments == ["subset = <array>", "weights = <array>", "offset = <array>"]
     assert build("y ~ 1", data).spec.call_arguments == []

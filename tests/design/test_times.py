@@ -62,3 +62,31 @@ def test_a_date_in_the_formula_keeps_its_meaning_in_new_data_of_any_zone(tmp_pat
     moved = utc.assign(t=utc.t.dt.tz_convert("Asia/Tokyo"))
     expected = lm("y ~ I(k >= 3) + k", DATA.assign(k=DAYS)).fitted
     np.testing.assert_allclose(load(tmp_path / "fit.json").predict(moved), expected)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "dateutil/Europe/Berlin", "+09:00", "America/New_York"])
+@pytest.mark.parametrize("library", ["pandas", "objects", "polars", "pyarrow"])
+def test_days_are_those_of_the_columns_zone(zone, library, tmp_path):
+    if library == "polars" and not zone[0].isupper():
+        zone = "Asia/Tokyo"
+    days = pd.to_datetime(["2024-01-02", "2024-07-02"] * 3)
+    data = frame = pd.DataFrame({"day": days.tz_localize(zone), "y": DATA.y})
+    if library == "objects":
+        data = frame.astype({"day": object})
+    elif library != "pandas":
+        module = pytest.importorskip(library)
+        data = module.table(frame) if library == "pyarrow" else module.DataFrame(frame)
+    assert list(model_matrix("~ 0 + factor(day)", data)) == ["factor(day)2024-01-02", "factor(day)2024-07-02"]
+    for expression in ("as.Date(day)", "as.Date(day + 23 * 3600)"):
+        np.testing.assert_array_equal(column(expression, data), [19724, 19906] * 3)
+    elsewhere = frame.assign(day=frame.day.dt.tz_convert("Pacific/Honolulu"))[:2]
+    for formula in ("y ~ factor(day)", "y ~ as.Date(day)"):
+        lm(formula, data).save(tmp_path / "fit.json")
+        for new in (elsewhere, {"day": days.date[:2]}):
+            np.testing.assert_allclose(load(tmp_path / "fit.json").predict(new), [7 / 3, 5])
+
+
+def test_the_hour_that_clocks_repeat_makes_two_levels():
+    t = pd.date_range("2024-10-27 00:00Z", periods=3, freq="h").tz_convert("Europe/Berlin")
+    levels = [name[-14:] for name in model_matrix("~ 0 + factor(t)", {"t": t})]
+    assert levels == ["02:00:00+01:00", "02:00:00+02:00", "10-27 03:00:00"]

@@ -55,7 +55,9 @@ def test_every_group_equals_r(name):
     link = fits.predict(new, type="link", se=True)
     assert_allclose(link, np.column_stack([stacked(name, "link"), stacked(name, "link_se")]), rtol=2e-6)
     if name == "lm":
-        assert_allclose(fits.predict(new, interval="prediction"), stacked(name, "prediction"), rtol=1e-10)
+        assert_allclose(
+            fits.predict(new, interval="prediction", weights=1), stacked(name, "prediction"), rtol=1e-10
+        )
     if name != "negative_binomial":
         assert_allclose(fits.tidy(cluster="firm").std_error, stacked(name, "clustered"), rtol=2e-6)
 
@@ -172,7 +174,7 @@ def test_transforms_are_learned_once_from_all_rows():
         (B.head(2), "y ~ x + z", RankWarning, "2 rows for 3 coefficients", ["(Intercept)", "x", "z"]),
         (B.assign(z=2 * B.x), "y ~ x + z", RankWarning, "z depends on 'x'", ["x", "z"]),
         (B.assign(g="a"), "y ~ x + g", RankWarning, "g lacks the level 'b'", ["gb"]),
-        (B.assign(g="b"), "y ~ x + g", RankWarning, "g lacks the level 'a'", ["(Intercept)", "gb"]),
+        (B.assign(g="b"), "y ~ x + g", RankWarning, "g lacks the level 'a'", ["ga"]),
         (B.assign(y=1.0), "y ~ x", LinmodWarning, "the response y is constant", []),
     ],
 )
@@ -182,7 +184,8 @@ def test_a_degenerate_group_has_a_reason_and_spoils_no_other(bad, formula, categ
     assert len(caught) == 1 and list(fits.reasons.index) == ["bad"] and reason in fits.glance().reason[0]
     tidy = fits.tidy(conf_int=True)
     assert list(tidy.term[tidy.estimate.isna()]) == absent
-    for key, expected in (("good", lm(formula, B)), ("bad", fits["bad"])):
+    whole = B.assign(g=pd.Categorical(B.g, ["b", "a"])) if absent == ["ga"] else B
+    for key, expected in (("good", lm(formula, whole)), ("bad", fits["bad"])):
         rows = tidy[tidy.k == key].drop(columns="k").reset_index(drop=True)
         assert_frame_equal(rows, expected.tidy(conf_int=True), rtol=1e-12)
     assert "Coefficients" in str(fits["bad"].summary())
@@ -190,8 +193,8 @@ def test_a_degenerate_group_has_a_reason_and_spoils_no_other(bad, formula, categ
 
 def test_a_name_means_the_same_contrast_where_the_reference_level_is_absent():
     data = DATA[(DATA.site == "north") | (DATA.g != "a")]
-    with pytest.warns(RankWarning, match="g lacks the level 'a'"):
-        fits = lm("y ~ x + g", data, by="site")
+    with pytest.warns(RankWarning, match="lacks the level 'a'"):
+        fits = lm("y ~ x + relevel(g, 'a')", data, by="site")
     alone = lm("y ~ x + g", data[data.site == "south"])
     assert_allclose(fits.coef.loc["south"], [np.nan, alone.coef["x"], np.nan, np.nan])
     new = pd.DataFrame({"site": "south", "x": 1.0, "g": ["b", "c", "a"]})
@@ -199,6 +202,40 @@ def test_a_name_means_the_same_contrast_where_the_reference_level_is_absent():
         predicted = fits.predict(new, interval="confidence")
     assert_allclose(predicted[:2], alone.predict(new[:2], interval="confidence"))
     assert predicted.iloc[2].isna().all()
+
+
+def with_a_rare_first_level():
+    """Only group 0 has a, and only groups 0 and 1 have b, while all three have c and d."""
+    g = [*"abcd" * 2, *"bcd" * 2, *"cd" * 3]
+    return pd.DataFrame({"k": [0] * 8 + [1] * 6 + [2] * 6, "g": g, "y": np.sin(np.arange(20)), "one": 1})
+
+
+@pytest.mark.filterwarnings("ignore::linmod.RankWarning")
+@pytest.mark.parametrize("by", ["k", ["one", "k"]])
+@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize("term", ["g", "factor(g)", "C(g)"])
+def test_the_reference_is_the_first_of_the_levels_that_most_groups_have(by, dtype, term):
+    data = with_a_rare_first_level()
+    coef = lm(f"y ~ {term}", data.astype({"g": dtype}), by=by).coef
+    means = data.pivot_table("y", "k", "g")
+    assert list(coef) == ["(Intercept)", *(term + level for level in "abd")]
+    assert_allclose(coef, np.column_stack([means.c, means[["a", "b", "d"]].sub(means.c, axis=0)]))
+
+
+@pytest.mark.filterwarnings("ignore::linmod.RankWarning")
+def test_rows_of_zero_weight_do_not_give_a_group_a_level():
+    data = with_a_rare_first_level()
+    weights = ((data.k != 2) | (data.g != "c")) * 1.0
+    assert list(lm("y ~ g", data, by="k", weights=weights).coef)[1:] == ["ga", "gb", "gc"]
+
+
+@pytest.mark.filterwarnings("ignore::linmod.RankWarning")
+@pytest.mark.parametrize(
+    "term", ["relevel(g, 'b')", "C(g, Treatment('b'))", "factor(g, c('b', 'a', 'c', 'd'))", "arranged"]
+)
+def test_a_reference_that_the_user_chose_stays(term):
+    data = with_a_rare_first_level().assign(arranged=lambda d: pd.Categorical(d.g, list("bacd")))
+    assert [name[-1] for name in lm(f"y ~ {term}", data, by="k").coef][1:] == ["a", "c", "d"]
 
 
 def test_a_dependence_that_every_group_has_hides_nothing():

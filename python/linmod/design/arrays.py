@@ -6,6 +6,7 @@ import datetime
 import numbers
 from collections.abc import Callable
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,16 @@ from linmod.design.values import (
     logical,
     lookup,
     make_factor,
+    recode,
+    sort_levels,
+    zone_name,
 )
 from linmod.errors import LinmodError
 
 IN_PLACE = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "i2", "i1", "u1"]))
 # Up to this many rows, plain Python beats the fixed cost of a hash table in pandas or Arrow.
 _FEW = 128
+_STOPS_AT_NUL = len(pd.unique(np.array(["\0a", "\0b"], dtype=object))) == 1
 # Labels by the identity of an immutable Index of categories, which each entry keeps alive.
 _LABELS: dict[int, tuple[pd.Index, tuple[str, ...], bool]] = {}
 
@@ -54,8 +59,8 @@ def read_array(values: Any) -> Column:
         return read_array(values.array)
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return _extension(values)
-    if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
-        return _numpy(np.where(np.ma.getmaskarray(values), None, values.data.astype(object)))  # type: ignore[call-overload]
+    if isinstance(values, np.ma.MaskedArray):
+        return _under_mask(values)
     library = library_of(values)
     if library == "polars" and hasattr(values, "dtype"):
         return _polars(values)
@@ -72,6 +77,42 @@ def read_named(values: Any, what: str) -> Column:
         raise LinmodError(f"{what} cannot be used: {error}") from None
 
 
+def plain(values: Array) -> Array:
+    """The same values as NumPy usually stores them: in native byte order and one time unit, with True as 1."""
+    dtype = values.dtype
+    if dtype.kind == "b":
+        stored = values.view(np.uint8)
+        return stored != 0 if stored.max(initial=0) > 1 else values
+    if dtype.kind in "Mm":
+        unit = np.datetime_data(dtype)[0]
+        unit = {"ps": "ns", "fs": "ns", "as": "ns", "generic": "s"}.get(unit, unit)
+        return values.astype(f"{dtype.kind}8[{unit}]", copy=False)
+    return values if dtype.isnative and values.flags.aligned else values.astype(dtype.newbyteorder("="))
+
+
+def factorize(values: Any, sort: bool = False) -> tuple[Array, Any]:
+    """`pd.factorize`, which tells apart text that differs only after a NUL in every version of pandas."""
+    if not _STOPS_AT_NUL or not (values.dtype == object or isinstance(values, pd.arrays.StringArray)):
+        return pd.factorize(values, sort=sort)
+    # With one value that is not text, pandas compares them all as Python objects.
+    codes, distinct = pd.factorize(np.append(np.asarray(values), np.array([None])), sort=sort)
+    return codes[:-1], distinct if values.dtype == object else pd.array(distinct, dtype=values.dtype)
+
+
+def _under_mask(values: Any) -> Column:
+    """A masked array of any shape, whose masked entries are missing."""
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = np.ma.array(np.asarray(values.data)[:, 0], mask=np.ma.getmaskarray(values)[:, 0])
+    data, missing, kind = np.asarray(values.data), np.ma.getmaskarray(values), values.dtype.kind
+    if kind == "V" or not missing.any():
+        return _numpy(data)
+    data = plain(data)
+    if kind in "iub" and data.ndim == 1:
+        return _masked(np.where(missing, data.dtype.type(0), data), missing)
+    blank = np.array("NaT", dtype=data.dtype) if kind in "Mm" else np.nan if kind in "fiub" else None
+    return _numpy(np.where(missing, blank, data))  # type: ignore[arg-type]
+
+
 def _numpy(values: Array) -> Column:
     kind = values.dtype.kind
     if values.ndim == 2 and values.shape[1] == 1:
@@ -82,11 +123,11 @@ def _numpy(values: Array) -> Column:
     if values.ndim != 1:
         raise LinmodError(f"one value for each row is needed, not an array of shape {values.shape}")
     if kind == "b":
-        return logical(values)
+        return logical(plain(values))
     if kind in "iu":
         return _integers(values, None)
     if kind == "f":
-        return values if values.dtype in IN_PLACE and values.flags.aligned else values.astype(np.float64)
+        return plain(values) if values.dtype.itemsize <= 8 else values.astype(np.float64)
     if kind in "Mm":
         return _times(values)
     if kind in "OUST":
@@ -99,7 +140,7 @@ def _integers(values: Array, missing: Array | None) -> Column:
         return values if values.dtype in IN_PLACE and values.flags.aligned else values.astype(np.int64)
     floats = values.astype(np.float64)
     if len(floats) and max(floats.max(), -floats.min()) >= 2**53:
-        codes, distinct = pd.factorize(values)
+        codes, distinct = pd.factorize(plain(values))
         codes = codes if missing is None else np.where(missing, -1, codes)
         return make_factor(codes, [str(value) for value in distinct], "integer")
     if missing is not None:
@@ -108,6 +149,7 @@ def _integers(values: Array, missing: Array | None) -> Column:
 
 
 def _times(values: Array, zone: Any = None) -> Time:
+    values = plain(values)
     unit = np.datetime_data(values.dtype)[0]
     if values.dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
         return Time((values.astype("datetime64[D]") - np.datetime64(0, "D")) / np.timedelta64(1, "D"), "date")
@@ -150,7 +192,7 @@ def _objects(values: Array) -> Column:
     ):
         return values.astype(np.float64)
     try:
-        codes, distinct = pd.factorize(values)
+        codes, distinct = factorize(values)
     except TypeError as error:
         raise LinmodError(f"its values must be numbers, text or dates ({error})") from None
     return _decode(codes, distinct.tolist())
@@ -173,11 +215,14 @@ def _decode(codes: Array, distinct: list[Any]) -> Column:
     if whole and max(map(abs, distinct)) >= 2**53:
         return make_factor(codes, [str(int(value)) for value in distinct], "integer")
     if all_are(numbers.Real, Decimal, np.bool_):
-        return np.array([*distinct, np.nan], dtype=np.float64).take(codes)
+        return np.array([*distinct, np.nan], np.float32 if types == {np.float32} else np.float64).take(codes)
     if types == {datetime.date} or types == {np.datetime64}:
-        return _times(np.array([*distinct, "NaT"], dtype="datetime64").take(codes))
+        times = np.array(distinct, dtype="datetime64[D]" if types == {datetime.date} else None)
+        return _times(np.append(times, np.array("NaT", dtype=times.dtype)).take(codes))
     if all_are(datetime.date, np.datetime64):
-        return _times(pd.to_datetime([*distinct, None], utc=True).tz_localize(None).to_numpy().take(codes))
+        zones = {zone and zone_name(zone) for zone in (getattr(value, "tzinfo", None) for value in distinct)}
+        times = pd.to_datetime([*distinct, None], utc=True).tz_localize(None).to_numpy()
+        return _times(times.take(codes), zones.pop() if len(zones) == 1 else None)
     if any(issubclass(found, complex | tuple) for found in types):
         raise LinmodError("its values must be real numbers, text or dates")
     return make_factor(
@@ -236,7 +281,7 @@ def _extension(values: Any) -> Column:
 
 
 def _masked(values: Array, missing: Array) -> Column:
-    return logical(values, missing) if values.dtype.kind == "b" else _integers(values, missing)
+    return logical(plain(values), missing) if values.dtype.kind == "b" else _integers(values, missing)
 
 
 def _arrow(values: Any) -> Column:
@@ -249,16 +294,21 @@ def _arrow(values: Any) -> Column:
     if textual:
         values = values.dictionary_encode()
     if isinstance(values, pa.ChunkedArray):
+        if types.is_dictionary(kind) and values.num_chunks > 1:
+            return _dictionaries(values)
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if textual or types.is_dictionary(kind):
         indices = values.indices
         if indices.null_count or not types.is_signed_integer(indices.type):
             indices = indices.cast(pa.int32()).fill_null(-1)
         codes, distinct = indices.to_numpy(), values.dictionary.to_pylist()
-        if values.dictionary.null_count:
-            valid = np.array([value is not None for value in distinct])
+        floating = types.is_floating(values.dictionary.type)
+        if floating:  # in their own precision, by which they are named
+            distinct = list(values.dictionary.to_numpy(zero_copy_only=False))
+        if floating or values.dictionary.null_count:
+            valid = np.array([value is not None and value == value for value in distinct], dtype=bool)
             codes = lookup(np.where(valid, valid.cumsum() - 1, -1).tolist(), codes)
-            distinct = [value for value in distinct if value is not None]
+            distinct = list(compress(distinct, valid))
         if textual:
             return make_factor(codes, distinct, "text")
         return make_factor(codes, [level_label(value) for value in distinct], "category", kind.ordered)
@@ -275,12 +325,34 @@ def _arrow(values: Any) -> Column:
     return _numpy(values.to_numpy(zero_copy_only=False))
 
 
+def _dictionaries(values: Any) -> Column:
+    """Chunks of categories. If they declare different ones, the levels are sorted, as on lazy data."""
+    import pyarrow as pa
+
+    first = values.chunk(0).dictionary
+    if all(chunk.dictionary.equals(first) for chunk in values.chunks[1:]):
+        return _arrow(values.combine_chunks())
+    parts: list[Any] = [_arrow(chunk) for chunk in values.chunks]
+    kind, orders = values.type, {part.levels for part in parts if part.levels}
+    levels = next(iter(orders), ())
+    if len(orders) > 1:
+        if kind.ordered:
+            raise LinmodError(
+                "its chunks are ordered categories whose levels differ; give them the same ones"
+            )
+        numeric = pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)
+        levels = sort_levels(set().union(*orders), "sorted number" if numeric else "sorted text")
+    codes = np.concatenate([recode(part, levels).codes for part in parts])
+    return Factor(codes, levels, "category", kind.ordered)
+
+
 def _polars(values: Any) -> Column:
     import polars as pl
 
     dtype = values.dtype
     if dtype.is_float():
         return _numpy(values.to_numpy())
+    values = values.alias("")  # its methods would read a name such as ^x$ as a pattern
     if dtype == pl.String or dtype == pl.Categorical:
         if len(values) <= _FEW:
             few = _few_texts(values.to_list())

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.design.builtin import builtin
+from linmod.design.exact import as_stored
 from linmod.design.operators import column_of_numbers, flag, power, whole
 from linmod.design.summaries import Moments, Range, Sums, quantiles
 from linmod.design.values import Floats, Matrix, Value, as_numbers, as_tuple, is_column
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, warn
 
 if TYPE_CHECKING:
     from linmod.design.scope import Context
@@ -51,16 +52,20 @@ def _poly(context: Context, x: Value, /, *others: Value, degree: Value = 1.0, ra
     if others and not is_column(others[-1]):
         *rest, degree = others
         others = tuple(rest)
+    inputs = [
+        one for value in (x, *others) for one in (value.columns if isinstance(value, Matrix) else [value])
+    ]
     top = whole(degree, "the degree", 1, MAX_DEGREE)
-    if math.comb(top + len(others) + 1, top) > MAX_BASIS or (top + 1) ** (len(others) + 1) > 10**6:
+    if (count := math.comb(top + len(inputs), top)) > MAX_BASIS or (top + 1) ** len(inputs) > 10**6:
         raise LinmodError(f"it would have too many columns; the limit is {MAX_BASIS:,}")
+    context.reserve(count - 1)
     bases = [
         [column, *(power(column, float(k)) for k in range(2, top + 1))]
         if flag(raw, "raw")
         else _orthogonal(context, column, top)
-        for column in map(column_of_numbers, (x, *others))
+        for column in map(column_of_numbers, inputs)
     ]
-    if not others:
+    if len(inputs) == 1:
         return _numbered(bases[0])
     grid = [ks[::-1] for ks in itertools.product(range(top + 1), repeat=len(bases)) if 0 < sum(ks) <= top]
     return Matrix(
@@ -105,6 +110,16 @@ def _spline(inner: Floats, ends: Floats, degree: int, intercept: bool, mix: Floa
     return BSpline(knots, chosen if mix is None else chosen @ mix, degree)
 
 
+def _warn_beyond(context: Context, x: Floats, *boundaries: Floats) -> None:
+    """Warn of new rows outside the boundary knots, as they were learned and as the column would hold them."""
+    low, high = np.min(boundaries), np.max(boundaries)
+    if len(rows := np.flatnonzero(((x < low) | (x > high)) & np.isfinite(x))):
+        warn(
+            f"{context.node.label} is beyond its boundary knots in {context.scope.source.row_names(rows)}, "
+            "where the spline is an extrapolated polynomial and may be ill-conditioned; ns() is linear there"
+        )
+
+
 @builtin("bs")
 def _bs(
     context: Context,
@@ -118,9 +133,12 @@ def _bs(
     *,
     include_intercept: Value = False,
 ) -> Matrix:
-    x, degree = column_of_numbers(x), whole(degree, "degree", 1, 20)
+    column, x, degree = x, column_of_numbers(x), whole(degree, "degree", 1, 20)
     intercept = flag(intercept, "intercept") or flag(include_intercept, "include_intercept")
     inner, ends = _knots(context, x, df, knots, boundary_knots, degree + intercept)
+    context.reserve(len(inner) + degree + intercept)
+    if context.scope.frozen:
+        _warn_beyond(context, x, ends, as_stored(ends, column))
     basis = _spline(inner, ends, degree, intercept)(x)
     basis[np.isinf(x)] = np.inf
     return _numbered(basis.T)
@@ -138,6 +156,7 @@ def _ns(
 ) -> Matrix:
     x, intercept = column_of_numbers(x), flag(intercept, "intercept")
     inner, ends = _knots(context, x, df, knots, boundary_knots, 1 + intercept)
+    context.reserve(len(inner) + 1 + intercept)
     # The natural splines are the cubic ones with no curvature at either end; beyond, they are straight.
     curvature = _spline(inner, ends, 3, intercept)(ends, nu=2)
     spline = _spline(inner, ends, 3, intercept, np.linalg.qr(curvature.T + 0.0, mode="complete")[0][:, 2:])

@@ -12,13 +12,14 @@ import pandas as pd
 
 from linmod import _native
 from linmod.design.arrays import IN_PLACE
+from linmod.design.baselines import common_levels
 from linmod.design.data import SMALL, Copied, Source, open_source
 from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option
 from linmod.design.frame import ModelFrame
+from linmod.design.memory import check_memory
 from linmod.design.scope import Learned, Scope
 from linmod.design.settling import contrasts_for, make_spec, settle
 from linmod.design.spec import Spec
-from linmod.design.terms import memory_limit
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.formula import Formula, Name, parse
 
@@ -132,13 +133,12 @@ def finish(draft: Draft) -> ModelFrame:
     counts = draft.scan()
     if not draft.n_used:
         raise no_rows_left(draft.source.n, draft.n_kept, draft.count_missing())
-    spec, response_levels = settle(draft.formula, draft.values, counts, draft.scope.learned, draft.options)
-    frame = draft.frame(spec, response_levels)
-    if (weights := frame.weights) is not None and not (
-        weights if frame.rows is None else weights[frame.rows]
-    ).any():
-        raise no_rows_left(frame.n, draft.n_kept, Counter())
-    return frame
+    if (rows := draft.weighted_rows()) is not None and not len(rows):
+        raise no_rows_left(draft.source.n, draft.n_kept, Counter())
+    baselines = None if draft.keys is None else common_levels(draft)
+    return draft.frame(
+        *settle(draft.formula, draft.values, counts, draft.scope.learned, draft.options, baselines)
+    )
 
 
 def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **changes: Any) -> ModelFrame:
@@ -169,11 +169,7 @@ def model_matrix(
     counts.pop(RESPONSE, None)  # the response has dropped its missing rows, and may be of any type
     draft.values.pop(RESPONSE, None)
     spec, _ = settle(parsed, draft.values, counts, draft.scope.learned, draft.options)
-    if (size := 8 * draft.n_used * len(spec.names)) > 10**8 and size > memory_limit():
-        raise LinmodError(
-            f"a model matrix of {draft.n_used:,} x {len(spec.names):,} needs {size / 1e9:,.1f} GB of memory, "
-            "more than there is; lm and glm fit it without building it"
-        )
+    check_memory(draft.n_used, len(spec.names), "a model matrix", "lm and glm fit it without building it")
     index = source.index if draft.rows is None else source.index[draft.rows]
     matrix = pd.DataFrame(draft.frame(spec, None).table().matrix(), index, list(spec.names), copy=False)
     matrix.attrs["assign"] = list(spec.assign)

@@ -34,7 +34,7 @@ from linmod.design.values import (
     type_of,
 )
 from linmod.errors import LinmodError
-from linmod.formula.nodes import Call
+from linmod.formula.nodes import Call, read_number
 
 _WORDS = {
     "number": "numbers",
@@ -90,7 +90,7 @@ def read_constant(value: Any, name: str, nested: bool = False) -> Value:
     if value is None or isinstance(value, bool | str):
         return value
     if isinstance(value, numbers.Real | Decimal):
-        return float(value)
+        return read_number(value)
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, list | tuple | range | set | frozenset) and not nested:
@@ -112,7 +112,9 @@ def _for_user(value: Value) -> Any:
     if is_column(value):
         return as_numbers(value).copy()
     if isinstance(value, tuple):
-        return list(value)
+        return [float(item) if type(item) is int else item for item in value]
+    if type(value) is int:  # as a float, like the columns that it will meet
+        return float(value)
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 

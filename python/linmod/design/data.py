@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,15 @@ class Source:
         if isinstance(label, int) and label == position:
             return f"row {position}"
         return f"row {label if isinstance(label, int | tuple) else str(label)!r} (position {position})"
+
+    def row_names(self, positions: Array) -> str:
+        """Some rows as a message names them: the first, and how many more."""
+        return self.row_name(int(positions[0])) + f" and {len(positions) - 1:,} more" * (len(positions) > 1)
+
+    @cached_property
+    def numbered(self) -> int | None:
+        """The number of rows if the data's index is 0, 1, 2, ..., which any longer Series also matches."""
+        return self.n if self.index.equals(pd.RangeIndex(self.n)) else None
 
     def unknown(self, name: str, others: Sequence[str] = ()) -> LinmodError:
         """The error for a column that is not there."""
@@ -227,6 +237,10 @@ class Pinned(Source):
     def index(self) -> pd.Index:
         return self.data.index
 
+    @cached_property
+    def numbered(self) -> int | None:
+        return self.data.numbered
+
 
 def _ambiguous(name: str) -> LinmodError:
     return LinmodError(f"the data has more than one column named {name!r}")
@@ -245,6 +259,11 @@ def _positions(own: pd.Index, source: Source) -> Array | str:
     index = source.index
     if not source.labelled:
         return f"is not 0 to {source.n - 1:,} in order, and the data has no index of its own"
+    if (count := source.numbered) is not None and len(own) > count:
+        return (
+            f"has {len(own):,} labels, while the data's just counts its {count:,} rows, as after "
+            "reset_index(), so equal labels need not be the same row"
+        )
     if not own.is_unique or getattr(own, "is_overlapping", False):
         return "repeats labels"
     if own.nlevels != index.nlevels:

@@ -14,6 +14,7 @@ from linmod.design.arrays import read_named
 from linmod.design.data import SMALL, Source
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.keys import Key
+from linmod.design.refusals import MissingValueError, within
 from linmod.design.scope import Scope
 from linmod.design.spec import Spec
 from linmod.design.values import (
@@ -74,7 +75,7 @@ class Draft:
         try:
             return self.scope.variable(given)
         except LinmodError as error:
-            raise LinmodError(f"{what}: {error}") from None
+            raise within(what, error) from None
 
     def _option(self, given: Any, what: str) -> Floats:
         return read_numbers(self._read(given, what), what)
@@ -88,7 +89,7 @@ class Draft:
         return column == 1
 
     def scan(self) -> dict[str, list[int]]:
-        """Find the rows to use, in one pass, and return how many of them hold each level of each factor."""
+        """Find the rows to use, and count those of positive weight at each level of each factor."""
         n, values, undefined = self.source.n, self.values, self.scope.undefined
         self.small = n * (len(values) + 1) < SMALL
         numerics: list[Array] = []
@@ -118,13 +119,18 @@ class Draft:
             self._refuse_unusable()
         if self.n_used < self.n_kept and self.options.na_action == "fail":
             label, missing = next((label, rows) for label, rows in self._missing() if rows.any())
-            raise LinmodError(
-                f"{label} is missing in {self.source.row_name(int(missing.argmax()))}{self.reason}"
-            )
-        if self.weights is not None:
-            self._check_weights(self.weights)
+            row = self.source.row_name(int(missing.argmax()))
+            raise MissingValueError(f"{label} is missing in {row}", self.reason)
+        positive = None if self.weights is None else self._check_weights(self.weights)
         if self.options.binomial and isinstance(counts := values.get(RESPONSE), Matrix):
             self._check_counts(counts)
+            tried = np.logical_or.reduce([column > 0 for column in counts.columns])
+            positive = tried if positive is None else positive & tried
+        self._weighted = rows
+        if positive is not None and not positive.all():
+            self._weighted = np.flatnonzero(positive) if rows is None else rows[positive[rows]]
+            if factors:
+                scan = _native.scan(len(self._weighted), (), [one[self._weighted] for one in codes], levels)
         return dict(zip(factors, scan.counts, strict=False)) if factors else {}
 
     def _label(self, key: str) -> str:
@@ -168,9 +174,12 @@ class Draft:
         flags += [(name, key.codes < 0) for name, key in (self.keys or {}).items()]
         return flags if self.keep is None else [(label, rows & self.keep) for label, rows in flags]
 
-    def _check_weights(self, weights: Floats) -> None:
-        if not self.n_used or (weights.min() >= 0 and weights.max() < np.inf):
-            return
+    def _check_weights(self, weights: Floats) -> Array | None:
+        """Refuse weights that cannot be used, and return which are positive; None if all are."""
+        if not self.n_used:
+            return None
+        if (least := weights.min()) >= 0 and weights.max() < np.inf:
+            return None if least else weights > 0
         if (row := self._first_used(~((weights >= 0) & (weights < np.inf)))) is not None:
             name = f" ({self.options.weights.label})" if isinstance(self.options.weights, Node) else ""
             found = "missing (NaN)" if np.isnan(weights[row]) else f"{weights[row]:g}"
@@ -178,6 +187,7 @@ class Draft:
                 f"weights{name} must be finite and not negative, but the weight is {found} in "
                 f"{self.source.row_name(row)}; a weight of 0 leaves a row out"
             )
+        return weights > 0
 
     def _check_counts(self, counts: Matrix) -> None:
         if (
@@ -194,13 +204,7 @@ class Draft:
 
     def weighted_rows(self) -> Array | None:
         """The usable rows that have a positive weight; None when that is every row."""
-        positive = None if self.weights is None else self.weights > 0
-        if self.options.binomial and isinstance(counts := self.values.get(RESPONSE), Matrix):
-            tried = np.logical_or.reduce([column > 0 for column in counts.columns])
-            positive = tried if positive is None else positive & tried
-        if positive is None or positive.all():
-            return self.rows
-        return np.flatnonzero(positive) if self.rows is None else self.rows[positive[self.rows]]
+        return self._weighted
 
     def take(self, rows: Array) -> Draft:
         """A copy of some usable rows that can make a frame, and holds nothing else of the data."""
@@ -209,6 +213,7 @@ class Draft:
         piece.values = {key: take(value, rows) for key, value in self.values.items()}
         piece.weights = take(self.weights, rows)
         piece.source, piece.rows, piece.keep, piece.small = Source(None, len(rows)), None, None, True
+        piece._weighted = None
         piece.n_kept = piece.n_used = len(rows)
         return piece
 
@@ -300,7 +305,7 @@ def _positions_as_mask(given: Any, n: int) -> Array | None:
     if not isinstance(given, list | range | np.ndarray):
         return None
     positions = np.asarray(given)
-    if positions.dtype.kind not in "iu" or positions.ndim != 1:
+    if positions.dtype.kind not in "iu" or positions.ndim != 1 or np.ma.is_masked(given):
         return None
     if len(positions) == n > 2 and np.isin(positions, (0, 1)).all():
         return None

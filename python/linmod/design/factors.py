@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.design import operators
+from linmod.design import exact, operators
 from linmod.design.builtin import builtin
 from linmod.design.contrasts import Choice, choose
 from linmod.design.operators import column_of_numbers, flag, whole
@@ -56,6 +56,8 @@ def _factor(
 ) -> Factor:
     factor = as_factor(x)
     if levels is not None:
+        if exact.is_narrow(x):  # each as the column would hold it, and so would name it
+            levels = tuple(x.dtype.type(one) if type(one) is float else one for one in as_tuple(levels))
         wanted = _labels(levels)
         if len(set(wanted)) < len(wanted):
             raise LinmodError(f"the levels {listing(wanted)} repeat")
@@ -177,11 +179,9 @@ def _cut(
     dig_lab: Value = 3.0,
     ordered_result: Value = False,
 ) -> Value:
-    x, right, include_lowest = (
-        column_of_numbers(x),
-        flag(right, "right"),
-        flag(include_lowest, "include.lowest"),
-    )
+    column, x = x, column_of_numbers(x)
+    right, include_lowest = flag(right, "right"), flag(include_lowest, "include.lowest")
+    missing = np.isnan(x)
     if len(as_tuple(breaks)) == 1:
         count = whole(breaks, "the number of intervals", 2, operators.MAX_SEQUENCE)
         low, high = context.learn(lambda: Range.of(x))
@@ -192,14 +192,20 @@ def _cut(
             else np.linspace(low - margin, high + margin, count + 1)
         )
         ends[[0, -1]] = low - margin, high + margin
+        edges = ends
     else:
         ends = np.sort(as_numbers(breaks))
+        edges = exact.as_stored(ends, column)
+        if exact.may_be_wide(column) and any(map(exact.is_wide, breaks)):
+            ends = edges = np.array(sorted(breaks), dtype=object)
+            x = np.zeros(len(x), dtype=object)
+            x[~missing] = exact.integers(column, ~missing)
     if len(ends) < 2 or not (ends[1:] > ends[:-1]).all():
         raise LinmodError("the breaks must be distinct numbers")
-    codes: Any = np.searchsorted(ends, x, side="left" if right else "right") - 1
+    codes: Any = np.searchsorted(edges, x, side="left" if right else "right") - 1
     if include_lowest:
-        codes[x == ends[0 if right else -1]] = 0 if right else len(ends) - 2
-    codes[codes == len(ends) - 1] = -1
+        codes[x == edges[0 if right else -1]] = 0 if right else len(ends) - 2
+    codes[missing | (codes == len(ends) - 1)] = -1
     if labels is False:
         return np.where(codes < 0, np.nan, codes + 1.0)
     names = _interval_labels(ends.tolist(), right, include_lowest, whole(dig_lab, "dig.lab", 1, 17))
@@ -215,9 +221,13 @@ def _ifelse(context: Context, test: Value, yes: Value, no: Value, /) -> Value:
         as_tuple(value)[0] if type(value) is tuple and len(value) == 1 else value for value in (yes, no)
     ]
     if not any(map(operators.is_text, branches)):
-        result = np.where(
-            unknown, np.nan, np.where(chosen, *operators.operands(same_unit(*branches, test))[:2])
-        )
+
+        def pick(*values: Value) -> Value:
+            return np.where(
+                unknown, np.nan, np.where(chosen, *operators.operands(same_unit(*values, test))[:2])
+            )
+
+        result = exact.select(pick, branches, compares=False)
         given = [value for value in branches if is_column(value) or value == value]
         if all(
             kind_of(value) == "logical" if is_column(value) else isinstance(value, bool) for value in given

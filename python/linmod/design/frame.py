@@ -183,7 +183,7 @@ class ModelFrame:
         columns = {name: _own_rows(values) for name, values in raw.items() if values is not None}
         index = self.index.remove_unused_levels() if isinstance(self.index, pd.MultiIndex) else self.index
         source = Columns(columns, self.n, index, isolated=True)
-        source.reduced, source.labelled = True, self.source.labelled
+        source.reduced, source.labelled, source.numbered = True, self.source.labelled, self.source.numbered
         learned, env = self.spec.learned, self.env or {}
         names = (*learned.constants, *learned.functions, *(name for name in raw if name not in columns))
         env = {name: env[name] for name in names if name in env}

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.design import operators
+from linmod.design import exact, operators
 from linmod.design.builtin import builtin
 from linmod.design.operators import column_of_numbers, flag, number, whole
 from linmod.design.summaries import Moments, Range, Sums, quantiles
-from linmod.design.times import as_time, convert_time, read_time, same_unit, time_kind
+from linmod.design.times import as_time, convert_time, read_day, same_unit, time_kind, zone_of
 from linmod.design.values import (
     Factor,
     Matrix,
@@ -25,6 +25,7 @@ from linmod.design.values import (
     kind_of,
     logical,
     missing_in,
+    wall_clock,
 )
 from linmod.errors import LinmodError
 from linmod.formula.nodes import Call, Name
@@ -57,7 +58,6 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "np.cbrt": np.cbrt,
     "np.square": np.square,
     "np.reciprocal": np.reciprocal,
-    "abs np.abs np.absolute np.fabs": np.abs,
     "sign np.sign": np.sign,
     "floor np.floor": np.floor,
     "ceiling np.ceil": np.ceil,
@@ -82,8 +82,6 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "np.divide": np.divide,
     "np.mod": np.mod,
     "np.hypot": np.hypot,
-    "np.minimum": np.minimum,
-    "np.maximum": np.maximum,
 }
 
 
@@ -103,6 +101,11 @@ for _table, _wrap in ((_UNARY, _unary), (_BINARY, _binary)):
 @builtin("I", "identity", on_constants=True)
 def _identity(context: Context, x: Value, /) -> Value:
     return x
+
+
+@builtin("abs", "np.abs", "np.absolute", "np.fabs", on_constants=True)
+def _abs(context: Context, x: Value, /) -> Value:
+    return np.abs(x) if exact.is_narrow(x) else context.apply(np.abs, x)
 
 
 @builtin("offset")
@@ -136,19 +139,21 @@ def _round(context: Context, x: Value, /, digits: Value = 0.0) -> Value:
 def _extreme(function: np.ufunc) -> Callable[..., Value]:
     def extreme(context: Context, x: Value, /, *others: Value) -> Value:
         values = same_unit(x, *others)
-        result = context.apply(lambda *numbers: reduce(function, numbers), *values)
-        return as_time(result, next(filter(None, map(time_kind, values)), None))
+        pick = partial(context.apply, lambda *numbers: reduce(function, numbers))
+        result = exact.select(pick, values, compares=True)
+        return as_time(result, next(filter(None, map(time_kind, values)), None), zone_of(*values))
 
     return extreme
 
 
-builtin("pmin", on_constants=True)(_extreme(np.minimum))
-builtin("pmax", on_constants=True)(_extreme(np.maximum))
+builtin("pmin", "np.minimum", on_constants=True)(_extreme(np.minimum))
+builtin("pmax", "np.maximum", on_constants=True)(_extreme(np.maximum))
 
 
 @builtin("np.clip")
 def _clip(context: Context, x: Value, a_min: Value, a_max: Value, /) -> Value:
-    return context.apply(np.clip, x, -np.inf if a_min is None else a_min, np.inf if a_max is None else a_max)
+    values = (x, -np.inf if a_min is None else a_min, np.inf if a_max is None else a_max)
+    return exact.select(partial(context.apply, np.clip), values, compares=True)
 
 
 @builtin("is.na", "np.isnan")
@@ -158,6 +163,8 @@ def _is_na(context: Context, x: Value, /) -> Value:
 
 @builtin("as.numeric", "as.double")
 def _as_numeric(context: Context, x: Value, /) -> Value:
+    if exact.is_narrow(x):
+        return x
     if not isinstance(x, Factor) or kind_of(x) != "factor":
         return context.apply(np.positive, x)
     if x.origin == "text":
@@ -186,11 +193,11 @@ def _as_logical(context: Context, x: Value, /) -> Value:
 @builtin("as.Date")
 def _as_date(context: Context, x: Value, /) -> Value:
     if isinstance(x, str):
-        return read_time(x, "date")
+        return read_day(x)
     if isinstance(x, Factor):
-        days = np.array([*(read_time(level, "date") for level in x.levels), np.nan]).take(x.codes)
+        days = np.array([*(read_day(level) for level in x.levels), np.nan]).take(x.codes)
     elif isinstance(x, Time) and x.kind != "duration":
-        days = convert_time(x, "date").values
+        days = convert_time(wall_clock(x), "date").values
     else:
         days = column_of_numbers(x)
     return Time(np.floor(days), "date")
@@ -218,12 +225,12 @@ def _combine(context: Context, /, *values: Value) -> Value:
 
 @builtin("seq", on_constants=True)
 def _seq(context: Context, from_: Value, to: Value, by: Value = None, length_out: Value = None) -> Value:
-    start, stop = number(from_, "from"), number(to, "to")
     if length_out is not None and by is None:
+        start, stop = number(from_, "from"), number(to, "to")
         return tuple(
             np.linspace(start, stop, whole(length_out, "length.out", 1, operators.MAX_SEQUENCE)).tolist()
         )
-    return operators.sequence(start, stop, math.copysign(1, stop - start) if by is None else number(by, "by"))
+    return operators.sequence(from_, to, by)
 
 
 # Aggregates leave out missing values whatever na.rm says: R's NA would only drop every row.
@@ -272,7 +279,11 @@ def _sum(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
 
 @builtin("range")
 def _range(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
-    return as_time(tuple(context.learn(lambda: Range.of(column_of_numbers(x)))), time_kind(x))
+    def summarise() -> Range:
+        numbers = column_of_numbers(x)
+        return Range(*exact.extremes(x)) if exact.is_wide(x) else Range.of(numbers)
+
+    return as_time(tuple(context.learn(summarise)), time_kind(x))
 
 
 @builtin("min", "np.min")

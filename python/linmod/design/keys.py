@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmod.design.arrays import read_named
+from linmod.design.arrays import factorize, plain, read_named
 from linmod.design.values import Array, Factor, Time, as_numbers, as_objects, kind_of
 from linmod.errors import LinmodError
 
@@ -32,7 +32,7 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
         codes, levels = dense
     else:
         try:
-            codes, distinct = pd.factorize(array, sort=True)
+            codes, distinct = factorize(array, sort=True)
         except TypeError as error:
             raise LinmodError(f"{what} must hold values that can be sorted ({error})") from None
         levels = pd.Index(distinct, dtype=distinct.dtype)
@@ -59,11 +59,24 @@ def _dense_integers(array: Any) -> Key | None:
     return Key(np.subtract(array, low, dtype=np.int64), pd.Index(levels))
 
 
+def _is_ready(values: Any) -> bool:
+    """Whether pandas groups this array of its own as it should, with a NaN missing and every True alike."""
+    if isinstance(values.dtype, pd.ArrowDtype) and hasattr(values.dtype.pyarrow_dtype, "index_type"):
+        return False  # it can neither sort nor, if their chunks differ, join Arrow's categories
+    if values.dtype.kind == "f":
+        return bool(np.isnan(values.to_numpy(np.float64, na_value=np.nan)).sum() == values.isna().sum())
+    if isinstance(values, pd.arrays.BooleanArray):
+        return plain(truth := values.to_numpy(bool, na_value=False)) is truth
+    return True
+
+
 def _as_pandas(values: Any, what: str) -> Any:
     """An array of any library as a NumPy or pandas array of the nearest type; text stays coded."""
-    if isinstance(values, pd.api.extensions.ExtensionArray) or (
-        type(values) is np.ndarray and values.ndim == 1
-    ):
+    if type(values) is np.ndarray and values.ndim == 1:
+        values = plain(values)
+        # pandas has no unit longer than a second.
+        return pd.Series(values).to_numpy() if values.dtype.kind in "Mm" else values
+    if isinstance(values, pd.api.extensions.ExtensionArray) and _is_ready(values):
         return values
     column = read_named(values, what)
     if isinstance(column, Factor):
@@ -76,7 +89,9 @@ def _as_pandas(values: Any, what: str) -> Any:
             return column
         return pd.Categorical.from_codes(column.codes, pd.Index(column.levels), ordered=column.ordered)
     if isinstance(column, Time):
-        times = np.asarray(values)
+        times = plain(np.asarray(values)).reshape(-1)
+        if isinstance(values, np.ma.MaskedArray):
+            times = np.where(np.isnan(column.values), np.array(None).astype(times.dtype), times)
         if column.kind == "date":
             return times.astype("datetime64[D]").astype(object)
         moments = pd.Series(times).array

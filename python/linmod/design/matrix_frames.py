@@ -132,4 +132,6 @@ def _read_column(values: Any, name: str | int) -> Any:
         return values
     what = f"column {name!r} of X"
     column = read_named(values, what)
-    return column if isinstance(column, np.ndarray) else read_numbers(column, what)
+    return (
+        column if isinstance(column, np.ndarray) and column.dtype in IN_PLACE else read_numbers(column, what)
+    )

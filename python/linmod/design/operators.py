@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from linmod import _native
+from linmod.design import exact
 from linmod.design.times import same_unit
 from linmod.design.values import (
     Factor,
@@ -24,6 +26,7 @@ from linmod.design.values import (
     logical,
 )
 from linmod.errors import LinmodError
+from linmod.formula.nodes import WIDE, read_number
 
 MAX_SEQUENCE = 100_000
 
@@ -90,8 +93,7 @@ def compare(operator: str, left: Value, right: Value, rank: Callable[[Factor], F
     test = COMPARISONS[operator]
     left, right = same_unit(left, right)
     if not (is_text(left) or is_text(right)):
-        a, b = operands((left, right))
-        return _truth(test(a, b), np.isnan(a) | np.isnan(b), left, right)
+        return _compare_numbers(test, left, right)
     if not (is_column(left) or is_column(right)):
         return bool(test(level_label(left), level_label(right)))
     if is_column(left) and is_column(right):
@@ -121,6 +123,24 @@ def compare(operator: str, left: Value, right: Value, rank: Callable[[Factor], F
     return logical(np.append(by_level.astype(bool), False).take(factor.codes), factor.codes < 0)
 
 
+def _compare_numbers(test: Callable[..., Any], left: Value, right: Value) -> Value:
+    """A comparison in which a constant has the type of the column beside it."""
+    a, b = operands((left, right))
+    if not is_column(left):
+        a = exact.as_stored(a, right)
+    elif not is_column(right):
+        b = exact.as_stored(b, left)
+    result = test(a, b)
+    if exact.may_be_wide(left) and exact.may_be_wide(right):
+        # Rounding keeps the order of integers, so only those that it has made equal need a second look.
+        tied = (a == b) & (np.abs(a) >= WIDE)
+        if np.ndim(tied):
+            result[tied] = test(exact.integers(left, tied), exact.integers(right, tied))
+        else:
+            result = np.bool_(test(np.array(left, dtype=object), np.array(right, dtype=object)))
+    return _truth(result, np.isnan(a) | np.isnan(b), left, right)
+
+
 def connect(operator: str, left: Value, right: Value) -> Value:
     """`&` or `|`, where FALSE & NA is FALSE and TRUE | NA is TRUE."""
     a, b = operands((left, right))
@@ -144,11 +164,14 @@ def is_in(value: Value, choices: Value) -> Value:
     if isinstance(value, Time):
         value, *instants = same_unit(value, *choices)
         choices = tuple(instants)
-    if isinstance(value, np.ndarray | Matrix | Time) and not any(
-        isinstance(choice, str) for choice in choices
-    ):
+    numeric = isinstance(value, np.ndarray | Matrix | Time) or (is_column(value) and exact.may_be_wide(value))
+    if numeric and not any(isinstance(choice, str) for choice in choices):
         x = as_numbers(value)
-        return logical(np.isin(x, as_numbers(choices)), np.isnan(x))
+        found = np.isin(x, exact.as_stored(as_numbers(choices), value))
+        if exact.may_be_wide(value) and any(map(exact.is_wide, choices)):
+            wanted = set(choices)
+            found[found.copy()] = [number in wanted for number in exact.integers(value, found)]
+        return logical(found, np.isnan(x))
     labels = set(map(level_label, choices))
     if not is_column(value):
         return level_label(value) in labels
@@ -157,18 +180,23 @@ def is_in(value: Value, choices: Value) -> Value:
     return logical(by_level.take(factor.codes), factor.codes < 0)
 
 
-def sequence(start: float, stop: float, step: float) -> tuple[float, ...]:
-    """start, start + step, ... up to stop."""
+def sequence(first: Value, last: Value, by: Value = None) -> tuple[float, ...]:
+    """first, first + by, ... up to last. The step is 1 or -1 unless it is given."""
+    start, stop = number(first, "the start of a sequence"), number(last, "the end of a sequence")
+    if wide := type(first) is int and type(last) is int:  # counted from the first, which keeps every digit
+        start, stop = 0.0, float(last - first)
+    step = math.copysign(1, stop - start) if by is None else number(by, "by")
     count = (stop - start) / step + 1e-10 if step else np.nan
     if not 0 <= count < MAX_SEQUENCE:
         raise LinmodError(f"a sequence must run towards its end, in at most {MAX_SEQUENCE:,} steps")
-    return tuple((start + step * np.arange(int(count) + 1)).tolist())
+    numbers = (start + step * np.arange(int(count) + 1)).tolist()
+    return tuple(read_number(first + round(one)) for one in numbers) if wide else tuple(numbers)
 
 
 def number(value: Value, what: str) -> float:
     """An option that is one finite number."""
     entries = as_tuple(value)
-    if len(entries) != 1 or not isinstance(entries[0], float | int) or not np.isfinite(entries[0]):
+    if len(entries) != 1 or not isinstance(entries[0], float | int) or not math.isfinite(entries[0]):
         raise LinmodError(f"{what} must be one finite number, not {value!r}")
     return float(entries[0])
 

@@ -13,13 +13,18 @@ from linmod.design.scope import Learned, Scope
 from linmod.design.terms import Term, Variable
 from linmod.errors import LinmodError
 from linmod.formula import deparse, names_in, parse, parse_expression
-from linmod.formula.nodes import Call, Name, walk
+from linmod.formula.nodes import WIDE, Call, Literal, Name, Node, read_number, walk
 
 if TYPE_CHECKING:
     from linmod.design.spec import Spec
 
+# What a call shows in place of an argument's values.
+ARRAY, _NOT_SAVED = "<array>", "<not saved>"
+
 
 def _write_constant(value: Any) -> Any:
+    if type(value) is int and abs(value) >= WIDE:  # as text, which no JSON tool rounds
+        return {"number": str(value)}
     if isinstance(value, tuple):
         return [_write_constant(item) for item in value]
     return {"number": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
@@ -29,7 +34,7 @@ def _read_constant(value: Any, nested: bool = False) -> Any:
     if isinstance(value, list) and not nested:
         return tuple(_read_constant(item, nested=True) for item in value)
     if isinstance(value, dict):
-        return float(typed(value["number"], str))
+        return read_number(typed(value["number"], str))
     return value if isinstance(value, bool | str | None) else _number(value)
 
 
@@ -49,6 +54,18 @@ def _write_variable(variable: Variable) -> dict[str, Any]:
     return saved
 
 
+def _write_subset(subset: Node | str | None) -> str | None:
+    """Its text, unless that holds text or a long identifier, which may name people."""
+    if not isinstance(subset, Node):
+        return subset
+    private = any(isinstance(part, Literal) and not isinstance(part.value, float) for part in walk(subset))
+    return _NOT_SAVED if private else deparse(subset, as_typed=True)
+
+
+def _read_subset(text: str) -> Node | str:
+    return text if text in (ARRAY, _NOT_SAVED) else parse_expression(text)
+
+
 def write(spec: Spec) -> dict[str, Any]:
     """`spec` as JSON values."""
     learned = spec.learned
@@ -62,17 +79,20 @@ def write(spec: Spec) -> dict[str, Any]:
             {"label": t.label, "variables": list(t.variables), "full": list(t.full)} for t in spec.terms
         ],
         "columns": dict(learned.kinds),
-        "state": {label: list(map(list, steps)) for label, steps in learned.state.items()},
+        "state": {
+            label: [_write_constant(tuple(step)) for step in steps] for label, steps in learned.state.items()
+        },
         "constants": {name: _write_constant(value) for name, value in learned.constants.items()},
         "functions": list(learned.functions),
         "entangled": sorted(learned.entangled),
+        "zones": dict(learned.zones),
         "offset_column": spec.offset_column and deparse(spec.offset_column, as_typed=True),
         "offset_array": spec.offset_array,
         "names": None if spec.given_names is None else list(spec.given_names),
         "matrix_columns": None if spec.matrix_columns is None else list(spec.matrix_columns),
         "weights": spec.weights and deparse(spec.weights, as_typed=True),
         "weights_array": spec.weights_array,
-        "subset": spec.subset is not None,
+        "subset": _write_subset(spec.subset),
     }
 
 
@@ -98,6 +118,12 @@ def _number(value: Any) -> float:
     return float(value)
 
 
+def _read_state(item: Any) -> Any:
+    if type(item) is dict:
+        return typed(_read_constant(item), int)
+    return item if type(item) in (str, bool) else _number(item)
+
+
 def _read_factor(saved: dict[str, Any]) -> dict[str, Any]:
     levels, name, reference = each(saved["levels"], str), saved["contrast"], typed(saved["reference"], int)
     require(
@@ -121,17 +147,17 @@ def _read_learned(saved: dict[str, Any], env: Mapping[str, Any]) -> Learned:
     kinds = dict(typed(saved["columns"], dict))
     require(all(kind in TYPES for kind in kinds.values()), "a column's type is unknown")
     state = {
-        label: [
-            [item if type(item) in (str, bool) else _number(item) for item in step]
-            for step in each(steps, list)
-        ]
+        label: [list(map(_read_state, step)) for step in each(steps, list)]
         for label, steps in typed(saved["state"], dict).items()
     }
     constants = {name: _read_constant(value) for name, value in typed(saved["constants"], dict).items()}
     functions = {
         name: env[name] if callable(env.get(name)) else None for name in each(saved["functions"], str)
     }
-    return Learned(kinds, state, constants, functions, set(each(saved["entangled"], str)))
+    zones = {name: typed(zone, str) for name, zone in typed(saved.get("zones", {}), dict).items()}
+    # pandas reads a name with this prefix as the path of any file.
+    require(not any(zone.startswith("dateutil") for zone in zones.values()), "a time zone is unknown")
+    return Learned(kinds, state, constants, functions, set(each(saved["entangled"], str)), zones)
 
 
 def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spec:
@@ -169,7 +195,7 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         None if columns is None else each(columns, str),
         None if (weights := saved.get("weights")) is None else parse_expression(typed(weights, str)),
         typed(saved.get("weights_array", False), bool),
-        "<not saved>" if typed(saved.get("subset", False), bool) else None,
+        None if (subset := saved.get("subset")) is None else _read_subset(typed(subset, str)),
     )
     require(len(spec.names) == len(spec.assign), "the names do not match the columns")
     require(columns is None or (columns and set(spec.data_columns) <= set(columns)), "X lacks a column")

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from linmod.design import bases, factors, functions, operators, times  # noqa: F401 (they fill BUILTINS)
+from linmod.design import bases, exact, factors, functions, operators, times  # noqa: F401 (they fill BUILTINS)
 from linmod.design.arrays import read_array, read_named
 from linmod.design.builtin import BUILTINS
 from linmod.design.contrasts import Choice
 from linmod.design.conversions import call_supplied, conform, is_row_wise, read_constant
 from linmod.design.data import Source, check_length
+from linmod.design.memory import check_memory, memory_limit
+from linmod.design.refusals import UnknownFunctionError, UnseenLevelError, within
 from linmod.design.summaries import Levels, Summary
 from linmod.design.text import listing, suggestion
 from linmod.design.values import (
@@ -30,6 +33,7 @@ from linmod.design.values import (
     recode,
     take,
     type_of,
+    zone_name,
 )
 from linmod.errors import LinmodError
 from linmod.formula.nodes import SYNONYMS, Call, Chain, Literal, Name, Node, Unary, quoted_column
@@ -58,13 +62,14 @@ class Learned:
     """Functions from `env`; None for one that a loaded model has not been given again."""
     entangled: set[str] = field(default_factory=set)
     """The calls of those whose value in a row depends on other rows."""
+    zones: dict[str, str] = field(default_factory=dict)
+    """The time zone of each column that had one."""
 
     def copy(self) -> Learned:
         """One that can go on learning without changing this."""
         state = {label: list(steps) for label, steps in self.state.items()}
-        return Learned(
-            dict(self.kinds), state, dict(self.constants), dict(self.functions), set(self.entangled)
-        )
+        fields = {name: value.copy() for name, value in vars(self).items()}
+        return Learned(**fields | {"state": state})
 
 
 class Pending(Exception):
@@ -94,6 +99,8 @@ class Scope:
         self.unseen = "raise"
         self._invalid: Array | None = None
         self._flagged = False
+        # How many columns the bases so far have made.
+        self.expanded = 0
         # The factors of new data that the variable being evaluated has cut down to some given levels.
         self.restricted: list[tuple[Factor, tuple[str, ...]]] = []
 
@@ -103,7 +110,7 @@ class Scope:
         if value is None:
             value = self._computed(node)
         if isinstance(value, np.ndarray):
-            return value
+            return value.astype(np.float32) if value.dtype.char == "e" else value  # the engine has no float16
         if isinstance(value, Matrix) and len(value.columns) == 1:
             return value.columns[0]
         if isinstance(value, Time) or (isinstance(value, Factor) and value.origin == "integer"):
@@ -122,7 +129,12 @@ class Scope:
         except LinmodError as error:
             if isinstance(node, Name) and not self.source.names().count(node.name) + (node.name in CONSTANTS):
                 raise
-            raise LinmodError(f"in {node.label[:200]}: {error}") from error.__cause__
+            raise within(f"in {node.label[:200]}", error) from error.__cause__
+        except MemoryError:
+            raise LinmodError(
+                f"in {node.label[:200]}: there is not enough memory left for its {self.source.n:,} rows; "
+                f"the limit here is {memory_limit() / 1e9:,.1f} GB"
+            ) from None
         if self._invalid is not None and (rows := self._invalid & missing_in(value)).any():
             self.undefined[node.label] = rows
         for factor, levels in self.restricted:  # unless the rest of the expression made use of such a row
@@ -147,9 +159,17 @@ class Scope:
         kind = type_of(column)
         if kinds.setdefault(name, kind) != kind:
             column = conform(column, kinds[name], name)
-        if self.frozen and isinstance(column, Time):  # a date in the formula means what it did in the fit
-            column = column._replace(zone=None)
+        if kind == "datetime" and isinstance(column, Time):
+            column = self._in_fitted_zone(column, name)
         self.columns[name] = column
+        return column
+
+    def _in_fitted_zone(self, column: Time, name: str) -> Time:
+        """The same instants in the zone of the fit, so that a day means in new data what it did there."""
+        if self.frozen:
+            return column._replace(zone=self.learned.zones.get(name))
+        if column.zone is not None:
+            self.learned.zones[name] = zone_name(column.zone)
         return column
 
     def _name(self, name: str, option: bool) -> Value:
@@ -167,7 +187,8 @@ class Scope:
             what = f"{name!r} from env"
             if self.summaries is not None:
                 raise LinmodError(f"{what} is an array, which cannot be matched to data read in batches")
-            column = self.columns[name] = read_named(self.source.aligned(value, what), what)
+            column = read_named(self.source.aligned(value, what), what)
+            self.columns[name] = self._in_fitted_zone(column, name) if isinstance(column, Time) else column
             self.learned.kinds[name] = type_of(column)
             return column
         if name in CONSTANTS:
@@ -186,7 +207,9 @@ class Scope:
             value = self.evaluate(node.operand, option)
             if node.operator == "!":
                 return operators.negate(value)
-            return self.apply(np.negative, value) if node.operator == "-" else value
+            if node.operator != "-":
+                return value
+            return -value if type(value) is int or exact.is_narrow(value) else self.apply(np.negative, value)
         if not isinstance(node, Chain):
             raise LinmodError("'.' stands for other columns only as a term on the right of a formula")
         value = self.evaluate(node.first, option)
@@ -199,14 +222,15 @@ class Scope:
         if operator in operators.ARITHMETIC:
             left, right = times.same_unit(left, right)
             result = self.apply(operators.ARITHMETIC[operator], left, right)
-            return times.as_time(result, times.kind_after(operator, left, right))
+            if (kind := times.kind_after(operator, left, right)) is not None:
+                return times.as_time(result, kind, times.zone_of(left, right))
+            return exact.arithmetic(operator, left, right, result)
         if operator in operators.COMPARISONS:
             return operators.compare(operator, left, right, Context(self, node).known_levels)
         if operator == "%in%":
             return operators.is_in(left, right)
         if operator == ":":
-            start, stop = (operators.number(end, "each end of a range") for end in (left, right))
-            return operators.sequence(start, stop, 1.0 if stop >= start else -1.0)
+            return operators.sequence(left, right)
         return operators.connect(operator, left, right)
 
     def apply(self, function: Callable[..., Any], *values: Value) -> Value:
@@ -236,9 +260,9 @@ class Scope:
             return self._name(quoted, False)
         builtin = BUILTINS.get(name.replace("numpy.", "np.", 1))
         if builtin is None:
-            raise LinmodError(
-                f"there is no function {name!r} in formulas (pass your own with env=)"
-                + suggestion(name, BUILTINS)
+            raise UnknownFunctionError(
+                f"there is no function {name!r} in formulas" + suggestion(name, BUILTINS),
+                " (pass your own with env=)",
             )
         data, options = builtin.bind(node)
         values = [self.evaluate(argument, option and builtin.on_constants) for argument in data]
@@ -337,6 +361,13 @@ class Context:
         self.step += 1
         return state[label][self.step - 1]
 
+    def reserve(self, columns: int) -> None:
+        """Refuse a basis of this many columns if it cannot fit in memory beside the earlier ones."""
+        scope = self.scope
+        what = "with the earlier ones, a basis" if scope.expanded else "a basis"
+        scope.expanded += columns
+        check_memory(scope.source.n, scope.expanded, what, "use fewer columns, or fewer rows at a time")
+
     def constant_column(self, value: Value) -> Array:
         """A number, repeated for each row."""
         return np.full(self.scope.source.n, operators.number(value, "a constant"))
@@ -363,7 +394,7 @@ class Context:
 
 def remember(state: dict[str, list[list[Any]]], label: str, result: list[Any]) -> None:
     """Add the next thing that the call `label` has learned."""
-    if not all(isinstance(item, str) or (item is not None and np.isfinite(item)) for item in result):
+    if not all(isinstance(item, str) or (item is not None and math.isfinite(item)) for item in result):
         raise LinmodError("its summary of the rows is not a finite number")
     state.setdefault(label, []).append(result)
 
@@ -372,7 +403,8 @@ def check_seen(factor: Factor, known: tuple[str, ...], label: str) -> None:
     """Refuse rows whose level is not among `known`."""
     seen = set(known)
     if new := [level for level in present_levels(factor) if level not in seen]:
-        raise LinmodError(
+        raise UnseenLevelError(
             f"{label} has the level{'s' * (len(new) > 1)} {listing(new)}, which the fit has not seen "
-            f"(it has {listing(known)}); unseen='nan' predicts NaN for such rows"
+            f"(it has {listing(known)})",
+            "; unseen='nan' predicts NaN for such rows",
         )

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from linmod.design.contrasts import Choice, Contrast, choose
 from linmod.design.draft import RESPONSE, Options
+from linmod.design.saving import ARRAY
 from linmod.design.scope import Learned
-from linmod.design.spec import ARRAY, Spec
+from linmod.design.spec import Spec
 from linmod.design.terms import Variable, code_terms
 from linmod.design.text import check_categories, listing, near_twins, suggestion, why_not_numbers
 from linmod.design.values import Column, Factor, Matrix, kind_of
@@ -49,20 +50,29 @@ def settle(
     counts: Mapping[str, Sequence[int]],
     learned: Learned,
     options: Options,
+    baselines: Mapping[str, str] | None = None,
 ) -> tuple[Spec, tuple[str, ...] | None]:
-    """The design, and a factor response's levels, given how many usable rows hold each level."""
+    """The design, and a factor response's levels, given how many rows that count hold each level.
+
+    `baselines` gives some factors' reference levels, for treatment contrasts that name none.
+    """
     response_levels = None
     if RESPONSE in counts and formula.response and isinstance(response := values[RESPONSE], Factor):
         used = _used_levels(response, counts[RESPONSE])
         response_levels = _response_levels(formula.response.label, response, used, options.binomial)
     shapes = {label: _shape(values[label], counts.get(label, ())) for label in formula.variables}
     choices = {} if options.contrasts is None else _choices(options.contrasts, formula, shapes)
+    for label, level in baselines.items() if baselines else ():
+        shape = shapes[label]
+        if isinstance(shape, _Levels) and _asked(shape, choices.get(label)) == Choice("treatment"):
+            choices[label] = Choice("treatment", level)
     key = None
     if not (learned.state or learned.constants or learned.functions):
         key = (
             formula,
             *map(_as_given, options[:3]),
             tuple(learned.kinds.items()),
+            *learned.zones.items(),
             tuple(choices.items()),
             *shapes.values(),
         )
@@ -75,6 +85,11 @@ def settle(
     for message in entry[1]:
         warn(message)
     return entry[0], response_levels
+
+
+def _asked(shape: _Levels, given: Choice | None) -> Choice:
+    """A factor's contrast: from `contrasts=`, or from the formula, or else R's default."""
+    return given or shape.contrast or Choice("poly" if shape.ordered else "treatment")
 
 
 def _as_given(option: Any) -> str | bool:
@@ -127,7 +142,7 @@ def make_spec(
         if not isinstance(shape, _Levels):
             variables[label] = Variable(label, node, columns, basis=shape or ("",))
             continue
-        levels, origin, ordered, choice = shape
+        levels, origin, ordered, _ = shape
         if origin == "text" and (isinstance(node, Name) or quoted_column(node) is not None):
             check_categories(label, levels)
             warnings.append(near_twins(label, levels))
@@ -135,8 +150,7 @@ def make_spec(
             raise LinmodError(
                 f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two"
             )
-        choice = choices.get(label, choice) or Choice("poly" if ordered else "treatment")
-        contrast = Contrast.resolve(choice, label, levels)
+        contrast = Contrast.resolve(_asked(shape, choices.get(label)), label, levels)
         variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
     terms = code_terms(formula.terms, variables, formula.intercept)
     weights, offset, subset = options[:3]
@@ -150,7 +164,7 @@ def make_spec(
         offset_array=_as_given(offset) is True,
         weights=weights if isinstance(weights, Node) else None,
         weights_array=_as_given(weights) is True,
-        subset=None if subset is None else subset.label if isinstance(subset, Node) else ARRAY,
+        subset=ARRAY if _as_given(subset) is True else subset,
     )
     return spec, tuple(filter(None, warnings))
 

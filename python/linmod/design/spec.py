@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from numbers import Real
 from typing import Any
 
@@ -18,6 +18,7 @@ from linmod.design.contrasts import Contrast, choose
 from linmod.design.data import Source, open_source
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.matrices import matrix_source
+from linmod.design.saving import ARRAY
 from linmod.design.scope import Learned, Scope, check_seen
 from linmod.design.terms import Term, Variable, check_width, code_terms
 from linmod.design.text import listing
@@ -26,8 +27,6 @@ from linmod.errors import LinmodError, check_option, warn
 from linmod.formula import Formula, Node, names_in
 
 INTERCEPT = "(Intercept)"
-# What a call shows in place of an argument's values.
-ARRAY = "<array>"
 _ASK_FOR_WEIGHTS = "so a prediction interval needs the new rows' own: pass weights=, such as weights=1"
 
 
@@ -52,8 +51,8 @@ class Spec:
     """The column, or the expression, that `weights=` named."""
     weights_array: bool = False
     """Whether `weights=` was an array, so that a prediction interval must be given the new rows' own."""
-    subset: str | None = None
-    """How `subset=` is shown. It may name people, so it is never saved."""
+    subset: Node | str | None = None
+    """The expression of `subset=`, or a placeholder for it. It is only ever shown."""
 
     def __post_init__(self) -> None:
         check_width(self.terms, self.variables)
@@ -88,7 +87,7 @@ class Spec:
     def call_arguments(self) -> list[str]:
         """The fit's subset, weights and offset, as R prints them in a call of `lm`."""
         shown = {
-            "subset": self.subset,
+            "subset": self.subset.label if isinstance(self.subset, Node) else self.subset,
             "weights": ARRAY if self.weights_array else self.weights and self.weights.label,
             "offset": ARRAY if self.offset_array else self.offset_column and self.offset_column.label,
         }
@@ -157,7 +156,7 @@ class Spec:
         return _native.Layout([[]] * self.intercept + terms)
 
     def encode(self, newdata: Any, *, unseen: str = "raise", offset: Any = None) -> ModelFrame:
-        """Every row of `newdata` under this design, with no response. A missing value stays missing."""
+        """Every row of `newdata` under this design, with no response. An infinite value becomes missing."""
         if unseen != "raise":
             check_option("unseen", unseen, ("raise", "nan"))
         source = self._open(newdata)
@@ -179,8 +178,13 @@ class Spec:
         frame = ModelFrame(self, source, values)
         if offset is not None or self.has_offset:
             frame.offset = self._offset(scope, offset)
+        if _native.scan(source.n, frame.numerics, (), ()).infinite is not None:
+            frame.arrays = {label: _finite(arrays, label, source) for label, arrays in values.items()}
+            frame = frame.with_spec(self)
         for label, rows in scope.undefined.items():
-            warn(f"{label} is undefined in {source.row_name(int(rows.argmax()))}, so its prediction is NaN")
+            warn(
+                f"{label} is undefined in {source.row_names(np.flatnonzero(rows))}, so its prediction is NaN"
+            )
         return frame
 
     def read_weights(self, newdata: Any, weights: Any, env: Mapping[str, Any] | None = None) -> Floats | None:
@@ -252,14 +256,17 @@ class Spec:
         if given is None and self.offset_array:
             raise LinmodError("the fit's offset was an array, so new data needs its own: pass offset=")
         nodes = self.offsets if given is None else self.parsed.offsets
-        parts = [read_numbers(scope.variable(node), node.label) for node in nodes]
+        parts = [(node.label, scope.variable(node)) for node in nodes]
         if given is not None:
             if not (self.offset_array or self.offset_column):
                 raise LinmodError(
                     "the fit had no offset=, so predict takes none; offset() terms are read from the data"
                 )
-            parts.append(read_numbers(_per_row(given, scope.source, "offset"), "offset"))
-        return sum(parts[1:], parts[0])
+            parts.append(("offset", _per_row(given, scope.source, "offset")))
+        first, *others = (
+            _finite([read_numbers(part, label)], label, scope.source)[0] for label, part in parts
+        )
+        return sum(others, first)
 
     def keep_terms(
         self, labels: Iterable[str], *, intercept: bool | None = None, recode: bool = True
@@ -311,6 +318,15 @@ class Spec:
     def from_dict(cls, saved: Any, env: Mapping[str, Any] | None = None) -> Spec:
         """The design that `to_dict` described. Functions that came from `env` are taken from this `env`."""
         return saving.read(cls, saved, env or {})
+
+
+def _finite(arrays: Sequence[Array], label: str, source: Source) -> Sequence[Array]:
+    """A variable of new data with NaN, and a warning, in the rows where it is infinite."""
+    infinite = reduce(np.logical_or, map(np.isinf, arrays))
+    if not infinite.any():
+        return arrays
+    warn(f"{label} is infinite in {source.row_names(np.flatnonzero(infinite))}, so its prediction is NaN")
+    return [np.where(infinite, np.nan, array) for array in arrays]
 
 
 def _per_row(given: Any, source: Source, what: str) -> Column:

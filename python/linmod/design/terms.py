@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
 from linmod.design.contrasts import Contrast
+from linmod.design.memory import memory_limit
 from linmod.design.values import Floats
 from linmod.errors import LinmodError
 from linmod.formula import Node
@@ -98,17 +98,6 @@ def code_terms(
             earlier.setdefault(label, set()).add(position)
         coded.append(Term(":".join(term), tuple(term), tuple(full)))
     return tuple(coded)
-
-
-def memory_limit() -> float:
-    """The bytes that this process could hope to allocate, as far as the system says."""
-    if os.name != "posix":
-        return float("inf")
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return physical if limit == resource.RLIM_INFINITY else min(limit, physical)
 
 
 def check_width(terms: Sequence[Term], variables: Mapping[str, Variable]) -> None:

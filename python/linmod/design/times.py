@@ -16,12 +16,12 @@ def time_kind(value: Value) -> str | None:
     return value.kind if isinstance(value, (Time, Instant)) else None
 
 
-def as_time(numbers: Value, kind: str | None) -> Value:
+def as_time(numbers: Value, kind: str | None, zone: object = None) -> Value:
     """A column or a constant of numbers as times of this kind, if there is one."""
     if kind is None:
         return numbers
     if isinstance(numbers, np.ndarray):
-        return Time(numbers, kind)
+        return Time(numbers, kind, zone if kind == "datetime" else None)
     if isinstance(numbers, tuple):
         return tuple(as_time(number, kind) for number in numbers)
     instant = Instant(numbers)
@@ -29,13 +29,29 @@ def as_time(numbers: Value, kind: str | None) -> Value:
     return instant
 
 
-def read_time(text: str, kind: str, zone: object = None) -> Value:
-    """An ISO date as a constant of this kind. Beside a column that has a `zone`, it must name its own."""
+def zone_of(*values: Value) -> object:
+    """The time zone of the first of these that has one."""
+    return next((value.zone for value in values if isinstance(value, Time) and value.zone is not None), None)
+
+
+def _parse(text: str) -> pd.Timestamp:
     try:
         moment = pd.to_datetime(text, format="ISO8601")
-        seconds = moment.timestamp()
+        moment.timestamp()  # refuses "NaT"
     except (ValueError, OverflowError):
         raise LinmodError(f"{text!r} is not a date such as '2024-01-31'") from None
+    return moment
+
+
+def read_day(text: str) -> Value:
+    """An ISO date as a constant in days, as it is written, whatever zone it names."""
+    return as_time(_parse(text).tz_localize(None).timestamp() / SECONDS_PER_DAY, "date")
+
+
+def read_time(text: str, kind: str, zone: object = None) -> Value:
+    """An ISO date as a constant of this kind. Beside a column that has a `zone`, it must name its own."""
+    moment = _parse(text)
+    seconds = moment.timestamp()
     if zone is not None and moment.tz is None:
         local = moment.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
         if local.utcoffset():

@@ -193,10 +193,50 @@ def as_factor(value: Value) -> Factor:
     numbers = value if isinstance(value, np.ndarray) else as_numbers(value)
     codes, distinct = pd.factorize(numbers)
     if isinstance(value, Time) and value.kind != "duration":
-        seconds = distinct * SECONDS_PER_DAY if value.kind == "date" else distinct
-        moments = np.round(seconds * 1e6).astype("datetime64[us]").tolist()
-        return make_factor(codes, [level_label(moment) for moment in moments], "sorted text")
+        return make_factor(codes, _time_labels(value._replace(values=distinct)), "sorted text")
     return make_factor(codes, [level_label(number) for number in distinct], "sorted number")
+
+
+def zone_name(zone: Any) -> str:
+    """A time zone of any library as text that pandas reads: its name, or its fixed offset."""
+    if isinstance(zone, str):
+        return zone
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo's, and pytz's
+        return str(name)
+    if (offset := zone.utcoffset(None)) is not None:
+        return str(datetime.timezone(offset))
+    return str(getattr(zone, "_filename", zone)).rpartition("zoneinfo/")[2]  # dateutil's
+
+
+def _moments(seconds: Floats) -> Array:
+    return np.round(seconds * 1e6).astype("datetime64[us]")
+
+
+def _in_zone(seconds: Floats, zone: Any) -> pd.DatetimeIndex:
+    try:
+        return pd.DatetimeIndex(_moments(seconds), tz="UTC").tz_convert(zone)
+    except (KeyError, ValueError):
+        raise LinmodError(f"the time zone {zone!r} is not known here") from None
+
+
+def wall_clock(time: Time) -> Time:
+    """Datetimes as the clocks of their zone show them."""
+    if time.zone is None:
+        return time
+    whole = np.floor(np.nan_to_num(time.values))
+    shown = _in_zone(whole, time.zone).tz_localize(None).to_numpy()
+    return Time(time.values + (shown - _moments(whole)) / np.timedelta64(1, "s"), time.kind)
+
+
+def _time_labels(time: Time) -> list[str]:
+    """Times as their zone's clocks show them, with the offset in an hour that the clocks repeat."""
+    if time.zone is None:
+        seconds = time.values * SECONDS_PER_DAY if time.kind == "date" else time.values
+        return [level_label(moment) for moment in _moments(seconds).tolist()]
+    local = _in_zone(time.values, time.zone)
+    shown = local.tz_localize(None)
+    repeated = shown.tz_localize(time.zone, ambiguous="NaT").isna()
+    return [level_label(local[j] if repeated[j] else moment) for j, moment in enumerate(shown)]
 
 
 def as_numbers(value: Value) -> Any:

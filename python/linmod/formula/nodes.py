@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 # Python's spellings of R's operators.
 SYNONYMS = {"**": "^", "%": "%%", "//": "%/%"}
+# From here on, float64 does not hold every integer.
+WIDE = 2**53
 _UNSPACED = frozenset({"^", "/", ":", "%%", "%/%"})
 _RESERVED = frozenset({"if", "else", "repeat", "while", "function", "for", "in", "next", "break"})
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\t": "\\t", "\r": "\\r"})
@@ -67,6 +71,16 @@ class Chain(Node):
     rest: tuple[tuple[str, Node], ...]
 
 
+def read_number(number: Any) -> float:
+    """A number or its text as a float, or as an int if it is a whole number of the size of an identifier."""
+    rounded = float(number)
+    if WIDE <= abs(rounded) <= 2**128:
+        exact = Decimal(number) if isinstance(number, str) else number
+        if int(exact) == exact:
+            return int(exact)
+    return rounded
+
+
 def format_number(value: float) -> str:
     """Up to 15 significant digits, in fixed notation unless scientific is shorter."""
     if not math.isfinite(value):
@@ -108,6 +122,8 @@ def deparse(node: Node, as_typed: bool = False) -> str:
             return node.typed
         if isinstance(node.value, str):
             return quote(node.value)
+        if float(node.value) != node.value and node.typed.isdigit():  # R's rounding would merge identifiers
+            return str(node.value)
         return f"{node.value:.0f}" if node.typed.endswith("L") else format_number(node.value)
     if isinstance(node, Call):
         equals = "=" if as_typed else " = "

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from linmod.errors import LinmodError
-from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary
+from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary, read_number
 
 MAX_LENGTH = 1_000_000
 MAX_NESTING = 100
@@ -141,7 +141,7 @@ class _Parser:
             raise self.unexpected("a name, a number or '('")
         self.tokens.pop()
         if kind == "number":
-            return Literal(float(text.rstrip("L")), text)
+            return Literal(read_number(text.rstrip("L")), text)
         if kind == "string":
             return Literal(_unquote(text), text)
         if text == "(":

@@ -276,3 +276,7 @@ class _SomeRows(Source):
     @cached_property
     def index(self) -> pd.Index:
         return self.data.index.take(self.rows)
+
+    @cached_property
+    def numbered(self) -> int | None:
+        return self.data.numbered
