@@ -12,9 +12,13 @@ from linmod.design import memory
 
 def test_poly_of_a_matrix_is_rs():
     coef = lm("y ~ poly(cbind(x, e), 2)", D).coef
-    assert [
-        name.removeprefix("poly(cbind(x, e), 2)") for name in coef.index[1:]
-    ] == ["1.0", "2.0", "0.1", "1.1", "0.2"]
+    assert [name.removeprefix("poly(cbind(x, e), 2)") for name in coef.index[1:]] == [
+        "1.0",
+        "2.0",
+        "0.1",
+        "1.1",
+        "0.2",
+    ]
     expected = [
         7.765840370715,
         8.331428354435,

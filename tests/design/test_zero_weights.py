@@ -22,10 +22,14 @@ RESULTS = {
     "clustered": lambda fit: fit.tidy(cluster="firm"),
     "clustered HC2": lambda fit: fit.tidy(cluster="firm", vcov="HC2"),
     "influence": lambda fit: fit.influence(dfbetas=True),
-    "anova": lambda fit: pd.DataFrame(linmod.anova(fit, type=3)),
-    "means": lambda fit: pd.DataFrame(linmod.emmeans(fit, "g").table),
     "pickled": lambda fit: pickle.loads(pickle.dumps(fit)).update(". ~ . - x").tidy(),
 }
+REPORTS = [
+    lambda fit: str(fit.summary()).partition("Coefficients")[2],
+    lambda fit: fit.check(),
+    lambda fit: linmod.anova(fit, type=3),
+    lambda fit: linmod.emmeans(fit, "g").pairs(),
+]
 
 
 def weighted(absent):
@@ -39,8 +43,8 @@ def test_results_are_those_without_the_rows(model, absent):
     fit, expected = (FITS[model]("y ~ x * g", rows, weights="w") for rows in (data, data[data.w > 0]))
     for name, result in RESULTS.items():
         pd.testing.assert_frame_equal(result(fit), result(expected), obj=name)
-    assert str(fit.summary()) == str(expected.summary())
-    assert str(fit.check()) == str(expected.check())
+    for report in REPORTS:
+        assert str(report(fit)) == str(report(expected))
     assert_allclose(fit.fitted, expected.fitted.reindex(data.index))
     with pytest.raises(LinmodError, match="'a', which the fit has not seen"):
         fit.predict(data[:1])

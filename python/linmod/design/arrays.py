@@ -78,7 +78,7 @@ def read_named(values: Any, what: str) -> Column:
 
 
 def plain(values: Array) -> Array:
-    """The same values as NumPy usually stores them: in native byte order and one time unit, with True as 1."""
+    """The same values as NumPy usually stores them: native byte order, a simple time unit, True as 1."""
     dtype = values.dtype
     if dtype.kind == "b":
         stored = values.view(np.uint8)

@@ -1,4 +1,4 @@
-"""Each factor's reference level in a fit by groups. A group that lacks it cannot estimate the other levels."""
+"""Each factor's reference level in a fit by groups. A group that lacks it cannot estimate the others."""
 
 from __future__ import annotations
 
@@ -46,10 +46,11 @@ def _groups(keys: Iterable[Key], rows: slice | Array) -> Array:
 
 def _is_chosen(node: Node, draft: Draft) -> bool:
     """Whether the formula says which level is first, or reads categories that are not in sorted order."""
+    supplied = draft.scope.learned.functions
     for call in walk(node):
-        if isinstance(call, Call) and call.function in BUILTINS.keys() - draft.scope.learned.functions:
-            if {"ref", "levels"} & BUILTINS[call.function].bind(call)[1].keys():
-                return True
+        built_in = isinstance(call, Call) and call.function not in supplied and BUILTINS.get(call.function)
+        if built_in and {"ref", "levels"} & built_in.bind(call)[1].keys():
+            return True
     columns: Mapping[str, object] = draft.scope.columns
     return any(
         isinstance(column := columns.get(name), Factor)

@@ -94,9 +94,9 @@ def arithmetic(symbol: str, left: Value, right: Value, rounded: Value) -> Value:
     """
     if type(rounded) is float:
         wide = symbol in _ON_INTEGERS and (abs(rounded) >= WIDE or is_wide(left) or is_wide(right))
-        if wide and math.isfinite(rounded) and _is_whole(left) and _is_whole(right):
-            if symbol != "^" or 0 <= right <= 1024:
-                return read_number(_ON_INTEGERS[symbol](int(left), int(right)))
+        whole = wide and math.isfinite(rounded) and _is_whole(left) and _is_whole(right)
+        if whole and (symbol != "^" or 0 <= right <= 1024):
+            return read_number(_ON_INTEGERS[symbol](int(left), int(right)))
         return rounded
     if symbol not in ("-", "%%", "%/%") or not isinstance(rounded, np.ndarray):
         return rounded

@@ -95,7 +95,8 @@ def _as_pandas(values: Any, what: str) -> Any:
         if column.kind == "date":
             return times.astype("datetime64[D]").astype(object)
         moments = pd.Series(times).array
-        return moments if column.zone is None else moments.tz_localize("UTC").tz_convert(column.zone)
+        as_it_is = column.zone is None or times.dtype == object
+        return moments if as_it_is else moments.tz_localize("UTC").tz_convert(column.zone)
     if not isinstance(column, np.ndarray):
         raise LinmodError(f"{what} must be one column")
     stored = getattr(values, "type", None) or getattr(values, "dtype", "")

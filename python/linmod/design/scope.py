@@ -67,9 +67,9 @@ class Learned:
 
     def copy(self) -> Learned:
         """One that can go on learning without changing this."""
-        state = {label: list(steps) for label, steps in self.state.items()}
-        fields = {name: value.copy() for name, value in vars(self).items()}
-        return Learned(**fields | {"state": state})
+        other = Learned(**{name: value.copy() for name, value in vars(self).items()})
+        other.state = {label: list(steps) for label, steps in self.state.items()}
+        return other
 
 
 class Pending(Exception):

@@ -178,7 +178,8 @@ class Spec:
         frame = ModelFrame(self, source, values)
         if offset is not None or self.has_offset:
             frame.offset = self._offset(scope, offset)
-        if _native.scan(source.n, frame.numerics, (), ()).infinite is not None:
+        scan = _native.scan(source.n, frame.numerics, (), ())
+        if scan.infinite is not None or scan.rows is not None:  # it skips a row that also has a NaN
             frame.arrays = {label: _finite(arrays, label, source) for label, arrays in values.items()}
             frame = frame.with_spec(self)
         for label, rows in scope.undefined.items():
