@@ -49,13 +49,9 @@ def test_a_response_is_arithmetic(left):
     close(model.endog, D.eval(left))
 
 
-@pytest.mark.parametrize("response", ["yes", "word", "(b > 0)"])
-def test_true_or_the_second_level_is_success(data, response):
-    data = data.assign(yes=data.b == 1, word=np.where(data.b, "won", "lost"))
-    with differs():
-        results = smf.glm(f"{response} ~ x", data, family=sm.families.Binomial()).fit()
+def test_logit_models_true(data):
+    results = smf.logit("yes ~ x", data.assign(yes=data.b == 1)).fit(disp=0)
     close(results.params, smf.logit("b ~ x", data).fit(disp=0).params)
-    close(results.params, smf.logit("yes ~ x", data).fit(disp=0).params)
 
 
 def test_rows_of_zero_weight_are_not_counted():
@@ -428,15 +424,6 @@ def test_eval_env_limits_the_names_in_reach():
     with pytest.raises(LinmodError, match="no column 'power'"):
         smf.ols("y ~ I(x ** power)", B, eval_env=-1)
     close(smf.ols("y ~ I(x ** power)", B, eval_env={"power": 3}).exog[:, 1], B.x**3)
-
-
-def test_results_survive_pickling_and_edits(data):
-    for results in (smf.ols("y ~ 0 + C(g, Sum) + x", data).fit(), smf.probit("b ~ x", data).fit(disp=0)):
-        before = results.predict()
-        results.fittedvalues.iloc[0] = results.params.iloc[0] = results.predict()[0] = 99
-        again = pickle.loads(pickle.dumps(results))
-        close(again.predict(data), before)
-        close(again.predict(), before)
 
 
 def test_summaries_keep_names_as_text_in_every_format():

@@ -18,14 +18,68 @@ def test_a_product_of_booleans_is_boolean(same, data, right):
 
 
 @pytest.mark.parametrize("model", ["ols", "glm", "logit"])
-def test_get_prediction_leaves_out_incomplete_rows(same, data, model):
+def test_get_prediction_has_nan_for_incomplete_rows(same, data, model):
     new = data.assign(g=data.g.where(data.z < 4))
 
     def script(lib):
         found = getattr(lib.smf, model)("b ~ gap + g", data).fit().get_prediction(new)
-        return found.summary_frame(), found.predicted
+        table = found.summary_frame()
+        if "linmod" in lib.sm.__name__:
+            assert table.index.equals(new.index)
+            assert len(found.predicted) == len(found.conf_int()) == len(new)
+        return table.reindex(new.index)
 
     same(script, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("response", "level"),
+    [("yes", "False"), ("word", "Won"), ("I(b > 0)", "False"), ("C(share)", "0.0"), ("listed", "v")],
+)
+def test_a_glm_models_the_first_level_of_a_categorical_response(same, data, response, level):
+    data = data.assign(yes=data.b == 1, word=data.b.map({0: "lost", 1: "Won"}), share=data.b * 1.0)
+    data["listed"] = pd.Categorical(data.h, ["v", "u"])
+
+    def script(lib):
+        model = lib.smf.glm(f"{response} ~ gap", data, family=lib.sm.families.Binomial())
+        results = model.fit(tol=1e-13)
+        found = results.params, results.llf, results.llnull, results.resid_response, results.predict(data[:5])
+        return found, model.endog, model.endog_names, model.data.orig_endog
+
+    with pytest.warns(UserWarning, match=f"chance that .* is {level}, not"):
+        same(script, 1e-7)
+
+
+def test_a_fixed_scale_standardises_the_residuals(same, data):
+    options = {"cov_type": "fixed scale", "cov_kwds": {"scale": 5.0}}
+    same(lambda lib: lib.smf.wls("y ~ x", data, weights=data.w).fit(**options).resid_pearson)
+
+
+@pytest.mark.parametrize("model", ["OLS", "GLM", "Poisson"])
+def test_an_edit_to_an_array_of_params_reaches_predictions_and_tests(same, data, model):
+    def script(lib):
+        exog = lib.sm.add_constant(data[["x", "z"]].to_numpy(), prepend=False)
+        results = getattr(lib.sm, model)(data.c.to_numpy(), exog).fit()
+        results.params[1] = 0
+        return (
+            results.predict(),
+            results.predict(exog[:3]),
+            results.conf_int(),
+            results.t_test([1, 1, 0]).effect,
+        )
+
+    same(script, 1e-7)
+
+
+def test_use_t_and_names_can_be_set(same, data):
+    def script(lib):
+        model = lib.smf.ols("y ~ x", data[:12])
+        model.data.xnames, model.data.ynames = ["a", "b"], "outcome"
+        results = model.fit()
+        getattr(results, "_results", results).use_t = False
+        return results.pvalues, results.conf_int(), model.endog_names
+
+    same(script)
 
 
 def test_influence_made_directly_has_labels(same, data):

@@ -1,5 +1,7 @@
 """Models from arrays, families and tests: `import linmod.statsmodels.api as sm`."""
 
+from typing import TYPE_CHECKING
+
 from linmod.statsmodels import genmod, iolib, regression, tools
 from linmod.statsmodels.discrete.discrete_model import Logit, Poisson, Probit
 from linmod.statsmodels.formula import api as formula
@@ -26,4 +28,5 @@ __all__ = [
     "stats",
     "tools",
 ]
-__getattr__ = missing_from(__name__)
+if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
+    __getattr__ = missing_from(__name__)

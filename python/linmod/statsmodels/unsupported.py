@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from linmod.errors import LinmodError, warn
 
@@ -67,6 +67,23 @@ class Partial:
 
         def __getattr__(self, name: str) -> NoReturn:
             raise _Absent(f"{type(self).__name__}.{name}")
+
+
+class Guarded(Partial):
+    """One that also refuses an assignment that would have no effect.
+
+    Its own code writes public members to `__dict__`, which also keeps the check out of a small fit's time.
+    """
+
+    _settable: ClassVar[tuple[str, ...]] = ()
+    _instead: ClassVar[str] = "make a new one with the arguments that you want"
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name not in self._settable and not name.startswith("_"):
+                raise _Absent(f"setting {type(self).__name__}.{name}", self._instead)
+            object.__setattr__(self, name, value)
 
 
 def refuse(where: str, given: Mapping[str, Any], **defaults: Any) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,15 +14,15 @@ from linmod.design import ModelFrame, Source, Spec, build, from_arrays, open_sou
 from linmod.design.arrays import library_of, read_named
 from linmod.design.data import Columns
 from linmod.design.frame import read_numbers
-from linmod.design.values import LOGICAL
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, warn
 from linmod.models import labelling
 from linmod.models.observations import take
 from linmod.statsmodels.formula import caller
-from linmod.statsmodels.formula.coding import DesignInfo, recode
+from linmod.statsmodels.formula.coding import DesignInfo, recode, response_levels
 from linmod.statsmodels.formula.dropped import warn_of_dropped_rows
 from linmod.statsmodels.formula.translation import translate
-from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, reworded
+from linmod.statsmodels.tools.tools import unmasked
+from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -31,12 +31,20 @@ PANDAS = (pd.Series, pd.DataFrame)
 _WEIGHTS = ("weights", "freq_weights", "var_weights")
 
 
+class Subset(NamedTuple):
+    """The labels of all the data's rows, and the positions of those that `subset=` kept."""
+
+    index: pd.Index
+    positions: Any
+
+
 class FormulaInput(NamedTuple):
     """What `from_formula` hands to a model in place of `endog`."""
 
     text: str
     data: Any
     scopes: caller.Scopes
+    subset: Subset | None
 
 
 def rows_of(index: pd.Index | None, n: int) -> Source:
@@ -57,6 +65,7 @@ def read_extra(values: Any, name: str, source: Source) -> Floats:
     """Weights, an offset or an exposure for each row of `source`. A Series is matched by its labels."""
     if isinstance(values, str) and type(source) is Source:
         raise LinmodError(f"{name}={values!r} names a column, which needs a model from a formula")
+    values = unmasked(values)
     if not isinstance(values, str) and np.ndim(values) == 0:
         values = np.full(source.n, values)
     elif type(source) is Source and isinstance(values, PANDAS):
@@ -108,7 +117,7 @@ def _as_table(values: Any, name: str) -> Any:
             "for a formula, use from_formula"
         )
     if library_of(values) != "polars":
-        return values
+        return unmasked(values)
     if hasattr(values, "columns"):
         return pd.DataFrame({column.name: column.to_numpy() for column in values}, copy=False)
     return pd.Series(values.to_numpy(), name=values.name or None)
@@ -123,8 +132,10 @@ def _default_names(width: int, constant: int | None) -> list[str]:
     return names if constant is None else [*names[:constant], "const", *names[constant:]]
 
 
-class ModelData(Partial):
+class ModelData(Guarded):
     """The rows and labels of a model, as `model.data`."""
+
+    _settable = ("xnames", "ynames")
 
     const_idx: int | None = None
     """The position of the constant column, if there is one."""
@@ -137,6 +148,15 @@ class ModelData(Partial):
     design: ModelFrame
     extras: dict[str, Floats]
     """The weights, offset and exposure that were given, on all the rows."""
+    formula: str
+    column_of: dict[str, str]
+    """Those of the `extras` that were given as a column's name."""
+    given: tuple[Any, Any]
+    """`endog` and `exog`, for a model from arrays."""
+    index: pd.Index | None = None
+    _subset: Subset | None = None
+    _columns: pd.Index | None = None
+    """The names that `exog` had when it was given; the caller may add to it later."""
 
     def __init__(self, endog: Any, exog: Any, missing: str, binomial: bool, given: dict[str, Any]) -> None:
         if missing != "none" and missing != "drop":
@@ -154,8 +174,9 @@ class ModelData(Partial):
     def _read_formula(self, asked: FormulaInput, missing: str, binomial: bool, given: dict[str, Any]) -> None:
         if not isinstance(asked.text, str):
             raise NotSupportedError(f"a formula of type {type(asked.text).__name__}", "give it as text")
-        self.formula, self.frame = asked.text, asked.data
-        self.column_of = {name: value for name, value in given.items() if isinstance(value, str)}
+        own = self.__dict__
+        column_of = {name: value for name, value in given.items() if isinstance(value, str)}
+        own.update(formula=asked.text, frame=asked.data, column_of=column_of, _subset=asked.subset)
         translation = translate(asked.text, binomial)
         source = open_source(asked.data, translation.formula.names, snapshot=True)
         env: dict[str, Any] = {}
@@ -165,43 +186,64 @@ class ModelData(Partial):
             translation = translate(asked.text, binomial, frozenset(env), frozenset(flags))
         formula = translation.formula
         env |= caller.variables(asked.scopes, formula.names, source)
-        self.extras = {name: read_extra(v, name, source) for name, v in given.items() if v is not None}
+        own["extras"] = {
+            name: read_extra(self.in_subset(v), name, source) for name, v in given.items() if v is not None
+        }
         options = _options(self.extras, missing)
         frame = build(formula, source, env=env or None, binomial=binomial, **options)
         if frame.n_missing:
             warn_of_dropped_rows(frame, translation.names)
-        self.design, self.info = recode(frame, translation.names)
-        self.const_idx = 0 if formula.intercept else None
-        self.ynames = translation.response
+        own["design"], own["info"] = recode(frame, translation.names)
+        own["const_idx"], own["ynames"] = 0 if formula.intercept else None, translation.response
         if binomial and frame.response_levels:
-            failure, success = (False, True) if frame.response_levels == LOGICAL else frame.response_levels
-            differs(
-                f"the model is of the chance that {self.ynames} is {success}",
-                f"it is of {failure}; 0 and 1 mean the same in both",
-            )
+            self._model_first_level(response_levels(frame))
+
+    def _model_first_level(self, levels: Sequence[str]) -> None:
+        """patsy makes a column of each level, which a binomial model reads as successes and failures."""
+        assert self.design.y is not None
+        self.design.y = 1 - self.design.y
+        warn(
+            f"as in statsmodels, the model is of the chance that {self.ynames} is {levels[0]}, not "
+            f"{levels[1]}; a response of 0 and 1 gives the chance of 1"
+        )
+        self.ynames = [f"{self.ynames}[{level}]" for level in levels]
+
+    def in_subset(self, values: Any) -> Any:
+        """A Series on all the data's rows, cut to those that `subset=` kept; anything else as it is."""
+        subset = self._subset
+        if subset is None or not isinstance(values, PANDAS) or len(values) != len(subset.index):
+            return values
+        if values.index.equals(subset.index):
+            return values.iloc[subset.positions]
+        matched = values.index.is_unique and subset.index.isin(values.index).all()
+        return values.loc[subset.index[subset.positions].unique()] if matched else values
 
     def _read_arrays(
         self, endog: Any, exog: Any, missing: str, binomial: bool, given: dict[str, Any]
     ) -> None:
-        self.given, self.index, self.labelled = (endog, exog), None, False
+        own = self.__dict__
+        own["given"], own["labelled"], own["extras"] = (endog, exog), False, {}
         if type(endog) is not np.ndarray or type(exog) is not np.ndarray:
-            self.given = endog, exog = _as_table(endog, "endog"), _as_table(exog, "exog")
+            own["given"] = endog, exog = _as_table(endog, "endog"), _as_table(exog, "exog")
+            if isinstance(exog, pd.DataFrame):
+                own["_columns"] = exog.columns
+            elif isinstance(exog, pd.Series) and exog.name is not None:
+                own["_columns"] = pd.Index([exog.name])
             if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
                 endog = endog.iloc[:, 0]
             dtype = getattr(endog, "dtype", None)
             if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "fiub":
                 endog = endog.astype(float)
             if indexes := [values.index for values in (exog, endog) if isinstance(values, PANDAS)]:
-                self.index, self.labelled = indexes[0], True
+                own["index"], own["labelled"] = indexes[0], True
                 if not indexes[0].equals(indexes[-1]):
                     raise LinmodError("endog and exog have different indexes; select the same rows from both")
-        self.extras = {}
         for name, value in given.items():
             if value is not None:
                 self.extras[name] = read_extra(value, name, rows_of(self.index, len(exog)))
-        self.design = frame = from_arrays(exog, endog, binomial=binomial, **_options(self.extras, missing))
+        own["design"] = frame = from_arrays(exog, endog, binomial=binomial, **_options(self.extras, missing))
         if frame.spec.intercept:
-            self.const_idx = 0
+            own["const_idx"] = 0
         else:
             self._move_constant(isinstance(exog, PANDAS))
 
@@ -214,9 +256,23 @@ class ModelData(Partial):
                 continue
             values = take(column, frame.rows)
             if _native.is_all_ones(values) if value == 1 else (values == value).all():
-                spec, self.basis = _constant_first(frame.spec, j, float(value), named)
-                self.design, self.const_idx = frame.with_spec(spec), j
+                spec, basis = _constant_first(frame.spec, j, float(value), named)
+                self.__dict__.update(design=frame.with_spec(spec), basis=basis, const_idx=j)
                 return
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Nothing of the caller's frame but what `design` keeps, which is the columns that the model used."""
+        return {
+            name: value for name, value in self.__dict__.items() if name not in ("frame", "_subset", "_lent")
+        }
+
+    @cached_property
+    def frame(self) -> Any:
+        """The data of a formula; after pickling, only the columns that the model used."""
+        if self.info is None:
+            raise AttributeError("frame")
+        source = self.design.source
+        return pd.DataFrame({name: source.raw(name) for name in source.names()}, source.index)
 
     @property
     def model_spec(self) -> DesignInfo:
@@ -237,12 +293,7 @@ class ModelData(Partial):
         """The columns' names. Results follow any edit to this list."""
         if self.info is not None:
             return self.info.column_names
-        exog = self.given[1]
-        if isinstance(exog, pd.DataFrame):
-            return list(exog.columns)
-        if isinstance(exog, pd.Series) and exog.name is not None:
-            return [exog.name]
-        return _default_names(self.width, self.const_idx)
+        return _default_names(self.width, self.const_idx) if self._columns is None else list(self._columns)
 
     @property
     def param_names(self) -> list[Any]:
@@ -264,8 +315,8 @@ class ModelData(Partial):
         if "xnames" not in self.__dict__:
             if self.info is not None:
                 return labelling.coefficient_index(self.info.spec)
-            if isinstance(self.given[1], pd.DataFrame) and self.given[1].columns.name is None:
-                return self.given[1].columns.view()
+            if self._columns is not None and self._columns.name is None:
+                return self._columns.view()
         return pd.Index(self.xnames)
 
     @cached_property
@@ -287,27 +338,51 @@ class ModelData(Partial):
         """A copy of `values`, as a Series if the input had labels."""
         return values.copy() if self.row_labels is None else labelling.series(values.copy(), self.row_labels)
 
-    @cached_property
+    def values(self, name: str) -> Floats:
+        """A new array of "endog", "exog", some weights or "offset" on the rows used; "exposure" is logged."""
+        design = self.design
+        if name == "endog":
+            design.verify()
+            return np.array(self.used(design.y))
+        if name == "exog":
+            design.verify()
+            matrix = design.table().matrix()
+            return matrix if self.basis is None else matrix @ np.linalg.inv(self.basis)
+        values = self.used(self.extras[name] if name in self.extras else np.ones(design.n))
+        return np.log(values) if name == "exposure" else values.copy()
+
+    def lend(self, name: str) -> Floats:
+        """`values` for the caller, who gets the same array every time. No fit reads it."""
+        lent = self.__dict__.setdefault("_lent", {})
+        if name not in lent:
+            lent[name] = self.values(name)
+        return lent[name]
+
+    def refuse_edits(self) -> None:
+        """In statsmodels an edit to such an array changes the next fit, so it must not pass unnoticed."""
+        for name, values in self.__dict__.get("_lent", {}).items():
+            if not np.array_equal(values, self.values(name), equal_nan=True):
+                raise NotSupportedError(f"fitting after an edit to model.{name}", "make a new model from it")
+
+    @property
     def endog(self) -> Floats:
         """The response; for successes and failures, the share of successes."""
-        self.design.verify()
-        return np.array(self.used(self.design.y))
+        return self.lend("endog")
 
-    @cached_property
+    @property
     def exog(self) -> Floats:
         """The model matrix, which is built only when it is asked for."""
-        self.design.verify()
-        matrix = self.design.table().matrix()
-        return matrix if self.basis is None else matrix @ np.linalg.inv(self.basis)
+        return self.lend("exog")
 
     @cached_property
     def orig_endog(self) -> Any:
         """The response as it was given, without the rows that were dropped."""
         if self.info is None:
             return self._given_rows(self.given[0])
-        if (trials := self.used(self.design.trials)) is None:
-            return pd.DataFrame({self.ynames: self.endog}, self.row_labels)
-        counts = np.column_stack([self.endog, 1 - self.endog]) * trials[:, None]
+        endog, trials = self.values("endog"), self.used(self.design.trials)
+        if not isinstance(self.ynames, list):
+            return pd.DataFrame({self.ynames: endog}, self.row_labels)
+        counts = np.column_stack([endog, 1 - endog]) * (1 if trials is None else trials[:, None])
         return pd.DataFrame(counts, self.row_labels, self.ynames)
 
     @cached_property
@@ -315,7 +390,7 @@ class ModelData(Partial):
         """The model matrix as it was given, without the rows that were dropped."""
         if self.info is None:
             return self._given_rows(self.given[1])
-        return pd.DataFrame(self.exog, self.row_labels, self.column_index())
+        return pd.DataFrame(self.values("exog"), self.row_labels, self.column_index())
 
     def _given_rows(self, values: Any) -> Any:
         if self.design.rows is None:

@@ -14,6 +14,7 @@ from linmod.families import Family
 from linmod.models import findings
 from linmod.models.generalised import GlmFit
 from linmod.models.solution import outside
+from linmod.statsmodels.base.model import LikelihoodModel
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
@@ -36,6 +37,8 @@ def check_exposure(exposure: Any, family: Family) -> None:
 class LikelihoodResults(Results):
     """A maximum-likelihood fit."""
 
+    model: LikelihoodModel
+    scale: float
     _fit: GlmFit
 
     @property
@@ -64,7 +67,7 @@ class LikelihoodResults(Results):
     def _new_rows(self, exog: Any, transform: bool, offset: Any, exposure: Any, which: Any) -> NewRows:
         check_option("which", which, ("mean", "linear"))
         check_exposure(exposure, self._fit.family)
-        return NewRows(self._fit, self._data, exog, transform, {"offset": offset, "exposure": exposure})
+        return self._to_predict(exog, transform, {"offset": offset, "exposure": exposure})
 
     def predict(
         self,

@@ -5,20 +5,21 @@ from __future__ import annotations
 import numbers
 import sys
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linmod import _native, families
-from linmod.errors import LinmodError, RankWarning, check_option, warn
+from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_option, warn
 from linmod.models import findings
 from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
-from linmod.statsmodels.base.data import FormulaInput, ModelData
+from linmod.statsmodels.base.data import FormulaInput, ModelData, Subset
 from linmod.statsmodels.formula.caller import scopes_of
-from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, refuse, reworded
+from linmod.statsmodels.tools.sm_exceptions import PerfectSeparationError
+from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, refuse, reworded
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
 # They all look for the same maximum, which linmod's one solver finds.
 _OPTIMISERS = ("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell", "basinhopping", "minimize")
 _TOLERANCES = ("tol", "atol", "rtol", "gtol", "pgtol", "xtol", "ftol")
+_Model = TypeVar("_Model", bound="Model")
 
 
-class Model(Partial):
+class Model(Guarded):
     """A regression model that has read its data and is ready to `fit`."""
 
     data: ModelData
@@ -36,8 +38,14 @@ class Model(Partial):
 
     @classmethod
     def from_formula(
-        cls, formula: str, data: Any, subset: Any = None, drop_cols: None = None, *args: Any, **kwargs: Any
-    ) -> Any:
+        cls: type[_Model],
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        drop_cols: None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> _Model:
         """The model of a formula. Rows with a missing value are dropped unless `missing="raise"`.
 
         `subset` is a mask or a list of row labels. Names that are not columns are looked up in the calling
@@ -45,11 +53,14 @@ class Model(Partial):
         """
         if drop_cols is not None:
             raise NotSupportedError("the argument drop_cols= of from_formula")
+        kept = None
         if subset is not None:
             if not isinstance(data, pd.DataFrame):
                 raise LinmodError("subset= needs the data as a pandas DataFrame")
-            data = data.loc[subset]
-        asked = FormulaInput(formula, data, scopes_of(sys._getframe(1), kwargs.pop("eval_env", None)))
+            subset = subset(data) if callable(subset) else subset
+            kept = Subset(data.index, pd.Series(np.arange(len(data)), data.index).loc[subset].to_numpy())
+            data = data.iloc[kept.positions]
+        asked = FormulaInput(formula, data, scopes_of(sys._getframe(1), kwargs.pop("eval_env", None)), kept)
         kwargs.setdefault("missing", "drop")
         make: Any = cls
         return make(asked, None, *args, **kwargs)
@@ -79,9 +90,15 @@ class Model(Partial):
         """The coefficients' names."""
         return self.data.xnames
 
-    def _extra(self, name: str, default: float) -> Floats:
-        values = self.data.extras.get(name)
-        return self.data.used(np.full(self.data.design.n, default) if values is None else values)
+    @property
+    def df_model(self) -> float:
+        """The rank less one, as in statsmodels, whether or not there is a constant."""
+        return self.rank - 1.0
+
+    @property
+    def df_resid(self) -> float:
+        """The number of rows of positive weight less the rank."""
+        return float(self._count - self.rank)
 
     @cached_property
     def rank(self) -> int:
@@ -107,7 +124,8 @@ class Model(Partial):
     def _announce(self, fit: LinearFit | GlmFit) -> None:
         """Keep the fit's sizes, and warn of what is wrong with it."""
         solution, frame = fit.solution, self.data.design
-        self.rank, self._count = solution.rank, solution.nobs
+        self.data.refuse_edits()
+        self.__dict__.update(rank=solution.rank, _count=solution.nobs)
         if frame.weights is not None and (zeros := len(self.data.used(frame.weights)) - solution.nobs):
             differs(
                 f"{zeros:,} rows have weight 0 and are not counted",
@@ -128,15 +146,19 @@ class Model(Partial):
 class LikelihoodModel(Model):
     """A model that is fitted by maximum likelihood."""
 
+    raise_on_perfect_prediction = False
+    """Set it to make separation a `PerfectSeparationError` rather than a warning."""
+    _settable = ("raise_on_perfect_prediction",)
+
     @property
     def offset(self) -> Floats | None:
         """The offset on the rows used."""
-        return self.data.used(self.data.extras.get("offset"))
+        return self.data.lend("offset") if "offset" in self.data.extras else None
 
     @property
     def exposure(self) -> Floats | None:
         """The logarithm of the exposure on the rows used, as statsmodels keeps it."""
-        return np.log(self._extra("exposure", 1.0)) if "exposure" in self.data.extras else None
+        return self.data.lend("exposure") if "exposure" in self.data.extras else None
 
     def _maximise(
         self,
@@ -160,6 +182,8 @@ class LikelihoodModel(Model):
         fit = fit_generalised(InMemory(self.data.design), settings, start_params)
         self._announce(fit)
         for finding in findings.of_iteration(fit.spec, family, fit.outcome):
+            if finding.category is SeparationWarning and self.raise_on_perfect_prediction:
+                raise PerfectSeparationError(reworded(finding.message))
             if finding.noted:
                 warn(reworded(finding.message), finding.category)
         if disp:

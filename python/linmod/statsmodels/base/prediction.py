@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.design import ModelFrame, Source
+from linmod.design import Source
 from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
 from linmod.design.matrices import matrix_columns
@@ -17,6 +17,7 @@ from linmod.families import Family
 from linmod.models import labelling, prediction, statistics
 from linmod.models.fit import Fit
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
+from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Partial, differs, reworded
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def interval(centre: Any, std_error: Any, alpha: float, df: float | None) -> Flo
 
 def _as_matrix(data: ModelData, exog: Any) -> tuple[Floats, Any]:
     """New rows of the model matrix in the fit's column order, and `exog` in the shape it was read in."""
-    names = data.xnames
+    names, exog = data.xnames, unmasked(exog)
     if np.ndim(exog) < 2 and len(names) > 1:
         exog = exog.to_frame().T if isinstance(exog, pd.Series) else np.reshape(exog, (1, -1))
     given = list(exog.columns) if isinstance(exog, pd.DataFrame) and exog.columns.is_unique else names
@@ -66,14 +67,13 @@ class NewRows:
         self.solution = solution = fit.solution
         self.matrix: Floats | None = None
         self.index: pd.Index | None
-        self.frame: ModelFrame | None = None
         self.is_new = exog is not None
         given = {name: value for name, value in given.items() if value is not None}
         self.given = set(given)
         if exog is None:
             rows = fit.rows("predict without exog")
             self.table, self.index, self.eta = rows.table, data.row_labels, rows.predictor
-            self.source = Source(None, len(self.eta))
+            self.source: Source = rows_of(self.index, len(self.eta))
             if given:
                 held = {name: data.used(values) for name, values in data.extras.items()}
                 before, after = total_offset(held), total_offset(held | self._read(given))
@@ -82,7 +82,7 @@ class NewRows:
         if transform and data.info is not None:
             column = isinstance(exog, pd.Series) and exog.name in fit.spec.data_columns
             try:
-                self.frame = frame = fit.spec.encode(exog.to_frame() if column else exog)
+                frame = fit.spec.encode(exog.to_frame() if column else exog)
             except LinmodError as error:
                 raise LinmodError(reworded(str(error))) from error.__cause__
             self.table, self.index, self.source = frame.table(), frame.index, frame.source
@@ -111,12 +111,14 @@ class NewRows:
         """What `predict` returns: a Series for new rows that have labels, and otherwise an array."""
         return labelling.series(values, self.index) if self.is_new and self.index is not None else values
 
-    @property
-    def complete(self) -> Any:
-        """An index for the rows that `get_prediction` keeps: under a formula, those with no missing value."""
-        if self.frame is None or not np.isnan(self.eta).any():
-            return slice(None)
-        return ~self.frame.lacking(self.frame.spec.variables)
+    def move(self, change: Any) -> None:
+        """Predict from coefficients that differ from the fit's by `change`."""
+        if self.matrix is None:
+            self.eta = (
+                self.eta + self.table.multiply(np.zeros_like(self.solution.centre), change[:, None])[:, 0]
+            )
+        else:
+            self.eta = self.eta + self.matrix @ change
 
     def variance(self, scale: float, meat: Floats | None) -> Floats:
         """The variance of each linear predictor under a `Covariance`."""
@@ -145,15 +147,13 @@ class PredictionResults(Partial):
         headers: tuple[str, ...],
         var_resid: Any = None,
     ) -> None:
-        kept = rows.complete
-        eta, variance = rows.eta[kept], variance[kept]
-        if row_labels is None and rows.index is not None:
-            row_labels = rows.index[kept]
-        elif row_labels is not None and len(row_labels) != len(eta):
+        eta = rows.eta
+        if row_labels is None:
+            row_labels = rows.index
+        elif len(row_labels) != len(eta):
             raise LinmodError(
                 f"row_labels has {len(row_labels):,} labels, but {len(eta):,} rows are predicted"
             )
-        var_resid = var_resid[kept] if np.ndim(var_resid) else var_resid
         with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
             self._eta, self._eta_se, self._family = eta, np.sqrt(variance), family
         self._df, self._headers = df, headers

@@ -16,8 +16,10 @@ from linmod.models.covariance import unit_errors
 from linmod.models.fit import Fit
 from linmod.models.rows import FittedRows
 from linmod.statsmodels.base.covariance import Covariance, robust
+from linmod.statsmodels.base.data import ModelData
+from linmod.statsmodels.base.members import labelled_or_array
 from linmod.statsmodels.base.model import Model
-from linmod.statsmodels.base.prediction import interval
+from linmod.statsmodels.base.prediction import NewRows, interval
 from linmod.statsmodels.iolib.summary import numbered
 from linmod.statsmodels.iolib.summary2 import Summary
 from linmod.statsmodels.stats.contrast import (
@@ -26,35 +28,44 @@ from linmod.statsmodels.stats.contrast import (
     read_constraints,
     wald_statistic,
 )
-from linmod.statsmodels.unsupported import Partial, refuse
+from linmod.statsmodels.unsupported import Guarded, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
 
-class Results(Partial):
+class Results(Guarded):
     """A fitted model. Each member is computed when it is first asked for."""
 
-    llf: Any
+    _settable = ("use_t",)
+    _instead = "give cov_type, use_t and scale to fit, and keep values of your own beside the results"
+
+    model: Model
+    cov_type: str
+    cov_kwds: dict[str, Any]
+    use_t: bool
+    """Whether tests use t rather than the normal distribution. It may be set."""
+    _fit: Any
+    _data: ModelData
+    _labelled: bool
+    _covariance: Covariance
     _usual_t = False
     """Whether tests use t under the classical covariance."""
 
     def __init__(
         self, model: Model, fit: Fit, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
     ) -> None:
-        self.model: Any = model
-        self._fit: Any = fit
-        self._data, self.cov_type = model.data, cov_type
-        self._labelled = model.data.labelled
-        self.cov_kwds = dict(cov_kwds) if cov_kwds else {}
+        own, data, options = self.__dict__, model.data, dict(cov_kwds) if cov_kwds else {}
+        own.update(model=model, cov_type=cov_type, cov_kwds=options)
+        own.update(_fit=fit, _data=data, _labelled=data.labelled)
         if cov_type == "nonrobust":
-            if cov_kwds:
-                refuse("cov_type='nonrobust'", cov_kwds)
-            self._covariance = self._classical()
-            self.use_t = self._usual_t if use_t is None else bool(use_t)
+            if options:
+                refuse("cov_type='nonrobust'", options)
+            own["_covariance"] = self._classical()
+            own["use_t"] = self._usual_t if use_t is None else bool(use_t)
         else:
-            self._covariance = robust(fit, model.data, cov_type, cov_kwds)
-            self.use_t = bool(self.cov_kwds.get("use_t") if use_t is None else use_t)
+            own["_covariance"] = robust(fit, data, cov_type, options)
+            own["use_t"] = bool(options.get("use_t") if use_t is None else use_t)
 
     def _classical(self) -> Covariance:
         raise NotImplementedError
@@ -69,17 +80,17 @@ class Results(Partial):
     # Sizes.
 
     @property
-    def df_model(self) -> Any:
+    def df_model(self) -> float:
         """The model's degrees of freedom."""
         return self.model.df_model
 
     @property
-    def df_resid(self) -> Any:
+    def df_resid(self) -> float:
         """The residual degrees of freedom."""
         return self.model.df_resid
 
     @property
-    def df_resid_inference(self) -> Any:
+    def df_resid_inference(self) -> float:
         """The degrees of freedom of t and F tests: with clusters, one less than their number."""
         return self.df_resid if self._covariance.df is None else self._covariance.df
 
@@ -91,6 +102,11 @@ class Results(Partial):
     def k_constant(self) -> int:
         """1 if the model has a constant, else 0."""
         return self.model.k_constant
+
+    @property
+    def llf(self) -> np.float64:
+        """The log-likelihood."""
+        raise NotImplementedError
 
     @property
     def _criteria(self) -> dict[str, Any]:
@@ -121,7 +137,15 @@ class Results(Partial):
 
     @property
     def _params(self) -> Floats:
-        return self._outward(self._fit.solution.coef)
+        """The coefficients, with any edit that the caller has made to `params` as an array."""
+        edited = self.__dict__.get("params")
+        return self._outward(self._fit.solution.coef) if edited is None else edited
+
+    def _to_predict(self, exog: Any, transform: bool, given: dict[str, Any]) -> NewRows:
+        rows = NewRows(self._fit, self._data, exog, transform, given)
+        if (edit := self._params - self._outward(self._fit.solution.coef)).any():
+            rows.move(edit if self._data.basis is None else np.linalg.solve(self._data.basis, edit))
+        return rows
 
     @cached_property
     def _root(self) -> Floats:
@@ -165,22 +189,22 @@ class Results(Partial):
     def _by_row(self, values: Floats) -> Any:
         return self._data.by_row(values) if self._labelled else values.copy()
 
-    @cached_property
+    @labelled_or_array
     def params(self) -> Any:
         """The coefficients."""
         return self._by_column(self._params.copy())
 
-    @cached_property
+    @labelled_or_array
     def bse(self) -> Any:
         """Their standard errors."""
         return self._by_column(self._bse)
 
-    @cached_property
+    @labelled_or_array
     def tvalues(self) -> Any:
         """Each coefficient over its standard error."""
         return self._by_column(statistics.wald_test(self._params, self._bse, None)[0])
 
-    @cached_property
+    @property
     def pvalues(self) -> Any:
         """Two-sided p-values, from t if `use_t` and otherwise from the normal distribution."""
         return self._by_column(statistics.wald_test(self._params, self._bse, self._test_df)[1])

@@ -13,7 +13,7 @@ from linmod.models import statistics
 from linmod.statsmodels.base.prediction import interval
 from linmod.statsmodels.iolib.summary import Summary, coefficient_table
 from linmod.statsmodels.iolib.table import SimpleTable
-from linmod.statsmodels.unsupported import NotSupportedError, Partial
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -28,9 +28,11 @@ def _slope(family: Family, eta: Floats, logged: bool) -> Floats:
     return slope / family.evaluate("mean", eta) if logged else slope
 
 
-def _derivatives(family: Family, x: Floats, params: Floats, method: str) -> tuple[Floats, Floats]:
+def _derivatives(
+    family: Family, x: Floats, offset: Any, params: Floats, method: str
+) -> tuple[Floats, Floats]:
     """Each column's mean derivative over the rows of `x`, and its Jacobian by the coefficients."""
-    eta, logged = x @ params, method.startswith("ey")
+    eta, logged = x @ params + offset, method.startswith("ey")
     step = 1e-5 * (1.0 if family.is_binomial or family.link == "log" else np.abs(eta) + (eta == 0))
     slope = _slope(family, eta, logged)
     curvature = (_slope(family, eta + step, logged) - _slope(family, eta - step, logged)) / (2 * step)
@@ -39,10 +41,12 @@ def _derivatives(family: Family, x: Floats, params: Floats, method: str) -> tupl
     return mean * params, np.diag(mean) + params[:, None] * ((sizes * curvature[:, None]).T @ x / len(x))
 
 
-def _change(family: Family, x: Floats, params: Floats, column: int, logged: bool) -> tuple[float, Floats]:
+def _change(
+    family: Family, x: Floats, offset: Any, params: Floats, column: int, logged: bool
+) -> tuple[float, Floats]:
     """The mean change as one column goes from 0 to 1, and its gradient by the coefficients."""
     effect, gradient = 0.0, np.zeros(len(params))
-    without = x @ params - x[:, column] * params[column]
+    without = x @ params + offset - x[:, column] * params[column]
     for value, sign in ((1, 1), (0, -1)):
         eta = without + value * params[column]
         mean, slope = family.evaluate("mean", eta), _slope(family, eta, logged)
@@ -54,7 +58,15 @@ def _change(family: Family, x: Floats, params: Floats, column: int, logged: bool
 
 
 class DiscreteMargins(Partial):
-    """The marginal effect of each column but the constant, at an offset of 0 and an exposure of 1."""
+    """The marginal effect of each column but the constant.
+
+    The offset, with the logarithm of the exposure, is treated as one more column: it takes each row's own
+    value, its mean, its median or zero.
+    """
+
+    margeff: Floats
+    margeff_se: Floats
+    margeff_cov: Floats
 
     def __init__(self, results: LikelihoodResults, at: str, method: str, dummy: bool) -> None:
         check_option("at", at, ("overall", "mean", "median", "zero"))
@@ -63,18 +75,21 @@ class DiscreteMargins(Partial):
             raise LinmodError(f"method={method!r} needs continuous columns, so it cannot go with dummy=True")
         if results._data.design.weights is not None:
             raise NotSupportedError("get_margeff with weights or trials, which it would ignore,")
-        if results._data.design.offset is not None and results._fit.family.link != "log":
-            raise NotSupportedError("get_margeff with an offset, except under the log link,")
         self.results, self.margeff_options = results, {"at": at, "method": method}
-        x, params, family = results.model.exog, results._params, results._fit.family
+        data, params, family = results._data, results._params, results._fit.family
+        x, offset = data.values("exog"), 0.0 if data.design.offset is None else data.used(data.design.offset)
         varying, binary = np.ptp(x, axis=0) > 0, ((x == 0) | (x == 1)).all(axis=0)
         if at == "zero":
-            x = x[:1] * ~varying
+            x, offset = x[:1] * ~varying, 0.0
         elif at != "overall":
-            x = (np.mean(x, axis=0) if at == "mean" else np.median(x, axis=0))[None]
-        effects, jacobian = _derivatives(family, x, params, method)
+            middle: Any = np.mean if at == "mean" else np.median
+            x, offset = middle(x, axis=0)[None], middle(offset)
+        # Under the log link, a relative change in the mean is the same at any offset.
+        if np.any(offset) and not (family.link == "log" and method.startswith("ey")):
+            differs("these marginal effects include the offset and exposure", "they are left out")
+        effects, jacobian = _derivatives(family, x, offset, params, method)
         for column in map(int, np.flatnonzero(binary & varying & dummy)):
-            effects[column], jacobian[column] = _change(family, x, params, column, method == "eydx")
+            effects[column], jacobian[column] = _change(family, x, offset, params, column, method == "eydx")
         jacobian = jacobian[varying]
         self._names = [name for name, kept in zip(results._data.xnames, varying, strict=True) if kept]
         self.margeff, self.margeff_cov = effects[varying], results.cov_params(jacobian)

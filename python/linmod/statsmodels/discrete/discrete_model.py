@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from linmod.inference.anova_table import chi_squared_p
 from linmod.statsmodels.base.covariance import Covariance, observed_bread
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import LikelihoodResults
+from linmod.statsmodels.base.members import labelled_or_array
 from linmod.statsmodels.base.model import LikelihoodModel, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod.families import family
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
 __getattr__ = missing_from(__name__)
 
 
-class DiscreteModel(LikelihoodModel):
+_Results = TypeVar("_Results", bound="DiscreteResults")
+
+
+class DiscreteModel(LikelihoodModel, Generic[_Results]):
     """A model of binary outcomes or of counts. No constant is added to `exog`."""
 
     _family: ClassVar[families.Family]
@@ -36,21 +40,11 @@ class DiscreteModel(LikelihoodModel):
     def _read(
         self, endog: Any, exog: Any, missing: str, given: dict[str, Any], kwargs: dict[str, Any]
     ) -> None:
-        self._hasconst = kwargs.pop("hasconst", None)
+        self.__dict__["_hasconst"] = kwargs.pop("hasconst", None)
         # It only permits skipping the search for the rank, which is found in any case.
         check_option("check_rank", kwargs.pop("check_rank", True), (True, False))
         refuse(type(self).__name__, kwargs)
-        self.data = ModelData(endog, exog, missing, False, given)
-
-    @property
-    def df_model(self) -> float:
-        """The rank less one, as in statsmodels, whether or not there is a constant."""
-        return self.rank - 1.0
-
-    @property
-    def df_resid(self) -> float:
-        """The number of rows less the rank."""
-        return float(self._count - self.rank)
+        self.__dict__["data"] = ModelData(endog, exog, missing, False, given)
 
     def fit(
         self,
@@ -63,19 +57,18 @@ class DiscreteModel(LikelihoodModel):
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
         **kwargs: Any,
-    ) -> DiscreteResults:
+    ) -> _Results:
         """Fit the model, to full precision whichever `method` is named; `disp` prints whether it converged.
 
         `cov_type` is "nonrobust", "HC0" to "HC3", "cluster" or "HAC".
         """
         check_method(method)
         fit = self._maximise(self._family, start_params, maxiter, disp, kwargs)
-        return (BinaryResults if self._family.is_binomial else PoissonResults)(
-            self, fit, cov_type, cov_kwds, use_t
-        )
+        kind: Any = BinaryResults if self._family.is_binomial else PoissonResults
+        return kind(self, fit, cov_type, cov_kwds, use_t)
 
 
-class BinaryModel(DiscreteModel):
+class BinaryModel(DiscreteModel["BinaryResults"]):
     """A model of a response from 0 to 1."""
 
     def __init__(
@@ -96,7 +89,7 @@ class Probit(BinaryModel):
     _family = families.Binomial("probit")
 
 
-class Poisson(DiscreteModel):
+class Poisson(DiscreteModel["PoissonResults"]):
     """Poisson regression with the log link."""
 
     _family = families.Poisson()
@@ -159,7 +152,7 @@ class DiscreteResults(LikelihoodResults):
         """McFadden's pseudo R squared."""
         return -self.llr / 2 / (self.llnull or np.nan)
 
-    @cached_property
+    @labelled_or_array
     def fittedvalues(self) -> Any:
         """The linear predictor without the offset, as in statsmodels; `predict()` gives the means."""
         rows = self._rows
@@ -236,22 +229,22 @@ class BinaryResults(DiscreteResults):
 
         return xlogy(y, y) + xlogy(1 - y, 1 - y)
 
-    @cached_property
+    @labelled_or_array
     def resid_response(self) -> Any:
         """The response less the fitted chance."""
         return self._by_row(self._rows.response_residuals)
 
-    @cached_property
+    @labelled_or_array
     def resid_pearson(self) -> Any:
         """The response residuals over their standard deviation."""
         return self._by_row(self._rows.pearson_residuals)
 
-    @cached_property
+    @labelled_or_array
     def resid_dev(self) -> Any:
         """The signed root of each row's deviance."""
         return self._by_row(self._rows.deviance_residuals)
 
-    @cached_property
+    @labelled_or_array
     def resid_generalized(self) -> Any:
         """The derivative of each row's log-likelihood by its linear predictor."""
         return self._by_row(self._rows.scores)
@@ -270,7 +263,7 @@ class PoissonResults(DiscreteResults):
     def _saturated(self, y: Floats) -> Floats:
         return family.Poisson()._saturated(y, np.ones(1), None)
 
-    @cached_property
+    @labelled_or_array
     def resid(self) -> Any:
         """The count less its fitted mean."""
         return self._by_row(self._rows.response_residuals)

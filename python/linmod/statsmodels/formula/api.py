@@ -1,12 +1,15 @@
 """Models from formulas: `import linmod.statsmodels.formula.api as smf`."""
 
+from typing import TYPE_CHECKING
+
 from linmod.statsmodels.discrete.discrete_model import Logit, Poisson, Probit
 from linmod.statsmodels.genmod.generalized_linear_model import GLM
 from linmod.statsmodels.regression.linear_model import OLS, WLS
 from linmod.statsmodels.unsupported import missing_from
 
 __all__ = ["glm", "logit", "ols", "poisson", "probit", "wls"]
-__getattr__ = missing_from(__name__)
+if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
+    __getattr__ = missing_from(__name__)
 
 ols = OLS.from_formula
 wls = WLS.from_formula

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ import pandas as pd
 from linmod.design import Contrast, ModelFrame, Source, Spec, Term, Variable
 from linmod.design.text import listing
 from linmod.design.values import LOGICAL, level_label
+from linmod.formula import names_in
 from linmod.formula.nodes import Call, Name
 from linmod.statsmodels.unsupported import Partial, differs
 
@@ -75,11 +76,24 @@ def _level_names(variable: Variable, spec: Spec, source: Source) -> tuple[str, .
                 "they make the design singular",
             )
         return tuple(categories.get(level, level) for level in levels)
-    types = [str(getattr(column, "dtype", "")).lower() for column in columns]
-    if any(name.startswith(("float", "double")) for name in types):
-        return tuple(f"{level}.0" if level.removeprefix("-").isdecimal() else level for level in levels)
     if kinds == {"datetime"} and isinstance(node, Call) and isinstance(node.arguments[0][1], Name):
         return tuple(repr(pd.Timestamp(level)) for level in levels)
+    return _as_floats(levels, columns)
+
+
+def response_levels(frame: ModelFrame) -> tuple[str, ...]:
+    """The two levels of a categorical response, as Python prints the values behind them."""
+    levels, node = frame.response_levels, frame.spec.parsed.response
+    assert levels is not None and node is not None
+    if levels == LOGICAL:
+        return ("False", "True")
+    return _as_floats(levels, [frame.source.raw(name) for name in names_in(node)])
+
+
+def _as_floats(levels: tuple[str, ...], columns: Sequence[Any]) -> tuple[str, ...]:
+    """Whole numbers with their ".0", if they come from a column of floats."""
+    if any(str(getattr(column, "dtype", "")).lower().startswith(("float", "double")) for column in columns):
+        return tuple(f"{level}.0" if level.removeprefix("-").isdecimal() else level for level in levels)
     return levels
 
 

@@ -15,6 +15,7 @@ from linmod.models.generalised import GlmFit
 from linmod.statsmodels.base.covariance import Covariance, observed_bread
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
+from linmod.statsmodels.base.members import labelled_or_array
 from linmod.statsmodels.base.model import LikelihoodModel, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod import families
@@ -37,6 +38,8 @@ class GLM(LikelihoodModel):
     A row of `freq_weights` f stands for f equal rows, and one of `var_weights` w for the mean of w rows.
     """
 
+    family: families.Family
+
     def __init__(
         self,
         endog: Any,
@@ -51,7 +54,7 @@ class GLM(LikelihoodModel):
         **kwargs: Any,
     ) -> None:
         refuse("GLM", kwargs)
-        self._hasconst, self.family = hasconst, families.Gaussian() if family is None else family
+        self.__dict__.update(_hasconst=hasconst, family=families.Gaussian() if family is None else family)
         if not isinstance(self.family, families.Family):
             raise NotSupportedError(
                 f"family={family!r}", "give an instance from its own families, such as sm.families.Poisson()"
@@ -63,17 +66,17 @@ class GLM(LikelihoodModel):
             "freq_weights": freq_weights,
             "var_weights": var_weights,
         }
-        self.data = ModelData(endog, exog, missing, self.family._engine.is_binomial, given)
+        self.__dict__["data"] = ModelData(endog, exog, missing, self.family._engine.is_binomial, given)
 
     @property
     def freq_weights(self) -> Floats:
         """The frequency weights on the rows used."""
-        return self._extra("freq_weights", 1.0)
+        return self.data.lend("freq_weights")
 
     @property
     def var_weights(self) -> Floats:
         """The variance weights on the rows used."""
-        return self._extra("var_weights", 1.0)
+        return self.data.lend("var_weights")
 
     @property
     def nobs(self) -> int:
@@ -81,11 +84,11 @@ class GLM(LikelihoodModel):
         return self._count
 
     @cached_property
-    def wnobs(self) -> Any:
+    def wnobs(self) -> float:
         """The number of observations that the rows stand for."""
         if "freq_weights" not in self.data.extras:
             return self._count
-        return self.freq_weights[self.data.used(self.data.design.weights) > 0].sum()
+        return self.data.values("freq_weights")[self.data.used(self.data.design.weights) > 0].sum()
 
     @property
     def df_model(self) -> int:
@@ -93,7 +96,7 @@ class GLM(LikelihoodModel):
         return self.rank - 1
 
     @property
-    def df_resid(self) -> Any:
+    def df_resid(self) -> float:
         """`wnobs` less the rank."""
         return self.wnobs - self.rank
 
@@ -128,17 +131,21 @@ class GLM(LikelihoodModel):
 class GLMResults(LikelihoodResults):
     """A fitted generalised linear model. Its tests are z tests unless `use_t`."""
 
+    model: GLM
+    family: families.Family
+    method: str
+
     def __init__(
         self, model: GLM, fit: GlmFit, method: str, scale: str | float | None, *inference: Any
     ) -> None:
-        self.family, self.method = model.family, "IRLS" if method.lower() == "irls" else method
+        self.__dict__.update(family=model.family, method="IRLS" if method.lower() == "irls" else method)
         scale = (fit.family.dispersion or "x2") if scale is None else scale
         if isinstance(scale, str):
             if scale.lower() == "x2" and model.data.design.trials is not None:
                 differs("this scale is pearson_chi2 over df_resid", "it leaves out the numbers of trials")
             total = fit.outcome.pearson if scale.lower() == "x2" else fit.outcome.deviance
             scale = total / model.df_resid if model.df_resid > 0 else math.nan
-        self.scale = float(scale)
+        self.__dict__["scale"] = float(scale)
         super().__init__(model, fit, *inference)
 
     def _classical(self) -> Covariance:
@@ -169,9 +176,9 @@ class GLMResults(LikelihoodResults):
         if not scale > 0:
             return np.float64(math.nan)
         rows, trials = self._rows, self._data.used(self._data.design.trials)
-        y, precision = rows.counted(rows.y), rows.counted(self.model.var_weights) / scale
+        y, precision = rows.counted(rows.y), rows.counted(self._data.values("var_weights")) / scale
         saturated = self.family._saturated(y, precision, 1.0 if trials is None else rows.counted(trials))
-        return np.sum(saturated * rows.counted(self.model.freq_weights)) - deviance / (2 * scale)
+        return np.sum(saturated * rows.counted(self._data.values("freq_weights"))) - deviance / (2 * scale)
 
     @cached_property
     def llf(self) -> np.float64:
@@ -213,18 +220,18 @@ class GLMResults(LikelihoodResults):
         """The means with only a constant and the offset."""
         return self._null.rows().fitted
 
-    @cached_property
+    @labelled_or_array
     def fittedvalues(self) -> Any:
         """The fitted means."""
         return self._by_row(self._rows.fitted)
 
-    @cached_property
+    @labelled_or_array
     def resid_response(self) -> Any:
         """The response less the fitted mean; for successes and failures, as a count."""
         trials = self._data.used(self._data.design.trials)
         return self._by_row(self._rows.response_residuals * (1 if trials is None else trials))
 
-    @cached_property
+    @labelled_or_array
     def resid_working(self) -> Any:
         """The response residuals on the scale of the link."""
         return self._by_row(self._rows.working_residuals)
@@ -233,25 +240,25 @@ class GLMResults(LikelihoodResults):
         """The engine's weighted residuals without the frequencies, so that each is of one observation."""
         if "freq_weights" not in self._data.extras:
             return residuals
-        frequencies = self.model.freq_weights
+        frequencies = self._data.values("freq_weights")
         return residuals / np.sqrt(np.where(frequencies > 0, frequencies, 1))
 
-    @cached_property
+    @labelled_or_array
     def resid_pearson(self) -> Any:
         """The response residuals over their standard deviation at unit scale."""
         return self._by_row(self._per_observation(self._rows.pearson_residuals))
 
-    @cached_property
+    @labelled_or_array
     def resid_deviance(self) -> Any:
         """The signed root of each observation's deviance."""
         return self._by_row(self._per_observation(self._rows.deviance_residuals))
 
-    @cached_property
+    @property
     def resid_anscombe_unscaled(self) -> Floats:
         """The response residuals after the transformation that removes skewness, at unit scale."""
         rows, trials = self._rows, self._data.used(self._data.design.trials)
         gaps = self.family._anscombe(rows.y) - self.family._anscombe(rows.fitted)
-        weights = self.model.var_weights * (1 if trials is None else trials)
+        weights = self._data.values("var_weights") * (1 if trials is None else trials)
         return gaps * np.sqrt(weights) / self.family.variance(rows.fitted) ** (1 / 6)
 
     @property

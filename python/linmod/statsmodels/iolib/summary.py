@@ -9,7 +9,7 @@ from itertools import zip_longest
 import pandas as pd
 
 from linmod.report.layout import html_text
-from linmod.statsmodels.iolib.table import SimpleTable, latex_text
+from linmod.statsmodels.iolib.table import SimpleTable, csv_text, latex_text
 from linmod.statsmodels.unsupported import Partial, missing_from
 
 __getattr__ = missing_from(__name__)
@@ -85,7 +85,8 @@ class Summary(Partial):
 
     def as_csv(self) -> str:
         """The tables as comma-separated values, then the notes."""
-        return self._with_notes("\n".join(table.as_csv() for table in self.tables), self.extra_txt)
+        notes = self.extra_txt and csv_text([line] for line in self.extra_txt.splitlines())
+        return self._with_notes("\n".join(table.as_csv() for table in self.tables), notes)
 
     def as_latex(self) -> str:
         """The report as LaTeX, for the booktabs package."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import Any
 
 from linmod.statsmodels.unsupported import Partial
 
+_NUMBER = re.compile(r"[-+](inf|(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?)")
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "#$%&_{}"}
     | {mark: f"${mark}$" for mark in "<>|"}
@@ -20,6 +22,21 @@ _LATEX = str.maketrans(
 def latex_text(text: str) -> str:
     """`text` with LaTeX's special characters escaped."""
     return text.translate(_LATEX)
+
+
+def _spreadsheet_text(cell: str) -> str:
+    """`cell`, after an apostrophe if a spreadsheet would otherwise run it as a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell) else cell
+
+
+def csv_text(rows: Iterable[Iterable[str]]) -> str:
+    """Lines of comma-separated values, in which every cell is a number or text."""
+    lines = []
+    for row in rows:
+        line = io.StringIO()  # the default line ending has the writer quote both kinds of line break
+        csv.writer(line).writerow(_spreadsheet_text(cell.strip()) for cell in row)
+        lines.append(line.getvalue().removesuffix("\r\n"))
+    return "\n".join(lines)
 
 
 class Cell(str):
@@ -109,10 +126,7 @@ class SimpleTable(Partial):
 
     def as_csv(self) -> str:
         """The title and the cells, separated by commas."""
-        text = io.StringIO()
-        rows = [[self.title]] * bool(self.title) + [[cell.strip() for cell in row] for row in self._cells()]
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        return text.getvalue().removesuffix("\n")
+        return csv_text([[self.title]] * bool(self.title) + self._cells())
 
     def as_latex_tabular(self) -> str:
         """A `tabular` with booktabs' rules."""

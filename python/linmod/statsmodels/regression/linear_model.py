@@ -18,8 +18,9 @@ from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
 from linmod.statsmodels.base.covariance import Covariance, robust
 from linmod.statsmodels.base.data import ModelData, read_extra
+from linmod.statsmodels.base.members import labelled_or_array
 from linmod.statsmodels.base.model import Model
-from linmod.statsmodels.base.prediction import NewRows, PredictionResults
+from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.iolib.summary import Summary
 from linmod.statsmodels.regression import summaries
@@ -48,13 +49,13 @@ class WLS(Model):
     ) -> None:
         if kwargs:
             refuse(type(self).__name__, kwargs)
-        self._hasconst = hasconst
-        self.data = ModelData(endog, exog, missing, False, {} if weights is None else {"weights": weights})
+        data = ModelData(endog, exog, missing, False, {} if weights is None else {"weights": weights})
+        self.__dict__.update(data=data, _hasconst=hasconst)
 
     @property
     def weights(self) -> Floats:
         """The weights on the rows used."""
-        return self._extra("weights", 1.0)
+        return self.data.lend("weights")
 
     @property
     def wendog(self) -> Floats:
@@ -75,11 +76,6 @@ class WLS(Model):
     def df_model(self) -> float:
         """The rank, less one if there is a constant."""
         return float(self.rank - self.k_constant)
-
-    @property
-    def df_resid(self) -> float:
-        """`nobs` less the rank."""
-        return self.nobs - self.rank
 
     def fit(
         self,
@@ -135,6 +131,7 @@ class RegressionResults(Results):
     """A least-squares fit."""
 
     _usual_t = True
+    model: WLS
     _fit: LinearFit
 
     HC0_se, cov_HC0 = _robust_members("HC0")
@@ -199,7 +196,11 @@ class RegressionResults(Results):
     @property
     def scale(self) -> np.float64:
         """The residual variance, or the one that `cov_type="fixed scale"` gave."""
-        return np.float64(self._covariance.scale**2) if self._covariance.meat is None else self.mse_resid
+        return np.float64(self._root_scale**2)
+
+    @property
+    def _root_scale(self) -> float:
+        return self._covariance.scale if self._covariance.meat is None else self._fit.sigma
 
     @property
     def mse_model(self) -> np.float64:
@@ -246,9 +247,13 @@ class RegressionResults(Results):
         """The log-likelihood."""
         return np.float64(self._fit.loglik)
 
-    @cached_property
+    @property
     def eigenvals(self) -> Floats:
         """The eigenvalues of the weighted cross-products, largest first."""
+        return self._eigenvalues.copy()
+
+    @cached_property
+    def _eigenvalues(self) -> Floats:
         values = np.linalg.svd(self._factor, compute_uv=False) ** 2
         values[self._fit.rank :] = 0
         return values
@@ -256,35 +261,35 @@ class RegressionResults(Results):
     @property
     def condition_number(self) -> np.float64:
         """The ratio of the model matrix's largest singular value to its smallest."""
-        largest, smallest = self.eigenvals[[0, -1]]
+        largest, smallest = self._eigenvalues[[0, -1]]
         return np.sqrt(largest / smallest) if smallest else np.float64(math.inf)
 
     # Rows.
 
-    @cached_property
+    @labelled_or_array
     def fittedvalues(self) -> Any:
         """The fitted means."""
         return self._by_row(self._rows.fitted)
 
-    @cached_property
+    @labelled_or_array
     def resid(self) -> Any:
         """The response less the fitted mean."""
         return self._by_row(self._rows.response_residuals)
 
-    @cached_property
+    @labelled_or_array
     def wresid(self) -> Any:
         """`resid` times the root of the weights."""
         return self._by_row(self._rows.pearson_residuals)
 
     @cached_property
     def resid_pearson(self) -> Floats:
-        """`wresid` over the residual standard deviation."""
-        return self._rows.pearson_residuals / (self._fit.sigma or math.nan)
+        """`wresid` over the root of `scale`."""
+        return self._rows.pearson_residuals / (self._root_scale or math.nan)
 
     def predict(self, exog: Any = None, transform: bool = True, **kwargs: Any) -> Any:
         """The means for new data or, without `transform` or a formula, for new rows of the model matrix."""
         refuse("predict", kwargs)
-        rows = NewRows(self._fit, self._data, exog, transform, {})
+        rows = self._to_predict(exog, transform, {})
         return rows.labelled(rows.eta.copy())
 
     def get_prediction(
@@ -297,11 +302,11 @@ class RegressionResults(Results):
     ) -> PredictionResults:
         """Predictions with standard errors and intervals. `weights` are the new observations' precisions."""
         refuse("get_prediction", kwargs)
-        rows = NewRows(self._fit, self._data, exog, transform, {})
+        rows = self._to_predict(exog, transform, {})
         if weights is not None:
             weights = read_extra(weights, "weights", rows.source)
         elif exog is None:
-            weights = self.model.weights
+            weights = self._data.values("weights")
         with np.errstate(divide="ignore"):
             variance = self.scale if weights is None else self.scale / weights
         df = self.df_resid if self.use_t else None

@@ -88,7 +88,7 @@ def _by_term(results: RegressionResults, kind: int) -> pd.DataFrame:
     fit, terms = results._fit, results._data.model_spec.formula_terms
     positions = np.arange(results._data.width)
     columns = {term.variables: positions[term.columns].tolist() for term in terms}
-    if kind == 1 and (results.model.weights != 1).any():
+    if kind == 1 and (results._data.values("weights") != 1).any():
         differs("these sums of squares are weighted", "only the residuals' is")
     if kind == 1 or (kind == 2 and results.cov_type == "nonrobust"):
         factor, tolerance = factor_and_tolerance(fit)

@@ -14,6 +14,7 @@ from linmod.models.linear import fit_linear
 from linmod.models.observations import InMemory
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.stats.stattools import read_residuals
+from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import differs, missing_from
 
 __getattr__ = missing_from(__name__)
@@ -42,7 +43,7 @@ def het_breuschpagan(resid: Any, exog_het: Any, robust: bool = True) -> tuple[fl
 
 def het_white(resid: Any, exog: Any) -> tuple[float, float, float, float]:
     """White's test: `het_breuschpagan` on all products of two columns of `exog`, which has a constant."""
-    columns = np.atleast_2d(np.asarray(exog, dtype=float).T)
+    columns = np.atleast_2d(np.asarray(unmasked(exog), dtype=float).T)
     products = [a * b for a, b in itertools.combinations_with_replacement(columns, 2)]
     return het_breuschpagan(resid, np.array(products).T)
 

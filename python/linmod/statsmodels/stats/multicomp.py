@@ -15,6 +15,7 @@ from linmod.inference.studentized_range import range_isf
 from linmod.inference.tukey import tukey_hsd
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.iolib.table import SimpleTable
+from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Partial, missing_from, refuse
 
 __getattr__ = missing_from(__name__)
@@ -24,7 +25,7 @@ class MultiComparison(Partial):
     """Observations and their groups, which are sorted unless `group_order` lists them."""
 
     def __init__(self, data: Any, groups: Any, group_order: Any = None) -> None:
-        self.data, self.groups = read_sample(data, "endog")[1], np.asarray(groups)
+        self.data, self.groups = read_sample(data, "endog")[1], np.asarray(unmasked(groups))
         codes, levels = Source(None, len(self.data)).key(self.groups, "groups")
         if (lacking := np.isnan(self.data) | (codes < 0)).any():
             raise LinmodError(f"the value or group at position {lacking.argmax()} is missing; drop such rows")

@@ -18,6 +18,7 @@ from linmod.inference.multiplicity import adjust_p_values
 from linmod.models import labelling, statistics
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
+from linmod.models.rows import FittedRows
 from linmod.statsmodels.base.covariance import Covariance, observed_bread, observed_weights
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.base.results import Results
@@ -61,8 +62,12 @@ class _Influence(Partial):
         if not isinstance(results, Results):
             raise LinmodError(f"{type(self).__name__} needs a fitted model, not a {type(results).__name__}")
         self.results: Any = results
-        self._rows, self._solution = results._rows, results._fit.solution
+        self._solution = results._fit.solution
         self.nobs, self.k_vars = self._solution.nobs, self._solution.rank
+
+    @property
+    def _rows(self) -> FittedRows:
+        return self.results._rows
 
     def _times(self, matrix: Floats) -> Floats:
         """The orthonormal rows, before their weights, times `matrix`."""
@@ -98,13 +103,13 @@ class OLSInfluence(_Influence):
         super().__init__(results)
         if not isinstance(results._fit, LinearFit):
             raise LinmodError("OLSInfluence needs a least-squares fit; use get_influence()")
-        if labelled and (self.results.model.weights != 1).any():
+        if labelled and (results._data.values("weights") != 1).any():
             differs("these measures of influence use the weights", "they do not")
         self._index = self._labels if labelled and results._labelled else None
         table = results._fit.influence().to_numpy(copy=True)
         self.hat_matrix_diag, cooks, standard, student, dffits = table.T
         self._resid = self._rows.counted(self._rows.pearson_residuals).copy()
-        self.resid, self._cooks, self._dffits = map(self._by_row, (self._resid, cooks, dffits))
+        self.resid, self._cooks, self._dffits = map(self._by_row, (self._resid.copy(), cooks, dffits))
         self.resid_studentized = self.resid_studentized_internal = self._by_row(standard)
         self.resid_studentized_external = self._by_row(student)
         self.scale = self.results.mse_resid
@@ -115,7 +120,7 @@ class OLSInfluence(_Influence):
     @property
     def cooks_distance(self) -> tuple[Floats, Floats]:
         """Cook's distances, and their upper tails in the F distribution."""
-        return self._with_p_values(self._cooks)
+        return self._with_p_values(self._cooks.copy())
 
     @property
     def hat_diag_factor(self) -> Floats:
@@ -125,7 +130,7 @@ class OLSInfluence(_Influence):
     @property
     def dffits(self) -> tuple[Floats, float]:
         """The scaled change in each row's own fit, and the usual threshold."""
-        return self._dffits, 2 * math.sqrt(self.k_vars / self.nobs)
+        return self._dffits.copy(), 2 * math.sqrt(self.k_vars / self.nobs)
 
     @property
     def dffits_internal(self) -> tuple[Floats, float]:

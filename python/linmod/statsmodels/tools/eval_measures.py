@@ -1,4 +1,4 @@
-"""Distances between predictions and observations, which are paired by position."""
+"""Distances between predictions and observations, paired by position. A masked pair is left out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ __getattr__ = missing_from(__name__)
 
 def _gaps(x1: Any, x2: Any) -> Any:
     try:
-        first, second = np.asarray(x1, dtype=float), np.asarray(x2, dtype=float)
+        first, second = (np.ma.asarray(x, float) if np.ma.isMA(x) else np.asarray(x, float) for x in (x1, x2))
         gaps = first - second
     except (TypeError, ValueError) as error:
         raise LinmodError(f"x1 and x2 must be as many numbers as each other ({error})") from None

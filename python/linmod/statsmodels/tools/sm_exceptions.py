@@ -15,4 +15,4 @@ PerfectSeparationWarning, SingularMatrixWarning = SeparationWarning, RankWarning
 
 
 class PerfectSeparationError(LinmodError):
-    """For scripts that catch it. As in today's statsmodels, separation only warns."""
+    """Separation in a model whose `raise_on_perfect_prediction` is set; otherwise it only warns."""

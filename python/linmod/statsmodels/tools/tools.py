@@ -1,4 +1,4 @@
-"""Adding a constant column."""
+"""Preparing arrays: missing values for masked ones, and a constant column."""
 
 from __future__ import annotations
 
@@ -11,6 +11,15 @@ from linmod.errors import LinmodError, check_option
 from linmod.statsmodels.unsupported import missing_from
 
 __getattr__ = missing_from(__name__)
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array as a plain one with missing values, since `np.asarray` would show what is masked."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not (mask := np.ma.getmaskarray(values)).any():
+        return values.data
+    return np.where(mask, np.nan, values.data if values.dtype.kind in "fiub" else values.data.astype(object))
 
 
 def _is_constant(column: Any) -> bool:
@@ -30,7 +39,7 @@ def add_constant(data: Any, prepend: bool = True, has_constant: str = "skip") ->
         table = pd.DataFrame(data)
         columns: Any = table.items()
     else:
-        table = np.asarray(data)
+        table = np.asarray(unmasked(data))
         if table.ndim not in (1, 2):
             raise LinmodError(f"add_constant needs a vector or a matrix, not an array of shape {table.shape}")
         table = table[:, None] if table.ndim == 1 else table

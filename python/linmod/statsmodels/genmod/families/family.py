@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from linmod import families
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, warn
 from linmod.statsmodels.genmod.families import links
-from linmod.statsmodels.unsupported import NotSupportedError, Partial, missing_from
+from linmod.statsmodels.genmod.families.tweedie import log_series
+from linmod.statsmodels.tools.tools import unmasked
+from linmod.statsmodels.unsupported import Guarded, NotSupportedError, missing_from
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -21,16 +23,17 @@ if TYPE_CHECKING:
 __getattr__ = missing_from(__name__)
 
 
-class Family(Partial):
+class Family(Guarded):
     """A distribution and its `link`. One that it cannot take is refused whatever `check_link` says."""
 
     _default_link: ClassVar[type[links.Link]] = links.Log
     _kind: ClassVar[type[families.Family]]
+    link: links.Link
     var_power = 0.0
 
     def __init__(self, link: Any = None, check_link: bool = True) -> None:
         link = self._default_link if link is None else link
-        self.link = link() if isinstance(link, type) and issubclass(link, links.Link) else link
+        self.__dict__["link"] = link() if isinstance(link, type) and issubclass(link, links.Link) else link
         if not isinstance(self.link, links.Link):
             raise NotSupportedError(f"the link {link!r}", "use one from linmod.statsmodels' families.links")
         self._engine = self._make(self.link.name)
@@ -56,7 +59,9 @@ class Family(Partial):
     ) -> np.float64:
         """The deviance of these means, such as predictions of held-out rows. Rows are paired by position."""
         try:
-            given = [np.asarray(v, dtype=float).ravel() for v in (endog, mu, var_weights, freq_weights)]
+            given = [
+                np.asarray(unmasked(v), dtype=float).ravel() for v in (endog, mu, var_weights, freq_weights)
+            ]
             y, mean, precision, frequency = np.broadcast_arrays(*given)
         except (TypeError, ValueError) as error:
             raise LinmodError(
@@ -143,10 +148,12 @@ class InverseGaussian(Family):
 class NegativeBinomial(Family):
     """Counts of variance `mu + alpha * mu**2`, for a given `alpha`; the log link by default."""
 
+    alpha: float
+
     def __init__(self, link: Any = None, alpha: float | None = 1.0, check_link: bool = True) -> None:
         if alpha is not None and not (isinstance(alpha, numbers.Real) and alpha > 0):
             raise LinmodError(f"alpha={alpha!r} is not valid; give a positive number")
-        self.alpha = 1.0 if alpha is None else float(alpha)
+        self.__dict__["alpha"] = 1.0 if alpha is None else float(alpha)
         super().__init__(link, check_link)
 
     def _make(self, link: str | float) -> families.Family:
@@ -172,30 +179,35 @@ class Tweedie(Family):
     quasi-likelihood in its place.
     """
 
+    eql: bool
+
     def __init__(
         self, link: Any = None, var_power: float = 1.0, eql: bool = False, check_link: bool = True
     ) -> None:
-        self.var_power, self.eql = var_power, eql
+        self.__dict__.update(var_power=var_power, eql=eql)
         super().__init__(link, check_link)
 
     def _make(self, link: str | float) -> families.Family:
         return families.Tweedie(self.var_power, link)
 
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
-        from scipy import special
-
         p = self.var_power
         if p in (1, 2):
             return (Poisson() if p == 1 else Gamma())._saturated(y, precision, trials)
         if self.eql:
+            if p and not y.all():
+                warn(
+                    "the extended quasi-likelihood is infinite where the response is 0, so llf, aic and bic "
+                    "mean nothing; eql=False gives the exact likelihood"
+                )
             with np.errstate(divide="ignore"):
                 return _normal_peak(y**p / precision)
         if not 1 < p < 2:
             return np.full_like(y, np.nan)
-        # A Poisson number of gamma amounts, whose density is a series: Wright's generalised Bessel function.
+        # A Poisson number of gamma amounts, whose density is a series.
         positive, shape, peak = y > 0, (2 - p) / (p - 1), np.zeros_like(y)
         y, precision = y[positive], precision[positive]
-        argument = (y / (p - 1)) ** shape * precision ** (1 + shape) / (2 - p)
+        log_z = shape * np.log(y / (p - 1)) + (1 + shape) * np.log(precision) - np.log(2 - p)
         exponent = precision * y ** (2 - p) / ((1 - p) * (2 - p))
-        peak[positive] = special.log_wright_bessel(shape, 0, argument) - np.log(y) + exponent
+        peak[positive] = log_series(shape, log_z) - np.log(y) + exponent
         return peak

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from linmod import families
-from linmod.statsmodels.unsupported import Partial, missing_from
+from linmod.statsmodels.unsupported import Guarded, missing_from
 
 __getattr__ = missing_from(__name__)
 
 
-class Link(Partial):
+class Link(Guarded):
     """A function from the mean to the linear predictor."""
 
     name: str | float
@@ -98,8 +98,10 @@ class Sqrt(Link):
 class Power(Link):
     """A power of the mean."""
 
+    power: float
+
     def __init__(self, power: float = 1.0) -> None:
-        self.name = self.power = power
+        self.__dict__.update(name=power, power=power)
 
 
 logit, probit, cloglog, cauchy, log, identity = Logit, Probit, CLogLog, Cauchy, Log, Identity
