@@ -1,5 +1,6 @@
 """Where statsmodels is silently wrong we are right and say so, and what we lack is refused by name."""
 
+import csv
 import importlib
 import io
 import os
@@ -12,6 +13,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
 import scipy.stats
 from support import B, D
 
@@ -106,11 +108,18 @@ def test_a_glm_gets_the_sandwich_it_asks_for(data, kind):
 
 
 @pytest.mark.filterwarnings("ignore:.*HC1's small-sample")
-@pytest.mark.parametrize("kind", ["nonrobust", "HC0", "HC1"])
+@pytest.mark.parametrize("kind", ["nonrobust", "HC0", "HC1", "cluster"])
 def test_frequency_weights_are_repeated_rows(data, kind):
     family = sm.families.Gamma(sm.families.links.Log())
-    weighted = smf.glm("pos ~ x", data, family=family, freq_weights=data.f).fit(cov_type=kind)
-    repeated = smf.glm("pos ~ x", data.loc[data.index.repeat(data.f)], family=family).fit(cov_type=kind)
+
+    def fit(rows, **weights):
+        groups = {"groups": rows[["firm", "year"]]} if kind == "cluster" else None
+        return smf.glm("pos ~ x", rows, family=family, **weights).fit(
+            cov_type=kind, cov_kwds=groups, use_t=True
+        )
+
+    weighted, repeated = fit(data, freq_weights=data.f), fit(data.loc[data.index.repeat(data.f)])
+    close(weighted.pvalues, repeated.pvalues, rtol=1e-6)
     close([*weighted.bse, weighted.bic], [*repeated.bse, repeated.bic])
 
 
@@ -141,6 +150,7 @@ def test_a_singular_fit_predicts_only_what_its_data_determine():
         close(results.predict([[1, 2, 1], [1, 5, 1]]), [1.175, np.nan])
 
 
+@pytest.mark.filterwarnings("ignore:.*these are z tests")
 def test_weights_and_clusters_are_matched_by_label(data):
     shuffled = data.sample(frac=1, random_state=0)
     wanted = smf.wls("y ~ gap", data.dropna(), weights=data.dropna().w).fit(
@@ -160,6 +170,7 @@ def test_weights_and_clusters_are_matched_by_label(data):
         close(results.bse, wanted.bse)
 
 
+@pytest.mark.filterwarnings("ignore:.*these are z tests")
 def test_a_fresh_series_beside_shuffled_rows_is_pointed_out():
     shuffled = D.sample(frac=1, random_state=0)
     with pytest.warns(LinmodWarning, match="exposure has the data's labels in another order"):
@@ -236,8 +247,8 @@ def test_goldfeld_quandt_on_unequal_parts_agrees_with_lmtest():
 
 
 def test_too_few_clusters_give_no_joint_test(data):
-    results = smf.ols("y ~ x + z + w", data).fit(cov_type="cluster", cov_kwds={"groups": data.h})
-    with pytest.warns(LinmodWarning, match="too low a rank"):
+    results = smf.ols("y ~ x + z + w", data).fit(cov_type="cluster", cov_kwds={"groups": data.h}, use_t=True)
+    with pytest.warns(LinmodWarning, match="2 clusters cannot test 3"):
         assert np.isnan(results.fvalue)
 
 
@@ -300,6 +311,144 @@ def test_influence_under_a_decreasing_link_has_the_sign_of_a_refit(data):
     close(
         fit(data).get_influence().d_params[1], fit(data).params - fit(data.drop(index="r1")).params, rtol=0.05
     )
+
+
+@pytest.mark.filterwarnings("ignore:these marginal effects include")
+@pytest.mark.parametrize("at", ["overall", "mean", "median", "zero"])
+@pytest.mark.parametrize("method", ["dydx", "eydx", "dyex", "eyex"])
+@pytest.mark.parametrize("model", ["poisson", "logit"])
+def test_marginal_effects_are_derivatives_at_the_offset(data, at, method, model):
+    if model == "poisson":
+        results = smf.poisson("c ~ z", data, offset=data.x, exposure=data.w).fit(disp=0)
+        offset, mean = data.x + np.log(data.w), np.exp
+    else:
+        results, offset, mean = (
+            smf.logit("b ~ z", data, offset=data.w).fit(disp=0),
+            data.w,
+            scipy.special.expit,
+        )
+    place = {"overall": np.asarray, "mean": np.mean, "median": np.median, "zero": lambda _: 0.0}[at]
+    z, offset = place(data.z), place(offset)
+
+    def effect(params):
+        mu = mean(params[0] + params[1] * z + offset)
+        slope = params[1] * mu * (1 if model == "poisson" else 1 - mu)
+        return np.mean(slope / (mu if method[0] == "e" else 1) * (z if method[2] == "e" else 1))
+
+    found, params = results.get_margeff(at, method), results.params.to_numpy()
+    gradient = np.array([effect(params + step) - effect(params - step) for step in 1e-6 * np.eye(2)]) / 2e-6
+    close(found.margeff, [effect(params)])
+    close(found.margeff_se, [np.sqrt(gradient @ results.cov_params() @ gradient)], rtol=1e-6)
+
+
+def test_marginal_effects_say_what_they_include(data):
+    with differs():
+        found = smf.poisson("y ~ x", D, offset=np.log(D.e)).fit(disp=0).get_margeff()
+    close(found.margeff, [0.3461577], atol=5e-8)
+    results = smf.poisson("c ~ h", data, exposure="w").fit(disp=0)
+    with differs():
+        change = results.get_margeff(dummy=True).margeff
+    close(change, [(results.predict(data.assign(h="v")) - results.predict(data.assign(h="u"))).mean()])
+    with pytest.warns(LinmodWarning, match="none is the whole effect of x,"):
+        smf.logit("b ~ x + I(x**2) + z", data).fit(disp=0).get_margeff()
+
+
+def test_intervals_for_new_observations_use_the_named_weights():
+    data = D.assign(w=1000 * D.e)
+    found = smf.wls("y ~ x", data, weights="w").fit().get_prediction(data[:1])
+    close(found.conf_int(obs=True), [[-7.058858, 11.27331]], atol=5e-6)
+    found = smf.wls("y ~ x", data, weights=data.w).fit().get_prediction(data[:1])
+    found.conf_int()
+    with pytest.warns(LinmodWarning, match="weight 1"):
+        found.summary_frame()
+
+
+def test_a_prediction_that_rests_on_separation_says_so():
+    with pytest.warns(SeparationWarning):
+        results = sm.Logit([0, 1, 0, 1, 1, 1], sm.add_constant(np.repeat([0, 1], [4, 2]))).fit(disp=0)
+    with pytest.warns(SeparationWarning, match="prediction for row 1 rests"):
+        close(results.get_prediction([[1, 0], [1, 1]]).se, [0.25, np.nan])
+
+
+@pytest.mark.parametrize("power", [1.01, 1.5, 1.95])
+@pytest.mark.parametrize("scale", [0.002, 1.0, 30.0])
+def test_tweedies_likelihood_is_that_of_a_poisson_number_of_gamma_amounts(data, power, scale):
+    family, y = sm.families.Tweedie(var_power=power), (data.pos * data.b).to_numpy()[:12]
+    results = sm.GLM(y, sm.add_constant(data.x.to_numpy()[:12]), family).fit(scale=scale)
+    mu, counts = results.mu, np.arange(1, 30_000)[:, None]
+    rate, shape = mu ** (2 - power) / (scale * (2 - power)), (2 - power) / (power - 1)
+    sizes = scipy.stats.gamma.logpdf(
+        y + (y == 0), counts * shape, scale=scale * (power - 1) * mu ** (power - 1)
+    )
+    density = scipy.special.logsumexp(scipy.stats.poisson.logpmf(counts, rate) + sizes, axis=0)
+    close(results.llf, np.where(y > 0, density, -rate).sum(), rtol=1e-9)
+
+
+def test_the_extended_quasi_likelihood_of_zeros_is_pointed_out(data):
+    results = smf.glm("I(pos * b) ~ x", data, family=sm.families.Tweedie(var_power=1.5, eql=True)).fit()
+    with pytest.warns(LinmodWarning, match="infinite where the response is 0"):
+        assert results.llf == np.inf
+
+
+LONGER = {
+    "weights": lambda part, whole: smf.wls("y ~ x", part, weights=whole.e),
+    "offset": lambda part, whole: sm.Poisson(part.y, part[["x"]], offset=whole.e),
+    "exposure": lambda part, whole: smf.poisson("y ~ x", part, exposure=whole.e),
+    "freq_weights": lambda part, whole: smf.glm("y ~ x", part, freq_weights=whole[["e"]]),
+    "groups": lambda part, whole: smf.ols("y ~ x", part.assign(x=part.x.where(part.index != 1))).fit(
+        cov_type="cluster", cov_kwds={"groups": whole.a}, use_t=True
+    ),
+    "weights of new rows": lambda part, whole: (
+        smf.ols("y ~ x", whole).fit().get_prediction(part, weights=whole.e)
+    ),
+    "offset of new rows": lambda part, whole: smf.glm("y ~ x", whole).fit().predict(part, offset=whole.e),
+    "offset of own rows": lambda part, whole: smf.glm("y ~ x", part).fit().predict(offset=whole.e),
+}
+
+
+@pytest.mark.parametrize("name", LONGER)
+def test_a_longer_series_is_refused_where_the_datas_labels_are_only_positions(name):
+    LONGER[name](D[2:], D)
+    with pytest.raises(LinmodError, match=name.split()[0]):
+        LONGER[name](D[2:].reset_index(drop=True), D)
+
+
+def test_subset_takes_the_same_rows_of_weights_and_clusters():
+    def fit(data, **options):
+        model = smf.wls("y ~ x", data, weights=data.e, **options)
+        return model.fit(cov_type="cluster", cov_kwds={"groups": data.a}, use_t=True).bse
+
+    close(fit(D, subset=D.x < 9), fit(D[:8]))
+
+
+def test_masked_values_are_missing():
+    hidden = np.arange(8) == 2
+    y, x, w = (np.ma.array(v.to_numpy(float)[:, None], mask=hidden) for v in (B.y, B.x, B.x))
+    plain, wanted = sm.add_constant(x.data), sm.WLS(B.y[~hidden], sm.add_constant(B.x[~hidden]), B.x[~hidden])
+    for given in ((y, plain, w.data), (y.data, sm.add_constant(x), w.data), (y.data, plain, w)):
+        results = sm.WLS(*given, missing="drop").fit()
+        close(results.params, wanted.fit().params)
+    assert np.isnan(results.predict(np.ma.column_stack([np.ones(8), x]))).tolist() == hidden.tolist()
+    groups = np.ma.array(np.arange(8) % 4, mask=hidden)
+    with pytest.raises(LinmodError, match="groups is missing in row 2"):
+        sm.OLS(B.y, plain).fit(cov_type="cluster", cov_kwds={"groups": groups[:, None]})
+    with pytest.raises(LinmodError, match="position 2 is missing"):
+        pairwise_tukeyhsd(B.y, groups)
+    close(sm.tools.eval_measures.meanabs(y[:, 0], np.zeros(8)), B.y[~hidden].mean())
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+A1", "-2+A1", "@SUM(A1)", "\t=1+1", "a\r=1+1"])
+def test_no_cell_of_a_csv_is_a_spreadsheet_formula(name):
+    report = sm.OLS(-B.y.rename(name), sm.add_constant(B.x.rename(name))).fit().summary(title=name)
+    report.add_extra_txt([name, f"see,{name}"])
+    tukey = pairwise_tukeyhsd(D.y, D.a.replace("p", name)).summary()
+    cells = [
+        cell
+        for row in csv.reader(io.StringIO(f"{report.as_csv()}\n{tukey.as_csv()}", newline=""))
+        for cell in row
+    ]
+    assert "-0.9714" in cells
+    assert np.isfinite([float(cell) for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]).all()
 
 
 REFUSED = {

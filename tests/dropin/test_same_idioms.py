@@ -56,7 +56,7 @@ def test_a_fixed_scale_standardises_the_residuals(same, data):
 
 
 @pytest.mark.parametrize("model", ["OLS", "GLM", "Poisson"])
-def test_an_edit_to_an_array_of_params_reaches_predictions_and_tests(same, data, model):
+def test_an_edit_to_an_array_of_params_reaches_predictions(same, data, model):
     def script(lib):
         exog = lib.sm.add_constant(data[["x", "z"]].to_numpy(), prepend=False)
         results = getattr(lib.sm, model)(data.c.to_numpy(), exog).fit()
@@ -108,7 +108,7 @@ def test_cells_of_a_summary(same, data):
 
 
 def test_two_clusterings_as_a_list(same, data):
-    options = {"cov_type": "cluster", "cov_kwds": {"groups": [data.firm, data.year]}}
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": [data.firm, data.year]}, "use_t": True}
     same(lambda lib: lib.smf.ols("y ~ x", data).fit(**options).bse)
 
 

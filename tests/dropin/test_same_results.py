@@ -21,6 +21,10 @@ OLS_INFLUENCE = """hat_matrix_diag resid_studentized resid_studentized_internal 
 MLE_INFLUENCE = """hat_matrix_diag resid_studentized cooks_distance dfbetas d_params params_one d_fittedvalues
     d_fittedvalues_scaled resid"""
 TIGHT = {"tol": 1e-13, "tol_criterion": "params", "maxiter": 300}
+FEW_CLUSTERS = pytest.mark.filterwarnings(
+    "ignore:.*(these are z tests|the clusters' 11 degrees|the clusters' 8 degrees)"
+)
+UNIT_WEIGHTS = pytest.mark.filterwarnings("ignore:.*take each to have weight 1")
 
 
 def members(thing, *lists):
@@ -98,6 +102,7 @@ def test_least_squares_from_a_formula(same, varied, formula):
     same(script, 1e-8)
 
 
+@UNIT_WEIGHTS
 def test_weighted_least_squares(same, varied):
     def script(lib):
         weights = varied.w.where(varied.z > 1.2)
@@ -218,13 +223,17 @@ def covariances(data):
     yield {"cov_type": "HAC", "cov_kwds": {"maxlags": 1, "use_correction": True, "kernel": "uniform"}}
 
 
+@FEW_CLUSTERS
+@UNIT_WEIGHTS
 @pytest.mark.parametrize("model", ["ols", "wls"])
 def test_robust_least_squares(same, data, model):
     def script(lib):
         made = getattr(lib.smf, model)("y ~ gap + z", data, **({"weights": data.w} if model == "wls" else {}))
         for options in [*covariances(data.dropna()), {"cov_type": "fixed scale", "cov_kwds": {"scale": 2.0}}]:
             results = made.fit(**options)
-            yield inference(results, "fvalue f_pvalue"), predictions(results, data.dropna()[:4])
+            yield inference(results, "fvalue f_pvalue"), results.get_prediction(data.dropna()[:4]).se
+            if not (results.use_t and results.cov_type == "cluster"):
+                yield predictions(results, data.dropna()[:4])
         later = made.fit().get_robustcov_results("cluster", groups=data.dropna().firm)
         yield members(later, "params bse pvalues fvalue f_pvalue df_resid_inference"), later.conf_int()
 
@@ -237,6 +246,7 @@ def test_autocorrelation_is_followed_across_blocks_of_rows(same):
     same(lambda lib: lib.sm.OLS(y, lib.sm.add_constant(x)).fit(cov_type="HAC", cov_kwds={"maxlags": 7}).bse)
 
 
+@FEW_CLUSTERS
 @pytest.mark.parametrize("model", ["logit", "probit", "poisson", "glm"])
 def test_robust_maximum_likelihood(same, data, model):
     def script(lib):

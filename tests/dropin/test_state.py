@@ -25,16 +25,17 @@ MODELS = {
 
 def numeric_members(thing):
     for name in dir(thing):
-        value = None if name.startswith("_") else getattr(thing, name)
+        value = None if name.startswith("_") else getattr(thing, name, None)
         if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
             yield name, value
 
 
+@pytest.mark.filterwarnings("ignore:predictions of the fit's own rows")
 @pytest.mark.parametrize("kind", MODELS)
 def test_editing_what_results_hand_out_changes_nothing_else(data, kind):
     results, untouched = (MODELS[kind](data).fit(disp=0) for _ in range(2))
     for thing in (results, results.model, results.get_influence()):
-        for _, value in numeric_members(thing):
+        for _, value in list(numeric_members(thing)):
             value *= 100
     results.predict()[:] = 0
     for name, value in numeric_members(untouched):

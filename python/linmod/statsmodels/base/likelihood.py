@@ -13,7 +13,6 @@ from linmod.errors import LinmodError, check_option
 from linmod.families import Family
 from linmod.models import findings
 from linmod.models.generalised import GlmFit
-from linmod.models.solution import outside
 from linmod.statsmodels.base.model import LikelihoodModel
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
@@ -23,7 +22,7 @@ from linmod.statsmodels.iolib.summary2 import facts_frame
 from linmod.statsmodels.unsupported import differs, refuse, reworded
 
 if TYPE_CHECKING:
-    from linmod._native import Floats
+    pass
 
 PREDICTED = ("predicted", "se", "ci_lower", "ci_upper")
 
@@ -52,8 +51,8 @@ class LikelihoodResults(Results):
         return self._fit.converged
 
     @property
-    def _bse(self) -> Floats:
-        return np.where(self._separated, np.nan, super()._bse)
+    def _root_scale(self) -> float:
+        return self.scale**0.5
 
     @cached_property
     def _null(self) -> Any:
@@ -98,17 +97,8 @@ class LikelihoodResults(Results):
                 f"predictions of the fit's own rows include their {' and '.join(forgotten)}",
                 "get_prediction() leaves that out, though predict() does not",
             )
-        variance = rows.variance(*self._covariance[:2])
-        if (divergent := self._fit._divergent).size:
-            dense = rows.matrix
-            beyond = (
-                outside(rows.table, divergent)
-                if dense is None
-                else (np.abs(dense @ divergent) > 1).any(axis=1)
-            )
-            variance[beyond] = np.nan
-        family, df = None if which == "linear" else self._fit.family, self.df_resid if self.use_t else None
-        return PredictionResults(rows, variance, family, df, row_labels, headers)
+        errors, family = rows.errors(self._covariance), None if which == "linear" else self._fit.family
+        return PredictionResults(rows, errors, family, self._prediction_df, row_labels, headers)
 
     def get_margeff(
         self,
@@ -128,7 +118,8 @@ class LikelihoodResults(Results):
 
     def _notes(self) -> list[str]:
         found = findings.of_iteration(self._fit.spec, self._fit.family, self._fit.outcome)
-        return [f"Warning: {reworded(finding.message)}" for finding in found if finding.noted]
+        notes = [f"Warning: {reworded(finding.message)}" for finding in found if finding.noted]
+        return notes + [self._covariance.note] * bool(self._covariance.clusters)
 
     def _facts(self, yname: str) -> tuple[str, Facts, Facts]:
         """The title of `summary`, and the two sides of its first table."""

@@ -12,10 +12,13 @@ from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
 from linmod.design.matrices import matrix_columns
 from linmod.design.text import listing
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, warn
 from linmod.families import Family
 from linmod.models import labelling, prediction, statistics
+from linmod.models.covariance import Covariance, lengths
+from linmod.models.estimates import beyond
 from linmod.models.fit import Fit
+from linmod.models.solution import outside
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
 from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Partial, differs, reworded
@@ -35,6 +38,14 @@ def interval(centre: Any, std_error: Any, alpha: float, df: float | None) -> Flo
     """Lower and upper bounds as two columns, from t with `df` or the normal where that is None."""
     half = std_error * statistics.critical_value(check_alpha(alpha), df)
     return np.column_stack([centre - half, centre + half])
+
+
+def standard_errors(covariance: Covariance, directions: Floats) -> Floats:
+    """`covariance.errors`, from the repaired covariance if any of the variances is negative."""
+    errors = covariance.errors(directions)
+    if covariance.signs is not None and np.isnan(errors[known := np.isfinite(directions).all(axis=1)]).any():
+        errors[known] = lengths(covariance.spread(directions[known]))
+    return errors
 
 
 def _as_matrix(data: ModelData, exog: Any) -> tuple[Floats, Any]:
@@ -65,6 +76,7 @@ class NewRows:
 
     def __init__(self, fit: Fit, data: ModelData, exog: Any, transform: bool, given: dict[str, Any]) -> None:
         self.solution = solution = fit.solution
+        self._divergent = fit._divergent
         self.matrix: Floats | None = None
         self.index: pd.Index | None
         self.is_new = exog is not None
@@ -92,9 +104,10 @@ class NewRows:
             self.matrix, exog = _as_matrix(data, exog)
             self.index = exog.index if isinstance(exog, PANDAS) else None
             self.source, self.eta = rows_of(self.index, len(self.matrix)), self.matrix @ solution.coef
-            if (beyond := (np.abs(self.matrix @ solution.null_space) > 1).any(axis=1)).any():
-                self.eta[beyond] = np.nan
-                prediction.warn_not_estimable(self.source, np.flatnonzero(beyond))
+            if (undetermined := beyond(self.matrix @ solution.null_space)).any():
+                self.eta[undetermined] = np.nan
+                prediction.warn_not_estimable(self.source, np.flatnonzero(undetermined))
+            prediction.warn_separated(self.source, np.flatnonzero(self.separated & ~undetermined))
         for name, neutral in (("offset", 0), ("exposure", 1)):
             if name in data.extras and name not in given:
                 raise LinmodError(
@@ -120,27 +133,44 @@ class NewRows:
         else:
             self.eta = self.eta + self.matrix @ change
 
-    def variance(self, scale: float, meat: Floats | None) -> Floats:
-        """The variance of each linear predictor under a `Covariance`."""
+    def errors(self, covariance: Covariance) -> Floats:
+        """The standard error of each linear predictor."""
         solution = self.solution
-        if self.matrix is None and meat is None:
-            spread = solution.spread(self.table)
+        if self.matrix is not None:
+            errors = standard_errors(covariance, self.matrix @ solution.root)
+        elif covariance.half is None:
+            errors = np.sqrt(solution.spread(self.table)) * covariance.scale
         else:
-            if self.matrix is None:
-                z = self.table.multiply(solution.centre, solution.centred_root)
-            else:
-                z = self.matrix @ solution.root
-            spread = np.einsum("ij,ij->i", z, z if meat is None else z @ meat)
-        return np.where(np.isnan(self.eta), np.nan, spread * scale * scale)
+            errors = standard_errors(covariance, self.table.multiply(solution.centre, covariance.basis))
+        errors[np.isnan(self.eta) | self.separated] = np.nan
+        return errors
+
+    @property
+    def separated(self) -> Any:
+        """Which rows rest on a coefficient that has no finite estimate."""
+        if not self._divergent.size:
+            return False
+        return (
+            outside(self.table, self._divergent)
+            if self.matrix is None
+            else beyond(self.matrix @ self._divergent)
+        )
 
 
 class PredictionResults(Partial):
     """Predicted means, or linear predictors, with their standard errors."""
 
+    predicted: Floats
+    predicted_mean: Floats
+    se: Floats
+    se_mean: Floats
+    _caution = ""
+    """What to warn of if intervals for new observations are asked for."""
+
     def __init__(
         self,
         rows: NewRows,
-        variance: Floats,
+        errors: Floats,
         family: Family | None,
         df: float | None,
         row_labels: Any,
@@ -154,8 +184,7 @@ class PredictionResults(Partial):
             raise LinmodError(
                 f"row_labels has {len(row_labels):,} labels, but {len(eta):,} rows are predicted"
             )
-        with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
-            self._eta, self._eta_se, self._family = eta, np.sqrt(variance), family
+        self._eta, self._eta_se, self._family = eta, errors, family
         self._df, self._headers = df, headers
         self.row_labels, self.var_resid = row_labels, var_resid
         self.predicted = self.predicted_mean = eta.copy() if family is None else family.evaluate("mean", eta)
@@ -168,6 +197,8 @@ class PredictionResults(Partial):
         """The standard error of a new observation about its prediction."""
         if self.var_resid is None:
             raise LinmodError("only a least-squares model has intervals for new observations")
+        if self._caution:
+            warn(self._caution)
         return np.sqrt(self.var_pred + self.var_resid)
 
     def _bounds(self, alpha: float) -> Floats:

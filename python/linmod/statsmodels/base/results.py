@@ -12,26 +12,29 @@ import pandas as pd
 
 from linmod.errors import LinmodError, warn
 from linmod.models import labelling, statistics
-from linmod.models.covariance import unit_errors
+from linmod.models.covariance import Covariance, JointTest
 from linmod.models.fit import Fit
 from linmod.models.rows import FittedRows
-from linmod.statsmodels.base.covariance import Covariance, robust
+from linmod.statsmodels.base.covariance import classical, robust
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.members import labelled_or_array
 from linmod.statsmodels.base.model import Model
-from linmod.statsmodels.base.prediction import NewRows, interval
+from linmod.statsmodels.base.prediction import NewRows, interval, standard_errors
 from linmod.statsmodels.iolib.summary import numbered
 from linmod.statsmodels.iolib.summary2 import Summary
 from linmod.statsmodels.stats.contrast import (
     ContrastResults,
     WaldTestResults,
+    independent,
     read_constraints,
-    wald_statistic,
 )
-from linmod.statsmodels.unsupported import Guarded, refuse
+from linmod.statsmodels.unsupported import Guarded, differs, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
+
+# With this many clusters, a z test at 5% is a t test at 5.6%.
+_MANY = 50
 
 
 class Results(Guarded):
@@ -48,7 +51,6 @@ class Results(Guarded):
     _fit: Any
     _data: ModelData
     _labelled: bool
-    _covariance: Covariance
     _usual_t = False
     """Whether tests use t under the classical covariance."""
 
@@ -61,14 +63,30 @@ class Results(Guarded):
         if cov_type == "nonrobust":
             if options:
                 refuse("cov_type='nonrobust'", options)
-            own["_covariance"] = self._classical()
             own["use_t"] = self._usual_t if use_t is None else bool(use_t)
         else:
             own["_covariance"] = robust(fit, data, cov_type, options)
-            own["use_t"] = bool(options.get("use_t") if use_t is None else use_t)
+            use_t = options.get("use_t") if use_t is None else use_t
+            own["use_t"] = bool(use_t)
+            if use_t is None and (fewest := min(self._covariance.clusters, default=_MANY)) < _MANY:
+                warn(
+                    f"as in statsmodels, these are z tests, whose p-values are too small with only {fewest} "
+                    f"clusters; use_t=True gives t tests on {fewest - 1} degrees of freedom"
+                )
 
-    def _classical(self) -> Covariance:
+    @property
+    def _root_scale(self) -> float:
+        """The root of `scale`."""
         raise NotImplementedError
+
+    @property
+    def _observed(self) -> bool:
+        """Whether the classical covariance is from the observed information rather than the expected."""
+        return False
+
+    @cached_property
+    def _covariance(self) -> Covariance:
+        return classical(self._fit, self._root_scale, self._observed)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_rows"}
@@ -92,11 +110,20 @@ class Results(Guarded):
     @property
     def df_resid_inference(self) -> float:
         """The degrees of freedom of t and F tests: with clusters, one less than their number."""
-        return self.df_resid if self._covariance.df is None else self._covariance.df
+        return self.df_resid if self._covariance.df == math.inf else self._covariance.df
 
     @property
     def _test_df(self) -> float | None:
         return self.df_resid_inference if self.use_t else None
+
+    @property
+    def _prediction_df(self) -> float | None:
+        if self.use_t and self._covariance.df != math.inf:
+            differs(
+                f"these intervals have the clusters' {self._covariance.df} degrees of freedom",
+                "they have the residuals', though the tests do not",
+            )
+        return self._test_df
 
     @property
     def k_constant(self) -> int:
@@ -157,27 +184,20 @@ class Results(Guarded):
         divergent, basis = self._fit._divergent, self._data.basis
         return (divergent if basis is None else basis @ divergent).any(axis=1)
 
-    def _errors(self, directions: Floats, covariance: Covariance) -> Floats:
-        """The standard errors of the functions `L b`, where `directions` is `L @ root`."""
-        lengths = np.hypot.reduce(directions, axis=1, initial=0.0)
-        if covariance.meat is not None:
-            with np.errstate(invalid="ignore"):  # two-way clustering can give a negative variance
-                lengths = unit_errors(directions, lengths, covariance.meat)
-        return lengths * covariance.scale
-
     @property
+    def _finite_root(self) -> Floats:
+        return np.where(self._separated[:, None], np.nan, self._root)
+
+    @cached_property
     def _bse(self) -> Floats:
         solution, covariance, basis = self._fit.solution, self._covariance, self._data.basis
-        if covariance.meat is not None or solution.null_space.size:
-            return self._errors(self._root, covariance)
+        if covariance.half is not None or solution.null_space.size or self._fit._divergent.size:
+            return covariance.errors(self._finite_root)
         errors = solution.unit_se * covariance.scale
         return errors if basis is None else np.abs(basis.dot(errors))
 
     def _matrix(self, covariance: Covariance) -> Floats:
-        root = self._root * covariance.scale
-        matrix = root @ root.T if covariance.meat is None else root @ covariance.meat @ root.T
-        matrix[self._separated] = matrix[:, self._separated] = np.nan
-        return matrix
+        return covariance.matrix(self._finite_root)
 
     def _by_column(self, values: Floats) -> Any:
         return labelling.series(values, self._data.column_index()) if self._labelled else values
@@ -197,7 +217,7 @@ class Results(Guarded):
     @labelled_or_array
     def bse(self) -> Any:
         """Their standard errors."""
-        return self._by_column(self._bse)
+        return self._by_column(self._bse.copy())
 
     @labelled_or_array
     def tvalues(self) -> Any:
@@ -217,16 +237,18 @@ class Results(Guarded):
     def cov_params(self, r_matrix: Any = None, **kwargs: Any) -> Any:
         """The covariance of the coefficients, or of `r_matrix @ params`."""
         refuse("cov_params", kwargs, column=None, scale=None, cov_p=None, other=None)
-        matrix = self._matrix(self._covariance)
         if r_matrix is None:
-            return self._by_columns(matrix)
+            return self._by_columns(self._matrix(self._covariance))
         rows = np.asarray(r_matrix, dtype=float)
-        return rows @ matrix @ rows.T
+        if rows.ndim not in (1, 2) or rows.shape[-1] != self._data.width:
+            raise LinmodError(f"r_matrix needs {self._data.width} columns, one for each coefficient")
+        matrix = self._covariance.matrix(self._directions(np.atleast_2d(rows)))
+        return matrix if rows.ndim == 2 else matrix[0, 0]
 
     @property
     def normalized_cov_params(self) -> Any:
         """The classical covariance at unit scale."""
-        return self._by_columns(self._matrix(self._classical()._replace(scale=1.0)))
+        return self._by_columns(self._matrix(classical(self._fit, 1.0, self._observed)))
 
     # Tests.
 
@@ -239,17 +261,17 @@ class Results(Guarded):
         """Test each of some constraints, given as text such as `"a = b, c = 1"`, a matrix R, or `(R, q)`."""
         refuse("t_test", {"cov_p": cov_p}, cov_p=None)
         rows, targets = read_constraints(r_matrix, self._data.xnames)
-        errors = self._errors(self._directions(rows), self._covariance)
+        errors = standard_errors(self._covariance, self._directions(rows))
         df = self.df_resid_inference if (self.use_t if use_t is None else use_t) else None
         return ContrastResults.of_each(rows @ self._params, targets, errors, df)
 
-    def _wald(self, rows: Floats, targets: Any = 0.0) -> tuple[float, int]:
-        """Wald's chi-squared statistic for `rows @ params == targets`, and its degrees of freedom."""
-        scale, meat = self._covariance[:2]
-        statistic, df = wald_statistic(self._directions(rows), (rows @ self._params - targets), scale, meat)
-        if math.isnan(statistic) and meat is not None and np.isfinite(scale) and not self._separated.any():
-            warn(f"the robust covariance has too low a rank to test {df} constraints, so the test is NaN")
-        return statistic, df
+    def _wald(self, rows: Floats, targets: Any = 0.0, given: int = 0) -> JointTest:
+        """Wald's test of `rows @ params == targets`, beyond the first `given` rows of a full-rank set."""
+        gaps, directions = independent(rows @ self._params - targets, self._directions(rows))
+        test = self._covariance.joint_test(gaps, directions, given)
+        if test.refusal:
+            warn(f"the test is NaN: {test.refusal}")
+        return test
 
     def wald_test(
         self, r_matrix: Any, cov_p: None = None, invcov: None = None, use_f: bool | None = None, **kwargs: Any
@@ -257,7 +279,7 @@ class Results(Guarded):
         """Test constraints jointly, by F if `use_f` (by default, if `use_t`) and otherwise by chi-squared."""
         defaults = {"cov_p": None, "invcov": None, "df_constraints": None, "scalar": True}
         refuse("wald_test", kwargs | {"cov_p": cov_p, "invcov": invcov}, **defaults)
-        statistic, df = self._wald(*read_constraints(r_matrix, self._data.xnames))
+        statistic, df = self._wald(*read_constraints(r_matrix, self._data.xnames))[:2]
         by_f = self.use_t if use_f is None else use_f
         return ContrastResults.joint(statistic, df, self.df_resid_inference if by_f else None)
 

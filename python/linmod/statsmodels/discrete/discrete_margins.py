@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from linmod.errors import LinmodError, check_option
+from linmod.design.text import listing
+from linmod.errors import LinmodError, check_option, warn
 from linmod.families import Family
 from linmod.models import statistics
-from linmod.statsmodels.base.prediction import interval
+from linmod.statsmodels.base.prediction import interval, standard_errors
 from linmod.statsmodels.iolib.summary import Summary, coefficient_table
 from linmod.statsmodels.iolib.table import SimpleTable
 from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs
 
 if TYPE_CHECKING:
     from linmod._native import Floats
+    from linmod.statsmodels.base.data import ModelData
     from linmod.statsmodels.base.likelihood import LikelihoodResults
 
 _HEADERS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
@@ -57,6 +60,23 @@ def _change(
     return effect, gradient
 
 
+def _warn_of_shared_columns(data: ModelData) -> None:
+    """Each column is varied alone, which cannot happen to x in `x + I(x**2)` or in `x * g`."""
+    if data.info is None:
+        return
+    variables = data.info.spec.variables
+    uses: Counter[str] = Counter()
+    for term in data.info.formula_terms:
+        own = [variables[label] for label in term.variables]
+        several = any(variable.contrast is None and variable.width > 1 for variable in own)
+        uses.update(dict.fromkeys((name for variable in own for name in variable.columns), 1 + several))
+    if shared := [name for name, count in uses.items() if count > 1]:
+        warn(
+            "as in statsmodels, each marginal effect holds the other columns fixed, so none is the whole "
+            f"effect of {listing(sorted(shared))}, on which several columns depend"
+        )
+
+
 class DiscreteMargins(Partial):
     """The marginal effect of each column but the constant.
 
@@ -75,6 +95,7 @@ class DiscreteMargins(Partial):
             raise LinmodError(f"method={method!r} needs continuous columns, so it cannot go with dummy=True")
         if results._data.design.weights is not None:
             raise NotSupportedError("get_margeff with weights or trials, which it would ignore,")
+        _warn_of_shared_columns(results._data)
         self.results, self.margeff_options = results, {"at": at, "method": method}
         data, params, family = results._data, results._params, results._fit.family
         x, offset = data.values("exog"), 0.0 if data.design.offset is None else data.used(data.design.offset)
@@ -93,7 +114,7 @@ class DiscreteMargins(Partial):
         jacobian = jacobian[varying]
         self._names = [name for name, kept in zip(results._data.xnames, varying, strict=True) if kept]
         self.margeff, self.margeff_cov = effects[varying], results.cov_params(jacobian)
-        self.margeff_se = results._errors(results._directions(jacobian), results._covariance)
+        self.margeff_se = standard_errors(results._covariance, results._directions(jacobian))
         self.tvalues, self.pvalues = statistics.wald_test(self.margeff, self.margeff_se, None)
 
     def conf_int(self, alpha: float = 0.05) -> Floats:

@@ -11,7 +11,6 @@ import numpy as np
 from linmod import families
 from linmod.errors import LinmodError, check_option
 from linmod.inference.anova_table import chi_squared_p
-from linmod.statsmodels.base.covariance import Covariance, observed_bread
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import LikelihoodResults
 from linmod.statsmodels.base.members import labelled_or_array
@@ -111,8 +110,9 @@ class DiscreteResults(LikelihoodResults):
 
     scale, method = 1.0, "MLE"
 
-    def _classical(self) -> Covariance:
-        return Covariance(1.0, observed_bread(self._fit))
+    @property
+    def _observed(self) -> bool:
+        return True
 
     @property
     def mle_retvals(self) -> dict[str, Any]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from linmod.errors import LinmodError, check_option
 from linmod.models.generalised import GlmFit
-from linmod.statsmodels.base.covariance import Covariance, observed_bread
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
 from linmod.statsmodels.base.members import labelled_or_array
@@ -148,8 +147,9 @@ class GLMResults(LikelihoodResults):
         self.__dict__["scale"] = float(scale)
         super().__init__(model, fit, *inference)
 
-    def _classical(self) -> Covariance:
-        return Covariance(math.sqrt(self.scale), None if self.method == "IRLS" else observed_bread(self._fit))
+    @property
+    def _observed(self) -> bool:
+        return self.method != "IRLS"
 
     @property
     def fit_history(self) -> dict[str, int]:

@@ -16,7 +16,7 @@ from linmod.inference.comparison import check_nested
 from linmod.models import statistics
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
-from linmod.statsmodels.base.covariance import Covariance, robust
+from linmod.statsmodels.base.covariance import FIXED_SCALE, robust
 from linmod.statsmodels.base.data import ModelData, read_extra
 from linmod.statsmodels.base.members import labelled_or_array
 from linmod.statsmodels.base.model import Model
@@ -113,7 +113,7 @@ class OLS(WLS):
 
 def _robust_members(name: str) -> tuple[property, property]:
     def errors(self: RegressionResults) -> Any:
-        return self._by_column(self._errors(self._root, robust(self._fit, self._data, name, None)))
+        return self._by_column(robust(self._fit, self._data, name, None).errors(self._root))
 
     def matrix(self: RegressionResults) -> Floats:
         return self._matrix(robust(self._fit, self._data, name, None))
@@ -138,9 +138,6 @@ class RegressionResults(Results):
     HC1_se, cov_HC1 = _robust_members("HC1")
     HC2_se, cov_HC2 = _robust_members("HC2")
     HC3_se, cov_HC3 = _robust_members("HC3")
-
-    def _classical(self) -> Covariance:
-        return Covariance(self._fit.sigma)
 
     def get_robustcov_results(
         self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
@@ -200,7 +197,8 @@ class RegressionResults(Results):
 
     @property
     def _root_scale(self) -> float:
-        return self._covariance.scale if self._covariance.meat is None else self._fit.sigma
+        fixed = self.cov_type != "nonrobust" and self._covariance.label == FIXED_SCALE
+        return self._covariance.scale if fixed else self._fit.sigma
 
     @property
     def mse_model(self) -> np.float64:
@@ -229,7 +227,7 @@ class RegressionResults(Results):
             return _over(self.mse_model, self.mse_resid)
         if self.k_constant and self._data.const_idx is None:
             return np.float64(math.nan)
-        return _over(*self._wald(self._factor[self.k_constant :]))
+        return _over(*self._wald(self._factor[self.k_constant :])[:2])
 
     @property
     def _factor(self) -> Floats:
@@ -303,16 +301,23 @@ class RegressionResults(Results):
         """Predictions with standard errors and intervals. `weights` are the new observations' precisions."""
         refuse("get_prediction", kwargs)
         rows = self._to_predict(exog, transform, {})
+        named = self._data.column_of.get("weights") if rows.is_new and rows.matrix is None else None
+        if weights is None and named is not None and rows.source.raw(named) is not None:
+            weights = named
         if weights is not None:
             weights = read_extra(weights, "weights", rows.source)
         elif exog is None:
             weights = self._data.values("weights")
         with np.errstate(divide="ignore"):
             variance = self.scale if weights is None else self.scale / weights
-        df = self.df_resid if self.use_t else None
-        return PredictionResults(
-            rows, rows.variance(*self._covariance[:2]), None, df, row_labels, _PREDICTED, variance
-        )
+        errors = rows.errors(self._covariance)
+        found = PredictionResults(rows, errors, None, self._prediction_df, row_labels, _PREDICTED, variance)
+        if weights is None and "weights" in self._data.extras and (self._data.extras["weights"] != 1).any():
+            found._caution = (
+                "as in statsmodels, the intervals for new observations take each to have weight 1, and so "
+                "depend on the units of the fit's weights; pass the new rows' own as weights="
+            )
+        return found
 
     def get_influence(self) -> OLSInfluence:
         """Leverage, studentised residuals, Cook's distance and the like."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from linmod.statsmodels.base.covariance import FIXED_SCALE
 from linmod.statsmodels.iolib import summary, summary2
 from linmod.statsmodels.stats.stattools import MIN_OMNIBUS, durbin_watson, jarque_bera, omni_normtest
 
@@ -14,11 +15,15 @@ if TYPE_CHECKING:
     from linmod.statsmodels.regression.linear_model import RegressionResults
 
 _ILL_CONDITIONED = 1000
+_CLASSICAL = "Standard errors take the model's assumptions about the errors' variance to hold."
 
 
 def _notes(results: RegressionResults) -> list[str]:
     notes = ["The model has no constant, so R-squared is measured about zero."] * (not results.k_constant)
-    notes.append(results._covariance.note)
+    if results._covariance.label == FIXED_SCALE:
+        notes.append(f"Standard errors take the scale to be {results.scale:g}.")
+    else:
+        notes.append(results._covariance.note or _CLASSICAL)
     if results.model.rank < results._data.width:
         notes.append("The design is singular: the data do not determine every coefficient.")
     elif results.condition_number > _ILL_CONDITIONED:

@@ -13,7 +13,7 @@ from linmod.inference.anova import check_full_rank
 from linmod.inference.anova_table import anova_type, f_test, per_df
 from linmod.inference.comparison import compare
 from linmod.inference.submodels import factor_and_tolerance, without_noise
-from linmod.inference.sums_of_squares import term_sums
+from linmod.inference.sums_of_squares import adjusted_for, term_sums
 from linmod.statsmodels.regression.linear_model import RegressionResults
 from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
 
@@ -98,15 +98,13 @@ def _by_term(results: RegressionResults, kind: int) -> pd.DataFrame:
         check_full_rank(fit, "these tests are", "use typ=2 without a robust covariance")
         tested, identity = _sum_coded(results) if kind == 3 else results, np.eye(len(positions))
 
-        def wald(rows: list[int]) -> float:
-            return tested._wald(identity[rows])[0] if rows else 0.0
+        def wald(term: frozenset[str]) -> float:
+            """What the term adds to the statistic of the terms that it is not adjusted for."""
+            others = columns.keys() - {term, *adjusted_for(term, columns, kind)}
+            given = sorted(j for other in others for j in columns[other])
+            return tested._wald(identity[given + columns[term]], given=len(given)).chi_squared
 
-        # In type II, a term is tested for what it adds to the statistic of the terms that contain it.
-        above = [
-            [j for other in columns if kind == 2 and term < other for j in columns[other]] for term in columns
-        ]
-        pairs = zip(above, columns.values(), strict=True)
-        ss = np.array([wald(given + own) - wald(given) for given, own in pairs]) * results.mse_resid
+        ss = np.array([wald(term) if term or kind == 3 else 0.0 for term in columns]) * results.mse_resid
         df = np.array([len(own) for own in columns.values()], dtype=float)
     shown = [j for j, term in enumerate(terms) if term.variables or kind == 3]
     ss, df = np.append(ss[shown], results.ssr), np.append(df[shown], results.df_resid)

@@ -13,6 +13,7 @@ from linmod.errors import LinmodError
 from linmod.inference.anova_table import chi_squared_p
 from linmod.inference.hypothesis_parser import parse_hypotheses
 from linmod.models import statistics
+from linmod.models.covariance import lengths
 from linmod.statsmodels.base.prediction import interval
 from linmod.statsmodels.iolib.summary import coefficient_table
 from linmod.statsmodels.iolib.table import SimpleTable
@@ -41,25 +42,22 @@ def read_constraints(given: Any, names: Sequence[Any]) -> tuple[Floats, Floats]:
     return rows, values
 
 
-def wald_statistic(directions: Floats, gaps: Floats, scale: float, meat: Floats | None) -> tuple[float, int]:
-    """`gaps' V^-1 gaps` for `V = scale^2 D meat D'`, and the rank of D. It is NaN if the meat loses rank."""
-    if not (np.isfinite(directions).all() and scale > 0):
-        return math.nan, len(gaps)
-    lengths = np.hypot.reduce(directions, axis=1, initial=0.0)
-    lengths[lengths == 0] = 1
-    left, singular, axes = np.linalg.svd(directions / lengths[:, None], full_matrices=False)
-    kept = singular > 1e-13 * singular[0]
-    effects, df = (gaps / lengths / scale) @ left[:, kept] / singular[kept], int(kept.sum())
-    if meat is None or not df:
-        return float(effects @ effects), df
-    variances, turned = np.linalg.eigh(axes[kept] @ meat @ axes[kept].T)
-    if variances[0] <= 1e-12 * variances[-1]:
-        return math.nan, df
-    return float(np.sum((effects @ turned) ** 2 / variances)), df
+def independent(gaps: Floats, directions: Floats) -> tuple[Floats, Floats]:
+    """The same hypothesis in as many constraints as it has rank; statsmodels allows redundant ones."""
+    if not (directions.any() and np.isfinite(directions).all()):
+        return gaps, directions
+    sizes = lengths(directions)
+    sizes[sizes == 0] = 1
+    left, singular, _ = np.linalg.svd(directions / sizes[:, None], full_matrices=False)
+    mixing = left[:, singular > 1e-13 * singular[0]].T / sizes
+    return (gaps, directions) if len(mixing) == len(gaps) else (mixing @ gaps, mixing @ directions)
 
 
 class ContrastResults(Partial):
     """A test's `statistic` and `pvalue`; from `t_test`, also each constraint's `effect` and `sd`."""
+
+    fvalue: float
+    tvalue: Floats
 
     def __init__(self, distribution: str, statistic: Any, pvalue: Any, **members: Any) -> None:
         self.distribution, self.statistic, self.pvalue = distribution, statistic, pvalue

@@ -16,10 +16,11 @@ from linmod.design.matrices import matrix_columns
 from linmod.errors import LinmodError, check_option
 from linmod.inference.multiplicity import adjust_p_values
 from linmod.models import labelling, statistics
+from linmod.models.covariance import lengths
 from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
 from linmod.models.rows import FittedRows
-from linmod.statsmodels.base.covariance import Covariance, observed_bread, observed_weights
+from linmod.statsmodels.base.covariance import classical
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, missing_from
@@ -57,6 +58,7 @@ class _Influence(Partial):
     """Measures for each row of positive weight."""
 
     hat_matrix_diag: Floats
+    resid_studentized: Floats
 
     def __init__(self, results: Results) -> None:
         if not isinstance(results, Results):
@@ -188,7 +190,7 @@ class OLSInfluence(_Influence):
     @property
     def dfbetas(self) -> Floats:
         """`dfbeta` over the standard errors without each row."""
-        unit = self.results._errors(self.results._root, Covariance(1.0))
+        unit = lengths(self.results._root)
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.dfbeta / np.outer(np.sqrt(self.sigma2_not_obsi), unit)
 
@@ -210,15 +212,14 @@ class MLEInfluence(_Influence):
 
     def __init__(self, results: Results, *, observed: bool = True) -> None:
         super().__init__(results)
-        rows, bread = self._rows, observed_bread(results._fit) if observed else None
-        self._bread = np.eye(results._data.width) if bread is None else bread
-        if bread is None:
+        rows, half = self._rows, classical(results._fit, 1.0, observed).half
+        self._bread = np.eye(results._data.width) if half is None else half @ half.T
+        if half is None:
             self._spread = rows.counted(self._solution.spread(rows.table))
         else:
-            values, axes = np.linalg.eigh(bread)
-            root = self._solution.centred_root @ (axes * np.sqrt(np.maximum(values, 0)))
+            root = self._solution.centred_root @ half
             self._spread = rows.counted(rows.table.squared_norms(self._solution.centre, root))
-        self._weights = rows.counted(self._row_weights(bread is not None))
+        self._weights = rows.counted(self._row_weights(half is not None))
         self.hat_matrix_diag = self._spread * self._weights
         self.scale = self.results.scale
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -249,9 +250,11 @@ class MLEInfluence(_Influence):
         return self.d_params / self.results._bse
 
     def _cooks(self) -> Floats:
-        scale, meat = self.results._covariance[:2]
-        if meat is None:
+        covariance = self.results._covariance
+        scale, half, signs = covariance.scale, covariance.half, covariance.signs
+        if half is None:
             return self._steps**2 * self._spread / scale**2 / self.k_vars
+        meat = (half if signs is None else half * signs) @ half.T
         moves = self._times(self._bread) * (self._steps / scale)[:, None]
         return np.einsum("ij,ij->i", moves, moves @ np.linalg.pinv(meat, hermitian=True)) / self.k_vars
 
@@ -292,7 +295,7 @@ class GLMInfluence(MLEInfluence):
         super().__init__(results, observed=observed)
 
     def _row_weights(self, observed: bool) -> Floats:
-        return observed_weights(self.results._fit, self._rows) if observed else self._rows.working_weights
+        return self._rows.observed_weights if observed else self._rows.working_weights
 
     @property
     def _steps(self) -> Floats:
