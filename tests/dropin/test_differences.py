@@ -349,7 +349,7 @@ def test_marginal_effects_say_what_they_include(data):
     with differs():
         change = results.get_margeff(dummy=True).margeff
     close(change, [(results.predict(data.assign(h="v")) - results.predict(data.assign(h="u"))).mean()])
-    with pytest.warns(LinmodWarning, match="none is the whole effect of x,"):
+    with pytest.warns(LinmodWarning, match="none is the whole effect of 'x',"):
         smf.logit("b ~ x + I(x**2) + z", data).fit(disp=0).get_margeff()
 
 

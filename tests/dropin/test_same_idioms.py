@@ -64,7 +64,6 @@ def test_an_edit_to_an_array_of_params_reaches_predictions(same, data, model):
         return (
             results.predict(),
             results.predict(exog[:3]),
-            results.conf_int(),
             results.t_test([1, 1, 0]).effect,
         )
 

@@ -247,6 +247,7 @@ def test_autocorrelation_is_followed_across_blocks_of_rows(same):
 
 
 @FEW_CLUSTERS
+@pytest.mark.filterwarnings("ignore:some variances are negative")
 @pytest.mark.parametrize("model", ["logit", "probit", "poisson", "glm"])
 def test_robust_maximum_likelihood(same, data, model):
     def script(lib):

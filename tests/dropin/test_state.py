@@ -75,7 +75,17 @@ def test_an_assignment_that_would_be_ignored_is_refused():
     for thing, names in attempts.items():
         for name in names.split():
             with pytest.raises(LinmodError, match=f"setting {type(thing).__name__}.{name} is not supported"):
-                setattr(thing, name, 1)
+                setattr(thing, name, 99)
+
+
+def test_supplied_factors_must_be_the_models_own():
+    model = smf.ols("y ~ x", B)
+    model.exog_Q, model.exog_R = np.linalg.qr(model.exog)
+    model.rank = 2
+    close(model.fit(method="qr").params, np.polyfit(B.x, B.y, 1)[::-1])
+    model.normalized_cov_params = np.eye(2)
+    with pytest.raises(LinmodError, match="setting normalized_cov_params"):
+        model.fit()
 
 
 @pytest.mark.parametrize("make", [smf.logit, smf.probit, partial(smf.glm, family=sm.families.Binomial())])

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+import numpy as np
 
 from linmod.errors import LinmodError, warn
 
@@ -70,7 +73,7 @@ class Partial:
 
 
 class Guarded(Partial):
-    """One that also refuses an assignment that would have no effect.
+    """One that also refuses an assignment that would have no effect, unless it repeats a number.
 
     Its own code writes public members to `__dict__`, which also keeps the check out of a small fit's time.
     """
@@ -81,9 +84,10 @@ class Guarded(Partial):
     if not TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: Any) -> None:
-            if name not in self._settable and not name.startswith("_"):
+            if name in self._settable or name.startswith("_"):
+                object.__setattr__(self, name, value)
+            elif not (isinstance(value, Real) and np.array_equal(getattr(self, name, None), value)):
                 raise _Absent(f"setting {type(self).__name__}.{name}", self._instead)
-            object.__setattr__(self, name, value)
 
 
 def refuse(where: str, given: Mapping[str, Any], **defaults: Any) -> None:

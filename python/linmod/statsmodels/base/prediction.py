@@ -15,7 +15,7 @@ from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option, warn
 from linmod.families import Family
 from linmod.models import labelling, prediction, statistics
-from linmod.models.covariance import Covariance, lengths
+from linmod.models.covariance import Covariance
 from linmod.models.estimates import beyond
 from linmod.models.fit import Fit
 from linmod.models.solution import outside
@@ -41,10 +41,13 @@ def interval(centre: Any, std_error: Any, alpha: float, df: float | None) -> Flo
 
 
 def standard_errors(covariance: Covariance, directions: Floats) -> Floats:
-    """`covariance.errors`, from the repaired covariance if any of the variances is negative."""
+    """`covariance.errors`, with a warning for a function whose variance is negative though no coefficient's is."""
     errors = covariance.errors(directions)
-    if covariance.signs is not None and np.isnan(errors[known := np.isfinite(directions).all(axis=1)]).any():
-        errors[known] = lengths(covariance.spread(directions[known]))
+    if covariance.signs is not None and np.isnan(errors[np.isfinite(directions).all(axis=1)]).any():
+        warn(
+            f"some variances are negative under this covariance ({covariance.label}), so their errors are "
+            "NaN; one-way clustering, or Bartlett's lag weights, avoid that"
+        )
     return errors
 
 

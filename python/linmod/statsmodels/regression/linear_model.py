@@ -38,6 +38,8 @@ _PREDICTED = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower
 class WLS(Model):
     """Least squares with `weights` inversely proportional to the variances. No constant is added."""
 
+    _settable = ("exog_Q", "exog_R", "normalized_cov_params")
+
     def __init__(
         self,
         endog: Any,
@@ -97,7 +99,24 @@ class WLS(Model):
             check_option("method", method, ("pinv", "qr"))
         fit = fit_linear(InMemory(self.data.design))
         self._announce(fit)
-        return RegressionResults(self, fit, cov_type, cov_kwds, use_t)
+        results = RegressionResults(self, fit, cov_type, cov_kwds, use_t)
+        if not self.__dict__.keys().isdisjoint(self._settable):
+            self._check_factors(results)
+        return results
+
+    def _check_factors(self, results: RegressionResults) -> None:
+        """statsmodels lets a caller supply the QR factors to save time. The right ones change nothing."""
+        given, x = self.__dict__, self.wexog
+        for name in given.keys() & self._settable:
+            if name == "normalized_cov_params":
+                found, wanted = np.asarray(given[name]), np.asarray(results.normalized_cov_params)
+            else:
+                found, wanted = np.dot(given.get("exog_Q", 0), given.get("exog_R", 0)), x
+            if (
+                found.shape != wanted.shape
+                or (np.abs(found - wanted) > 1e-6 * np.abs(wanted).max(axis=0)).any()
+            ):
+                raise NotSupportedError(f"setting {name} to other than that of the model's own columns")
 
 
 class OLS(WLS):

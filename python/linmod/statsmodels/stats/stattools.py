@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linmod.errors import LinmodError
-from linmod.inference.anova_table import chi_squared_p
+from linmod.inference import normality
 from linmod.inference.residual_tests import durbin_watson_statistic
 from linmod.inference.samples import read_sample, unit_deviations
 from linmod.statsmodels.unsupported import missing_from, refuse
@@ -36,12 +36,7 @@ def durbin_watson(resids: Any, axis: int = 0) -> np.float64:
 
 def jarque_bera(resids: Any, axis: int = 0) -> tuple[float, float, float, float]:
     """Jarque and Bera's test of normality: the statistic, its p-value, the skewness and the kurtosis."""
-    if (deviations := unit_deviations(read_residuals(resids, axis))) is None:
-        return math.nan, math.nan, math.nan, math.nan
-    n, squares = len(deviations), deviations * deviations
-    skew, kurtosis = math.sqrt(n) * float(squares @ deviations), n * float(squares @ squares)
-    statistic = n / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
-    return statistic, chi_squared_p(statistic, 2), skew, kurtosis
+    return normality.jarque_bera(read_residuals(resids, axis)) or (math.nan,) * 4
 
 
 def omni_normtest(resids: Any, axis: int = 0) -> Any:
