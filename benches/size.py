@@ -1,6 +1,6 @@
 """Print how often each default test rejects a true null hypothesis at 5%.
 
-python benches/size.py [--runs 2000] [--write]
+python benches/size.py [--runs 1500] [--write]
 
 A `Case` is a way to draw data under the null, and the tests to make of each draw. A new kind of model is one
 more entry in `MODELS`, or one more case.
@@ -148,7 +148,7 @@ def rates(case: Case, runs: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=2000, help="how many data sets for each row")
+    parser.add_argument("--runs", type=int, default=1500, help="how many data sets for each row")
     parser.add_argument("--write", action="store_true", help="put the tables in docs/benchmarks.md")
     options = parser.parse_args()
     warnings.simplefilter("ignore", linmod.LinmodWarning)

@@ -263,10 +263,29 @@ def test_each_inflation_figure_has_one_name():
     table = vif(fit)
     assert_allclose(table["adjusted_gvif"], table["vif"] ** (1 / (2 * table["df"])))
     verdict = fit.check().table.loc["collinearity", "verdict"]
-    assert verdict.startswith(f"adjusted GVIF up to {table['adjusted_gvif'].max():.3g} in")
+    assert f"adjusted GVIF {table['adjusted_gvif'].max():.3g}" in verdict
     fit = lm("mpg ~ .", MTCARS)
     assert (
         fit.check()
         .table.loc["collinearity", "verdict"]
         .startswith(f"VIF up to {vif(fit)['vif'].max():.3g} in")
     )
+
+
+@pytest.mark.parametrize("terms", ["x * z", "x + I(x^2) + z", "x * I(z > 0)", "x + I(x^2)"])
+def test_the_collinearity_verdict_does_not_depend_on_a_predictors_origin(terms):
+    data = sample()[1].eval("x = x + 2000")
+    fit = lm(f"e ~ {terms}", data)
+    assert vif(fit)["vif"].max() > 1000
+    assert "collinearity" not in fit.check().problems
+    assert (
+        "collinearity"
+        in lm(f"e ~ {terms} + w", data.assign(w=data.x + np.sin(data.index) / 9)).check().problems
+    )
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_factor_with_few_rows_in_each_level_is_no_sign_of_unequal_variance(size):
+    data = sample(600)[1].assign(subject=np.arange(600) // size)
+    assert lm("e ~ x + factor(subject)", data).check().problems == []
+    assert "equal variance" in lm("I(9 * x + e * x^2 / 4) ~ x + factor(subject)", data).check().problems

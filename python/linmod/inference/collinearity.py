@@ -38,6 +38,20 @@ def inflation(fit: Fit) -> tuple[Floats, np.ndarray]:
     widths = np.bincount(np.array(fit.spec.assign, dtype=np.int64), minlength=1)[1:]
     dependent = np.count_nonzero(fit.solution.null_space[first:], axis=1)
     infinite = fit._without_error[first:]
+    return _inflation(factor, inverse, widths, dependent, infinite), widths
+
+
+def inflation_among(fit: Fit, kept: np.ndarray) -> Floats:
+    """The factors that the `kept` terms, none aliased or separated, would have without the others."""
+    assign = np.array(fit.spec.assign[int(fit.spec.intercept) :]) - 1
+    factor = np.asarray(np.linalg.qr(_standardised(fit)[0][:, kept[assign]], mode="r"))
+    none = np.zeros(len(factor), dtype=bool)
+    return _inflation(factor, np.linalg.inv(factor), np.bincount(assign)[kept], none, none)
+
+
+def _inflation(
+    factor: Floats, inverse: Floats, widths: np.ndarray, dependent: np.ndarray, infinite: np.ndarray
+) -> Floats:
     single = np.einsum("ij,ij->i", inverse, inverse)
     values = np.empty(len(widths))
     for term, (width, end) in enumerate(zip(widths.tolist(), widths.cumsum().tolist(), strict=True)):
@@ -51,7 +65,7 @@ def inflation(fit: Fit) -> tuple[Floats, np.ndarray]:
         else:  # Fox and Monette's (1992) ratio of determinants equals det(C_jj) det((C^-1)_jj).
             with np.errstate(over="ignore"):
                 values[term] = np.exp(2 * (_log_volume(factor[:end, own]) + _log_volume(inverse[own].T)))
-    return values, widths
+    return values
 
 
 def adjusted(values: Floats, widths: np.ndarray) -> Floats:

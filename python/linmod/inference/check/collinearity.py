@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from linmod.design import Spec, Term
 from linmod.errors import LinmodError
 from linmod.inference.check.evidence import Evidence, Test, first_few
 from linmod.inference.check.residuals import Residuals
-from linmod.inference.collinearity import adjusted, inflation
+from linmod.inference.collinearity import adjusted, inflation, inflation_among
 from linmod.models import statistics
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 # The square of the largest adjusted GVIF that passes, which for one column is its VIF.
 _MAX_VIF = 10
@@ -31,16 +38,22 @@ def _chance(gvif: float, width: int, others: int, df: float) -> float:
     return float(statistics.f_test(max(gvif ** (1 / root) - 1, 0.0) * df_error / cells, cells, df_error))
 
 
-def collinearity(found: Residuals) -> Evidence:
-    """Is any term's inflation both large, and more than few rows would give to unrelated predictors?"""
-    spec = found.fit.spec
-    values, widths = inflation(found.fit)
-    if len(values) < 2 and not np.isinf(values).any():
-        none, verdict = Test("", math.nan, math.nan, matters=False), "there are no two terms to compete"
-        return Evidence([none], lambda _: verdict, lambda _: (none, verdict, ""))
-    if np.isnan(values).all():
-        raise LinmodError("separation leaves no term with a finite estimate")
-    sizes, columns = adjusted(values, widths), found.n - found.df - spec.intercept
+def _basic(spec: Spec) -> np.ndarray:
+    """Which terms are neither an interaction of another term nor a second function of one column."""
+    seen: list[set[str]] = []
+    basic = []
+    for term in spec.terms:
+        reads = [spec.variables[label] for label in term.variables]
+        names = {v.columns[0] if len(v.columns) == 1 else v.label for v in reads}
+        basic.append(not any(other <= names for other in seen))
+        seen.append(names)
+    return np.array(basic)
+
+
+def _tests(found: Residuals, terms: Sequence[Term], values: Floats, widths: np.ndarray) -> list[Test]:
+    """A test of each term that has a figure, the most inflated first."""
+    sizes = adjusted(values, widths)
+    columns = min(int(widths.sum()), found.n - found.df - found.fit.spec.intercept)
     # Unequal weights leave fewer rows in effect: Kish's (sum w)^2 / sum w^2.
     weights = found.design.weights / found.design.weights.max(initial=1e-300)
     df = found.df * float(weights.sum() ** 2 / max(weights @ weights, 1.0)) / max(found.n, 1)
@@ -50,22 +63,48 @@ def collinearity(found: Residuals) -> Evidence:
         name, figure = ("VIF", values[j]) if width == 1 else ("adjusted GVIF", sizes[j])
         p_value = _chance(float(values[j]), width, columns - width, df)
         large = bool(sizes[j] ** 2 > _MAX_VIF)
-        tests.append(Test(name, float(figure), p_value, subject=spec.terms[j].label, matters=large))
-    worst = tests[0]
+        tests.append(Test(name, float(figure), p_value, subject=terms[j].label, matters=large))
+    return tests
+
+
+def collinearity(found: Residuals) -> Evidence:
+    """Is any term's inflation both large, and more than few rows would give to unrelated predictors?
+
+    A predictor's powers and interactions inflate it by an amount that depends on its origin, and do no harm.
+    So the figures shown are those of `vif`, but the verdict is that of the model without such terms.
+    """
+    spec = found.fit.spec
+    values, widths = inflation(found.fit)
+    exact = np.isinf(values).any()
+    if len(values) < 2 and not exact:
+        none, verdict = Test("", math.nan, math.nan, matters=False), "there are no two terms to compete"
+        return Evidence([none], lambda _: verdict, lambda _: (none, verdict, ""))
+    if np.isnan(values).all():
+        raise LinmodError("separation leaves no term with a finite estimate")
+    shown = tests = _tests(found, spec.terms, values, widths)
+    worst = shown[0]
+    if worst.matters and not exact and not (basic := _basic(spec)).all():
+        kept = basic & ~np.isnan(values)
+        tests = [worst._replace(matters=False)]
+        if kept.sum() > 1:
+            terms = list(compress(spec.terms, kept))
+            alone = {
+                t.subject: t for t in _tests(found, terms, inflation_among(found.fit, kept), widths[kept])
+            }
+            tests = [alone[t.subject]._replace(statistic=t.statistic) for t in shown if t.subject in alone]
 
     def passed(_: Test) -> str:
-        fault = "more than chance gives so few rows" if worst.matters else "collinearity"
-        return f"no evidence of {fault} (largest {worst.name} {worst.statistic:.3g})"
+        cause = "as few rows can give" if any(t.matters for t in tests) else "from powers or interactions"
+        figure = f"largest {worst.name} {worst.statistic:.3g}" + f", {cause}" * worst.matters
+        return f"no evidence of collinearity ({figure})"
 
     def failed(failures: list[Test]) -> tuple[Test, str, str]:
         labels = {test.subject for test in failures}
         failures = [test for test in tests if test.subject in labels]
-        shown, terms = failures[0], first_few([test.subject for test in failures])
-        verdict = f"{shown.name} up to {shown.statistic:.3g} in {terms}"
-        if math.isinf(shown.statistic):
+        first, terms = failures[0], first_few([test.subject for test in failures])
+        verdict = f"{first.name} up to {first.statistic:.3g} in {terms}"
+        if exact:
             verdict = f"exact dependence in {terms}"
-        reads = [name for term in spec.terms for v in term.variables for name in spec.variables[v].columns]
-        centre = ", or centre those in powers and interactions" * (len(set(reads)) < len(reads))
-        return shown, verdict, f"Drop or combine terms{centre}. Predictions are not harmed."
+        return first, verdict, "Drop or combine terms. Predictions are not harmed."
 
     return Evidence(tests, passed, failed, worst)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,9 +18,29 @@ if TYPE_CHECKING:
     from linmod._native import Floats
 
 
+def _crowded(found: Residuals) -> bool:
+    """Whether there are so many coefficients that the residuals are a poor stand-in for the errors.
+
+    Their variances are 1 - h, and the squares within a level are correlated, which inflates a sum of them by
+    n / df. That moves a test of all the coefficients by about `(rank / df) sqrt(rank / 2)` standard
+    deviations.
+    """
+    rank = found.n - found.df
+    return rank / found.df * math.sqrt(rank / 2) > 0.35
+
+
+def _standardised(found: Residuals, residuals: Floats) -> Floats:
+    """The residuals at equal variances. A row of leverage 1 has none, and takes the typical size."""
+    free = found.leverage < 1
+    residuals = residuals / np.sqrt(np.where(free, 1 - found.leverage, 1))
+    return np.where(free, residuals, math.sqrt(np.square(residuals[free]).mean()))
+
+
 def normality(found: Residuals) -> Evidence:
     """Shapiro-Wilk, or Jarque-Bera on more rows than that takes. A row of leverage 1 has no residual."""
     residuals = found.scaled
+    if _crowded(found):
+        residuals = _standardised(found, residuals)
     if found.leverage.max() == 1:
         residuals = residuals[found.leverage < 1]
     if (moments := jarque_bera(residuals)) is None:
@@ -44,7 +65,7 @@ def normality(found: Residuals) -> Evidence:
     return Evidence([test], no_evidence_of("non-normality"), failed)
 
 
-def _against_fit(found: Residuals, residuals: Floats) -> tuple[list[Test], bool]:
+def _against_fit(found: Residuals, residuals: Floats, inflation: float) -> tuple[list[Test], bool]:
     """Cook and Weisberg's (1983) score test of a variance that moves with the fit, and whether it rises.
 
     A squared normal residual of mean 1 has variance 2. For other families that variance is estimated, both
@@ -63,6 +84,7 @@ def _against_fit(found: Residuals, residuals: Floats) -> tuple[list[Test], bool]
     variance = 2 * float(fitted @ fitted)
     if found.family.name != "gaussian":
         variance = max(variance / 2 * float(excess @ excess) / found.n, float(fitted**2 @ excess**2), 1e-20)
+    variance *= inflation
     score = float(fitted @ excess)
     rising = (score > 0) == (found.mean[fitted.argmax()] >= found.mean[fitted.argmin()])
     return [Test("score test", score**2 / variance, float(chdtrc(1, score**2 / variance)))], bool(rising)
@@ -70,6 +92,8 @@ def _against_fit(found: Residuals, residuals: Floats) -> tuple[list[Test], bool]
 
 def equal_variance(found: Residuals) -> Evidence:
     """Does the variance, beyond what the family expects, move with the fit or with any of the predictors?"""
+    from scipy.special import chdtrc
+
     residuals, name = found.scaled, found.family.name
     if found.family.is_binomial and found.binary:
         raise LinmodError("a binary response's variance follows from its mean")
@@ -77,10 +101,17 @@ def equal_variance(found: Residuals) -> Evidence:
     near_normal = name in ("gaussian", "gamma", "inverse_gaussian")
     if near_normal and name != "gaussian":
         residuals = found.deviance / np.abs(found.deviance).max()
-    tests, rising = _against_fit(found, residuals)
+    inflation = 1.0
+    if _crowded(found):
+        # A level of m rows has h = 1 / m and inflates its own part by m / (m - 1); this is their average.
+        leverage = found.leverage[found.leverage < 1]
+        inflation = 1 + float((leverage**2 / (1 - leverage)).sum() / max(leverage.sum(), 1.0))
+        residuals = _standardised(found, residuals)
+    tests, rising = _against_fit(found, residuals, inflation)
     if near_normal and tests and found.fit.spec.terms:
         trend = variance_trend(found.fit, found.design, residuals)
-        tests.append(Test("Breusch-Pagan", trend.statistic, trend.p_value))
+        statistic = trend.statistic / inflation
+        tests.append(Test("Breusch-Pagan", statistic, float(chdtrc(trend.df, statistic))))
     if not tests:
         raise LinmodError("the model has no predictor for the variance to depend on")
 
