@@ -1,7 +1,9 @@
 """A fit on lazy data equals the fit in memory, or is refused by name."""
 
+import datetime
 import io
 import pickle
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -122,6 +124,170 @@ def test_data_that_changes_between_passes_is_refused(partitioned, data):
     noisy = partitioned(data).map_partitions(lambda part: part.assign(y=rng.random(len(part))), meta=data[:0])
     with pytest.raises(LinmodError, match="not the same"):
         lm("y ~ x", noisy)
+
+
+def from_reader(read, like):
+    """Three partitions. Without a tag, Dask would reuse an earlier frame whose function looks the same."""
+    dd, tag = pytest.importorskip("dask.dataframe"), uuid.uuid4().hex
+    return dd.from_map(lambda j, _: read(j), range(3), args=[tag], meta=like[:0])
+
+
+def changeable(data):
+    """A Dask frame that reads the returned copy of `data` anew on each pass."""
+    held = data.copy()
+    return held, from_reader(lambda j: held[200 * j : 200 * j + 200], held)
+
+
+@pytest.mark.parametrize("column", ["count", "x", "z", "k", "w", "outcome"])
+@pytest.mark.parametrize("change", ["one value", "swap"])
+def test_a_change_in_any_column_that_the_model_reads_is_refused(data, column, change):
+    held, source = changeable(data.assign(k=np.resize([5, 200, 5], 600), w=data.w + 1, x=data.x + 1.7e9))
+    fit = glm("count ~ x + outcome + offset(log(z))", source, "poisson", weights="w", subset="k < 100")
+    values = held[column].to_numpy(copy=True)
+    differs = (values != values[0]) & (held["count"] != held["count"][0])
+    other = np.flatnonzero(differs)[-1]
+    values[[0, other]] = values[other], values[0 if change == "swap" else other]
+    held[column] = values
+    for call in (fit.confint, lambda: linmod.drop1(fit), lambda: fit.update(". ~ 1")):
+        with pytest.raises(LinmodError, match="not the same"):
+            call()
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1, 1e170])
+def test_a_change_is_seen_in_any_units_and_beside_missing_values(data, scale):
+    held, source = changeable(data.assign(x=data.x * scale))
+    fit = lm("z ~ x + is.na(y)", source)
+    held["unused"] = 1.0
+    assert fit.update().nobs == len(data)
+    held["x"] = held.x.to_numpy()[::-1]
+    with pytest.raises(LinmodError, match="not the same"):
+        fit.update()
+
+
+def test_a_rewritten_file_is_refused(lazy, data, tmp_path):
+    fit = glm("count ~ z", source := lazy(data), "poisson")
+    if hasattr(source, "npartitions"):
+        pytest.skip("this frame has no files")
+    lazy(data.assign(z=data.z.where(data.index % 5 > 1, data.z + 0.5)))
+    with pytest.raises(LinmodError, match="not the same"):
+        fit.confint()
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_rows_may_come_in_another_order_and_rounded_otherwise(data, dtype):
+    dd, rng = pytest.importorskip("dask.dataframe"), np.random.default_rng(0)
+    data = data[["y", "x", "outcome"]].assign(x=data.x.astype(dtype), t=data.z * 1e4 + 1.7e9)
+
+    def read(_):
+        rounded = {
+            name: np.nextafter(data[name], data[name] * rng.choice([0, 2], len(data)).astype(dtype))
+            for name in ("y", "x", "t")
+        }
+        return data.assign(**rounded).sample(frac=1, random_state=rng)
+
+    formula = "y ~ x + scale(t) + outcome"
+    fit = lm(formula, dd.from_map(read, [0], meta=data[:0]))
+    np.testing.assert_allclose(fit.coef, lm(formula, data).coef, atol=1e-5)
+
+
+@pytest.mark.parametrize(("shuffled", "extra"), [((0, 1, 2), 0), ((1,), 1)])
+def test_reordering_costs_a_pass_only_if_some_batches_stay_as_they_were(data, shuffled, extra):
+    rng, data = np.random.default_rng(0), data[["count", "x"]]
+
+    def reads_to_fit(shuffled):
+        reads = []
+
+        def read(j):
+            reads.append(j)
+            part = data[200 * j : 200 * j + 200]
+            return part.sample(frac=1, random_state=rng) if j in shuffled else part
+
+        fit = lm("count ~ x", from_reader(read, data))
+        np.testing.assert_allclose(fit.coef, lm("count ~ x", data).coef)
+        return reads.count(0)
+
+    assert reads_to_fit(shuffled) == reads_to_fit(()) + extra
+
+
+def test_a_query_of_group_means_fits():
+    pl, rng = pytest.importorskip("polars"), np.random.default_rng(0)
+    rows = pl.DataFrame({"id": rng.integers(0, 500, 400_000), "x": rng.normal(size=400_000)})
+    query = rows.lazy().with_columns(y=pl.col("x").exp()).group_by("id").agg(pl.col("x", "y").mean())
+    np.testing.assert_allclose(lm("y ~ x", query).coef, lm("y ~ x", query.collect()).coef, rtol=1e-9)
+
+
+def own_categories(frame, columns, library, ordered=False):
+    """Three batches, each with only the categories that it holds."""
+    parts = [
+        part.assign(**{name: pd.Categorical(part[name], ordered=ordered) for name in columns})
+        for part in (frame[:200], frame[200:400], frame[400:])
+    ]
+    if library == "dask":
+        return pytest.importorskip("dask.dataframe").from_map(lambda j: parts[j], range(3))
+    pa, ds = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.dataset")
+    tables = [pa.Table.from_pandas(part, preserve_index=False) for part in parts]
+    if library == "arrow":
+        return ds.dataset(tables)
+    pl = pytest.importorskip("polars")
+    return pl.concat([pl.from_arrow(table).lazy() for table in tables])
+
+
+@pytest.mark.parametrize("library", ["dask", "arrow", "polars"])
+@pytest.mark.parametrize(
+    "formula", ["outcome ~ x + g", "I(z > 2) ~ relevel(g, 'm') + as.numeric(outcome) + factor(k)"]
+)
+def test_categories_that_differ_between_batches_are_sorted(data, library, formula):
+    data = data.dropna(subset="g").sort_values(["outcome", "k"], ascending=False)
+    columns = ["outcome", "g"] + ["k"] * (library != "polars")
+    whole = data.astype(dict.fromkeys(columns, "category"))
+    fits = (glm(formula, source, "binomial") for source in (own_categories(data, columns, library), whole))
+    assert_same(*fits, whole[:9])
+
+
+def test_unknown_categories_of_a_csv_file_are_sorted_as_by_pandas(data, tmp_path):
+    dd, path = pytest.importorskip("dask.dataframe"), tmp_path / "data.csv"
+    data.sort_values(["outcome", "k"], ascending=False)[["outcome", "k", "x"]].to_csv(path, index=False)
+    types = dict.fromkeys(["outcome", "k"], "category")
+    sources = dd.read_csv(path, dtype=types, blocksize=3000), pd.read_csv(path, dtype=types)
+    for formula in ("outcome ~ x + k", "I(outcome == 'yes') ~ x + relevel(k, '5')"):
+        assert_same(*(glm(formula, source, "binomial") for source in sources), sources[1][:9])
+
+
+@pytest.mark.parametrize("library", ["dask", "arrow"])
+def test_ordered_categories_that_differ_between_batches_are_refused(data, library):
+    with pytest.raises(LinmodError, match="'g' is an ordered category"):
+        lm("y ~ g", own_categories(data, ["g"], library, ordered=True))
+
+
+@pytest.mark.parametrize("values", [[datetime.time(9), datetime.time(17, 30)], [b"a", b"\xff"]])
+def test_times_of_day_and_bytes_are_read_as_in_memory(lazy, data, values):
+    if hasattr(lazy(data), "npartitions"):
+        pytest.skip("Dask turns Python objects into text itself")
+    data = data.assign(shift=values * 300)
+    assert_same(lm("y ~ x + shift", lazy(data)), lm("y ~ x + shift", data), data[:9])
+
+
+@pytest.mark.parametrize("name", ["^x$", "^.*$", "*"])
+def test_a_columns_name_is_never_a_pattern(data, name):
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"y": data.y.to_numpy(), "x": data.x.to_numpy(), name: data.z.to_numpy()})
+    np.testing.assert_allclose(lm(f"y ~ `{name}`", frame.lazy()).coef, lm("y ~ z", data).coef)
+
+
+def test_polars_that_hides_read_errors_is_refused(data, monkeypatch):
+    pl = pytest.importorskip("polars")
+    monkeypatch.setattr(pl, "__version__", "1.36.1")
+    with pytest.raises(LinmodError, match=r"needs Polars 1\.37 or later"):
+        lm("y ~ x", pl.from_pandas(data[["y", "x"]]).lazy())
+
+
+def test_a_truncated_file_is_never_fitted_in_part(data, tmp_path):
+    pl = pytest.importorskip("polars")
+    for j in range(3):
+        data.to_parquet(last := tmp_path / f"{j}.parquet")
+    last.write_bytes(last.read_bytes()[:-500])
+    with pytest.raises(pl.exceptions.PolarsError):
+        lm("y ~ x", pl.scan_parquet(tmp_path))
 
 
 def test_only_the_columns_used_are_read(data):

@@ -4,42 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from linmod.design.draft import RESPONSE, Draft
+from linmod.design.draft import Draft
 from linmod.design.terms import BYTES_PER_SQUARE, MAX_COLUMNS
-from linmod.design.values import Array, Factor, sort_levels
+from linmod.design.values import Factor, sort_levels
 from linmod.errors import LinmodError
+from linmod.sources.categories import Categories, declared_in, merge_declared
 from linmod.sources.learning import Plan
 from linmod.sources.readers import Batch
+from linmod.sources.tally import Tally
 
 # The most values (rows x variables) in the sample that gives the engine its scales and starting point.
 _SAMPLE_VALUES = 2**21
 # It takes one row in this many at most.
 _THINNING = 32
-
-
-class Tally(NamedTuple):
-    """The rows of positive weight and a checksum of their response, however they are ordered or batched."""
-
-    rows: int
-    checksum: int
-
-    @classmethod
-    def of(cls, draft: Draft, rows: Array | None) -> Tally:
-        """The tally of these rows of a batch."""
-        count = draft.source.n if rows is None else len(rows)
-        response = draft.values.get(RESPONSE)
-        if not isinstance(response, np.ndarray):
-            return cls(count, 0)
-        bits = (response if rows is None else response[rows]).astype(np.float64, copy=False).view(np.uint64)
-        return cls(count, int(bits.sum()))
-
-    def merge(self, other: Tally) -> Tally:
-        """The tally of both sets of rows."""
-        return Tally(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)
 
 
 @dataclass(frozen=True)
@@ -56,10 +36,12 @@ class Census:
     counts: dict[str, Counter[str]]
     sample: list[Draft]
     """Some rows of some batches, and never no batch at all."""
+    categories: dict[str, Categories]
+    """What the batches declare for each categorical column."""
 
     @classmethod
-    def of(cls, plan: Plan, batch: Batch) -> Census:
-        """The census of one batch."""
+    def of(cls, plan: Plan, batch: Batch, repeatable: bool) -> Census:
+        """The census of one batch, of data that is `repeatable` if it always reads the same to the bit."""
         draft = plan.draft(batch)
         counts = draft.scan()
         factors = {
@@ -74,10 +56,12 @@ class Census:
         rows = draft.weighted_rows()
         size = min(batch.sample_size, _SAMPLE_VALUES // (8 * len(draft.values) + 8))
         missing = Counter() if draft.n_used else draft.count_missing()
-        tally = Tally.of(draft, rows)
+        tally = Tally.of(draft, rows, None if repeatable else ())
         chosen = np.linspace(0, tally.rows - 1, min(size, -(-tally.rows // _THINNING)), dtype=np.int64)
         sample = [draft.take(chosen if rows is None else rows[chosen])]
-        return cls(draft.n_kept, draft.n_used, tally, missing, factors, by_level, sample).checked()
+        return cls(
+            draft.n_kept, draft.n_used, tally, missing, factors, by_level, sample, declared_in(draft)
+        ).checked()
 
     def merge(self, later: Census) -> Census:
         """The census of both sets of rows."""
@@ -101,6 +85,7 @@ class Census:
                 for label in factors
             },
             sample,
+            merge_declared(self.categories, later.categories),
         ).checked()
 
     def checked(self) -> Census:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from linmod.design.building import prepare
 from linmod.design.draft import Draft, Options, read_option
@@ -18,6 +17,9 @@ from linmod.errors import LinmodError
 from linmod.formula import Formula, Node, names_in
 from linmod.sources.readers import Batch, Reader
 
+# Types whose values are read as Python objects, which show what they are only when there are rows.
+_OBJECTS = re.compile(r"object|time(32|64|$)|(large_|fixed_size_)?binary", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -26,6 +28,8 @@ class Plan:
     formula: Formula
     options: Options
     learned: Learned
+    categories: Mapping[str, tuple[str, ...]]
+    """The levels of each column whose batches declare different ones."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -36,10 +40,16 @@ class Plan:
             node for node in (*nodes, options.weights, options.offset, options.subset) if node is not None
         ]
 
+    def scope(
+        self, batch: Batch, summaries: dict[str, Summary], env: Mapping[str, Any] | None = None
+    ) -> Scope:
+        """Where expressions are evaluated on one batch."""
+        return Scope(batch.with_categories(self.categories), self.learned, env, summaries=summaries)
+
     def draft(self, batch: Batch) -> Draft:
         """The formula on one batch."""
         try:
-            return Draft(self.formula, Scope(batch, self.learned, summaries={}), self.options)
+            return Draft(self.formula, self.scope(batch, {}), self.options)
         except Pending:
             raise LinmodError(
                 "a function from env= gives a factor here, whose levels cannot be learned in batches"
@@ -48,7 +58,7 @@ class Plan:
     def summarise(self, nodes: Sequence[Node], batch: Batch) -> dict[str, Summary]:
         """What one batch adds to the next thing that each of `nodes` has to learn."""
         summaries: dict[str, Summary] = {}
-        _unsettled(nodes, Scope(batch, self.learned, summaries=summaries))
+        _unsettled(nodes, self.scope(batch, summaries))
         return summaries
 
 
@@ -74,6 +84,10 @@ def _merge_summaries(earlier: dict[str, Summary], later: dict[str, Summary]) -> 
     return {label: summary.merge(later[label]) for label, summary in earlier.items()}
 
 
+def _holds_objects(raw: Any) -> bool:
+    return bool(_OBJECTS.match(str(raw.dtype if hasattr(raw, "dtype") else raw.type)))
+
+
 def _types(names: Sequence[str], batch: Batch) -> dict[str, str]:
     columns = {name: batch.column(name) for name in names}
     return {
@@ -88,7 +102,13 @@ def _merge_types(earlier: dict[str, str], later: dict[str, str]) -> dict[str, st
     return later | earlier | {name: kind for name, kind in later.items() if kind == "text"}
 
 
-def make_plan(formula: Formula, reader: Reader, options: Options, env: Mapping[str, Any] | None) -> Plan:
+def make_plan(
+    formula: Formula,
+    reader: Reader,
+    options: Options,
+    env: Mapping[str, Any] | None,
+    categories: Mapping[str, tuple[str, ...]],
+) -> Plan:
     """Learn what the formula's transforms need: one pass over their columns for each level of dependence."""
     empty = reader.empty()
     formula = prepare(formula, empty, options.na_action, env, None)
@@ -100,15 +120,11 @@ def make_plan(formula: Formula, reader: Reader, options: Options, env: Mapping[s
                 f"{what}= must name a column or be an expression when the data is read in batches"
             )
         given[what] = read_option(value, Scope(empty, learned), what)
-    plan = Plan(formula, options._replace(**given), learned)
-    if objects := [
-        name
-        for name in columns_of(plan.nodes, empty)
-        if getattr(empty.raw(name), "dtype", None) is np.dtype(object)
-    ]:
+    plan = Plan(formula, options._replace(**given), learned, categories)
+    if objects := [name for name in columns_of(plan.nodes, empty) if _holds_objects(empty.raw(name))]:
         learned.kinds |= reader.fold(objects, partial(_types, objects), _merge_types, "reading types") or {}
     # Evaluating on no rows finds mistakes before any reading, and copies what `env` gives into `learned`.
-    while waiting := _unsettled(plan.nodes, Scope(empty, learned, env, summaries={})):
+    while waiting := _unsettled(plan.nodes, plan.scope(empty, {}, env)):
         task = partial(plan.summarise, waiting)
         summaries = reader.fold(columns_of(waiting, empty), task, _merge_summaries, "learning transforms")
         if summaries is None:

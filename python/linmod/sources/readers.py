@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import copy
+import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from linmod.design import Source, open_source
+from linmod.design.values import Column, Factor, recode
+from linmod.errors import LinmodError
 
 T = TypeVar("T")
 BATCH_ROWS = 2**18
 # Seconds before a pass shows its progress.
 PATIENCE = 2.0
+# Before this release, `collect_batches` ends early and silently when a query fails.
+OLDEST_POLARS = (1, 37)
 
 
 class Batch(Source):
     """Some rows of the data, which messages name by their place in the whole."""
+
+    categories: Mapping[str, tuple[str, ...]] | None = None
 
     def __init__(
         self, frame: Any, first_row: int = 0, partition: int | None = None, sample_size: int = BATCH_ROWS
@@ -35,6 +43,18 @@ class Batch(Source):
     def raw(self, name: str) -> Any:
         return self.data.raw(name)
 
+    def with_categories(self, categories: Mapping[str, tuple[str, ...]]) -> Batch:
+        """These rows, with some columns on the categories of the whole data in place of their own."""
+        other = copy.copy(self)
+        other.categories = categories
+        return other
+
+    def column(self, name: str) -> Column | None:
+        column = super().column(name)
+        if self.categories and name in self.categories and isinstance(column, Factor):
+            return recode(column, self.categories[name])
+        return column
+
     def row_name(self, position: int) -> str:
         if self.partition is None:
             return f"row {self.first_row + position}"
@@ -43,6 +63,9 @@ class Batch(Source):
 
 class Reader:
     """Data that is read anew on each pass."""
+
+    repeatable = False
+    """Whether data that has not changed always gives the same batches, to the last bit."""
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -94,18 +117,33 @@ def progress(title: str, unit: str, total: int | None = None) -> AbstractContext
 class PolarsReader(Reader):
     """A Polars LazyFrame, run by its streaming engine."""
 
+    def __init__(self, data: Any) -> None:
+        import polars as pl
+
+        if tuple(map(int, re.findall(r"\d+", pl.__version__)[:2])) < OLDEST_POLARS:
+            raise LinmodError(
+                f"a LazyFrame needs Polars {'.'.join(map(str, OLDEST_POLARS))} or later, as {pl.__version__} "
+                "can leave out rows that it fails to read; upgrade Polars, or collect the data first"
+            )
+        super().__init__(data)
+
     def empty(self) -> Batch:
         return Batch(self.data.collect_schema().to_frame())
 
     def frames(self, columns: Sequence[str]) -> Iterator[Any]:
         import polars as pl
 
+        # By position, since Polars reads a name such as ^x$ as a pattern.
+        positions = {name: j for j, name in enumerate(self.data.collect_schema())}
+        query = self.data.select(pl.nth([positions[name] for name in columns]))
         # Left to itself, Polars cuts chunks by its thread count, and the rounding of sums would follow.
-        yield from self.data.select(pl.selectors.by_name(*columns)).collect_batches(chunk_size=BATCH_ROWS)
+        yield from query.collect_batches(chunk_size=BATCH_ROWS)
 
 
 class ArrowReader(Reader):
     """A PyArrow dataset."""
+
+    repeatable = True
 
     def empty(self) -> Batch:
         return Batch(self.data.schema.empty_table())
