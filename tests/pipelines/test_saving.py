@@ -3,8 +3,11 @@
 import datetime
 import hashlib
 import json
+import math
 import os
 import pickle
+import re
+import shutil
 import subprocess
 import sys
 from decimal import Decimal
@@ -65,7 +68,7 @@ MODELS = {
 }
 
 
-def results(model):
+def results(model, **options):
     """What must not change by a bit: tables, and text."""
     grouped = isinstance(model, GroupedFit)
     new = UNEVEN if grouped else DATA if model.spec.matrix_columns is None else X
@@ -74,7 +77,7 @@ def results(model):
         model.tidy(conf_int=True, method="wald"),
         model.glance(),
         pd.DataFrame(model.predict(new)),
-        model.predict(new, interval="prediction" if gaussian else "confidence", se=True),
+        model.predict(new, interval="prediction" if gaussian else "confidence", se=True, **options),
     ]
     fits = model.values() if grouped else [model]
     tables += [pd.DataFrame(fit.vcov()) for fit in fits]
@@ -228,6 +231,67 @@ def test_indentation_and_line_endings_are_not_edits(path):
     assert_array_equal(load(path).coef, fit.coef)
 
 
+def reformatted(text, style):
+    """The file as jq writes it: up to 1.6 by each number's float64, and later by its decimal digits."""
+    if style == "installed":
+        if shutil.which("jq") is None:
+            pytest.skip("jq is not installed")
+        return subprocess.run(
+            ["jq", "."], input=text.encode(), capture_output=True, check=True
+        ).stdout.decode()
+
+    def rewrite(found):
+        if found[0].startswith('"'):
+            return found[0]
+        return f"{float(found[0]):.17g}" if style == "float64" else str(Decimal(found[0]))
+
+    return re.sub(r'"(\\.|[^"\\])*"|-?\d[\d.e+-]*', rewrite, text)
+
+
+STYLES = ["float64", "decimal", "installed"]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_numbers_that_are_spelled_otherwise_are_not_edits(style, path, tmp_path):
+    data = B.assign(whole=[1, 2] * 4, real=[1.0, 1e17] * 4, bin=pd.cut([1, 9] * 4, [0.0, 5.0, 10.0]))
+    env = {"rows": [-0.0, 2, 1e22, 1.2345678901234568e16]}
+    models = [
+        *(make() for make in MODELS.values()),
+        lm("y ~ scale(x) + I(z / sd(z) + var(x)) + I(x %in% c(1, rows))", data, env=env),
+        lm("y ~ center(x) + I(standardize(z) * np.std(x) * np.var(z) * np.nanstd(x) + np.nanmean(x))", data),
+        lm("y ~ x", data, by=["whole", "real", "bin"]),
+        again(MODELS["transforms"](), path),
+    ]
+    files = list(VERSION_1.glob("*.json"))
+    for number, model in enumerate(models):
+        model.save(file := tmp_path / f"{number}.json")
+        files.append(file)
+    for file in files:
+        load(file).save(path)
+        expected = path.read_text()
+        path.write_text(reformatted(file.read_text(), style))
+        load(path).save(path)
+        assert path.read_text() == expected
+
+
+def test_an_edit_is_seen_in_a_file_that_was_reformatted(path):
+    fit = lm("y ~ x", B)
+    fit.save(path)
+    slope = float(fit.coef["x"])
+    edited = path.read_text().replace(repr(slope), repr(math.nextafter(slope, 0)))
+    path.write_text(reformatted(edited, "float64"))
+    with pytest.raises(LinmodError, match="edited"):
+        load(path)
+
+
+def test_a_read_only_file_is_not_replaced(path):
+    lm("y ~ x", B).save(path)
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*model.json"):
+        lm("y ~ z", B).save(path)
+    assert load(path).formula == "y ~ x" and list(path.parent.iterdir()) == [path]
+
+
 def test_a_formula_in_a_file_is_never_executed(path, capsys):
     lm("y ~ log(x)", B).save(path)
     path.write_text(path.read_text().replace("log(x)", "print(x)"))
@@ -290,7 +354,9 @@ VERSION_1 = ROOT / "tests" / "fixtures" / "saved"
 )
 def test_files_of_version_1_still_load(name):
     """The files are never written again: they are what the first release saved."""
-    (tables, _), (expected, _) = results(load(VERSION_1 / f"{name}.json")), results(MODELS[name]())
+    options = {"weights": 1} if name == "lm" else {}  # version 1 does not name the column of weights
+    models = load(VERSION_1 / f"{name}.json"), MODELS[name]()
+    (tables, _), (expected, _) = (results(model, **options) for model in models)
     for table, other in zip(tables, expected, strict=True):
         other = other.drop(columns="reason", errors="ignore")
         assert_frame_equal(table[other.columns], other, rtol=1e-6, atol=1e-9)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -16,7 +17,7 @@ from linmod.design.building import check_env
 from linmod.errors import LinmodError, lists_keywords
 from linmod.models.fit import Fit
 from linmod.models.grouped import GroupedFit
-from linmod.saving import records
+from linmod.saving import records, retyping
 
 __all__ = ["load", "save"]
 
@@ -53,6 +54,9 @@ def _replace(path: Path, content: bytes) -> None:
     target = path.expanduser().resolve()
     if target.exists() and not target.is_file():
         raise LinmodError(f"cannot save to {str(path)!r}, which is not an ordinary file")
+    # Renaming asks only the folder's permission, and the system lets an administrator write to any file.
+    if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise PermissionError(errno.EACCES, "The file is read-only", str(path))
     temporary = target.with_name(f".linmod-{secrets.token_hex(8)}.tmp")
     try:
         with temporary.open("xb") as file:
@@ -88,8 +92,9 @@ def _document(path: Path) -> dict[str, Any]:
     """The file's fields, once it has proved whole, unedited and of a version that this release reads."""
     if path.stat().st_size > MAX_BYTES:
         raise LinmodError("it is larger than the 2 GiB that a saved model may be")
+    content = path.read_bytes()
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise LinmodError(
             f"it is truncated, damaged or not a saved model, as it is not JSON ({error})"
@@ -102,13 +107,18 @@ def _document(path: Path) -> dict[str, Any]:
             f"it is in version {version} of the format, which is newer than the version {FORMAT_VERSION} "
             f"that linmod {VERSION} reads; upgrade linmod"
         )
-    claimed = document.pop("sha256", None)
     try:
-        intact = claimed == _checksum(
-            {name: _text(value, sort_keys=True) for name, value in document.items()}
+        intact = (
+            document if _is_sealed(document) else next(filter(_is_sealed, retyping.readings(content)), None)
         )
-    except (ValueError, RecursionError):
-        intact = False
-    if not intact or version != FORMAT_VERSION:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+        intact = None
+    if intact is None or version != FORMAT_VERSION:
         raise LinmodError("it was edited or damaged after it was saved, as its checksum does not match")
-    return document
+    return intact
+
+
+def _is_sealed(document: Mapping[str, Any]) -> bool:
+    """Whether the document's checksum is that of its other fields."""
+    fields = {name: _text(value, sort_keys=True) for name, value in document.items() if name != "sha256"}
+    return document.get("sha256") == _checksum(fields)
