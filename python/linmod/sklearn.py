@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from linmod import families
-from linmod.design import Source, build, open_source
+from linmod.design import Source, Spec, build, open_source
 from linmod.design.arrays import IN_PLACE, library_of
 from linmod.errors import LinmodError, check_option, import_extra
 from linmod.families import Family
@@ -96,6 +96,22 @@ def _read_weights(weights: Any, n: int) -> Floats | None:
     return weights if weights.ndim else np.full(n, weights)
 
 
+def _column_positions(spec: Spec, columns: Sequence[str]) -> list[int]:
+    """For each coefficient after the intercept, the column of `X` that it, and no other, comes from."""
+    position = {name: j for j, name in enumerate(columns)}
+    taken: dict[str, int] = {}
+    for term in spec.terms:
+        read = {name for label in term.variables for name in spec.variables[label].columns}
+        name = min(read, default="")
+        if len(read) != 1 or term.width(spec.variables) != 1 or name in taken or name not in position:
+            raise AttributeError(
+                f"coef_ needs one coefficient for each column of X, which the term {term.label} does not "
+                "allow; model_.coef has every coefficient by name"
+            )
+        taken[name] = position[name]
+    return list(taken.values())
+
+
 class _Estimator(BaseEstimator):
     formula: str | None
     contrasts: Any
@@ -108,6 +124,21 @@ class _Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.formula is not None
         return tags
+
+    @property
+    def coef_(self) -> Floats:
+        """A coefficient for each column of `X`, in its order: 0 where it is aliased or in no term.
+
+        scikit-learn's tools read it by position, so it does not exist unless terms and columns pair off.
+        """
+        check_is_fitted(self, "model_")
+        spec, columns = self.model_.spec, self._column_names(self.n_features_in_)
+        coef = np.zeros(len(columns))
+        coef[_column_positions(spec, columns)] = self.model_.solution.coef[int(spec.intercept) :]
+        return coef[None, :] if isinstance(self, ClassifierMixin) else coef
+
+    def _column_names(self, count: int) -> Any:
+        return getattr(self, "feature_names_in_", _array_names(count))
 
     def _source(self, X: Any, reset: bool) -> Source:
         """`X` by column, without a copy."""
@@ -126,7 +157,7 @@ class _Estimator(BaseEstimator):
         elif not (plain and X.shape[1] == self.n_features_in_):
             dtype = "numeric" if self.formula is None else None
             X = validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
-        names = getattr(self, "feature_names_in_", _array_names(X.shape[1]))
+        names = self._column_names(X.shape[1])
         return open_source(
             dict(zip(names, X.T.astype(np.float64) if X.dtype == bool else X.T, strict=True)), snapshot=reset
         )
@@ -165,9 +196,8 @@ class _Estimator(BaseEstimator):
             raise
         rows = InMemory(frame)
         fit: Fit = fit_linear(rows) if settings is None else fit_generalised(rows, settings)
-        self.model_, coef, first = fit.announced(), fit.solution.coef, int(fit.spec.intercept)
-        self.coef_: Any = coef[first:].copy()
-        self.intercept_: Any = float(coef[0]) if first else 0.0
+        self.model_ = fit.announced()
+        self.intercept_: Any = float(fit.solution.coef[0]) if fit.spec.intercept else 0.0
         if settings is not None:
             self.n_iter_ = self.model_.iterations
 
@@ -231,7 +261,7 @@ class _Regressor(RegressorMixin, _Estimator):
 
 
 class LinearModel(_Regressor):
-    """Least squares. `fit` sets `model_`, the `LinearFit`, with `coef_` (0 where aliased) and `intercept_`.
+    """Least squares. `fit` sets `model_`, the `LinearFit`, with `coef_` and `intercept_`.
 
     With a formula, a row that has a missing value is left out of the fit and predicted as NaN, as is a row
     with an unknown level if `unseen="nan"`. `contrasts` and `env` are those of `lm`.
@@ -318,7 +348,7 @@ class GLMClassifier(ClassifierMixin, _Estimator):
             raise LinmodError(f"y has one class, {classes.tolist()[0]!r}; a classifier needs two")
         settings = Settings(families.Binomial(self.link), self.firth, self.max_iter)
         self._fit(X, labels == classes[1], getattr(y, "name", None), sample_weight, settings)
-        self.classes_, self.coef_, self.intercept_ = classes, self.coef_[None, :], np.array([self.intercept_])
+        self.classes_, self.intercept_ = classes, np.array([self.intercept_])
         return self
 
     def _predictor(self, X: Any) -> Floats:

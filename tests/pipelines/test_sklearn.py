@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.metrics import d2_tweedie_score, r2_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -145,6 +146,34 @@ def test_the_class_predicted_is_the_likelier_under_an_asymmetric_link():
 def test_bad_settings_are_named(estimator, message):
     with pytest.raises(LinmodError, match=message):
         estimator.fit(FEATURES, DATA["count"])
+
+
+@pytest.mark.parametrize("formula", ["~ z + x", "~ scale(x) + z", "~ x", "~ z + x - 1"])
+def test_selectors_keep_the_column_that_matters(formula):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 3)), columns=["unused", "x", "z"])
+    y = 3 * data.x + rng.logistic(size=200)
+    for model, target in ((LinearModel(formula), y), (GLMClassifier(formula), y > 0)):
+        assert SelectFromModel(model).fit(data, target).get_feature_names_out().tolist() == ["x"]
+    assert RFE(LinearModel("~ x1 + ."), n_features_to_select=2).fit(data, y).support_[1]
+
+
+def test_coef_follows_the_columns_of_x():
+    model = GLMRegressor("~ log(misses + 1) + x + offset(log(e))", "poisson")
+    model.fit(DATA[["x", "e", "misses"]], DATA["count"])
+    _, misses, x = glm("count ~ log(misses + 1) + x + offset(log(e))", DATA, "poisson").coef
+    assert_allclose(model.coef_, [x, 0, misses])
+
+
+@pytest.mark.parametrize(
+    "formula", [None, "~ x + g", "~ x * e", "~ poly(x, 2) + e", "~ x + I(x^2)", "~ I(x / e)"]
+)
+def test_there_is_no_coef_unless_terms_and_columns_pair_off(formula):
+    model = LinearModel(formula).fit(DATA[["x", "g", "e"]], DATA.y)
+    with pytest.raises(AttributeError, match=r"model_\.coef has every coefficient"):
+        _ = model.coef_
+    with pytest.raises(ValueError, match="coef_"):
+        SelectFromModel(model, prefit=True).get_support()
 
 
 def test_a_formula_scores_one_row_from_a_dict():
