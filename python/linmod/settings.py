@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+import re
 
 from linmod import _native
 from linmod.errors import LinmodError
@@ -19,7 +20,10 @@ def set_threads(count: int | None) -> None:
 
 
 def get_threads() -> int:
-    """The most threads that one call uses: `LINMOD_THREADS` or the number of cores, until `set_threads`."""
+    """The most threads that one call uses: by default, one for each core.
+
+    `set_threads` overrides `LINMOD_THREADS`, which overrides `OMP_NUM_THREADS`.
+    """
     return _native.threads()
 
 
@@ -32,3 +36,30 @@ if _text := os.environ.get("LINMOD_THREADS"):
     if not _text.isdecimal():
         raise LinmodError(f"LINMOD_THREADS must be a whole number, not {_text!r}")
     set_threads(int(_text))
+# OpenMP's variable lists a count for each level of nesting. It is not ours, so any other text is ignored.
+elif _found := re.match(r"\s*\+?0*([1-9][0-9]{0,8})\s*(,|$)", os.environ.get("OMP_NUM_THREADS", "")):
+    set_threads(min(int(_found[1]), MAX_THREADS))
+
+try:
+    from threadpoolctl import LibController, register
+except ImportError:
+    pass
+else:
+
+    class _Controller(LibController):
+        """Lets `threadpoolctl.threadpool_limits` limit the engine's threads."""
+
+        user_api = internal_api = "linmod"
+        filename_prefixes = ("_native.",)
+        check_symbols = ("PyInit__native",)
+
+        def get_num_threads(self) -> int:
+            return get_threads()
+
+        def set_num_threads(self, num_threads: int) -> None:
+            set_threads(min(num_threads, MAX_THREADS) if num_threads > 0 else None)
+
+        def get_version(self) -> str:
+            return _native.VERSION
+
+    register(_Controller)
