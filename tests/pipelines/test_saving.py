@@ -355,7 +355,11 @@ VERSION_1 = ROOT / "tests" / "fixtures" / "saved"
 def test_files_of_version_1_still_load(name):
     """The files are never written again: they are what the first release saved."""
     options = {"weights": 1} if name == "lm" else {}  # version 1 does not name the column of weights
-    models = load(VERSION_1 / f"{name}.json"), MODELS[name]()
+    fresh = MODELS[name]()
+    if name == "grouped":  # the file's reference level is a, which not every group has
+        contrast = pd.DataFrame({"b": [0, 1, 0], "c": [0, 0, 1]})
+        fresh = lm("y ~ x + g", UNEVEN, by="site", contrasts={"g": contrast})
+    models = load(VERSION_1 / f"{name}.json"), fresh
     (tables, _), (expected, _) = (results(model, **options) for model in models)
     for table, other in zip(tables, expected, strict=True):
         other = other.drop(columns="reason", errors="ignore")

@@ -65,6 +65,12 @@ def test_categories_keep_their_order(lazy, data):
     assert lm("y ~ g", source).spec.names == lm("y ~ g", whole).spec.names
 
 
+def test_a_level_that_only_rows_of_zero_weight_hold_is_absent(lazy, data):
+    data = data.assign(w=data.w.where(data.g != "a", 0))
+    fit, without = lm("y ~ x + g", lazy(data), weights="w"), lm("y ~ x + g", data[data.w > 0], weights="w")
+    pd.testing.assert_frame_equal(fit.tidy(), without.tidy(), rtol=1e-7, atol=0)
+
+
 def test_python_objects_are_typed_by_all_partitions(partitioned, data):
     dask = pytest.importorskip("dask")
     data = data.astype({"g": object, "z": object})
