@@ -8,23 +8,28 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
+from linmod.design.refusals import AdvisedError, MissingValueError, UnknownFunctionError, UnseenLevelError
 from linmod.errors import LinmodError, warn
 
-# Advice in linmod's messages, and what it becomes here.
-_ADVICE = {
-    "max_iter=": "maxiter=",
-    " start=": " start_params=",
-    "firth=True": "linmod.glm with firth=True",
-    "(pass your own with env=)": "(define your own under a plain name, or add a column)",
-    "; unseen='nan' predicts NaN for such rows": "",
-    "na_action is 'fail'": "missing is not 'drop'",
-    "arrays may hold no missing value": "missing='drop' leaves such rows out",
+_ADVICE: dict[type[AdvisedError], str] = {
+    MissingValueError: "; missing='drop' leaves such rows out",
+    UnknownFunctionError: " (offer your own with eval_env=, or add a column)",
+    UnseenLevelError: "",
 }
 
 
+def readvised(error: AdvisedError) -> AdvisedError:
+    """One of linmod's errors, with its advice in this interface's keywords."""
+    return type(error)(error.cause, _ADVICE.get(type(error), error.advice))
+
+
 def reworded(message: str) -> str:
-    """One of linmod's messages, with its advice in this interface's terms."""
-    for old, new in _ADVICE.items():
+    """A finding, with its advice in this interface's terms."""
+    for old, new in (
+        ("max_iter=", "maxiter="),
+        (" start=", " start_params="),
+        ("firth=True", "linmod.glm with firth=True"),
+    ):
         message = message.replace(old, new)
     return message
 

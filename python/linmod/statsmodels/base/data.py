@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from linmod.design import ModelFrame, Source, Spec, build, from_arrays, open_sou
 from linmod.design.arrays import library_of, read_named
 from linmod.design.data import Columns
 from linmod.design.frame import read_numbers
+from linmod.design.refusals import AdvisedError
 from linmod.errors import LinmodError, check_option, warn
 from linmod.models import labelling
 from linmod.models.observations import take
@@ -22,7 +24,7 @@ from linmod.statsmodels.formula.coding import DesignInfo, recode, response_level
 from linmod.statsmodels.formula.dropped import warn_of_dropped_rows
 from linmod.statsmodels.formula.translation import translate
 from linmod.statsmodels.tools.tools import unmasked
-from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, reworded
+from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, readvised
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -155,6 +157,7 @@ class ModelData(Guarded):
     """`endog` and `exog`, for a model from arrays."""
     index: pd.Index | None = None
     _subset: Subset | None = None
+    _lent: Mapping[str, Floats] = MappingProxyType({})
     _columns: pd.Index | None = None
     """The names that `exog` had when it was given; the caller may add to it later."""
 
@@ -166,17 +169,15 @@ class ModelData(Guarded):
                 self._read_formula(endog, missing, binomial, given)
             else:
                 self._read_arrays(endog, exog, missing, binomial, given)
-        except LinmodError as error:
-            if type(error) is LinmodError:
-                error.args = (reworded(str(error)),)
-            raise
+        except AdvisedError as error:
+            raise readvised(error) from None
 
     def _read_formula(self, asked: FormulaInput, missing: str, binomial: bool, given: dict[str, Any]) -> None:
         if not isinstance(asked.text, str):
             raise NotSupportedError(f"a formula of type {type(asked.text).__name__}", "give it as text")
         own = self.__dict__
-        column_of = {name: value for name, value in given.items() if isinstance(value, str)}
-        own.update(formula=asked.text, frame=asked.data, column_of=column_of, _subset=asked.subset)
+        own["column_of"] = {name: value for name, value in given.items() if isinstance(value, str)}
+        own["formula"], own["frame"], own["_subset"] = asked.text, asked.data, asked.subset
         translation = translate(asked.text, binomial)
         source = open_source(asked.data, translation.formula.names, snapshot=True)
         env: dict[str, Any] = {}
@@ -360,7 +361,7 @@ class ModelData(Guarded):
 
     def refuse_edits(self) -> None:
         """In statsmodels an edit to such an array changes the next fit, so it must not pass unnoticed."""
-        for name, values in self.__dict__.get("_lent", {}).items():
+        for name, values in self._lent.items():
             if not np.array_equal(values, self.values(name), equal_nan=True):
                 raise NotSupportedError(f"fitting after an edit to model.{name}", "make a new model from it")
 

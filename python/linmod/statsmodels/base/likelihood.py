@@ -13,6 +13,7 @@ from linmod.errors import LinmodError, check_option
 from linmod.families import Family
 from linmod.models import findings
 from linmod.models.generalised import GlmFit
+from linmod.statsmodels.base.members import Vector
 from linmod.statsmodels.base.model import LikelihoodModel
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
@@ -23,6 +24,9 @@ from linmod.statsmodels.unsupported import differs, refuse, reworded
 
 if TYPE_CHECKING:
     pass
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 PREDICTED = ("predicted", "se", "ci_lower", "ci_upper")
 
@@ -54,6 +58,10 @@ class LikelihoodResults(Results):
     def _root_scale(self) -> float:
         return self.scale**0.5
 
+    @property
+    def _bse(self) -> Floats:
+        return self._errors.copy() if self._fit._divergent.size else super()._bse
+
     @cached_property
     def _null(self) -> Any:
         """The fit of a constant and the offset, whether or not the model has a constant."""
@@ -77,7 +85,7 @@ class LikelihoodResults(Results):
         offset: Any = None,
         which: str = "mean",
         **kwargs: Any,
-    ) -> Any:
+    ) -> Vector:
         """The means, or with `which="linear"` the linear predictors, of the fit's rows or of new ones.
 
         A model with an offset or an exposure needs one for new rows too, unless it was a column's name.

@@ -124,8 +124,10 @@ class Model(Guarded):
     def _announce(self, fit: LinearFit | GlmFit) -> None:
         """Keep the fit's sizes, and warn of what is wrong with it."""
         solution, frame = fit.solution, self.data.design
-        self.data.refuse_edits()
-        self.__dict__.update(rank=solution.rank, _count=solution.nobs)
+        if self.data._lent:
+            self.data.refuse_edits()
+        own = self.__dict__
+        own["rank"], own["_count"] = solution.rank, solution.nobs
         if frame.weights is not None and (zeros := len(self.data.used(frame.weights)) - solution.nobs):
             differs(
                 f"{zeros:,} rows have weight 0 and are not counted",

@@ -11,6 +11,7 @@ from linmod.design import Source
 from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
 from linmod.design.matrices import matrix_columns
+from linmod.design.refusals import AdvisedError
 from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option, warn
 from linmod.families import Family
@@ -21,7 +22,7 @@ from linmod.models.fit import Fit
 from linmod.models.solution import outside
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
 from linmod.statsmodels.tools.tools import unmasked
-from linmod.statsmodels.unsupported import Partial, differs, reworded
+from linmod.statsmodels.unsupported import Partial, differs, readvised
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -41,7 +42,7 @@ def interval(centre: Any, std_error: Any, alpha: float, df: float | None) -> Flo
 
 
 def standard_errors(covariance: Covariance, directions: Floats) -> Floats:
-    """`covariance.errors`, with a warning for a function whose variance is negative though no coefficient's is."""
+    """`covariance.errors`, with a warning where a variance is negative though no coefficient's is."""
     errors = covariance.errors(directions)
     if covariance.signs is not None and np.isnan(errors[np.isfinite(directions).all(axis=1)]).any():
         warn(
@@ -98,8 +99,8 @@ class NewRows:
             column = isinstance(exog, pd.Series) and exog.name in fit.spec.data_columns
             try:
                 frame = fit.spec.encode(exog.to_frame() if column else exog)
-            except LinmodError as error:
-                raise LinmodError(reworded(str(error))) from error.__cause__
+            except AdvisedError as error:
+                raise readvised(error) from None
             self.table, self.index, self.source = frame.table(), frame.index, frame.source
             self.eta = prediction.linear_predictor(fit, frame, self.table)
             given = {name: data.column_of[name] for name in data.column_of if "weights" not in name} | given

@@ -17,7 +17,7 @@ from linmod.models.fit import Fit
 from linmod.models.rows import FittedRows
 from linmod.statsmodels.base.covariance import classical, robust
 from linmod.statsmodels.base.data import ModelData
-from linmod.statsmodels.base.members import labelled_or_array
+from linmod.statsmodels.base.members import Matrix, Vector, labelled_or_array
 from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.base.prediction import NewRows, interval, standard_errors
 from linmod.statsmodels.iolib.summary import numbered
@@ -53,13 +53,15 @@ class Results(Guarded):
     _labelled: bool
     _usual_t = False
     """Whether tests use t under the classical covariance."""
+    _observed = False
+    """Whether that covariance is from the observed information, where it differs from the expected."""
 
     def __init__(
         self, model: Model, fit: Fit, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
     ) -> None:
         own, data, options = self.__dict__, model.data, dict(cov_kwds) if cov_kwds else {}
-        own.update(model=model, cov_type=cov_type, cov_kwds=options)
-        own.update(_fit=fit, _data=data, _labelled=data.labelled)
+        own["model"], own["cov_type"], own["cov_kwds"] = model, cov_type, options
+        own["_fit"], own["_data"], own["_labelled"] = fit, data, data.labelled
         if cov_type == "nonrobust":
             if options:
                 refuse("cov_type='nonrobust'", options)
@@ -78,11 +80,6 @@ class Results(Guarded):
     def _root_scale(self) -> float:
         """The root of `scale`."""
         raise NotImplementedError
-
-    @property
-    def _observed(self) -> bool:
-        """Whether the classical covariance is from the observed information rather than the expected."""
-        return False
 
     @cached_property
     def _covariance(self) -> Covariance:
@@ -189,11 +186,16 @@ class Results(Guarded):
         return np.where(self._separated[:, None], np.nan, self._root)
 
     @cached_property
+    def _errors(self) -> Floats:
+        return self._covariance.errors(self._finite_root)
+
+    @property
     def _bse(self) -> Floats:
-        solution, covariance, basis = self._fit.solution, self._covariance, self._data.basis
-        if covariance.half is not None or solution.null_space.size or self._fit._divergent.size:
-            return covariance.errors(self._finite_root)
-        errors = solution.unit_se * covariance.scale
+        """The standard errors as a new array. The engine has the classical ones of a full-rank fit."""
+        solution, basis = self._fit.solution, self._data.basis
+        if self.cov_type != "nonrobust" or self._observed or solution.null_space.size:
+            return self._errors.copy()
+        errors = solution.unit_se * self._root_scale
         return errors if basis is None else np.abs(basis.dot(errors))
 
     def _matrix(self, covariance: Covariance) -> Floats:
@@ -210,31 +212,31 @@ class Results(Guarded):
         return self._data.by_row(values) if self._labelled else values.copy()
 
     @labelled_or_array
-    def params(self) -> Any:
+    def params(self) -> Vector:
         """The coefficients."""
-        return self._by_column(self._params.copy())
+        return self._by_column(self._outward(self._fit.solution.coef).copy())
 
     @labelled_or_array
-    def bse(self) -> Any:
+    def bse(self) -> Vector:
         """Their standard errors."""
-        return self._by_column(self._bse.copy())
+        return self._by_column(self._bse)
 
     @labelled_or_array
-    def tvalues(self) -> Any:
+    def tvalues(self) -> Vector:
         """Each coefficient over its standard error."""
         return self._by_column(statistics.wald_test(self._params, self._bse, None)[0])
 
     @property
-    def pvalues(self) -> Any:
+    def pvalues(self) -> Vector:
         """Two-sided p-values, from t if `use_t` and otherwise from the normal distribution."""
         return self._by_column(statistics.wald_test(self._params, self._bse, self._test_df)[1])
 
-    def conf_int(self, alpha: float = 0.05) -> Any:
+    def conf_int(self, alpha: float = 0.05) -> Matrix:
         """Wald intervals for the coefficients, in the columns 0 and 1."""
         bounds = interval(self._params, self._bse, alpha, self._test_df)
         return pd.DataFrame(bounds, self._data.column_index()) if self._labelled else bounds
 
-    def cov_params(self, r_matrix: Any = None, **kwargs: Any) -> Any:
+    def cov_params(self, r_matrix: Any = None, **kwargs: Any) -> Matrix:
         """The covariance of the coefficients, or of `r_matrix @ params`."""
         refuse("cov_params", kwargs, column=None, scale=None, cov_p=None, other=None)
         if r_matrix is None:
@@ -246,7 +248,7 @@ class Results(Guarded):
         return matrix if rows.ndim == 2 else matrix[0, 0]
 
     @property
-    def normalized_cov_params(self) -> Any:
+    def normalized_cov_params(self) -> Matrix:
         """The classical covariance at unit scale."""
         return self._by_columns(self._matrix(classical(self._fit, 1.0, self._observed)))
 

@@ -13,7 +13,7 @@ from linmod.errors import LinmodError, check_option
 from linmod.inference.anova_table import chi_squared_p
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import LikelihoodResults
-from linmod.statsmodels.base.members import labelled_or_array
+from linmod.statsmodels.base.members import Vector, labelled_or_array
 from linmod.statsmodels.base.model import LikelihoodModel, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod.families import family
@@ -64,7 +64,9 @@ class DiscreteModel(LikelihoodModel, Generic[_Results]):
         check_method(method)
         fit = self._maximise(self._family, start_params, maxiter, disp, kwargs)
         kind: Any = BinaryResults if self._family.is_binomial else PoissonResults
-        return kind(self, fit, cov_type, cov_kwds, use_t)
+        results = kind(self, fit, cov_type, cov_kwds, use_t)
+        results._observed = not self._family.is_canonical
+        return results
 
 
 class BinaryModel(DiscreteModel["BinaryResults"]):
@@ -111,10 +113,6 @@ class DiscreteResults(LikelihoodResults):
     scale, method = 1.0, "MLE"
 
     @property
-    def _observed(self) -> bool:
-        return True
-
-    @property
     def mle_retvals(self) -> dict[str, Any]:
         """How the iteration ended."""
         return {
@@ -153,7 +151,7 @@ class DiscreteResults(LikelihoodResults):
         return -self.llr / 2 / (self.llnull or np.nan)
 
     @labelled_or_array
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Vector:
         """The linear predictor without the offset, as in statsmodels; `predict()` gives the means."""
         rows = self._rows
         return self._by_row(rows.predictor if rows.offset is None else rows.predictor - rows.offset)
@@ -230,22 +228,22 @@ class BinaryResults(DiscreteResults):
         return xlogy(y, y) + xlogy(1 - y, 1 - y)
 
     @labelled_or_array
-    def resid_response(self) -> Any:
+    def resid_response(self) -> Vector:
         """The response less the fitted chance."""
         return self._by_row(self._rows.response_residuals)
 
     @labelled_or_array
-    def resid_pearson(self) -> Any:
+    def resid_pearson(self) -> Vector:
         """The response residuals over their standard deviation."""
         return self._by_row(self._rows.pearson_residuals)
 
     @labelled_or_array
-    def resid_dev(self) -> Any:
+    def resid_dev(self) -> Vector:
         """The signed root of each row's deviance."""
         return self._by_row(self._rows.deviance_residuals)
 
     @labelled_or_array
-    def resid_generalized(self) -> Any:
+    def resid_generalized(self) -> Vector:
         """The derivative of each row's log-likelihood by its linear predictor."""
         return self._by_row(self._rows.scores)
 
@@ -264,7 +262,7 @@ class PoissonResults(DiscreteResults):
         return family.Poisson()._saturated(y, np.ones(1), None)
 
     @labelled_or_array
-    def resid(self) -> Any:
+    def resid(self) -> Vector:
         """The count less its fitted mean."""
         return self._by_row(self._rows.response_residuals)
 

@@ -14,7 +14,7 @@ from linmod.errors import LinmodError, check_option
 from linmod.models.generalised import GlmFit
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
-from linmod.statsmodels.base.members import labelled_or_array
+from linmod.statsmodels.base.members import Vector, labelled_or_array
 from linmod.statsmodels.base.model import LikelihoodModel, check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod import families
@@ -145,11 +145,9 @@ class GLMResults(LikelihoodResults):
             total = fit.outcome.pearson if scale.lower() == "x2" else fit.outcome.deviance
             scale = total / model.df_resid if model.df_resid > 0 else math.nan
         self.__dict__["scale"] = float(scale)
+        if self.method != "IRLS":
+            self._observed = not fit.family.is_canonical
         super().__init__(model, fit, *inference)
-
-    @property
-    def _observed(self) -> bool:
-        return self.method != "IRLS"
 
     @property
     def fit_history(self) -> dict[str, int]:
@@ -221,18 +219,18 @@ class GLMResults(LikelihoodResults):
         return self._null.rows().fitted
 
     @labelled_or_array
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Vector:
         """The fitted means."""
         return self._by_row(self._rows.fitted)
 
     @labelled_or_array
-    def resid_response(self) -> Any:
+    def resid_response(self) -> Vector:
         """The response less the fitted mean; for successes and failures, as a count."""
         trials = self._data.used(self._data.design.trials)
         return self._by_row(self._rows.response_residuals * (1 if trials is None else trials))
 
     @labelled_or_array
-    def resid_working(self) -> Any:
+    def resid_working(self) -> Vector:
         """The response residuals on the scale of the link."""
         return self._by_row(self._rows.working_residuals)
 
@@ -244,12 +242,12 @@ class GLMResults(LikelihoodResults):
         return residuals / np.sqrt(np.where(frequencies > 0, frequencies, 1))
 
     @labelled_or_array
-    def resid_pearson(self) -> Any:
+    def resid_pearson(self) -> Vector:
         """The response residuals over their standard deviation at unit scale."""
         return self._by_row(self._per_observation(self._rows.pearson_residuals))
 
     @labelled_or_array
-    def resid_deviance(self) -> Any:
+    def resid_deviance(self) -> Vector:
         """The signed root of each observation's deviance."""
         return self._by_row(self._per_observation(self._rows.deviance_residuals))
 
@@ -267,7 +265,7 @@ class GLMResults(LikelihoodResults):
         return self.resid_anscombe_unscaled / math.sqrt(self.scale)
 
     @property
-    def resid_anscombe(self) -> Any:
+    def resid_anscombe(self) -> Vector:
         """The same as `resid_anscombe_scaled`, on the data's index."""
         return self._by_row(self.resid_anscombe_scaled)
 

@@ -18,7 +18,7 @@ from linmod.models.linear import LinearFit, fit_linear
 from linmod.models.observations import InMemory
 from linmod.statsmodels.base.covariance import FIXED_SCALE, robust
 from linmod.statsmodels.base.data import ModelData, read_extra
-from linmod.statsmodels.base.members import labelled_or_array
+from linmod.statsmodels.base.members import Matrix, Vector, labelled_or_array
 from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.base.results import Results
@@ -52,7 +52,8 @@ class WLS(Model):
         if kwargs:
             refuse(type(self).__name__, kwargs)
         data = ModelData(endog, exog, missing, False, {} if weights is None else {"weights": weights})
-        self.__dict__.update(data=data, _hasconst=hasconst)
+        own = self.__dict__
+        own["data"], own["_hasconst"] = data, hasconst
 
     @property
     def weights(self) -> Floats:
@@ -284,17 +285,17 @@ class RegressionResults(Results):
     # Rows.
 
     @labelled_or_array
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Vector:
         """The fitted means."""
         return self._by_row(self._rows.fitted)
 
     @labelled_or_array
-    def resid(self) -> Any:
+    def resid(self) -> Vector:
         """The response less the fitted mean."""
         return self._by_row(self._rows.response_residuals)
 
     @labelled_or_array
-    def wresid(self) -> Any:
+    def wresid(self) -> Vector:
         """`resid` times the root of the weights."""
         return self._by_row(self._rows.pearson_residuals)
 
@@ -303,7 +304,7 @@ class RegressionResults(Results):
         """`wresid` over the root of `scale`."""
         return self._rows.pearson_residuals / (self._root_scale or math.nan)
 
-    def predict(self, exog: Any = None, transform: bool = True, **kwargs: Any) -> Any:
+    def predict(self, exog: Any = None, transform: bool = True, **kwargs: Any) -> Vector:
         """The means for new data or, without `transform` or a formula, for new rows of the model matrix."""
         refuse("predict", kwargs)
         rows = self._to_predict(exog, transform, {})
@@ -349,7 +350,7 @@ class RegressionResults(Results):
         labels: Any = None,
         order: bool = False,
         cutoff: Any = None,
-    ) -> Any:
+    ) -> Matrix:
         """Each row's studentised residual, with its p-value before and after adjustment by `method`."""
         return outlier_test(self, method, alpha, labels, order, cutoff)
 

@@ -1,5 +1,7 @@
 """Tests and diagnostics, as `sm.stats`."""
 
+from typing import TYPE_CHECKING
+
 from linmod.statsmodels.stats import anova, diagnostic, multicomp, outliers_influence, stattools
 from linmod.statsmodels.stats.anova import anova_lm
 from linmod.statsmodels.stats.diagnostic import het_breuschpagan, het_goldfeldquandt, het_white
@@ -20,4 +22,5 @@ __all__ = [
     "outliers_influence",
     "stattools",
 ]
-__getattr__ = missing_from(__name__)
+if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
+    __getattr__ = missing_from(__name__)

@@ -56,6 +56,8 @@ def independent(gaps: Floats, directions: Floats) -> tuple[Floats, Floats]:
 class ContrastResults(Partial):
     """A test's `statistic` and `pvalue`; from `t_test`, also each constraint's `effect` and `sd`."""
 
+    statistic: float | Any
+    pvalue: float | Any
     fvalue: float
     tvalue: Floats
 

@@ -1,5 +1,7 @@
 """Families and links, as `sm.families`."""
 
+from typing import TYPE_CHECKING
+
 from linmod.statsmodels.genmod.families import family, links
 from linmod.statsmodels.genmod.families.family import (
     Binomial,
@@ -25,4 +27,5 @@ __all__ = [
     "family",
     "links",
 ]
-__getattr__ = missing_from(__name__)
+if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
+    __getattr__ = missing_from(__name__)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from linmod import families
 from linmod.statsmodels.unsupported import Guarded, missing_from
 
-__getattr__ = missing_from(__name__)
+if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
+    __getattr__ = missing_from(__name__)
 
 
 class Link(Guarded):
