@@ -33,7 +33,8 @@ class ResponseError(ValueError):
 class Layout:
     """Which products of columns make each term. The first part varies fastest; `[]` is the intercept."""
 
-    def __new__(cls, terms: Sequence[Sequence[Part]]) -> Layout: ...
+    def __new__(cls, terms: Sequence[Sequence[Part]], names: Sequence[str] | None = None) -> Layout:
+        """`names` are the columns', for an error that concerns one."""
     @property
     def width(self) -> int: ...
 

@@ -153,7 +153,7 @@ class Spec:
             return places[label], len(variable.levels), coding
 
         terms = [list(map(part, term.variables, term.full)) for term in self.terms]
-        return _native.Layout([[]] * self.intercept + terms)
+        return _native.Layout([[]] * self.intercept + terms, self.names)
 
     def encode(self, newdata: Any, *, unseen: str = "raise", offset: Any = None) -> ModelFrame:
         """Every row of `newdata` under this design, with no response. An infinite value becomes missing."""

@@ -26,7 +26,18 @@ class Finding(NamedTuple):
     """Whether the summary repeats it, since R's layout would not show it."""
 
 
-def aliasing(spec: Spec, null_space: Floats) -> str:
+class Keywords(NamedTuple):
+    """How the caller's interface spells the options that advice names."""
+
+    max_iter: str = "max_iter="
+    start: str = "start="
+    firth: str = "firth=True"
+
+
+_OWN_KEYWORDS = Keywords()
+
+
+def dependencies(spec: Spec, null_space: Floats) -> str:
     """Which columns are aliased, and with what."""
     causes = []
     for vector in null_space.T[:5]:
@@ -37,9 +48,14 @@ def aliasing(spec: Spec, null_space: Floats) -> str:
             causes.append(f"{column} depends on {listing(others)}" if others else f"{column} is always 0")
     count = null_space.shape[1]
     more = f"; and {count - 5} more" if count > 5 else ""
-    return (
-        f"{count} coefficient{' is' if count == 1 else 's are'} not defined (NaN): {'; '.join(causes)}{more}"
-    )
+    return "; ".join(causes) + more
+
+
+def aliasing(spec: Spec, null_space: Floats) -> str:
+    """How many coefficients are not defined, and why."""
+    count = null_space.shape[1]
+    subject = f"{count} coefficient{' is' if count == 1 else 's are'}"
+    return f"{subject} not defined (NaN): {dependencies(spec, null_space)}"
 
 
 def degenerate(spec: Spec, null_space: Floats, nobs: int, perfect: bool, constant: bool) -> list[Finding]:
@@ -58,7 +74,9 @@ def degenerate(spec: Spec, null_space: Floats, nobs: int, perfect: bool, constan
     return [Finding(category, "; and ".join(parts))] if parts else []
 
 
-def of_iteration(spec: Spec, family: Family, outcome: GlmOutcome) -> list[Finding]:
+def of_iteration(
+    spec: Spec, family: Family, outcome: GlmOutcome, keywords: Keywords = _OWN_KEYWORDS
+) -> list[Finding]:
     """Separation, failure to converge, and responses that the likelihood does not describe."""
     findings = []
     if outcome.divergent.shape[1]:
@@ -66,7 +84,7 @@ def of_iteration(spec: Spec, family: Family, outcome: GlmOutcome) -> list[Findin
         cause = (
             "some responses are predicted perfectly" if family.is_binomial else "some group has only zeros"
         )
-        remedy = " firth=True gives finite estimates." if family.is_binomial else ""
+        remedy = f" {keywords.firth} gives finite estimates." if family.is_binomial else ""
         message = (
             f"separation: {cause}, so there is no finite estimate of {names}. The values shown only stand "
             "for infinite ones, and their standard errors and tests are NaN. The deviance and "
@@ -76,8 +94,8 @@ def of_iteration(spec: Spec, family: Family, outcome: GlmOutcome) -> list[Findin
     if outcome.status == "not converged":
         message = (
             f"the fit did not converge in {outcome.iterations} iterations, so its estimates are not "
-            "reliable. The likelihood may have no maximum under this link; otherwise raise max_iter= or "
-            "give start=."
+            "reliable. The likelihood may have no maximum under this link; otherwise raise "
+            f"{keywords.max_iter} or give {keywords.start}."
         )
         findings.append(Finding(ConvergenceWarning, message, True))
     elif outcome.status == "boundary":

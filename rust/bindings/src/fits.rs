@@ -1,7 +1,7 @@
 //! Fitting, with results as dictionaries of arrays.
 
 use crate::arrays::{by_column, filled, from_columns, from_matrix};
-use crate::engine::{interrupt_with, raise, run};
+use crate::engine::{LinmodError, interrupt_with, raise, run};
 use crate::table::Table;
 use linmod_core::glm::unit::{self, Quantity};
 use linmod_core::glm::{Family, GlmFit, Link, Model, Options, Status};
@@ -43,7 +43,7 @@ fn with_source<T: Send>(
     elsewhere: Elsewhere,
     work: impl FnOnce(Source) -> Result<T> + Send,
 ) -> PyResult<T> {
-    run(py, || {
+    let outcome = py.detach(|| {
         let Some((count, callback)) = &elsewhere else { return work(Source::new(table.layout(), table.rows(), None)) };
         let fold = |pass: &Pass| {
             let request = encode(pass)?;
@@ -52,7 +52,11 @@ fn with_source<T: Send>(
             decode(&reply)
         };
         work(Source::new(table.layout(), table.rows(), Some(Remote { count: *count, fold: &fold })))
-    })
+    });
+    match outcome {
+        Err(error @ Error::Range { .. }) => Err(LinmodError::new_err(table.explain(py, &error)?)),
+        other => other.map_err(raise),
+    }
 }
 
 #[pyfunction]

@@ -90,7 +90,7 @@ fn positions(groups: &PyReadonlyArray1<i64>) -> Vec<usize> {
 impl Groups {
     #[new]
     fn new(codes: PyReadonlyArray1<i64>, count: usize) -> PyResult<Self> {
-        let (py, codes) = (codes.py(), codes.as_slice()?);
+        let (py, codes) = (codes.py(), codes.as_slice()?.into());
         run(py, || groups::Groups::new(codes, count).map(Self))
     }
 
@@ -126,7 +126,7 @@ impl Groups {
         for (group, brief) in remarkable {
             match brief {
                 Err(error @ (Error::Response { .. } | Error::Shape(_))) => return Err(raise(error)),
-                Err(error) => errors.set_item(group, error.to_string())?,
+                Err(error) => errors.set_item(group, table.explain(py, &error)?)?,
                 Ok(brief) => {
                     for (dict, vectors) in [(&null_spaces, brief.null_space), (&divergent, brief.divergent)] {
                         if !vectors.is_empty() {

@@ -25,3 +25,7 @@ mod _native {
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }
+
+/// Does nothing: threadpoolctl tells this library from others named `_native` by this symbol.
+#[unsafe(no_mangle)]
+pub extern "C" fn linmod_engine() {}

@@ -3,7 +3,7 @@
 use crate::arrays::{Array, by_column, column, filled};
 use crate::engine::{raise, run};
 use crate::fits::{decode, encode};
-use linmod_core::design::{self, Coding, Column, Part, Rows};
+use linmod_core::design::{self, Coding, Column, Part, Positions, Rows};
 use linmod_core::pass::Pass;
 use linmod_core::rowwise::{self, Centred};
 use linmod_core::{DMatrix, Error};
@@ -13,7 +13,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 #[pyclass(frozen, module = "linmod._native")]
-pub struct Layout(design::Layout);
+pub struct Layout {
+    layout: design::Layout,
+    /// A sequence of the columns' names, which only an error reads.
+    names: Option<Py<PyAny>>,
+}
 
 fn part(part: &Bound<PyAny>) -> PyResult<Part> {
     if !part.is_instance_of::<PyTuple>() {
@@ -32,14 +36,15 @@ fn part(part: &Bound<PyAny>) -> PyResult<Part> {
 #[pymethods]
 impl Layout {
     #[new]
-    fn new(terms: Vec<Vec<Bound<PyAny>>>) -> PyResult<Self> {
+    #[pyo3(signature = (terms, names=None))]
+    fn new(terms: Vec<Vec<Bound<PyAny>>>, names: Option<Py<PyAny>>) -> PyResult<Self> {
         let terms: PyResult<Vec<_>> = terms.iter().map(|term| term.iter().map(part).collect()).collect();
-        design::Layout::new(&terms?).map(Self).map_err(raise)
+        design::Layout::new(&terms?).map(|layout| Self { layout, names }).map_err(raise)
     }
 
     #[getter]
     fn width(&self) -> usize {
-        self.0.width()
+        self.layout.width()
     }
 }
 
@@ -48,13 +53,23 @@ pub struct Table {
     layout: Py<Layout>,
     /// These two point into `_owners`, and are only ever lent out for the life of `self`.
     columns: design::Table<'static>,
-    index: Option<&'static [i64]>,
+    index: Option<Positions<'static>>,
     _owners: Vec<Py<PyAny>>,
 }
 
 impl Table {
     pub fn layout(&self) -> &design::Layout {
-        &self.layout.get().0
+        &self.layout.get().layout
+    }
+
+    /// Why a fit to this table failed, with the name of the column if it concerns one.
+    pub fn explain(&self, py: Python<'_>, error: &Error) -> PyResult<String> {
+        Ok(match (error, &self.layout.get().names) {
+            (Error::Range { column }, Some(names)) => {
+                Error::out_of_range(&names.bind(py).get_item(column)?.repr()?.to_cow()?)
+            }
+            _ => error.to_string(),
+        })
     }
 
     pub fn columns(&self) -> &design::Table<'_> {
@@ -107,11 +122,12 @@ impl Table {
             offset: offset.map(&mut hold).transpose()?,
             trials: trials.map(&mut hold).transpose()?,
         };
-        // SAFETY: as above; the package never writes to an array of rows once it is made.
+        // SAFETY: as above. The slice itself is used only here, while the GIL is held.
         let index = rows.as_ref().map(|rows| unsafe { rows.as_slice().map(|rows| &*std::ptr::from_ref(rows)) });
         let index = index.transpose()?;
         owners.extend(rows.map(|rows| rows.into_any().unbind()));
-        columns.check(&layout.get().0, index).map_err(raise)?;
+        columns.check(&layout.get().layout, index).map_err(raise)?;
+        let index = index.map(Positions::from);
         Ok(Self { layout, columns, index, _owners: owners })
     }
 

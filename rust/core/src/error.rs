@@ -14,6 +14,10 @@ pub enum Error {
     NoFeasibleStart,
     InvalidStart,
     Overflow,
+    /// This column's coefficient or standard error is too large or too small for float64.
+    Range {
+        column: usize,
+    },
     Memory {
         bytes: usize,
     },
@@ -22,6 +26,16 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// The message of [`Self::Range`], for a host that knows the column's name.
+    pub fn out_of_range(name: &str) -> String {
+        format!(
+            "the coefficient of {name} or its standard error is too large or too small for float64; \
+             rescale that term or the response"
+        )
+    }
+}
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -37,6 +51,7 @@ impl fmt::Display for Error {
             Self::Overflow => {
                 f.write_str("the values or weights are too large or too small for float64 arithmetic; rescale them")
             }
+            Self::Range { column } => f.write_str(&Self::out_of_range(&format!("column {}", column + 1))),
             Self::Memory { bytes } => {
                 write!(f, "this model needs about {:.1} GB of memory, more than is available", *bytes as f64 / 1e9)
             }

@@ -1,6 +1,6 @@
 //! The same work for each group of rows, in parallel over the groups.
 
-use crate::design::{Layout, Records, Rows, Table};
+use crate::design::{Layout, Positions, Records, Rows, Table};
 use crate::pass::Source;
 use crate::runtime::{room_for, threads, zeros};
 use crate::{Error, Result};
@@ -19,10 +19,10 @@ pub struct Groups {
     starts: Option<Vec<usize>>,
 }
 
-fn starts(codes: &[i64], count: usize) -> Option<Vec<usize>> {
-    let (mut starts, mut row) = (vec![codes.len(); count], 0);
-    for run in codes.chunk_by(i64::eq) {
-        match starts.get_mut(run[0] as usize) {
+fn starts(slots: &[usize], count: usize) -> Option<Vec<usize>> {
+    let (mut starts, mut row) = (vec![slots.len(); count], 0);
+    for run in slots.chunk_by(usize::eq) {
+        match starts.get_mut(run[0]) {
             Some(start) if *start < row => return None,
             Some(start) => *start = row,
             None => {}
@@ -34,31 +34,33 @@ fn starts(codes: &[i64], count: usize) -> Option<Vec<usize>> {
 
 impl Groups {
     /// `codes` has an entry for each row of the table; a row whose code is not in `0..count` is left out.
-    pub fn new(codes: &[i64], count: usize) -> Result<Self> {
+    pub fn new(codes: Positions, count: usize) -> Result<Self> {
         // A counting sort, in one part for each thread unless the parts' counters would outweigh their rows.
-        let slot = move |code: i64| (code as usize).min(count);
+        // Each code is read once, into the place that it will become, so the places are all different even if
+        // another thread changes the codes meanwhile.
         let size = codes.len().div_ceil(threads::count()).max(4 * count).max(1 << 16);
-        let mut counters = vec![vec![0; count + 1]; codes.len().div_ceil(size)];
-        threads::for_each(codes.chunks(size).zip(&mut counters), 2 * codes.len(), |_, (codes, counters)| {
-            codes.iter().for_each(|&code| counters[slot(code)] += 1);
+        let (mut counters, mut places) = (vec![vec![0; count + 1]; codes.len().div_ceil(size)], room_for(codes.len()));
+        let parts = places.spare_capacity_mut()[..codes.len()].chunks_mut(size).zip(&mut counters);
+        threads::for_each(parts, 3 * codes.len(), |part, (slots, counters)| {
+            for (slot, code) in slots.iter_mut().zip(codes.after(part * size).iter()) {
+                counters[*slot.write(code.min(count))] += 1;
+            }
         })?;
-        let (mut bounds, mut place) = (vec![0; count + 1], 0);
+        // SAFETY: a slot was written for each code.
+        unsafe { places.set_len(codes.len()) };
+        let (starts, mut bounds, mut place) = (starts(&places, count), vec![0; count + 1], 0);
         for (group, bound) in bounds.iter_mut().enumerate() {
             *bound = place;
             counters.iter_mut().for_each(|counters| place += std::mem::replace(&mut counters[group], place));
         }
-        let mut places = room_for(codes.len());
-        let parts = codes.chunks(size).zip(places.spare_capacity_mut().chunks_mut(size)).zip(counters);
-        threads::for_each(parts, 3 * codes.len(), |_, ((codes, places), mut counters)| {
-            for (place, &code) in places.iter_mut().zip(codes) {
-                let next = &mut counters[slot(code)];
-                place.write(*next);
+        threads::for_each(places.chunks_mut(size).zip(counters), 2 * codes.len(), |_, (places, mut counters)| {
+            for place in places {
+                let next = &mut counters[*place];
+                *place = *next;
                 *next += 1;
             }
         })?;
-        // SAFETY: a place was written for each code.
-        unsafe { places.set_len(codes.len()) };
-        Ok(Self { bounds, places, rows: OnceLock::new(), starts: starts(codes, count) })
+        Ok(Self { bounds, places, rows: OnceLock::new(), starts })
     }
 
     pub fn count(&self) -> usize {
@@ -124,7 +126,7 @@ impl<'a> Selection<'a> {
             let own = |k: usize| work(k, table.rows(None).part(starts[wanted[k]], self.places(k).len()));
             return self.fold_wave(0..wanted.len(), &own, &mut merge);
         }
-        let in_place = |k: usize| work(k, table.rows(Some(groups.rows(wanted[k]))));
+        let in_place = |k: usize| work(k, table.rows(Some(groups.rows(wanted[k]).into())));
         if self.rows_in(0..wanted.len()) <= table.len / 8 {
             return self.fold_wave(0..wanted.len(), &in_place, &mut merge);
         }

@@ -5,7 +5,7 @@ use crate::kernels::exact::Exact;
 use crate::pass::Source;
 use crate::pass::gram::uncentred_norms;
 use crate::pass::residual::{self, Residual};
-use crate::pass::survey::choose_scaling;
+use crate::pass::survey::{Survey, with_scaling};
 use crate::qr::{Factor, Qr, Solution};
 use crate::runtime::simd::vectorised;
 use crate::{Error, Result};
@@ -25,7 +25,11 @@ pub fn fit(source: Source) -> Result<LinearFit> {
     if source.count() == 0 {
         return Err(Error::NoRows);
     }
-    let mut qr = Qr::new(source, choose_scaling(source, true)?)?;
+    with_scaling(source, Survey { response: true, origins: true }, |scaling| fit_scaled(source, scaling))
+}
+
+fn fit_scaled(source: Source, scaling: Scaling) -> Result<LinearFit> {
+    let mut qr = Qr::new(source, scaling)?;
     qr.rehearse()?;
     let factor = qr.factor_linear()?;
     let (p, scaling) = (factor.width(), &qr.scaling);
@@ -41,7 +45,8 @@ pub fn fit(source: Source) -> Result<LinearFit> {
     }
 
     let log_weights = factor.totals.log_weights;
-    let mut solution = Solution::new(factor, scaling, estimate.coef.as_slice(), source.count());
+    let dependences = factor.dependences(scaling);
+    let mut solution = Solution::new(factor, scaling, estimate.coef.as_slice(), &dependences, source.count());
     let residual_norm = estimate.residual_norm / scaling.scale[p];
     solution.factor[(p, p)] = residual_norm;
     let slopes = usize::from(source.layout.intercept)..p;
@@ -55,9 +60,12 @@ pub fn fit(source: Source) -> Result<LinearFit> {
     }
     let squares = slopes.map(|j| (solution.factor[(p, j)] * scaling.scale[p]).powi(2));
     let explained_norm = squares.fold(0.0, |sum, square| sum + square).sqrt() / scaling.scale[p];
-    if source.layout.intercept {
+    if source.layout.intercept && scaling.origins.is_empty() {
         solution.coef[0] = estimate.intercept / scaling.scale[p];
     }
+    let df = (source.count() + dependences.len()).saturating_sub(p);
+    let sigma = if df > 0 { residual_norm / (df as f64).sqrt() } else { 0.0 };
+    solution.check_range(scaling, estimate.coef.as_slice(), sigma)?;
     Ok(LinearFit { solution, residual_norm, explained_norm, log_weights })
 }
 

@@ -113,9 +113,9 @@ proptest! {
                 total.merge(&part);
                 total
             };
-            Ok(rows.chunks(size).map(|rows| pass.fold(&problem.layout, table.rows(Some(rows))).unwrap()).reduce(merge).unwrap())
+            Ok(rows.chunks(size).map(|rows| pass.fold(&problem.layout, table.rows(Some(rows.into()))).unwrap()).reduce(merge).unwrap())
         };
-        let source = Source::new(&problem.layout, table.rows(Some(&rows[..3])), Some(Remote { count: rows.len(), fold: &fold }));
+        let source = Source::new(&problem.layout, table.rows(Some(rows[..3].into())), Some(Remote { count: rows.len(), fold: &fold }));
         let model = Model { family: Family::Poisson, link: Link::Log };
         let options = Options { model, estimate_theta: false, known_dispersion: true, firth: false, start: None, most_iterations: 50 };
         let fit = glm::fit(source, &options).unwrap();

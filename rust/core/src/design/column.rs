@@ -1,5 +1,15 @@
 //! A borrowed column of any numeric type and stride, read a tile at a time.
+//!
+//! The memory is the user's, and another Python thread may write to it while the GIL is released. That may spoil
+//! the numbers, but cannot lead a read or a write astray:
+//!
+//! - The address, length and stride are copied when the column is made, and values are only ever copied out through
+//!   raw pointers. Every bit pattern is a valid value of each element type.
+//! - A row number is fetched once (see [`Positions`]) and held within the length before it is used.
+//! - A level code is limited as it is copied, and everything that it then indexes is a checked slice. No `unsafe`
+//!   code relies on two reads of a value being equal, or on what an earlier scan found.
 
+use super::Positions;
 use crate::kernels::transpose::transpose_scaled;
 use crate::runtime::simd::vectorised;
 use std::marker::PhantomData;
@@ -36,7 +46,7 @@ unsafe impl Sync for Column<'_> {}
 #[derive(Clone, Copy)]
 pub(crate) enum Span<'a> {
     From(usize),
-    At(&'a [i64]),
+    At(Positions<'a>),
 }
 
 impl Span<'_> {
@@ -44,7 +54,7 @@ impl Span<'_> {
     fn after(self, skipped: usize) -> Self {
         match self {
             Self::From(first) => Self::From(first + skipped),
-            Self::At(rows) => Self::At(&rows[skipped..]),
+            Self::At(rows) => Self::At(rows.after(skipped)),
         }
     }
 
@@ -53,7 +63,7 @@ impl Span<'_> {
     pub fn row(self, i: usize) -> usize {
         match self {
             Self::From(first) => first + i,
-            Self::At(rows) => rows[i] as usize,
+            Self::At(rows) => rows.get(i),
         }
     }
 }
@@ -110,7 +120,7 @@ impl<'a> Column<'a> {
     /// array share their memory, so each takes the part after the `taken` values of those before it.
     pub(crate) fn ahead(&self, row: usize, taken: usize) -> usize {
         let share = if self.is_strided() { taken * size_of::<f64>() } else { 0 };
-        self.start.addr().wrapping_add_signed(row as isize * self.stride).wrapping_add(share)
+        self.start.addr().wrapping_add_signed((row as isize).wrapping_mul(self.stride)).wrapping_add(share)
     }
 
     /// # Safety
@@ -124,7 +134,7 @@ impl<'a> Column<'a> {
     #[inline(always)]
     fn copy<T: Copy, U>(self, span: Span, out: &mut [U], convert: impl Fn(T) -> U) {
         let Self { len, stride, .. } = self;
-        // SAFETY: each arm below checks its rows against `len`, and `T` is the stored element.
+        // SAFETY: each arm below keeps its rows below `len`, and `T` is the stored element.
         let at = |row: usize, stride: isize| unsafe { self.value(row, stride) };
         match span {
             Span::From(first) => {
@@ -146,9 +156,9 @@ impl<'a> Column<'a> {
                 }
             }
             Span::At(rows) => {
-                for (out, &row) in out.iter_mut().zip(rows) {
-                    assert!((row as usize) < len);
-                    *out = convert(at(row as usize, stride));
+                assert!(len > 0 || out.is_empty());
+                for (out, row) in out.iter_mut().zip(rows.iter()) {
+                    *out = convert(at(row.min(len - 1), stride));
                 }
             }
         }
@@ -167,7 +177,7 @@ impl<'a> Column<'a> {
             return unsafe { self.value(row, self.stride) };
         }
         let mut out = [0.0];
-        copy_as_stored!(self, Span::At(&[row as i64]), &mut out, |value: f64, _| value);
+        copy_as_stored!(self, Span::From(row), &mut out, |value: f64, _| value);
         out[0]
     }
 
@@ -187,14 +197,12 @@ impl<'a> Column<'a> {
     pub(crate) fn read_neighbours(columns: &[Self; 4], span: Span, scaling: [(f64, f64); 4], mut out: [&mut [f64]; 4]) {
         assert!(Self::are_neighbours(columns));
         let first = columns[0];
-        // SAFETY: the row is checked, and the neighbours' values follow the first column's.
-        let row = |row: usize| unsafe {
-            assert!(row < first.len);
-            first.value::<[f64; 4]>(row, first.stride)
-        };
+        let last = first.len.checked_sub(1).expect("a tile has rows");
+        // SAFETY: the row is held within the column, and the neighbours' values follow the first column's.
+        let row = |row: usize| unsafe { first.value::<[f64; 4]>(row.min(last), first.stride) };
         let done = match span {
             Span::From(top) => transpose_scaled(|i| row(top + i), scaling, &mut out),
-            Span::At(rows) => transpose_scaled(|i| row(rows[i] as usize), scaling, &mut out),
+            Span::At(rows) => transpose_scaled(|i| row(rows.get(i)), scaling, &mut out),
         };
         for ((column, (centre, scale)), out) in columns.iter().zip(scaling).zip(out).filter(|(_, out)| out.len() > done)
         {

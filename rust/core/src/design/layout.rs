@@ -4,16 +4,18 @@
 //! columns of a term with many factor levels belong to a *block*: each row falls in one of its cells,
 //! so the cost per row does not depend on the number of levels, and contrasts are applied to the totals.
 
-use super::margins::{Entries, margins};
+use super::margins::{Entries, Margins, margins};
 use crate::runtime::ensure_memory;
 use crate::{Error, Result};
 use nalgebra::DMatrix;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 /// Up to this many coded columns, writing a term out is faster than adding it by cell.
 const MOST_DENSE: usize = 3;
 const MOST_COLUMNS: usize = 1 << 20;
 
+#[derive(Clone)]
 pub enum Coding {
     Indicators,
     /// Indicators of every level but this one.
@@ -23,6 +25,7 @@ pub enum Coding {
 }
 
 /// One variable of a term.
+#[derive(Clone)]
 pub enum Part {
     Numeric(Vec<usize>),
     Factor { factor: usize, levels: usize, coding: Coding },
@@ -67,7 +70,7 @@ pub(crate) struct Block {
     pub cells: Vec<Entries>,
     pub columns: Vec<usize>,
     /// See [`margins`]; empty if the values cannot be centred.
-    pub margins: Vec<(usize, Entries)>,
+    pub margins: Margins,
 }
 
 #[derive(Default)]
@@ -81,6 +84,10 @@ pub struct Layout {
     pub(crate) blocks: Vec<Block>,
     /// The longest run of a block's columns of which no row has more than one.
     pub(crate) orthogonal: Range<usize>,
+    /// The numeric columns that no centre reaches, in order. Few fits ask for their margins, which are found then.
+    movable: Vec<(usize, OnceLock<Option<Margins>>)>,
+    /// Empty unless there are such columns.
+    terms: Vec<Vec<Part>>,
 }
 
 /// A term at one choice of its numeric columns: those columns, its first model column, and its factors.
@@ -131,8 +138,25 @@ impl Slice<'_> {
         }
     }
 
-    fn is_within(&self, block: &Block) -> bool {
-        self.factors.iter().all(|coded| block.factors.contains(&coded.factor))
+    fn is_within(&self, factors: &[usize]) -> bool {
+        self.factors.iter().all(|coded| factors.contains(&coded.factor))
+    }
+
+    /// The margins of this slice's columns among the `lower` slices, compared on the cells of `factors`.
+    fn margins(&self, lower: &[&Self], factors: &[usize], levels: &[usize]) -> Option<Margins> {
+        let cells = factors.iter().try_fold(1usize, |cells, &factor| cells.checked_mul(levels[factor]))?;
+        let mut own = vec![vec![]; Some(cells).filter(|&cells| cells <= MOST_COLUMNS)?];
+        let mut plain = own.clone();
+        self.add_to_cells(factors, levels, &mut own);
+        for slice in lower.iter().filter(|slice| slice.is_within(factors)) {
+            slice.add_to_cells(factors, levels, &mut plain);
+        }
+        margins(&own, &plain)
+    }
+
+    /// Whether this is a numeric column on its own, or the intercept.
+    fn is_alone(&self) -> bool {
+        self.numerics.len() <= 1 && self.factors.is_empty()
     }
 }
 
@@ -149,7 +173,7 @@ impl Layout {
         slices.sort_by_key(|slice| std::cmp::Reverse(slice.factors.len()));
         slices.iter_mut().for_each(|slice| slice.numerics.sort_unstable());
         for slice in &slices {
-            let holds = |block: &Block| block.numerics == slice.numerics && slice.is_within(block);
+            let holds = |block: &Block| block.numerics == slice.numerics && slice.is_within(&block.factors);
             match layout.blocks.iter().position(holds) {
                 Some(block) if !slice.factors.is_empty() => layout.add_to_block(block, slice),
                 _ if slice.width() <= MOST_DENSE => layout.add_dense(slice),
@@ -162,12 +186,64 @@ impl Layout {
         layout.dense.sort_by_key(|dense| dense.column);
         for block in layout.blocks.iter_mut().filter(|block| !block.numerics.is_empty()) {
             let mut plain = vec![vec![]; block.cells.len()];
-            for slice in slices.iter().filter(|slice| slice.numerics.is_empty() && slice.is_within(block)) {
+            for slice in slices.iter().filter(|slice| slice.numerics.is_empty() && slice.is_within(&block.factors)) {
                 slice.add_to_cells(&block.factors, &layout.levels, &mut plain);
             }
             block.margins = margins(&block.cells, &plain).unwrap_or_default();
         }
+        let uncentred = slices.iter().filter(|slice| !slice.is_alone() || !intercept && !layout.levels.is_empty());
+        let mut movable: Vec<_> = uncentred.flat_map(|slice| &slice.numerics).collect();
+        movable.sort_unstable();
+        movable.dedup();
+        if !movable.is_empty() {
+            layout.movable = movable.into_iter().map(|&numeric| (numeric, OnceLock::new())).collect();
+            layout.terms = terms.to_vec();
+        }
         Ok(layout)
+    }
+
+    /// The numeric columns that are in a product, or in a model whose constant is a factor's columns.
+    pub(crate) fn movable(&self) -> impl Iterator<Item = usize> {
+        self.movable.iter().map(|(numeric, _)| *numeric)
+    }
+
+    /// Each model column that has the factor `numeric`, without that factor, as a combination of earlier columns.
+    /// `None` if the model depends on the variable's origin. A column that is [`Self::centred_alone`] is left out.
+    pub(crate) fn margins_of(&self, numeric: usize) -> Option<&[(usize, Entries)]> {
+        let place = self.movable.binary_search_by_key(&numeric, |(numeric, _)| *numeric).ok()?;
+        self.movable[place].1.get_or_init(|| self.find_margins(numeric)).as_deref()
+    }
+
+    fn find_margins(&self, numeric: usize) -> Option<Margins> {
+        let (mut counter, mut slices, mut found) = (Self::default(), vec![], vec![]);
+        for term in &self.terms {
+            slices.extend(counter.slice(term).ok()?);
+        }
+        slices.iter_mut().for_each(|slice| slice.numerics.sort_unstable());
+        for slice in slices.iter().filter(|slice| !(self.intercept && slice.is_alone())) {
+            let rest: Vec<_> = slice.numerics.iter().copied().filter(|&other| other != numeric).collect();
+            match slice.numerics.len() - rest.len() {
+                0 => continue,
+                1 => {}
+                _ => return None,
+            }
+            let lower: Vec<_> = slices.iter().filter(|lower| lower.numerics == rest).collect();
+            // The margin may be spread over another factor's levels, as the ones are in `0 + g + t`.
+            let with_factors_of = |other: &&Slice| {
+                let mut factors: Vec<_> = slice.factors.iter().chain(&other.factors).map(|c| c.factor).collect();
+                factors.sort_unstable();
+                factors.dedup();
+                slice.margins(&lower, &factors, &self.levels)
+            };
+            found.extend([&slice].into_iter().chain(&lower).find_map(with_factors_of)?);
+        }
+        Some(found)
+    }
+
+    /// The numeric column that a model column is, if it stands alone beside an intercept. Its centre is its origin.
+    pub(crate) fn centred_alone(&self, column: usize) -> Option<usize> {
+        let dense = &self.dense[self.dense.binary_search_by_key(&column, |dense| dense.column).ok()?];
+        (self.intercept && dense.numerics.len() == 1 && dense.lookups.is_empty()).then(|| dense.numerics[0])
     }
 
     /// The null model: the intercept alone, or no column at all.

@@ -3,8 +3,15 @@
 //! Where these exist, `x` can be centred within `g:x` without changing the model. Otherwise a slope on the year
 //! for each of many levels would be nearly collinear with that level's intercept.
 
+use nalgebra::{DMatrix, DVector};
+
+/// Beyond this many cells, solving for each column would cost more than the fit.
+const MOST_PROJECTED: usize = 32;
+
 /// Sparse: pairs of a position and its value.
 pub(crate) type Entries = Vec<(usize, f64)>;
+/// Model columns, each with its margin.
+pub(crate) type Margins = Vec<(usize, Entries)>;
 
 /// For each model column in some cells' entries, its cells.
 fn by_column(cells: &[Entries]) -> std::collections::BTreeMap<usize, Entries> {
@@ -17,7 +24,7 @@ fn by_column(cells: &[Entries]) -> std::collections::BTreeMap<usize, Entries> {
 
 /// Each column of `own` with its combination of earlier columns of `plain`, both given cell by cell;
 /// `None` unless every column has one.
-pub(super) fn margins(own: &[Entries], plain: &[Entries]) -> Option<Vec<(usize, Entries)>> {
+pub(super) fn margins(own: &[Entries], plain: &[Entries]) -> Option<Margins> {
     let candidates = by_column(plain);
     let express = |(column, target): (usize, Entries)| {
         let earlier = candidates.range(..column);
@@ -26,7 +33,7 @@ pub(super) fn margins(own: &[Entries], plain: &[Entries]) -> Option<Vec<(usize, 
         }
         // Treatment contrasts are triangular: each has a cell that no later one touches.
         let (mut rest, mut combination) = (vec![0.0; own.len()], vec![]);
-        target.into_iter().for_each(|(cell, value)| rest[cell] = value);
+        target.iter().for_each(|&(cell, value)| rest[cell] = value);
         for (&candidate, cells) in earlier {
             let &(pivot, value) = cells.iter().min_by_key(|&&(cell, _)| plain[cell].len())?;
             let share = rest[pivot] / value;
@@ -35,7 +42,30 @@ pub(super) fn margins(own: &[Entries], plain: &[Entries]) -> Option<Vec<(usize, 
                 combination.push((candidate, share));
             }
         }
-        rest.iter().all(|&left| left == 0.0).then_some((column, combination))
+        if rest.iter().all(|&left| left == 0.0) {
+            return Some((column, combination));
+        }
+        Some((column, by_projection(&candidates.range(..column).collect::<Vec<_>>(), &target, own.len())?))
     };
     by_column(own).into_iter().map(express).collect()
+}
+
+/// The same for other contrasts, where the shares are exact only up to their own rounding.
+fn by_projection(candidates: &[(&usize, &Entries)], target: &Entries, cells: usize) -> Option<Entries> {
+    if cells > MOST_PROJECTED || candidates.is_empty() || candidates.len() > cells {
+        return None;
+    }
+    let dense = |entries: &Entries| {
+        let mut values = DVector::zeros(cells);
+        entries.iter().for_each(|&(cell, value)| values[cell] = value);
+        values
+    };
+    let (x, target) = (DMatrix::from_columns(&Vec::from_iter(candidates.iter().map(|c| dense(c.1)))), dense(target));
+    let cholesky = x.tr_mul(&x).cholesky()?;
+    let mut shares = cholesky.solve(&x.tr_mul(&target));
+    shares += cholesky.solve(&x.tr_mul(&(&target - &x * &shares)));
+    let noise = 1e-13 * shares.amax();
+    shares.apply(|share| *share = if share.abs() < noise { 0.0 } else { *share });
+    let used = candidates.iter().map(|c| *c.0).zip(shares.iter().copied()).filter(|entry| entry.1 != 0.0);
+    ((&target - x * &shares).amax() <= 1e-14 * target.amax()).then(|| used.collect())
 }

@@ -1,7 +1,7 @@
 //! The data's columns, and a selection of their rows.
 
 use super::column::Span;
-use super::{Column, Layout};
+use super::{Column, Layout, Positions};
 use crate::kernels::panel::TILE;
 use crate::{Error, Result};
 
@@ -45,8 +45,8 @@ impl<'a> Table<'a> {
     }
 
     /// The rows listed in `index`, or all of them.
-    pub fn rows(&'a self, index: Option<&'a [i64]>) -> Rows<'a> {
-        Rows { table: self, index, first: 0, count: index.map_or(self.len, <[i64]>::len), step: 1 }
+    pub fn rows(&'a self, index: Option<Positions<'a>>) -> Rows<'a> {
+        Rows { table: self, index, first: 0, count: index.map_or(self.len, Positions::len), step: 1 }
     }
 
     /// The number of columns.
@@ -59,7 +59,7 @@ impl<'a> Table<'a> {
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub(crate) table: &'a Table<'a>,
-    index: Option<&'a [i64]>,
+    index: Option<Positions<'a>>,
     first: usize,
     count: usize,
     /// Only every `step`th tile is read, and counted.
@@ -82,7 +82,7 @@ impl<'a> Rows<'a> {
     /// A tile's rows and their number.
     pub(crate) fn tile(&self, tile: usize) -> (Span<'a>, usize) {
         let (first, len) = (self.first + tile * TILE * self.step, TILE.min(self.count - tile * TILE));
-        (self.index.map_or(Span::From(first), |index| Span::At(&index[first..first + len])), len)
+        (self.index.map_or(Span::From(first), |index| Span::At(index.part(first..first + len))), len)
     }
 
     /// The table's row that is likely to be read after a tile: the next tile's first, or the next part's.

@@ -2,6 +2,7 @@
 
 use super::column::Span;
 use super::layout::Dense;
+use super::origins::Origins;
 use super::{Column, Layout, Rows};
 use crate::kernels::panel::{LANES, Panel, TILE};
 use crate::runtime::simd::vectorised;
@@ -18,12 +19,22 @@ pub struct Scaling {
     pub scale: Vec<f64>,
     /// What the cross-products take from each block's scaled values; zero where it has no margins.
     pub block_centre: Vec<f64>,
+    /// What is taken from each variable before any product is formed.
+    pub(crate) origins: Origins,
+    /// The mean weight of the rows that all this was chosen from, if those were only a sample.
+    pub(crate) sampled_weight: Option<f64>,
 }
 
 impl Scaling {
     pub fn none(layout: &Layout) -> Self {
         let (columns, blocks) = (layout.width() + 1, layout.blocks.len());
-        Self { centre: zeros(columns), scale: vec![1.0; columns], block_centre: vec![0.0; blocks] }
+        Self {
+            centre: zeros(columns),
+            scale: vec![1.0; columns],
+            block_centre: vec![0.0; blocks],
+            origins: Origins::default(),
+            sampled_weight: None,
+        }
     }
 
     /// The same scales about the origin.
@@ -120,7 +131,7 @@ impl<'a> Tile<'a> {
     pub fn load(&mut self, tile: usize) {
         (self.number, (self.span, self.len)) = (tile, self.rows.tile(tile));
         let (layout, table, span, len) = (self.layout, self.rows.table, self.span, self.len);
-        let Scaling { centre, scale, .. } = self.scaling;
+        let Scaling { centre, scale, origins, .. } = self.scaling;
         let (codes, cells) = self.codes.split_at_mut(layout.levels.len() * self.capacity);
         for ((column, &levels), out) in table.codes.iter().zip(&layout.levels).zip(codes.chunks_mut(self.capacity)) {
             column.read_codes(span, levels as u32, &mut out[..len]);
@@ -128,27 +139,32 @@ impl<'a> Tile<'a> {
         let codes = |factor: usize| &codes[factor * self.capacity..][..len];
         let mut values = self.values.columns_mut();
         let spare = &mut values.next_back().unwrap_or_default()[..len];
-        let mut product = |numerics: &[usize], lookups: &[(usize, Vec<f64>)], j: usize, out: &mut [f64]| {
-            let out = unpadded(out, len);
-            match (numerics, lookups) {
-                (&[only], []) => return table.numerics[only].read_scaled(span, centre[j], scale[j], out),
-                ([], []) => return out.fill(1.0),
-                ([], _) => out.fill(1.0),
-                (&[first, ..], _) => table.numerics[first].read(span, out),
-            }
-            for &numeric in numerics.iter().skip(1) {
-                table.numerics[numeric].read(span, spare);
-                vectorised!(out.iter_mut().zip(&*spare).for_each(|(out, x)| *out *= x));
-            }
-            for (factor, lookup) in lookups {
-                out.iter_mut().zip(codes(*factor)).for_each(|(out, &code)| *out *= lookup[code as usize]);
-            }
-            rescale(out, centre[j], scale[j]);
-        };
+        let mut product =
+            |numerics: &[usize], lookups: &[(usize, Vec<f64>)], j: usize, centred: bool, out: &mut [f64]| {
+                let out = unpadded(out, len);
+                match (numerics, lookups) {
+                    (&[only], []) => {
+                        let from = if centred { centre[j] } else { origins.of(only) };
+                        return table.numerics[only].read_scaled(span, from, scale[j], out);
+                    }
+                    ([], []) => return out.fill(1.0),
+                    ([], _) => out.fill(1.0),
+                    (&[first, ..], _) => table.numerics[first].read_scaled(span, origins.of(first), 1.0, out),
+                }
+                for &numeric in numerics.iter().skip(1) {
+                    table.numerics[numeric].read_scaled(span, origins.of(numeric), 1.0, spare);
+                    vectorised!(out.iter_mut().zip(&*spare).for_each(|(out, x)| *out *= x));
+                }
+                for (factor, lookup) in lookups {
+                    out.iter_mut().zip(codes(*factor)).for_each(|(out, &code)| *out *= lookup[code as usize]);
+                }
+                rescale(out, centre[j], scale[j]);
+            };
         let (mut rest, mut outs) = (&layout.dense[..], self.dense.columns_mut());
         while let Some(dense) = rest.first() {
             let mut next_out = || outs.next().unwrap_or_default();
             if let Some(four) = rest.first_chunk::<4>()
+                && (layout.intercept || origins.is_empty())
                 && let Some(columns) = neighbours(four, &table.numerics)
             {
                 let out = std::array::from_fn(|_| unpadded(next_out(), len));
@@ -160,13 +176,19 @@ impl<'a> Tile<'a> {
                 );
                 rest = &rest[4..];
             } else {
-                product(&dense.numerics, &dense.lookups, dense.column, next_out());
+                product(
+                    &dense.numerics,
+                    &dense.lookups,
+                    dense.column,
+                    layout.intercept || origins.is_empty(),
+                    next_out(),
+                );
                 rest = &rest[1..];
             }
         }
         for ((block, values), cells) in layout.blocks.iter().zip(values).zip(cells.chunks_mut(self.capacity)) {
             if !block.numerics.is_empty() {
-                product(&block.numerics, &[], block.columns[0], values);
+                product(&block.numerics, &[], block.columns[0], origins.is_empty(), values);
             }
             let (missing, mut step) = (block.cells.len() as u32, layout.levels[block.factors[0]] as u32);
             let first = move |&code: &u32| if code < step { code } else { missing };

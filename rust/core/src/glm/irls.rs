@@ -1,6 +1,7 @@
 //! Iteratively reweighted least squares: Fisher scoring, then Newton's method, with step halving.
 
 use super::working::Point;
+use crate::pass::gram::Totals;
 use crate::qr::{Factor, Qr, Refusal};
 use crate::{Error, Result};
 use nalgebra::DVector;
@@ -26,7 +27,22 @@ impl Iterate {
 
     /// The most that the deviance can be found to be at a point that is no worse.
     pub fn deviance_with_rounding(&self) -> f64 {
-        self.deviance() + 1e-12 * self.deviance() + 1e-14 * self.factor.totals.size
+        let Totals { deviance, pearson, size, .. } = self.factor.totals;
+        deviance
+            + 1e-12 * deviance
+            + 1e-14 * size
+            + 2.0 * self.predictor_rounding() * pearson.min(deviance).abs().sqrt()
+    }
+
+    /// The weighted norm of the rounding in the rows' predictors, which is large where their terms cancel.
+    fn predictor_rounding(&self) -> f64 {
+        let terms = self.coef.iter().zip(&self.factor.squared_norms).map(|(b, norm)| b.abs() * norm.abs().sqrt());
+        f64::EPSILON * terms.sum::<f64>()
+    }
+
+    /// By how much another step must lower the deviance to be surely better than this iterate's own.
+    pub fn least_gain(&self) -> f64 {
+        self.decrement + (self.deviance_with_rounding() - self.deviance())
     }
 
     /// The weighted root mean square of the relative change that the step makes in the means.
@@ -37,6 +53,13 @@ impl Iterate {
     /// About the largest change that the step makes in any row's predictor, as every column is within about one.
     pub fn reach(&self) -> f64 {
         self.step.lp_norm(1)
+    }
+
+    /// Whether some column has lost a good part of its information since `earlier`, as it does at every step while
+    /// the rows that hold it approach a perfect fit.
+    fn has_faded_since(&self, earlier: &Self) -> bool {
+        let spread = |at: &Self, j: usize| at.factor.root[(j, j)];
+        (0..self.coef.len()).any(|j| spread(earlier, j) > 0.0 && spread(self, j) > 1.25 * spread(earlier, j))
     }
 
     /// How the best coefficients move as that of `column` is raised by one, by the quadratic model.
@@ -190,17 +213,27 @@ impl Irls<'_> {
         // The last decrements under the expected and the observed information, which do not compare.
         let (mut earlier, mut next_search, mut times_blocked) = ([f64::INFINITY; 2], 4, 0);
         let barrier_helps = self.point.barrier == 0.0 && self.has_edge();
+        let (may_fade, mut fading) =
+            (matches!(goal, Goal::Estimate) && self.point.barrier == 0.0 && self.can_separate(), false);
         for iteration in 0.. {
             let previous = std::mem::replace(&mut earlier[usize::from(at.observed)], at.decrement);
             let done = self.has_reached(goal, &at, previous);
             let lost_column = self.has_lost_column(&at);
             // Under separation the steps stay long while the decrement falls only by a constant factor.
             let slow = at.decrement > 0.1 * previous && iteration >= next_search;
-            let drifting = (done || slow) && at.reach() > 1e-3 * self.point.unit();
+            let drifting = (done || slow) && (fading || at.reach() > 1e-3 * self.point.unit());
             if matches!(goal, Goal::Estimate) && (drifting || lost_column && done) {
                 next_search = iteration + 1 + iteration / 4;
                 if self.find_separation(&at)? {
-                    (at, earlier) = (self.revisit(at.coef, false)?, [f64::INFINITY; 2]);
+                    (at, earlier, fading) = (self.revisit(at.coef, false)?, [f64::INFINITY; 2], false);
+                    continue;
+                }
+                let others = if fading { self.step_of_others(&at)? } else { None };
+                fading = others.is_some();
+                if let Some(others) = others
+                    && let Some(next) = self.step_past_outliers(&at, &others)?
+                {
+                    (at, earlier, fading) = (next, [f64::INFINITY; 2], false);
                     continue;
                 }
             }
@@ -208,7 +241,8 @@ impl Irls<'_> {
             if done && barrier_helps && !at.observed && matches!(goal, Goal::Deviance(_)) {
                 return self.solve_within_barrier(at, goal);
             }
-            if done && !self.is_stranded(&at) {
+            // A step that is short only because of rows whose information is fading shows no maximum.
+            if done && !fading && !self.is_stranded(&at) {
                 // Rows that have no weight because they are fitted perfectly hide no deviance.
                 let sound = !lost_column || matches!(goal, Goal::Deviance(_));
                 return Ok((at, if sound { Status::Converged } else { Status::NotConverged }));
@@ -227,6 +261,7 @@ impl Irls<'_> {
                 return self.solve_within_barrier(next.unwrap_or(at), goal);
             }
             let Some(next) = next else { break };
+            fading = may_fade && next.has_faded_since(&at);
             at = next;
         }
         Ok((at, Status::NotConverged))

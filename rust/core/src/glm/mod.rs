@@ -20,7 +20,7 @@ pub use theta::Theta;
 
 use crate::design::Scaling;
 use crate::pass::Source;
-use crate::pass::survey::choose_scaling;
+use crate::pass::survey::{Survey, with_scaling};
 use crate::qr::{Qr, Solution};
 use crate::{Error, Result};
 use irls::{Goal, Irls, Iterate};
@@ -128,10 +128,13 @@ fn read_response(source: Source, family: Family) -> Result<ResponseReport> {
     report.first_invalid.map_or(Ok(report), |row| Err(Error::Response { row }))
 }
 
-/// The user's coefficients on the centred, scaled columns.
+/// The user's coefficients on the engine's columns.
 fn scaled_coef(coef: &[f64], scaling: &Scaling) -> DVector<f64> {
     let at_centre: f64 = coef.iter().zip(&scaling.centre).map(|(b, centre)| b * centre).sum();
-    DVector::from_fn(coef.len(), |j, _| (coef[j] + if j == 0 { at_centre } else { 0.0 }) / scaling.scale[j])
+    let mut scaled =
+        DVector::from_fn(coef.len(), |j, _| (coef[j] + if j == 0 { at_centre } else { 0.0 }) / scaling.scale[j]);
+    scaling.origins.apply(scaled.as_mut_slice());
+    scaled
 }
 
 /// Fits the intercept alone, or nothing but the offset.
@@ -186,11 +189,15 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
     if options.start.as_ref().is_some_and(|start| start.len() != p) {
         return Err(Error::Shape("start= must have one value for each coefficient"));
     }
-    let qr = Qr::new(source, choose_scaling(source, false)?)?;
+    with_scaling(source, Survey { response: false, origins: true }, |scaling| fit_scaled(source, scaling, options))
+}
+
+fn fit_scaled(source: Source, scaling: Scaling, options: &Options) -> Result<GlmFit> {
+    let qr = Qr::new(source, scaling)?;
     let (mut irls, mut report) = prepare(qr, options.model, options.most_iterations)?;
     let mut null = fit_null(&irls, &report)?;
     let given = options.start.as_ref().map(|start| scaled_coef(start, &irls.qr.scaling));
-    let (at, null_space) = irls.start(given, &null)?;
+    let (at, dependences) = irls.start(given, &null)?;
     let aliased = irls.qr.held.clone();
     irls.most_iterations = options.most_iterations.saturating_sub(irls.iterations);
 
@@ -227,15 +234,22 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
     } else {
         irls.point.model.family.log_likelihood(&report.sums, deviance, options.known_dispersion)
     };
-    let mut divergent = vec![];
+    let (mut divergent, scaling) = (vec![], &irls.qr.scaling);
     if !irls.point.separated.is_empty() {
         irls.approach_limit(&mut coef)?;
         let others = irls.factor_without(irls.point.separated.clone(), &aliased)?;
-        divergent = others.null_space(&irls.qr.scaling, (0..p).filter(|&j| !aliased[j]));
+        let freed = others.dependences(scaling).into_iter().filter(|dependence| !aliased[dependence.column]);
+        divergent = freed.map(|dependence| dependence.in_user_units(scaling)).collect();
     }
-    let solution = Solution::new(at.factor, &irls.qr.scaling, coef.as_slice(), source.count());
+    let solution = Solution::new(at.factor, scaling, coef.as_slice(), &dependences, source.count());
+    if status == Status::Converged {
+        let df = (source.count() + dependences.len()).saturating_sub(coef.len());
+        let estimated = if df > 0 { pearson / df as f64 } else { 0.0 };
+        let dispersion = if options.known_dispersion { 1.0 } else { estimated };
+        solution.check_range(scaling, coef.as_slice(), dispersion.sqrt())?;
+    }
     Ok(GlmFit {
-        solution: Solution { aliased, null_space, ..solution },
+        solution,
         deviance,
         null_deviance: null.deviance,
         pearson,

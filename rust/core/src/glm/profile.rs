@@ -2,8 +2,9 @@
 
 use super::irls::{Goal, Irls, Iterate, Status};
 use super::{Model, prepare, scaled_coef};
+use crate::design::Scaling;
 use crate::pass::Source;
-use crate::pass::survey::choose_scaling;
+use crate::pass::survey::{Survey, with_scaling};
 use crate::qr::Qr;
 use crate::{Error, Result};
 use nalgebra::DVector;
@@ -24,29 +25,55 @@ pub fn intervals(source: Source, fit: &Fitted, columns: &[usize], rise: f64) -> 
     if [fit.coef.len(), fit.aliased.len(), fit.separated.len()] != [p; 3] || columns.iter().any(|&j| j >= p) {
         return Err(Error::Shape("the fit does not have the table's columns"));
     }
-    let centred = choose_scaling(source, false)?;
-    // The intercept at the origin is a coefficient only of uncentred columns.
-    let uncentred = centred.uncentred();
-    let mut intervals = vec![[f64::NAN; 2]; columns.len()];
-    for (scaling, intercept) in [(uncentred, true), (centred, false)] {
-        let wanted = |j: usize| !fit.aliased[j] && (j == 0) == intercept;
-        if !columns.iter().any(|&j| wanted(j)) {
-            continue;
+    // Only a coefficient of the engine's own columns can be held fixed. A margin's is one only while no origin is
+    // moved, and the intercept's only on uncentred columns.
+    let survey = |origins: bool| Survey { response: false, origins };
+    with_scaling(source, survey(true), |moved| {
+        let search = |scaling: &Scaling, wanted: &dyn Fn(usize) -> bool| {
+            let wanted = columns.iter().copied().enumerate().filter(|&(_, j)| !fit.aliased[j] && wanted(j));
+            intervals_under(source, scaling, fit, &wanted.collect::<Vec<_>>(), rise)
+        };
+        let is_margin = |j: usize| j > 0 && moved.origins.is_margin(j);
+        let margins =
+            |unmoved: Scaling| Ok([search(&unmoved.uncentred(), &|j| j == 0)?, search(&unmoved, &is_margin)?].concat());
+        let margins = if moved.origins.is_empty() {
+            margins(moved.clone())
+        } else {
+            with_scaling(source, survey(false), margins)
+        };
+        let mut intervals = vec![[f64::NAN; 2]; columns.len()];
+        for (place, interval) in margins?.into_iter().chain(search(&moved, &|j| j > 0 && !is_margin(j))?) {
+            intervals[place] = interval;
         }
-        let coef = scaled_coef(fit.coef, &scaling);
-        let (mut irls, _) = prepare(Qr::new(source, scaling)?, fit.model, 100)?;
-        irls.qr.held = fit.aliased.to_vec();
-        let Ok(best) = irls.evaluate(coef, 0.0, false, f64::INFINITY)? else { continue };
-        for (interval, &column) in intervals.iter_mut().zip(columns).filter(|(_, j)| wanted(**j)) {
-            irls.qr.held[column] = true;
-            for (bound, side) in interval.iter_mut().zip([-1.0, 1.0]) {
-                let search = Search { column, side, least: fit.deviance, rise, separated: fit.separated[column] };
-                *bound = search.run(&mut irls, &best)? * irls.qr.scaling.scale[column];
-            }
-            irls.qr.held[column] = false;
-        }
+        Ok(intervals)
+    })
+}
+
+/// The interval of each wanted column, under the place that is given with it.
+fn intervals_under(
+    source: Source,
+    scaling: &Scaling,
+    fit: &Fitted,
+    wanted: &[(usize, usize)],
+    rise: f64,
+) -> Result<Vec<(usize, [f64; 2])>> {
+    let mut found = vec![];
+    if wanted.is_empty() {
+        return Ok(found);
     }
-    Ok(intervals)
+    let (mut irls, _) = prepare(Qr::new(source, scaling.clone())?, fit.model, 100)?;
+    irls.qr.held = fit.aliased.to_vec();
+    let Ok(best) = irls.evaluate(scaled_coef(fit.coef, scaling), 0.0, false, f64::INFINITY)? else { return Ok(found) };
+    for &(place, column) in wanted {
+        irls.qr.held[column] = true;
+        let mut bound = |side: f64| {
+            let search = Search { column, side, least: fit.deviance, rise, separated: fit.separated[column] };
+            search.run(&mut irls, &best).map(|bound| bound * scaling.scale[column])
+        };
+        found.push((place, [bound(-1.0)?, bound(1.0)?]));
+        irls.qr.held[column] = false;
+    }
+    Ok(found)
 }
 
 struct Search {

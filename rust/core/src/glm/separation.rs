@@ -20,7 +20,7 @@ fn marks(coef: &DVector<f64>, tolerance: f64) -> Direction {
 
 impl Irls<'_> {
     /// Whether some response lies where a mean can only get by an infinite predictor.
-    fn can_separate(&self) -> bool {
+    pub fn can_separate(&self) -> bool {
         self.response_range.into_iter().any(|y| self.point.model.escape()(y) != 0.0)
     }
 
@@ -57,7 +57,7 @@ impl Irls<'_> {
     fn prove(&self, at: &Iterate, guide: &DVector<f64>, mut free: Freed) -> Result<Option<(Direction, Freed)>> {
         while !free.is_empty() {
             let coef = free.iter().fold(0.0 * guide, |sum, (j, dependence)| sum + guide[*j] * dependence);
-            let direction = marks(&coef, 1e-10 * coef.lp_norm(1));
+            let direction = marks(&coef, 1e-10 * at.factor.magnitude(&coef));
             let report = self.test(&at.coef, &self.point.separated, &direction)?;
             let fewer = self.freed_by(std::slice::from_ref(&direction))?;
             if report.harm <= direction.tolerance && report.distance.is_some() && !fewer.is_empty() {
@@ -76,7 +76,7 @@ impl Irls<'_> {
         // The complementary log-log link reaches one far sooner than zero.
         let link = self.point.model.link;
         let extreme = self.extreme(1e-9).min(if link.is_sigmoid() { link.apply(1.0 - 1e-9) } else { f64::INFINITY });
-        let suspects = [marks(&at.step, 1e-3 * self.point.unit()), marks(&at.coef, extreme.max(0.0))];
+        let suspects = [self.pushed_by(at), marks(&at.coef, extreme.max(0.0))];
         let free = self.freed_by(&suspects)?;
         for guide in [&at.step, &at.coef] {
             if let Some((direction, undetermined)) = self.prove(at, guide, free.clone())? {
@@ -86,6 +86,34 @@ impl Irls<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// The step that the rows ask for which are not on their way to a perfect fit, and the fall in deviance that it
+    /// promises, if that is more than rounding. One row with a huge predictor can hold nearly all of that column's
+    /// information until its fit is perfect to many digits, and keeps the whole model's steps short meanwhile.
+    pub fn step_of_others(&self, at: &Iterate) -> Result<Option<Iterate>> {
+        let mut others = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
+        others.point.separated.push(self.pushed_by(at));
+        let found = others.evaluate(at.coef.clone(), 0.0, false, f64::INFINITY)?.ok();
+        Ok(found.filter(|others| others.decrement > at.least_gain()))
+    }
+
+    /// Takes that step, or part of it, if it does better than the short one promises.
+    pub fn step_past_outliers(&mut self, at: &Iterate, others: &Iterate) -> Result<Option<Iterate>> {
+        for length in [1.0, 0.25, 0.0625] {
+            let (coef, most_deviance) = (&at.coef + length * &others.step, at.deviance() - at.least_gain());
+            if let Ok(next) = self.evaluate(coef, 0.0, false, most_deviance)?
+                && !self.has_lost_column(&next)
+            {
+                return Ok(Some(next));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The rows that the step still moves towards their responses.
+    fn pushed_by(&self, at: &Iterate) -> Direction {
+        marks(&at.step, 1e-3 * self.point.unit())
     }
 
     /// Moves `coef` along each direction until the separated rows are as good as at their limits.

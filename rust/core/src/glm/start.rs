@@ -2,6 +2,7 @@
 
 use super::NullModel;
 use super::irls::{Goal, Irls, Iterate, Status};
+use crate::qr::Dependence;
 use crate::{Error, Result};
 use nalgebra::DVector;
 
@@ -10,8 +11,8 @@ const LEAST_SAMPLE: usize = 8192;
 const ROWS_PER_COLUMN: usize = 40;
 
 impl Irls<'_> {
-    /// Returns the iterate and the null space of the model matrix. `given` is on the centred, scaled columns.
-    pub fn start(&mut self, given: Option<DVector<f64>>, null: &NullModel) -> Result<(Iterate, Vec<Vec<f64>>)> {
+    /// Returns the iterate and the aliased columns' dependences. `given` is on the engine's columns.
+    pub fn start(&mut self, given: Option<DVector<f64>>, null: &NullModel) -> Result<(Iterate, Vec<Dependence>)> {
         let (p, is_given) = (self.qr.held.len(), given.is_some());
         let guess = if is_given { given } else { self.fit_sample(null)? };
         let most_deviance = if is_given || null.deviance.is_nan() { f64::INFINITY } else { 2.0 * null.deviance };
@@ -26,13 +27,13 @@ impl Irls<'_> {
         };
 
         let first = self.at_responses()?;
-        let null_space = first.factor.null_space(&self.qr.scaling, 0..p);
+        let dependences = first.factor.dependences(&self.qr.scaling);
         self.qr.held = (0..p).map(|j| !first.factor.keeps(j)).collect();
-        let Some(mut coef) = guess else { return Ok((self.first_step(first, null)?, null_space)) };
-        for j in (0..p).filter(|&j| self.qr.held[j]) {
+        let Some(mut coef) = guess else { return Ok((self.first_step(first, null)?, dependences)) };
+        for j in (0..p).rev().filter(|&j| self.qr.held[j]) {
             coef -= coef[j] * first.factor.residual_coef(j);
         }
-        Ok((self.evaluate(coef, 0.0, false, f64::INFINITY)?.map_err(|_| Error::InvalidStart)?, null_space))
+        Ok((self.evaluate(coef, 0.0, false, f64::INFINITY)?.map_err(|_| Error::InvalidStart)?, dependences))
     }
 
     /// A few steps on a sample bring a long table within three or four passes of its optimum.

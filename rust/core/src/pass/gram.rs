@@ -283,8 +283,10 @@ pub(crate) fn assemble(
     (gram, norms)
 }
 
-/// The norm of each column before it was centred, or a little more.
+/// The norm of each column as the user gave it, before any origin or centre was taken from it, or a little more.
 pub(crate) fn uncentred_norms(scaling: &Scaling, squared_norms: &[f64], weights: f64) -> Vec<f64> {
-    let norm = |(j, squared): (usize, &f64)| squared.abs().sqrt() + scaling.shift(j).abs() * weights.abs().sqrt();
-    squared_norms.iter().enumerate().map(norm).collect()
+    let mut norms: Vec<_> = squared_norms.iter().map(|squared| squared.abs().sqrt()).collect();
+    scaling.origins.widen(&mut norms);
+    norms.iter_mut().enumerate().for_each(|(j, norm)| *norm += scaling.shift(j).abs() * weights.abs().sqrt());
+    norms
 }

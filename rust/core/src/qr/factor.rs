@@ -18,6 +18,7 @@ pub(crate) struct Factor {
     /// For each kept column, its squared norm over its pivot: the part of that which is its own.
     pub collinearity: Vec<f64>,
     pub squared_norms: Vec<f64>,
+    /// For each column without a pivot, the relative rounding within which it is dependent.
     pub precision: Vec<f64>,
     pub totals: Totals,
 }

@@ -7,12 +7,14 @@
 
 mod derived;
 mod factor;
+mod null_space;
 mod orthogonal;
 mod solution;
 mod triangular;
 
 pub(crate) use derived::Derived;
 pub(crate) use factor::Factor;
+pub(crate) use null_space::Dependence;
 pub use solution::Solution;
 
 use crate::design::Scaling;
@@ -29,6 +31,8 @@ const UNRESOLVED: f64 = 1e-9;
 const PIVOT_NOISE: f64 = 1e-13;
 /// The relative rounding allowed in an input; enough for one that was saved with 15 digits.
 const ROUNDING: f64 = 16.0 * f64::EPSILON;
+/// The most of a float32 column's own variation that is put down to its rounding.
+const MOST_BLURRED: f64 = 1e-3;
 const MOST_ROUNDS: usize = 16;
 
 /// Why there is no factor at a GLM's trial point.
@@ -69,14 +73,24 @@ impl<'a> Qr<'a> {
         if self.is_cheap() { 1e3 } else { 1e5 }
     }
 
-    /// The relative rounding of each column's inputs.
-    fn precision(&self) -> Vec<f64> {
-        let (layout, numerics) = (self.source.layout, &self.source.local.table.numerics);
-        let mut precision = vec![ROUNDING; layout.width() + 1];
-        for dense in layout.dense.iter().filter(|d| d.numerics.iter().any(|&k| numerics[k].is_single_precision())) {
-            precision[dense.column] = f64::from(f32::EPSILON);
-        }
-        precision
+    /// The model columns that have a float32 variable, and whether each is a product of variables.
+    fn single_precision(&self) -> Vec<(usize, bool)> {
+        let (layout, table) = (self.source.layout, self.source.local.table);
+        let dense = layout.dense.iter().map(|dense| (&dense.numerics, std::slice::from_ref(&dense.column)));
+        let all = dense.chain(layout.blocks.iter().map(|block| (&block.numerics, &block.columns[..])));
+        let single = all.filter(|(numerics, _)| numerics.iter().any(|&k| table.numerics[k].is_single_precision()));
+        let mut found: Vec<_> =
+            single.flat_map(|(numerics, columns)| columns.iter().map(|&j| (j, numerics.len() > 1))).collect();
+        found.sort_unstable();
+        found
+    }
+
+    /// Whether the sample that the scaling came from missed values or weights that dwarf its own.
+    fn has_outgrown_sample(&self, squared_norms: &[f64], totals: Totals, point: Option<&Point>) -> bool {
+        self.scaling.sampled_weight.filter(|_| !self.rehearsing).is_some_and(|weight| {
+            let heavier = point.is_none() && totals.weights > 1e6 * weight * self.source.count() as f64;
+            heavier || !squared_norms.iter().all(|norm| norm.abs() <= 1e12 * totals.weights.abs())
+        })
     }
 
     /// Learns from a sample which columns need deriving, so that a long table is read once.
@@ -138,6 +152,9 @@ impl<'a> Qr<'a> {
             }
             let (gram, squared_norms) = gram::assemble(self.source.layout, &task, &partial);
             drop(partial);
+            if self.has_outgrown_sample(&squared_norms, totals, point) {
+                return Err(Error::Overflow);
+            }
             let (factor, unresolved) = match self.decompose(gram, squared_norms, totals, point)? {
                 Ok(decomposed) => decomposed,
                 Err(refusal) => return Ok(Err(refusal)),
@@ -161,8 +178,14 @@ impl<'a> Qr<'a> {
         if !diagonal.iter().chain(l.row(p).iter()).all(|value| value.is_finite()) {
             return Ok(Err(Refusal::Invalid));
         }
-        let precision = self.precision();
-        let noise = self.input_noise(&gram::uncentred_norms(&self.scaling, &squared_norms, totals.weights), &precision);
+        let norms = gram::uncentred_norms(&self.scaling, &squared_norms, totals.weights);
+        let (mut precision, single) = (vec![ROUNDING; p + 1], self.single_precision());
+        let (noise, mut blur, mut any_blurred) = (self.input_noise(&norms, &precision), vec![], false);
+        if !single.is_empty() {
+            let mut coarse = precision.clone();
+            single.iter().for_each(|&(j, _)| coarse[j] = f64::from(f32::EPSILON));
+            blur = self.input_noise(&norms, &coarse);
+        }
         let observed = point.is_some_and(|point| point.observed);
         let (mut unresolved, mut indefinite) = (vec![], false);
         // A column that is written out is no longer orthogonal to its neighbours.
@@ -172,7 +195,18 @@ impl<'a> Qr<'a> {
             if self.held.get(j).copied().unwrap_or(point.is_some()) {
                 return false;
             }
-            let dependent = (pivot.max(0.0) + PIVOT_NOISE * diagonal[j]).sqrt() <= noise[j];
+            let residual = (pivot.max(0.0) + PIVOT_NOISE * diagonal[j]).sqrt();
+            let mut dependent = residual <= noise[j];
+            // A total that was rounded to float32 still depends on its parts. The engine's own products are not
+            // rounded so, and can only inherit such a dependence.
+            if let Ok(place) = single.binary_search_by_key(&j, |&(column, _)| column)
+                && !dependent
+                && (any_blurred || !single[place].1)
+                && residual <= blur[j].min(MOST_BLURRED * squared_norms[j].abs().sqrt())
+                && self.written_out().any(|derived| derived.column == j)
+            {
+                (dependent, any_blurred, precision[j]) = (true, true, f64::from(f32::EPSILON));
+            }
             let resolved = pivot > UNRESOLVED * diagonal[j];
             indefinite |= observed && (dependent || pivot <= -UNRESOLVED * diagonal[j].max(0.0));
             unresolved.extend((!dependent && !resolved).then_some(j));

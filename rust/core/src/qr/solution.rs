@@ -1,10 +1,12 @@
 //! A fit in the user's own units.
 
-use super::Factor;
+use super::null_space::eliminate;
+use super::{Dependence, Factor};
 use crate::design::Scaling;
 use crate::kernels::products::lane_sum;
 use crate::runtime::zeros;
-use nalgebra::{DMatrix, DVector};
+use crate::{Error, Result};
+use nalgebra::DMatrix;
 
 /// The linear predictor of a row `x` is `centre[p] + (x - centre[..p]) . centred_coef`. Keeping the
 /// centres apart means that a predictor far from zero, such as a timestamp, costs no digits.
@@ -27,40 +29,35 @@ pub struct Solution {
 }
 
 /// The intercept at the origin, from coefficients on centred columns.
-fn uncentred_intercept(coef: &[f64], scaling: &Scaling) -> f64 {
+pub(super) fn uncentred_intercept(coef: &[f64], scaling: &Scaling) -> f64 {
     let (centre, scale) = (&scaling.centre[..coef.len()], &scaling.scale[..coef.len()]);
     coef[0] - lane_sum([coef, centre, scale], |[b, centre, scale]| b * (centre * scale))
 }
 
-impl Factor {
-    /// The dependence of a column that has no pivot, with what is only rounding set to zero.
-    pub(crate) fn dependence(&self, column: usize) -> DVector<f64> {
-        let coef = self.residual_coef(column);
-        let noise = coef.lp_norm(1) * self.precision[column].max(1e-9);
-        coef.map(|b| if b.abs() < noise { 0.0 } else { b })
-    }
-
-    /// [`Solution::null_space`] for the columns without a pivot among `columns`.
-    pub(crate) fn null_space(&self, scaling: &Scaling, columns: impl Iterator<Item = usize>) -> Vec<Vec<f64>> {
-        let vector = |column: usize| {
-            let mut coef: Vec<f64> = self.dependence(column).data.into();
-            let allowance = |j: usize| 1e-7 + 16.0 * self.precision[column] * (1.0 + scaling.shift(j).abs());
-            let tolerance: f64 = coef.iter().enumerate().map(|(j, b)| b.abs() * allowance(j)).sum();
-            let intercept = uncentred_intercept(&coef, scaling);
-            coef[0] = if column > 0 && intercept.abs() < 0.1 * tolerance { 0.0 } else { intercept };
-            coef.iter().zip(&scaling.scale).map(|(b, scale)| b / tolerance * scale).collect()
-        };
-        columns.filter(|&column| !self.keeps(column)).map(vector).collect()
-    }
-}
-
 impl Solution {
-    /// `coef` is on the centred, scaled columns. Every column without a pivot counts as aliased.
-    pub(crate) fn new(factor: Factor, scaling: &Scaling, coef: &[f64], count: usize) -> Self {
-        let (p, scale) = (factor.width(), &scaling.scale);
-        let aliased = (0..p).map(|j| !factor.keeps(j)).collect();
-        let null_space = factor.null_space(scaling, 0..p);
+    /// `coef` is on the engine's columns, and `dependences` are those of the aliased ones.
+    pub(crate) fn new(
+        factor: Factor,
+        scaling: &Scaling,
+        coef: &[f64],
+        dependences: &[Dependence],
+        count: usize,
+    ) -> Self {
+        let (p, scale, origins) = (factor.width(), &scaling.scale, &scaling.origins);
+        let mut aliased = zeros(p);
+        dependences.iter().for_each(|dependence| aliased[dependence.column] = true);
+        let null_space = dependences.iter().map(|dependence| dependence.in_user_units(scaling)).collect();
         let (mut factor, mut root) = factor.into_triangles();
+        let mut coef = coef.to_vec();
+        if !origins.is_empty() {
+            for vector in root.as_mut_slice().chunks_exact_mut(p).chain([&mut coef[..]]) {
+                origins.restore(vector);
+                eliminate(vector, dependences);
+            }
+            for row in factor.as_mut_slice().chunks_exact_mut(p + 1) {
+                origins.moves().iter().for_each(|step| row[step.column] -= step.factor * row[step.margin]);
+            }
+        }
 
         let mut variances = zeros::<f64>(p);
         for (j, column) in root.as_mut_slice().chunks_exact_mut(p.max(1)).enumerate() {
@@ -75,13 +72,30 @@ impl Solution {
         }
         let unit_se = variances.into_iter().zip(scale).map(|(variance, scale)| variance.sqrt() * scale).collect();
 
-        let centred_coef: Vec<_> = coef.iter().zip(scale).map(|(b, own)| b * own / scale[p]).collect();
+        // The ratio of two scales may be out of range where a coefficient is not.
+        let unscaled = |(b, own): (&f64, &f64)| libm::ldexp(*b, libm::ilogb(*own) - libm::ilogb(scale[p]));
+        let centred_coef: Vec<_> = coef.iter().zip(scale).map(unscaled).collect();
         let mut uncentred = centred_coef.clone();
         if p > 0 {
-            uncentred[0] = uncentred_intercept(coef, scaling) * scale[0] / scale[p];
+            uncentred[0] = unscaled((&uncentred_intercept(&coef, scaling), &scale[0]));
             uncentred[0] += scaling.centre[p];
         }
         let centre = scaling.centre.clone();
         Self { count, coef: uncentred, unit_se, aliased, centre, centred_coef, factor, root, null_space }
+    }
+
+    /// Refuses a coefficient or a standard error that float64 cannot hold. `scaled` is the `coef` that this was made
+    /// from, and `sigma` the root of the dispersion; zero or NaN if there are no standard errors.
+    pub(crate) fn check_range(&self, scaling: &Scaling, scaled: &[f64], sigma: f64) -> Result<()> {
+        // The first coefficient has the response's centre beside it, and a margin has other coefficients' shares.
+        let is_cancelled = |j: usize| j == 0 && self.centre[scaled.len()] != 0.0 || scaling.origins.is_margin(j);
+        let is_lost = |j: usize| {
+            let (coef, unit_se) = (self.centred_coef[j], self.unit_se[j]);
+            let has_error = self.factor[(j, j)] != 0.0 && sigma > 0.0;
+            let vanished = !has_error && !is_cancelled(j) && scaled[j] != 0.0 && !coef.is_normal();
+            !(coef.is_finite() && self.coef[j].is_finite()) || vanished || has_error && !(unit_se * sigma).is_normal()
+        };
+        // A slope that is lost may take the intercept with it.
+        (0..self.coef.len()).rfind(|&j| is_lost(j)).map_or(Ok(()), |column| Err(Error::Range { column }))
     }
 }
