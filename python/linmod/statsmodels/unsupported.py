@@ -23,17 +23,6 @@ def readvised(error: AdvisedError) -> AdvisedError:
     return type(error)(error.cause, _ADVICE.get(type(error), error.advice))
 
 
-def reworded(message: str) -> str:
-    """A finding, with its advice in this interface's terms."""
-    for old, new in (
-        ("max_iter=", "maxiter="),
-        (" start=", " start_params="),
-        ("firth=True", "linmod.glm with firth=True"),
-    ):
-        message = message.replace(old, new)
-    return message
-
-
 def difference(ours: str, theirs: str) -> str:
     """The message for a result that is not the one that statsmodels gives."""
     return f"{ours}, which differs from statsmodels, where {theirs}"

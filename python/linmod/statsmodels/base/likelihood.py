@@ -11,19 +11,15 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family
-from linmod.models import findings
 from linmod.models.generalised import GlmFit
 from linmod.statsmodels.base.members import Vector
-from linmod.statsmodels.base.model import LikelihoodModel
+from linmod.statsmodels.base.model import LikelihoodModel, noted_findings
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
 from linmod.statsmodels.iolib.summary import Facts, Summary, coefficient_table, facts_table
 from linmod.statsmodels.iolib.summary2 import facts_frame
-from linmod.statsmodels.unsupported import differs, refuse, reworded
-
-if TYPE_CHECKING:
-    pass
+from linmod.statsmodels.unsupported import differs, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -125,8 +121,7 @@ class LikelihoodResults(Results):
         return DiscreteMargins(self, at, method, dummy)
 
     def _notes(self) -> list[str]:
-        found = findings.of_iteration(self._fit.spec, self._fit.family, self._fit.outcome)
-        notes = [f"Warning: {reworded(finding.message)}" for finding in found if finding.noted]
+        notes = [f"Warning: {finding.message}" for finding in noted_findings(self._fit)]
         return notes + [self._covariance.note] * bool(self._covariance.clusters)
 
     def _facts(self, yname: str) -> tuple[str, Facts, Facts]:

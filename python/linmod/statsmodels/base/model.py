@@ -19,7 +19,7 @@ from linmod.models.observations import InMemory
 from linmod.statsmodels.base.data import FormulaInput, ModelData, Subset
 from linmod.statsmodels.formula.caller import scopes_of
 from linmod.statsmodels.tools.sm_exceptions import PerfectSeparationError
-from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, refuse, reworded
+from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # They all look for the same maximum, which linmod's one solver finds.
 _OPTIMISERS = ("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell", "basinhopping", "minimize")
 _TOLERANCES = ("tol", "atol", "rtol", "gtol", "pgtol", "xtol", "ftol")
+_KEYWORDS = findings.Keywords("maxiter=", "start_params=", "linmod.glm with firth=True")
 _Model = TypeVar("_Model", bound="Model")
 
 
@@ -134,7 +135,7 @@ class Model(Guarded):
                 "they add to nobs and to the degrees of freedom",
             )
         if solution.null_space.size:
-            causes = findings.aliasing(fit.spec, solution.null_space).partition(": ")[2]
+            causes = findings.dependencies(fit.spec, solution.null_space)
             warn(
                 f"the design is singular: {causes}. Of the many coefficients that fit equally well, the "
                 "smallest are shown, and those of these columns mean nothing on their own",
@@ -183,14 +184,19 @@ class LikelihoodModel(Model):
         settings = Settings(family, False, MAX_ITER if maxiter is None else maxiter)
         fit = fit_generalised(InMemory(self.data.design), settings, start_params)
         self._announce(fit)
-        for finding in findings.of_iteration(fit.spec, family, fit.outcome):
+        for finding in noted_findings(fit):
             if finding.category is SeparationWarning and self.raise_on_perfect_prediction:
-                raise PerfectSeparationError(reworded(finding.message))
-            if finding.noted:
-                warn(reworded(finding.message), finding.category)
+                raise PerfectSeparationError(finding.message)
+            warn(finding.message, finding.category)
         if disp:
             print(f"{'Converged' if fit.converged else 'Did not converge'} in {fit.iterations} iterations.")
         return fit
+
+
+def noted_findings(fit: GlmFit) -> list[findings.Finding]:
+    """Separation and failure to converge, with advice in statsmodels' keywords."""
+    found = findings.of_iteration(fit.spec, fit.family, fit.outcome, _KEYWORDS)
+    return [finding for finding in found if finding.noted]
 
 
 def check_method(method: Any, *more: str) -> None:
