@@ -67,6 +67,8 @@ def test_a_date_in_the_formula_keeps_its_meaning_in_new_data_of_any_zone(tmp_pat
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "dateutil/Europe/Berlin", "+09:00", "America/New_York"])
 @pytest.mark.parametrize("library", ["pandas", "objects", "polars", "pyarrow"])
 def test_days_are_those_of_the_columns_zone(zone, library, tmp_path):
+    if zone.startswith("dateutil"):
+        pytest.importorskip("pandas", "3.0")  # earlier ones cannot read every system's zone files by dateutil
     if library == "polars" and not zone[0].isupper():
         zone = "Asia/Tokyo"
     days = pd.to_datetime(["2024-01-02", "2024-07-02"] * 3)
@@ -84,6 +86,20 @@ def test_days_are_those_of_the_columns_zone(zone, library, tmp_path):
         lm(formula, data).save(tmp_path / "fit.json")
         for new in (elsewhere, {"day": days.date[:2]}):
             np.testing.assert_allclose(load(tmp_path / "fit.json").predict(new), [7 / 3, 5])
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("t >= as.Date('2020-01-03')", DAYS >= 2),
+        ("t == d", DAYS >= 0),
+        ("t + 60 - as.Date(t)", 60 + 0 * DAYS),
+        ("d - min(t)", DAYS * 86400),
+        ("cut(t, c(-Inf, as.Date('2020-01-03'), Inf), labels = FALSE, right = FALSE)", 1 + (DAYS >= 2)),
+    ],
+)
+def test_a_date_beside_a_zoned_column_starts_at_that_zones_midnight(expression, expected):
+    np.testing.assert_array_equal(column(expression, TOKYO), expected)
 
 
 def test_the_hour_that_clocks_repeat_makes_two_levels():

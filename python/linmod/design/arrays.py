@@ -84,9 +84,11 @@ def plain(values: Array) -> Array:
         stored = values.view(np.uint8)
         return stored != 0 if stored.max(initial=0) > 1 else values
     if dtype.kind in "Mm":
-        unit = np.datetime_data(dtype)[0]
+        unit, step = np.datetime_data(dtype)
         unit = {"ps": "ns", "fs": "ns", "as": "ns", "generic": "s"}.get(unit, unit)
-        return values.astype(f"{dtype.kind}8[{unit}]", copy=False)
+        return values.astype(
+            f"{dtype.kind}8[{unit}]", copy=step > 1
+        )  # NumPy may take 1000ps to be ns already
     return values if dtype.isnative and values.flags.aligned else values.astype(dtype.newbyteorder("="))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmod.design.arrays import library_of, read_named
+from linmod.design.arrays import IN_PLACE, library_of, read_named
 from linmod.design.keys import Key, read_key
 from linmod.design.text import listing, suggestion
 from linmod.design.values import Array, Column, length_of
@@ -86,6 +86,8 @@ class Source:
     def column(self, name: str) -> Column | None:
         """A column in our own terms, or None if there is none of that name."""
         raw = self.raw(name)
+        if type(raw) is np.ndarray and raw.ndim == 1 and raw.dtype in IN_PLACE and raw.flags.aligned:
+            return raw  # the usual case, where two more calls would show in the time of one row's prediction
         return None if raw is None else read_named(raw, f"the column {name!r}")
 
     def aligned(self, values: Any, what: str) -> Any:

@@ -249,7 +249,7 @@ def _deviation(moments: list[Any], ddof: float = 1.0) -> float:
 
 @builtin("mean", "np.mean", "np.nanmean")
 def _mean(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
-    return as_time(_moments(context, x)[1], time_kind(x))
+    return as_time(_moments(context, x)[1], time_kind(x), zone_of(x))
 
 
 @builtin("sd")
@@ -283,7 +283,7 @@ def _range(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
         numbers = column_of_numbers(x)
         return Range(*exact.extremes(x)) if exact.is_wide(x) else Range.of(numbers)
 
-    return as_time(tuple(context.learn(summarise)), time_kind(x))
+    return as_time(tuple(context.learn(summarise)), time_kind(x), zone_of(x))
 
 
 @builtin("min", "np.min")
@@ -304,7 +304,7 @@ def _quantile(
     if not len(probabilities) or not ((probabilities >= 0) & (probabilities <= 1)).all():
         raise LinmodError("probs must lie between 0 and 1")
     result = context.learn_whole(lambda: quantiles(column_of_numbers(x), probabilities))
-    return as_time(result[0] if len(result) == 1 else tuple(result), time_kind(x))
+    return as_time(result[0] if len(result) == 1 else tuple(result), time_kind(x), zone_of(x))
 
 
 @builtin("median", "np.median")

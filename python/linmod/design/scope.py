@@ -268,7 +268,8 @@ class Scope:
         values = [self.evaluate(argument, option and builtin.on_constants) for argument in data]
         settings = {key: self._option(key, argument) for key, argument in options.items()}
         if values and isinstance(values[0], Time):  # breaks, knots and centres are in the column's unit
-            settings = {key: times.convert_time(value, values[0].kind) for key, value in settings.items()}
+            kind, zone = values[0].kind, values[0].zone
+            settings = {key: times.convert_time(value, kind, zone) for key, value in settings.items()}
         value = builtin.function(Context(self, node), *values, **settings)
         if isinstance(value, Choice) and not contrast:
             raise LinmodError(f"{node.label} is a contrast, which belongs in C()")

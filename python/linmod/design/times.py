@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from linmod.design.values import SECONDS_PER_DAY, Instant, Time, Value
+from linmod.design.values import SECONDS_PER_DAY, Instant, Time, Value, from_wall_clock
 from linmod.errors import LinmodError
 
 _POINTS = ("date", "datetime")
@@ -20,18 +20,19 @@ def as_time(numbers: Value, kind: str | None, zone: object = None) -> Value:
     """A column or a constant of numbers as times of this kind, if there is one."""
     if kind is None:
         return numbers
+    zone = zone if kind == "datetime" else None
     if isinstance(numbers, np.ndarray):
-        return Time(numbers, kind, zone if kind == "datetime" else None)
+        return Time(numbers, kind, zone)
     if isinstance(numbers, tuple):
-        return tuple(as_time(number, kind) for number in numbers)
+        return tuple(as_time(number, kind, zone) for number in numbers)
     instant = Instant(numbers)
-    instant.kind = kind
+    instant.kind, instant.zone = kind, zone
     return instant
 
 
 def zone_of(*values: Value) -> object:
     """The time zone of the first of these that has one."""
-    return next((value.zone for value in values if isinstance(value, Time) and value.zone is not None), None)
+    return next(filter(None, (value.zone for value in values if isinstance(value, (Time, Instant)))), None)
 
 
 def _parse(text: str) -> pd.Timestamp:
@@ -62,14 +63,20 @@ def read_time(text: str, kind: str, zone: object = None) -> Value:
     return as_time(seconds / SECONDS_PER_DAY if kind == "date" else seconds, kind)
 
 
-def convert_time(value: Value, kind: str) -> Value:
-    """Dates as datetimes or the reverse, in a column or a constant; anything else as it is."""
+def convert_time(value: Value, kind: str, zone: object = None) -> Value:
+    """Dates as datetimes or the reverse, in a column or a constant; anything else as it is.
+
+    A date starts at midnight in `zone`, or else in UTC.
+    """
     if type(value) is tuple:
-        return tuple(convert_time(item, kind) for item in value)
+        return tuple(convert_time(item, kind, zone) for item in value)
     if {time_kind(value), kind} != set(_POINTS):
         return value
     numbers = value.values if isinstance(value, Time) else value
-    return as_time(numbers * SECONDS_PER_DAY if kind == "datetime" else numbers / SECONDS_PER_DAY, kind)
+    if kind == "date":
+        return as_time(numbers / SECONDS_PER_DAY, kind)
+    seconds = numbers * SECONDS_PER_DAY
+    return as_time(seconds if zone is None else from_wall_clock(seconds, zone), kind, zone)
 
 
 def same_unit(*values: Value) -> tuple[Value, ...]:
@@ -77,12 +84,12 @@ def same_unit(*values: Value) -> tuple[Value, ...]:
     times = [value for value in values if isinstance(value, (Time, Instant))]
     if not times:
         return values
-    kind, zone = times[0].kind, getattr(times[0], "zone", None)
+    kind, zone = times[0].kind, zone_of(*times)
     if kind != "duration":
         values = tuple(read_time(one, kind, zone) if isinstance(one, str) else one for one in values)
     if all(time.kind == "date" for time in times):
         return values
-    return tuple(convert_time(value, "datetime") for value in values)
+    return tuple(convert_time(value, "datetime", zone) for value in values)
 
 
 def kind_after(operator: str, left: Value, right: Value) -> str | None:

@@ -54,6 +54,7 @@ class Instant(float):
     """A constant that is a time, such as `as.Date("2024-01-31")` or `min(t)`, in the unit of its `kind`."""
 
     kind: str
+    zone: Any = None
 
 
 class Matrix(NamedTuple):
@@ -226,6 +227,15 @@ def wall_clock(time: Time) -> Time:
     whole = np.floor(np.nan_to_num(time.values))
     shown = _in_zone(whole, time.zone).tz_localize(None).to_numpy()
     return Time(time.values + (shown - _moments(whole)) / np.timedelta64(1, "s"), time.kind)
+
+
+def from_wall_clock(seconds: Any, zone: Any) -> Any:
+    """The first instants at which the clocks of `zone` show these times, or have passed them."""
+    whole = np.floor(np.atleast_1d(np.where(np.isfinite(seconds), seconds, 0)))
+    first = np.ones(len(whole), dtype=bool)
+    local = pd.DatetimeIndex(_moments(whole)).tz_localize(zone, ambiguous=first, nonexistent="shift_forward")
+    shift = (local.tz_convert(None).to_numpy() - _moments(whole)) / np.timedelta64(1, "s")
+    return seconds + shift.reshape(np.shape(seconds))
 
 
 def _time_labels(time: Time) -> list[str]:
