@@ -169,7 +169,8 @@ def test_arrow_chunks_with_different_categories_have_their_sorted_union():
 def test_nan_in_an_arrow_backed_key_is_missing():
     pa = pytest.importorskip("pyarrow")
     key = pa.array([1.0, 1, 2, 2, np.nan, np.nan])
-    for values in (key, pd.arrays.ArrowExtensionArray(key), key.dictionary_encode()):
+    coded = key.dictionary_encode()
+    for values in (key, pd.arrays.ArrowExtensionArray(key), coded, pd.arrays.ArrowExtensionArray(coded)):
         assert_allclose(lm("y ~ 1", {"y": Y, "key": values}, by="key").coef.iloc[:, 0], [2.5, 4.5])
 
 

@@ -60,9 +60,11 @@ def _dense_integers(array: Any) -> Key | None:
 
 
 def _is_ready(values: Any) -> bool:
-    """Whether pandas groups this array of its own as it should, with a NaN missing and every True alike."""
+    """Whether pandas groups this array of its own as it should, with one list of categories and NaN missing."""
     if isinstance(values.dtype, pd.ArrowDtype) and hasattr(values.dtype.pyarrow_dtype, "index_type"):
-        return False  # it can neither sort nor, if their chunks differ, join Arrow's categories
+        chunks = values.__arrow_array__().chunks
+        alike = all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks)
+        return alike and all(level == level for chunk in chunks[:1] for level in chunk.dictionary.to_pylist())
     if values.dtype.kind == "f":
         return bool(np.isnan(values.to_numpy(np.float64, na_value=np.nan)).sum() == values.isna().sum())
     if isinstance(values, pd.arrays.BooleanArray):
