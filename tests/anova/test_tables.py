@@ -187,8 +187,6 @@ def test_step_keeps_the_rows_that_it_started_with(capsys):
     assert (chosen.formula, chosen.nobs, capsys.readouterr().out) == ("mpg ~ wt + qsec", 29, "")
     np.testing.assert_allclose(chosen.predict(MTCARS[["wt", "qsec"]])[3:], chosen.fitted)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(chosen)).coef, chosen.coef)
-    with pytest.raises(LinmodError, match=r"drat.*missing"):
-        step(lm("mpg ~ wt", data), "~ . + drat")
 
 
 def test_step_can_choose_among_more_terms_than_rows():

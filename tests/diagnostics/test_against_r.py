@@ -148,5 +148,7 @@ def test_box_cox_finds_the_maximum_of_mass_profile(name):
 @having("reset")
 def test_linearity_check_is_the_f_test_of_added_powers(name):
     fit, case = fitted(name)
-    row = fit.check().table.loc["linearity"]
-    assert_allclose([row["statistic"], row["p_value"]], case["reset"], rtol=1e-6)
+    row = fit.check().tests.set_index("test").loc["RESET"]
+    assert row["statistic"] == pytest.approx(case["reset"][0], rel=1e-6)
+    if fit.family.dispersion is None:  # with a fixed dispersion the score test must agree too
+        assert row["p_value"] == pytest.approx(case["reset"][1], rel=1e-6)

@@ -30,7 +30,7 @@ class JointTest(NamedTuple):
     """Why the statistic is NaN, where the covariance is the cause."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Covariance:
     """The covariance `root @ root.T` of the centred coefficients, where `root = scale * basis @ half`.
 
@@ -48,7 +48,7 @@ class Covariance:
     signs: Floats | None = None
     """Where the meat has negative eigenvalues, as with several clusterings, it is `half * signs @ half.T`."""
     noise: float = 0.0
-    """How long rounding alone could make a row of `half`."""
+    """How long rounding alone could make a row of `half`; 0 where none comes near that."""
     clusters: tuple[int, ...] = ()
     """How many clusters each clustering has."""
 
@@ -62,15 +62,15 @@ class Covariance:
         """What a report says of it; nothing for the classical one."""
         return "" if self.is_classical else f"Standard errors and tests are robust ({self.label})."
 
-    @np.errstate(all="ignore")
     def _unit_spread(self, directions: Floats) -> Floats:
         if self.half is None:
             return directions
-        spread, sizes = directions @ self.half, lengths(directions)
-        vanishing = (lengths(spread) <= self.noise * sizes) & (sizes > 0)
-        if self.scale > 0 and vanishing.any():
-            spread[vanishing] = 0
-            warn(self._why_zero(int(vanishing.sum())))
+        spread = directions @ self.half
+        if self.noise and self.scale > 0:
+            sizes = lengths(directions)
+            if (vanishing := (lengths(spread) <= self.noise * sizes) & (sizes > 0)).any():
+                spread[vanishing] = 0
+                warn(self._why_zero(int(vanishing.sum())))
         return spread
 
     @np.errstate(all="ignore")
@@ -124,8 +124,9 @@ class Covariance:
             part = axes.T @ self.half
             if self.signs is not None:
                 part = positive_root(part, self.signs)
+            floor = max(self.noise, 1e-15 * float(np.linalg.norm(part)))
             meat = np.asarray(np.linalg.qr(part.T, mode="r"))
-            singular = len(meat) < count or np.linalg.svd(meat, compute_uv=False)[-1] <= self.noise
+            singular = len(meat) < count or np.linalg.svd(meat, compute_uv=False)[-1] <= floor
             factor = meat @ factor
         if self.clusters and count >= (fewest := min(self.clusters)):
             why = f"{fewest} clusters cannot test {count} restrictions at once; that takes more clusters"
@@ -141,19 +142,22 @@ class Covariance:
 
 def lengths(rows: Floats) -> Floats:
     """The length of each row, along the last axis, without overflow or underflow."""
+    squares = np.einsum("...j,...j->...", rows, rows)
+    if squares.size and squares.min() > 1e-280 and squares.max() < math.inf:
+        return np.sqrt(squares)
     largest = np.abs(rows).max(axis=-1, initial=0.0)
     with np.errstate(all="ignore"):
         scaled = rows / np.where(largest > 0, largest, 1)[..., None]
         return largest * np.sqrt(np.einsum("...j,...j->...", scaled, scaled))
 
 
-@np.errstate(all="ignore")
 def signed_lengths(rows: Floats, signs: Floats | None) -> Floats:
     """The roots of the diagonal of `rows * signs @ rows.T`; NaN where that is negative."""
     if signs is None:
         return lengths(rows)
     above, below = lengths(rows[:, signs > 0]), lengths(rows[:, signs < 0])
-    return np.sqrt(above - below) * np.sqrt(above + below)
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(above - below) * np.sqrt(above + below)
 
 
 def positive_root(rows: Floats, signs: Floats) -> Floats:
@@ -165,9 +169,3 @@ def positive_root(rows: Floats, signs: Floats) -> Floats:
     axes, factor = np.linalg.qr(rows / size)
     values, turned = np.linalg.eigh((factor * signs) @ factor.T)
     return axes @ (turned * np.sqrt(np.maximum(values, 0))) * size
-
-
-def unit_errors(root: Floats, unit_se: Floats, meat: Floats) -> Floats:
-    """The roots of the diagonal of `root @ meat @ root.T`."""
-    axes = root / np.where(unit_se > 0, unit_se, 1)[..., None]
-    return unit_se * np.sqrt(np.maximum(((axes @ meat) * axes).sum(axis=-1), 0))

@@ -206,15 +206,6 @@ class Fit(ABC):
         wanted = sandwich.Sandwich(self._cluster_type if type == "classical" else type, cluster)
         return sandwich.sandwich(self, wanted, self._robust_df)
 
-    def sandwich(self, type: str = "classical", cluster: Any = None) -> tuple[float, Floats | None]:
-        """The scale and the meat."""
-        found = self.covariance(type, cluster)
-        if found.is_classical:
-            return found.scale, None
-        return found.scale, np.eye(len(found.basis)) if found.half is None else found.half * (
-            1 if found.signs is None else found.signs
-        ) @ found.half.T
-
     @np.errstate(all="ignore")
     def _directions(self, covariance: Covariance) -> Floats:
         """The coefficients themselves, as `Covariance.errors` takes functions."""
@@ -246,10 +237,6 @@ class Fit(ABC):
         estimate, std_error = self._coef, self._std_error(covariance)
         statistic, p_value = statistics.wald_test(estimate, std_error, covariance.df)
         return {"estimate": estimate, "std_error": std_error, "statistic": statistic, "p_value": p_value}
-
-    def _wald_df(self, robust: bool) -> float | None:
-        df = self._robust_df if robust else self._test_df
-        return None if math.isinf(df) else df
 
     def tidy(
         self,

@@ -10,8 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -85,37 +84,42 @@ def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
         by = f" by {' and '.join(given)}" if all(isinstance(one, str) for one in given) else ""
         label, df = f"{label}, clustered{by}; {' and '.join(map(str, counts))} clusters", min(counts) - 1
     scale, basis = float(np.abs(scores).max()), fit.solution.centred_root
-    covariance = Covariance(basis, scale, df, label, clusters=counts)
     nobs = fit.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
     if nobs <= fit.rank or not math.isfinite(scale):
-        return replace(covariance, scale=math.nan)
-    if not (scale and basis.size):
-        return covariance
-    scores = scores / scale
-    noise, signs = _noise(fit, rows, scores, scale), None
+        return Covariance(basis, math.nan, df, label, clusters=counts)
+    if not (scale and fit.rank):
+        return Covariance(basis, scale, df, label, clusters=counts)
+    scores, signs = scores / scale, None
+
+    def noise() -> float:
+        return _noise(fit, rows, scores, scale)
+
     if codes:
         half, signs = _clustered(fit, rows, codes, scores, wanted, noise)
     elif wanted.lag_weights is not None:
-        half, signs = _serial(fit, rows, scores, wanted.lag_weights, noise)
+        half, signs = _serial(fit, rows, scores, wanted.lag_weights, noise())
     elif type in _INFLATION and (alone := rows.counted(rows.leverage) == 1).any():
         row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[alone.argmax()]))
         warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
-        return replace(covariance, scale=math.nan)
+        return Covariance(basis, math.nan, df, label)
     else:
-        if wanted.frequencies is not None:  # f rows have f times the square of one's score, not f^2 times
-            scores = scores / np.sqrt(wanted.frequencies)
-        half = _independent(fit, rows, inflated(scores, rows, type))
-    noise += _ROUNDING * float(np.linalg.norm(half))
+        # A row that stands for f has f times the square of one's score, not f^2 times.
+        own = scores if wanted.frequencies is None else scores / np.sqrt(wanted.frequencies)
+        half = _independent(fit, rows, inflated(own, rows, type))
+    sizes, floor = np.linalg.svd(half, compute_uv=False) if np.isfinite(half).all() else (), 0.0
+    if len(sizes) < fit.rank or not sizes[fit.rank - 1] > 1e-3 * max(sizes[0], fit._scale / scale):
+        floor = noise() + _ROUNDING * float(np.linalg.norm(half))
     if wanted.observed and (bread := observed_bread(fit, rows)) is not None:
         half = bread @ half
     if signs is not None:
         root = fit.solution.root @ half
-        real = lengths(root) > noise * fit.solution.unit_se
+        real = lengths(root) > floor * fit.solution.unit_se
         if np.isnan(signed_lengths(root, signs)[real & ~fit._without_error]).any():
             warn(REPAIRED)
             half, signs = fit.solution.r[:-1, :-1] @ positive_root(root, signs), None
+            floor = noise() + _ROUNDING * float(np.linalg.norm(half))
     scale *= math.sqrt(correction(type, nobs - bool(codes), nobs - fit.rank))
-    return replace(covariance, scale=scale, half=half, signs=signs, noise=noise)
+    return Covariance(basis, scale, df, label, half, signs, floor, counts)
 
 
 def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
@@ -230,7 +234,12 @@ def _one_way(fit: Fit, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sa
 
 
 def _clustered(
-    fit: Fit, rows: FittedRows, clusters: list[Rows], scores: Floats, wanted: Sandwich, noise: float
+    fit: Fit,
+    rows: FittedRows,
+    clusters: list[Rows],
+    scores: Floats,
+    wanted: Sandwich,
+    noise: Callable[[], float],
 ) -> _Meat:
     """Several clusterings combine by inclusion and exclusion of their intersections."""
     parts, signs = [], []
@@ -244,7 +253,7 @@ def _clustered(
         return parts[0].T, None
     # Added in a basis in which all the parts together are orthonormal, small variances keep their digits.
     axes, factor = np.linalg.qr(np.vstack(parts))
-    return _signed_half(factor.T, (axes.T * signs) @ axes, noise)
+    return _signed_half(factor.T, (axes.T * signs) @ axes, noise())
 
 
 def _signed_half(outer: Floats, inner: Floats, noise: float) -> _Meat:
