@@ -60,7 +60,7 @@ def _dense_integers(array: Any) -> Key | None:
 
 
 def _is_ready(values: Any) -> bool:
-    """Whether pandas groups this array of its own as it should, with one list of categories and NaN missing."""
+    """Whether pandas groups this array as it should, with one list of categories and NaN missing."""
     if isinstance(values.dtype, pd.ArrowDtype) and hasattr(values.dtype.pyarrow_dtype, "index_type"):
         chunks = values.__arrow_array__().chunks
         alike = all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks)
