@@ -51,7 +51,7 @@ else:
 
         user_api = internal_api = "linmod"
         filename_prefixes = ("_native.",)
-        check_symbols = ("PyInit__native",)
+        check_symbols = ("linmod_engine",)
 
         def get_num_threads(self) -> int:
             return get_threads()

@@ -155,7 +155,7 @@ def test_selectors_keep_the_column_that_matters(formula):
     y = 3 * data.x + rng.logistic(size=200)
     for model, target in ((LinearModel(formula), y), (GLMClassifier(formula), y > 0)):
         assert SelectFromModel(model).fit(data, target).get_feature_names_out().tolist() == ["x"]
-    assert RFE(LinearModel("~ x1 + ."), n_features_to_select=2).fit(data, y).support_[1]
+    assert RFE(LinearModel("~ x1 + ."), n_features_to_select=2).fit(data.to_numpy(), y).support_[1]
 
 
 def test_coef_follows_the_columns_of_x():
