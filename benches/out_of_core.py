@@ -20,7 +20,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 import linmod
-from linmod.sources import reader_for
+from linmod.design.lazy import reader_for
 
 PREDICTORS = [f"x{j}" for j in range(10)]
 SLOPES = np.linspace(-0.5, 0.5, len(PREDICTORS))

@@ -11,11 +11,10 @@ PACKAGE = ROOT / "python" / "linmod"
 # A module may import its own layer and those before it.
 LAYERS = [
     {"errors", "_native"},
-    {"formula", "report", "families", "settings", "datasets"},
+    {"data", "formula", "report", "families", "settings", "datasets"},
     {"plot"},
     {"design"},
-    {"models"},
-    {"inference", "sources", "saving"},
+    {"model", "estimators", "grouped", "inference", "diagnostics", "saving"},
     {"fitting"},
     {"__init__"},
     {"sklearn", "statsmodels"},

@@ -7,51 +7,51 @@ from linmod import datasets, families
 from linmod._native import VERSION as __version__
 from linmod.design import model_matrix
 from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
+from linmod.estimators.glm.model import GlmFit
+from linmod.estimators.linear.model import LinearFit
 from linmod.fitting import glm, glm_fit, lm, lm_fit
-from linmod.models.generalised import GlmFit
-from linmod.models.grouped import GroupedFit
-from linmod.models.linear import LinearFit
+from linmod.grouped.fit import GroupedFit
 from linmod.saving import load
 from linmod.settings import get_simd, get_threads, set_threads
 
 if TYPE_CHECKING:
-    from linmod.inference.anova import anova
-    from linmod.inference.box_cox import box_cox
-    from linmod.inference.cells import levene_test
-    from linmod.inference.collinearity import condition_number, vif
-    from linmod.inference.comparison import aic, bic
+    from linmod.diagnostics.box_cox import box_cox
+    from linmod.diagnostics.collinearity import condition_number, vif
+    from linmod.diagnostics.normality import shapiro_test
+    from linmod.diagnostics.plots import plot_pairs
+    from linmod.diagnostics.residual_tests import breusch_pagan, durbin_watson
+    from linmod.inference.anova.cells import levene_test
+    from linmod.inference.anova.comparison import aic, bic
+    from linmod.inference.anova.ez import ez_anova
+    from linmod.inference.anova.terms import anova
     from linmod.inference.correlation import cor_test
-    from linmod.inference.ez import ez_anova
-    from linmod.inference.fit_plots import plot_pairs
     from linmod.inference.hypotheses import linear_hypothesis
-    from linmod.inference.marginal_means import emmeans, emtrends
-    from linmod.inference.normality import shapiro_test
-    from linmod.inference.residual_tests import breusch_pagan, durbin_watson
+    from linmod.inference.means.marginal_means import emmeans, emtrends
+    from linmod.inference.means.tukey import tukey_hsd
     from linmod.inference.selection import add1, drop1, step
-    from linmod.inference.tukey import tukey_hsd
 
 # These are imported when first used, which a program that only fits and predicts never pays for.
-_INFERENCE = {
-    "anova": "anova",
-    "box_cox": "box_cox",
-    "levene_test": "cells",
-    "condition_number": "collinearity",
-    "vif": "collinearity",
-    "aic": "comparison",
-    "bic": "comparison",
-    "cor_test": "correlation",
-    "ez_anova": "ez",
-    "plot_pairs": "fit_plots",
-    "linear_hypothesis": "hypotheses",
-    "emmeans": "marginal_means",
-    "emtrends": "marginal_means",
-    "shapiro_test": "normality",
-    "breusch_pagan": "residual_tests",
-    "durbin_watson": "residual_tests",
-    "add1": "selection",
-    "drop1": "selection",
-    "step": "selection",
-    "tukey_hsd": "tukey",
+_ON_FIRST_USE = {
+    "anova": "inference.anova.terms",
+    "box_cox": "diagnostics.box_cox",
+    "levene_test": "inference.anova.cells",
+    "condition_number": "diagnostics.collinearity",
+    "vif": "diagnostics.collinearity",
+    "aic": "inference.anova.comparison",
+    "bic": "inference.anova.comparison",
+    "cor_test": "inference.correlation",
+    "ez_anova": "inference.anova.ez",
+    "plot_pairs": "diagnostics.plots",
+    "linear_hypothesis": "inference.hypotheses",
+    "emmeans": "inference.means.marginal_means",
+    "emtrends": "inference.means.marginal_means",
+    "shapiro_test": "diagnostics.normality",
+    "breusch_pagan": "diagnostics.residual_tests",
+    "durbin_watson": "diagnostics.residual_tests",
+    "add1": "inference.selection",
+    "drop1": "inference.selection",
+    "step": "inference.selection",
+    "tukey_hsd": "inference.means.tukey",
 }
 
 __all__ = [
@@ -99,9 +99,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _INFERENCE:
+    if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'linmod' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"linmod.inference.{_INFERENCE[name]}"), name)
+    globals()[name] = getattr(importlib.import_module(f"linmod.{_ON_FIRST_USE[name]}"), name)
     return globals()[name]
 
 

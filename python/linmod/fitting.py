@@ -7,18 +7,18 @@ from typing import Any
 
 from linmod import families
 from linmod.design import build, from_arrays, is_lazy
+from linmod.design.observations import InMemory, Observations
 from linmod.errors import lists_keywords
+from linmod.estimators.glm.model import MAX_ITER, GlmFit, Settings, fit_generalised
+from linmod.estimators.linear.model import LinearFit, fit_linear
 from linmod.families import Family
-from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
-from linmod.models.grouped import fit_groups
-from linmod.models.grouping import key_names
-from linmod.models.linear import LinearFit, fit_linear
-from linmod.models.observations import InMemory, Observations
+from linmod.grouped.fit import fit_groups
+from linmod.grouped.keys import key_names
 
 
 def _observe(formula: str, data: Any, **options: Any) -> Observations:
     if is_lazy(data):
-        from linmod.sources import observe
+        from linmod.design.lazy import observe
 
         return observe(formula, data, **options)
     return InMemory(build(formula, data, **options))

@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 
 from linmod import families
+from linmod.data.arrays import IN_PLACE, library_of
 from linmod.design import Source, Spec, build, open_source
-from linmod.design.arrays import IN_PLACE, library_of
+from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option, import_extra
+from linmod.estimators.glm.model import MAX_ITER, Settings, fit_generalised
+from linmod.estimators.linear.model import fit_linear
 from linmod.families import Family
 from linmod.formula import Formula, parse, quote_name
-from linmod.models import prediction
-from linmod.models.fit import Fit
-from linmod.models.generalised import MAX_ITER, Settings, fit_generalised
-from linmod.models.linear import fit_linear
-from linmod.models.observations import InMemory
+from linmod.model import prediction
+from linmod.model.fit import Fit
 
 import_extra("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402

@@ -85,7 +85,9 @@ def test_numbers_equal_rs(case):
 @pytest.mark.parametrize("case", TABLES)
 def test_text_equals_rs(case):
     def without_r_code(text):
-        return re.sub(r"Fit: .*|Consider using\n +regrid.*|\n(Note: .* tested at|NOTE:|Offset used:) .*", "", text)
+        return re.sub(
+            r"Fit: .*|Consider using\n +regrid.*|\n(Note: .* tested at|NOTE:|Offset used:) .*", "", text
+        )
 
     assert without_r_code(str(run(case))) == without_r_code(case["text"])
 

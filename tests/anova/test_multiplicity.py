@@ -5,9 +5,9 @@ import pytest
 from scipy import special, stats
 from support import fixture
 
-from linmod.inference.letters import compact_letters
-from linmod.inference.multiplicity import adjust_p_values
-from linmod.inference.studentized_range import range_isf, range_sf
+from linmod.inference.distributions.multiplicity import adjust_p_values
+from linmod.inference.distributions.studentized_range import range_isf, range_sf
+from linmod.inference.means.letters import compact_letters
 
 R = fixture("anova")
 

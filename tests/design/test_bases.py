@@ -7,7 +7,7 @@ from support import D
 
 import linmod
 from linmod import LinmodError, LinmodWarning, glm, lm, model_matrix
-from linmod.design import memory
+from linmod.data import memory
 
 
 def test_poly_of_a_matrix_is_rs():

@@ -9,8 +9,8 @@ from support import D
 
 from linmod import LinmodError, LinmodWarning
 from linmod.design import build, model_matrix
-from linmod.design.builtin import BUILTINS
 from linmod.formula import deparse, parse, update
+from linmod.formula.evaluation.builtin import BUILTINS
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,9 @@ def test_overdispersion_is_tested_for_grouped_but_not_binary_trials():
 def test_independence_by_bounds_is_close_and_conservative(monkeypatch):
     fit = lm("e ~ x + z", sample(6000)[1])
     exact = fit.check().table.loc["independence", "p_value"]
-    monkeypatch.setattr(importlib.import_module("linmod.inference.check.independence"), "_MAX_SERIAL_WORK", 0)
+    monkeypatch.setattr(
+        importlib.import_module("linmod.diagnostics.check.independence"), "_MAX_SERIAL_WORK", 0
+    )
     bounded = fit.check().table.loc["independence", "p_value"]
     # The bounds give away at most 2 (rank + 1) / sqrt(n) standard deviations.
     assert 0 < stats.norm.isf(exact / 2) - stats.norm.isf(bounded / 2) < 8 / np.sqrt(6000)

@@ -8,8 +8,8 @@ import pytest
 from support import B, fixture
 
 from linmod import LinmodError, LinmodWarning
+from linmod.diagnostics.normality import shapiro_test
 from linmod.inference.correlation import cor_test
-from linmod.inference.normality import shapiro_test
 
 samples = pytest.mark.parametrize("case", fixture("samples"), ids=lambda case: f"n={len(case['x'])}")
 

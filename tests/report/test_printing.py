@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from support import fixture
 
-from linmod.inference.anova_table import AnovaTable
+from linmod.inference.anova.table import AnovaTable
 from linmod.report.base import HypothesisTest
 from linmod.report.layout import Grid, display_width
 from linmod.report.numbers import format_numbers, format_pvalues, round_to, zapsmall

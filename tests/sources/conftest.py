@@ -54,7 +54,7 @@ def as_dask(frame, folder=None):
 @pytest.fixture(params=[as_dataset, as_lazy_frame, as_dask], ids=["arrow", "polars", "dask"])
 def lazy(request, tmp_path, monkeypatch):
     """A function from a frame to lazy data, read in small batches."""
-    monkeypatch.setattr("linmod.sources.readers.BATCH_ROWS", 130)
+    monkeypatch.setattr("linmod.data.batches.BATCH_ROWS", 130)
     return lambda frame: request.param(frame, tmp_path)
 
 

@@ -316,6 +316,6 @@ def test_progress_shows_only_on_a_terminal(lazy, data, monkeypatch, terminal):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", stream)
-    monkeypatch.setattr("linmod.sources.readers.PATIENCE", 0)
+    monkeypatch.setattr("linmod.data.batches.PATIENCE", 0)
     lm("y ~ x", lazy(data))
     assert ("fitting" in stream.getvalue()) == terminal

@@ -74,6 +74,6 @@ def test_progress_counts_partitions_on_a_terminal(client, partitioned, data, mon
     stream = io.StringIO()
     stream.isatty = lambda: True
     monkeypatch.setattr("sys.stderr", stream)
-    monkeypatch.setattr("linmod.sources.readers.PATIENCE", 0)
+    monkeypatch.setattr("linmod.data.batches.PATIENCE", 0)
     assert lm("y ~ x", partitioned(data)).nobs == data.y.count()
     assert "fitting" in stream.getvalue() and "/6" in stream.getvalue()

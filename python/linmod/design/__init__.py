@@ -1,10 +1,10 @@
 """Terms and data to a frozen, serialisable design, and to columns that the engine reads in place."""
 
+from linmod.data.contrasts import Contrast
+from linmod.data.frames import Source, is_lazy, open_source
+from linmod.data.keys import Key
 from linmod.design.building import build, model_matrix, rebuild
-from linmod.design.contrasts import Contrast
-from linmod.design.data import Source, is_lazy, open_source
 from linmod.design.frame import ModelFrame
-from linmod.design.keys import Key
 from linmod.design.matrix_frames import from_arrays
 from linmod.design.spec import INTERCEPT, Spec
 from linmod.design.terms import Term, Variable

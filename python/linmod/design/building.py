@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
-from linmod.design.arrays import IN_PLACE
-from linmod.design.baselines import common_levels
-from linmod.design.data import SMALL, Copied, Source, open_source
-from linmod.design.draft import RESPONSE, Draft, Options, no_rows_left, read_option
+from linmod.data.arrays import IN_PLACE
+from linmod.data.frames import SMALL, Copied, Source, open_source
+from linmod.data.memory import check_memory
+from linmod.design.coding import contrasts_for, make_spec, settle
 from linmod.design.frame import ModelFrame
-from linmod.design.memory import check_memory
-from linmod.design.scope import Learned, Scope
-from linmod.design.settling import contrasts_for, make_spec, settle
+from linmod.design.reference_levels import common_levels
 from linmod.design.spec import Spec
+from linmod.design.variables import RESPONSE, Draft, Options, no_rows_left, read_option
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.formula import Formula, Name, parse
+from linmod.formula.evaluation.scope import Learned, Scope
 
 NA_ACTIONS = ("omit", "exclude", "fail")
 

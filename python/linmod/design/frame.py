@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
-from linmod.design.arrays import library_of
-from linmod.design.data import Columns, Pinned, Source
-from linmod.design.keys import Key, as_numpy
-from linmod.design.text import listing
-from linmod.design.values import Array, Column, Floats, as_numbers
+from linmod.data.arrays import library_of
+from linmod.data.frames import Columns, Pinned, Source
+from linmod.data.keys import Key, as_numpy
+from linmod.data.text import listing
+from linmod.data.values import Array, Column, Floats, as_numbers
 from linmod.errors import LinmodError
 from linmod.formula import Name, Node, names_in
 
 if TYPE_CHECKING:
-    from linmod.design.draft import Options
     from linmod.design.spec import Spec
+    from linmod.design.variables import Options
 
 _OWN: Any = object()
 _EDITABLE = (np.ndarray, list, pd.api.extensions.ExtensionArray)

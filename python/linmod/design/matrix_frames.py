@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
-from linmod.design.arrays import IN_PLACE, read_named
+from linmod.data.arrays import IN_PLACE, read_named
+from linmod.data.frames import SMALL, Columns
+from linmod.data.matrices import matrix_columns
+from linmod.data.values import Array
 from linmod.design.building import finish, plain_spec
-from linmod.design.data import SMALL, Columns
-from linmod.design.draft import Draft, Options, read_option
 from linmod.design.frame import ModelFrame, read_numbers
-from linmod.design.matrices import matrix_columns
-from linmod.design.scope import Learned, Scope
 from linmod.design.spec import INTERCEPT, Spec
-from linmod.design.values import Array
+from linmod.design.variables import Draft, Options, read_option
 from linmod.errors import LinmodError
 from linmod.formula import parse, quote_name
+from linmod.formula.evaluation.scope import Learned, Scope
 
 
 class _Design(NamedTuple):

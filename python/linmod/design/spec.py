@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from linmod import _native
-from linmod.design import saving
-from linmod.design.arrays import read_named
-from linmod.design.contrasts import Contrast, choose
-from linmod.design.data import Source, open_source
+from linmod.data.arrays import read_named
+from linmod.data.contrasts import Contrast, choose
+from linmod.data.frames import Source, open_source
+from linmod.data.matrices import matrix_source
+from linmod.data.text import listing
+from linmod.data.values import Array, Column, Factor, Floats, Matrix, as_factor, as_numbers, lookup, recode
+from linmod.design import record
 from linmod.design.frame import ModelFrame, read_numbers
-from linmod.design.matrices import matrix_source
-from linmod.design.saving import ARRAY
-from linmod.design.scope import Learned, Scope, check_seen
+from linmod.design.record import ARRAY
 from linmod.design.terms import Term, Variable, check_width, code_terms
-from linmod.design.text import listing
-from linmod.design.values import Array, Column, Factor, Floats, Matrix, as_factor, as_numbers, lookup, recode
 from linmod.errors import LinmodError, check_option, warn
 from linmod.formula import Formula, Node, names_in
+from linmod.formula.evaluation.scope import Learned, Scope, check_seen
 
 INTERCEPT = "(Intercept)"
 _ASK_FOR_WEIGHTS = "so a prediction interval needs the new rows' own: pass weights=, such as weights=1"
@@ -313,12 +313,12 @@ class Spec:
 
     def to_dict(self) -> dict[str, Any]:
         """This design as plain JSON values, with no row of data."""
-        return saving.write(self)
+        return record.write(self)
 
     @classmethod
     def from_dict(cls, saved: Any, env: Mapping[str, Any] | None = None) -> Spec:
         """The design that `to_dict` described. Functions that came from `env` are taken from this `env`."""
-        return saving.read(cls, saved, env or {})
+        return record.read(cls, saved, env or {})
 
 
 def _finite(arrays: Sequence[Array], label: str, source: Source) -> Sequence[Array]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from linmod.design.contrasts import Contrast
-from linmod.design.memory import memory_limit
-from linmod.design.values import Floats
+from linmod.data.contrasts import Contrast
+from linmod.data.memory import memory_limit
+from linmod.data.values import Floats
 from linmod.errors import LinmodError
 from linmod.formula import Node
 

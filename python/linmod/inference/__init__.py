@@ -1,1 +1,1 @@
-"""Tests and tables computed from fits: ANOVA, post-hoc comparisons and diagnostics."""
+"""Tests and tables computed from fits: ANOVA, hypotheses, selection and marginal means."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from linmod.errors import LinmodError, check_option
-from linmod.models.fit import Fit
+from linmod.model.fit import Fit
 
 
 def is_linear(fit: Fit) -> bool:

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option, lists_keywords
+from linmod.estimators.linear.model import LinearFit
 from linmod.formula.nodes import format_number
-from linmod.inference.anova_table import TableTest, chi_squared_p, f_test, wrap_formula
+from linmod.inference.anova.submodels import dispersion
+from linmod.inference.anova.sums_of_squares import enter
+from linmod.inference.anova.table import TableTest, chi_squared_p, f_test, wrap_formula
 from linmod.inference.arguments import check_fit
 from linmod.inference.hypothesis_parser import parse_hypotheses
-from linmod.inference.submodels import dispersion
-from linmod.inference.sums_of_squares import enter
-from linmod.models.covariance import Covariance
-from linmod.models.estimates import Estimates, beyond
-from linmod.models.fit import Fit
-from linmod.models.linear import LinearFit
+from linmod.model.covariance import Covariance
+from linmod.model.estimates import Estimates, beyond
+from linmod.model.fit import Fit
 
 if TYPE_CHECKING:
     from linmod._native import Floats

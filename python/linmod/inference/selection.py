@@ -12,12 +12,17 @@ import numpy as np
 import pandas as pd
 
 from linmod import formula as formulas
+from linmod.data.text import listing
 from linmod.design import Spec, Term
+from linmod.design.observations import Observations
 from linmod.design.terms import code_terms
-from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
+from linmod.estimators.glm.model import GlmFit
+from linmod.estimators.linear.model import LinearFit
 from linmod.formula import Formula
-from linmod.inference.anova_table import (
+from linmod.inference.anova.comparison import choose_test
+from linmod.inference.anova.submodels import Submodels, Variables, dispersion, unpenalised, without
+from linmod.inference.anova.table import (
     AnovaTable,
     chi_squared_p,
     f_test,
@@ -26,12 +31,7 @@ from linmod.inference.anova_table import (
     wrap_formula,
 )
 from linmod.inference.arguments import check_fit
-from linmod.inference.comparison import choose_test
-from linmod.inference.submodels import Submodels, Variables, dispersion, unpenalised, without
-from linmod.models.fit import Fit
-from linmod.models.generalised import GlmFit
-from linmod.models.linear import LinearFit
-from linmod.models.observations import Observations
+from linmod.model.fit import Fit
 from linmod.report.numbers import format_number, round_to
 
 if TYPE_CHECKING:

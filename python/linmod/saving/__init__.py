@@ -15,8 +15,8 @@ from typing import Any
 from linmod._native import VERSION
 from linmod.design.building import check_env
 from linmod.errors import LinmodError, lists_keywords
-from linmod.models.fit import Fit
-from linmod.models.grouped import GroupedFit
+from linmod.grouped.fit import GroupedFit
+from linmod.model.fit import Fit
 from linmod.saving import records, retyping
 
 __all__ = ["load", "save"]

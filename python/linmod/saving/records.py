@@ -12,21 +12,21 @@ import numpy as np
 import pandas as pd
 
 from linmod import families
+from linmod.data.text import listing
 from linmod.design import Spec
-from linmod.design.saving import each, require, typed
-from linmod.design.text import listing
+from linmod.design.observations import Observations
+from linmod.design.record import each, require, typed
 from linmod.errors import LinmodError
+from linmod.estimators.glm.model import GlmFit, Settings
+from linmod.estimators.linear.model import LinearFit, Norms
 from linmod.formula import Node, names_in
 from linmod.formula.nodes import Call, Name, walk
-from linmod.models.fit import Fit
-from linmod.models.generalised import GlmFit, Settings
-from linmod.models.group_estimates import GroupEstimates
-from linmod.models.group_members import SavedMembers, without_estimates
-from linmod.models.grouped import GroupedFit
-from linmod.models.grouping import Grouping
-from linmod.models.linear import LinearFit, Norms
-from linmod.models.observations import Observations
-from linmod.models.solution import GlmOutcome, Mask, Solution
+from linmod.grouped.estimates import GroupEstimates
+from linmod.grouped.fit import GroupedFit
+from linmod.grouped.keys import Grouping
+from linmod.grouped.members import SavedMembers, without_estimates
+from linmod.model.fit import Fit
+from linmod.model.parameters import GlmOutcome, Mask, Solution
 from linmod.saving import values
 
 _WHY_ABSENT = "this model was loaded from a file, which holds no data"

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.design import Key
-from linmod.design.saving import each, require, typed
+from linmod.design.record import each, require, typed
 from linmod.errors import LinmodError
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
-from linmod.design.refusals import AdvisedError, MissingValueError, UnknownFunctionError, UnseenLevelError
+from linmod.data.errors import AdvisedError, MissingValueError, UnknownFunctionError, UnseenLevelError
 from linmod.errors import LinmodError, warn
 
 _ADVICE: dict[type[AdvisedError], str] = {

@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option
-from linmod.models.covariance import Covariance
-from linmod.models.fit import Fit
-from linmod.models.linear import LinearFit
-from linmod.models.sandwich import Sandwich, observed_bread, sandwich
+from linmod.estimators.linear.model import LinearFit
+from linmod.model.covariance import Covariance
+from linmod.model.covariance.sandwich import Sandwich, observed_bread, sandwich
+from linmod.model.fit import Fit
 from linmod.statsmodels.base.data import ModelData, rows_of, warn_if_reordered
 from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import NotSupportedError, differs, refuse

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native
+from linmod.data.arrays import library_of, read_named
+from linmod.data.errors import AdvisedError
+from linmod.data.frames import Columns
 from linmod.design import ModelFrame, Source, Spec, build, from_arrays, open_source
-from linmod.design.arrays import library_of, read_named
-from linmod.design.data import Columns
 from linmod.design.frame import read_numbers
-from linmod.design.refusals import AdvisedError
+from linmod.design.observations import take
 from linmod.errors import LinmodError, check_option, warn
-from linmod.models import labelling
-from linmod.models.observations import take
+from linmod.model import labelling
 from linmod.statsmodels.formula import caller
 from linmod.statsmodels.formula.coding import DesignInfo, recode, response_levels
 from linmod.statsmodels.formula.dropped import warn_of_dropped_rows

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option
+from linmod.estimators.glm.model import GlmFit
 from linmod.families import Family
-from linmod.models.generalised import GlmFit
 from linmod.statsmodels.base.members import Vector
 from linmod.statsmodels.base.model import LikelihoodModel, noted_findings
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults

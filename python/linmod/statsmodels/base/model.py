@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from linmod import _native, families
+from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_option, warn
-from linmod.models import findings
-from linmod.models.generalised import MAX_ITER, GlmFit, Settings, fit_generalised
-from linmod.models.linear import LinearFit, fit_linear
-from linmod.models.observations import InMemory
+from linmod.estimators.glm.model import MAX_ITER, GlmFit, Settings, fit_generalised
+from linmod.estimators.linear.model import LinearFit, fit_linear
+from linmod.model import problems as findings
 from linmod.statsmodels.base.data import FormulaInput, ModelData, Subset
 from linmod.statsmodels.formula.caller import scopes_of
 from linmod.statsmodels.tools.sm_exceptions import PerfectSeparationError

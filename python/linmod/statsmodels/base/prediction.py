@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linmod.data.arrays import read_named
+from linmod.data.errors import AdvisedError
+from linmod.data.matrices import matrix_columns
+from linmod.data.text import listing
 from linmod.design import Source
-from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
-from linmod.design.matrices import matrix_columns
-from linmod.design.refusals import AdvisedError
-from linmod.design.text import listing
 from linmod.errors import LinmodError, check_option, warn
 from linmod.families import Family
-from linmod.models import labelling, prediction, statistics
-from linmod.models.covariance import Covariance
-from linmod.models.estimates import beyond
-from linmod.models.fit import Fit
-from linmod.models.solution import outside
+from linmod.model import labelling, prediction, statistics
+from linmod.model.covariance import Covariance
+from linmod.model.estimates import beyond
+from linmod.model.fit import Fit
+from linmod.model.parameters import outside
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
 from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Partial, differs, readvised

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, warn
-from linmod.models import labelling, statistics
-from linmod.models.covariance import Covariance, JointTest
-from linmod.models.fit import Fit
-from linmod.models.rows import FittedRows
+from linmod.model import labelling, statistics
+from linmod.model.covariance import Covariance, JointTest
+from linmod.model.fit import Fit
+from linmod.model.rows import FittedRows
 from linmod.statsmodels.base.covariance import classical, robust
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.members import Matrix, Vector, labelled_or_array

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.design.text import listing
+from linmod.data.text import listing
 from linmod.errors import LinmodError, check_option, warn
 from linmod.families import Family
-from linmod.models import statistics
+from linmod.model import statistics
 from linmod.statsmodels.base.prediction import interval, standard_errors
 from linmod.statsmodels.iolib.summary import Summary, coefficient_table
 from linmod.statsmodels.iolib.table import SimpleTable

@@ -10,7 +10,7 @@ import numpy as np
 
 from linmod import families
 from linmod.errors import LinmodError, check_option
-from linmod.inference.anova_table import chi_squared_p
+from linmod.inference.anova.table import chi_squared_p
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import LikelihoodResults
 from linmod.statsmodels.base.members import Vector, labelled_or_array

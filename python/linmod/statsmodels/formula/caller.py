@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 
 from linmod.design import Source
-from linmod.design.builtin import BUILTINS
 from linmod.errors import LinmodError
 from linmod.formula import names_in
+from linmod.formula.evaluation.builtin import BUILTINS
 from linmod.formula.nodes import Call
 
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from linmod.data.text import listing
+from linmod.data.values import LOGICAL, level_label
 from linmod.design import Contrast, ModelFrame, Source, Spec, Term, Variable
-from linmod.design.text import listing
-from linmod.design.values import LOGICAL, level_label
 from linmod.formula import names_in
 from linmod.formula.nodes import Call, Name
 from linmod.statsmodels.unsupported import Partial, differs

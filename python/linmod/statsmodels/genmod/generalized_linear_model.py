@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.errors import LinmodError, check_option
-from linmod.models.generalised import GlmFit
+from linmod.estimators.glm.model import GlmFit
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
 from linmod.statsmodels.base.members import Vector, labelled_or_array

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linmod.design.observations import InMemory
 from linmod.errors import check_option
-from linmod.inference.anova_table import chi_squared_p
-from linmod.inference.comparison import check_nested
-from linmod.models import statistics
-from linmod.models.linear import LinearFit, fit_linear
-from linmod.models.observations import InMemory
+from linmod.estimators.linear.model import LinearFit, fit_linear
+from linmod.inference.anova.comparison import check_nested
+from linmod.inference.anova.table import chi_squared_p
+from linmod.model import statistics
 from linmod.statsmodels.base.covariance import FIXED_SCALE, robust
 from linmod.statsmodels.base.data import ModelData, read_extra
 from linmod.statsmodels.base.members import Matrix, Vector, labelled_or_array

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option, warn
-from linmod.inference.anova import check_full_rank
-from linmod.inference.anova_table import anova_type, f_test, per_df
-from linmod.inference.comparison import compare
-from linmod.inference.submodels import factor_and_tolerance, without_noise
-from linmod.inference.sums_of_squares import adjusted_for, term_sums
+from linmod.inference.anova.comparison import compare
+from linmod.inference.anova.submodels import factor_and_tolerance, without_noise
+from linmod.inference.anova.sums_of_squares import adjusted_for, term_sums
+from linmod.inference.anova.table import anova_type, f_test, per_df
+from linmod.inference.anova.terms import check_full_rank
 from linmod.statsmodels.regression.linear_model import RegressionResults
 from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
 

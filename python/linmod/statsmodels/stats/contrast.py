@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError
-from linmod.inference.anova_table import chi_squared_p
+from linmod.inference.anova.table import chi_squared_p
 from linmod.inference.hypothesis_parser import parse_hypotheses
-from linmod.models import statistics
-from linmod.models.covariance import lengths
+from linmod.model import statistics
+from linmod.model.covariance import lengths
 from linmod.statsmodels.base.prediction import interval
 from linmod.statsmodels.iolib.summary import coefficient_table
 from linmod.statsmodels.iolib.table import SimpleTable

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option
-from linmod.inference.anova_table import chi_squared_p
-from linmod.models import statistics
-from linmod.models.linear import fit_linear
-from linmod.models.observations import InMemory
+from linmod.estimators.linear.model import fit_linear
+from linmod.inference.anova.table import chi_squared_p
+from linmod.model import statistics
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.stats.stattools import read_residuals
 from linmod.statsmodels.tools.tools import unmasked

@@ -10,9 +10,9 @@ import pandas as pd
 from linmod.design import Source
 from linmod.errors import LinmodError
 from linmod.fitting import lm
+from linmod.inference.distributions.studentized_range import range_isf
+from linmod.inference.means.tukey import tukey_hsd
 from linmod.inference.samples import read_sample
-from linmod.inference.studentized_range import range_isf
-from linmod.inference.tukey import tukey_hsd
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.iolib.table import SimpleTable
 from linmod.statsmodels.tools.tools import unmasked

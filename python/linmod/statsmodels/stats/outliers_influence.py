@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linmod.data.arrays import read_named
+from linmod.data.matrices import matrix_columns
 from linmod.design import from_arrays
-from linmod.design.arrays import read_named
 from linmod.design.frame import read_numbers
-from linmod.design.matrices import matrix_columns
+from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option
-from linmod.inference.multiplicity import adjust_p_values
-from linmod.models import labelling, statistics
-from linmod.models.covariance import lengths
-from linmod.models.linear import LinearFit, fit_linear
-from linmod.models.observations import InMemory
-from linmod.models.rows import FittedRows
+from linmod.estimators.linear.model import LinearFit, fit_linear
+from linmod.inference.distributions.multiplicity import adjust_p_values
+from linmod.model import labelling, statistics
+from linmod.model.covariance import lengths
+from linmod.model.rows import FittedRows
 from linmod.statsmodels.base.covariance import classical
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.base.results import Results

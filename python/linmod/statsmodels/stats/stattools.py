@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from linmod.diagnostics import normality
+from linmod.diagnostics.residual_tests import durbin_watson_statistic
 from linmod.errors import LinmodError
-from linmod.inference import normality
-from linmod.inference.residual_tests import durbin_watson_statistic
 from linmod.inference.samples import read_sample, unit_deviations
 from linmod.statsmodels.unsupported import missing_from, refuse
 

@@ -1,0 +1,1 @@
+"""Any frame or lazy source as columns and keys."""

@@ -1,0 +1,196 @@
+"""From evaluated variables to a design: the levels in use, their contrasts, and how each term is coded."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
+
+from linmod.data.contrasts import Choice, Contrast, choose
+from linmod.data.text import check_categories, listing, near_twins, suggestion, why_not_numbers
+from linmod.data.values import Column, Factor, Matrix, kind_of
+from linmod.design.record import ARRAY
+from linmod.design.spec import Spec
+from linmod.design.terms import Variable, code_terms
+from linmod.design.variables import RESPONSE, Options
+from linmod.errors import LinmodError, warn
+from linmod.formula import Formula, Name, Node, names_in
+from linmod.formula.evaluation.scope import Learned
+from linmod.formula.nodes import deparse, quoted_column
+
+
+class _Levels(NamedTuple):
+    levels: tuple[str, ...]
+    origin: str
+    ordered: bool
+    contrast: Choice | None
+
+
+# What a variable is on the rows used: a factor, a matrix with these suffixes, or one numeric column.
+Shape: TypeAlias = _Levels | tuple[str, ...] | None
+# Designs that learned nothing from their rows, with their warnings, by all that determines them.
+_SPECS: dict[tuple[Any, ...], tuple[Spec, tuple[str, ...]]] = {}
+
+
+def _used_levels(factor: Factor, counts: Sequence[int]) -> tuple[str, ...]:
+    if 0 not in counts or factor.origin == "logical":
+        return factor.levels
+    return tuple(compress(factor.levels, counts))
+
+
+def _shape(value: Column, counts: Sequence[int]) -> Shape:
+    if isinstance(value, Factor):
+        return _Levels(_used_levels(value, counts), value.origin, value.ordered, value.contrast)
+    return value.suffixes if isinstance(value, Matrix) else None
+
+
+def settle(
+    formula: Formula,
+    values: Mapping[str, Column],
+    counts: Mapping[str, Sequence[int]],
+    learned: Learned,
+    options: Options,
+    baselines: Mapping[str, str] | None = None,
+) -> tuple[Spec, tuple[str, ...] | None]:
+    """The design, and a factor response's levels, given how many rows that count hold each level.
+
+    `baselines` gives some factors' reference levels, for treatment contrasts that name none.
+    """
+    response_levels = None
+    if RESPONSE in counts and formula.response and isinstance(response := values[RESPONSE], Factor):
+        used = _used_levels(response, counts[RESPONSE])
+        response_levels = _response_levels(formula.response.label, response, used, options.binomial)
+    shapes = {label: _shape(values[label], counts.get(label, ())) for label in formula.variables}
+    choices = {} if options.contrasts is None else _choices(options.contrasts, formula, shapes)
+    for label, level in baselines.items() if baselines else ():
+        shape = shapes[label]
+        if isinstance(shape, _Levels) and _asked(shape, choices.get(label)) == Choice("treatment"):
+            choices[label] = Choice("treatment", level)
+    key = None
+    if not (learned.state or learned.constants or learned.functions):
+        key = (
+            formula,
+            *map(_as_given, options[:3]),
+            tuple(learned.kinds.items()),
+            *learned.zones.items(),
+            tuple(choices.items()),
+            *shapes.values(),
+        )
+    if key is None or (entry := _SPECS.get(key)) is None:
+        entry = make_spec(formula, shapes, choices, learned, options)
+        if key is not None:
+            if len(_SPECS) >= 128:
+                _SPECS.clear()
+            _SPECS[key] = entry
+    for message in entry[1]:
+        warn(message)
+    return entry[0], response_levels
+
+
+def _asked(shape: _Levels, given: Choice | None) -> Choice:
+    """A factor's contrast: from `contrasts=`, or from the formula, or else R's default."""
+    return given or shape.contrast or Choice("poly" if shape.ordered else "treatment")
+
+
+def _as_given(option: Any) -> str | bool:
+    """The text of `weights=`, `offset=` or `subset=`, or else whether it is an array."""
+    return deparse(option, as_typed=True) if isinstance(option, Node) else option is not None
+
+
+def _choices(contrasts: Any, formula: Formula, shapes: Mapping[str, Shape]) -> dict[str, Choice]:
+    """`contrasts=` by each factor's label. A column's name stands for the factor made from it."""
+    factors = {label: shape for label, shape in shapes.items() if isinstance(shape, _Levels)}
+    if isinstance(contrasts, str):
+        choice = choose(contrasts)
+        return {label: choice for label, shape in factors.items() if shape.contrast is None}
+    if not isinstance(contrasts, Mapping):
+        raise LinmodError(
+            "contrasts must be a name such as 'sum', or a dict from factors to names or matrices"
+        )
+    choices = {}
+    for name, request in contrasts.items():
+        labels = _named_by(name, formula, factors)
+        if not labels:
+            raise LinmodError(
+                f"contrasts names {name!r}, which is not a factor of the model"
+                + (suggestion(str(name), factors) or f"; its factors are {listing(factors) or 'none'}")
+            )
+        choices.update(dict.fromkeys(labels, choose(request)))
+    return choices
+
+
+def _named_by(name: Any, formula: Formula, labels: Collection[str]) -> list[str]:
+    return (
+        [name]
+        if name in labels
+        else [label for label in labels if names_in(formula.variables[label]) == (name,)]
+    )
+
+
+def make_spec(
+    formula: Formula,
+    shapes: Mapping[str, Shape],
+    choices: Mapping[str, Choice],
+    learned: Learned,
+    options: Options,
+) -> tuple[Spec, tuple[str, ...]]:
+    """The design of variables that have these shapes, and what to warn of."""
+    variables = {}
+    warnings = []
+    for label, node in formula.variables.items():
+        shape, columns = shapes[label], tuple(name for name in names_in(node) if name in learned.kinds)
+        if not isinstance(shape, _Levels):
+            variables[label] = Variable(label, node, columns, basis=shape or ("",))
+            continue
+        levels, origin, ordered, _ = shape
+        if origin == "text" and (isinstance(node, Name) or quoted_column(node) is not None):
+            check_categories(label, levels)
+            warnings.append(near_twins(label, levels))
+        if len(levels) < 2:
+            raise LinmodError(
+                f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two"
+            )
+        contrast = Contrast.resolve(_asked(shape, choices.get(label)), label, levels)
+        variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
+    terms = code_terms(formula.terms, variables, formula.intercept)
+    weights, offset, subset = options[:3]
+    spec = Spec(
+        formula,
+        variables,
+        terms,
+        formula.intercept,
+        learned,
+        offset_column=offset if isinstance(offset, Node) else None,
+        offset_array=_as_given(offset) is True,
+        weights=weights if isinstance(weights, Node) else None,
+        weights_array=_as_given(weights) is True,
+        subset=ARRAY if _as_given(subset) is True else subset,
+    )
+    return spec, tuple(filter(None, warnings))
+
+
+def contrasts_for(formula: Formula, contrasts: Any) -> Any:
+    """An earlier fit's `contrasts=`, without the factors that `formula` no longer has."""
+    if not isinstance(contrasts, Mapping):
+        return contrasts
+    labels = list(formula.variables)
+    return {name: request for name, request in contrasts.items() if _named_by(name, formula, labels)}
+
+
+def _response_levels(label: str, factor: Factor, used: tuple[str, ...], binomial: bool) -> tuple[str, ...]:
+    """The failure and the success of a response that is a factor, of whose levels the rows hold `used`."""
+    if kind_of(factor) == "logical":
+        return factor.levels
+    if not binomial:
+        raise LinmodError(
+            f"the response {label} must be numeric, but {why_not_numbers(used, factor.origin)}"
+            + ("; for two outcomes, use glm with family='binomial'" if len(used) == 2 else "")
+        )
+    if len(factor.levels) == 2:
+        return factor.levels
+    if len(used) != 2:
+        raise LinmodError(
+            f"a binomial response needs two levels, but {label} has {len(used)} ({listing(used)}); "
+            f"say which is success, as in I({label} == {used[-1]!r})"
+        )
+    return used

@@ -1,0 +1,209 @@
+"""A fit's rows as lazy data, which is read again for each pass that the engine asks for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod import _native
+from linmod.data.batches import Batch, Reader
+from linmod.data.values import Array, Factor
+from linmod.design import ModelFrame, Source, Spec
+from linmod.design.coding import contrasts_for, settle
+from linmod.design.lazy.checksums import Tally
+from linmod.design.lazy.level_counts import Census
+from linmod.design.lazy.transforms import Plan, columns_of, make_plan
+from linmod.design.observations import Observations
+from linmod.design.variables import Draft, Options, no_rows_left
+from linmod.errors import LinmodError
+from linmod.formula import Formula, parse
+
+if TYPE_CHECKING:
+    from linmod._native import Elsewhere
+    from linmod.families import Family
+
+_WHY_ABSENT = "they were read in batches and are not held in memory"
+_CHANGED = (
+    "the data is not the same as when it was first read; its files must not change, and a lazy query must "
+    "give the same rows each time (fix the seed of any sampling)"
+)
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """Turns a batch into the engine's table. It travels to workers."""
+
+    plan: Plan
+    spec: Spec
+    response_levels: tuple[str, ...] | None
+    known: frozenset[int] | None
+    """The digests of the batches that need not be summed; None if none need be."""
+
+    def _read(self, batch: Batch) -> tuple[Draft, Array | None]:
+        draft = self.plan.draft(batch)
+        for label, counts in draft.scan().items():
+            factor = draft.values[label]
+            if label in self.spec.variables and isinstance(factor, Factor):
+                held = set(compress(factor.levels, counts))
+                if not held.issubset(self.spec.variables[label].levels):
+                    raise LinmodError(_CHANGED)
+        return draft, draft.weighted_rows()
+
+    def fold(self, request: bytes, batch: Batch) -> tuple[Tally, list[bytes]]:
+        """The batch's tally, and its partial result unless it has no rows to fit."""
+        draft, rows = self._read(batch)
+        tally = Tally.of(draft, rows, self.known)
+        if not tally.rows:
+            return tally, []
+        return tally, [draft.frame(self.spec, self.response_levels).fitting_table(rows).fold(request)]
+
+    def tally(self, batch: Batch) -> Tally:
+        """The batch's tally."""
+        return Tally.of(*self._read(batch), self.known)
+
+    def locate(self, row: int, model: _native.Model, batch: Batch) -> str:
+        """The response at `row` of this batch if the family refuses it, and otherwise nothing."""
+        draft, rows = self._read(batch)
+        if row >= batch.n or (rows is not None and row not in rows):
+            return ""
+        frame = draft.frame(self.spec.keep_terms([], intercept=True), self.response_levels)
+        try:
+            _native.glm(frame.fitting_table(np.array([row])), (model, False, True, False, None, 1))
+        except _native.ResponseError:
+            return f"{frame.y[row]:g} in {batch.row_name(row)}"  # type: ignore[index]
+        except ValueError:  # one row need not have a fit
+            pass
+        return ""
+
+
+def _merge_replies(
+    earlier: tuple[Tally, list[bytes]], later: tuple[Tally, list[bytes]]
+) -> tuple[Tally, list[bytes]]:
+    partials = earlier[1] + later[1]
+    return earlier[0].merge(later[0]), partials and [_native.merge(partials)]
+
+
+def _survey(
+    plan: Plan, repeatable: bool, earlier: _Encoder | None, batch: Batch
+) -> tuple[Census, Tally | None]:
+    return Census.of(plan, batch, repeatable), earlier.tally(batch) if earlier else None
+
+
+def _merge_surveys(a: tuple[Census, Any], b: tuple[Census, Any]) -> tuple[Census, Tally | None]:
+    return a[0].merge(b[0]), a[1] and a[1].merge(b[1])
+
+
+def _take_census(plan: Plan, reader: Reader, earlier: Batched | None) -> Census:
+    """The census of the data. The same pass checks that an `earlier` fit's columns are as it read them."""
+    encoder = earlier.encoder if earlier else None
+    columns = columns_of(plan.nodes + (encoder.plan.nodes if encoder else []), reader.empty())
+    found = reader.fold(
+        columns,
+        partial(_survey, plan, reader.repeatable, encoder),
+        _merge_surveys,
+        "counting rows and levels",
+    )
+    if found is None:
+        raise no_rows_left(0, 0, Counter())
+    if earlier and found[1] and not earlier.confirm(found[1]):
+        return _take_census(plan, reader, earlier)
+    return found[0]
+
+
+def _first(earlier: str, later: str) -> str:
+    return earlier or later
+
+
+def _stack(frames: list[ModelFrame]) -> ModelFrame:
+    """The rows of several frames of one design, in one."""
+    arrays: dict[str, Any] = {
+        label: [
+            np.concatenate(parts) for parts in zip(*(frame.arrays[label] for frame in frames), strict=True)
+        ]
+        for label in frames[0].arrays
+    }
+    whole = ModelFrame(frames[0].spec, Source(None, sum(frame.n for frame in frames)), arrays)
+    for name in ("y", "weights", "offset", "trials"):
+        if getattr(frames[0], name) is not None:
+            setattr(whole, name, np.concatenate([getattr(frame, name) for frame in frames]))
+    return whole
+
+
+class Batched(Observations):
+    """The rows of a Polars LazyFrame, a PyArrow dataset or a Dask frame."""
+
+    encoder: _Encoder
+
+    def __init__(
+        self,
+        formula: str | Formula,
+        reader: Reader,
+        options: Options,
+        env: Mapping[str, Any] | None,
+        earlier: Batched | None = None,
+    ) -> None:
+        plan = make_plan(
+            parse(formula), reader, options, env, earlier.encoder.plan.categories if earlier else {}
+        )
+        census = _take_census(plan, reader, earlier)
+        if unequal := {name: found.levels for name, found in census.categories.items() if not found.agreed}:
+            # What was learned so far took those categories in the order in which they came.
+            plan = make_plan(parse(formula), reader, options, env, {**plan.categories, **unequal})
+            census = _take_census(plan, reader, None)
+        self.reader, self.env, self.columns = reader, env, columns_of(plan.nodes, reader.empty())
+        if not census.tally.rows:
+            raise no_rows_left(1, census.n_kept, Counter() if census.n_used else census.missing)
+        counts = {
+            label: [census.counts[label][level] for level in factor.levels]
+            for label, factor in census.factors.items()
+        }
+        values = {**census.sample[0].values, **census.factors}
+        spec, response_levels = settle(plan.formula, values, counts, plan.learned, plan.options)
+        super().__init__(spec, census.n_kept - census.n_used, _WHY_ABSENT)
+        known = None if reader.repeatable else census.tally.batches
+        self.tally, self.encoder = census.tally, _Encoder(plan, spec, response_levels, known)
+        self.sample = _stack([piece.frame(spec, response_levels) for piece in census.sample])
+
+    def engine(self, need: str) -> tuple[_native.Table, Elsewhere]:
+        return self.sample.fitting_table(None), (self.tally.rows, self._fold)
+
+    def _fold(self, request: bytes) -> bytes:
+        reply = self.reader.fold(self.columns, partial(self.encoder.fold, request), _merge_replies, "fitting")
+        if reply is None:
+            raise LinmodError(_CHANGED)
+        return reply[1][0] if self.confirm(reply[0]) else self._fold(request)
+
+    def confirm(self, tally: Tally) -> bool:
+        """Refuse a pass that did not read what the first one did. False means that it must be repeated."""
+        same = self.tally.matches(tally)
+        if same is None:  # some batches are as they were and others are not, so from now on all are summed
+            self.encoder = replace(self.encoder, known=frozenset())
+        elif not same:
+            raise LinmodError(_CHANGED)
+        return bool(same)
+
+    def with_spec(self, spec: Spec) -> Batched:
+        other = object.__new__(Batched)
+        other.__dict__.update(self.__dict__)
+        other.spec, other.sample = spec, self.sample.with_spec(spec)
+        other.encoder = replace(self.encoder, spec=spec)
+        return other
+
+    def rebuild(self, formula: Formula, **changes: Any) -> Batched:
+        options, env = self.encoder.plan.options, changes.pop("env", self.env)
+        options = options._replace(contrasts=contrasts_for(formula, options.contrasts))._replace(**changes)
+        return Batched(formula, self.reader, options, env, self)
+
+    def locate(self, row: int, family: Family) -> str:
+        task = partial(self.encoder.locate, row, family.model)
+        return self.reader.fold(self.columns, task, _first, "finding the row") or super().locate(row, family)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A query may hold whole frames, so a pickled fit leaves it, and the sample, behind."""
+        return Observations, (self.spec, self.n_missing, "a fit on lazy data is pickled without them")

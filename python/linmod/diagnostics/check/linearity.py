@@ -1,0 +1,163 @@
+"""Curvature in each numeric predictor, and in the linear predictor as a whole.
+
+Each is the F test of added columns, which for a GLM is their score test on the working residuals.
+RESET is Ramsey's (1969) test of the linear predictor's square and cube together.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod import _native
+from linmod.design import ModelFrame, Term, Variable
+from linmod.diagnostics.check.advice import suggest, transformation
+from linmod.diagnostics.check.evidence import Evidence, Test, first_few
+from linmod.diagnostics.check.residuals import Residuals
+from linmod.errors import LinmodError
+from linmod.formula import Name
+from linmod.inference.arguments import is_linear
+from linmod.model import statistics
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+# The claims on the level of all the squares, of all the cubes and of RESET.
+_SQUARES, _CUBES, _RESET = 3.0, 1.0, 2.0
+# A power adds nothing if the design leaves less than this share of its length.
+_SPANNED = 1e-6
+
+
+def _f_test(found: Residuals, explained: Any, added: int) -> tuple[Any, Any]:
+    """The test of `added` columns that explain this much of the scaled residuals.
+
+    Sparse counts are fitted so closely that F's denominator is far too small, so where the family fixes the
+    dispersion the test must also hold against that.
+    """
+    from scipy.special import chdtrc
+
+    total, df = float(found.scaled @ found.scaled), found.df - added
+    with np.errstate(over="ignore"):
+        statistic = explained / added / (np.maximum(total - explained, 1e-300) / df)
+    p_value = statistics.f_test(statistic, added, df)
+    if dispersion := found.family.dispersion or float(found.family.is_binomial and found.binary):
+        score = explained / total * float(found.pearson @ found.pearson) / dispersion
+        p_value = np.maximum(p_value, chdtrc(added, score))
+    return statistic, p_value
+
+
+def _predictors(found: Residuals) -> dict[str, Any]:
+    """Each numeric variable's values; for a basis such as `poly(x, 2)`, the curve that was fitted with it."""
+    fit, values = found.fit, {}
+    terms = {term.variables: number for number, term in enumerate(fit.spec.terms, 1)}
+    for label, variable in fit.spec.variables.items():
+        if variable.kind != "numeric":
+            continue
+        if variable.width == 1:
+            values[label] = found.columns(label)[0]
+        elif (label,) in terms:
+            coef = fit.solution.coef[np.array(fit.spec.assign) == terms[label,]]
+            values[label] = sum(b * column for b, column in zip(coef, found.columns(label), strict=True))
+    return values
+
+
+def _standardised(values: Any, centred: bool) -> Floats:
+    """The values at an origin and a size at which their powers lose no digits."""
+    low, high = float(values.min()), float(values.max())
+    if centred and (low > 0 or high < 0 or values.dtype != np.float64):
+        values = np.subtract(values, middle := values.mean(dtype=np.float64), dtype=np.float64)
+        low, high = low - middle, high - middle
+    largest = max(high, -low) or 1.0
+    return values if 1e-20 < largest < 1e20 else values / largest
+
+
+def _beyond_design(found: Residuals, columns: list[Any]) -> tuple[Floats, Floats, Floats]:
+    """The direction that each column's square adds to the design, then that of its cube; and the residuals.
+
+    All are read off the triangular factor of the design extended by the powers, which is one pass of the
+    engine. A power that adds nothing has the direction zero.
+    """
+    design, spec, frame = found.design, found.fit.spec, found.rows.frame
+    # The design holds what centring adds to a square only if it has a constant.
+    centred = spec.intercept or any(all(term.full) for term in spec.terms)
+    arrays = {f"~{j}": (design.scatter(_standardised(column, centred)),) for j, column in enumerate(columns)}
+    variables = {label: Variable(label, Name(label), ()) for label in arrays}
+    terms = [Term(f"{label}^{k}", (label,) * k, (False,) * k) for label in arrays for k in (2, 3)]
+    wider = replace(spec, variables=spec.variables | variables, terms=(*spec.terms, *terms))
+    extended = ModelFrame(wider, frame.source, {**frame.arrays, **arrays})
+
+    response, weights = found.scaled, None
+    if found.rows.weights is not None or not is_linear(found.fit):
+        root = np.sqrt(design.weights / design.weights.max())
+        response = np.divide(response, root, out=np.zeros_like(root), where=root > 0)
+        if not is_linear(found.fit):  # under a falling link, the working residuals have the other sign
+            response = np.copysign(response, design.select(found.rows.scores))
+        weights = design.scatter(root * root)
+    table = extended.table(design.positions, design.scatter(response), weights, None)
+    r, width = _native.lm(table)[0]["centred_r"], len(spec.assign)
+    powers, lengths = r[width:, width:-1], np.hypot.reduce(r[:, width:-1], axis=0)
+    squares, cubes = _directions(powers[:, ::2], lengths[::2]), powers[:, 1::2]
+    cubes = _directions(cubes - squares * (squares * cubes).sum(axis=0), lengths[1::2])
+    return squares, cubes, r[width:, -1]
+
+
+def _directions(left: Floats, lengths: Floats) -> Floats:
+    """The columns of `left` at length 1; zero for those that are nothing beside their whole `lengths`."""
+    sizes = np.hypot.reduce(left, axis=0)
+    return left / np.where(sizes > _SPANNED * lengths, sizes, np.inf)
+
+
+def _tests(found: Residuals) -> list[Test]:
+    """Each predictor's square, the part of its cube that the square leaves, and then RESET."""
+    predictors = _predictors(found)
+    squares, cubes, residuals = _beyond_design(found, [*predictors.values(), found.predictor])
+    labels, tests = list(predictors), []
+    for name, weight, own in (("square", _SQUARES, squares[:, :-1]), ("cube", _CUBES, cubes[:, :-1])):
+        new = np.flatnonzero(own.any(axis=0))
+        statistic, p_value = _f_test(found, (residuals @ own)[new] ** 2, 1)
+        for j, f, p in zip(new.tolist(), statistic.tolist(), p_value.tolist(), strict=True):
+            tests.append(Test(name, f, p, weight / len(new), labels[j]))
+    both = np.array([squares[:, -1], cubes[:, -1]])
+    if 0 < (added := int(both.any(axis=1).sum())) < found.df:
+        statistic, p_value = _f_test(found, np.square(both @ residuals).sum(), added)
+        tests.append(Test("RESET", float(statistic), float(p_value), _RESET))
+    return tests
+
+
+def _remedies(found: Residuals, label: str) -> list[str]:
+    """Ways to let the model bend in this variable."""
+    spec = found.fit.spec
+    variable = spec.variables[label]
+    if spec.matrix_columns is not None:
+        return [f"adding powers of {label} as columns"]
+    if not isinstance(variable.node, Name):
+        return [f"a more flexible curve in place of {label}"]
+    values = found.columns(label)[0]
+    if len(np.unique(values[:1000])) < 5:
+        return [f"factor({label})"]
+    return [f"poly({label}, 3)", f"ns({label}, 3)", f"log({label})" if values.min() > 0 else ""]
+
+
+def linearity(found: Residuals) -> Evidence:
+    """Would a power of a predictor, or of the linear predictor, improve the fit?"""
+    found.require()
+    if not (tests := _tests(found)):
+        raise LinmodError("the model leaves no curvature to test")
+
+    def passed(nearest: Test) -> str:
+        cited = nearest._replace(name="smallest").cited if len(tests) > 1 else nearest.cited
+        return f"no evidence of a curve {cited}"
+
+    def failed(failures: list[Test]) -> tuple[Test, str, str]:
+        other = transformation(found) if is_linear(found.fit) else "another link"
+        if not (named := [test for test in failures if test.subject]):
+            several = len(found.fit.spec.variables) > 1
+            advice = suggest(["an interaction" if several else "a more flexible curve", other])
+            return failures[0], f"the residuals curve with the fit {failures[0].cited}", advice
+        labels = list(dict.fromkeys(test.subject for test in named))
+        verdict = f"the residuals curve in {first_few(labels)} {named[0].cited}"
+        return named[0], verdict, suggest([*_remedies(found, labels[0]), other])
+
+    return Evidence(tests, passed, failed)

@@ -1,0 +1,102 @@
+"""Rows that the rest of the data do not predict, and those of them that move the fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linmod.diagnostics.check.evidence import Evidence, Test, first_few
+from linmod.diagnostics.check.residuals import Residuals
+from linmod.errors import LinmodError
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+# The most rows whose tail is worked out, of those with the largest residuals or distances.
+_CANDIDATES = 200
+
+
+def _largest(values: Floats) -> np.ndarray:
+    """The positions of the largest values, in falling order."""
+    rows = np.argpartition(values, -min(_CANDIDATES, len(values)))[-_CANDIDATES:]
+    return rows[np.argsort(-values[rows], kind="stable")]
+
+
+def _tail(found: Residuals, fall: Floats, deviance: float) -> tuple[Floats, Floats]:
+    """The size of the studentised residual, and its two-sided chance, of rows whose removal lowers the
+    deviance by `fall`. Both are in units of the dispersion.
+    """
+    from scipy.special import stdtr
+
+    without = np.maximum(deviance - fall, 1e-13 * deviance) / (found.df - 1)
+    if found.family.name in ("gaussian", "gamma", "inverse_gaussian"):
+        size = np.sqrt(fall / without)
+        return size, 2 * stdtr(found.df - 1, -size)
+    # A small count's tail is far heavier than the normal; Chernoff's bound exp(-t^2 / 2) holds for any.
+    # Where the other rows are overdispersed, the row is judged beside them.
+    square = fall / np.maximum(without, 1.0)
+    return np.sqrt(square), np.exp(-square / 2)
+
+
+def influence(found: Residuals) -> Evidence:
+    """Bonferroni's test of the largest studentised residual, and the same weighted towards high leverage.
+
+    The second gives each row a part of the level in proportion to `h / (1 - h)`, and counts only where Cook's
+    distance is past the median of F. A quasi family has no distribution, and so has only the second.
+    """
+    from scipy.special import fdtri
+
+    found.require()
+    if not (rank := found.n - found.df):
+        raise LinmodError("there is no coefficient to influence")
+    scale, leverage = found.fit._scale, found.leverage
+    pinned = np.flatnonzero(leverage == 1)
+    with np.errstate(divide="ignore"):
+        odds = leverage / (1 - leverage)
+    odds[pinned] = 0
+    squares, shift = np.square(found.deviance / scale), np.square(found.pearson / scale) * odds
+    fall, distance, deviance = squares + shift, shift * (1 + odds) / rank, float(squares.sum())
+
+    far = _largest(fall)
+    size, chance = _tail(found, fall[far], deviance)
+    far_p = np.minimum(chance * (found.n - len(pinned)), 1.0)
+    heavy = _largest(distance)
+    largest = float(distance[heavy[0]])
+    heavy = heavy[distance[heavy] > fdtri(rank, found.df, 0.5)]
+    heavy_p = np.minimum(_tail(found, fall[heavy], deviance)[1] * odds.sum() / odds[heavy], 1.0)
+    order = np.argsort(heavy_p, kind="stable")
+    heavy, heavy_p = heavy[order], heavy_p[order]
+
+    def row(positions: np.ndarray) -> str:
+        return str(found.row_labels(positions[:1])[0])
+
+    outlier = Test("Bonferroni", float(size[0]), float(far_p[0]), subject=row(far))
+    cook = Test("Cook's distance", largest, 1.0, matters=False)
+    if len(heavy):
+        cook = Test(cook.name, float(distance[heavy[0]]), float(heavy_p[0]), subject=row(heavy))
+    tests = [outlier, cook] if found.family.has_likelihood else [cook]
+
+    def passed(_: Test) -> str:
+        where = f" in row {row(distance.argmax(keepdims=True))}" if len(heavy) else ""
+        alone = f"; leverage 1 in {_rows(found, pinned)}" if len(pinned) else ""
+        return f"no evidence of an outlier (largest Cook's distance {largest:.2g}{where}){alone}"
+
+    def failed(failures: list[Test]) -> tuple[Test, str, str]:
+        advice = "Check the data there, and see how the fit changes without it; plot(which=5) shows it."
+        threshold = failures[0].threshold  # the two tests have equal weights
+        if any(test.name == outlier.name for test in failures):
+            rows = far[far_p < threshold]
+            verdict = f"{_rows(found, rows)} {'is an outlier' if len(rows) == 1 else 'are outliers'}"
+            pull = f", with Cook's distance up to {largest:.2g}" if np.isin(rows, heavy).any() else ""
+            return outlier, f"{verdict} {outlier.cited}{pull}", advice
+        rows = heavy[heavy_p < threshold]
+        return cook, f"Cook's distance up to {distance[rows].max():.2g} in {_rows(found, rows)}", advice
+
+    return Evidence(tests, passed, failed, tests[0])
+
+
+def _rows(found: Residuals, rows: np.ndarray) -> str:
+    if len(rows) == _CANDIDATES:
+        return f"rows {first_few(found.row_labels(rows[:3]))} and many more"
+    return f"row{'s' * (len(rows) > 1)} {first_few(found.row_labels(rows))}"

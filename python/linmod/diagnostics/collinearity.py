@@ -1,0 +1,109 @@
+"""Measures of collinearity, from a fit's triangular factor alone."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from linmod.errors import check_option, lists_keywords, warn
+from linmod.inference.arguments import check_fit
+from linmod.model import labelling
+from linmod.model.fit import Fit
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+def _standardised(fit: Fit) -> tuple[Floats, Floats]:
+    """The predictors' factor and its inverse, once each is centred (given an intercept) and of length 1."""
+    solution, first = fit.solution, int(fit.spec.intercept)
+    factor = solution.centred_r[first:-1, first:-1]
+    lengths = np.hypot.reduce(factor, axis=0, initial=0.0)
+    lengths[lengths == 0] = 1
+    return factor / lengths, solution.centred_root[first:, first:] * lengths[:, None]
+
+
+def _log_volume(columns: Floats) -> float:
+    """Half the log determinant of the columns' cross-products."""
+    return float(np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
+
+
+def inflation(fit: Fit) -> tuple[Floats, np.ndarray]:
+    """Each term's generalised variance inflation factor and number of columns."""
+    factor, inverse = _standardised(fit)
+    first = int(fit.spec.intercept)
+    widths = np.bincount(np.array(fit.spec.assign, dtype=np.int64), minlength=1)[1:]
+    dependent = np.count_nonzero(fit.solution.null_space[first:], axis=1)
+    infinite = fit._without_error[first:]
+    return _inflation(factor, inverse, widths, dependent, infinite), widths
+
+
+def inflation_among(fit: Fit, kept: np.ndarray) -> Floats:
+    """The factors that the `kept` terms, none aliased or separated, would have without the others."""
+    assign = np.array(fit.spec.assign[int(fit.spec.intercept) :]) - 1
+    factor = np.asarray(np.linalg.qr(_standardised(fit)[0][:, kept[assign]], mode="r"))
+    none = np.zeros(len(factor), dtype=bool)
+    return _inflation(factor, np.linalg.inv(factor), np.bincount(assign)[kept], none, none)
+
+
+def _inflation(
+    factor: Floats, inverse: Floats, widths: np.ndarray, dependent: np.ndarray, infinite: np.ndarray
+) -> Floats:
+    single = np.einsum("ij,ij->i", inverse, inverse)
+    values = np.empty(len(widths))
+    for term, (width, end) in enumerate(zip(widths.tolist(), widths.cumsum().tolist(), strict=True)):
+        own = slice(end - width, end)
+        if dependent[own].any():
+            values[term] = math.inf
+        elif infinite[own].any():
+            values[term] = math.nan
+        elif width == 1:
+            values[term] = single[end - 1]
+        else:  # Fox and Monette's (1992) ratio of determinants equals det(C_jj) det((C^-1)_jj).
+            with np.errstate(over="ignore"):
+                values[term] = np.exp(2 * (_log_volume(factor[:end, own]) + _log_volume(inverse[own].T)))
+    return values
+
+
+def adjusted(values: Floats, widths: np.ndarray) -> Floats:
+    """`GVIF^(1/(2*Df))`: the factor by which each term's standard errors grow, whatever its width."""
+    return values ** (0.5 / widths)
+
+
+@lists_keywords
+def vif(fit: Fit) -> pd.DataFrame:
+    """Variance inflation by term, as `car::vif`: `vif`, `df`, `tolerance` and `adjusted_gvif`.
+
+    For a term of several columns `vif` is the generalised factor, GVIF; `tolerance` is its reciprocal.
+    `adjusted_gvif` is car's `GVIF^(1/(2*Df))`, which compares terms of unlike size.
+    A term in an exact linear dependence has an infinite one, and a term that separation makes infinite has
+    NaN. Weights count, and a GLM's working weights.
+    """
+    check_fit(fit, "vif")
+    if not fit.spec.intercept:
+        warn("the model has no intercept, so its variance inflation factors are of uncentred predictors")
+    values, widths = inflation(fit)
+    terms = pd.Index([term.label for term in fit.spec.terms], name="term")
+    columns = {"vif": values, "df": widths, "tolerance": 1 / values}
+    return labelling.frame(columns | {"adjusted_gvif": adjusted(values, widths)}, terms)
+
+
+@lists_keywords
+def condition_number(fit: Fit, scale: bool = True) -> float:
+    """The ratio of the design's largest singular value to its smallest, as R's `kappa(exact=TRUE)`.
+
+    With `scale`, the predictors are standardised, so that orthogonal ones give 1 (they are centred only if
+    there is an intercept). Otherwise it is the model matrix's. Aliasing or separation makes it infinite.
+    """
+    check_fit(fit, "condition_number")
+    check_option("scale", scale, (True, False))
+    if fit._without_error.any():
+        return math.inf
+    factor, inverse = _standardised(fit) if scale else (fit.solution.r[:-1, :-1], fit.solution.root)
+    # Two largest singular values are accurate where a smallest one would be rounding noise.
+    return (
+        math.prod(np.linalg.svd((factor, inverse), compute_uv=False)[:, 0].tolist()) if factor.size else 1.0
+    )

@@ -1,0 +1,219 @@
+"""The numbers behind a fit's plots, and behind a data set's pairs plot."""
+
+from __future__ import annotations
+
+import numbers
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod.data.text import listing, suggestion
+from linmod.data.values import Factor, Time, as_numbers, level_label
+from linmod.design import Source, open_source
+from linmod.design.observations import take
+from linmod.errors import LinmodError, LinmodWarning, check_option, lists_keywords
+from linmod.inference.arguments import is_linear
+from linmod.model.fit import Fit
+from linmod.model.rows import FittedRows
+from linmod.plot.diagnostics import PANELS, Diagnostics, draw_diagnostics
+from linmod.plot.scatter import Trace, draw_fit, draw_pairs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from linmod._native import Floats
+
+_MAX_PAIRS = 25
+_MAX_LABELS = 1000
+# One for each colour of matplotlib's cycle.
+_MAX_TRACES = 10
+_SECONDS = {"date": 86400.0, "datetime": 1.0}
+
+
+def plot_diagnostics(fit: Fit, which: Any, *, ax: Any, labels: int) -> Figure:
+    """The figure of `Fit.plot`."""
+    panels = np.ravel(which).tolist()
+    for panel in panels or [which]:
+        check_option("which", panel, PANELS)
+    if not (isinstance(labels, numbers.Integral) and 0 <= labels <= _MAX_LABELS):
+        raise LinmodError(
+            f"labels={labels!r} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
+        )
+    rows, generalised = fit.rows("plot"), not is_linear(fit)
+    if np.isinf(fit.solution.coef).any():
+        raise LinmodError(
+            "there is nothing to plot, as a coefficient is too large for float64; rescale the data"
+        )
+    table = fit.influence()
+    if len(table) > fit.nobs:  # the rows that na_action="exclude" keeps in place
+        table = table[table["hat"].notna()]
+    leverage, std_deviance = table["hat"].to_numpy(), table["std_resid"].to_numpy()
+    residuals = rows.counted(rows.pearson_residuals if generalised else rows.response_residuals)
+    std_pearson = std_deviance
+    if generalised:
+        std_pearson = residuals / np.where(np.isnan(std_deviance), np.nan, fit._scale * np.sqrt(1 - leverage))
+    model = Diagnostics(
+        labels=table.index,
+        fitted=rows.counted(rows.predictor),
+        residuals=residuals,
+        std_resid=std_pearson,
+        qq_resid=std_deviance,
+        leverage=leverage,
+        cooks_d=table["cooks_d"].to_numpy(),
+        rank=fit.rank,
+        generalised=generalised,
+        labelled=labels,
+    )
+    return draw_diagnostics(
+        model, list(dict.fromkeys(panels)), title=textwrap.shorten(fit.formula, 70), ax=ax
+    )
+
+
+class _Predictor(NamedTuple):
+    """A column of the data on the fitted rows, as numbers: codes into `levels` if it has any, or times."""
+
+    name: str
+    numbers: Floats
+    kind: str
+    levels: pd.Index | None = None
+
+    def values(self, numbers: Floats) -> Any:
+        """Numbers back in the column's own type."""
+        if self.levels is not None:
+            return self.levels.take(numbers.astype(int)).array
+        if self.kind in _SECONDS:
+            return pd.to_datetime(numbers * _SECONDS[self.kind], unit="s").array
+        return pd.to_timedelta(numbers, unit="s").array if self.kind == "duration" else numbers
+
+    def typical(self) -> float:
+        """The mean, or the commonest level."""
+        known = self.numbers[np.isfinite(self.numbers)]
+        return float(known.mean() if self.levels is None else np.bincount(known.astype(int)).argmax())
+
+    def describe(self, number: float) -> str:
+        """One of its numbers, for a title or legend."""
+        value = self.values(np.array([number]))[0]
+        if self.levels is not None:
+            return level_label(value)
+        return f"{value:.4g}" if self.kind == "number" else str(value.round("s"))
+
+
+def _read_predictor(fit: Fit, rows: FittedRows, name: str) -> _Predictor:
+    frame, kind = rows.frame, fit.spec.learned.kinds[name]
+    # A numeric column counts as a factor if the formula makes a level of each of its values.
+    most = max((len(v.levels) for v in fit.spec.variables.values() if name in v.columns), default=0)
+    if not (coded := kind in ("text", "factor", "ordered", "logical")):
+        column = frame.source.column(name)
+        values = take(column.values if isinstance(column, Time) else as_numbers(column), rows.positions)
+        coded = most > 0 and len(pd.unique(values)) <= most
+    if not coded:
+        return _Predictor(name, values, kind)
+    codes, levels = frame.source.key(name, name, rows.positions)
+    codes = take(codes, rows.positions)
+    return _Predictor(name, np.where(codes < 0, np.nan, codes), kind, levels)
+
+
+def _predict(
+    fit: Fit, rows: FittedRows, columns: dict[str, Any], interval: str | None, level: float
+) -> tuple[Floats, tuple[Floats, Floats] | None]:
+    """The curve and its band, at the mean weight and offset; a gap where the model says nothing."""
+    newdata = pd.DataFrame(columns)
+    if fit.spec.matrix_columns is not None:
+        newdata = newdata.reindex(columns=fit.spec.matrix_columns, fill_value=1.0)
+    offset = weight = None
+    if fit.spec.offset_array:
+        offset = float(np.mean(take(rows.frame.align(rows.frame.options.offset, "offset"), rows.positions)))
+    if rows.weights is not None:
+        weight = float(rows.counted(rows.weights).mean())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", LinmodWarning)
+        found = fit.predict(
+            newdata, interval=interval, level=level, unseen="nan", offset=offset, weights=weight
+        )
+    if interval is None:
+        return np.asarray(found), None
+    return found["fit"].to_numpy(), (found["lower"].to_numpy(), found["upper"].to_numpy())
+
+
+def plot_fit(
+    fit: Fit, x: str | None, *, interval: str | None, level: float, residuals: bool, ax: Any
+) -> Figure:
+    """The figure of `Fit.plot_fit`."""
+    rows = fit.rows("plot_fit")
+    predictors = {name: _read_predictor(fit, rows, name) for name in fit.spec.data_columns}
+    in_terms = list(
+        dict.fromkeys(name for variable in fit.spec.variables.values() for name in variable.columns)
+    )
+    if not in_terms:
+        raise LinmodError("plot_fit needs a model with a predictor to plot against")
+    if x is None:
+        x = next((name for name in in_terms if predictors[name].levels is None), in_terms[0])
+    if not isinstance(x, str) or x not in predictors:
+        hint = suggestion(str(x), predictors) or f"; it has {listing(predictors)}"
+        raise LinmodError(f"the model has no predictor {x!r}{hint}")
+    across = predictors.pop(x)
+    few = (p for p in predictors.values() if p.levels is not None and len(p.levels) <= _MAX_TRACES)
+    groups = next(few, None)
+    held = {p.name: p.typical() for p in predictors.values() if p is not groups}
+    y, fitted = rows.counted(rows.y), rows.counted(rows.fitted)
+    dates = across.levels is None and across.kind in _SECONDS
+    unit = _SECONDS[across.kind] / _SECONDS["date"] if dates else 1.0
+    traces = []
+    for code in range(1 if groups is None or groups.levels is None else len(groups.levels)):
+        members = np.isfinite(across.numbers) & (groups is None or groups.numbers == code)
+        if not len(places := across.numbers[members]):
+            continue
+        grid = np.linspace(places.min(), places.max(), 200) if across.levels is None else np.unique(places)
+        fixed = held if groups is None else {**held, groups.name: code}
+        columns = {name: predictors[name].values(np.full(len(grid), at)) for name, at in fixed.items()}
+        curve, band = _predict(fit, rows, {x: across.values(grid), **columns}, interval, level)
+        traces.append(
+            Trace(
+                name="" if groups is None else groups.describe(code),
+                x=places * unit,
+                y=y[members],
+                grid=grid * unit,
+                curve=curve,
+                band=band,
+                fitted=fitted[members] if residuals else None,
+            )
+        )
+    settings = ", ".join(f"{name} = {predictors[name].describe(at)}" for name, at in held.items())
+    return draw_fit(
+        traces,
+        xlabel=x,
+        ylabel=fit.spec.response or "y",
+        title=textwrap.shorten(f"At {settings}", 70) if held else "",
+        legend_title="" if groups is None else groups.name,
+        levels=None if across.levels is None else [level_label(value) for value in across.levels],
+        dates=dates,
+        ax=ax,
+    )
+
+
+def _as_coordinates(source: Source, name: str) -> Floats:
+    """A column as numbers; a factor's levels count from 1, as in R."""
+    if (column := source.column(name)) is None:
+        raise source.unknown(name)
+    if isinstance(column, Factor) and column.origin not in ("logical", "integer"):
+        return np.where(column.codes < 0, np.nan, column.codes + 1.0)
+    return as_numbers(column)
+
+
+@lists_keywords
+def plot_pairs(data: Any, columns: Sequence[str] | None = None, *, ax: Any = None) -> Figure:
+    """A scatter plot of each pair of `columns` (by default all), as R's `plot(data)`.
+
+    `ax` is a square array of Axes to draw on.
+    """
+    source = open_source(data)
+    names = source.names() if columns is None else [str(name) for name in np.ravel(columns)]
+    if not 2 <= len(names) <= _MAX_PAIRS:
+        raise LinmodError(
+            f"plot_pairs takes 2 to {_MAX_PAIRS} columns, not {len(names)}; choose with columns="
+        )
+    return draw_pairs(names, [_as_coordinates(source, name) for name in names], ax=ax)

@@ -1,0 +1,1 @@
+"""The values of a formula's expressions: its operators, functions and bases."""

@@ -1,0 +1,1 @@
+"""One model fitted to each group of rows."""

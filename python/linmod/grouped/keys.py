@@ -1,0 +1,282 @@
+"""Which group each row is in, and one group's rows as a model frame of their own."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod import _native
+from linmod.data.text import listing
+from linmod.data.values import level_label
+from linmod.design import Key, ModelFrame, Source
+from linmod.design.observations import InMemory, take
+from linmod.errors import LinmodError
+from linmod.formula import Node
+
+if TYPE_CHECKING:
+    from linmod._native import Rows
+
+
+def key_names(by: Any) -> tuple[str, ...]:
+    """`by=` as the names of columns."""
+    names = tuple(by) if isinstance(by, list | tuple | pd.Index) else (by,)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise LinmodError("by must be a column's name or a list of names; add other keys to the data first")
+    if len(set(names)) < len(names):
+        raise LinmodError(f"by names a column twice: {listing(names)}")
+    return names
+
+
+class UnknownGroup(KeyError, LinmodError):
+    """A key that no group has."""
+
+    __str__ = LinmodError.__str__
+
+
+class Grouping:
+    """The groups' keys in sorted order: for each key column, every group's position among its levels."""
+
+    def __init__(self, keys: dict[str, Key]) -> None:
+        self.keys = keys
+
+    @classmethod
+    def of_rows(cls, keys: Mapping[str, Key], rows: Rows | None = None) -> tuple[Grouping, Rows]:
+        """The combinations that `rows` hold, and each row's group; -1 for other rows and a missing key."""
+        first, *others = keys.values()
+        codes = _only(first.codes.astype(np.int64, copy=False), rows)
+        positions = [np.arange(len(first.levels))]
+        for key in others:
+            size = len(key.levels)
+            pairs = np.where((codes < 0) | (key.codes < 0), -1, codes * size + key.codes)
+            codes, found = _renumber(pairs, len(positions[0]) * size)
+            positions = [*(earlier[found // size] for earlier in positions), found % size]
+        columns = zip(keys.items(), positions, strict=True)
+        return cls({name: Key(places, key.levels) for (name, key), places in columns}), codes
+
+    def __len__(self) -> int:
+        return len(next(iter(self.keys.values())).codes)
+
+    @property
+    def index(self) -> pd.Index:
+        """The keys as an Index; a MultiIndex if there are several columns."""
+        columns = [key.levels.take(key.codes).rename(name) for name, key in self.keys.items()]
+        return columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        """Each group's number by its key, which is a tuple if there are several columns."""
+        columns = [key.levels.take(key.codes).tolist() for key in self.keys.values()]
+        labels = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+        return {label: group for group, label in enumerate(labels)}
+
+    def position(self, key: Any) -> int:
+        """The number of the group that has this key."""
+        if isinstance(key, tuple) and len(key) == 1 and key not in self.positions:
+            (key,) = key
+        if (group := self.positions.get(key)) is None:
+            raise UnknownGroup(
+                f"there is no group {key!r} by {', '.join(self.keys)}; there are {listing(self.positions, 4)}"
+            )
+        return group
+
+    def describe(self, group: int) -> str:
+        """A group as a message names it."""
+        values = {
+            name: key.levels[key.codes[group : group + 1]].tolist()[0] for name, key in self.keys.items()
+        }
+        return ", ".join(
+            f"{name} = {repr(value) if isinstance(value, str) else value}" for name, value in values.items()
+        )
+
+    def in_front_of(self, columns: Mapping[str, Any], repeats: int = 1) -> dict[str, Any]:
+        """The key columns, each value `repeats` times, then `columns`, which keep their names in a clash."""
+        keys = {}
+        for name, key in self.keys.items():
+            label = name
+            while label in columns or (label != name and label in self.keys):
+                label = f"by_{label}"
+            keys[label] = key.levels.take(key.codes.repeat(repeats))
+        return {**keys, **columns}
+
+    def match(self, source: Source, unseen: str) -> Rows:
+        """The group of each row of new data; -1 where its key is missing or, if that is allowed, unknown."""
+        new, codes = self.of_rows({name: source.key(name, "by") for name in self.keys})
+        places = [self._find(name, key.levels)[key.codes] for name, key in new.keys.items()]
+        groups = places[0] if len(places) == 1 else self._combinations.get_indexer(_tuples(places))
+        if unseen == "raise" and len(unknown := np.flatnonzero(groups < 0)):
+            row = source.row_name(int((codes == unknown[0]).argmax()))
+            more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
+            raise LinmodError(
+                f"the fit has not seen the group {new.describe(unknown[0])} ({row}){more}; "
+                f"it has {listing(self.positions, 4)}; unseen='nan' predicts NaN for such rows"
+            )
+        return np.append(groups, -1).astype(np.int64, copy=False)[codes]
+
+    def _find(self, name: str, levels: pd.Index) -> Rows:
+        """Where each of `levels` is among a key's own: by value, or else by label, as a factor's would be."""
+        known, new = _plain(self.keys[name].levels), _plain(levels)
+        if known.dtype == new.dtype != object:
+            return known.get_indexer(new)
+        place = self._places[name]
+        found = [place.get(value, place.get(label, -1)) for value, label in _labelled(new)]
+        return np.array(found, dtype=np.int64)
+
+    @cached_property
+    def _places(self) -> dict[str, dict[Any, int]]:
+        """For each key column, its levels' positions by label and by value."""
+        places = {}
+        for name, key in self.keys.items():
+            levels = list(enumerate(_labelled(_plain(key.levels))))
+            places[name] = {label: j for j, (_, label) in levels} | {value: j for j, (value, _) in levels}
+        return places
+
+    @cached_property
+    def _combinations(self) -> pd.MultiIndex:
+        return _tuples([key.codes for key in self.keys.values()])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"keys": self.keys}
+
+
+def _tuples(columns: Sequence[Rows]) -> pd.MultiIndex:
+    levels = [pd.RangeIndex(-1, column.max(initial=0) + 1) for column in columns]
+    return pd.MultiIndex(levels, [column + 1 for column in columns], verify_integrity=False)
+
+
+def _plain(levels: pd.Index) -> pd.Index:
+    return levels.astype(levels.categories.dtype) if isinstance(levels, pd.CategoricalIndex) else levels
+
+
+def _labelled(levels: pd.Index) -> list[tuple[Any, str]]:
+    values = levels.to_numpy() if levels.dtype == "f4" else levels.tolist()
+    return [(value, level_label(value)) for value in values]
+
+
+def _only(codes: Rows, rows: Rows | None) -> Rows:
+    """`codes`, with -1 outside `rows`."""
+    if rows is None:
+        return codes
+    kept = np.full(len(codes), -1, dtype=np.int64)
+    kept[rows] = codes[rows]
+    return kept
+
+
+def _renumber(codes: Rows, count: int) -> tuple[Rows, Rows]:
+    """Codes below `count` without gaps, and the old code of each new one; -1 stays."""
+    if count > 8 * len(codes):
+        codes, found = pd.factorize(codes, sort=True)
+        return (codes - 1, found[1:]) if len(found) and found[0] < 0 else (codes, found)
+    seen = np.zeros(count + 1, dtype=bool)
+    seen[codes] = True
+    numbers = seen.cumsum() - 1
+    numbers[-1] = -1
+    return numbers[codes], np.flatnonzero(seen[:-1])
+
+
+class GroupedRows:
+    """The rows of a model frame, by group."""
+
+    def __init__(self, observations: InMemory, frame: ModelFrame, codes: Rows, count: int) -> None:
+        self.observations, self.frame, self.codes, self.count = observations, frame, codes, count
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("observations", "frame", "codes", "count")}
+
+    @cached_property
+    def every(self) -> _native.Groups:
+        """Each group's rows within the subset."""
+        return _native.Groups(self.codes, self.count)
+
+    def _among(self, rows: Rows | None) -> _native.Groups:
+        return self.every if rows is None else _native.Groups(_only(self.codes, rows), self.count)
+
+    @cached_property
+    def used(self) -> _native.Groups:
+        """Those with no missing value."""
+        return self._among(self.frame.rows)
+
+    @cached_property
+    def counted(self) -> _native.Groups:
+        """Those that also have a positive weight."""
+        counted = self.observations.counted
+        return self.used if counted is self.frame.rows else self._among(counted)
+
+    def levels_present(self, label: str) -> Any:
+        """For each group and level of a factor, whether the fit has such a row."""
+        present = np.zeros((self.count, len(self.frame.spec.variables[label].levels)), dtype=bool)
+        rows = self.observations.counted
+        present[take(self.codes, rows), take(self.frame.arrays[label][0], rows)] = True
+        return present
+
+    def aliased_together(self) -> Any:
+        """Which columns are aliased in the counted rows of all the groups together."""
+        try:
+            return _native.lm(self.frame.table(self.observations.counted, None, None, None))[0]["aliased"]
+        except LinmodError:  # the groups' scales are too far apart to be compared
+            return False
+
+    def view(self, group: int) -> ModelFrame:
+        """The frame with only this group's rows in use. It does not notice an edit of the data."""
+        frame = copy.copy(self.frame)
+        frame.rows, frame.subset_rows = self.used.rows(group), self.every.rows(group)
+        frame.n_missing, frame.borrowed = len(frame.subset_rows) - len(frame.rows), None
+        return frame
+
+    def extract(self, group: int) -> ModelFrame:
+        """A frame of copies of this group's rows, so that nothing done with it costs more than they do."""
+        whole, rows, used = self.frame, self.every.rows(group), self.used.rows(group)
+        arrays = {label: [array[rows] for array in held] for label, held in whole.arrays.items()}
+        frame = ModelFrame(whole.spec, _SomeRows(whole.source, rows), dict(arrays))
+        frame.n_missing = len(rows) - len(used)
+        frame.rows = np.searchsorted(rows, used) if frame.n_missing else None
+        frame.na_action, frame.response_levels = whole.na_action, whole.response_levels
+        for name in ("y", "weights", "offset", "trials"):
+            setattr(frame, name, take(getattr(whole, name), rows))
+        weights, offset = (
+            option if isinstance(option, Node) else take(option, rows)
+            for option in (whole.options.weights, whole.options.offset)
+        )
+        frame.options = whole.options._replace(weights=weights, offset=offset, subset=None, by=None)
+        frame.env = {
+            name: gather(whole.source.aligned(value, name), rows)
+            if name in whole.used_columns and whole.source.raw(name) is None
+            else value
+            for name, value in (whole.env or {}).items()
+        }
+        frame.hold(whole.used_columns)
+        return frame
+
+
+def gather(column: Any, rows: Rows) -> Any:
+    """Some rows of an array of any library."""
+    if isinstance(column, list | tuple | range):
+        return [column[row] for row in rows.tolist()]
+    return (
+        column[rows] if isinstance(column, np.ndarray) or not hasattr(column, "take") else column.take(rows)
+    )
+
+
+class _SomeRows(Source):
+    def __init__(self, source: Source, rows: Rows) -> None:
+        super().__init__(source, len(rows), source.isolated)
+        self.rows, self.reduced = rows, source.reduced
+
+    def names(self) -> list[str]:
+        return self.data.names()
+
+    def raw(self, name: str) -> Any:
+        column = self.data.raw(name)
+        return None if column is None else gather(column, self.rows)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self.data.index.take(self.rows)
+
+    @cached_property
+    def numbered(self) -> int | None:
+        return self.data.numbered

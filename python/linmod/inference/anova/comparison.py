@@ -1,0 +1,290 @@
+"""Several fits side by side: tests of nested models, and information criteria."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.observations import InMemory, take
+from linmod.errors import LinmodError, check_option
+from linmod.estimators.glm.model import GlmFit
+from linmod.estimators.linear.model import LinearFit
+from linmod.inference.anova.submodels import (
+    dispersion,
+    null_deviance,
+    regress,
+    score_statistic,
+    unpenalised,
+    without_noise,
+)
+from linmod.inference.anova.table import (
+    AnovaTable,
+    chi_squared_p,
+    f_test,
+    numeric_table,
+    per_df,
+    wrap_formula,
+)
+from linmod.inference.arguments import check_fit
+from linmod.model import labelling
+from linmod.model.fit import Fit
+from linmod.report.base import Block
+from linmod.report.layout import Grid
+from linmod.report.numbers import format_numbers
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+def choose_test(fit: Fit, test: str | None) -> str:
+    """`"Chisq"`, `"F"` or `"Rao"`. R's default is F wherever the dispersion is estimated."""
+    valid = ("F", "Chisq", "LRT", "LR", "Rao")
+    check_option("test", test, (None, *valid[: 4 if isinstance(fit, LinearFit) else 5]))
+    if test is None:
+        return "F" if fit.family.dispersion is None else "Chisq"
+    return "Chisq" if test in ("LRT", "LR") else test
+
+
+def deviance_tests(
+    largest: Fit, test: str, df: Floats, deviance: Floats, score: Floats | None
+) -> tuple[dict[str, Floats], dict[str, str]]:
+    """The columns that test changes in deviance against the largest model's dispersion, and their headers."""
+    if test == "F":
+        df_error = largest.df_residual if largest.family.dispersion is None else math.inf
+        statistic, p_value = f_test(deviance, df, dispersion(largest), df_error)
+        return {"statistic": statistic, "p_value": p_value}, {"statistic": "F", "p_value": "Pr(>F)"}
+    statistic = np.where(df == 0, np.nan, np.abs(deviance if score is None else score) / dispersion(largest))
+    columns, headers = (
+        {"statistic": statistic, "p_value": chi_squared_p(statistic, df)},
+        {"p_value": "Pr(>Chi)"},
+    )
+    return (columns, headers) if score is None else ({"score": score} | columns, {"score": "Rao"} | headers)
+
+
+def _counted(fit: Fit, values: Any, default: float = math.nan) -> Any:
+    """A full-length column of the fit's frame on its counted rows."""
+    assert isinstance(fit.observations, InMemory)
+    return np.full(fit.nobs, default) if values is None else take(values, fit.observations.counted)
+
+
+def _same(first: Floats, second: Floats) -> bool:
+    return np.array_equal(first, second) or np.allclose(first, second, rtol=1e-14, atol=0)
+
+
+def _same_weights(first: Fit, other: Fit, order: Any) -> bool:
+    return _same(_counted(first, first.frame.weights, 1.0), _counted(other, other.frame.weights, 1.0)[order])
+
+
+def _match_rows(first: Fit, other: Fit, names: str) -> Any:
+    """What puts `other`'s rows in the order of `first`'s; an error unless they are the same data."""
+    advice = (
+        "; fit both to the rows that are complete for the larger model"
+        if first.observations.n_missing or other.observations.n_missing
+        else ""
+    )
+    if first.nobs != other.nobs:
+        raise LinmodError(
+            f"{names} were fitted to different rows ({first.nobs:,} and {other.nobs:,} of them){advice}"
+        )
+    responses = f"{names} have different responses ({first.spec.response} and {other.spec.response})"
+    if not (first.observations.in_memory and other.observations.in_memory):
+        if first.spec.response != other.spec.response:
+            raise LinmodError(responses)
+        totals = [null_deviance(fit) for fit in (first, other)]
+        alike = [(fit.family, fit.spec.intercept, fit.spec.has_offset) for fit in (first, other)]
+        if alike[0] == alike[1] and not first.spec.has_offset and not math.isclose(*totals, rel_tol=1e-8):
+            raise LinmodError(f"{names} were fitted to different rows or weights")
+        return slice(None)
+
+    frames = first.frame, other.frame
+    labels, other_labels = _counted(first, frames[0].index), _counted(other, frames[1].index)
+    y, other_y = _counted(first, frames[0].y), _counted(other, frames[1].y)
+    order: Any = slice(None)
+    if not labels.equals(other_labels):
+        found = other_labels.get_indexer(labels) if other_labels.is_unique else np.array([-1])
+        # A whole frame with its index reset no longer says which rows it holds, but its values do.
+        renumbered = any(
+            each.equals(pd.RangeIndex(frame.n))
+            for each, frame in zip((labels, other_labels), frames, strict=True)
+        )
+        if renumbered and np.array_equal(y, other_y):
+            return order
+        if (found < 0).any():
+            lacking = labels[found.argmin()]
+            raise LinmodError(
+                f"{names} were fitted to different rows (only the first has row {lacking}){advice}"
+            )
+        order = found
+    if not _same(y, other_y[order]):
+        same_name = first.spec.response == other.spec.response
+        raise LinmodError(
+            f"{names} were fitted to different rows or values of {first.spec.response}"
+            if same_name
+            else responses
+        )
+    # A binomial response is a proportion, and its numbers of trials are among the weights.
+    if first.family.is_binomial and other.family.is_binomial and not _same_weights(first, other, order):
+        raise LinmodError(f"{names} have different weights or numbers of trials")
+    return order
+
+
+def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
+    """Whether `large` can fit every mean that `small` can. `order` puts small's rows in large's order."""
+    terms = [{frozenset(term.variables) for term in fit.spec.terms} for fit in (small, large)]
+    listed = terms[0] <= terms[1] and small.spec.intercept <= large.spec.intercept
+    if not (small.observations.in_memory and large.observations.in_memory):
+        offsets = [[node.label for node in fit.spec.offsets] for fit in (small, large)]
+        return listed and offsets[0] == offsets[1]
+    own, other = small.frame, large.frame
+    shift = _counted(small, own.offset, 0.0)[order] - _counted(large, other.offset, 0.0)
+    if (
+        listed
+        and not shift.any()
+        and set(small.spec.terms) <= set(large.spec.terms)
+        and all(
+            variable.contrast == large.spec.variables[label].contrast
+            and np.array_equal(_counted(small, a)[order], _counted(large, b))
+            for label, variable in small.spec.variables.items()
+            for a, b in zip(own.arrays[label], other.arrays[label], strict=False)
+        )
+    ):
+        return True
+    # A random mix of the small design's orthonormal directions is in the large one's span only if all are.
+    solution = small.solution
+    mix = solution.centred_root @ np.random.default_rng(0).uniform(1, 2, (len(solution.coef), 1))
+    probe = _counted(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
+    probe = sum((part / np.abs(part).max() for part in (probe, shift) if part.any()), np.zeros(len(shift)))
+    explained, residual = regress(large, probe, None)
+    return residual <= 1e-14 * explained
+
+
+def check_nested(fits: Sequence[Fit]) -> None:
+    """Refuse fits unless each and the next are of the same data, and one is a special case of the other."""
+    kinds = [fit.settings.family if isinstance(fit, GlmFit) else "lm" for fit in fits]
+    for (i, first), (j, second) in itertools.pairwise(enumerate(fits)):
+        names = f"models {i + 1} and {j + 1}"
+        if kinds[i] != kinds[j]:
+            raise LinmodError(
+                f"{names} are of different kinds ({kinds[i]} and {kinds[j]}); compare them with aic"
+            )
+        order = _match_rows(first, second, names)
+        in_memory = first.observations.in_memory and second.observations.in_memory
+        if in_memory and not _same_weights(first, second, order):
+            raise LinmodError(f"{names} have different weights")
+        if first.rank < second.rank:
+            first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
+        if not _is_nested(second, first, order):
+            raise LinmodError(
+                f"{names} are not nested: {second.formula} is not a special case of {first.formula}; "
+                "compare them with aic"
+            )
+
+
+def compare(fits: Sequence[Fit], test: str | None) -> AnovaTable:
+    """Each of some nested fits against the one before it."""
+    test = choose_test(fits[0], test)
+    check_nested(fits)
+    if isinstance(fits[0], GlmFit) and fits[0].settings.family.estimates_theta:
+        check_option("with theta estimated, test", test, ("Chisq",))
+        return _compare_negative_binomial(fits)
+    fits = [unpenalised(fit) for fit in fits]
+    largest = max(fits, key=lambda fit: fit.rank)
+    df_residual, residual = np.array([(fit.df_residual, fit.deviance) for fit in fits]).T
+    df = 0.0 - np.diff(df_residual, prepend=np.nan)
+    change = np.where(df == 0, 0.0, without_noise(-np.diff(residual, prepend=np.nan), largest))
+    change = np.where(change * df < 0, 0.0, change)
+    score = None
+    if test == "Rao":
+        pairs = (sorted(pair, key=lambda fit: fit.rank) for pair in itertools.pairwise(fits))
+        score = np.sign(df) * [math.nan, *(_aligned_score(*pair) for pair in pairs)]
+    tests, test_headers = deviance_tests(largest, test, df, change, score)
+    if isinstance(largest, LinearFit):
+        title, headers = (
+            "Variance",
+            {"df_residual": "Res.Df", "rss": "RSS", "df": "Df", "sum_sq": "Sum of Sq"},
+        )
+    else:
+        title = "Deviance"
+        headers = {
+            "df_residual": "Resid. Df",
+            "residual_deviance": "Resid. Dev",
+            "df": "Df",
+            "deviance": "Deviance",
+        }
+    columns = dict(zip(headers, (df_residual, residual, df, change), strict=True))
+    table = numeric_table(columns | {"mean_sq": per_df(change, df)} | tests, pd.RangeIndex(1, len(fits) + 1))
+    width = len(str(len(fits)))
+    models = "\n".join(f"Model {i:{width}}: {wrap_formula(fit.formula)}" for i, fit in enumerate(fits, 1))
+    return AnovaTable(table, f"Analysis of {title} Table\n\n{models}", headers | test_headers)
+
+
+def _aligned_score(small: Fit, large: Fit) -> float:
+    return score_statistic(small, large, _match_rows(large, small, "the models"))
+
+
+class _LikelihoodRatios(AnovaTable):
+    def _blocks(self) -> Any:
+        labels = [str(i) for i in self.table.index]
+        tests = ["", *(f"{a} vs {b}" for a, b in itertools.pairwise(labels))]
+        shown = {"Model": list(self._labels or ())}
+        for name, header in self._headers.items():
+            shown |= {"  Test": tests} if name == "df" else {}
+            shown[header] = format_numbers(self.table[name] * (2 if name == "loglik" else 1), nan="")
+        blocks: list[Block] = [self._heading, Grid(labels, list(shown), list(shown.values()))]
+        return blocks
+
+
+def _compare_negative_binomial(fits: Sequence[Fit]) -> AnovaTable:
+    """Each fit has its own theta, so their deviances cannot be compared, but their likelihoods can."""
+    fits = sorted(fits, key=lambda fit: fit.rank)
+    theta, df_residual, loglik = np.array([(f.family.model[1], f.df_residual, f.loglik) for f in fits]).T
+    df, statistic = -np.diff(df_residual, prepend=np.nan), 2 * np.diff(loglik, prepend=np.nan)
+    headers = {
+        "theta": "theta",
+        "df_residual": "Resid. df",
+        "loglik": "   2 x log-lik.",
+        "df": "   df",
+        "statistic": "LR stat.",
+        "p_value": "Pr(Chi)",
+    }
+    values = np.column_stack([theta, df_residual, loglik, df, statistic, chi_squared_p(statistic, df)])
+    return _LikelihoodRatios(
+        pd.DataFrame(values, pd.RangeIndex(1, len(fits) + 1), list(headers)),
+        f"Likelihood ratio tests of Negative Binomial Models\n\nResponse: {fits[0].spec.response}",
+        headers,
+        [fit.spec.parsed.right.label for fit in fits],
+    )
+
+
+def _criteria(name: str, fits: Sequence[Fit], named: dict[str, Fit]) -> pd.DataFrame:
+    fits = [*fits, *named.values()]
+    if not fits:
+        raise LinmodError(f"{name.lower()} needs at least one fit")
+    for fit in fits:
+        check_fit(fit, name.lower())
+    labels = [fit.formula for fit in fits[: len(fits) - len(named)]] + list(named)
+    if len(set(labels)) < len(labels):
+        labels = [
+            label if i >= len(fits) - len(named) else f"{i + 1}: {label}" for i, label in enumerate(labels)
+        ]
+    for label, fit in zip(labels[1:], fits[1:], strict=True):
+        _match_rows(fits[0], fit, f"the models {labels[0]!r} and {label!r}")
+    values = np.array([getattr(fit, name.lower()) for fit in fits])
+    return labelling.frame(
+        {"df": np.array([fit.n_parameters for fit in fits]), name: values}, pd.Index(labels)
+    )
+
+
+def aic(*fits: Fit, **named: Fit) -> pd.DataFrame:
+    """`df` and `AIC` for fits of one response on the same rows. A keyword, or the formula, names a row."""
+    return _criteria("AIC", fits, named)
+
+
+def bic(*fits: Fit, **named: Fit) -> pd.DataFrame:
+    """`df` and `BIC` for fits of one response on the same rows. A keyword, or the formula, names a row."""
+    return _criteria("BIC", fits, named)

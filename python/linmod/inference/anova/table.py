@@ -1,0 +1,89 @@
+"""What the ANOVA tables share: their tests, and their headings under R's names."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from linmod.errors import check_option
+from linmod.model import labelling
+from linmod.report.base import Block, Report
+from linmod.report.tables import anova_grid
+
+_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+
+
+@dataclass(repr=False, eq=False)
+class AnovaTable(Report):
+    """Numbers at full precision in `table`, of which R's columns are printed under R's headers."""
+
+    table: pd.DataFrame
+    _heading: str
+    _headers: Mapping[str, str]
+    _labels: Sequence[str] | None = None
+
+    def _blocks(self) -> Iterator[Block]:
+        shown = self.table[list(self._headers)].set_axis(list(self._headers.values()), axis=1)
+        if self._heading:
+            yield self._heading
+        yield anova_grid(shown if self._labels is None else shown.set_axis(self._labels))
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class TableTest(AnovaTable):
+    """A test that prints as a `table`, with its `statistic`, `df` (a pair for an F test) and `p_value`."""
+
+    statistic: float
+    df: float | tuple[float, float]
+    p_value: float
+
+
+def numeric_table(columns: Mapping[str, ArrayLike], index: pd.Index) -> pd.DataFrame:
+    """A table of floats."""
+    return labelling.matrix(np.array(list(columns.values()), dtype=float).T, index, tuple(columns))
+
+
+def anova_type(type: int | str) -> int:
+    """1, 2 or 3, from that number or its Roman numeral."""
+    type = int(type) if isinstance(type, np.integer) else type
+    check_option("type", type, _TYPES)
+    return _TYPES[type]
+
+
+def per_df(values: ArrayLike, df: ArrayLike) -> Any:
+    """A mean square; NaN where there are no degrees of freedom."""
+    return np.asarray(values, dtype=float) / np.where(np.asarray(df) == 0, np.nan, df)
+
+
+def f_test(ss: ArrayLike, df: ArrayLike, variance: ArrayLike, df_error: ArrayLike) -> tuple[Any, Any]:
+    """F statistics and their p-values. A known variance has infinite `df_error`."""
+    from scipy.special import fdtrc
+
+    statistic = per_df(ss, df) / variance
+    if np.isinf(df_error).all():
+        return statistic, chi_squared_p(statistic * df, df)
+    return statistic, fdtrc(np.abs(df), df_error, statistic)
+
+
+def chi_squared_p(statistic: ArrayLike, df: ArrayLike) -> Any:
+    """P-values for changes in deviance and df, both negative if the larger model came first."""
+    from scipy.special import chdtrc
+
+    return chdtrc(np.where(np.asarray(df) == 0, math.nan, np.abs(df)), np.abs(statistic))
+
+
+def wrap_formula(text: str) -> str:
+    """A formula broken as R's `deparse` does: after the first operator past 60 bytes."""
+    lines = [""]
+    for piece in re.split(r"(?<= [-+*] )", text):
+        if len(lines[-1].encode()) > 60:
+            lines.append("    ")
+        lines[-1] += piece
+    return "\n".join(lines)

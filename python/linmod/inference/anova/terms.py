@@ -1,0 +1,291 @@
+"""The analysis of variance or deviance of one fit, of types I, II and III."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.data.text import listing
+from linmod.design import Spec
+from linmod.errors import LinmodError, check_option, lists_keywords, warn
+from linmod.estimators.glm.model import GlmFit
+from linmod.estimators.linear.model import LinearFit
+from linmod.inference.anova.comparison import choose_test, compare, deviance_tests
+from linmod.inference.anova.submodels import (
+    Submodels,
+    dispersion,
+    factor_and_tolerance,
+    term_columns,
+    term_labels,
+    unpenalised,
+    without_noise,
+)
+from linmod.inference.anova.sum_coding import sum_coded, to_sum_coding
+from linmod.inference.anova.sums_of_squares import adjusted_for, hypothesis_sum, term_sums
+from linmod.inference.anova.table import AnovaTable, anova_type, chi_squared_p, f_test, numeric_table, per_df
+from linmod.inference.arguments import check_fit, check_squares
+from linmod.inference.means.scales import link_name
+from linmod.model.estimates import Estimates
+from linmod.model.fit import Fit
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+@lists_keywords
+def anova(
+    fit: Fit,
+    *others: Fit,
+    type: int | str = 1,
+    test: str | None = None,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> AnovaTable:
+    """Test each term of a fit, or each of several nested fits against the one before it.
+
+    `type=1` enters the terms in order, as R's `anova`. As car's `Anova`, `type=2` tests each after all
+    that do not contain it, and `type=3` after all others, under sum-to-zero contrasts whatever the fit's.
+
+    For a GLM, `test` is `"Chisq"` (also spelt `"LRT"` or `"LR"`), `"F"`, `"Rao"` or, in types 2 and 3,
+    `"Wald"`. In those types, `vcov` and `cluster` give Wald tests with a robust covariance.
+    """
+    for each in (fit, *others):
+        check_fit(each, "anova")
+        check_squares(each)
+    type = anova_type(type)
+    robust = not isinstance(vcov, str) or vcov != "classical" or cluster is not None
+    if others and type != 1:
+        raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")
+    if robust and type == 1:
+        raise LinmodError("vcov= and cluster= need type=2 or type=3 on one fit; see also linear_hypothesis")
+    if others:
+        return compare([fit, *others], test)
+    coding = None
+    if type == 3:
+        fit, coding = _for_type_three(fit)
+    if isinstance(fit, LinearFit):
+        check_option("test", test, (None, "F"))
+        return _wald(fit, coding, vcov, cluster) if robust else _variance(fit, type, coding)
+    if robust:
+        check_option("with a robust covariance, test", test, (None, "Wald"))
+    if robust or (test == "Wald" and type > 1):
+        return _wald(fit, coding, vcov, cluster)
+    if type == 1:
+        return _sequential_deviance(unpenalised(fit), choose_test(fit, test))
+    check_option("test", test, (None, "Chisq", "LRT", "LR", "F", "Rao", "Wald"))
+    return _partial_deviance(unpenalised(fit), type, choose_test(fit, test or "Chisq"))
+
+
+def _for_type_three(fit: Fit) -> tuple[Fit, Floats]:
+    """The fit to test, and the matrix that puts its coefficients in sum-to-zero coding."""
+    check_full_rank(fit, "type III tests are", "use type=2")
+    if (coding := to_sum_coding(fit.spec)) is not None:
+        return fit, coding
+    warn(
+        f"{fit.formula} leaves out an interaction's margins, so what it fits depends on its contrasts; "
+        "these type III tests are of the model with sum-to-zero contrasts"
+    )
+    fit = fit._fit_again(fit.observations.with_spec(sum_coded(fit.spec)))
+    check_full_rank(fit, "type III tests are", "use type=2")
+    return fit, np.eye(fit.rank)
+
+
+def check_full_rank(fit: Fit, what: str, remedy: str) -> None:
+    """Refuse a fit with aliased coefficients, naming an empty cell if that is the cause."""
+    if fit.rank == len(fit.spec.assign):
+        return
+    aliased = [name for name, flag in zip(fit.spec.names, fit.solution.aliased, strict=True) if flag]
+    cause = next(_empty_cells(fit), None) or f"the fit has aliased coefficients ({listing(aliased)})"
+    raise LinmodError(f"{what} not defined, as {cause}; {remedy}")
+
+
+def _empty_cells(fit: Fit) -> Iterator[str]:
+    """In words, the first empty cell of each term that has an aliased coefficient."""
+    if not fit.observations.in_memory:
+        return
+    spec, rows = fit.spec, fit.rows()
+    for number in sorted({spec.assign[j] for j in np.flatnonzero(fit.solution.aliased)} - {0}):
+        factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
+        seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
+        codes: list[Any] = [rows.counted(rows.frame.values(factor.label)) for factor in factors]
+        seen[tuple(codes)] = True
+        if len(empty := np.argwhere(~seen)):
+            cell = ", ".join(
+                f"{f.label} = {f.levels[code]}" for f, code in zip(factors, empty[0], strict=True)
+            )
+            yield f"the cell {cell} is empty" + (f" (as are {len(empty) - 1} more)" if len(empty) > 1 else "")
+
+
+def _hypotheses(fit: Fit, coding: Floats | None) -> Iterator[tuple[str, Floats, int]]:
+    """Each term of a full-rank fit, as functions of the coefficients: in type III given `coding`, or type II.
+
+    In type II the functions start with the coefficients of the terms that contain it, and the number of
+    those comes last.
+    """
+    columns, labels = term_columns(fit.spec), term_labels(fit.spec)
+    identity = np.eye(fit.rank)
+    for term, own in columns.items():
+        if coding is not None:
+            yield labels[term], coding[own], 0
+        elif term:
+            left_out = [j for other in columns if term < other for j in columns[other]]
+            yield labels[term], identity[left_out + own], len(left_out)
+
+
+def _heading(fit: Fit, title: str, type: int) -> str:
+    title += f" (Type {'I' * type} tests)" if type > 1 else ""
+    notes = _tested_at_zero(fit.spec) if type == 3 else []
+    return "\n".join([title, "", f"Response: {fit.spec.response}", *notes])
+
+
+def _tested_at_zero(spec: Spec) -> list[str]:
+    """A note for each numeric variable that, by its interactions, holds other terms' type III tests at 0."""
+    terms = {frozenset(term.variables): term.label for term in spec.terms}
+    notes = []
+    for label, variable in spec.variables.items():
+        margins = [name for term, name in terms.items() if label not in term and term | {label} in terms]
+        if variable.contrast is None and margins:
+            tested = f"{', '.join(margins)} {'is' if len(margins) == 1 else 'are'} tested"
+            notes.append(f"Note: {tested} at {label} = 0; centre {label} to test elsewhere, or use type=2.")
+    return notes
+
+
+def _variance(fit: LinearFit, type: int, coding: Floats | None) -> AnovaTable:
+    if type > 1 and fit.rank == len(fit.spec.assign):
+        root, effects = fit.solution.root, fit.solution.r[:-1, -1]
+        labels, ss, df = [], [], []
+        for label, rows, given in _hypotheses(fit, coding):
+            labels.append(label)
+            ss.append(hypothesis_sum(_times(rows, root), effects, given))
+            df.append(len(rows) - given)
+    else:
+        columns, names = term_columns(fit.spec), term_labels(fit.spec)
+        r, tolerance = factor_and_tolerance(fit)
+        sums = term_sums(r, columns, type, tolerance)
+        shown = [i for i, term in enumerate(columns) if term and (type > 1 or sums[1, i])]
+        ss, df = sums[:, shown].tolist()
+        labels = [names[term] for i, term in enumerate(columns) if i in shown]
+    df_all = np.array([*df, fit.df_residual], dtype=float)
+    ss_all = np.append(without_noise(ss, fit), fit.rss)
+    if type > 1:
+        ss_all[:-1][df_all[:-1] == 0] = np.nan
+    statistic, p_value = f_test(np.append(ss_all[:-1], np.nan), df_all, dispersion(fit), fit.df_residual)
+    table = _table([*labels, "Residuals"], df_all, "sum_sq", ss_all, statistic=statistic, p_value=p_value)
+    if type == 1:
+        title, headers = "Analysis of Variance Table", {"df": "Df", "sum_sq": "Sum Sq", "mean_sq": "Mean Sq"}
+    else:
+        title, headers = "Anova Table", {"sum_sq": "Sum Sq", "df": "Df"}
+    headers |= {"statistic": "F value", "p_value": "Pr(>F)"}
+    return AnovaTable(table, _heading(fit, title, type), headers)
+
+
+def _times(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix`, for rows that are mostly zero."""
+    used = rows.any(axis=0)
+    return rows[:, used] @ matrix[used]
+
+
+def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.DataFrame:
+    columns = {"df": df, name: sums, "mean_sq": per_df(sums, df), **more}
+    return numeric_table(columns, pd.Index(labels, name="term"))
+
+
+def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTable:
+    check_full_rank(fit, "Wald tests of terms are", "drop the aliased terms, or use the default test")
+    covariance = fit.covariance(vcov, cluster)
+    tests = {
+        label: (
+            len(rows) - given,
+            Estimates(fit, rows, covariance).wald(0.0, given, f"the test of {label}")[0],
+        )
+        for label, rows, given in _hypotheses(fit, coding)
+    }
+    df, statistic = np.array(list(tests.values()), dtype=float).reshape(-1, 2).T
+    labels, headers = list(tests), {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
+    type = 2 if coding is None else 3
+    if isinstance(fit, LinearFit) or covariance.clusters:
+        labels, df = [*labels, "Residuals"], np.append(df, covariance.df)
+        statistic, p_value = f_test(np.append(statistic, np.nan), df, 1.0, covariance.df)
+        headers |= {"statistic": "F", "p_value": "Pr(>F)"}
+    else:
+        p_value = chi_squared_p(statistic, df)
+    table = pd.DataFrame(
+        {"df": df, "statistic": statistic, "p_value": p_value}, pd.Index(labels, name="term")
+    )
+    heading = _heading(fit, "Analysis of Deviance Table", type)
+    return AnovaTable(table, heading + f"\n{covariance.note}" * bool(covariance.clusters), headers)
+
+
+def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:
+    models, terms = Submodels(fit), fit.spec.terms
+    steps = [(terms[:i], terms[i]) for i in range(len(terms))]
+    df, deviance = np.array([(math.nan, math.nan), *(models.gain(*step) for step in steps)]).T
+    nested = [models.size(terms[:i]) for i in range(len(terms) + 1)]
+    score = np.array([math.nan, *(models.score(*step) for step in steps)]) if test == "Rao" else None
+    tests, test_headers = deviance_tests(fit, test, df, deviance, score)
+    table = _table(
+        ["NULL", *(term.label for term in terms)],
+        df,
+        "deviance",
+        deviance,
+        df_residual=[fit.nobs - model.rank for model in nested],
+        residual_deviance=[model.deviance for model in nested],
+        **tests,
+    )
+    heading = (
+        f"Analysis of Deviance Table\n\nModel: {fit.family.r_name}, link: {link_name(fit)}\n\n"
+        f"Response: {fit.spec.response}\n\nTerms added sequentially (first to last)\n\n"
+    )
+    headers = {
+        "df": "Df",
+        "deviance": "Deviance",
+        "df_residual": "Resid. Df",
+        "residual_deviance": "Resid. Dev",
+    }
+    return AnovaTable(table, heading, headers | test_headers)
+
+
+def _partial_deviance(fit: Fit, type: int, test: str) -> AnovaTable:
+    assert isinstance(fit, GlmFit)
+    if type == 3 and any(len(term.variables) > 1 for term in fit.spec.terms):
+        fit = fit.refit(sum_coded(fit.spec))
+        assert isinstance(fit, GlmFit)
+    models, terms = Submodels(fit), fit.spec.terms
+    sets = [frozenset(term.variables) for term in terms]
+    steps = []
+    for term, variables in zip(terms, sets, strict=True):
+        before = set(adjusted_for(variables, sets, type))
+        steps.append(([other for other, key in zip(terms, sets, strict=True) if key in before], term))
+    df, deviance = np.array([models.gain(*step) for step in steps], dtype=float).reshape(-1, 2).T
+    deviance[df == 0] = np.nan
+    labels, heading = [term.label for term in terms], _heading(fit, "Analysis of Deviance Table", type)
+    if test == "F":
+        pearson = fit.outcome.pearson
+        labels, df = [*labels, "Residuals"], np.append(df, fit.df_residual)
+        variance = per_df(pearson or math.nan, fit.df_residual)
+        statistic, p_value = f_test(np.append(deviance, np.nan), df, variance, fit.df_residual)
+        deviance = np.append(deviance, pearson)
+        heading += "\nError estimate based on Pearson residuals \n"
+        headers = {
+            "deviance": "Sum Sq",
+            "df": "Df",
+            "statistic": "F value" + "s" * (type == 3),
+            "p_value": "Pr(>F)",
+        }
+    else:
+        statistic = (
+            np.array([models.score(*step) for step in steps]) if test == "Rao" else deviance
+        ) / dispersion(fit)
+        p_value = chi_squared_p(statistic, df)
+        headers = {
+            "statistic": "Rao score" if test == "Rao" else "LR Chisq",
+            "df": "Df",
+            "p_value": "Pr(>Chisq)",
+        }
+    return AnovaTable(
+        _table(labels, df, "deviance", deviance, statistic=statistic, p_value=p_value), heading, headers
+    )

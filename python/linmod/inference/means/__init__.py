@@ -1,0 +1,1 @@
+"""Marginal means, and the contrasts among them."""

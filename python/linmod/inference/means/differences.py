@@ -1,0 +1,196 @@
+"""Marginal means on the scale of the linear predictor, and the differences among them."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linmod.data.values import level_label
+from linmod.errors import LinmodError
+from linmod.inference.distributions.multiplicity import Multiplicity, one_factor
+from linmod.inference.means.letters import compact_letters
+from linmod.inference.means.reference_grid import ReferenceGrid
+from linmod.model.covariance import lengths
+from linmod.model.estimates import Estimates, beyond
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+
+MAX_PAIRS = 2_000_000
+# How many differences are written out at once.
+_DIRECT_PAIRS = 10_000
+
+
+class Tests(NamedTuple):
+    """The contrasts among one family of means."""
+
+    estimate: Floats
+    std_error: Floats
+    statistic: Floats
+    p_value: Floats
+    margin: Floats
+    """Half the width of each simultaneous interval."""
+    multiplicity: Multiplicity
+
+
+class Means:
+    """A grid's means: the last `by` of its shown predictors make families, and the first varies fastest."""
+
+    def __init__(self, grid: ReferenceGrid, by: int, vcov: str, cluster: Any) -> None:
+        fit, within = grid.fit, len(grid.shown) - by
+        self.axes, self.by_axes, self.averaged = grid.shown[:within], grid.shown[within:], grid.averaged
+        functions, offset = grid.linear_functions()
+        # Weights by cell leave an empty cell without a mean, as aliasing does.
+        empty = np.flatnonzero(np.isnan(functions.sum(axis=1)))
+        functions[empty] = offset[empty] = 0.0
+        self._offset = offset
+        self.interacting = grid.interacting(self.axes)
+        self.offset_note = grid.offset_note(np.delete(offset, empty))
+        self._estimates = estimates = Estimates(fit, functions, fit.covariance(vcov, cluster))
+        if len(empty):
+            marks = np.arange(len(functions))[:, None] == empty
+            estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])
+        self.df, self.covariance_note = float(estimates.covariance.df), estimates.covariance.note
+        self.size = math.prod(len(axis.values) for axis in self.axes)
+        self.families = len(functions) // self.size
+        unknown = beyond(estimates.aliasing)
+        self.estimate = np.where(unknown, np.nan, estimates.values + offset)
+        self.std_error = self._errors(estimates.directions)
+        self.std_error[unknown | beyond(estimates.divergence)] = np.nan
+
+    def levels(self) -> dict[str, list[Any]]:
+        """Each predictor's value for each mean."""
+        axes = [*self.axes, *self.by_axes]
+        codes = np.unravel_index(np.arange(len(self.estimate)), [len(axis.values) for axis in axes] or 1, "F")
+        return {
+            axis.name: np.array(axis.levels, dtype=object)[code].tolist()
+            for axis, code in zip(axes, codes, strict=False)
+        }
+
+    def labels(self, separator: str) -> list[str]:
+        """The names of the means within a family."""
+        columns = list(self.levels().values())[: len(self.axes)]
+        cells = zip(*(column[: self.size] for column in columns), strict=True)
+        return [separator.join(map(level_label, cell)) for cell in cells] or ["overall"]
+
+    def margin(self, level: float) -> Floats:
+        """Half the width of each mean's own interval."""
+        return self.std_error * Multiplicity("none", self.df).critical_value(level)
+
+    def check_several(self) -> None:
+        """Refuse to compare a single mean."""
+        if self.size < 2:
+            raise LinmodError(
+                "there is only one mean to compare; name a factor, or give several values in at="
+            )
+
+    @cached_property
+    def pairs(self) -> tuple[NDArray[np.intp], ...]:
+        """The earlier and the later member of each pair in a family."""
+        self.check_several()
+        if (pairs := self.families * self.size * (self.size - 1) // 2) > MAX_PAIRS:
+            raise LinmodError(f"these means make {pairs:,} pairs, and the limit is {MAX_PAIRS:,}")
+        return np.triu_indices(self.size, 1)
+
+    def _rows(self, family: int) -> slice:
+        return slice(family * self.size, (family + 1) * self.size)
+
+    def _errors(self, directions: Floats) -> Floats:
+        """Standard errors; NaN for a perfect fit, which says nothing of the errors' size."""
+        covariance = self._estimates.covariance
+        return covariance.errors(directions) if covariance.scale else np.full(len(directions), np.nan)
+
+    def _pair_errors(self, rows: slice) -> Floats:
+        """The standard errors of a family's differences, as `var a + var b - 2 cov` wherever that is safe."""
+        estimates, (first, second) = self._estimates, self.pairs
+        std_error, direct = np.empty(len(first)), np.arange(len(first))
+        if estimates.covariance.signs is None:
+            # What the means share cancels in a difference, and is taken out first so that it costs no digits.
+            spread = estimates.spread[rows]
+            sizes = lengths(spread)
+            scale = sizes.max() or 1.0
+            spread = (spread - spread[sizes.argmin()]) / scale
+            covariance = spread @ spread.T
+            total = covariance.diagonal()[first] + covariance.diagonal()[second]
+            variance = np.maximum(total - 2 * covariance[first, second], 0)
+            std_error = scale * np.sqrt(variance)
+            common = (sizes.min() / scale) ** 2
+            direct = np.flatnonzero(variance <= 1e-6 * total + 1e-12 * common)
+        directions = estimates.directions[rows]
+        for start in range(0, len(direct), _DIRECT_PAIRS):
+            own = direct[start : start + _DIRECT_PAIRS]
+            std_error[own] = self._errors(directions[first[own]] - directions[second[own]])
+        return std_error
+
+    def differences(self, family: int, adjust: str, level: float) -> Tests:
+        """Each mean of one family less each later one."""
+        rows, estimates, (first, second) = self._rows(family), self._estimates, self.pairs
+
+        def between(values: Floats) -> Floats:
+            return values[first] - values[second]
+
+        def undetermined(tests: Floats) -> NDArray[np.bool_]:
+            flags = np.zeros(len(first), dtype=bool)
+            for column in tests[rows].T[beyond(tests[rows].T)]:
+                flags |= np.abs(between(column)) > 1
+            return flags
+
+        std_error = self._pair_errors(rows)
+        estimate = between(estimates.varying[rows] + self._offset[rows])
+        estimate[undetermined(estimates.aliasing)] = np.nan
+        counted = _count(estimate, std_error, undetermined(estimates.divergence))
+        means = np.count_nonzero(np.bincount(np.append(first[counted], second[counted])))
+        return _tests(
+            estimate, std_error, Multiplicity(adjust, self.df, int(counted.sum()), int(means)), level
+        )
+
+    def contrasts(self, family: int, matrix: Floats, adjust: str, level: float) -> Tests:
+        """The combinations of one family's means that the rows of `matrix` give."""
+        rows, estimates = self._rows(family), self._estimates
+        spread = matrix @ estimates.spread[rows]
+        estimate = matrix @ estimates.common[rows] + matrix @ (estimates.varying[rows] + self._offset[rows])
+        unit = matrix / np.abs(matrix).max(axis=1, keepdims=True)
+        estimate[beyond(unit @ estimates.aliasing[rows])] = np.nan
+        std_error = self._errors(matrix @ estimates.directions[rows])
+        divergence = unit @ estimates.divergence[rows]
+        counted = _count(estimate, std_error, separated := beyond(divergence))
+        # A separated contrast's variance is infinite, and lies along the directions of separation.
+        directions = np.hstack([spread * ~separated[:, None], divergence * separated[:, None]])[counted]
+        directions /= lengths(directions)[:, None].clip(1e-300)
+        count = len(directions)
+        rank = int(np.linalg.matrix_rank(directions)) if adjust == "scheffe" and count else count
+        loadings = one_factor(directions @ directions.T) if adjust == "dunnett" and count else None
+        return _tests(estimate, std_error, Multiplicity(adjust, self.df, count, rank + 1, loadings), level)
+
+    def letters(self, family: int, differences: Tests, level: float) -> list[str]:
+        """Letters that two means share unless they differ at `1 - level`; none for an untestable one.
+
+        A separated mean is not shown to differ from any, and so shares a letter with each.
+        """
+        p = np.full((self.size, self.size), np.nan)
+        p[self.pairs] = p[self.pairs[::-1]] = differences.p_value
+        rows, known = self._rows(family), ~np.isnan(p).all(axis=1)
+        if beyond(self._estimates.divergence[rows]).any():
+            known |= ~np.isnan(self.estimate[rows])
+        return compact_letters(~(p < 1 - level), np.where(known, self._estimates.varying[rows], np.nan))
+
+
+def _count(estimate: Floats, std_error: Floats, separated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which contrasts make up the family, after setting to NaN the `std_error` of those that have none.
+
+    A separated one counts: the family is what the design could compare, whatever the responses were.
+    """
+    unknown = np.isnan(estimate)
+    std_error[unknown | separated] = np.nan
+    return (std_error > 0) | (separated & ~unknown)
+
+
+def _tests(estimate: Floats, std_error: Floats, multiplicity: Multiplicity, level: float) -> Tests:
+    statistic = estimate / np.where(std_error > 0, std_error, np.nan)
+    margin = std_error * multiplicity.critical_value(level)
+    return Tests(estimate, std_error, statistic, multiplicity.p_values(statistic), margin, multiplicity)

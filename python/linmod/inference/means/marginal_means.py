@@ -1,0 +1,338 @@
+"""Estimated marginal means and slopes, and contrasts among them, as R's emmeans."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.data.values import level_label
+from linmod.errors import LinmodError, check_level, check_option, lists_keywords
+from linmod.inference.arguments import check_fit
+from linmod.inference.distributions.multiplicity import ADJUSTMENTS
+from linmod.inference.means.contrast_sets import contrast_set
+from linmod.inference.means.differences import Means, Tests
+from linmod.inference.means.reference_grid import WEIGHTS, ReferenceGrid, read_names
+from linmod.inference.means.scales import check_invertible, logarithm, scale_of
+from linmod.model.fit import Fit
+from linmod.plot.comparisons import draw_differences, draw_interaction, draw_means
+from linmod.report.base import Block, Report
+from linmod.report.means import means_grids
+from linmod.report.numbers import format_number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+_INTERACTION_NOTE = "NOTE: Results may be misleading due to involvement in interactions"
+
+
+def _index(columns: Mapping[str, Sequence[Any]]) -> pd.Index:
+    if len(columns) == 1:
+        ((name, values),) = columns.items()
+        return pd.Index(values, name=name)
+    return pd.MultiIndex.from_arrays(list(columns.values()), names=list(columns))
+
+
+def _is_number(text: str) -> bool:
+    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) is not None
+
+
+def _linear_note(scale: str) -> str:
+    return f"Results are given on the {scale} (not the response) scale. "
+
+
+@lists_keywords
+class MarginalMeans(Report):
+    """The means in `table`, by level and `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
+
+    def __init__(
+        self, fit: Fit, means: Means, level: float, back: bool = False, trend: str | None = None
+    ) -> None:
+        self.level, self._means, self._scale = level, means, None if trend else scale_of(fit)
+        self._estimate_name = f"{trend}.trend" if trend else "emmean"
+        self._response = self._estimate_name if trend else str(fit.spec.response)
+        self._back = self._scale if back else None
+        estimate, std_error, margin = means.estimate, means.std_error, means.margin(level)
+        lower, upper = estimate - margin, estimate + margin
+        if self._back:
+            estimate, std_error, lower, upper = self._back.back(estimate, std_error, margin)
+            counts = fit.family.name.endswith("poisson")
+            self._estimate_name = "prob" if fit.family.is_binomial else "rate" if counts else "response"
+        df = np.where(np.isnan(estimate), np.nan, means.df)
+        self.table = pd.DataFrame(
+            np.column_stack([estimate, std_error, df, lower, upper]),
+            _index(means.levels() or {"1": ["overall"]}),
+            ["estimate", "std_error", "df", "lower", "upper"],
+        )
+
+    def pairs(self, adjust: str = "tukey", *, reverse: bool = False) -> Contrasts:
+        """Every mean less every later one (or the `reverse`), within each level of `by`.
+
+        `adjust` is `"tukey"`, `"holm"`, `"bonferroni"`, `"fdr"` (or `"BH"`), `"BY"`, `"hochberg"`, `"sidak"`,
+        `"scheffe"` or `"none"`. Back-transformed from a log or logit scale, the differences are ratios.
+        """
+        check_option("reverse", reverse, (False, True))
+        families, (first, second), names = self._differences(adjust), self._means.pairs, self._names()
+        if reverse:
+            order = np.lexsort((first, second))
+            first, second = second[order], first[order]
+            families = [
+                Tests(
+                    -f.estimate[order],
+                    f.std_error[order],
+                    -f.statistic[order],
+                    f.p_value[order],
+                    f.margin[order],
+                    f.multiplicity,
+                )
+                for f in families
+            ]
+        sign = "/" if self._back and self._back.log_base else "-"
+        labels = [
+            f"{names[i]} {sign} {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)
+        ]
+        return Contrasts(self, labels, families)
+
+    def contrast(
+        self, method: str | Mapping[str, Any] = "eff", *, ref: Any = None, adjust: str | None = None
+    ) -> Contrasts:
+        """Contrasts among the means within each level of `by`, as emmeans' `contrast`.
+
+        `method` is `"trt.vs.ctrl"` (each against the level `ref`, by default the first, with Dunnett's
+        adjustment), `"consec"` (each against the one before), `"poly"` (trends over equally spaced levels),
+        `"eff"` (each against their average), or a dict from names to coefficients, which are a list or a dict
+        by level. `adjust` is as in `pairs`, without `"tukey"`.
+        """
+        means = self._means
+        means.check_several()
+        labels, matrix, usual = contrast_set(method, ref, means.labels(" "), self._names())
+        adjust = usual if adjust is None else adjust
+        check_option("adjust", adjust, ("dunnett",) * (usual == "dunnett") + ADJUSTMENTS)
+        if self._back and self._back.log_base and isinstance(method, str):
+            labels = [label.replace(" - ", " / ") for label in labels]
+        families = [means.contrasts(family, matrix, adjust, self.level) for family in range(means.families)]
+        return Contrasts(
+            self, labels, families, np.abs(matrix.sum(axis=1)).max() < 1e-9 * np.abs(matrix).max()
+        )
+
+    def _names(self) -> list[str]:
+        """The means of a family, as a contrast's label spells them."""
+        levels, parts = self._means.levels(), []
+        for axis in self._means.axes:
+            texts = [level_label(value) for value in levels[axis.name][: self._means.size]]
+            parts.append([axis.name + text for text in texts] if all(map(_is_number, texts)) else texts)
+        names = (" ".join(cell) for cell in zip(*parts, strict=True))
+        return [f"({name})" if re.search(r"[-+*/]", name) else name for name in names]
+
+    def _differences(self, adjust: str) -> list[Tests]:
+        check_option("adjust", adjust, ("tukey", *ADJUSTMENTS))
+        return [self._means.differences(family, adjust, self.level) for family in range(self._means.families)]
+
+    def letters(self, adjust: str = "tukey") -> pd.Series:
+        """Letters that two means in one level of `by` share exactly when they do not differ significantly."""
+        families = (
+            self._means.letters(i, pairs, self.level) for i, pairs in enumerate(self._differences(adjust))
+        )
+        return pd.Series(
+            [letters for family in families for letters in family], self.table.index, name="letters"
+        )
+
+    def plot(self, *, letters: bool = False, ax: Any = None) -> Figure:
+        """The means with their intervals. Several predictors give an interaction plot, the first along x.
+
+        `letters` puts all the means along x, each with its Tukey letters within its level of `by`.
+        """
+        names, index = list(self.table.index.names), self.table.index
+        cells = [[*map(level_label, cell if len(names) > 1 else [cell])] for cell in index]
+        values = [self.table[name].to_numpy() for name in ("estimate", "lower", "upper")]
+        ylabel = (
+            self._response
+            if self._back or not self._scale
+            else f"{self._response} ({self._scale.name} scale)"
+        )
+        if letters or len(names) == 1:
+            shown = list(self.letters()) if letters else None
+            labels = [", ".join(cell) for cell in cells]
+            return draw_means(labels, *values, letters=shown, xlabel=", ".join(names), ylabel=ylabel, ax=ax)
+        width = len(index.unique(0))
+        levels, traces = [cell[0] for cell in cells[:width]], [", ".join(cell[1:]) for cell in cells[::width]]
+        estimate, lower, upper = (column.reshape(-1, width) for column in values)
+        titles: dict[str, Any] = {"xlabel": names[0], "ylabel": ylabel, "legend_title": ", ".join(names[1:])}
+        across = index.get_level_values(0)[:width]
+        places = across.to_numpy(float) if across.dtype.kind in "iuf" else None
+        return draw_interaction(levels, traces, estimate, lower, upper, places=places, ax=ax, **titles)
+
+    def _notes(self) -> list[str]:
+        """What the means and their contrasts both report."""
+        names = ", ".join(self._means.averaged)
+        notes = [f"Results are averaged over the levels of: {names} "] if names else []
+        notes += [_INTERACTION_NOTE] * self._means.interacting
+        return notes + [note for note in [self._means.covariance_note] if note]
+
+    def _blocks(self) -> Iterator[Block]:
+        ends = ("asymp.LCL", "asymp.UCL") if np.isinf(self._means.df) else ("lower.CL", "upper.CL")
+        shown = self.table.set_axis([self._estimate_name, "SE", "df", *ends], axis=1)
+        axes = [*self._means.axes, *self._means.by_axes]
+        numeric = [axis.name for axis in axes if axis.factor and axis.factor.label != axis.name]
+        yield from means_grids(shown, len(self._means.by_axes), numeric)
+        yield from ("", *self._notes())
+        if self._means.offset_note:
+            yield self._means.offset_note
+        if self._scale and not self._back:
+            yield _linear_note(self._scale.name)
+        yield f"Confidence level used: {format_number(self.level)} "
+        if self._back:
+            yield f"Intervals are back-transformed from the {self._back.name} scale "
+
+
+@lists_keywords
+class Contrasts(Report):
+    """Differences or ratios in `table`, indexed like `A - B` and then by `by`.
+
+    The columns are `estimate`, `std_error`, `df`, `lower`, `upper`, `statistic` and `p_value`.
+    """
+
+    def __init__(
+        self, parent: MarginalMeans, labels: list[str], families: list[Tests], sum_to_zero: Any = True
+    ) -> None:
+        self._parent, self._families = parent, [family.multiplicity for family in families]
+        self.adjust, self._several = self._families[0].method, len(labels) > 1
+        means, scale = parent._means, parent._back if sum_to_zero else None
+        self._ratio = logarithm(scale.name, scale.log_base) if scale and scale.log_base else None
+        estimate, std_error, statistic, p_value, margin = np.hstack([family[:5] for family in families])
+        lower, upper = estimate - margin, estimate + margin
+        if self._ratio:
+            estimate, std_error, lower, upper = self._ratio.back(estimate, std_error, margin)
+        levels = means.levels()
+        groups = {
+            axis.name: [value for value in levels[axis.name][:: means.size] for _ in labels]
+            for axis in means.by_axes
+        }
+        df = np.where(np.isnan(estimate), np.nan, means.df)
+        self.table = pd.DataFrame(
+            np.column_stack([estimate, std_error, df, lower, upper, statistic, p_value]),
+            _index({"contrast" + "." * ("contrast" in groups): labels * len(families), **groups}),
+            ["estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"],
+        )
+
+    def plot(self, *, ax: Any = None) -> Figure:
+        """The simultaneous intervals of the differences; ratios are shown as their logarithms."""
+        index, values = self.table.index, self.table[["estimate", "lower", "upper"]].to_numpy().T
+        labels = [", ".join(map(level_label, row)) for row in index] if index.nlevels > 1 else list(index)
+        xlabel, title = (
+            "log ratio" if self._ratio else "difference",
+            f"{100 * self._parent.level:g}% intervals",
+        )
+        return draw_differences(
+            labels, *(np.log(values) if self._ratio else values), title=title, xlabel=xlabel, ax=ax
+        )
+
+    def _adjustment(self) -> str | None:
+        sizes = {(family.means, family.tests) for family in self._families}
+        means, tests = max(sizes)
+        if self.adjust == "none" or not self._several or not tests:
+            return None
+        if self.adjust == "scheffe":
+            return f"scheffe method with rank {means - 1}"
+        if self.adjust == "tukey":
+            family = f"comparing a family of {means} estimates" if len(sizes) == 1 else "varying family sizes"
+        else:
+            family = f"{tests} tests" if len(sizes) == 1 else "varying numbers of tests"
+        return f"{self.adjust} method for {family}"
+
+    def _blocks(self) -> Iterator[Block]:
+        parent, odds = self._parent, self._ratio and self._ratio.name == "logit"
+        name = "odds.ratio" if odds else "ratio" if self._ratio else "estimate"
+        statistic = "z.ratio" if np.isinf(parent._means.df) else "t.ratio"
+        shown = self.table.drop(columns=["lower", "upper"]).set_axis(
+            [name, "SE", "df", statistic, "p.value"], axis=1
+        )
+        if self._ratio:
+            shown.insert(3, "null", 1.0)
+        yield from means_grids(shown, len(parent._means.by_axes), ())
+        notes = parent._notes()
+        if (scale := parent._scale) and not scale.log_base:
+            notes.append(f"Note: contrasts are still on the {scale.name} scale. ")
+        elif scale and not self._ratio:
+            notes.append(_linear_note("log odds ratio" if scale.name == "logit" else scale.name))
+        if adjustment := self._adjustment():
+            notes.append(f"P value adjustment: {adjustment} ")
+        if self._ratio:
+            notes.append(
+                f"Tests are performed on the {'log odds ratio' if odds else self._ratio.name} scale "
+            )
+        yield from ("", *notes)
+
+
+@lists_keywords
+def emmeans(
+    fit: Fit,
+    term: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    weights: str = "equal",
+    type: str = "link",
+    offset: float | None = None,
+    level: float = 0.95,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> MarginalMeans:
+    """The model's mean for each level of `term`, averaged over the other factors' levels.
+
+    `term` is a predictor, several (`"a:b"` or a list), or `"a | b"` for `by="b"`. Covariates are held at
+    their means unless `at` gives values, as in `{"x": [1, 2]}`; it can also restrict a factor's levels.
+    `weights` for the levels averaged over are `"equal"`, or their frequencies in the data: `"proportional"`
+    (joint), `"outer"` (each factor's own) or `"cells"` (within the level of `term`).
+    `type="response"` undoes the link, or a log or square root of the response. A mean that the data do not
+    determine is NaN. `offset` sets the model's whole offset, so 0 gives rates per unit of exposure.
+    By default the fit's `offset=` is held at its mean, and an `offset()` term is taken at its columns'
+    means. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
+    """
+    check_fit(fit, "emmeans")
+    check_option("type", type, ("link", "response"))
+    check_level(level)
+    if type == "response":
+        check_invertible(fit)
+    grid, families = _grid(fit, term, by, at, weights, offset=offset)
+    return MarginalMeans(fit, Means(grid, families, vcov, cluster), level, type == "response")
+
+
+@lists_keywords
+def emtrends(
+    fit: Fit,
+    term: str | Sequence[str],
+    var: str,
+    *,
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    weights: str = "equal",
+    level: float = 0.95,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> MarginalMeans:
+    """The slope of the linear predictor in the numeric column `var`, for each level of `term`.
+
+    A curve's slope is taken at the mean of `var`, or where `at` says. The rest is as in `emmeans`.
+    """
+    check_fit(fit, "emtrends")
+    check_level(level)
+    grid, families = _grid(fit, term, by, at, weights, var)
+    return MarginalMeans(fit, Means(grid, families, vcov, cluster), level, trend=var)
+
+
+def _grid(
+    fit: Fit, term: Any, by: Any, at: Any, weights: str, trend: str | None = None, offset: float | None = None
+) -> tuple[ReferenceGrid, int]:
+    """The grid of `term` and `by`, and how many predictors `by` names."""
+    check_option("weights", weights, WEIGHTS)
+    if isinstance(term, str) and "|" in term and term not in (*fit.spec.data_columns, *fit.spec.variables):
+        if by is not None:
+            raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
+        term, by = (part.strip() for part in term.rsplit("|", 1))
+    names, families = read_names(term, fit.spec), read_names(by, fit.spec)
+    return ReferenceGrid(fit, names + families, at, weights, trend, offset), len(families)

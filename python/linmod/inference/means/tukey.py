@@ -1,0 +1,156 @@
+"""Tukey's honest significant differences among the levels or cells of a term."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.errors import LinmodError, check_level, check_option, lists_keywords
+from linmod.formula import quote_name
+from linmod.inference.arguments import check_fit
+from linmod.inference.means.differences import Means
+from linmod.inference.means.reference_grid import ReferenceGrid, read_names
+from linmod.model.fit import Fit
+from linmod.plot.comparisons import draw_differences, draw_means
+from linmod.report.base import Block, Report
+from linmod.report.layout import Grid
+from linmod.report.numbers import format_number, format_numbers, round_to
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@lists_keywords
+class TukeyHsd(Report):
+    """All pairwise differences in `table`, indexed like `B-A`: `estimate`, `lower`, `upper` and `p_value`."""
+
+    def __init__(self, fit: Fit, term: str, means: Means, level: float) -> None:
+        self.term, self.level = term, level
+        self._call, self._means = fit._call(), means
+        link = fit.family.link
+        self._response = f"{fit.spec.response}" + ("" if link == "identity" else f" ({link} scale)")
+        self._differences = pairs = means.differences(0, "tukey", level)
+        self._groups = groups = means.labels(":")
+        labels = [
+            f"{groups[j]}-{groups[i]}"
+            for i, j in zip(*(members.tolist() for members in means.pairs), strict=True)
+        ]
+        estimate = 0.0 - pairs.estimate
+        values = np.column_stack([estimate, estimate - pairs.margin, estimate + pairs.margin, pairs.p_value])
+        self.table = pd.DataFrame(values, labels, ["estimate", "lower", "upper", "p_value"])
+
+    @cached_property
+    def letters(self) -> pd.Series:
+        """Each group's letters: two groups share one exactly when they do not differ significantly."""
+        letters = self._means.letters(0, self._differences, self.level)
+        return pd.Series(letters, pd.Index(self._groups, name=self.term), name="letters")
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        """Each group's model-based mean, with its own (unadjusted) interval and its letters."""
+        estimate, margin = self._means.estimate, self._means.margin(self.level)
+        columns = {"estimate": estimate, "std_error": self._means.std_error}
+        columns |= {
+            "lower": estimate - margin,
+            "upper": estimate + margin,
+            "letters": self.letters.to_numpy(),
+        }
+        return pd.DataFrame(columns, self.letters.index)
+
+    def plot(self, kind: str = "differences", *, ax: Any = None) -> Figure:
+        """The simultaneous intervals, or with `kind="means"` the group means with intervals and letters."""
+        check_option("kind", kind, ("differences", "means"))
+        table = self.table if kind == "differences" else self.means
+        drawn = (list(table.index), table["estimate"], table["lower"], table["upper"])
+        if kind == "means":
+            return draw_means(
+                *drawn, letters=list(self.letters), xlabel=self.term, ylabel=self._response, ax=ax
+            )
+        return draw_differences(
+            *drawn, title=self._title, xlabel=f"Differences in mean levels of {self.term}", ax=ax
+        )
+
+    @property
+    def _title(self) -> str:
+        return f"{format_number(100 * self.level)}% family-wise confidence level"
+
+    def _blocks(self) -> Iterator[Block]:
+        yield f"  Tukey multiple comparisons of means\n    {self._title}\n\nFit: {self._call}\n"
+        yield "$" + (self.term if self.term.startswith("`") else quote_name(self.term))
+        *values, p_values = self.table.to_numpy().T.tolist()
+        columns = [format_numbers(column) for column in (*values, [round_to(p, 7) for p in p_values])]
+        yield Grid(list(self.table.index), ["diff", "lwr", "upr", "p adj"], columns)
+        if self._means.covariance_note:
+            yield self._means.covariance_note
+        yield ""
+
+
+@lists_keywords
+class TukeyHsdByTerm(Report):
+    """Several terms, each a family of its own: `result["a"]` is one, and `table` has them all, by term."""
+
+    def __init__(self, parts: Sequence[TukeyHsd]) -> None:
+        self._parts = {part.term: part for part in parts}
+        self.table = pd.concat({part.term: part.table for part in parts}, names=["term", "contrast"])
+
+    def __getitem__(self, term: str) -> TukeyHsd:
+        check_option("term", term, self._parts)
+        return self._parts[term]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def plot(self, *, ax: Any = None) -> Figure:
+        """The intervals of all terms, one under the other."""
+        labels = [f"{term}: {pair}" for term, pair in self.table.index]
+        values = self.table[["estimate", "lower", "upper"]].to_numpy().T
+        title = next(iter(self._parts.values()))._title
+        return draw_differences(labels, *values, title=title, xlabel="Differences in mean levels", ax=ax)
+
+    def _blocks(self) -> Iterator[Block]:
+        for i, part in enumerate(self._parts.values()):
+            yield from list(part._blocks())[i > 0 :]
+
+
+@lists_keywords
+def tukey_hsd(
+    fit: Fit,
+    term: str | Sequence[str] | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    offset: float | None = None,
+    level: float = 0.95,
+    vcov: str = "classical",
+    cluster: Any = None,
+) -> Any:
+    """Compare all pairs of a factor's levels, or of the cells of `"a:b"`, with a family-wise error rate.
+
+    The means are the model's, as in `emmeans`, and on the link scale for a GLM. In a one-way or balanced
+    design the result is that of R's `TukeyHSD`. A list of terms gives a family for each, and the default is
+    every term that is made of factors. `at`, `offset`, `vcov` and `cluster` are as in `emmeans`.
+    """
+    check_fit(fit, "tukey_hsd")
+    check_level(level)
+    spec = fit.spec
+    if term is None:
+        terms = [t.variables for t in spec.terms if all(spec.variables[v].levels for v in t.variables)]
+        if not terms:
+            raise LinmodError(f"{fit.formula} has no term made of factors; name the term to compare")
+    else:
+        listed = term if isinstance(term, list | tuple) and term else [term]
+        terms = [tuple(read_names(each, spec, crossed=True)) for each in listed]
+    parts = []
+    for names in terms:
+        grid = ReferenceGrid(fit, names, at, offset=offset)
+        for axis in grid.shown:
+            if len(axis.values) < 2 and not axis.factor:
+                raise LinmodError(
+                    f"{axis.name} is numeric, and tukey_hsd compares the levels of a factor; "
+                    f"write factor({quote_name(axis.name)}) in the formula"
+                )
+        parts.append(TukeyHsd(fit, ":".join(names), Means(grid, 0, vcov, cluster), level))
+    return parts[0] if len(parts) == 1 else TukeyHsdByTerm(parts)

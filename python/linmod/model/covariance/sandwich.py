@@ -1,0 +1,288 @@
+"""Sandwich covariances: heteroscedasticity-consistent, clustered, and autocorrelation-consistent.
+
+With `z = x @ root`, the weighted rows are orthonormal and the bread is the identity, so each estimator is
+`root @ meat @ root.T` for a meat made of the scores `s z`. A meat is held as a `half`, with
+`meat = half @ half.T`. The estimators are those of Zeileis, Köll and Graham (2020), "Various versatile
+variances", Journal of Statistical Software 95(1).
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from linmod import _native
+from linmod.design import ModelFrame
+from linmod.design.observations import take
+from linmod.errors import LinmodError, warn
+from linmod.model.covariance import REPAIRED, Covariance, lengths, positive_root, signed_lengths
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows, Table
+    from linmod.model.fit import Fit
+    from linmod.model.rows import FittedRows
+
+    # A `Covariance`'s `half` and `signs`.
+    _Meat = tuple[Floats, Floats | None]
+
+TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
+# Each further clustering doubles the number of intersections to be summed.
+MAX_CLUSTERINGS = 8
+# The power of 1 - leverage that each type divides the scores by.
+_INFLATION = {"HC2": 0.5, "HC3": 1.0}
+_MOST_VALUES = 1 << 21
+_BLOCK_ROWS = 1 << 14
+_ROUNDING = 16 * float(np.finfo(float).eps)
+
+
+class Sandwich(NamedTuple):
+    """Which sandwich is wanted."""
+
+    type: str = "HC0"
+    cluster: Any = None
+    """A column's name, an array, or a list of those."""
+    count_clusters: bool = True
+    """Whether HC0 and HC1 multiply each clustering's meat by G / (G - 1)."""
+    lag_weights: Floats | None = None
+    """For autocorrelation, the weight of the products of rows 1, 2, ... apart."""
+    frequencies: Floats | None = None
+    """How many identical rows each counted row stands for; its weight includes that."""
+    observed: bool = False
+    """Whether the bread is the observed information rather than the expected."""
+
+
+def clusterings(cluster: Any, n: int) -> Sequence[Any]:
+    """The one or more names or arrays that `cluster=` gives for data of `n` rows."""
+    if not isinstance(cluster, list | tuple) or len(cluster) == n:
+        return [cluster]
+    if not cluster:
+        raise LinmodError("cluster is empty; give a column's name, an array, or a list of those")
+    if np.ndim(cluster[0]) == 0 and not isinstance(cluster[0], str):
+        return [cluster]  # labels, of the wrong length
+    if len(cluster) > MAX_CLUSTERINGS:
+        raise LinmodError(
+            f"cluster lists {len(cluster):,} clusterings, and the limit is {MAX_CLUSTERINGS}; as each row's "
+            f"cluster, it would need {n:,} values"
+        )
+    return cluster
+
+
+@np.errstate(all="ignore")
+def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
+    """The covariance that is `wanted`. Its tests have `df`, or one less than the fewest clusters."""
+    rows, type = fit.rows("a robust covariance"), wanted.type
+    frame, scores = rows.frame, rows.counted(rows.scores)
+    given = [] if wanted.cluster is None else clusterings(wanted.cluster, frame.n)
+    codes = [_codes(frame, rows.positions, one) for one in given]
+    counts = tuple(int(one.max()) + 1 for one in codes)
+    label = type if wanted.lag_weights is None else f"HAC up to lag {len(wanted.lag_weights)}"
+    if counts:
+        by = f" by {' and '.join(given)}" if all(isinstance(one, str) for one in given) else ""
+        label, df = f"{label}, clustered{by}; {' and '.join(map(str, counts))} clusters", min(counts) - 1
+    scale, basis = float(np.abs(scores).max()), fit.solution.centred_root
+    nobs = fit.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
+    if nobs <= fit.rank or not math.isfinite(scale):
+        return Covariance(basis, math.nan, df, label, clusters=counts)
+    if not (scale and fit.rank):
+        return Covariance(basis, scale, df, label, clusters=counts)
+    scores, signs = scores / scale, None
+
+    def noise() -> float:
+        return _noise(fit, rows, scores, scale)
+
+    if codes:
+        half, signs = _clustered(fit, rows, codes, scores, wanted, noise)
+    elif wanted.lag_weights is not None:
+        half, signs = _serial(fit, rows, scores, wanted.lag_weights, noise())
+    elif type in _INFLATION and (alone := rows.counted(rows.leverage) == 1).any():
+        row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[alone.argmax()]))
+        warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
+        return Covariance(basis, math.nan, df, label)
+    else:
+        # A row that stands for f has f times the square of one's score, not f^2 times.
+        own = scores if wanted.frequencies is None else scores / np.sqrt(wanted.frequencies)
+        half = _independent(fit, rows, inflated(own, rows, type))
+    sizes, floor = np.linalg.svd(half, compute_uv=False) if np.isfinite(half).all() else (), 0.0
+    if len(sizes) < fit.rank or not sizes[fit.rank - 1] > 1e-3 * max(sizes[0], fit._scale / scale):
+        floor = noise() + _ROUNDING * float(np.linalg.norm(half))
+    if wanted.observed and (bread := observed_bread(fit, rows)) is not None:
+        half = bread @ half
+    if signs is not None:
+        root = fit.solution.root @ half
+        real = lengths(root) > floor * fit.solution.unit_se
+        if np.isnan(signed_lengths(root, signs)[real & ~fit._without_error]).any():
+            warn(REPAIRED)
+            half, signs = fit.solution.r[:-1, :-1] @ positive_root(root, signs), None
+            floor = noise() + _ROUNDING * float(np.linalg.norm(half))
+    scale *= math.sqrt(correction(type, nobs - bool(codes), nobs - fit.rank))
+    return Covariance(basis, scale, df, label, half, signs, floor, counts)
+
+
+def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
+    """The counted rows' scores, allowing for their leverage as this type does."""
+    return scores / (1 - rows.counted(rows.leverage)) ** _INFLATION[type] if type in _INFLATION else scores
+
+
+def correction(type: str, nobs: Any, df_residual: Any) -> Any:
+    """What this type multiplies the meat by."""
+    return nobs / df_residual if type == "HC1" else 1
+
+
+def _totals(fit: Fit, table: Table, scores: Floats, codes: Rows, count: int) -> Floats:
+    """The sum of `s z` over each of `count` sets of rows."""
+    return table.group_sums(fit.solution.centre, scores, codes, count) @ fit.solution.centred_root
+
+
+def _noise(fit: Fit, rows: FittedRows, scores: Floats, scale: float) -> float:
+    """How much the errors in the fit and in its residuals can add to a row of `half`."""
+    weights, root_n = rows.counted(rows.working_weights), math.sqrt(len(scores))
+    root = np.sqrt(weights)
+    residual = float(lengths(np.divide(scores, root, out=np.zeros_like(root), where=root > 0))) / root_n
+    level = float(lengths(root * rows.counted(rows.predictor))) / root_n / scale
+    # At the exact estimates the scores add up to zero, so their total measures the fit's own error. It is
+    # more than that under Firth's adjustment and on a boundary.
+    table = rows.frame.table(rows.positions)
+    total = float(np.linalg.norm(_totals(fit, table, scores, np.zeros(len(scores), np.int64), 1)))
+    return _ROUNDING * (residual + level) + (8 * total if total < 1e-6 * residual + 1e-12 * level else 0)
+
+
+def weighted_by(frame: ModelFrame, rows: Rows | None, scores: Floats) -> Table:
+    """The design on `rows`, with the squared scores as its weights."""
+    weights = scores * scores
+    if rows is not None:
+        weights, squares = np.zeros(frame.n), weights
+        weights[rows] = squares
+    return frame.table(rows, weights, weights, None)
+
+
+def _independent(fit: Fit, rows: FittedRows, scores: Floats) -> Floats:
+    """A root of the sum of `s^2 z z'`, from the engine's factor of the design weighted by `s^2`."""
+    found = _native.lm(weighted_by(rows.frame, rows.positions, scores))[0]
+    return half_of(found["centred_r"], found["centre"] - fit.solution.centre, fit.solution.centred_root)
+
+
+def half_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:
+    """That root for one fit or a stack, from a factor centred `shift` from the fit. It overwrites `r`."""
+    r[..., 0, :] += r[..., 0, :1] * shift
+    return (r[..., :-1, :-1] @ centred_root).swapaxes(-1, -2)
+
+
+def observed_bread(fit: Fit, rows: FittedRows) -> Floats | None:
+    """The inverse of the observed information of `z`; None where that is the expected, the identity."""
+    if fit.family.is_canonical:
+        return None
+    weights = rows.counted(rows.observed_weights)
+    information = np.diag(fit.solution.aliased * 1.0)
+    for sign in (1, -1):
+        if (part := np.maximum(sign * weights, 0)).any():
+            half = _independent(fit, rows, np.sqrt(part))
+            information += sign * half @ half.T
+    return np.linalg.pinv(information, hermitian=True)
+
+
+def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:
+    """Each counted row's cluster, numbered without gaps."""
+    codes = take(frame.groups(cluster, "cluster").codes, rows)
+    if codes.min() < 0:
+        row = take(np.arange(frame.n), rows)[codes.argmin()]
+        raise LinmodError(f"cluster is missing in {frame.row_name(int(row))}, which the fit uses")
+    numbers = np.cumsum(np.bincount(codes) > 0, dtype=np.int64) - 1
+    if numbers[-1] == 0:
+        raise LinmodError("cluster has only one group in the rows used; it needs at least two")
+    return numbers[codes]
+
+
+def _shortened(rows: Floats) -> Floats:
+    """At most p rows with the same cross-products."""
+    if len(rows) <= rows.shape[1]:
+        return rows
+    values, axes = np.linalg.eigh(rows.T @ rows)
+    if values[0] > 1e-6 * values[-1]:
+        return (axes * np.sqrt(values)).T
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
+def _one_way(fit: Fit, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sandwich) -> Floats:
+    """Rows whose cross-products are those of the clusters' total scores."""
+    frame, solution, type, count = rows.frame, fit.solution, wanted.type, int(codes.max()) + 1
+    step = 1 if type in _INFLATION else max(1, _MOST_VALUES // len(solution.coef))
+    factor = math.sqrt(count / (count - 1)) if wanted.count_clusters and type not in _INFLATION else 1.0
+    if step >= count:
+        return _shortened(_totals(fit, frame.table(rows.positions), scores, codes, count)) * factor
+
+    order, weights = np.argsort(codes, kind="stable"), rows.counted(rows.working_weights)
+    bounds = np.searchsorted(codes[order], np.arange(0, count + step, step))
+    parts: list[Floats] = []
+    for first, (start, end) in zip(range(0, count, step), itertools.pairwise(bounds), strict=True):
+        members = order[start:end]
+        table = frame.table(members if rows.positions is None else rows.positions[members])
+        totals = _totals(fit, table, scores[members], codes[members] - first, step)
+        if type in _INFLATION:
+            z = table.multiply(solution.centre, solution.centred_root) * np.sqrt(weights[members])[:, None]
+            _, singular, axes = np.linalg.svd(z, full_matrices=False)
+            # An axis that this cluster alone determines has no residual, and so no score to inflate.
+            left = np.where(singular**2 > 1 - 1e-10, 1, 1 - singular**2)
+            totals += (totals @ axes.T * (left ** -_INFLATION[type] - 1)) @ axes
+        parts.append(totals)
+        if len(parts) * totals.size >= _MOST_VALUES:
+            parts = [_shortened(np.vstack(parts))]
+    return _shortened(np.vstack(parts)) * factor
+
+
+def _clustered(
+    fit: Fit,
+    rows: FittedRows,
+    clusters: list[Rows],
+    scores: Floats,
+    wanted: Sandwich,
+    noise: Callable[[], float],
+) -> _Meat:
+    """Several clusterings combine by inclusion and exclusion of their intersections."""
+    parts, signs = [], []
+    for size in range(1, len(clusters) + 1):
+        for codes, *others in itertools.combinations(clusters, size):
+            for other in others:
+                codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
+            parts.append(_one_way(fit, rows, codes, scores, wanted))
+            signs += [1.0 if size % 2 else -1.0] * len(parts[-1])
+    if len(parts) == 1:
+        return parts[0].T, None
+    # Added in a basis in which all the parts together are orthonormal, small variances keep their digits.
+    axes, factor = np.linalg.qr(np.vstack(parts))
+    return _signed_half(factor.T, (axes.T * signs) @ axes, noise())
+
+
+def _signed_half(outer: Floats, inner: Floats, noise: float) -> _Meat:
+    """The meat `outer @ inner @ outer.T`, which may have negative eigenvalues."""
+    values, axes = np.linalg.eigh(inner)
+    values[np.abs(values) < 1e-13 * max(1.0, np.abs(values).max())] = 0
+    half = outer @ (axes * np.sqrt(np.abs(values)))
+    if np.linalg.norm(half[:, values < 0]) <= 4 * (noise + _ROUNDING * np.linalg.norm(outer)):
+        return half[:, values > 0], None
+    return half, np.sign(values)
+
+
+def _serial(fit: Fit, rows: FittedRows, scores: Floats, lag_weights: Floats, noise: float) -> _Meat:
+    """Newey and West's (1987) estimator, a block of rows at a time."""
+    # In a basis in which the scores themselves are orthonormal, as for several clusterings.
+    axes, sizes, _ = np.linalg.svd(_independent(fit, rows, scores))
+    kept = sizes > noise + _ROUNDING * sizes[0]
+    if not kept.any():
+        return axes[:, kept], None
+    basis = fit.solution.centred_root @ (axes[:, kept] / sizes[kept])
+    positions = np.arange(len(scores)) if rows.positions is None else rows.positions
+    inner = np.zeros((basis.shape[1],) * 2)
+    for start in range(0, len(scores), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS + len(lag_weights))
+        z = rows.frame.table(positions[block]).multiply(fit.solution.centre, basis) * scores[block, None]
+        own = z[:_BLOCK_ROWS]
+        ahead = own / 2
+        for lag, weight in enumerate(lag_weights[: len(z) - 1], 1):
+            later = z[lag : lag + _BLOCK_ROWS]
+            ahead[: len(later)] += later * weight
+        inner += own.T @ ahead
+    return _signed_half(axes[:, kept] * sizes[kept], inner + inner.T, noise)

@@ -1,0 +1,204 @@
+"""A fit's quantities for each row, as arrays over the rows it used, each computed when first wanted."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from linmod.design import ModelFrame
+from linmod.design.observations import take
+from linmod.model.parameters import Mask
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows, Table
+
+
+class Predictor(Protocol):
+    """What the rows need of a fit, or of one fit for each group of them. `Solution` says what each is."""
+
+    @property
+    def nobs(self) -> int: ...
+    @property
+    def level(self) -> float | Floats: ...
+    def centred_fitted(self, table: Table) -> Floats: ...
+    def spread(self, table: Table) -> Floats: ...
+
+
+class Evaluator(Protocol):
+    """What the rows need of a `Family`."""
+
+    def evaluate(self, quantity: str, eta: Floats, y: Floats) -> Floats: ...
+
+
+class FittedRows:
+    """The rows of a linear model, those of zero weight included. Do not write to its arrays.
+
+    `perfect` says, of all the rows or of each, whether its fit leaves no residual.
+    """
+
+    def __init__(
+        self, frame: ModelFrame, positions: Rows | None, solution: Predictor, perfect: bool | Mask
+    ) -> None:
+        self.frame, self.solution, self.perfect = frame, solution, perfect
+        self.positions = positions
+        """Where in the data the rows of positive weight are; None when that is every row."""
+        self.table = frame.table()
+        self.y: Floats = take(frame.y, frame.rows)
+        self.offset: Floats | None = take(frame.offset, frame.rows)
+        self.weights: Floats | None = take(frame.weights, frame.rows)
+        """The prior weights, if there are any."""
+
+    def counted(self, values: Floats) -> Floats:
+        """`values` without the rows of zero weight."""
+        return (
+            values if self.weights is None or len(values) == self.solution.nobs else values[self.weights > 0]
+        )
+
+    def label(self, values: Any, counted: bool = False) -> tuple[Any, pd.Index]:
+        """`values` with their rows' labels; under `na_action="exclude"`, with NaN for the incomplete rows."""
+        frame = self.frame
+        rows = self.positions if counted else frame.rows
+        if rows is None:
+            return values, frame.index
+        if frame.na_action != "exclude":
+            return values, frame.index[rows]
+        padded = np.full((frame.n, *values.shape[1:]), np.nan)
+        padded[rows] = values
+        shown = frame.subset_rows
+        if rows is not frame.rows:  # a row of zero weight is absent rather than missing
+            everything = np.arange(frame.n)
+            absent = np.setdiff1d(take(everything, frame.rows), rows, assume_unique=True)
+            shown = np.setdiff1d(take(everything, shown), absent, assume_unique=True)
+        return take(padded, shown), take(frame.index, shown)
+
+    @np.errstate(all="ignore")
+    def weighted(self, values: Floats, power: float = 1.0) -> Floats:
+        """`values` times this power of the prior weights, and zero in every row of zero weight."""
+        if self.weights is None:
+            return values
+        return np.multiply(values, self.weights**power, out=np.zeros_like(values), where=self.weights > 0)
+
+    @cached_property
+    def _centred(self) -> Floats:
+        return self.solution.centred_fitted(self.table)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def predictor(self) -> Floats:
+        """The linear predictor, offset included."""
+        predictor = self._centred + self.solution.level
+        return predictor if self.offset is None else np.add(predictor, self.offset, out=predictor)
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return self.predictor
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def response_residuals(self) -> Floats:
+        residuals = (self.y if self.offset is None else self.y - self.offset) - self.solution.level
+        residuals -= self._centred
+        return self._exact(residuals)
+
+    def _exact(self, residuals: Floats) -> Floats:
+        """A perfect fit's residuals are zero, not the rounding that arithmetic leaves."""
+        if np.count_nonzero(self.perfect):
+            np.copyto(residuals, 0, where=self.perfect & (self.weights is None or self.weights > 0))
+        return residuals
+
+    @cached_property
+    def working_residuals(self) -> Floats:
+        return self.response_residuals
+
+    @cached_property
+    def pearson_residuals(self) -> Floats:
+        return self.weighted(self.response_residuals, 0.5)
+
+    @cached_property
+    def deviance_residuals(self) -> Floats:
+        return self.pearson_residuals
+
+    @cached_property
+    def working_weights(self) -> Floats:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @cached_property
+    def observed_weights(self) -> Floats:
+        """Each row's weight in the observed information, as `working_weights` is in the expected."""
+        return self.working_weights
+
+    @cached_property
+    def scores(self) -> Floats:
+        """The working weights times the working residuals."""
+        return self.weighted(self.response_residuals)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def leverage(self) -> Floats:
+        """The diagonal of the hat matrix; exactly 1 in a row that is fitted by a coefficient of its own."""
+        leverage = self.solution.spread(self.table)
+        leverage *= self.working_weights
+        leverage[leverage > 1 - 1e-11] = 1
+        return leverage
+
+
+class GlmRows(FittedRows):
+    """The rows of a generalised linear model."""
+
+    def __init__(
+        self,
+        frame: ModelFrame,
+        positions: Rows | None,
+        solution: Predictor,
+        perfect: bool | Mask,
+        family: Evaluator,
+    ) -> None:
+        super().__init__(frame, positions, solution, perfect)
+        self.family = family
+
+    def _unit(self, quantity: str) -> Floats:
+        return self.family.evaluate(quantity, self.predictor, np.ascontiguousarray(self.y))
+
+    def _over(self, divisor: Floats) -> Floats:
+        """The response residuals over `divisor`, which may vanish together with them."""
+        residuals = self.response_residuals
+        with np.errstate(all="ignore"):
+            return np.divide(residuals, divisor, out=np.zeros_like(residuals), where=residuals != 0)
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return self._unit("mean")
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def response_residuals(self) -> Floats:
+        return self._exact(self.y - self.fitted)
+
+    @cached_property
+    def working_residuals(self) -> Floats:
+        return self._over(self._unit("slope"))
+
+    @cached_property
+    def pearson_residuals(self) -> Floats:
+        with np.errstate(invalid="ignore"):  # a row of zero weight may have an impossible mean
+            return self.weighted(self._over(np.sqrt(self._unit("variance"))), 0.5)
+
+    @cached_property
+    def deviance_residuals(self) -> Floats:
+        sizes = np.sqrt(np.maximum(self.weighted(self._unit("deviance")), 0))
+        return self._exact(np.copysign(sizes, self.response_residuals))
+
+    @cached_property
+    def working_weights(self) -> Floats:
+        return self.weighted(self._unit("fisher"))
+
+    @cached_property
+    def observed_weights(self) -> Floats:
+        return self.weighted(self._unit("observed"))
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self._exact(self.weighted(self._unit("score")))
