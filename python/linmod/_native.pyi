@@ -22,7 +22,7 @@ Model: TypeAlias = tuple[str, float, str, float]
 GlmOptions: TypeAlias = tuple[Model, bool, bool, bool, Sequence[float] | None, int]
 # Rows held elsewhere: their number, and a function that gives a request to `Table.fold` of every batch and
 # returns the `merge` of the replies. The table passed beside it is then only a sample.
-Elsewhere: TypeAlias = tuple[int, Callable[[bytes], bytes]] | None
+Remote: TypeAlias = tuple[int, Callable[[bytes], bytes]] | None
 
 VERSION: str
 
@@ -116,10 +116,10 @@ def scan(
 ) -> Scan: ...
 def is_all_ones(x: Column) -> bool: ...
 def power(x: Column, exponent: int) -> Floats: ...
-def lm(table: Table, elsewhere: Elsewhere = None) -> tuple[dict[str, Any], list[float]]:
+def lm(table: Table, elsewhere: Remote = None) -> tuple[dict[str, Any], list[float]]:
     """A `Solution`'s fields; the residual norm, the explained norm and the sum of the weights' logarithms."""
 
-def glm(table: Table, options: GlmOptions, elsewhere: Elsewhere = None) -> list[dict[str, Any]]:
+def glm(table: Table, options: GlmOptions, elsewhere: Remote = None) -> list[dict[str, Any]]:
     """A `Solution`'s fields and a `GlmOutcome`'s."""
 
 def profile(
@@ -127,7 +127,7 @@ def profile(
     fitted: tuple[Model, Floats, Column, Column, float],
     columns: Sequence[int],
     rise: float,
-    elsewhere: Elsewhere = None,
+    elsewhere: Remote = None,
 ) -> list[list[float]]:
     """Profile intervals; `fitted` is the model, coefficients, aliased, separated and the deviance."""
 

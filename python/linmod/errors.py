@@ -13,6 +13,8 @@ from collections.abc import Callable, Collection
 from types import FrameType, ModuleType
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _Public = TypeVar("_Public", bound=Callable[..., Any])
 
@@ -54,10 +56,20 @@ def warn(message: str, category: type[Warning] = LinmodWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+def described(value: Any) -> str:
+    """An argument as a message shows it: a short value itself, and anything else, which may be data, by type."""
+    if value is None or isinstance(value, str | numbers.Number | np.generic):
+        text = repr(value)
+        return text if len(text) <= 80 else f"{text[:77]}..."
+    return f"<a {type(value).__name__}>"
+
+
 def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
     """Refuse an option's value unless it is among `valid`, which the message lists."""
     if not (value in valid if isinstance(value, (str, int)) else any(value is option for option in valid)):
-        raise LinmodError(f"{name}={value!r} is not valid; choose from {', '.join(map(repr, valid))}")
+        raise LinmodError(
+            f"{name}={described(value)} is not valid; choose from {', '.join(map(repr, valid))}"
+        )
 
 
 def lists_keywords(public: _Public) -> _Public:
@@ -88,7 +100,7 @@ def lists_keywords(public: _Public) -> _Public:
 def check_level(level: float) -> None:
     """Refuse a confidence or significance level that is not a probability."""
     if not (isinstance(level, (float, numbers.Real)) and 0 < level < 1):
-        raise LinmodError(f"level={level!r} is not valid; give a number between 0 and 1")
+        raise LinmodError(f"level={described(level)} is not valid; give a number between 0 and 1")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -14,11 +14,11 @@ from linmod import _native
 from linmod.data.arrays import IN_PLACE
 from linmod.data.frames import SMALL, Copied, Source, open_source
 from linmod.data.memory import check_memory
-from linmod.design.coding import contrasts_for, make_spec, settle
+from linmod.design.coding import code_design, contrasts_for, make_spec
 from linmod.design.frame import ModelFrame
 from linmod.design.reference_levels import common_levels
 from linmod.design.spec import Spec
-from linmod.design.variables import RESPONSE, Draft, Options, no_rows_left, read_option
+from linmod.design.variables import RESPONSE, Evaluation, Options, no_rows_left, read_option
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.formula import Formula, Name, parse
 from linmod.formula.evaluation.scope import Learned, Scope
@@ -54,7 +54,7 @@ def build(
         weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
         subset = read_option(subset, scope, "subset")
     options = Options(weights, offset, subset, contrasts, na_action, binomial, by)
-    frame = finish(Draft(parsed, scope, options))
+    frame = finish(Evaluation(parsed, scope, options))
     frame.options, frame.env = options, env and _pin(env, scope)
     frame.hold((*scope.columns, *(by or ())))
     return frame
@@ -128,16 +128,23 @@ def check_env(env: Any) -> None:
         raise LinmodError(f"env must be a dict of names, not a {type(env).__name__}")
 
 
-def finish(draft: Draft) -> ModelFrame:
-    """The frame of a draft, under the design that its usable rows give."""
-    counts = draft.scan()
-    if not draft.n_used:
-        raise no_rows_left(draft.source.n, draft.n_kept, draft.count_missing())
-    if (rows := draft.weighted_rows()) is not None and not len(rows):
-        raise no_rows_left(draft.source.n, draft.n_kept, Counter())
-    baselines = None if draft.keys is None else common_levels(draft)
-    return draft.frame(
-        *settle(draft.formula, draft.values, counts, draft.scope.learned, draft.options, baselines)
+def finish(evaluation: Evaluation) -> ModelFrame:
+    """The frame of an evaluation, under the design that its usable rows give."""
+    counts = evaluation.scan()
+    if not evaluation.n_used:
+        raise no_rows_left(evaluation.source.n, evaluation.n_kept, evaluation.count_missing())
+    if (rows := evaluation.weighted_rows()) is not None and not len(rows):
+        raise no_rows_left(evaluation.source.n, evaluation.n_kept, Counter())
+    baselines = None if evaluation.keys is None else common_levels(evaluation)
+    return evaluation.frame(
+        *code_design(
+            evaluation.formula,
+            evaluation.values,
+            counts,
+            evaluation.scope.learned,
+            evaluation.options,
+            baselines,
+        )
     )
 
 
@@ -162,16 +169,18 @@ def model_matrix(
     parsed = parse(formula)
     source = open_source(data, parsed.names)
     parsed = prepare(parsed, source, "omit", env, None)
-    draft = Draft(parsed, Scope(source, Learned(), env), Options(contrasts=contrasts))
-    counts = draft.scan()
-    if not draft.n_used:
-        raise no_rows_left(draft.source.n, draft.n_kept, draft.count_missing())
+    evaluation = Evaluation(parsed, Scope(source, Learned(), env), Options(contrasts=contrasts))
+    counts = evaluation.scan()
+    if not evaluation.n_used:
+        raise no_rows_left(evaluation.source.n, evaluation.n_kept, evaluation.count_missing())
     counts.pop(RESPONSE, None)  # the response has dropped its missing rows, and may be of any type
-    draft.values.pop(RESPONSE, None)
-    spec, _ = settle(parsed, draft.values, counts, draft.scope.learned, draft.options)
-    check_memory(draft.n_used, len(spec.names), "a model matrix", "lm and glm fit it without building it")
-    index = source.index if draft.rows is None else source.index[draft.rows]
-    matrix = pd.DataFrame(draft.frame(spec, None).table().matrix(), index, list(spec.names), copy=False)
+    evaluation.values.pop(RESPONSE, None)
+    spec, _ = code_design(parsed, evaluation.values, counts, evaluation.scope.learned, evaluation.options)
+    check_memory(
+        evaluation.n_used, len(spec.names), "a model matrix", "lm and glm fit it without building it"
+    )
+    index = source.index if evaluation.rows is None else source.index[evaluation.rows]
+    matrix = pd.DataFrame(evaluation.frame(spec, None).table().matrix(), index, list(spec.names), copy=False)
     matrix.attrs["assign"] = list(spec.assign)
     matrix.attrs["contrasts"] = {
         label: variable.contrast.describe(len(variable.levels))

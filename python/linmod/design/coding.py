@@ -44,7 +44,7 @@ def _shape(value: Column, counts: Sequence[int]) -> Shape:
     return value.suffixes if isinstance(value, Matrix) else None
 
 
-def settle(
+def code_design(
     formula: Formula,
     values: Mapping[str, Column],
     counts: Mapping[str, Sequence[int]],

@@ -149,6 +149,12 @@ class ModelFrame:
         frame._arrange(spec)
         return frame
 
+    def on_rows(self, rows: Array) -> ModelFrame:
+        """The same columns with only these rows in use. It does not notice an edit of the data."""
+        frame = self.with_spec(self.spec)
+        frame.rows, frame.borrowed = rows, None
+        return frame
+
     def column(self, name: str) -> Array:
         """A column of the data, whether or not the model uses it. Dates stay dates."""
         if (raw := self.source.raw(name)) is None:

@@ -18,7 +18,7 @@ from linmod.data.values import Array
 from linmod.design.building import finish, plain_spec
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.spec import INTERCEPT, Spec
-from linmod.design.variables import Draft, Options, read_option
+from linmod.design.variables import Evaluation, Options, read_option
 from linmod.errors import LinmodError
 from linmod.formula import parse, quote_name
 from linmod.formula.evaluation.scope import Learned, Scope
@@ -114,9 +114,9 @@ def from_arrays(
     scope.columns.update(zip(labels[:-1], columns, strict=True))
     weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
     options = options._replace(weights=weights, offset=offset, subset=read_option(subset, scope, "subset"))
-    draft = Draft(spec.parsed, scope, options)
-    draft.reason = "; arrays may hold no missing value"
-    frame = finish(draft)
+    evaluation = Evaluation(spec.parsed, scope, options)
+    evaluation.reason = "; arrays may hold no missing value"
+    frame = finish(evaluation)
     frame.spec, frame.options = _on_matrix(frame.spec, given, labels[:-1]), options
     frame.hold(labels)
     return frame

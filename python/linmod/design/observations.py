@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from linmod.errors import LinmodError
 from linmod.formula import Formula
 
 if TYPE_CHECKING:
-    from linmod._native import Elsewhere, Rows
+    from linmod._native import Remote, Rows
     from linmod.families import Family
 
 
@@ -21,6 +20,8 @@ class Observations:
     """The rows of a fit that no longer has them. Subclasses have more to offer."""
 
     in_memory = False
+    active: Rows | None = None
+    """Of rows in memory, the positions of those that have a positive weight; None when that is all of them."""
 
     def __init__(self, spec: Spec, n_missing: int, why_absent: str) -> None:
         self.spec, self.n_missing, self.why_absent = spec, n_missing, why_absent
@@ -28,11 +29,16 @@ class Observations:
     def _refusal(self, need: str) -> LinmodError:
         return LinmodError(f"{need} needs the data's rows, but {self.why_absent}")
 
+    def check_in_memory(self, need: str) -> None:
+        """Refuse what `need` names, unless the rows are in memory."""
+        if not self.in_memory:
+            raise self._refusal(need)
+
     def frame(self, need: str) -> ModelFrame:
         """The rows in memory, unchanged since the fit; `need` names what they are wanted for."""
         raise self._refusal(need)
 
-    def engine(self, need: str) -> tuple[_native.Table, Elsewhere]:
+    def engine(self, need: str) -> tuple[_native.Table, Remote]:
         """The engine's view of the rows that have a positive weight."""
         raise self._refusal(need)
 
@@ -48,6 +54,13 @@ class Observations:
         """The response's value and place, for the row that the engine refused."""
         return "out of range in some row"
 
+    def response_error(self, family: Family, error: _native.ResponseError) -> LinmodError:
+        """The engine's refusal of a response, in the user's terms."""
+        return LinmodError(
+            f"the response {self.spec.response} is {self.locate(error.args[0], family)}, but the "
+            f"{family.name} family needs it to be {family.requirement}"
+        )
+
 
 class InMemory(Observations):
     """The rows of a model frame."""
@@ -57,24 +70,18 @@ class InMemory(Observations):
     def __init__(self, frame: ModelFrame) -> None:
         self._frame, self.spec, self.n_missing = frame, frame.spec, frame.n_missing
         self._just_scanned = True
-
-    @cached_property
-    def counted(self) -> Rows | None:
-        """The positions of the rows that have a positive weight; None when that is all of them."""
-        rows, weights = self._frame.rows, self._frame.weights
-        if weights is None or (positive := (weights if rows is None else weights[rows]) > 0).all():
-            return rows
-        return np.flatnonzero(positive) if rows is None else rows[positive]
+        self.active = rows = frame.rows
+        if frame.weights is not None and not (positive := take(frame.weights, rows) > 0).all():
+            self.active = np.flatnonzero(positive) if rows is None else rows[positive]
 
     def frame(self, need: str) -> ModelFrame:
         self._frame.verify()
         return self._frame
 
-    def engine(self, need: str) -> tuple[_native.Table, Elsewhere]:
+    def engine(self, need: str) -> tuple[_native.Table, Remote]:
         frame = self._frame if self._just_scanned else self.frame(need)
         self._just_scanned = False
-        rows = frame.rows if frame.weights is None else self.counted
-        return frame.fitting_table(rows), None
+        return frame.fitting_table(self.active), None
 
     def with_spec(self, spec: Spec) -> InMemory:
         return InMemory(self.frame("refitting").with_spec(spec))

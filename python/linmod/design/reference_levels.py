@@ -9,24 +9,24 @@ import pandas as pd
 
 from linmod.data.keys import Key
 from linmod.data.values import Array, Factor
-from linmod.design.variables import Draft
+from linmod.design.variables import Evaluation
 from linmod.formula import Node, names_in
 from linmod.formula.evaluation.builtin import BUILTINS
 from linmod.formula.nodes import Call, walk
 
 
-def common_levels(draft: Draft) -> dict[str, str]:
+def common_levels(evaluation: Evaluation) -> dict[str, str]:
     """For each factor whose first level the user did not choose, the first of those that most groups have."""
     factors = {
         label: value
-        for label, node in draft.formula.variables.items()
-        if isinstance(value := draft.values[label], Factor) and not _is_chosen(node, draft)
+        for label, node in evaluation.formula.variables.items()
+        if isinstance(value := evaluation.values[label], Factor) and not _is_chosen(node, evaluation)
     }
-    if not factors or draft.keys is None:
+    if not factors or evaluation.keys is None:
         return {}
-    rows = draft.weighted_rows()
+    rows = evaluation.weighted_rows()
     chosen = slice(None) if rows is None else rows
-    groups, found = _groups(draft.keys.values(), chosen), {}
+    groups, found = _groups(evaluation.keys.values(), chosen), {}
     for label, factor in factors.items():
         k = len(factor.levels)
         cells, size = groups * k + factor.codes[chosen], (int(groups.max()) + 1) * k
@@ -44,14 +44,14 @@ def _groups(keys: Iterable[Key], rows: slice | Array) -> Array:
     return groups
 
 
-def _is_chosen(node: Node, draft: Draft) -> bool:
+def _is_chosen(node: Node, evaluation: Evaluation) -> bool:
     """Whether the formula says which level is first, or reads categories that are not in sorted order."""
-    supplied = draft.scope.learned.functions
+    supplied = evaluation.scope.learned.functions
     for call in walk(node):
         built_in = isinstance(call, Call) and call.function not in supplied and BUILTINS.get(call.function)
         if built_in and {"ref", "levels"} & built_in.bind(call)[1].keys():
             return True
-    columns: Mapping[str, object] = draft.scope.columns
+    columns: Mapping[str, object] = evaluation.scope.columns
     return any(
         isinstance(column := columns.get(name), Factor)
         and column.origin == "category"

@@ -73,6 +73,11 @@ class Spec:
         """The response's label."""
         return self.parsed.response.label if self.parsed.response else None
 
+    def check_response(self) -> None:
+        """Refuse to fit a one-sided formula."""
+        if self.parsed.response is None:
+            raise LinmodError("the formula needs a response, as in y ~ x")
+
     @cached_property
     def offsets(self) -> tuple[Node, ...]:
         """The offsets that are read from the data: the formula's, then the one that `offset=` named."""

@@ -47,7 +47,7 @@ class Options(NamedTuple):
     by: Sequence[str] | None = None
 
 
-class Draft:
+class Evaluation:
     """Evaluates every variable, finds the usable rows, and refuses values that cannot be fitted."""
 
     reason = ", and na_action is 'fail'"
@@ -206,7 +206,7 @@ class Draft:
         """The usable rows that have a positive weight; None when that is every row."""
         return self._weighted
 
-    def take(self, rows: Array) -> Draft:
+    def take(self, rows: Array) -> Evaluation:
         """A copy of some usable rows that can make a frame, and holds nothing else of the data."""
         piece = copy.copy(self)
         del piece.scope, piece.scanned

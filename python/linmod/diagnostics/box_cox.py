@@ -74,7 +74,7 @@ def _profile(fit: Fit) -> tuple[Callable[[Floats], Floats], float]:
     """The residual sums of squares of any powers, and the largest size of power whose squares stay finite."""
     design = Projection(fit, "box_cox")
     rows, response = design.rows, fit.spec.response or "y"
-    y = rows.counted(rows.y)
+    y = rows.active(rows.y)
     if y.min() <= 0:
         row = int(y.argmin() if rows.positions is None else rows.positions[y.argmin()])
         raise LinmodError(

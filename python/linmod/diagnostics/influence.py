@@ -21,8 +21,8 @@ def influence(fit: Fit, dfbetas: bool) -> pd.DataFrame:
     names = [*COLUMNS, *(f"dfbetas_{name}" for name in fit.spec.names if dfbetas)]
     table = np.empty((len(names), fit.nobs))
     hat, cooks, standard, student, dffits = table[:5]
-    hat[:] = rows.counted(rows.leverage)
-    deviance, pearson = rows.counted(rows.deviance_residuals), rows.counted(rows.pearson_residuals)
+    hat[:] = rows.active(rows.leverage)
+    deviance, pearson = rows.active(rows.deviance_residuals), rows.active(rows.pearson_residuals)
     with np.errstate(all="ignore"):
         # 1 / (sqrt(1 - h) * scale); a row of leverage 1 has no residual to judge.
         inflation = np.sqrt(1 - hat)
@@ -49,8 +49,8 @@ def influence(fit: Fit, dfbetas: bool) -> pd.DataFrame:
             changes = solution.centred_root @ (solution.root.T / solution.unit_se)
             changes[:, solution.aliased] = 0
             table[5:] = rows.frame.table(rows.positions).multiply(solution.centre, changes).T
-            table[5:] *= dffits * np.sqrt(rows.counted(rows.working_weights) / (1 - hat))
+            table[5:] *= dffits * np.sqrt(rows.active(rows.working_weights) / (1 - hat))
             table[5:][fit._without_error] = np.nan
         dffits *= np.sqrt(odds, out=odds)
-    values, index = rows.label(table.T, counted=True)
+    values, index = rows.label(table.T, active=True)
     return labelling.matrix(values, index, tuple(names))

@@ -52,13 +52,13 @@ def plot_diagnostics(fit: Fit, which: Any, *, ax: Any, labels: int) -> Figure:
     if len(table) > fit.nobs:  # the rows that na_action="exclude" keeps in place
         table = table[table["hat"].notna()]
     leverage, std_deviance = table["hat"].to_numpy(), table["std_resid"].to_numpy()
-    residuals = rows.counted(rows.pearson_residuals if generalised else rows.response_residuals)
+    residuals = rows.active(rows.pearson_residuals if generalised else rows.response_residuals)
     std_pearson = std_deviance
     if generalised:
         std_pearson = residuals / np.where(np.isnan(std_deviance), np.nan, fit._scale * np.sqrt(1 - leverage))
     model = Diagnostics(
         labels=table.index,
-        fitted=rows.counted(rows.predictor),
+        fitted=rows.active(rows.predictor),
         residuals=residuals,
         std_resid=std_pearson,
         qq_resid=std_deviance,
@@ -128,7 +128,7 @@ def _predict(
     if fit.spec.offset_array:
         offset = float(np.mean(take(rows.frame.align(rows.frame.options.offset, "offset"), rows.positions)))
     if rows.weights is not None:
-        weight = float(rows.counted(rows.weights).mean())
+        weight = float(rows.active(rows.weights).mean())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LinmodWarning)
         found = fit.predict(
@@ -159,7 +159,7 @@ def plot_fit(
     few = (p for p in predictors.values() if p.levels is not None and len(p.levels) <= _MAX_TRACES)
     groups = next(few, None)
     held = {p.name: p.typical() for p in predictors.values() if p is not groups}
-    y, fitted = rows.counted(rows.y), rows.counted(rows.fitted)
+    y, fitted = rows.active(rows.y), rows.active(rows.fitted)
     dates = across.levels is None and across.kind in _SECONDS
     unit = _SECONDS[across.kind] / _SECONDS["date"] if dates else 1.0
     traces = []

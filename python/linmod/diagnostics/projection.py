@@ -41,7 +41,7 @@ class Projection:
 
     def select(self, values: Floats) -> Floats:
         """These rows' entries, of values for every row that the fit used."""
-        return take(self.rows.counted(values), self._kept)
+        return take(self.rows.active(values), self._kept)
 
     def weighted(self, values: Floats, rows: slice = slice(None)) -> Floats:
         """`values`, whose last axis runs over these rows, times sqrt(W)."""

@@ -51,11 +51,11 @@ def fit_groups(frame: ModelFrame, settings: Settings | None = None, start: Any =
     rows = GroupedRows(observations, frame, codes, len(grouping))
     table, _ = observations.engine("fitting")
     try:
-        found = rows.counted.fit(table, settings and settings.for_engine(spec, start))
+        found = rows.active.fit(table, settings and settings.for_engine(spec, start))
     except _native.ResponseError as error:
         assert settings is not None
         raise response_error(observations, settings.family, error) from None
-    estimates = GroupEstimates(spec, settings and settings.family, rows.counted.sizes(), **found)
+    estimates = GroupEstimates(spec, settings and settings.family, rows.active.sizes(), **found)
     estimates.find_ties(rows)
     problems = estimates.findings(rows)
     reasons = {group: "; ".join(one.message for one in own) for group, own in problems.items()}

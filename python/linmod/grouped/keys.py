@@ -201,22 +201,22 @@ class GroupedRows:
         return self._among(self.frame.rows)
 
     @cached_property
-    def counted(self) -> _native.Groups:
+    def active(self) -> _native.Groups:
         """Those that also have a positive weight."""
-        counted = self.observations.counted
-        return self.used if counted is self.frame.rows else self._among(counted)
+        active = self.observations.active
+        return self.used if active is self.frame.rows else self._among(active)
 
     def levels_present(self, label: str) -> Any:
         """For each group and level of a factor, whether the fit has such a row."""
         present = np.zeros((self.count, len(self.frame.spec.variables[label].levels)), dtype=bool)
-        rows = self.observations.counted
+        rows = self.observations.active
         present[take(self.codes, rows), take(self.frame.arrays[label][0], rows)] = True
         return present
 
     def aliased_together(self) -> Any:
-        """Which columns are aliased in the counted rows of all the groups together."""
+        """Which columns are aliased in the active rows of all the groups together."""
         try:
-            return _native.lm(self.frame.table(self.observations.counted, None, None, None))[0]["aliased"]
+            return _native.lm(self.frame.table(self.observations.active, None, None, None))[0]["aliased"]
         except LinmodError:  # the groups' scales are too far apart to be compared
             return False
 

@@ -46,9 +46,9 @@ class Triangles(NamedTuple):
 
     @classmethod
     def of(cls, rows: GroupedRows, table: Table, wanted: Rows, options: Any = None) -> Triangles:
-        """Fit the `wanted` groups again, on their counted rows of `table`."""
+        """Fit the `wanted` groups again, on their active rows of `table`."""
         values, count, p = (
-            rows.counted.triangles(table, wanted, options),
+            rows.active.triangles(table, wanted, options),
             len(wanted),
             len(rows.frame.spec.names),
         )
@@ -115,7 +115,7 @@ class Members:
             self.rows.frame.verify()
 
     def _solve(self, group: int) -> tuple[dict[str, Any], Any]:
-        table = self.rows.frame.fitting_table(self.rows.counted.rows(group))
+        table = self.rows.frame.fitting_table(self.rows.active.rows(group))
         try:
             solution, rest = _native.lm(table) if self.options is None else _native.glm(table, self.options)
         except ValueError:

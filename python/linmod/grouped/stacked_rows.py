@@ -120,8 +120,8 @@ class OwnRows(GroupPredictor):
         perfect = (self.estimates.totals[:, 0] == 0) & self.present
         exact = perfect.take(take(self.codes, self.frame.rows)) if perfect.any() else False
         if self.estimates.family is None:
-            return FittedRows(self.frame, self.own.observations.counted, self, exact)
-        return GlmRows(self.frame, self.own.observations.counted, self, exact, self)
+            return FittedRows(self.frame, self.own.observations.active, self, exact)
+        return GlmRows(self.frame, self.own.observations.active, self, exact, self)
 
     def residuals(self, type: str) -> tuple[Floats, pd.Index]:
         """With their rows' labels; NaN in a group that has no fit."""
@@ -135,7 +135,7 @@ class OwnRows(GroupPredictor):
     def robust_errors(self, type: str) -> Floats:
         """Each group's standard errors of one of the HC types; NaN where undefined or nearly zero."""
         found, wanted, rows = self.estimates, self.wanted, self.rows()
-        scores, codes = rows.counted(rows.scores), take(self.codes, rows.positions)
+        scores, codes = rows.active(rows.scores), take(self.codes, rows.positions)
         scale = np.zeros(len(found.nobs))
         np.maximum.at(scale, codes, np.abs(scores))
         scale[scale == 0] = 1

@@ -293,7 +293,7 @@ class Fit(ABC):
         """Row-by-row quantities as plain arrays. `need` names their use, in case the rows are not at hand."""
         frame = self.observations.frame(need)
         assert isinstance(self.observations, InMemory)
-        return self._fitted_rows(frame, self.observations.counted)
+        return self._fitted_rows(frame, self.observations.active)
 
     def _by_row(self, values: Floats, index: pd.Index) -> Any:
         return values if self._arrays else labelling.series(values, index)

@@ -15,8 +15,10 @@ from linmod.design import Spec
 _INDEXES: WeakKeyDictionary[Spec, pd.Index] = WeakKeyDictionary()
 
 
-def coefficient_index(spec: Spec) -> pd.Index:
+def coefficient_index(spec: Spec, names: tuple[str, ...] | None = None) -> pd.Index:
     """The coefficients' names. Fits of one design share the labels, but not the Index's own name."""
+    if names is not None and names is not spec.names:
+        return _columns(names).view()
     if (index := _INDEXES.get(spec)) is None:
         index = _INDEXES[spec] = pd.Index(spec.names)
     return index.view()
@@ -67,3 +69,12 @@ def frame(columns: Mapping[str, Any], index: pd.Index | None = None) -> pd.DataF
 def matrix(values: Any, index: pd.Index, names: tuple[str, ...]) -> pd.DataFrame:
     """A DataFrame that takes over a two-dimensional array."""
     return pd.DataFrame(values, index, _columns(names).view(), copy=False)
+
+
+def for_polars(values: Any, names: tuple[str, ...] | None) -> Any:
+    """A Polars Series of predictions, or a frame if there are `names`. What is NaN becomes null."""
+    import polars as pl
+
+    if names is None:
+        return pl.Series("fit", values, nan_to_null=True)
+    return pl.DataFrame([pl.Series(name, values[:, j], nan_to_null=True) for j, name in enumerate(names)])

@@ -51,16 +51,16 @@ class FittedRows:
         self.weights: Floats | None = take(frame.weights, frame.rows)
         """The prior weights, if there are any."""
 
-    def counted(self, values: Floats) -> Floats:
+    def active(self, values: Floats) -> Floats:
         """`values` without the rows of zero weight."""
         return (
             values if self.weights is None or len(values) == self.solution.nobs else values[self.weights > 0]
         )
 
-    def label(self, values: Any, counted: bool = False) -> tuple[Any, pd.Index]:
+    def label(self, values: Any, active: bool = False) -> tuple[Any, pd.Index]:
         """`values` with their rows' labels; under `na_action="exclude"`, with NaN for the incomplete rows."""
         frame = self.frame
-        rows = self.positions if counted else frame.rows
+        rows = self.positions if active else frame.rows
         if rows is None:
             return values, frame.index
         if frame.na_action != "exclude":

@@ -34,11 +34,11 @@ def _floats(value: Any) -> Any:
 def _designs(design: dict[str, Any]) -> list[dict[str, Any]]:
     constants = {name: _floats(value) for name, value in design["constants"].items()}  # of any name
     plain = _floats(design) | {"constants": constants}
-    counted = _floats(plain["state"])
-    for label, steps in counted.items():
+    with_counts = _floats(plain["state"])
+    for label, steps in with_counts.items():
         if _COUNTING.match(label) and list(map(type, steps[0])) == [float] * 3:
             steps[0][0] = int(steps[0][0])
-    return [plain | {"state": counted}, plain]
+    return [plain | {"state": with_counts}, plain]
 
 
 def _keys(key: dict[str, Any]) -> list[dict[str, Any]]:

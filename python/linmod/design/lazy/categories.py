@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from linmod.data.values import Factor, sort_levels
-from linmod.design.variables import Draft
+from linmod.design.variables import Evaluation
 from linmod.errors import LinmodError
 
 
@@ -43,11 +43,11 @@ def _holds_numbers(raw: Any) -> bool:
     return str(getattr(stored, "value_type", "")).startswith(("int", "uint", "float", "double", "decimal"))
 
 
-def declared_in(draft: Draft) -> dict[str, Categories]:
+def declared_in(evaluation: Evaluation) -> dict[str, Categories]:
     """The categories of each categorical column that was read from one batch, unless it has none."""
     return {
-        name: Categories(column.levels, column.ordered, _holds_numbers(draft.source.raw(name)))
-        for name, column in draft.scope.columns.items()
+        name: Categories(column.levels, column.ordered, _holds_numbers(evaluation.source.raw(name)))
+        for name, column in evaluation.scope.columns.items()
         if isinstance(column, Factor) and column.origin == "category" and column.levels
     }
 

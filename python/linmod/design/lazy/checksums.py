@@ -18,7 +18,7 @@ import numpy as np
 
 from linmod import _native
 from linmod.data.values import Array, Column, Factor, arrays_of, take
-from linmod.design.variables import Draft
+from linmod.design.variables import Evaluation
 
 # The relative error allowed in a sum for the order of its terms.
 _ORDER = 1e-13
@@ -58,18 +58,18 @@ def _with_square(values: Array) -> tuple[Array, Any]:
     return values, _dot(values, values)
 
 
-def _digest(draft: Draft) -> int:
+def _digest(evaluation: Evaluation) -> int:
     """A checksum of all that a fit takes from a batch, each value in its place."""
-    others = [array for array in (draft.weights, draft.keep) if array is not None]
+    others = [array for array in (evaluation.weights, evaluation.keep) if array is not None]
     scan = (
         _native.scan(
-            draft.source.n, [a.view(np.uint8) if a.dtype == bool else a for a in others], [], [], None
+            evaluation.source.n, [a.view(np.uint8) if a.dtype == bool else a for a in others], [], [], None
         )
         if others
         else None
     )
-    levels = [value.levels for value in draft.values.values() if isinstance(value, Factor)]
-    text = ascii((draft.scanned[-1], scan and scan.digest, levels))
+    levels = [value.levels for value in evaluation.values.values() if isinstance(value, Factor)]
+    text = ascii((evaluation.scanned[-1], scan and scan.digest, levels))
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big")
 
 
@@ -82,12 +82,12 @@ class Sums(NamedTuple):
     """The relative error allowed in each of its values."""
 
     @classmethod
-    def of(cls, draft: Draft, rows: Array | None) -> Sums:
+    def of(cls, evaluation: Evaluation, rows: Array | None) -> Sums:
         """The sums over these rows of a batch."""
         products, rounding = [], []
         first = previous = None
         with np.errstate(all="ignore"):
-            for column in draft.scope.columns.values():
+            for column in evaluation.scope.columns.values():
                 for stored in _numbers(column if rows is None else take(column, rows)):
                     values, square = _with_square(stored)
                     if first is None or previous is None:
@@ -127,11 +127,11 @@ class Tally:
     """None if some batch was not summed."""
 
     @classmethod
-    def of(cls, draft: Draft, rows: Array | None, known: Collection[int] | None) -> Tally:
+    def of(cls, evaluation: Evaluation, rows: Array | None, known: Collection[int] | None) -> Tally:
         """The tally of these rows of a batch, with no sums if its digest is `known`, or if that is None."""
-        count, digest = draft.source.n if rows is None else len(rows), _digest(draft)
+        count, digest = evaluation.source.n if rows is None else len(rows), _digest(evaluation)
         summed = count and known is not None and digest not in known
-        return cls(count, digest, frozenset([digest]), Sums.of(draft, rows) if summed else None)
+        return cls(count, digest, frozenset([digest]), Sums.of(evaluation, rows) if summed else None)
 
     def merge(self, other: Tally) -> Tally:
         """The tally of both sets of rows."""

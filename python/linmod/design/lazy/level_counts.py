@@ -13,7 +13,7 @@ from linmod.design.lazy.categories import Categories, declared_in, merge_declare
 from linmod.design.lazy.checksums import Tally
 from linmod.design.lazy.transforms import Plan
 from linmod.design.terms import BYTES_PER_SQUARE, MAX_COLUMNS
-from linmod.design.variables import Draft
+from linmod.design.variables import Evaluation
 from linmod.errors import LinmodError
 
 # The most values (rows x variables) in the sample that gives the engine its scales and starting point.
@@ -23,7 +23,7 @@ _THINNING = 32
 
 
 @dataclass(frozen=True)
-class Census:
+class LevelCounts:
     """What one pass finds: how many rows can be used, the factors' levels, and a small sample."""
 
     n_kept: int
@@ -34,37 +34,44 @@ class Census:
     factors: dict[str, Factor]
     """Each factor's levels in order, with no rows."""
     counts: dict[str, Counter[str]]
-    sample: list[Draft]
+    sample: list[Evaluation]
     """Some rows of some batches, and never no batch at all."""
     categories: dict[str, Categories]
     """What the batches declare for each categorical column."""
 
     @classmethod
-    def of(cls, plan: Plan, batch: Batch, repeatable: bool) -> Census:
-        """The census of one batch, of data that is `repeatable` if it always reads the same to the bit."""
-        draft = plan.draft(batch)
-        counts = draft.scan()
+    def of(cls, plan: Plan, batch: Batch, repeatable: bool) -> LevelCounts:
+        """The counts of one batch, of data that is `repeatable` if it always reads the same to the bit."""
+        evaluation = plan.evaluation(batch)
+        counts = evaluation.scan()
         factors = {
             label: replace(value, codes=value.codes[:0].copy())
-            for label, value in draft.values.items()
+            for label, value in evaluation.values.items()
             if isinstance(value, Factor)
         }
         by_level = {
             label: +Counter(dict(zip(factors[label].levels, counts[label], strict=False)))
             for label in factors
         }
-        rows = draft.weighted_rows()
-        size = min(batch.sample_size, _SAMPLE_VALUES // (8 * len(draft.values) + 8))
-        missing = Counter() if draft.n_used else draft.count_missing()
-        tally = Tally.of(draft, rows, None if repeatable else ())
+        rows = evaluation.weighted_rows()
+        size = min(batch.sample_size, _SAMPLE_VALUES // (8 * len(evaluation.values) + 8))
+        missing = Counter() if evaluation.n_used else evaluation.count_missing()
+        tally = Tally.of(evaluation, rows, None if repeatable else ())
         chosen = np.linspace(0, tally.rows - 1, min(size, -(-tally.rows // _THINNING)), dtype=np.int64)
-        sample = [draft.take(chosen if rows is None else rows[chosen])]
+        sample = [evaluation.take(chosen if rows is None else rows[chosen])]
         return cls(
-            draft.n_kept, draft.n_used, tally, missing, factors, by_level, sample, declared_in(draft)
+            evaluation.n_kept,
+            evaluation.n_used,
+            tally,
+            missing,
+            factors,
+            by_level,
+            sample,
+            declared_in(evaluation),
         ).checked()
 
-    def merge(self, later: Census) -> Census:
-        """The census of both sets of rows."""
+    def merge(self, later: LevelCounts) -> LevelCounts:
+        """The counts of both sets of rows."""
         factors = dict(self.factors)
         for label, factor in later.factors.items():
             if factor.levels != factors.setdefault(label, factor).levels:
@@ -74,7 +81,7 @@ class Census:
         sample = [piece for piece in self.sample + later.sample if piece.n_used] or self.sample
         if len(sample) > 128 or sum(piece.n_used * len(piece.values) for piece in sample) > _SAMPLE_VALUES:
             sample = sample[::2]
-        return Census(
+        return LevelCounts(
             self.n_kept + later.n_kept,
             self.n_used + later.n_used,
             self.tally.merge(later.tally),
@@ -88,8 +95,8 @@ class Census:
             merge_declared(self.categories, later.categories),
         ).checked()
 
-    def checked(self) -> Census:
-        """This census, unless a factor has already outgrown any model."""
+    def checked(self) -> LevelCounts:
+        """These counts, unless a factor has already outgrown any model."""
         for label, counts in self.counts.items():
             if len(counts) > MAX_COLUMNS + 1:
                 raise LinmodError(

@@ -15,17 +15,17 @@ from linmod import _native
 from linmod.data.batches import Batch, Reader
 from linmod.data.values import Array, Factor
 from linmod.design import ModelFrame, Source, Spec
-from linmod.design.coding import contrasts_for, settle
+from linmod.design.coding import code_design, contrasts_for
 from linmod.design.lazy.checksums import Tally
-from linmod.design.lazy.level_counts import Census
+from linmod.design.lazy.level_counts import LevelCounts
 from linmod.design.lazy.transforms import Plan, columns_of, make_plan
 from linmod.design.observations import Observations
-from linmod.design.variables import Draft, Options, no_rows_left
+from linmod.design.variables import Evaluation, Options, no_rows_left
 from linmod.errors import LinmodError
 from linmod.formula import Formula, parse
 
 if TYPE_CHECKING:
-    from linmod._native import Elsewhere
+    from linmod._native import Remote
     from linmod.families import Family
 
 _WHY_ABSENT = "they were read in batches and are not held in memory"
@@ -45,23 +45,23 @@ class _Encoder:
     known: frozenset[int] | None
     """The digests of the batches that need not be summed; None if none need be."""
 
-    def _read(self, batch: Batch) -> tuple[Draft, Array | None]:
-        draft = self.plan.draft(batch)
-        for label, counts in draft.scan().items():
-            factor = draft.values[label]
+    def _read(self, batch: Batch) -> tuple[Evaluation, Array | None]:
+        evaluation = self.plan.evaluation(batch)
+        for label, counts in evaluation.scan().items():
+            factor = evaluation.values[label]
             if label in self.spec.variables and isinstance(factor, Factor):
                 held = set(compress(factor.levels, counts))
                 if not held.issubset(self.spec.variables[label].levels):
                     raise LinmodError(_CHANGED)
-        return draft, draft.weighted_rows()
+        return evaluation, evaluation.weighted_rows()
 
     def fold(self, request: bytes, batch: Batch) -> tuple[Tally, list[bytes]]:
         """The batch's tally, and its partial result unless it has no rows to fit."""
-        draft, rows = self._read(batch)
-        tally = Tally.of(draft, rows, self.known)
+        evaluation, rows = self._read(batch)
+        tally = Tally.of(evaluation, rows, self.known)
         if not tally.rows:
             return tally, []
-        return tally, [draft.frame(self.spec, self.response_levels).fitting_table(rows).fold(request)]
+        return tally, [evaluation.frame(self.spec, self.response_levels).fitting_table(rows).fold(request)]
 
     def tally(self, batch: Batch) -> Tally:
         """The batch's tally."""
@@ -69,10 +69,10 @@ class _Encoder:
 
     def locate(self, row: int, model: _native.Model, batch: Batch) -> str:
         """The response at `row` of this batch if the family refuses it, and otherwise nothing."""
-        draft, rows = self._read(batch)
+        evaluation, rows = self._read(batch)
         if row >= batch.n or (rows is not None and row not in rows):
             return ""
-        frame = draft.frame(self.spec.keep_terms([], intercept=True), self.response_levels)
+        frame = evaluation.frame(self.spec.keep_terms([], intercept=True), self.response_levels)
         try:
             _native.glm(frame.fitting_table(np.array([row])), (model, False, True, False, None, 1))
         except _native.ResponseError:
@@ -91,16 +91,18 @@ def _merge_replies(
 
 def _survey(
     plan: Plan, repeatable: bool, earlier: _Encoder | None, batch: Batch
-) -> tuple[Census, Tally | None]:
-    return Census.of(plan, batch, repeatable), earlier.tally(batch) if earlier else None
+) -> tuple[LevelCounts, Tally | None]:
+    return LevelCounts.of(plan, batch, repeatable), earlier.tally(batch) if earlier else None
 
 
-def _merge_surveys(a: tuple[Census, Any], b: tuple[Census, Any]) -> tuple[Census, Tally | None]:
+def _merge_surveys(
+    a: tuple[LevelCounts, Any], b: tuple[LevelCounts, Any]
+) -> tuple[LevelCounts, Tally | None]:
     return a[0].merge(b[0]), a[1] and a[1].merge(b[1])
 
 
-def _take_census(plan: Plan, reader: Reader, earlier: Batched | None) -> Census:
-    """The census of the data. The same pass checks that an `earlier` fit's columns are as it read them."""
+def _count_levels(plan: Plan, reader: Reader, earlier: Batched | None) -> LevelCounts:
+    """The counts of the data. The same pass checks that an `earlier` fit's columns are as it read them."""
     encoder = earlier.encoder if earlier else None
     columns = columns_of(plan.nodes + (encoder.plan.nodes if encoder else []), reader.empty())
     found = reader.fold(
@@ -112,7 +114,7 @@ def _take_census(plan: Plan, reader: Reader, earlier: Batched | None) -> Census:
     if found is None:
         raise no_rows_left(0, 0, Counter())
     if earlier and found[1] and not earlier.confirm(found[1]):
-        return _take_census(plan, reader, earlier)
+        return _count_levels(plan, reader, earlier)
     return found[0]
 
 
@@ -151,26 +153,26 @@ class Batched(Observations):
         plan = make_plan(
             parse(formula), reader, options, env, earlier.encoder.plan.categories if earlier else {}
         )
-        census = _take_census(plan, reader, earlier)
-        if unequal := {name: found.levels for name, found in census.categories.items() if not found.agreed}:
+        survey = _count_levels(plan, reader, earlier)
+        if unequal := {name: found.levels for name, found in survey.categories.items() if not found.agreed}:
             # What was learned so far took those categories in the order in which they came.
             plan = make_plan(parse(formula), reader, options, env, {**plan.categories, **unequal})
-            census = _take_census(plan, reader, None)
+            survey = _count_levels(plan, reader, None)
         self.reader, self.env, self.columns = reader, env, columns_of(plan.nodes, reader.empty())
-        if not census.tally.rows:
-            raise no_rows_left(1, census.n_kept, Counter() if census.n_used else census.missing)
+        if not survey.tally.rows:
+            raise no_rows_left(1, survey.n_kept, Counter() if survey.n_used else survey.missing)
         counts = {
-            label: [census.counts[label][level] for level in factor.levels]
-            for label, factor in census.factors.items()
+            label: [survey.counts[label][level] for level in factor.levels]
+            for label, factor in survey.factors.items()
         }
-        values = {**census.sample[0].values, **census.factors}
-        spec, response_levels = settle(plan.formula, values, counts, plan.learned, plan.options)
-        super().__init__(spec, census.n_kept - census.n_used, _WHY_ABSENT)
-        known = None if reader.repeatable else census.tally.batches
-        self.tally, self.encoder = census.tally, _Encoder(plan, spec, response_levels, known)
-        self.sample = _stack([piece.frame(spec, response_levels) for piece in census.sample])
+        values = {**survey.sample[0].values, **survey.factors}
+        spec, response_levels = code_design(plan.formula, values, counts, plan.learned, plan.options)
+        super().__init__(spec, survey.n_kept - survey.n_used, _WHY_ABSENT)
+        known = None if reader.repeatable else survey.tally.batches
+        self.tally, self.encoder = survey.tally, _Encoder(plan, spec, response_levels, known)
+        self.sample = _stack([piece.frame(spec, response_levels) for piece in survey.sample])
 
-    def engine(self, need: str) -> tuple[_native.Table, Elsewhere]:
+    def engine(self, need: str) -> tuple[_native.Table, Remote]:
         return self.sample.fitting_table(None), (self.tally.rows, self._fold)
 
     def _fold(self, request: bytes) -> bytes:

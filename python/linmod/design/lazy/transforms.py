@@ -11,7 +11,7 @@ from typing import Any
 from linmod.data.batches import Batch, Reader
 from linmod.data.values import missing_in, type_of
 from linmod.design.building import prepare
-from linmod.design.variables import Draft, Options, read_option
+from linmod.design.variables import Evaluation, Options, read_option
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Node, names_in
 from linmod.formula.evaluation.running_statistics import Summary
@@ -46,10 +46,10 @@ class Plan:
         """Where expressions are evaluated on one batch."""
         return Scope(batch.with_categories(self.categories), self.learned, env, summaries=summaries)
 
-    def draft(self, batch: Batch) -> Draft:
+    def evaluation(self, batch: Batch) -> Evaluation:
         """The formula on one batch."""
         try:
-            return Draft(self.formula, self.scope(batch, {}), self.options)
+            return Evaluation(self.formula, self.scope(batch, {}), self.options)
         except Pending:
             raise LinmodError(
                 "a function from env= gives a factor here, whose levels cannot be learned in batches"

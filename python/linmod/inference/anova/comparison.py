@@ -66,10 +66,10 @@ def deviance_tests(
     return (columns, headers) if score is None else ({"score": score} | columns, {"score": "Rao"} | headers)
 
 
-def _counted(fit: Fit, values: Any, default: float = math.nan) -> Any:
-    """A full-length column of the fit's frame on its counted rows."""
+def _on_active(fit: Fit, values: Any, default: float = math.nan) -> Any:
+    """A full-length column of the fit's frame on its active rows."""
     assert isinstance(fit.observations, InMemory)
-    return np.full(fit.nobs, default) if values is None else take(values, fit.observations.counted)
+    return np.full(fit.nobs, default) if values is None else take(values, fit.observations.active)
 
 
 def _same(first: Floats, second: Floats) -> bool:
@@ -77,7 +77,9 @@ def _same(first: Floats, second: Floats) -> bool:
 
 
 def _same_weights(first: Fit, other: Fit, order: Any) -> bool:
-    return _same(_counted(first, first.frame.weights, 1.0), _counted(other, other.frame.weights, 1.0)[order])
+    return _same(
+        _on_active(first, first.frame.weights, 1.0), _on_active(other, other.frame.weights, 1.0)[order]
+    )
 
 
 def _match_rows(first: Fit, other: Fit, names: str) -> Any:
@@ -102,8 +104,8 @@ def _match_rows(first: Fit, other: Fit, names: str) -> Any:
         return slice(None)
 
     frames = first.frame, other.frame
-    labels, other_labels = _counted(first, frames[0].index), _counted(other, frames[1].index)
-    y, other_y = _counted(first, frames[0].y), _counted(other, frames[1].y)
+    labels, other_labels = _on_active(first, frames[0].index), _on_active(other, frames[1].index)
+    y, other_y = _on_active(first, frames[0].y), _on_active(other, frames[1].y)
     order: Any = slice(None)
     if not labels.equals(other_labels):
         found = other_labels.get_indexer(labels) if other_labels.is_unique else np.array([-1])
@@ -141,14 +143,14 @@ def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
         offsets = [[node.label for node in fit.spec.offsets] for fit in (small, large)]
         return listed and offsets[0] == offsets[1]
     own, other = small.frame, large.frame
-    shift = _counted(small, own.offset, 0.0)[order] - _counted(large, other.offset, 0.0)
+    shift = _on_active(small, own.offset, 0.0)[order] - _on_active(large, other.offset, 0.0)
     if (
         listed
         and not shift.any()
         and set(small.spec.terms) <= set(large.spec.terms)
         and all(
             variable.contrast == large.spec.variables[label].contrast
-            and np.array_equal(_counted(small, a)[order], _counted(large, b))
+            and np.array_equal(_on_active(small, a)[order], _on_active(large, b))
             for label, variable in small.spec.variables.items()
             for a, b in zip(own.arrays[label], other.arrays[label], strict=False)
         )
@@ -157,7 +159,7 @@ def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
     # A random mix of the small design's orthonormal directions is in the large one's span only if all are.
     solution = small.solution
     mix = solution.centred_root @ np.random.default_rng(0).uniform(1, 2, (len(solution.coef), 1))
-    probe = _counted(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
+    probe = _on_active(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
     probe = sum((part / np.abs(part).max() for part in (probe, shift) if part.any()), np.zeros(len(shift)))
     explained, residual = regress(large, probe, None)
     return residual <= 1e-14 * explained

@@ -75,7 +75,7 @@ def without_noise(ss: Any, fit: Fit) -> Any:
 
 
 def regress(fit: Fit, response: Floats, weights: Floats | None) -> list[float]:
-    """The explained and residual sums of squares, about zero, of other values on a fit's counted rows."""
+    """The explained and residual sums of squares, about zero, of other values on a fit's active rows."""
     rows = fit.rows("this test")
 
     def spread(values: Floats | None) -> Floats | None:
@@ -98,7 +98,7 @@ def score_statistic(small: Fit, large: Fit, order: Any = ...) -> float:
     """
     rows = small.rows("the score test")
     residuals, weights = (
-        rows.counted(values)[order] for values in (rows.working_residuals, rows.working_weights)
+        rows.active(values)[order] for values in (rows.working_residuals, rows.working_weights)
     )
     return regress(large, residuals, weights)[0]
 

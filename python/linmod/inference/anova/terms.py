@@ -111,7 +111,7 @@ def _empty_cells(fit: Fit) -> Iterator[str]:
     for number in sorted({spec.assign[j] for j in np.flatnonzero(fit.solution.aliased)} - {0}):
         factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
         seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
-        codes: list[Any] = [rows.counted(rows.frame.values(factor.label)) for factor in factors]
+        codes: list[Any] = [rows.active(rows.frame.values(factor.label)) for factor in factors]
         seen[tuple(codes)] = True
         if len(empty := np.argwhere(~seen)):
             cell = ", ".join(

@@ -143,10 +143,10 @@ class Means:
         std_error = self._pair_errors(rows)
         estimate = between(estimates.varying[rows] + self._offset[rows])
         estimate[undetermined(estimates.aliasing)] = np.nan
-        counted = _count(estimate, std_error, undetermined(estimates.divergence))
-        means = np.count_nonzero(np.bincount(np.append(first[counted], second[counted])))
+        members = _count(estimate, std_error, undetermined(estimates.divergence))
+        means = np.count_nonzero(np.bincount(np.append(first[members], second[members])))
         return _tests(
-            estimate, std_error, Multiplicity(adjust, self.df, int(counted.sum()), int(means)), level
+            estimate, std_error, Multiplicity(adjust, self.df, int(members.sum()), int(means)), level
         )
 
     def contrasts(self, family: int, matrix: Floats, adjust: str, level: float) -> Tests:
@@ -158,9 +158,9 @@ class Means:
         estimate[beyond(unit @ estimates.aliasing[rows])] = np.nan
         std_error = self._errors(matrix @ estimates.directions[rows])
         divergence = unit @ estimates.divergence[rows]
-        counted = _count(estimate, std_error, separated := beyond(divergence))
+        members = _count(estimate, std_error, separated := beyond(divergence))
         # A separated contrast's variance is infinite, and lies along the directions of separation.
-        directions = np.hstack([spread * ~separated[:, None], divergence * separated[:, None]])[counted]
+        directions = np.hstack([spread * ~separated[:, None], divergence * separated[:, None]])[members]
         directions /= lengths(directions)[:, None].clip(1e-300)
         count = len(directions)
         rank = int(np.linalg.matrix_rank(directions)) if adjust == "scheffe" and count else count

@@ -160,8 +160,8 @@ class ReferenceGrid:
         self.trend = None if trend is None else self._resolve(trend)
         if self.trend and (self.trend in self.factors or self.spec.learned.kinds[self.trend] != "number"):
             raise LinmodError(f"a slope needs a numeric predictor, and {trend} is not one in this model")
-        self._counted = [name for name in self.averaged if weighting != "equal" and self.axes[name].observed]
-        self._equal = {name: self._equal_weights(name) for name in self.averaged if name not in self._counted}
+        self._tallied = [name for name in self.averaged if weighting != "equal" and self.axes[name].observed]
+        self._equal = {name: self._equal_weights(name) for name in self.averaged if name not in self._tallied}
 
     def _free_factors(self, named: set[str]) -> dict[str, Variable]:
         readers = [column for variable in self.spec.variables.values() for column in variable.columns]
@@ -262,12 +262,12 @@ class ReferenceGrid:
             if name in self._equal:
                 weights.append(self._equal[name])
                 axes += [other for other in weights[-1].axes if other not in axes]
-        counted = [name for name in axes if name in self._counted]
+        tallied = [name for name in axes if name in self._tallied]
         if self.weighting == "outer":
-            weights += [self._frequencies([name]) for name in counted]
-        elif counted:
+            weights += [self._frequencies([name]) for name in tallied]
+        elif tallied:
             given = [axis.name for axis in self.shown if axis.observed and self.weighting == "cells"]
-            weights.append(self._frequencies(counted, given))
+            weights.append(self._frequencies(tallied, given))
             axes += [name for name in given if name not in axes]
         return weights
 

@@ -50,7 +50,7 @@ class Sandwich(NamedTuple):
     lag_weights: Floats | None = None
     """For autocorrelation, the weight of the products of rows 1, 2, ... apart."""
     frequencies: Floats | None = None
-    """How many identical rows each counted row stands for; its weight includes that."""
+    """How many identical rows each active row stands for; its weight includes that."""
     observed: bool = False
     """Whether the bread is the observed information rather than the expected."""
 
@@ -75,7 +75,7 @@ def clusterings(cluster: Any, n: int) -> Sequence[Any]:
 def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
     """The covariance that is `wanted`. Its tests have `df`, or one less than the fewest clusters."""
     rows, type = fit.rows("a robust covariance"), wanted.type
-    frame, scores = rows.frame, rows.counted(rows.scores)
+    frame, scores = rows.frame, rows.active(rows.scores)
     given = [] if wanted.cluster is None else clusterings(wanted.cluster, frame.n)
     codes = [_codes(frame, rows.positions, one) for one in given]
     counts = tuple(int(one.max()) + 1 for one in codes)
@@ -98,7 +98,7 @@ def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
         half, signs = _clustered(fit, rows, codes, scores, wanted, noise)
     elif wanted.lag_weights is not None:
         half, signs = _serial(fit, rows, scores, wanted.lag_weights, noise())
-    elif type in _INFLATION and (alone := rows.counted(rows.leverage) == 1).any():
+    elif type in _INFLATION and (alone := rows.active(rows.leverage) == 1).any():
         row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[alone.argmax()]))
         warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
         return Covariance(basis, math.nan, df, label)
@@ -123,8 +123,8 @@ def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
 
 
 def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
-    """The counted rows' scores, allowing for their leverage as this type does."""
-    return scores / (1 - rows.counted(rows.leverage)) ** _INFLATION[type] if type in _INFLATION else scores
+    """The active rows' scores, allowing for their leverage as this type does."""
+    return scores / (1 - rows.active(rows.leverage)) ** _INFLATION[type] if type in _INFLATION else scores
 
 
 def correction(type: str, nobs: Any, df_residual: Any) -> Any:
@@ -139,10 +139,10 @@ def _totals(fit: Fit, table: Table, scores: Floats, codes: Rows, count: int) -> 
 
 def _noise(fit: Fit, rows: FittedRows, scores: Floats, scale: float) -> float:
     """How much the errors in the fit and in its residuals can add to a row of `half`."""
-    weights, root_n = rows.counted(rows.working_weights), math.sqrt(len(scores))
+    weights, root_n = rows.active(rows.working_weights), math.sqrt(len(scores))
     root = np.sqrt(weights)
     residual = float(lengths(np.divide(scores, root, out=np.zeros_like(root), where=root > 0))) / root_n
-    level = float(lengths(root * rows.counted(rows.predictor))) / root_n / scale
+    level = float(lengths(root * rows.active(rows.predictor))) / root_n / scale
     # At the exact estimates the scores add up to zero, so their total measures the fit's own error. It is
     # more than that under Firth's adjustment and on a boundary.
     table = rows.frame.table(rows.positions)
@@ -175,7 +175,7 @@ def observed_bread(fit: Fit, rows: FittedRows) -> Floats | None:
     """The inverse of the observed information of `z`; None where that is the expected, the identity."""
     if fit.family.is_canonical:
         return None
-    weights = rows.counted(rows.observed_weights)
+    weights = rows.active(rows.observed_weights)
     information = np.diag(fit.solution.aliased * 1.0)
     for sign in (1, -1):
         if (part := np.maximum(sign * weights, 0)).any():
@@ -185,7 +185,7 @@ def observed_bread(fit: Fit, rows: FittedRows) -> Floats | None:
 
 
 def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:
-    """Each counted row's cluster, numbered without gaps."""
+    """Each active row's cluster, numbered without gaps."""
     codes = take(frame.groups(cluster, "cluster").codes, rows)
     if codes.min() < 0:
         row = take(np.arange(frame.n), rows)[codes.argmin()]
@@ -214,7 +214,7 @@ def _one_way(fit: Fit, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sa
     if step >= count:
         return _shortened(_totals(fit, frame.table(rows.positions), scores, codes, count)) * factor
 
-    order, weights = np.argsort(codes, kind="stable"), rows.counted(rows.working_weights)
+    order, weights = np.argsort(codes, kind="stable"), rows.active(rows.working_weights)
     bounds = np.searchsorted(codes[order], np.arange(0, count + step, step))
     parts: list[Floats] = []
     for first, (start, end) in zip(range(0, count, step), itertools.pairwise(bounds), strict=True):

@@ -76,8 +76,8 @@ def robust(fit: Fit, data: ModelData, cov_type: Any, keywords: Mapping[str, Any]
         )
     refuse(f"cov_type={cov_type!r}", options)
     if "freq_weights" in data.extras:
-        counted = data.used(data.design.weights) > 0
-        wanted = wanted._replace(frequencies=data.values("freq_weights")[counted])
+        active = data.used(data.design.weights) > 0
+        wanted = wanted._replace(frequencies=data.values("freq_weights")[active])
     covariance = sandwich(fit, wanted._replace(observed=True), math.inf)
     return covariance if cluster_df else replace(covariance, df=math.inf)
 

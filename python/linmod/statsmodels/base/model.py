@@ -109,8 +109,8 @@ class Model(Guarded):
     @cached_property
     def _count(self) -> int:
         """The number of rows of positive weight."""
-        counted = InMemory(self.data.design).counted
-        return self.data.design.n if counted is None else len(counted)
+        active = InMemory(self.data.design).active
+        return self.data.design.n if active is None else len(active)
 
     @cached_property
     def k_constant(self) -> int:

@@ -174,9 +174,9 @@ class GLMResults(LikelihoodResults):
         if not scale > 0:
             return np.float64(math.nan)
         rows, trials = self._rows, self._data.used(self._data.design.trials)
-        y, precision = rows.counted(rows.y), rows.counted(self._data.values("var_weights")) / scale
-        saturated = self.family._saturated(y, precision, 1.0 if trials is None else rows.counted(trials))
-        return np.sum(saturated * rows.counted(self._data.values("freq_weights"))) - deviance / (2 * scale)
+        y, precision = rows.active(rows.y), rows.active(self._data.values("var_weights")) / scale
+        saturated = self.family._saturated(y, precision, 1.0 if trials is None else rows.active(trials))
+        return np.sum(saturated * rows.active(self._data.values("freq_weights"))) - deviance / (2 * scale)
 
     @cached_property
     def llf(self) -> np.float64:

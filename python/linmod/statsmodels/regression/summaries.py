@@ -35,7 +35,7 @@ def _notes(results: RegressionResults) -> list[str]:
 
 
 def _residual_facts(results: RegressionResults) -> dict[str, float]:
-    residuals = results._rows.counted(results._rows.pearson_residuals)
+    residuals = results._rows.active(results._rows.pearson_residuals)
     usable = len(residuals) >= MIN_OMNIBUS and results.ssr > 0
     omnibus = omni_normtest(residuals) if usable else (math.nan, math.nan)
     statistic, p_value, skew, kurtosis = jarque_bera(residuals)

@@ -87,7 +87,7 @@ class _Influence(Partial):
     @property
     def _labels(self) -> Any:
         labels = self.results._data.row_labels
-        return None if labels is None else self._rows.counted(labels)
+        return None if labels is None else self._rows.active(labels)
 
     def _frame(self, dfbetas: Floats, **columns: Floats) -> pd.DataFrame:
         names = [*(f"dfb_{name}" for name in self.results._data.xnames), *columns]
@@ -110,7 +110,7 @@ class OLSInfluence(_Influence):
         self._index = self._labels if labelled and results._labelled else None
         table = results._fit.influence().to_numpy(copy=True)
         self.hat_matrix_diag, cooks, standard, student, dffits = table.T
-        self._resid = self._rows.counted(self._rows.pearson_residuals).copy()
+        self._resid = self._rows.active(self._rows.pearson_residuals).copy()
         self.resid, self._cooks, self._dffits = map(self._by_row, (self._resid.copy(), cooks, dffits))
         self.resid_studentized = self.resid_studentized_internal = self._by_row(standard)
         self.resid_studentized_external = self._by_row(student)
@@ -179,7 +179,7 @@ class OLSInfluence(_Influence):
     def dfbeta(self) -> Floats:
         """The coefficients less those without each row."""
         return (
-            self._times(self.results._root.T) * (self._rows.counted(self._rows.scores) / self._left)[:, None]
+            self._times(self.results._root.T) * (self._rows.active(self._rows.scores) / self._left)[:, None]
         )
 
     @property
@@ -215,15 +215,15 @@ class MLEInfluence(_Influence):
         rows, half = self._rows, classical(results._fit, 1.0, observed).half
         self._bread = np.eye(results._data.width) if half is None else half @ half.T
         if half is None:
-            self._spread = rows.counted(self._solution.spread(rows.table))
+            self._spread = rows.active(self._solution.spread(rows.table))
         else:
             root = self._solution.centred_root @ half
-            self._spread = rows.counted(rows.table.squared_norms(self._solution.centre, root))
-        self._weights = rows.counted(self._row_weights(half is not None))
+            self._spread = rows.active(rows.table.squared_norms(self._solution.centre, root))
+        self._weights = rows.active(self._row_weights(half is not None))
         self.hat_matrix_diag = self._spread * self._weights
         self.scale = self.results.scale
         with np.errstate(divide="ignore", invalid="ignore"):
-            self.resid = rows.counted(rows.pearson_residuals) / math.sqrt(self.scale)
+            self.resid = rows.active(rows.pearson_residuals) / math.sqrt(self.scale)
             self.resid_studentized = self.resid / np.sqrt(self._left)
 
     def _row_weights(self, observed: bool) -> Floats:
@@ -232,7 +232,7 @@ class MLEInfluence(_Influence):
     @property
     def _steps(self) -> Floats:
         """The multiple of each row's direction by which it moves the coefficients."""
-        return self._rows.counted(self._rows.scores) / self._left
+        return self._rows.active(self._rows.scores) / self._left
 
     @cached_property
     def d_params(self) -> Floats:
@@ -266,14 +266,14 @@ class MLEInfluence(_Influence):
     @property
     def d_fittedvalues(self) -> Floats:
         """The change in each row's own mean."""
-        slope = self.results._fit.family.evaluate("slope", self._rows.counted(self._rows.predictor))
+        slope = self.results._fit.family.evaluate("slope", self._rows.active(self._rows.predictor))
         return self._steps * self._spread * slope
 
     @property
     def d_fittedvalues_scaled(self) -> Floats:
         """That change over the mean's standard error."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.d_fittedvalues / self._rows.counted(self.results.get_prediction().se)
+            return self.d_fittedvalues / self._rows.active(self.results.get_prediction().se)
 
     def summary_frame(self) -> pd.DataFrame:
         """The main measures, one row for each observation."""
@@ -300,7 +300,7 @@ class GLMInfluence(MLEInfluence):
     @property
     def _steps(self) -> Floats:
         # Under a decreasing link, such as the inverse, a row above its mean lowers its linear predictor.
-        signed = np.copysign(self.resid, self._rows.counted(self._rows.scores))
+        signed = np.copysign(self.resid, self._rows.active(self._rows.scores))
         with np.errstate(invalid="ignore"):  # an observed weight can be negative
             return signed * np.sqrt(self._weights * self.scale) / self._left
 
@@ -327,5 +327,5 @@ def outlier_test(
     if (labels := model_results._data.row_labels if labels is None else pd.Index(labels)) is None:
         return values[kept]
     return pd.DataFrame(
-        values[kept], model_results._rows.counted(labels)[kept], ["student_resid", "unadj_p", f"{method}(p)"]
+        values[kept], model_results._rows.active(labels)[kept], ["student_resid", "unadj_p", f"{method}(p)"]
     )
