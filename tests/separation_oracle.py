@@ -43,13 +43,13 @@ def random_problem(seed, sizes=(8, 15, 30, 80, 300)):
     }
 
 
-def infinite_terms(fit, data):
+def infinite_terms(fit, data, contrasts=None):
     """The coefficients that the rows which no direction separates leave undetermined.
 
     The programme maximises the sum of `t`, where `0 <= t <= 1` and `t` is at most how far the direction
     moves its row towards the response. At the optimum `t` is 1 in every row that can be separated.
     """
-    frame = model_matrix(fit.formula, data).loc[:, fit.coef.notna()]
+    frame = model_matrix(fit.formula, data, contrasts=contrasts).loc[:, fit.coef.notna()]
     y = data["y"].to_numpy()
     pull = 1.0 * ((y == 1) & fit.family.is_binomial & (fit.family.link != "log")) - (y == 0)
     rows = np.unique(np.column_stack([frame, pull]), axis=0)

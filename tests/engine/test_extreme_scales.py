@@ -129,7 +129,7 @@ def test_a_total_that_was_rounded_to_float32_is_aliased_with_its_parts():
 
 @pytest.mark.parametrize("origin", [0, 2000, 1.7e9])
 @pytest.mark.parametrize("contrasts", ["treatment", "sum"])
-@pytest.mark.parametrize("terms", ["t * g", "g / t", "0 + g * t"])
+@pytest.mark.parametrize("terms", ["t * g", "g / t", "0 + g * t", "0 + t * g"])
 def test_a_level_seen_at_one_time_is_predicted_only_then(terms, contrasts, origin, tmp_path):
     data = {"g": list("aaabb"), "t": origin + np.array([0, 100, 200, 100, 100]), "y": [1, 2.1, 2.9, 5, 5.2]}
     with pytest.warns(RankWarning):

@@ -16,6 +16,8 @@ FORMULAS = [
     "g:h + g:h:t - 1",
     "t + g:t",
     "g * t + x",
+    "0 + x + t + g",
+    "0 + t * g + h",
 ]
 
 

@@ -45,8 +45,8 @@ fn fit_scaled(source: Source, scaling: Scaling) -> Result<LinearFit> {
     }
 
     let log_weights = factor.totals.log_weights;
-    let dependences = factor.dependences(scaling);
-    let mut solution = Solution::new(factor, scaling, estimate.coef.as_slice(), &dependences, source.count());
+    let dependences = factor.dependences(scaling)?;
+    let mut solution = Solution::new(factor, scaling, estimate.coef.as_slice(), &dependences, source.count())?;
     let residual_norm = estimate.residual_norm / scaling.scale[p];
     solution.factor[(p, p)] = residual_norm;
     let slopes = usize::from(source.layout.intercept)..p;

@@ -143,7 +143,7 @@ impl Slice<'_> {
     }
 
     /// The margins of this slice's columns among the `lower` slices, compared on the cells of `factors`.
-    fn margins(&self, lower: &[&Self], factors: &[usize], levels: &[usize]) -> Option<Margins> {
+    fn margins(&self, lower: &[&Self], factors: &[usize], levels: &[usize], any_order: bool) -> Option<Margins> {
         let cells = factors.iter().try_fold(1usize, |cells, &factor| cells.checked_mul(levels[factor]))?;
         let mut own = vec![vec![]; Some(cells).filter(|&cells| cells <= MOST_COLUMNS)?];
         let mut plain = own.clone();
@@ -151,7 +151,7 @@ impl Slice<'_> {
         for slice in lower.iter().filter(|slice| slice.is_within(factors)) {
             slice.add_to_cells(factors, levels, &mut plain);
         }
-        margins(&own, &plain)
+        margins(&own, &plain, any_order)
     }
 
     /// Whether this is a numeric column on its own, or the intercept.
@@ -189,7 +189,7 @@ impl Layout {
             for slice in slices.iter().filter(|slice| slice.numerics.is_empty() && slice.is_within(&block.factors)) {
                 slice.add_to_cells(&block.factors, &layout.levels, &mut plain);
             }
-            block.margins = margins(&block.cells, &plain).unwrap_or_default();
+            block.margins = margins(&block.cells, &plain, false).unwrap_or_default();
         }
         let uncentred = slices.iter().filter(|slice| !slice.is_alone() || !intercept && !layout.levels.is_empty());
         let mut movable: Vec<_> = uncentred.flat_map(|slice| &slice.numerics).collect();
@@ -207,7 +207,7 @@ impl Layout {
         self.movable.iter().map(|(numeric, _)| *numeric)
     }
 
-    /// Each model column that has the factor `numeric`, without that factor, as a combination of earlier columns.
+    /// Each model column that has the factor `numeric`, without that factor, as a combination of other columns.
     /// `None` if the model depends on the variable's origin. A column that is [`Self::centred_alone`] is left out.
     pub(crate) fn margins_of(&self, numeric: usize) -> Option<&[(usize, Entries)]> {
         let place = self.movable.binary_search_by_key(&numeric, |(numeric, _)| *numeric).ok()?;
@@ -229,13 +229,15 @@ impl Layout {
             }
             let lower: Vec<_> = slices.iter().filter(|lower| lower.numerics == rest).collect();
             // The margin may be spread over another factor's levels, as the ones are in `0 + g + t`.
-            let with_factors_of = |other: &&Slice| {
+            let with_factors_of = |other: &Slice, any_order: bool| {
                 let mut factors: Vec<_> = slice.factors.iter().chain(&other.factors).map(|c| c.factor).collect();
                 factors.sort_unstable();
                 factors.dedup();
-                slice.margins(&lower, &factors, &self.levels)
+                slice.margins(&lower, &factors, &self.levels, any_order)
             };
-            found.extend([&slice].into_iter().chain(&lower).find_map(with_factors_of)?);
+            let search =
+                |any_order| [&slice].into_iter().chain(&lower).find_map(|other| with_factors_of(other, any_order));
+            found.extend(search(false).or_else(|| search(true))?);
         }
         Some(found)
     }

@@ -22,19 +22,19 @@ fn by_column(cells: &[Entries]) -> std::collections::BTreeMap<usize, Entries> {
     columns
 }
 
-/// Each column of `own` with its combination of earlier columns of `plain`, both given cell by cell;
-/// `None` unless every column has one.
-pub(super) fn margins(own: &[Entries], plain: &[Entries]) -> Option<Margins> {
+/// Each column of `own` with its combination of the columns of `plain`, both given cell by cell; `None` unless
+/// every column has one. Only earlier columns are used, unless `any_order`.
+pub(super) fn margins(own: &[Entries], plain: &[Entries], any_order: bool) -> Option<Margins> {
     let candidates = by_column(plain);
     let express = |(column, target): (usize, Entries)| {
-        let earlier = candidates.range(..column);
-        if let Some((&same, _)) = earlier.clone().find(|(_, cells)| **cells == target) {
+        let usable = candidates.range(..if any_order { usize::MAX } else { column });
+        if let Some((&same, _)) = usable.clone().find(|(_, cells)| **cells == target) {
             return Some((column, vec![(same, 1.0)]));
         }
         // Treatment contrasts are triangular: each has a cell that no later one touches.
         let (mut rest, mut combination) = (vec![0.0; own.len()], vec![]);
         target.iter().for_each(|&(cell, value)| rest[cell] = value);
-        for (&candidate, cells) in earlier {
+        for (&candidate, cells) in usable.clone() {
             let &(pivot, value) = cells.iter().min_by_key(|&&(cell, _)| plain[cell].len())?;
             let share = rest[pivot] / value;
             if share != 0.0 {
@@ -45,7 +45,7 @@ pub(super) fn margins(own: &[Entries], plain: &[Entries]) -> Option<Margins> {
         if rest.iter().all(|&left| left == 0.0) {
             return Some((column, combination));
         }
-        Some((column, by_projection(&candidates.range(..column).collect::<Vec<_>>(), &target, own.len())?))
+        Some((column, by_projection(&usable.collect::<Vec<_>>(), &target, own.len())?))
     };
     by_column(own).into_iter().map(express).collect()
 }

@@ -8,7 +8,7 @@
 use super::{Layout, Scaling};
 use serde::{Deserialize, Serialize};
 
-/// The engine's column `column` is the user's plus `factor` times the earlier column `margin`.
+/// The engine's column `column` is the user's plus `factor` times the column `margin`.
 #[derive(Clone, Copy)]
 pub(crate) struct Move {
     pub column: usize,
@@ -41,6 +41,11 @@ impl Origins {
 
     pub fn moves(&self) -> &[Move] {
         &self.moves
+    }
+
+    /// Whether some margin comes after its column, as `g` does in `0 + t + g`.
+    pub fn has_later_margin(&self) -> bool {
+        self.moves.iter().any(|step| step.margin > step.column)
     }
 
     /// Whether the user's coefficient of this column is not the engine's.

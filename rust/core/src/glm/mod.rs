@@ -238,10 +238,10 @@ fn fit_scaled(source: Source, scaling: Scaling, options: &Options) -> Result<Glm
     if !irls.point.separated.is_empty() {
         irls.approach_limit(&mut coef)?;
         let others = irls.factor_without(irls.point.separated.clone(), &aliased)?;
-        let freed = others.dependences(scaling).into_iter().filter(|dependence| !aliased[dependence.column]);
+        let freed = others.dependences(scaling)?.into_iter().filter(|dependence| !aliased[dependence.column]);
         divergent = freed.map(|dependence| dependence.in_user_units(scaling)).collect();
     }
-    let solution = Solution::new(at.factor, scaling, coef.as_slice(), &dependences, source.count());
+    let solution = Solution::new(at.factor, scaling, coef.as_slice(), &dependences, source.count())?;
     if status == Status::Converged {
         let df = (source.count() + dependences.len()).saturating_sub(coef.len());
         let estimated = if df > 0 { pearson / df as f64 } else { 0.0 };

@@ -27,7 +27,7 @@ impl Irls<'_> {
         };
 
         let first = self.at_responses()?;
-        let dependences = first.factor.dependences(&self.qr.scaling);
+        let dependences = first.factor.dependences(&self.qr.scaling)?;
         self.qr.held = (0..p).map(|j| !first.factor.keeps(j)).collect();
         let Some(mut coef) = guess else { return Ok((self.first_step(first, null)?, dependences)) };
         for j in (0..p).rev().filter(|&j| self.qr.held[j]) {

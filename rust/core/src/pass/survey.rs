@@ -104,8 +104,12 @@ impl Extent {
 pub(crate) fn with_scaling<T>(source: Source, survey: Survey, work: impl Fn(Scaling) -> Result<T>) -> Result<T> {
     let scaling = choose_scaling(source, source.sample(4096), survey)?;
     let is_sampled = scaling.sampled_weight.is_some();
-    match work(scaling) {
+    let outcome = match work(scaling) {
         Err(Error::Overflow) if is_sampled => work(choose_scaling(source, source, survey)?),
+        other => other,
+    };
+    match outcome {
+        Err(Error::OriginMatters) if survey.origins => with_scaling(source, Survey { origins: false, ..survey }, work),
         other => other,
     }
 }

@@ -4,6 +4,7 @@ use super::Factor;
 use super::solution::uncentred_intercept;
 use crate::design::Scaling;
 use crate::kernels::products::axpy;
+use crate::{Error, Result};
 use nalgebra::DVector;
 
 /// How one column without a pivot depends on the earlier ones that have one.
@@ -13,6 +14,8 @@ pub(crate) struct Dependence {
     coef: Vec<f64>,
     /// How far from zero the combination may be in a row like the data's.
     tolerance: f64,
+    /// How large the first column's values are; one for the intercept.
+    first_size: f64,
 }
 
 /// Subtracts from `coef` the multiples of `dependences` that leave it zero in their columns.
@@ -29,7 +32,8 @@ impl Dependence {
     /// As [`super::Solution::null_space`] holds it.
     pub fn in_user_units(&self, scaling: &Scaling) -> Vec<f64> {
         let intercept = uncentred_intercept(&self.coef, scaling);
-        let intercept = if self.column > 0 && intercept.abs() < 0.1 * self.tolerance { 0.0 } else { intercept };
+        let is_rounding = self.column > 0 && intercept.abs() * self.first_size < 0.1 * self.tolerance;
+        let intercept = if is_rounding { 0.0 } else { intercept };
         let coef = [&intercept].into_iter().chain(&self.coef[1..]);
         coef.zip(&scaling.scale).map(|(b, scale)| b / self.tolerance * scale).collect()
     }
@@ -67,7 +71,7 @@ impl Factor {
     }
 
     /// The dependence of every column without a pivot, in order.
-    pub(crate) fn dependences(&self, scaling: &Scaling) -> Vec<Dependence> {
+    pub(crate) fn dependences(&self, scaling: &Scaling) -> Result<Vec<Dependence>> {
         let (mut found, mut sizes) = (vec![], vec![]);
         for column in (0..self.width()).filter(|&column| !self.keeps(column)) {
             if found.is_empty() {
@@ -81,15 +85,23 @@ impl Factor {
             scaling.origins.restore(&mut coef);
             eliminate(&mut coef, &found);
             let rounded: f64 = coef.iter().zip(&sizes).map(|(b, size)| b.abs() * size).sum();
-            let tolerance = 1e-7 * self.magnitude(&own) + 16.0 * self.precision[column] * rounded;
+            let mut tolerance = 1e-7 * self.magnitude(&own) + 16.0 * self.precision[column] * rounded;
             // The origins' terms cancel only up to their rounding.
-            for j in (1..column).filter(|_| !scaling.origins.is_empty()) {
+            for j in (1..self.width()).filter(|_| !scaling.origins.is_empty()) {
                 if coef[j] != own[j] && coef[j].abs() * sizes[j] < 0.01 * tolerance {
                     coef[j] = 0.0;
                 }
             }
-            found.push(Dependence { column, coef, tolerance });
+            if scaling.origins.has_later_margin() {
+                let share = coef[column];
+                if share == 0.0 || coef[column + 1..].iter().any(|&b| b != 0.0) {
+                    return Err(Error::OriginMatters);
+                }
+                coef.iter_mut().for_each(|b| *b /= share);
+                tolerance /= share.abs();
+            }
+            found.push(Dependence { column, coef, tolerance, first_size: sizes[0] });
         }
-        found
+        Ok(found)
     }
 }

@@ -1,6 +1,7 @@
 //! A fit in the user's own units.
 
 use super::null_space::eliminate;
+use super::triangular::rotate_to_triangles;
 use super::{Dependence, Factor};
 use crate::design::Scaling;
 use crate::kernels::products::lane_sum;
@@ -34,6 +35,29 @@ pub(super) fn uncentred_intercept(coef: &[f64], scaling: &Scaling) -> f64 {
     coef[0] - lane_sum([coef, centre, scale], |[b, centre, scale]| b * (centre * scale))
 }
 
+impl Factor {
+    /// [`Self::into_triangles`] for the variables about their own origins.
+    fn into_user_triangles(self, scaling: &Scaling) -> Result<(DMatrix<f64>, DMatrix<f64>)> {
+        let (p, origins) = (self.width(), &scaling.origins);
+        if origins.is_empty() {
+            return Ok(self.into_triangles());
+        }
+        let (dependences, kept) = (self.dependences(scaling)?, Vec::from_iter((0..p).filter(|&j| self.keeps(j))));
+        let (mut l, mut root) = self.into_triangles();
+        for vector in root.as_mut_slice().chunks_exact_mut(p) {
+            origins.restore(vector);
+            eliminate(vector, &dependences);
+        }
+        for row in l.as_mut_slice().chunks_exact_mut(p + 1) {
+            origins.moves().iter().for_each(|step| row[step.column] -= step.factor * row[step.margin]);
+        }
+        if origins.has_later_margin() {
+            rotate_to_triangles(&mut l, &mut root, &kept);
+        }
+        Ok((l, root))
+    }
+}
+
 impl Solution {
     /// `coef` is on the engine's columns, and `dependences` are those of the aliased ones.
     pub(crate) fn new(
@@ -42,22 +66,17 @@ impl Solution {
         coef: &[f64],
         dependences: &[Dependence],
         count: usize,
-    ) -> Self {
+    ) -> Result<Self> {
         let (p, scale, origins) = (factor.width(), &scaling.scale, &scaling.origins);
         let mut aliased = zeros(p);
         dependences.iter().for_each(|dependence| aliased[dependence.column] = true);
         let null_space = dependences.iter().map(|dependence| dependence.in_user_units(scaling)).collect();
-        let (mut factor, mut root) = factor.into_triangles();
         let mut coef = coef.to_vec();
         if !origins.is_empty() {
-            for vector in root.as_mut_slice().chunks_exact_mut(p).chain([&mut coef[..]]) {
-                origins.restore(vector);
-                eliminate(vector, dependences);
-            }
-            for row in factor.as_mut_slice().chunks_exact_mut(p + 1) {
-                origins.moves().iter().for_each(|step| row[step.column] -= step.factor * row[step.margin]);
-            }
+            origins.restore(&mut coef);
+            eliminate(&mut coef, dependences);
         }
+        let (mut factor, mut root) = factor.into_user_triangles(scaling)?;
 
         let mut variances = zeros::<f64>(p);
         for (j, column) in root.as_mut_slice().chunks_exact_mut(p.max(1)).enumerate() {
@@ -81,7 +100,7 @@ impl Solution {
             uncentred[0] += scaling.centre[p];
         }
         let centre = scaling.centre.clone();
-        Self { count, coef: uncentred, unit_se, aliased, centre, centred_coef, factor, root, null_space }
+        Ok(Self { count, coef: uncentred, unit_se, aliased, centre, centred_coef, factor, root, null_space })
     }
 
     /// Refuses a coefficient or a standard error that float64 cannot hold. `scaled` is the `coef` that this was made

@@ -122,6 +122,33 @@ fn invert(l: &DMatrix<f64>, columns: Range<usize>, inverse: &mut DMatrix<f64>) -
     Ok(())
 }
 
+/// Makes `l` lower and `root` upper triangular by the same rotations of their `kept` columns, which leave `l l'`
+/// and `root root'` as they were. Neighbours are rotated, so one row that is out of shape costs `p^2` operations.
+pub fn rotate_to_triangles(l: &mut DMatrix<f64>, root: &mut DMatrix<f64>, kept: &[usize]) {
+    for (place, &j) in kept.iter().enumerate() {
+        for pair in kept[place..].windows(2).rev() {
+            let (a, b) = (l[(j, pair[0])], l[(j, pair[1])]);
+            if b == 0.0 {
+                continue;
+            }
+            let (cos, sin) = (a / a.hypot(b), b / a.hypot(b));
+            for m in [&mut *l, &mut *root] {
+                let (mut left, mut right) = m.columns_range_pair_mut(pair[0], pair[1]);
+                for (x, y) in left.iter_mut().zip(right.iter_mut()) {
+                    (*x, *y) = (cos * *x + sin * *y, cos * *y - sin * *x);
+                }
+            }
+            l[(j, pair[1])] = 0.0;
+        }
+        if l[(j, j)] < 0.0 {
+            l.column_mut(j).neg_mut();
+            root.column_mut(j).neg_mut();
+        }
+    }
+    l.fill_upper_triangle(0.0, 1);
+    root.fill_lower_triangle(0.0, 1);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,0 +1,49 @@
+"""The kinds of model that must be invariant. A new kind joins the suite with one entry in `KINDS`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linmod import glm, lm
+
+
+class Kind(NamedTuple):
+    fit: Callable
+    """Takes a formula and data, and the keywords `weights`, `contrasts` and `by`."""
+    draw: Callable
+    """Responses, from a generator and linear predictors. Each must be a multiple of 1/64."""
+    has_dispersion: bool = False
+    """Whether the units of the response and of the weights are arbitrary."""
+    limits: tuple[int, ...] = ()
+    """The responses that only an infinite predictor fits exactly, so that they can be separated."""
+
+
+def _normal(rng, eta):
+    return np.round(64 * rng.normal(eta)) / 64
+
+
+def _positive(rng, eta):
+    return np.ceil(64 * rng.gamma(4, np.exp(eta) / 4)) / 64
+
+
+def _binary(rng, eta):
+    return rng.binomial(1, special.expit(eta))
+
+
+def _counts(rng, eta):
+    return rng.poisson(np.exp(eta))
+
+
+KINDS = {
+    "lm": Kind(lm, _normal, has_dispersion=True),
+    "gaussian": Kind(glm, _normal, has_dispersion=True),
+    "gamma": Kind(partial(glm, family="gamma", link="log"), _positive, has_dispersion=True),
+    "logit": Kind(partial(glm, family="binomial"), _binary, limits=(0, 1)),
+    "probit": Kind(partial(glm, family="binomial", link="probit"), _binary, limits=(0, 1)),
+    "cloglog": Kind(partial(glm, family="binomial", link="cloglog"), _binary, limits=(0, 1)),
+    "poisson": Kind(partial(glm, family="poisson"), _counts, limits=(0,)),
+    "quasipoisson": Kind(partial(glm, family="quasipoisson"), _counts, has_dispersion=True, limits=(0,)),
+}

@@ -1,0 +1,98 @@
+"""How a problem is stated changes no fitted value, test, rank, estimability, separation or convergence."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from invariance.changes import CHANGES, NEED_A_DISPERSION, Restated
+from invariance.kinds import KINDS
+from invariance.problems import OWN_ROWS, SEEDS, random_problem
+from numpy.testing import assert_allclose, assert_array_equal
+from separation_oracle import infinite_terms
+
+from linmod import anova
+
+pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
+
+
+class Answer(NamedTuple):
+    sizes: tuple[int, int, int]
+    converged: bool
+    separated: list[str]
+    fitted: np.ndarray
+    estimable: np.ndarray
+    """For each new row, whether it has a prediction, and whether that has a standard error."""
+    statistics: pd.Series
+    term_tests: np.ndarray
+
+
+def answer(restated: Restated, with_terms: bool) -> Answer:
+    fit = restated.fit
+    predicted = np.asarray(fit.predict(restated.new, se=True))[:, :2]
+    return Answer(
+        (fit.nobs, fit.rank, fit.df_residual),
+        getattr(fit, "converged", True),
+        getattr(fit, "separated", []),
+        predicted[:OWN_ROWS, 0] / restated.response_unit,
+        ~np.isnan(predicted),
+        fit.tidy().set_index("term")["statistic"],
+        anova(fit).table["p_value"].to_numpy() if with_terms else np.empty(0),
+    )
+
+
+@cache
+def original(kind, seed):
+    problem = random_problem(kind, seed)
+    # Without an intercept, the sequence of models depends on the origin. On long data it takes too long.
+    with_terms = "0 +" not in problem.formula and len(problem.data) < 1000
+    return problem, with_terms, answer(Restated(problem.fit(), problem.new), with_terms)
+
+
+def compare(found: Answer, expected: Answer, restated: Restated, change: str) -> None:
+    def kept(names):
+        """The coefficients whose meaning is as it was."""
+        if change == "response units":  # under a log link, the unit goes to whatever stands for the intercept
+            return [name for name in names if {"t", "x"} & set(name.split(":"))]
+        return [name for name in names if restated.moved in (None, *name.split(":"))]
+
+    assert found.sizes == expected.sizes
+    assert found.converged and expected.converged
+    assert bool(found.separated) == bool(expected.separated)
+    assert kept(found.separated) == kept(expected.separated)
+    assert_array_equal(found.estimable, expected.estimable)
+    # A prediction from a timestamp rounds as that does: to 2e-7, times a slope that may be steep.
+    tolerance = 1e-5 if restated.moved else 1e-7
+    assert_allclose(found.fitted, expected.fitted, rtol=tolerance, atol=tolerance)
+    assert_allclose(found.term_tests, expected.term_tests, rtol=1e-6, atol=1e-6)
+    names = kept(expected.statistics.index)
+    if change == "one group of several" and expected.sizes[1] < len(names):
+        names = found.statistics.dropna().index  # it hides coefficients that mean less than in other groups
+    assert_allclose(found.statistics[names], expected.statistics[names], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed", "change"),
+    [
+        (kind, seed, change)
+        for kind in KINDS
+        for seed in SEEDS
+        for change in CHANGES
+        if KINDS[kind].has_dispersion or change not in NEED_A_DISPERSION
+    ],
+)
+def test_the_answer_does_not_depend_on_how_the_problem_is_stated(kind, seed, change):
+    problem, with_terms, expected = original(kind, seed)
+    restated = CHANGES[change](problem, np.random.default_rng([seed, *f"{kind} {change}".encode()]))
+    compare(answer(restated, with_terms), expected, restated, change)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.limits])
+def test_the_separated_coefficients_are_those_of_the_linear_programme(kind, seed):
+    """The programme sees the problem near the origin; the test above carries its verdict elsewhere."""
+    problem = random_problem(kind, seed)
+    problem = problem._replace(data=problem.data.groupby(["g", "h"]).head(150))
+    fit = problem.fit()
+    assert fit.separated == infinite_terms(fit, problem.data, contrasts=problem.contrasts)
