@@ -195,6 +195,23 @@ def test_a_glm_coefficient_beyond_float64_is_an_error_too():
         glm("y ~ x", data, "binomial")
 
 
+@pytest.mark.parametrize("unit", [1e200, 1e120, 1e-120, 1e-160, 1e-200])
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "quasipoisson", "inverse_gaussian"])
+@pytest.mark.parametrize("link", ["log", None])
+def test_a_glm_in_extreme_units_has_the_same_tests_or_is_refused(family, link, unit):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 50)
+    y = rng.gamma(9, np.exp(x / 3))
+    expected = glm("y ~ x", {"x": x, "y": y}, family, link=link).tidy()["statistic"][1]
+    try:
+        fit = glm("y ~ x", {"x": x, "y": y * unit}, family, link=link)
+    except LinmodError as error:
+        assert "too large or too small" in str(error)
+        assert family == "inverse_gaussian" or abs(np.log10(unit)) > 150
+    else:
+        assert_allclose(fit.tidy()["statistic"][1], expected, rtol=1e-7)
+
+
 @pytest.mark.parametrize("unit", [1e200, 1e-200])
 def test_extreme_units_that_cancel_are_no_error(unit):
     x, y = np.random.default_rng(0).normal(size=(2, 40))

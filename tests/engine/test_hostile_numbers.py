@@ -1,10 +1,11 @@
-"""Whatever the numbers, every call gives a result or a `LinmodError`: no panic, hang or stray warning."""
+"""Whatever the numbers, a fit is refused clearly or can be used: no panic, hang or stray warning."""
 
 import contextlib
 
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 from linmod import LinmodError, families, glm, lm
 
@@ -27,14 +28,36 @@ MODELS = [
         for link in ("identity", "log", "inverse", "sqrt", "1/mu^2")
     ],
 ]
-CALLS = (
-    lambda fit, data: (repr(fit), str(fit.summary()), fit.glance(), fit.tidy(), fit.vcov(), fit.fitted),
-    lambda fit, data: [fit.residuals(type) for type in ("response", "pearson", "deviance", "working")],
-    lambda fit, data: fit.tidy(conf_int=True, exponentiate=True),
-    lambda fit, data: (fit.vcov("HC3"), str(fit.summary(cluster="g"))),
-    lambda fit, data: fit.influence(dfbetas=True),
-    lambda fit, data: (fit.predict(data, interval="confidence", se=True), fit.predict(interval="prediction")),
-)
+
+
+def use(fit, data):
+    """Make every call, each of which must work unless the fit is of a kind that it does not apply to."""
+    used = data.dropna(subset=[name for name in "yxzwo" if name in fit.formula.replace("offset", "") + "w"])
+    counted, converged = used[used["w"] > 0], getattr(fit, "converged", True)
+    assert fit.nobs == len(counted)
+    assert repr(fit) and str(fit.summary()) and len(fit.glance())
+    assert len(fit.tidy()) == len(fit.vcov()) == len(fit.coef)
+    for type in ("response", "pearson", "deviance", "working"):
+        assert len(fit.residuals(type)) == len(used)
+    assert len(fit.influence(dfbetas=True)) == len(counted)
+    if converged:
+        assert np.isfinite(fit.coef).sum() == fit.rank
+    predicted = fit.predict(data, interval="confidence", se=True).iloc[:, 0][counted.index].dropna()
+    assert_allclose(predicted, fit.fitted[predicted.index], rtol=1e-9)
+
+    is_normal = fit.family.name == "gaussian" and fit.family.link == "identity"
+    # A robust covariance needs the squares of the values as well.
+    sizes = counted.drop(columns="g").abs().to_numpy()
+    has_squares = not ((sizes > 1e150) | (sizes > 0) & (sizes < 1e-150)).any()
+    conditional = (
+        (converged, lambda: fit.tidy(conf_int=True, exponentiate=True)),
+        (has_squares, lambda: fit.vcov("HC3")),
+        (has_squares and counted["g"].nunique() > 1, lambda: str(fit.summary(cluster="g"))),
+        (is_normal, lambda: fit.predict(interval="prediction")),
+    )
+    for must_work, call in conditional:
+        with contextlib.nullcontext() if must_work else contextlib.suppress(LinmodError):
+            call()
 
 
 def hostile(rng, values):
@@ -66,9 +89,7 @@ def exercise(seed):
         )
     except LinmodError:
         return False
-    for call in CALLS:
-        with contextlib.suppress(LinmodError):
-            call(fit, data)
+    use(fit, data)
     return True
 
 

@@ -197,3 +197,45 @@ def test_a_fit_is_unchanged_by_later_edits_or_notices_them(kind, n):
         assert_array_equal(fit.residuals(), residuals)
     except LinmodError as error:
         assert n > 50 and "edited in place" in str(error)
+
+
+def test_writes_from_another_thread_spoil_numbers_but_not_memory():
+    """The engine reads these arrays in place, without the GIL. A stray access would end the process."""
+    printed = run("""
+        import threading
+        import numpy as np
+        from linmod import LinmodError, _native
+
+        rng, n = np.random.default_rng(0), 200_000
+        x, y = rng.normal(size=(2, n))
+        codes, keys, rows = rng.integers(9, size=n), rng.integers(50, size=n), np.arange(0, n, 2)
+        layout = _native.Layout([[], [[0]], [(0, 9, 0)], [[0], (0, 9, 0)]])
+        whole, part = (_native.Table(layout, n, [x], [codes], index, y) for index in (None, rows))
+        done = threading.Event()
+
+        def scribble():
+            kept = [(array, array.copy()) for array in (codes, keys, rows)]
+            while not done.is_set():
+                for array, values in kept:
+                    array[::3] = rng.choice([-1, 0, 7, 2**40, -(2**62)])
+                    array[:] = values
+
+        writer = threading.Thread(target=scribble)
+        writer.start()
+        try:
+            for _ in range(20):
+                groups = _native.Groups(keys, 50)
+                grouped = np.concatenate([groups.rows(group) for group in range(50)])
+                assert len(np.unique(grouped)) == len(grouped) == groups.sizes().sum()
+                assert groups.fit(whole)["values"].shape[0] == 50
+                assert part.matrix().shape == (n // 2, 18)
+                try:
+                    _native.lm(part)
+                except LinmodError:
+                    pass
+        finally:
+            done.set()
+            writer.join()
+        print("survived")
+    """)
+    assert printed.split() == ["survived"]

@@ -1,6 +1,7 @@
 """How a problem is stated changes no fitted value, test, rank, estimability, separation or convergence."""
 
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -62,9 +63,9 @@ def compare(found: Answer, expected: Answer, restated: Restated, change: str) ->
     assert bool(found.separated) == bool(expected.separated)
     assert kept(found.separated) == kept(expected.separated)
     assert_array_equal(found.estimable, expected.estimable)
-    # A prediction from a timestamp rounds as that does: to 2e-7, times a slope that may be steep.
-    tolerance = 1e-5 if restated.moved else 1e-7
-    assert_allclose(found.fitted, expected.fitted, rtol=tolerance, atol=tolerance)
+    # A prediction is a sum of terms that cancel if the origin is far away, and is rounded as they are.
+    rounding = 8 * np.finfo(float).eps * restated.fit.coef.abs().max() if restated.moved else 0.0
+    assert_allclose(found.fitted, expected.fitted, rtol=1e-7 + rounding, atol=1e-7 + rounding)
     assert_allclose(found.term_tests, expected.term_tests, rtol=1e-6, atol=1e-6)
     names = kept(expected.statistics.index)
     if change == "one group of several" and expected.sizes[1] < len(names):
@@ -72,12 +73,16 @@ def compare(found: Answer, expected: Answer, restated: Restated, change: str) ->
     assert_allclose(found.statistics[names], expected.statistics[names], rtol=1e-6, atol=1e-6)
 
 
+# Problems with what the first few seeds lack: a term tested beside an aliased one far from
+# the origin, and a column that only separated rows have.
+HARD = [("lm", 41), ("probit", 33)]
+
+
 @pytest.mark.parametrize(
     ("kind", "seed", "change"),
     [
         (kind, seed, change)
-        for kind in KINDS
-        for seed in SEEDS
+        for kind, seed in dict.fromkeys([*product(KINDS, SEEDS), *HARD])
         for change in CHANGES
         if KINDS[kind].has_dispersion or change not in NEED_A_DISPERSION
     ],

@@ -18,6 +18,8 @@ pub enum Error {
     Range {
         column: usize,
     },
+    /// The likelihood or its information would be too large or too small for float64.
+    ResponseRange,
     /// With a variable's origin moved, other columns would be left out. The fit is made again without that.
     OriginMatters,
     Memory {
@@ -54,6 +56,10 @@ impl fmt::Display for Error {
                 f.write_str("the values or weights are too large or too small for float64 arithmetic; rescale them")
             }
             Self::Range { column } => f.write_str(&Self::out_of_range(&format!("column {}", column + 1))),
+            Self::ResponseRange => f.write_str(
+                "the response or its weights are too large or too small for float64 under this family and link; \
+                 rescale them",
+            ),
             Self::OriginMatters => f.write_str("the choice of aliased columns depends on a variable's origin"),
             Self::Memory { bytes } => {
                 write!(f, "this model needs about {:.1} GB of memory, more than is available", *bytes as f64 / 1e9)

@@ -15,7 +15,8 @@ pub struct Sequential {
 }
 
 /// Enters `groups` of the columns of `r`, each `height` long, in order, by Householder QR; the last column is the response.
-/// A column is dependent when at most `tolerance` of its length is left.
+/// A column is dependent when at most `tolerance` of its length is left. Where `r` is a fit's factor, the columns that
+/// have a pivot there are known to be independent, and are not tested until another has taken the place of one.
 pub fn sequential(r: &[f64], height: usize, groups: &[Vec<usize>], tolerance: f64) -> Result<Sequential> {
     let r = DMatrixView::from_slice(r, height, r.len() / height.max(1));
     let order: Vec<_> = groups.iter().flatten().copied().collect();
@@ -32,15 +33,19 @@ pub fn sequential(r: &[f64], height: usize, groups: &[Vec<usize>], tolerance: f6
     };
     let lengths: Vec<_> = m.as_mut_slice().chunks_exact_mut(height).take(order.len()).map(normalise).collect();
 
+    let has_pivot = |j: usize| j < height && r.column(j).iter().rposition(|&v| v != 0.0) == Some(j);
+    let mut all_known = true;
     let (mut rank, mut df, mut columns) = (0, vec![0; groups.len()], 0..);
     for (group, df) in groups.iter().zip(&mut df) {
-        for (_, j) in group.iter().zip(&mut columns) {
+        for (&column, j) in group.iter().zip(&mut columns) {
             let (own, later) = m.as_mut_slice()[j * height..].split_at_mut(height);
             // The input is nearly triangular, so most reflectors are short or not needed at all.
             let end = own.iter().rposition(|&v| v != 0.0).map_or(0, |last| last + 1).max(rank);
             let reflector = &mut own[rank..end];
             let length = reflector.iter().map(|v| v * v).sum::<f64>().sqrt();
-            if length > tolerance * lengths[j] {
+            let known = all_known && tolerance > 0.0 && has_pivot(column);
+            if length > if known { 0.0 } else { tolerance * lengths[j] } {
+                all_known = known;
                 if reflector.len() > 1 {
                     reflect(reflector, length, later, height, rank)?;
                 }

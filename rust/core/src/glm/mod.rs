@@ -60,6 +60,17 @@ impl Model {
             }
     }
 
+    /// Whether float64 can hold the information and the deviance of responses of this size and total weight.
+    fn can_hold(self, size: f64, weight: f64) -> bool {
+        let eta = self.link.apply(size);
+        if size == 0.0 || !eta.is_finite() || matches!(self.family, Family::Binomial | Family::Bernoulli) {
+            return true;
+        }
+        let (information, unit) = (self.family.contribution(size, self.link.mean(eta)).fisher, self.link.unit(eta));
+        let sizes = [information, information * unit * unit];
+        sizes.iter().flat_map(|&size| [size, size * weight]).all(|size| size > 1e-290 && size.is_finite())
+    }
+
     /// For a response, the direction (-1 or 1) in which an infinite predictor fits it exactly; else 0.
     fn escape(self) -> impl Fn(f64) -> f64 {
         let (at_zero, at_one) = (self.link.vanishes_towards(), f64::from(self.link.is_sigmoid()));
@@ -107,6 +118,9 @@ fn prepare(qr: Qr, model: Model, most_iterations: usize) -> Result<(Irls, Respon
     let mean = report.sums.response / report.sums.weights;
     let largest = report.range[1].max(-report.range[0]);
     let typical = [mean, largest].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
+    if !model.can_hold(largest, report.sums.weights) {
+        return Err(Error::ResponseRange);
+    }
     let (coef, separated) = (vec![], vec![]);
     let point = Point {
         model,
@@ -199,6 +213,7 @@ fn fit_scaled(source: Source, scaling: Scaling, options: &Options) -> Result<Glm
     let given = options.start.as_ref().map(|start| scaled_coef(start, &irls.qr.scaling));
     let (at, dependences) = irls.start(given, &null)?;
     let aliased = irls.qr.held.clone();
+    irls.qr.knows_rank = true;
     irls.most_iterations = options.most_iterations.saturating_sub(irls.iterations);
 
     let mut theta = None;

@@ -62,7 +62,7 @@ fn intervals_under(
         return Ok(found);
     }
     let (mut irls, _) = prepare(Qr::new(source, scaling.clone())?, fit.model, 100)?;
-    irls.qr.held = fit.aliased.to_vec();
+    (irls.qr.held, irls.qr.knows_rank) = (fit.aliased.to_vec(), true);
     let Ok(best) = irls.evaluate(scaled_coef(fit.coef, scaling), 0.0, false, f64::INFINITY)? else { return Ok(found) };
     for &(place, column) in wanted {
         irls.qr.held[column] = true;

@@ -57,7 +57,9 @@ impl Irls<'_> {
     fn prove(&self, at: &Iterate, guide: &DVector<f64>, mut free: Freed) -> Result<Option<(Direction, Freed)>> {
         while !free.is_empty() {
             let coef = free.iter().fold(0.0 * guide, |sum, (j, dependence)| sum + guide[*j] * dependence);
-            let direction = marks(&coef, 1e-10 * at.factor.magnitude(&coef));
+            // Rows that have lost their weight still round, and a step moves those by about one unit.
+            let magnitude = at.factor.magnitude(&coef).max(coef.lp_norm(1).min(self.point.unit()));
+            let direction = marks(&coef, 1e-10 * magnitude);
             let report = self.test(&at.coef, &self.point.separated, &direction)?;
             let fewer = self.freed_by(std::slice::from_ref(&direction))?;
             if report.harm <= direction.tolerance && report.distance.is_some() && !fewer.is_empty() {

@@ -168,7 +168,7 @@ impl Rows<'_> {
                 new_weights[i] = weighted(if observed { row.observed } else { row.fisher });
                 new_score[i] = weighted(row.score);
                 deviance[i] += weighted(row.deviance);
-                pearson[i] += weighted(zero_unless(row.score != 0.0, row.score * row.score / row.fisher));
+                pearson[i] += weighted(zero_unless(row.score != 0.0, row.score * (row.score / row.fisher)));
                 let own = row.fisher * unit * unit;
                 size[i] += weighted(if bounded && own > 1.0 { 1.0 } else { own });
             }

@@ -50,6 +50,8 @@ pub(crate) struct Qr<'a> {
     pub scaling: Scaling,
     /// Columns that take no part in the solve.
     pub held: Vec<bool>,
+    /// Whether the aliased columns are known, and held. No other is then put down to the rounding of float32.
+    pub knows_rank: bool,
     /// In column order. They carry over from one factorisation to the next.
     derived: Vec<Derived>,
     rehearsing: bool,
@@ -60,7 +62,7 @@ impl<'a> Qr<'a> {
         let p = source.layout.width();
         ensure_memory(4 * p * p)?;
         let derived = Derived::of_centred_blocks(source.layout, &scaling);
-        Ok(Self { source, scaling, held: zeros(p), derived, rehearsing: false })
+        Ok(Self { source, scaling, held: zeros(p), knows_rank: false, derived, rehearsing: false })
     }
 
     /// Whether another pass costs so little that the last digits are worth having.
@@ -179,7 +181,8 @@ impl<'a> Qr<'a> {
             return Ok(Err(Refusal::Invalid));
         }
         let norms = gram::uncentred_norms(&self.scaling, &squared_norms, totals.weights);
-        let (mut precision, single) = (vec![ROUNDING; p + 1], self.single_precision());
+        let (mut precision, single) =
+            (vec![ROUNDING; p + 1], if self.knows_rank { vec![] } else { self.single_precision() });
         let (noise, mut blur, mut any_blurred) = (self.input_noise(&norms, &precision), vec![], false);
         if !single.is_empty() {
             let mut coarse = precision.clone();
@@ -196,10 +199,13 @@ impl<'a> Qr<'a> {
                 return false;
             }
             let residual = (pivot.max(0.0) + PIVOT_NOISE * diagonal[j]).sqrt();
-            let mut dependent = residual <= noise[j];
+            let resolved = pivot > UNRESOLVED * diagonal[j];
+            // Of a column that is zero in these rows, deriving would leave only ever smaller rounding.
+            let mut dependent = residual <= noise[j] || squared_norms[j] == 0.0;
             // A total that was rounded to float32 still depends on its parts. The engine's own products are not
             // rounded so, and can only inherit such a dependence.
             if let Ok(place) = single.binary_search_by_key(&j, |&(column, _)| column)
+                && resolved
                 && !dependent
                 && (any_blurred || !single[place].1)
                 && residual <= blur[j].min(MOST_BLURRED * squared_norms[j].abs().sqrt())
@@ -207,7 +213,6 @@ impl<'a> Qr<'a> {
             {
                 (dependent, any_blurred, precision[j]) = (true, true, f64::from(f32::EPSILON));
             }
-            let resolved = pivot > UNRESOLVED * diagonal[j];
             indefinite |= observed && (dependent || pivot <= -UNRESOLVED * diagonal[j].max(0.0));
             unresolved.extend((!dependent && !resolved).then_some(j));
             resolved && !dependent
