@@ -1,5 +1,6 @@
 # R's ANOVA tables, model selection and post-hoc tests on random unbalanced designs: numbers and printed text.
 # Usage: Rscript tests/r/anova.R [designs] [output file]
+source("tests/r/write_fixture.R")
 suppressMessages({library(car); library(emmeans); library(afex); library(multcomp); library(sandwich)})
 args <- commandArgs(TRUE)
 designs <- if (length(args) > 0) as.integer(args[1]) else 2
@@ -199,7 +200,7 @@ for (i in seq_len(designs)) for (layout in list(list("t"), list("t", "g"), list(
 
 grid <- expand.grid(q = c(0.5, 2, 3.5, 5, 7), k = c(2, 3, 12, 40), df = c(3, 10, 200, Inf))
 p <- c(0.01, 0.04, NA, 0.03, 0.005, 0.04, 0.6)
-jsonlite::write_json(list(
+write_fixture(list(
   frames = frames, cases = cases, repeated = repeated,
   obrien_kaiser = OBrienKaiserLong,
   range = cbind(grid[1:2], df = as.character(grid$df), sf = ptukey(grid$q, grid$k, grid$df, lower.tail = FALSE)),

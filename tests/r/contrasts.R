@@ -1,4 +1,5 @@
 # emmeans' weights, contrasts and slopes, Dunnett's test, and other analyses of R's, car's and MASS's data sets.
+source("tests/r/write_fixture.R")
 suppressMessages({library(car); library(emmeans); library(MASS); library(mvtnorm)})
 options(useFancyQuotes = FALSE, warn = -1)
 set.seed(1)
@@ -80,7 +81,7 @@ dunnett <- lapply(list(c(chicks, term = "feed"), c(moore, term = "fcategory"), c
 
 claims <- glm(Claims ~ factor(District) + Group + Age + offset(log(Holders)), poisson, frames$Insurance)
 days <- glm.nb(Days ~ Eth * Age + Sex, frames$quine, control = glm.control(1e-12, 100))
-jsonlite::write_json(list(
+write_fixture(list(
   frames = frames, cases = cases, dunnett = dunnett,
   tukey = printed(TukeyHSD(aov(breaks ~ wool * tension, frames$warpbreaks))),
   step = list(deviance = deviance(step(claims, ~ .^2, k = 1, trace = 0)), added = add1(claims, ~ .^2)$Deviance),

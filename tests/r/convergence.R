@@ -1,6 +1,7 @@
 # Small, hard, random GLM problems, and how far R's glm gets on each.
 # Usage: Rscript tests/r/convergence.R [output] [count] [seed]
-suppressMessages({library(MASS); library(statmod); library(jsonlite)})
+source("tests/r/write_fixture.R")
+suppressMessages({library(MASS); library(statmod)})
 args <- commandArgs(TRUE)
 output <- if (length(args) > 0) args[1] else "tests/fixtures/convergence.json"
 count <- if (length(args) > 1) as.integer(args[2]) else 360
@@ -61,4 +62,4 @@ problem <- function(family, link) {
 
 chosen <- pairs[rep_len(seq_len(nrow(pairs)), count), ]
 problems <- unname(Map(problem, chosen$family, chosen$link))
-write_json(problems, output, dataframe = "columns", auto_unbox = TRUE, digits = NA, na = "null")
+write_fixture(problems, output, dataframe = "columns", auto_unbox = TRUE, digits = NA, na = "null")

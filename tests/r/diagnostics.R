@@ -1,4 +1,5 @@
 # Summaries, influence, robust covariances and diagnostic tests of assorted fits.
+source("tests/r/write_fixture.R")
 suppressMessages({ library(sandwich); library(lmtest) })
 options(useFancyQuotes = FALSE, warn = -1)
 set.seed(3)
@@ -104,5 +105,5 @@ record <- function(m) {
 
 texts <- list(bp = printed(bptest(y ~ x + z, data = d)), dw = printed(dwtest(y ~ x + z, data = d, alternative = "two.sided")),
               nb = sub("(?s).*(Coefficients)", "\\1", printed(summary(MASS::glm.nb(count ~ x + g, d, epsilon = 1e-13))), perl = TRUE))
-jsonlite::write_json(list(data = as.list(d), models = lapply(models, record), texts = texts), "tests/fixtures/diagnostics.json",
-                     auto_unbox = TRUE, digits = I(11), null = "null", na = "null")
+write_fixture(list(data = as.list(d), models = lapply(models, record), texts = texts), "tests/fixtures/diagnostics.json",
+              auto_unbox = TRUE, digits = I(11), null = "null", na = "null")

@@ -1,6 +1,7 @@
 # Bias-reduced binomial fits by brglm2 (conda-forge: r-brglm2), on small data that are often separated.
 # Usage: Rscript tests/r/firth.R [output] [count]
-suppressMessages({library(brglm2); library(jsonlite)})
+source("tests/r/write_fixture.R")
+suppressMessages({library(brglm2)})
 args <- commandArgs(TRUE)
 output <- if (length(args) > 0) args[1] else "tests/fixtures/firth.json"
 count <- if (length(args) > 1) as.integer(args[2]) else 40
@@ -19,4 +20,4 @@ problem <- function(link) {
        se = if (settled) sqrt(diag(vcov(fit))), deviance = if (settled) fit$deviance)
 }
 problems <- lapply(rep_len(c("logit", "probit", "logit", "cloglog", "cauchit"), count), problem)
-write_json(problems, output, dataframe = "columns", auto_unbox = TRUE, digits = 12, null = "null")
+write_fixture(problems, output, dataframe = "columns", auto_unbox = TRUE, digits = 12, null = "null")

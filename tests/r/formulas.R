@@ -1,6 +1,6 @@
 # Chosen and random formulas on random frames: R's names, model matrix, rank, coefficients and predictions.
 # Rscript tests/r/formulas.R [random cases] [output] [seed]; LINMOD_FORMULA_CASES points the tests at an output.
-library(jsonlite)
+source("tests/r/write_fixture.R")
 library(splines)
 options(warn = -1)
 invisible(Sys.setlocale("LC_COLLATE", "C"))
@@ -119,7 +119,7 @@ updates <- list(
   c("y ~ a + offset(e)", ". ~ 1"), c("y ~ a + offset(e)", ". ~ . - a"), c("y ~ a + b + c", "z ~ .^2"),
   c("y ~ a*b", ". ~ . - a"), c("y ~ 0 + a", ". ~ . + 1"), c("y ~ a + b", ". ~ g / .")
 )
-write_json(
+write_fixture(
   list(
     frames = lapply(frames, as.list), new_frames = lapply(new_frames, as.list), cases = cases,
     updates = lapply(updates, function(u) c(u, deparse1(update(as.formula(u[1]), as.formula(u[2])))))

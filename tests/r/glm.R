@@ -1,6 +1,7 @@
 # Every family and link pair, fitted by R until the coefficients stop moving.
 # Usage: Rscript tests/r/glm.R [output] [seed]
-suppressMessages({library(MASS); library(statmod); library(jsonlite)})
+source("tests/r/write_fixture.R")
+suppressMessages({library(MASS); library(statmod)})
 args <- commandArgs(TRUE)
 output <- if (length(args) > 0) args[1] else "tests/fixtures/glm.json"
 set.seed(if (length(args) > 1) as.integer(args[2]) else 1)
@@ -123,5 +124,5 @@ for (link in c("logit", "cloglog")) {
   add("binomial", link, "s / m ~ x + g", "m", profile = TRUE)
   add("binomial", link, "hit ~ 1")
 }
-write_json(list(data = d, new = new, cases = cases), output, dataframe = "columns", auto_unbox = TRUE, digits = 12,
-           na = "null", null = "null")
+write_fixture(list(data = d, new = new, cases = cases), output, dataframe = "columns", auto_unbox = TRUE, digits = 12,
+              na = "null", null = "null")

@@ -1,6 +1,7 @@
 # R's lm and glm on each group of one shuffled frame, with missing values and weights.
 # Usage: Rscript tests/r/groups.R
-suppressMessages({library(MASS); library(sandwich); library(jsonlite)})
+source("tests/r/write_fixture.R")
+suppressMessages({library(MASS); library(sandwich)})
 set.seed(3)
 n <- 160
 d <- data.frame(site = rep(c("north", "south"), each = n / 2), year = rep(c(2020, 2021), n / 2),
@@ -34,5 +35,5 @@ describe <- function(part, model) {
        prediction = if (!inherits(fit, "glm")) unname(suppressWarnings(predict(fit, new, interval = "prediction"))))
 }
 groups <- unname(split(d, list(d$year, d$site)))
-write_json(list(data = d, new = new, fits = lapply(models, function(model) lapply(groups, describe, model))),
-           "tests/fixtures/groups.json", dataframe = "columns", digits = I(15), auto_unbox = TRUE, na = "null")
+write_fixture(list(data = d, new = new, fits = lapply(models, function(model) lapply(groups, describe, model))),
+              "tests/fixtures/groups.json", dataframe = "columns", digits = I(15), auto_unbox = TRUE, na = "null")

@@ -1,5 +1,5 @@
 # Linear models with weights, offsets, no intercept, aliased columns and no columns at all.
-library(jsonlite)
+source("tests/r/write_fixture.R")
 set.seed(1)
 n <- 40
 d <- data.frame(x = round(rnorm(n, 50, 10), 1), z = round(rexp(n), 2), g = sample(c("a", "b", "c"), n, TRUE),
@@ -24,5 +24,5 @@ record <- function(formula, weights) {
 cases <- expand.grid(formula = c("y ~ x", "y ~ x * g + z", "y ~ 0 + x + z", "y ~ 0 + g + x", "y ~ k + x + offset(o)",
                                  "y ~ 0 + x + offset(o)", "y ~ x + z + I(x - z) + g", "y ~ 1", "y ~ 0", "y ~ 0 + offset(o)"),
                      weights = c("", "w"), stringsAsFactors = FALSE)
-write_json(list(data = d, new = new, cases = unname(Map(record, cases$formula, cases$weights))), "tests/fixtures/lm.json",
-           dataframe = "columns", auto_unbox = TRUE, digits = NA, na = "null", null = "null")
+write_fixture(list(data = d, new = new, cases = unname(Map(record, cases$formula, cases$weights))), "tests/fixtures/lm.json",
+              dataframe = "columns", auto_unbox = TRUE, digits = NA, na = "null", null = "null")

@@ -1,5 +1,6 @@
 # R's own text for numbers, tables and summaries of wild magnitudes, beside the numbers behind it.
 # Usage: Rscript tests/r/report.R [cases of each kind] [output file]
+source("tests/r/write_fixture.R")
 args <- commandArgs(TRUE)
 cases <- if (length(args) > 0) as.integer(args[1]) else 30
 path <- if (length(args) > 1) args[2] else "tests/fixtures/report.json"
@@ -86,6 +87,6 @@ generalised <- lapply(seq_len(cases), function(i) {
     theta = if (is.null(family)) exact(c(fit$theta, fit$SE.theta, fit$twologlik / 2))))
 })
 
-jsonlite::write_json(
+write_fixture(
   list(vectors = vectors, anovas = anovas, lm = linear, glm = Filter(Negate(is.null), generalised)),
   path, auto_unbox = TRUE, null = "null")

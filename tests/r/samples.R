@@ -1,4 +1,5 @@
 # Correlation tests, normality tests and the lowess smoother on random samples.
+source("tests/r/write_fixture.R")
 options(warn = -1)
 set.seed(2)
 printed <- function(x) paste(capture.output(print(x)), collapse = "\n")
@@ -22,4 +23,4 @@ samples <- lapply(c(3, 4, 5, 6, 8, 9, 10, 11, 12, 30, 49, 50, 60, 230, 240), fun
   list(x = x, y = y, correlation = do.call(c, tests), shapiro = outcome(shapiro.test(x)),
        lowess = signif(lowess(x, y)$y, 12))
 })
-jsonlite::write_json(samples, "tests/fixtures/samples.json", auto_unbox = TRUE, digits = NA, null = "null")
+write_fixture(samples, "tests/fixtures/samples.json", auto_unbox = TRUE, digits = NA, null = "null")

@@ -1,4 +1,5 @@
 # R's output for the analyses in the two tutorial scripts of examples/, as lines that they must print.
+source("tests/r/write_fixture.R")
 options(useFancyQuotes = FALSE)
 shown <- function(...) {
   lines <- trimws(unlist(lapply(list(...), function(x) capture.output(print(x)))))
@@ -31,4 +32,4 @@ tour <- c(
   sprintf("P(F(1, 6) > 0.72) = %.7f", pf(0.72, 1, 6, lower.tail = FALSE)),
   shown(TukeyHSD(aov(hp ~ Cells, cells)))
 )
-jsonlite::write_json(list(simple_regression = simple, linear_models_and_anova = tour), "tests/fixtures/tutorials.json", pretty = TRUE)
+write_fixture(list(simple_regression = simple, linear_models_and_anova = tour), "tests/fixtures/tutorials.json")
