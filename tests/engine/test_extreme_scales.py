@@ -54,6 +54,15 @@ def test_an_outlier_that_is_fitted_perfectly_counts_for_nothing(n, row, outlier,
     assert_allclose([*fit.coef, *fit.se, fit.deviance], [*without.coef, *without.se, without.deviance], 1e-6)
 
 
+@pytest.mark.parametrize("outlier", [1e15, 1e18, 1e30])
+@pytest.mark.parametrize("terms", ["x * g", "x * h", "x * I(z > 0)"])
+def test_an_outlier_that_is_in_two_columns_aliases_neither(terms, outlier):
+    data = logistic_rows(1000).assign(g=np.resize(list("ba"), 1000), h=np.resize(list("bacdef"), 1000))
+    data.loc[0, ["x", "y", "z"]] = outlier, 1, 1
+    fit, without = (glm(f"y ~ {terms}", rows, "binomial") for rows in (data, data[1:]))
+    assert_allclose([*fit.coef, *fit.se], [*without.coef, *without.se], rtol=1e-6)
+
+
 def test_several_outliers_of_different_sizes():
     data = logistic_rows(1000)
     data.loc[:2, "x"], data.loc[:2, "y"] = [1e30, -1e18, 1e9], [1, 0, 1]

@@ -95,6 +95,8 @@ pub(super) struct Irls<'a> {
     pub response_range: [f64; 2],
     pub iterations: usize,
     pub most_iterations: usize,
+    /// Whether a step has taken some rows with huge predictors to a perfect fit.
+    pub has_passed_outliers: bool,
 }
 
 impl Irls<'_> {

@@ -133,7 +133,10 @@ fn prepare(qr: Qr, model: Model, most_iterations: usize) -> Result<(Irls, Respon
         separated,
         firth: None,
     };
-    Ok((Irls { qr, point, response_range: report.range, iterations: 0, most_iterations }, report))
+    Ok((
+        Irls { qr, point, response_range: report.range, iterations: 0, most_iterations, has_passed_outliers: false },
+        report,
+    ))
 }
 
 fn read_response(source: Source, family: Family) -> Result<ResponseReport> {
@@ -211,8 +214,8 @@ fn fit_scaled(source: Source, scaling: Scaling, options: &Options) -> Result<Glm
     let (mut irls, mut report) = prepare(qr, options.model, options.most_iterations)?;
     let mut null = fit_null(&irls, &report)?;
     let given = options.start.as_ref().map(|start| scaled_coef(start, &irls.qr.scaling));
-    let (at, dependences) = irls.start(given, &null)?;
-    let aliased = irls.qr.held.clone();
+    let (at, mut dependences) = irls.start(given, &null)?;
+    let mut aliased = irls.qr.held.clone();
     irls.qr.knows_rank = true;
     irls.most_iterations = options.most_iterations.saturating_sub(irls.iterations);
 
@@ -229,6 +232,12 @@ fn fit_scaled(source: Source, scaling: Scaling, options: &Options) -> Result<Glm
         _ if options.start.is_some() => irls.solve(at, Goal::Estimate)?,
         _ => irls.solve_twice(at)?,
     };
+    if theta.is_none()
+        && let Some((wider, better, fewer)) = irls.solve_with_freed_columns(&at)?
+    {
+        aliased = (0..aliased.len()).map(|j| fewer.iter().any(|dependence| dependence.column == j)).collect();
+        (irls, at, status, dependences) = (wider, better, Status::Converged, fewer);
+    }
     // The covariance is the inverse of the expected information at the estimate, and a perfect fit shows only there.
     if at.observed || status == Status::Converged && !options.firth && at.decrement > 1e-9 * at.factor.totals.pearson {
         let stepped = (status == Status::Converged).then(|| irls.estimate(&at));

@@ -107,6 +107,7 @@ impl Irls<'_> {
             if let Ok(next) = self.evaluate(coef, 0.0, false, most_deviance)?
                 && !self.has_lost_column(&next)
             {
+                self.has_passed_outliers = true;
                 return Ok(Some(next));
             }
         }

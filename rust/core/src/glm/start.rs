@@ -36,6 +36,26 @@ impl Irls<'_> {
         Ok((self.evaluate(coef, 0.0, false, f64::INFINITY)?.map_err(|_| Error::InvalidStart)?, dependences))
     }
 
+    /// Columns that share a huge outlier look dependent for as long as that row has weight. If some no longer do at
+    /// `at`, this goes on with them, and returns the new iteration, its maximum, and the dependences that remain.
+    pub fn solve_with_freed_columns(&self, at: &Iterate) -> Result<Option<(Self, Iterate, Vec<Dependence>)>> {
+        if !(self.has_passed_outliers && self.point.separated.is_empty() && self.qr.held.contains(&true)) {
+            return Ok(None);
+        }
+        let mut wider = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
+        wider.qr.held.fill(false);
+        wider.qr.knows_rank = false;
+        let first = wider.revisit(at.coef.clone(), false)?;
+        (wider.qr.held, wider.qr.knows_rank) = ((0..at.coef.len()).map(|j| !first.factor.keeps(j)).collect(), true);
+        let is_wider = wider.qr.held.iter().zip(&self.qr.held).all(|(now, before)| now <= before);
+        if !is_wider || wider.qr.held == self.qr.held {
+            return Ok(None);
+        }
+        let dependences = first.factor.dependences(&wider.qr.scaling)?;
+        let (best, status) = wider.solve(first, Goal::Estimate)?;
+        Ok((status == Status::Converged).then_some((wider, best, dependences)))
+    }
+
     /// A few steps on a sample bring a long table within three or four passes of its optimum.
     fn fit_sample(&mut self, null: &NullModel) -> Result<Option<DVector<f64>>> {
         let (source, p) = (self.qr.source, self.qr.held.len());
