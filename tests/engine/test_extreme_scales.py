@@ -63,6 +63,14 @@ def test_an_outlier_that_is_in_two_columns_aliases_neither(terms, outlier):
     assert_allclose([*fit.coef, *fit.se], [*without.coef, *without.se], rtol=1e-6)
 
 
+@pytest.mark.parametrize("outlier", [1e12, 1e18])
+def test_such_an_outlier_leaves_the_profile_intervals_alone(outlier):
+    data = logistic_rows(1000)
+    data.loc[0, ["x", "y"]] = outlier, 1
+    fit, without = (glm("y ~ x + z", rows, "binomial") for rows in (data, data[1:]))
+    assert_allclose(fit.confint(), without.confint(), rtol=0, atol=1e-7)
+
+
 def test_several_outliers_of_different_sizes():
     data = logistic_rows(1000)
     data.loc[:2, "x"], data.loc[:2, "y"] = [1e30, -1e18, 1e9], [1, 0, 1]

@@ -103,6 +103,8 @@ impl Search {
         let (mut last, mut outside, mut is_sure) = (inside.clone(), f64::INFINITY, true);
         let mut distance = if self.separated || se == 0.0 { irls.point.unit() } else { target * se };
         let limit = 1e4 * (distance + best.coef.amax());
+        // Another coefficient may be huge only because an outlier set its column's scale.
+        let least_distance = 1e-2 * (distance + best.coef[j].abs());
         let bound = |distance: f64| Ok(best.coef[j] + self.side * distance);
 
         for _ in 0..100 {
@@ -131,7 +133,7 @@ impl Search {
             if inside.distance > limit {
                 return bound(f64::INFINITY);
             }
-            if outside - inside.distance < 1e-10 * inside.distance.max(1e-6 * limit) {
+            if outside - inside.distance < 1e-10 * inside.distance.max(least_distance) {
                 return bound(if is_sure { inside.distance } else { f64::NAN });
             }
             let furthest = if outside.is_finite() { outside } else { 3.0 * inside.distance };
