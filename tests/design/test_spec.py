@@ -224,3 +224,34 @@ def test_the_call_shows_subset_weights_and_offset_but_names_are_not_saved():
     arrays = build("y ~ 1", data, offset=data["e"], weights=data["e"], subset=[0, 1]).spec
     assert arrays.call_arguments == ["subset = <array>", "weights = <array>", "offset = <array>"]
     assert build("y ~ 1", data).spec.call_arguments == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "label", "column"),
+    [
+        ("I(k == 9007199254740993)", "I(k == 9007199254740992)", [1, 1, 0]),
+        ("I(f > 0.2)", "I(f > 0.2)", [0, 1, 1]),
+    ],
+)
+def test_the_oldest_saved_designs_keep_their_names_and_their_rounding(typed, label, column):
+    data = {"k": 2**53 + np.array([0, 1, 2]), "f": np.float32([0.1, 0.2, 0.3])}
+    factor = {"levels": ["FALSE", "TRUE"], "ordered": False, "logical": True, "contrast": "treatment"}
+    saved = {
+        "formula": f"y ~ {typed}",
+        "intercept": True,
+        "variables": [{"label": label, "reference": 0, **factor}],
+        "terms": [{"label": label, "variables": [label], "full": [False]}],
+        "columns": {"y": "number", typed[2]: "number"},
+        "state": {},
+        "constants": {},
+        "functions": [],
+        "entangled": [],
+        "offset_column": None,
+        "offset_array": False,
+        "names": None,
+        "matrix_columns": None,
+    }
+    loaded = Spec.from_dict(saved)
+    for spec in (loaded, Spec.from_dict(loaded.to_dict())):
+        assert spec.names == ("(Intercept)", f"{label}TRUE")
+        assert spec.encode(data).table().matrix()[:, 1].tolist() == column

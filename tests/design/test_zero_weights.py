@@ -69,3 +69,45 @@ def test_a_response_and_a_factor_are_left_with_the_levels_that_count():
         lm("y ~ g", weighted("abcde"), weights="w")
     with pytest.raises(LinmodError, match="every weight is 0"):
         lm("y ~ g", weighted("abcdef"), weights="w")
+
+
+LEARNING = [
+    "ns(x, 3)",
+    "bs(x, 4)",
+    "scale(x)",
+    "poly(x, 3)",
+    "cut(x, 3)",
+    "I(x > mean(x))",
+    "I(x > median(x))",
+    "I(x / sum(x) + max(x))",
+    "I(x - middle(x))",
+    "I((x - mean(x))^2)",
+    "as.numeric(factor(g))",
+    "as.numeric(as.factor(g))",
+]
+NEEDS_ALL_ROWS = ("ns", "bs", "median", "middle")
+
+
+@pytest.mark.parametrize("weights", ["w", "w / mean(w)", "w * (x > mean(x) - 99)"])
+@pytest.mark.parametrize("term", LEARNING)
+def test_transforms_learn_nothing_from_rows_of_no_weight(term, weights):
+    pl = pytest.importorskip("polars")
+    data = weighted("b").assign(x=lambda d: d.x + 9 * (d.w == 0))
+    kept, options = data[data.w > 0], {"weights": weights, "env": {"middle": np.median}, "na_action": "fail"}
+    expected = lm(f"y ~ {term}", kept, **options)
+    lazy = [] if any(name in term for name in NEEDS_ALL_ROWS) else [pl.from_pandas(data).lazy()]
+    for rows in (data, *lazy):
+        fit = lm(f"y ~ {term}", rows, **options)
+        pd.testing.assert_series_equal(fit.coef, expected.coef, rtol=1e-9)
+        assert_allclose(fit.predict(kept), expected.fitted)
+
+
+def test_nor_from_rows_with_no_trials_nor_in_a_subset():
+    pl = pytest.importorskip("polars")
+    data = weighted("b").assign(x=lambda d: d.x + 9 * (d.w == 0), s=lambda d: d.y * d.w, f=lambda d: 3 * d.w)
+    fits = [
+        glm("cbind(s, f) ~ poly(x, 2)", rows, "binomial", subset="x < mean(x)")
+        for rows in (data[data.w > 0], data, pl.from_pandas(data).lazy())
+    ]
+    for fit in fits[1:]:
+        assert_allclose(fit.coef, fits[0].coef)

@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
+from linmod.data.frames import Source, open_source
 from linmod.data.values import Column, Factor, recode
-from linmod.design import Source, open_source
 from linmod.errors import LinmodError
 
 T = TypeVar("T")

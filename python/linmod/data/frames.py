@@ -10,19 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmod.data import capsules, shortcuts
 from linmod.data.arrays import IN_PLACE, library_of, read_named
 from linmod.data.keys import Key, read_key
 from linmod.data.text import listing, suggestion
 from linmod.data.values import Array, Column, length_of
 from linmod.errors import LinmodError
-from linmod.formula import Name, Node, parse_expression
 
 # Data with fewer values than this is copied, so that later edits cannot reach a fit.
 SMALL = 100_000
 _TINY_ROWS, _TINY_COLUMNS = 2000, 12
+_NEVER_EXPORTS = frozenset({np.ndarray, float, int, str, list})
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
-# A column's own array, without the 15 microseconds that building a Series takes.
-_column_array = getattr(pd.DataFrame, "_get_column_array", lambda frame, j: frame.iloc[:, j].array)
 
 
 class Source:
@@ -100,19 +99,12 @@ class Source:
             values = values.iloc[:, 0]
         if isinstance(values, pd.Series):
             return _match_index(values, self, what)
+        if type(values) is not np.ndarray:
+            values = capsules.read_column(values, what)
         if _is_scalar(values) or isinstance(values, Mapping | set):
             raise LinmodError(f"{what} must be a column's name or an array, not a {type(values).__name__}")
         self._check_length(values, what)
         return values
-
-    def expression(self, text: str, what: str) -> Node:
-        """The text of `weights=`, `offset=` or `subset=`: a column's name, or else an expression."""
-        if self.raw(text) is not None:
-            return Name(text)
-        try:
-            return parse_expression(text)
-        except LinmodError as error:
-            raise LinmodError(f"{what}={text!r} is neither a column nor an expression; {error}") from None
 
     def _check_length(self, values: Any, what: str) -> None:
         if len(values) != self.n:
@@ -134,7 +126,7 @@ class PandasSource(Source):
         return [str(name) for name in self.labels.tolist()]
 
     def at(self, position: int) -> Any:
-        return _column_array(self.data, position)
+        return shortcuts.column(self.data, position)
 
     def raw(self, name: str) -> Any:
         columns = self.labels
@@ -160,7 +152,7 @@ class Copied(PandasSource):
 
     def __init__(self, data: pd.DataFrame) -> None:
         super().__init__(data, isolated=True)
-        self.data = [_column_array(data, j).copy() for j in range(len(self.labels))]
+        self.data = [shortcuts.column(data, j).copy() for j in range(len(self.labels))]
 
     def at(self, position: int) -> Any:
         return self.data[position]
@@ -324,12 +316,18 @@ def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -
             f"lazy data (this {name}) is read in batches only by lm and glm, and without by=; "
             "here, collect it into memory, or go through it batch by batch"
         )
+    if capsules.exports_arrow(data):
+        return open_source(capsules.read_table(data))
     raise LinmodError(
         f"the data must be a pandas or Polars frame, an Arrow table or a dict of arrays, not a {name}"
+        + "; the data comes just after the formula, as in glm('y ~ x', data, 'binomial')" * (name == "str")
     )
 
 
 def _open_columns(data: dict[str, Any], wanted: Sequence[str], snapshot: bool) -> Columns:
+    for name, values in data.items():
+        if type(values) not in _NEVER_EXPORTS:
+            data[name] = capsules.read_column(values, f"the column {name!r}")
     used = [data[name] for name in wanted if name in data] or list(data.values())
     arrays = [values for values in used if type(values) is not float and not _is_scalar(values)]
     n = len(arrays[0]) if arrays else 1

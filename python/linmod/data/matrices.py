@@ -8,9 +8,17 @@ import numpy as np
 import pandas as pd
 
 from linmod.data.arrays import library_of
+from linmod.data.capsules import exports_arrow
 from linmod.data.frames import Columns, PandasSource, Source, open_source
 from linmod.data.text import listing
 from linmod.errors import LinmodError
+
+
+def _is_table(matrix: Any) -> bool:
+    """Whether X is a frame rather than an array."""
+    if library_of(matrix) in ("polars", "pyarrow"):
+        return hasattr(matrix, "schema")
+    return exports_arrow(matrix) and not isinstance(matrix, pd.Series)
 
 
 def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
@@ -23,7 +31,7 @@ def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
         source = open_source(matrix, snapshot=True)
         assert isinstance(source, PandasSource)
         return [source.at(j) for j in range(matrix.shape[1])], source.names(), source
-    if library_of(matrix) in ("polars", "pyarrow") and hasattr(matrix, "columns"):
+    if _is_table(matrix):
         source = open_source(matrix, snapshot=True)
         return [source.raw(name) for name in source.names()], source.names(), source
     if library_of(matrix) == "scipy":
@@ -40,7 +48,11 @@ def matrix_columns(matrix: Any) -> tuple[list[Any], list[str] | None, Source]:
 
 def matrix_source(matrix: Any, labels: tuple[str, ...], named: bool) -> Source:
     """New rows for a fit on a matrix. If the fit's columns were `named`, a frame's are matched by name."""
-    if np.ndim(matrix) == 1 and len(matrix) == len(labels) > 1:
+    if (
+        (type(matrix) is np.ndarray or not _is_table(matrix))
+        and np.ndim(matrix) == 1
+        and len(matrix) == len(labels) > 1
+    ):
         matrix = matrix.to_frame().T if isinstance(matrix, pd.Series) else np.reshape(matrix, (1, -1))
     columns, found, rows = matrix_columns(matrix)
     if (

@@ -51,7 +51,9 @@ class DaskReader(Reader):
     """A Dask frame, on the current `distributed.Client` if there is one and the local scheduler otherwise."""
 
     def empty(self) -> Batch:
-        return Batch(self.data._meta)
+        from dask.dataframe.utils import make_meta
+
+        return Batch(make_meta(self.data))
 
     def fold(
         self, columns: Sequence[str], task: Callable[[Batch], T], merge: Callable[[T, T], T], title: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -31,10 +32,24 @@ def listing(items: Iterable[Any], limit: int = 6) -> str:
     return shown + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def format_number(value: float) -> str:
+    """Up to 15 significant digits, in fixed notation unless scientific is shorter."""
+    if not math.isfinite(value):
+        return "NaN" if value != value else "Inf" if value > 0 else "-Inf"
+    mantissa, exponent = f"{value:.14e}".split("e")
+    mantissa = mantissa.rstrip("0").rstrip(".")
+    digits = sum(character.isdigit() for character in mantissa)
+    fixed = f"{value:.{max(0, digits - 1 - int(exponent))}f}"
+    scientific = f"{mantissa}e{exponent}"
+    return fixed if len(fixed) <= len(scientific) else scientific
+
+
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A "did you mean" clause with the nearest of `known`, or nothing if none is near."""
     folded = {candidate.strip().casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.strip().casefold()[:200], folded, n=1)
+    nearest = difflib.get_close_matches(name.strip().casefold()[:200], folded, 1, likeness)
+    if not nearest:  # swapping two letters of a short name leaves little likeness
+        nearest = [one for one in folded if one[:1] == name[:1] and sorted(one) == sorted(name)]
     return f"; did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linmod.data.text import why_not_numbers
-from linmod.errors import LinmodError
-from linmod.formula.nodes import format_number
+from linmod.data.text import format_number, why_not_numbers
+from linmod.errors import LinmodError, described
 
 if TYPE_CHECKING:
     from linmod.data.contrasts import Choice
@@ -266,7 +265,7 @@ def as_numbers(value: Value) -> Any:
             return np.array([*map(float, value.levels), np.nan]).take(value.codes)
         raise LinmodError(f"numbers are needed, but {why_not_numbers(value.levels, value.origin)}")
     if value is None or any(isinstance(item, str | None) for item in as_tuple(value)):
-        raise LinmodError(f"a number is needed, not {value!r}")
+        raise LinmodError(f"a number is needed, not {described(value)}")
     return np.array(value, dtype=np.float64)[()]
 
 

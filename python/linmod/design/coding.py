@@ -13,7 +13,7 @@ from linmod.design.record import ARRAY
 from linmod.design.spec import Spec
 from linmod.design.terms import Variable, code_terms
 from linmod.design.variables import RESPONSE, Options
-from linmod.errors import LinmodError, warn
+from linmod.errors import LinmodError, described, warn
 from linmod.formula import Formula, Name, Node, names_in
 from linmod.formula.evaluation.scope import Learned
 from linmod.formula.nodes import deparse, quoted_column
@@ -112,7 +112,7 @@ def _choices(contrasts: Any, formula: Formula, shapes: Mapping[str, Shape]) -> d
         labels = _named_by(name, formula, factors)
         if not labels:
             raise LinmodError(
-                f"contrasts names {name!r}, which is not a factor of the model"
+                f"contrasts names {described(name)}, which is not a factor of the model"
                 + (suggestion(str(name), factors) or f"; its factors are {listing(factors) or 'none'}")
             )
         choices.update(dict.fromkeys(labels, choose(request)))
@@ -148,7 +148,8 @@ def make_spec(
             warnings.append(near_twins(label, levels))
         if len(levels) < 2:
             raise LinmodError(
-                f"the factor {label} has only one level, {levels[0]!r}, in the rows used; it needs two"
+                f"the factor {label} has only one level, {described(levels[0])}, in the rows used; "
+                "it needs two"
             )
         contrast = Contrast.resolve(_asked(shape, choices.get(label)), label, levels)
         variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
@@ -191,6 +192,6 @@ def _response_levels(label: str, factor: Factor, used: tuple[str, ...], binomial
     if len(used) != 2:
         raise LinmodError(
             f"a binomial response needs two levels, but {label} has {len(used)} ({listing(used)}); "
-            f"say which is success, as in I({label} == {used[-1]!r})"
+            f"say which is success, as in I({label} == {described(used[-1])})"
         )
     return used

@@ -14,7 +14,7 @@ from linmod.data.frames import Columns, Pinned, Source
 from linmod.data.keys import Key, as_numpy
 from linmod.data.text import listing
 from linmod.data.values import Array, Column, Floats, as_numbers
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 from linmod.formula import Name, Node, names_in
 
 if TYPE_CHECKING:
@@ -136,7 +136,9 @@ class ModelFrame:
     def values(self, label: str) -> Array:
         """A variable on the rows used: a factor's codes, or float64 numbers (n x width if it is a matrix)."""
         if label not in self.spec.variables:
-            raise LinmodError(f"the model has no variable {label!r}; it has {listing(self.spec.variables)}")
+            raise LinmodError(
+                f"the model has no variable {described(label)}; it has {listing(self.spec.variables)}"
+            )
         columns = [array if self.rows is None else array[self.rows] for array in self.arrays[label]]
         if self.spec.variables[label].contrast is not None:
             return columns[0]

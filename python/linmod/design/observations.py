@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod import _native
-from linmod.design import ModelFrame, Spec, rebuild
+from linmod.design.building import rebuild
+from linmod.design.frame import ModelFrame
+from linmod.design.spec import Spec
 from linmod.errors import LinmodError
 from linmod.formula import Formula
 
@@ -21,7 +23,7 @@ class Observations:
 
     in_memory = False
     active: Rows | None = None
-    """Of rows in memory, the positions of those that have a positive weight; None when that is all of them."""
+    """Of rows in memory, the positions of those with a positive weight; None when that is all of them."""
 
     def __init__(self, spec: Spec, n_missing: int, why_absent: str) -> None:
         self.spec, self.n_missing, self.why_absent = spec, n_missing, why_absent

@@ -14,6 +14,7 @@ from linmod.formula import deparse, names_in, parse, parse_expression
 from linmod.formula.evaluation.conversions import TYPES
 from linmod.formula.evaluation.scope import Learned, Scope
 from linmod.formula.nodes import WIDE, Call, Literal, Name, Node, read_number, walk
+from linmod.formula.parser import with_rounded_labels
 
 if TYPE_CHECKING:
     from linmod.design.spec import Spec
@@ -86,6 +87,7 @@ def write(spec: Spec) -> dict[str, Any]:
         "functions": list(learned.functions),
         "entangled": sorted(learned.entangled),
         "zones": dict(learned.zones),
+        "rounded": learned.rounded,
         "offset_column": spec.offset_column and deparse(spec.offset_column, as_typed=True),
         "offset_array": spec.offset_array,
         "names": None if spec.given_names is None else list(spec.given_names),
@@ -157,11 +159,17 @@ def _read_learned(saved: dict[str, Any], env: Mapping[str, Any]) -> Learned:
     zones = {name: typed(zone, str) for name, zone in typed(saved.get("zones", {}), dict).items()}
     # pandas reads a name with this prefix as the path of any file.
     require(not any(zone.startswith("dateutil") for zone in zones.values()), "a time zone is unknown")
-    return Learned(kinds, state, constants, functions, set(each(saved["entangled"], str)), zones)
+    rounded = typed(saved.get("rounded", "zones" not in saved), bool)  # the oldest files have neither
+    return Learned(kinds, state, constants, functions, set(each(saved["entangled"], str)), zones, rounded)
 
 
 def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spec:
-    parsed, learned = parse(typed(saved["formula"], str)), _read_learned(saved, env)
+    learned = _read_learned(saved, env)
+
+    def text(value: Any) -> str:
+        return with_rounded_labels(typed(value, str)) if learned.rounded else typed(value, str)
+
+    parsed = parse(text(saved["formula"]))
     variables = {}
     for entry in each(saved["variables"], dict):
         label = typed(entry["label"], str)
@@ -189,7 +197,7 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         terms,
         typed(saved["intercept"], bool),
         learned,
-        None if offset is None else parse_expression(typed(offset, str)),
+        None if offset is None else parse_expression(text(offset)),
         typed(saved["offset_array"], bool),
         None if names is None else each(names, str),
         None if columns is None else each(columns, str),

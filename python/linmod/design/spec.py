@@ -206,9 +206,10 @@ class Spec:
         if weights is None:
             column = self._fitted_weights(source)
         elif isinstance(weights, str):
-            node = source.expression(weights, "weights")
+            scope = Scope(source, self.learned.copy(), env)
+            node = scope.expression(weights, "weights")
             try:
-                column = Scope(source, self.learned.copy(), env).variable(node)
+                column = scope.weights(node)
             except LinmodError as error:
                 raise LinmodError(f"weights: {error}") from None
         else:
@@ -223,7 +224,7 @@ class Spec:
     def _fitted_weights(self, source: Source) -> Column:
         assert self.weights is not None
         try:
-            return Scope(source, self.learned, frozen=True).variable(self.weights)
+            return Scope(source, self.learned, frozen=True).weights(self.weights)
         except LinmodError as error:
             raise LinmodError(
                 f"the fit's weights cannot be read from the new data ({error}), {_ASK_FOR_WEIGHTS}"

@@ -47,6 +47,23 @@ class Options(NamedTuple):
     by: Sequence[str] | None = None
 
 
+def weigh(formula: Formula, scope: Scope, options: Options) -> tuple[Floats | None, Column | None]:
+    """The weights and a binomial response, which come first: they tell `scope` which rows to learn from."""
+    weights, response = options.weights, None
+    if weights is not None:
+        if isinstance(weights, Node):
+            try:
+                weights = scope.weights(weights)
+            except LinmodError as error:
+                raise within("weights", error) from None
+        scope.weigh(weights := read_numbers(weights, "weights"))
+    if options.binomial and formula.response is not None:
+        response = scope.variable(formula.response)
+        if isinstance(response, Matrix):
+            scope.weigh(np.logical_or.reduce([column != 0 for column in response.columns]))
+    return weights, response
+
+
 class Evaluation:
     """Evaluates every variable, finds the usable rows, and refuses values that cannot be fitted."""
 
@@ -55,15 +72,15 @@ class Evaluation:
     def __init__(self, formula: Formula, scope: Scope, options: Options) -> None:
         self.formula, self.scope, self.options, self.source = formula, scope, options, scope.source
         self.values: dict[str, Column] = {}
+        self.weights, response = weigh(formula, scope, options)
         if formula.response is not None:
-            self.values[RESPONSE] = scope.variable(formula.response)
+            self.values[RESPONSE] = scope.variable(formula.response) if response is None else response
         for label, node in formula.variables.items():
             self.values[label] = scope.variable(node)
         for node in formula.offsets:
             self.values[node.label] = scope.variable(node)
         if options.offset is not None:
             self.values[OFFSET] = self._option(options.offset, "offset")
-        self.weights = None if options.weights is None else self._option(options.weights, "weights")
         self.keep = None if options.subset is None else self._subset(options.subset)
         self.keys: dict[str, Key] | None = None
         if options.by is not None:
@@ -289,7 +306,7 @@ def read_option(given: Any, scope: Scope, what: str) -> Any:
     if given is None or isinstance(given, Node):
         return given
     if isinstance(given, str):
-        return source.expression(given, what)
+        return scope.expression(given, what)
     if isinstance(given, Factor):  # a mask that an earlier build has read
         given = given.codes == 1
     if what == "subset" and (mask := _positions_as_mask(given, source.n)) is not None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
+
+from linmod.data.text import format_number as format_number
 
 # Python's spellings of R's operators.
 SYNONYMS = {"**": "^", "%": "%%", "//": "%/%"}
@@ -79,18 +80,6 @@ def read_number(number: Any) -> float:
         if int(exact) == exact:
             return int(exact)
     return rounded
-
-
-def format_number(value: float) -> str:
-    """Up to 15 significant digits, in fixed notation unless scientific is shorter."""
-    if not math.isfinite(value):
-        return "NaN" if value != value else "Inf" if value > 0 else "-Inf"
-    mantissa, exponent = f"{value:.14e}".split("e")
-    mantissa = mantissa.rstrip("0").rstrip(".")
-    digits = sum(character.isdigit() for character in mantissa)
-    fixed = f"{value:.{max(0, digits - 1 - int(exponent))}f}"
-    scientific = f"{mantissa}e{exponent}"
-    return fixed if len(fixed) <= len(scientific) else scientific
 
 
 def quote_name(name: str) -> str:

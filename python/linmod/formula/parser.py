@@ -199,3 +199,13 @@ def parse_expression(text: str) -> Node:
     node = parser.expression()
     parser.finish()
     return node
+
+
+def with_rounded_labels(text: str) -> str:
+    """The same expression, spelled so that labels round its long integers to 15 digits, as R's do."""
+    return _TOKEN.sub(
+        lambda token: (
+            token[0] + ".0" * (token.lastgroup == "number" and len(token[0]) > 15 and token[0].isdigit())
+        ),
+        text,
+    )

@@ -270,7 +270,10 @@ def parse(formula: str | Formula) -> Formula:
         return _parse(formula)
     if isinstance(formula, Formula):
         return formula
-    raise LinmodError(f"the formula must be text such as 'y ~ x', not a {type(formula).__name__}")
+    raise LinmodError(
+        f"the formula must be text such as 'y ~ x', not a {type(formula).__name__}; "
+        "the formula comes first and the data second, as in lm('y ~ x', data)"
+    )
 
 
 def update(old: str | Formula, new: str | Formula) -> Formula:

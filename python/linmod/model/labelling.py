@@ -10,9 +10,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from linmod.data import shortcuts
 from linmod.design import Spec
 
 _INDEXES: WeakKeyDictionary[Spec, pd.Index] = WeakKeyDictionary()
+series = shortcuts.series
 
 
 def coefficient_index(spec: Spec, names: tuple[str, ...] | None = None) -> pd.Index:
@@ -29,33 +31,6 @@ def _columns(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
 
 
-def _public_series(values: Any, index: pd.Index) -> pd.Series:
-    return pd.Series(values, index, copy=False)
-
-
-def _unchecked_series(values: Any, index: pd.Index) -> pd.Series:
-    manager = _MANAGER.from_array(values, index)
-    made = pd.Series._from_mgr(manager, manager.axes)
-    object.__setattr__(made, "_name", None)
-    return made
-
-
-def _public_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(dict(zip(names, columns, strict=True)), index, copy=False)
-
-
-def _unchecked_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame._from_arrays(columns, names, index, verify_integrity=False)
-
-
-# pandas' own constructors for values that need no checking take a third of the time. They are private, so
-# they are used only under the major versions that the tests cover.
-_KNOWN = pd.__version__.startswith(("2.", "3."))
-_MANAGER: Any = type(pd.Series([0.0])._mgr) if _KNOWN else None
-series = _unchecked_series if _KNOWN else _public_series
-_frame = _unchecked_frame if _KNOWN else _public_frame
-
-
 def frame(columns: Mapping[str, Any], index: pd.Index | None = None) -> pd.DataFrame:
     """A DataFrame of equally long arrays."""
     arrays = list(columns.values())
@@ -63,7 +38,9 @@ def frame(columns: Mapping[str, Any], index: pd.Index | None = None) -> pd.DataF
     plain = all(
         type(array) is np.ndarray or isinstance(array, pd.api.extensions.ExtensionArray) for array in arrays
     )
-    return (_frame if plain else _public_frame)(arrays, _columns(tuple(columns)).view(), index)
+    return (shortcuts.frame if plain else shortcuts.public_frame)(
+        arrays, _columns(tuple(columns)).view(), index
+    )
 
 
 def matrix(values: Any, index: pd.Index, names: tuple[str, ...]) -> pd.DataFrame:

@@ -13,13 +13,15 @@ import numpy as np
 
 from linmod import _native
 from linmod.data.batches import Batch, Reader
+from linmod.data.frames import Source
 from linmod.data.values import Array, Factor
-from linmod.design import ModelFrame, Source, Spec
 from linmod.design.coding import code_design, contrasts_for
+from linmod.design.frame import ModelFrame
 from linmod.design.lazy.checksums import Tally
 from linmod.design.lazy.level_counts import LevelCounts
 from linmod.design.lazy.transforms import Plan, columns_of, make_plan
 from linmod.design.observations import Observations
+from linmod.design.spec import Spec
 from linmod.design.variables import Evaluation, Options, no_rows_left
 from linmod.errors import LinmodError
 from linmod.formula import Formula, parse

@@ -11,7 +11,7 @@ from typing import Any
 from linmod.data.batches import Batch, Reader
 from linmod.data.values import missing_in, type_of
 from linmod.design.building import prepare
-from linmod.design.variables import Evaluation, Options, read_option
+from linmod.design.variables import Evaluation, Options, read_option, weigh
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Node, names_in
 from linmod.formula.evaluation.running_statistics import Summary
@@ -58,8 +58,29 @@ class Plan:
     def summarise(self, nodes: Sequence[Node], batch: Batch) -> dict[str, Summary]:
         """What one batch adds to the next thing that each of `nodes` has to learn."""
         summaries: dict[str, Summary] = {}
-        _unsettled(nodes, self.scope(batch, summaries))
+        self.unsettled(nodes, self.scope(batch, summaries))
         return summaries
+
+    @property
+    def weighing(self) -> list[Node]:
+        """The expressions that say which rows have any weight."""
+        nodes = (self.options.weights, self.formula.response if self.options.binomial else None)
+        return [node for node in nodes if node is not None]
+
+    def unsettled(self, nodes: Sequence[Node], scope: Scope) -> list[Node]:
+        """Those of `nodes` that still have something to learn. All wait until the weights are known."""
+        try:
+            weigh(self.formula, scope, self.options)
+        except Pending:
+            return self.weighing
+        waiting = []
+        for node in nodes:
+            try:
+                if node is not self.options.weights:
+                    scope.variable(node)
+            except Pending:
+                waiting.append(node)
+        return waiting
 
 
 def columns_of(nodes: Sequence[Node], empty: Batch) -> list[str]:
@@ -67,17 +88,6 @@ def columns_of(nodes: Sequence[Node], empty: Batch) -> list[str]:
     known = empty.names()
     wanted = {name for node in nodes for name in names_in(node)}
     return [name for name in known if name in wanted] or known[:1]
-
-
-def _unsettled(nodes: Sequence[Node], scope: Scope) -> list[Node]:
-    """Those of `nodes` that still have something to learn."""
-    waiting = []
-    for node in nodes:
-        try:
-            scope.variable(node)
-        except Pending:
-            waiting.append(node)
-    return waiting
 
 
 def _merge_summaries(earlier: dict[str, Summary], later: dict[str, Summary]) -> dict[str, Summary]:
@@ -124,9 +134,11 @@ def make_plan(
     if objects := [name for name in columns_of(plan.nodes, empty) if _holds_objects(empty.raw(name))]:
         learned.kinds |= reader.fold(objects, partial(_types, objects), _merge_types, "reading types") or {}
     # Evaluating on no rows finds mistakes before any reading, and copies what `env` gives into `learned`.
-    while waiting := _unsettled(plan.nodes, plan.scope(empty, {}, env)):
+    while waiting := plan.unsettled(plan.nodes, plan.scope(empty, {}, env)):
         task = partial(plan.summarise, waiting)
-        summaries = reader.fold(columns_of(waiting, empty), task, _merge_summaries, "learning transforms")
+        summaries = reader.fold(
+            columns_of(waiting + plan.weighing, empty), task, _merge_summaries, "learning transforms"
+        )
         if summaries is None:
             raise LinmodError("the data has no rows")
         for label, summary in summaries.items():

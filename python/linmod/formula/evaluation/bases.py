@@ -29,16 +29,18 @@ def _numbered(columns: Any) -> Matrix:
 
 def _orthogonal(context: Context, x: Floats, degree: int) -> list[Floats]:
     """Polynomials of unit length over the rows of the fit, by the three-term recurrence."""
-    n, mean, norm = context.learn(lambda: Moments.of(x))
+    n, mean, norm = context.learn(lambda: Moments.of(context.weighted(x)))
     if not norm:
         raise LinmodError("the column is constant")
     u = (x - mean) / norm
     columns: list[Any] = [n**-0.5, u]
     length = n**-0.5
-    shift = context.learn(lambda: Sums.of(u * u * u))[0] if degree > 1 else 0.0
+    shift = context.learn(lambda: Sums.of(context.weighted(u * u * u)))[0] if degree > 1 else 0.0
     for _ in range(1, degree):
         following = (u - shift) * columns[-1] - length * columns[-2]
-        squares, moment = context.learn(lambda q=following: Sums.of(q * q, u * q * q))  # type: ignore[misc]
+        squares, moment = context.learn(
+            lambda q=following: Sums.of(*map(context.weighted, (q * q, u * q * q)))
+        )  # type: ignore[misc]
         length = math.sqrt(squares)
         if length * math.sqrt(n) < 1e-9:
             raise LinmodError(f"the degree must be less than the number of distinct values, {len(columns)}")
@@ -78,6 +80,7 @@ def _knots(
     context: Context, x: Floats, df: Value, knots: Value, boundary: Value, fixed: int
 ) -> tuple[Floats, Floats]:
     """The interior and the boundary knots of a spline that has `fixed` columns with no interior knot."""
+    x = context.weighted(x)
     ends = np.sort(context.learn(lambda: Range.of(x)) if boundary is None else as_numbers(as_tuple(boundary)))
     if len(ends) != 2 or not np.isfinite(ends).all() or ends[0] == ends[1]:
         raise LinmodError("a spline needs two distinct boundary knots, and so a column that is not constant")

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
+from linmod.data.errors import UnknownFunctionError
+from linmod.data.text import suggestion
 from linmod.errors import LinmodError
 from linmod.formula.nodes import Call, Node
 
@@ -72,3 +74,36 @@ def builtin(*names: str, on_constants: bool = False) -> Callable[[Function], Fun
         return function
 
     return register
+
+
+# Functions that R's packages and patsy put in formulas, and what to write here.
+_HABITS = {
+    "rcs": "a restricted cubic spline with k knots is ns(x, df = k - 1), or give ns its knots=",
+    "cr nsk naturalSpline": "a natural cubic spline is ns(x, df = 4)",
+    "s pspline ps smooth.spline": "smooths are not penalised here; ns(x, df = 4) is a spline of fixed df",
+    "lo loess": "there is no local regression; ns(x, df = 4) is a smooth curve of fixed df",
+    "te ti t2": "a tensor product of splines of fixed df is ns(x, df = 4) * ns(z, df = 4)",
+    "lspline lsp": "a linear spline is bs(x, degree = 1, knots = c(...))",
+    "bSpline": "a B-spline is bs(x, df = 5)",
+    "cc harmonic": "for a cycle, write sin(2 * pi * x / period) + cos(2 * pi * x / period)",
+    "pol": "a polynomial is poly(x, 2), with raw = TRUE for plain powers",
+    "strata strat": "for an intercept in each stratum write factor(g), and for a fit in each pass by='g'",
+    "Error": "for repeated measures, call linmod.ez_anova with within=",
+    "cluster": "for clustered errors, fit without it and call fit.tidy(cluster='g')",
+    "Surv": "there are no survival models; for event rates, fit event ~ x + offset(log(time)) with "
+    "family='poisson'",
+    "i catg": "a factor is factor(g), and relevel(factor(g), ref = 'a') sets its baseline",
+    "ln": "the natural logarithm is log(x)",
+    "logit": "the logit is qlogis(p)",
+    "lag lead diff shift": "a term depends on its own row alone, so add such a column to the data first",
+}
+_INSTEAD = {name: advice for names, advice in _HABITS.items() for name in names.split()}
+
+
+def unknown_function(name: str) -> UnknownFunctionError:
+    """The error for a call of a function that formulas do not have."""
+    # Among so many short names, a loose match is nearly always some unrelated function.
+    hint = f"; {_INSTEAD[name]}" if name in _INSTEAD else suggestion(name, BUILTINS, likeness=0.81)
+    return UnknownFunctionError(
+        f"there is no function {name!r} in formulas{hint}", " (pass your own with env=)"
+    )

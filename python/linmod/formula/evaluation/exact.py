@@ -110,3 +110,12 @@ def extremes(column: Value) -> tuple[Any, Any]:
     """The least and the greatest of a column of wide integers."""
     held = integers(column, ~np.isnan(as_numbers(column)))
     return (read_number(held.min()), read_number(held.max())) if len(held) else (np.inf, -np.inf)
+
+
+def as_float64(value: Value) -> Value:
+    """Numbers of any type as float64, rounded if need be. Anything else is left as it is."""
+    if type(value) is tuple:
+        return tuple(map(as_float64, value))
+    if type(value) is int:
+        return float(value)
+    return as_numbers(value) if is_narrow(value) or may_be_wide(value) else value

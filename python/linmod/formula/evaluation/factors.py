@@ -184,7 +184,7 @@ def _cut(
     missing = np.isnan(x)
     if len(as_tuple(breaks)) == 1:
         count = whole(breaks, "the number of intervals", 2, operators.MAX_SEQUENCE)
-        low, high = context.learn(lambda: Range.of(x))
+        low, high = context.learn(lambda: Range.of(context.weighted(x)))
         margin = ((high - low) or abs(low) or 1.0) / 1000
         ends = (
             np.linspace(low, high, count + 1)
@@ -193,6 +193,8 @@ def _cut(
         )
         ends[[0, -1]] = low - margin, high + margin
         edges = ends
+        if not context.scope.frozen:  # a row of no weight may lie beyond, and is not missing for that
+            x = np.where(np.isfinite(x), np.clip(x, low, high), x)
     else:
         ends = np.sort(as_numbers(breaks))
         edges = exact.as_stored(ends, column)

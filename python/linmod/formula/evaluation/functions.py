@@ -22,7 +22,7 @@ from linmod.data.values import (
     missing_in,
     wall_clock,
 )
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 from linmod.formula.evaluation import exact, operators
 from linmod.formula.evaluation.builtin import builtin
 from linmod.formula.evaluation.operators import column_of_numbers, flag, number, whole
@@ -169,7 +169,7 @@ def _as_numeric(context: Context, x: Value, /) -> Value:
         return context.apply(np.positive, x)
     if x.origin == "text":
         return np.array([*map(_read_number, x.levels), np.nan]).take(x.codes)
-    codes = context.known_levels(x).codes
+    codes = context.level_numbers(x)
     return np.where(codes < 0, np.nan, codes + 1.0)
 
 
@@ -177,7 +177,7 @@ def _read_number(text: str) -> float:
     try:
         return math.nan if text.strip() in ("", "NA") else float(text)
     except ValueError:
-        raise LinmodError(f"{text!r} is not a number") from None
+        raise LinmodError(f"{described(text)} is not a number") from None
 
 
 @builtin("as.integer")
@@ -237,7 +237,7 @@ def _seq(context: Context, from_: Value, to: Value, by: Value = None, length_out
 
 
 def _moments(context: Context, x: Value) -> list[Any]:
-    return context.learn(lambda: Moments.of(column_of_numbers(x)))
+    return context.learn(lambda: Moments.of(column_of_numbers(context.weighted(x))))
 
 
 def _deviation(moments: list[Any], ddof: float = 1.0) -> float:
@@ -274,14 +274,14 @@ def _population_var(context: Context, x: Value, /, *, ddof: Value = 0.0) -> Valu
 
 @builtin("sum", "np.sum")
 def _sum(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
-    return context.learn(lambda: Sums.of(column_of_numbers(x)))[0]
+    return context.learn(lambda: Sums.of(column_of_numbers(context.weighted(x))))[0]
 
 
 @builtin("range")
 def _range(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
     def summarise() -> Range:
-        numbers = column_of_numbers(x)
-        return Range(*exact.extremes(x)) if exact.is_wide(x) else Range.of(numbers)
+        numbers = column_of_numbers(rows := context.weighted(x))
+        return Range(*exact.extremes(rows)) if exact.is_wide(rows) else Range.of(numbers)
 
     return as_time(tuple(context.learn(summarise)), time_kind(x), zone_of(x))
 
@@ -303,7 +303,7 @@ def _quantile(
     probabilities = as_numbers(as_tuple(probs))
     if not len(probabilities) or not ((probabilities >= 0) & (probabilities <= 1)).all():
         raise LinmodError("probs must lie between 0 and 1")
-    result = context.learn_whole(lambda: quantiles(column_of_numbers(x), probabilities))
+    result = context.learn_whole(lambda: quantiles(column_of_numbers(context.weighted(x)), probabilities))
     return as_time(result[0] if len(result) == 1 else tuple(result), time_kind(x), zone_of(x))
 
 

@@ -23,7 +23,7 @@ from linmod.data.values import (
     level_label,
     logical,
 )
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 from linmod.formula.evaluation import exact
 from linmod.formula.evaluation.times import same_unit
 from linmod.formula.nodes import WIDE, read_number
@@ -197,7 +197,7 @@ def number(value: Value, what: str) -> float:
     """An option that is one finite number."""
     entries = as_tuple(value)
     if len(entries) != 1 or not isinstance(entries[0], float | int) or not math.isfinite(entries[0]):
-        raise LinmodError(f"{what} must be one finite number, not {value!r}")
+        raise LinmodError(f"{what} must be one finite number, not {described(value)}")
     return float(entries[0])
 
 

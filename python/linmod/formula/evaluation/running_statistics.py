@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from linmod.data.values import Factor, Floats, present_levels, sort_levels
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 
 MAX_LEVELS = 1_000_000
 
@@ -138,7 +138,9 @@ class Levels:
         same = self.levels == other.levels
         levels = self.levels if same else sort_levels(self.levels + other.levels, self.origin)
         if len(levels) > MAX_LEVELS:
-            raise LinmodError(f"a factor has more than {MAX_LEVELS:,} levels, among them {levels[0]!r}")
+            raise LinmodError(
+                f"a factor has more than {MAX_LEVELS:,} levels, among them {described(levels[0])}"
+            )
         return Levels(levels, self.origin, self.kept | other.kept)
 
     def result(self) -> list[Any]:

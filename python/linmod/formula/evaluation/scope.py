@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from linmod.data.arrays import read_array, read_named
 from linmod.data.contrasts import Choice
-from linmod.data.errors import UnknownFunctionError, UnseenLevelError, within
+from linmod.data.errors import UnseenLevelError, within
 from linmod.data.frames import Source, check_length
 from linmod.data.memory import check_memory, memory_limit
-from linmod.data.text import listing, suggestion
+from linmod.data.text import listing
 from linmod.data.values import (
     Array,
     Column,
@@ -31,12 +32,13 @@ from linmod.data.values import (
     type_of,
     zone_name,
 )
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 from linmod.formula.evaluation import bases, exact, factors, functions, operators, times  # noqa: F401 (they fill BUILTINS)
-from linmod.formula.evaluation.builtin import BUILTINS
+from linmod.formula.evaluation.builtin import BUILTINS, unknown_function
 from linmod.formula.evaluation.conversions import call_supplied, conform, is_row_wise, read_constant
 from linmod.formula.evaluation.running_statistics import Levels, Summary
 from linmod.formula.nodes import SYNONYMS, Call, Chain, Literal, Name, Node, Unary, quoted_column
+from linmod.formula.parser import parse_expression
 
 CONSTANTS: dict[str, Value] = {
     **dict.fromkeys(["TRUE", "T", "True"], True),
@@ -47,6 +49,23 @@ CONSTANTS: dict[str, Value] = {
     **dict.fromkeys(["pi", "np.pi"], np.pi),
     "np.e": np.e,
 }
+# Functions that pass a number on as it is stored, or name a level after it.
+_BY_LABEL = frozenset(
+    [
+        "I",
+        "identity",
+        "factor",
+        "as.factor",
+        "ordered",
+        "as.ordered",
+        "droplevels",
+        "as.character",
+        "addNA",
+        "relevel",
+        "interaction",
+        "C",
+    ]
+)
 
 
 @dataclass
@@ -64,10 +83,12 @@ class Learned:
     """The calls of those whose value in a row depends on other rows."""
     zones: dict[str, str] = field(default_factory=dict)
     """The time zone of each column that had one."""
+    rounded: bool = False
+    """Whether operators and functions take every number as float64, as in the oldest saved models."""
 
     def copy(self) -> Learned:
         """One that can go on learning without changing this."""
-        other = Learned(**{name: value.copy() for name, value in vars(self).items()})
+        other = Learned(**{name: copy.copy(value) for name, value in vars(self).items()})
         other.state = {label: list(steps) for label, steps in self.state.items()}
         return other
 
@@ -103,6 +124,41 @@ class Scope:
         self.expanded = 0
         # The factors of new data that the variable being evaluated has cut down to some given levels.
         self.restricted: list[tuple[Factor, tuple[str, ...]]] = []
+        # Columns whose zeros mark rows that have no weight, from which nothing is learned.
+        self._weights: list[Array] = []
+        # What goes before a call's label in `learned.state`.
+        self.prefix = ""
+
+    def expression(self, text: str, what: str) -> Node:
+        """The text of `weights=`, `offset=` or `subset=`: a column's name, or else an expression."""
+        if self.source.raw(text) is not None:
+            return Name(text)
+        try:
+            return parse_expression(text)
+        except LinmodError as error:
+            raise LinmodError(
+                f"{what}={described(text)} is neither a column nor an expression; {error}"
+            ) from None
+
+    def weights(self, node: Node) -> Column:
+        """The value of `weights=`. It learns from every row, and so apart from the same call in a term."""
+        self.prefix = "~weights "
+        try:
+            return self.variable(node)
+        finally:
+            self.prefix = ""
+
+    def weigh(self, weights: Array) -> None:
+        """From now on, learn nothing from the rows where `weights` is 0."""
+        self._weights.append(weights)
+
+    def weighted(self, value: Value) -> Value:
+        """The rows of a column that have any weight; `value` itself if all do."""
+        if not self._weights:
+            return value
+        kept = np.logical_and.reduce([weights != 0 for weights in self._weights])
+        # Whole data with no weight at all is refused later, for that reason.
+        return value if kept.all() or (self.summaries is None and not kept.any()) else take(value, kept)
 
     def variable(self, node: Node) -> Column:
         """The value of a whole variable: numbers, a factor or a matrix."""
@@ -209,6 +265,7 @@ class Scope:
                 return operators.negate(value)
             if node.operator != "-":
                 return value
+            value = exact.as_float64(value) if self.learned.rounded else value
             return -value if type(value) is int or exact.is_narrow(value) else self.apply(np.negative, value)
         if not isinstance(node, Chain):
             raise LinmodError("'.' stands for other columns only as a term on the right of a formula")
@@ -219,6 +276,8 @@ class Scope:
         return value
 
     def _operate(self, operator: str, left: Value, right: Value, node: Node) -> Value:
+        if self.learned.rounded:
+            left, right = exact.as_float64(left), exact.as_float64(right)
         if operator in operators.ARITHMETIC:
             left, right = times.same_unit(left, right)
             result = self.apply(operators.ARITHMETIC[operator], left, right)
@@ -260,13 +319,14 @@ class Scope:
             return self._name(quoted, False)
         builtin = BUILTINS.get(name.replace("numpy.", "np.", 1))
         if builtin is None:
-            raise UnknownFunctionError(
-                f"there is no function {name!r} in formulas" + suggestion(name, BUILTINS),
-                " (pass your own with env=)",
-            )
+            raise unknown_function(name)
         data, options = builtin.bind(node)
         values = [self.evaluate(argument, option and builtin.on_constants) for argument in data]
         settings = {key: self._option(key, argument) for key, argument in options.items()}
+        if self.learned.rounded:
+            settings = {key: exact.as_float64(value) for key, value in settings.items()}
+            if name not in _BY_LABEL:
+                values = list(map(exact.as_float64, values))
         if values and isinstance(values[0], Time):  # breaks, knots and centres are in the column's unit
             kind, zone = values[0].kind, values[0].zone
             settings = {key: times.convert_time(value, kind, zone) for key, value in settings.items()}
@@ -305,7 +365,12 @@ class Scope:
             return read_constant(result, name)
         if isinstance(result, str) or np.ndim(result) == 0:
             # An aggregate: frozen like mean(x), since new rows would give another value.
-            return Context(self, node).learn_whole(lambda: [read_constant(result, name)])[0]
+            def aggregate() -> list[Any]:
+                rows = list(map(self.weighted, values))
+                same = all(some is every for some, every in zip(rows, values, strict=True))
+                return [read_constant(result if same else call_supplied(function, node, rows), name)]
+
+            return Context(self, node).learn_whole(aggregate)[0]
         column = check_length(read_array(result), self.source.n)
         if isinstance(column, np.ndarray):
             self._note_undefined(column, [value for value in values if isinstance(value, np.ndarray)])
@@ -331,7 +396,7 @@ class Context:
 
     def __init__(self, scope: Scope, node: Node) -> None:
         self.scope, self.node, self.step = scope, node, 0
-        self.apply = scope.apply
+        self.apply, self.weighted = scope.apply, scope.weighted
 
     def learn(self, summarise: Callable[[], Summary]) -> list[Any]:
         """The next thing that this call learns from the rows of the fit, however they are batched."""
@@ -339,7 +404,7 @@ class Context:
         def result() -> list[Any]:
             if self.scope.summaries is None:
                 return summarise().result()
-            self.scope.summaries[self.node.label] = summarise()
+            self.scope.summaries[self.scope.prefix + self.node.label] = summarise()
             raise Pending
 
         return self._recall(result)
@@ -354,7 +419,7 @@ class Context:
         return self._recall(compute)
 
     def _recall(self, compute: Callable[[], list[Any]]) -> list[Any]:
-        state, label = self.scope.learned.state, self.node.label
+        state, label = self.scope.learned.state, self.scope.prefix + self.node.label
         if self.step == len(state.get(label, ())):
             if self.scope.frozen:
                 raise LinmodError("the model does not hold what this learned from the data")
@@ -377,6 +442,22 @@ class Context:
         """`factor` on the levels that it had in the fit and then any new ones, and how many are old."""
         known = self.learn(lambda: Levels.of(factor))
         return recode(factor, dict.fromkeys([*known, *factor.levels])), len(known)
+
+    def level_numbers(self, factor: Factor) -> Array:
+        """Each row's position among the levels that have any weight in the fit; the others come after."""
+
+        def summarise() -> Levels:
+            rows = self.weighted(factor)
+            return Levels.of(
+                rows if rows is factor or rows.origin == "category" else replace(rows, trim=True)
+            )
+
+        known = tuple(self.learn(summarise))
+        if not self.scope.frozen:
+            return recode(factor, dict.fromkeys([*known, *factor.levels])).codes
+        if self.scope.unseen == "raise":
+            check_seen(factor, known, "it")
+        return recode(factor, known).codes
 
     def restrict(self, factor: Factor, levels: Sequence[str]) -> Factor:
         """`factor` on the levels given. Any other value is missing in the fit, and unseen in new data."""

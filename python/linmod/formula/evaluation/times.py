@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.data.values import SECONDS_PER_DAY, Instant, Time, Value, from_wall_clock
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 
 _POINTS = ("date", "datetime")
 
@@ -40,7 +40,7 @@ def _parse(text: str) -> pd.Timestamp:
         moment = pd.to_datetime(text, format="ISO8601")
         moment.timestamp()  # refuses "NaT"
     except (ValueError, OverflowError):
-        raise LinmodError(f"{text!r} is not a date such as '2024-01-31'") from None
+        raise LinmodError(f"{described(text)} is not a date such as '2024-01-31'") from None
     return moment
 
 

@@ -1,0 +1,67 @@
+"""pandas' private calls that save most of a small fit's time, each beside the public call that it stands for.
+
+A shortcut is taken only if, when tried at import, it gives what the public call does.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def choose(private: Callable[..., Any], public: Callable[..., Any], *sample: Any) -> Callable[..., Any]:
+    """`private` if it agrees with `public` on the arguments `sample`, with no warning; otherwise `public`."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            agrees = _contents(private(*sample)) == _contents(public(*sample))
+    except Exception:  # a private call may change in any way
+        return public
+    return private if agrees else public
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return type(value), [_contents(column) for _, column in value.items()]
+    if isinstance(value, pd.Series):
+        return type(value), value.name, value.index.tolist(), _contents(value.array)
+    return type(value), value.dtype, value.tolist()
+
+
+def public_column(data: pd.DataFrame, position: int) -> Any:
+    """A column's own array."""
+    column = data.iloc[:, position]
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def public_series(values: Any, index: pd.Index) -> pd.Series:
+    """A Series that takes over an array."""
+    return pd.Series(values, index, copy=False)
+
+
+def public_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.DataFrame:
+    """A DataFrame of equally long arrays."""
+    return pd.DataFrame(dict(zip(names, columns, strict=True)), index, copy=False)
+
+
+def _private_series(values: Any, index: pd.Index) -> pd.Series:
+    manager = _MANAGER.from_array(values, index)
+    made = pd.Series._from_mgr(manager, manager.axes)
+    object.__setattr__(made, "_name", None)
+    return made
+
+
+def _private_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame._from_arrays(columns, names, index, verify_integrity=False)
+
+
+_ARRAYS, _LABELS = [np.array([0.5, 1.5]), np.array([2, 3])], pd.Index([7, 4])
+_MANAGER: Any = type(getattr(public_series(_ARRAYS[0], _LABELS), "_mgr", None))
+_private_column: Any = getattr(pd.DataFrame, "_get_column_array", None)
+column = choose(_private_column, public_column, public_frame(_ARRAYS, _LABELS, _LABELS), 1)
+series = choose(_private_series, public_series, _ARRAYS[0], _LABELS)
+frame = choose(_private_frame, public_frame, _ARRAYS, _LABELS, _LABELS)
