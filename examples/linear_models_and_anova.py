@@ -51,7 +51,7 @@ rock = datasets.load("rock")
 plot_pairs(rock).savefig(folder / "rock_pairs.png")
 permeability = lm("perm ~ .", rock)
 print(permeability.summary())
-print(vif(permeability))
+print(vif(permeability)[["vif", "df", "tolerance"]])
 print(f"Condition number: {condition_number(permeability):.3f}")
 
 # 3. Six models of a reaction rate. None has residuals far from normal, so their AICs can be trusted,

@@ -7,10 +7,10 @@ from linmod import datasets, families
 from linmod._native import VERSION as __version__
 from linmod.design import model_matrix
 from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
-from linmod.estimators.glm.model import GlmFit
-from linmod.estimators.linear.model import LinearFit
-from linmod.fitting import glm, glm_fit, lm, lm_fit
+from linmod.estimators.glm import GlmFit, glm, glm_fit
+from linmod.estimators.linear import LinearFit, lm, lm_fit
 from linmod.grouped.fit import GroupedFit
+from linmod.model.fit import Fit
 from linmod.saving import load
 from linmod.settings import get_simd, get_threads, set_threads
 
@@ -56,6 +56,7 @@ _ON_FIRST_USE = {
 
 __all__ = [
     "ConvergenceWarning",
+    "Fit",
     "GlmFit",
     "GroupedFit",
     "LinearFit",

@@ -1,7 +1,7 @@
 """The Rust engine. Private: its interface changes with the package."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, Protocol, TypeAlias, TypedDict, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,52 @@ Coding: TypeAlias = int | Floats | None
 Part: TypeAlias = list[int] | tuple[int, int, Coding]
 # A family's name and parameter (theta, or the variance power), then a link's name and power.
 Model: TypeAlias = tuple[str, float, str, float]
-# The model, then: estimate theta, dispersion known, Firth, start, most iterations.
-GlmOptions: TypeAlias = tuple[Model, bool, bool, bool, Sequence[float] | None, int]
 # Rows held elsewhere: their number, and a function that gives a request to `Table.fold` of every batch and
 # returns the `merge` of the replies. The table passed beside it is then only a sample.
 Remote: TypeAlias = tuple[int, Callable[[bytes], bytes]] | None
 
 VERSION: str
+
+@type_check_only
+class GlmOptions(Protocol):
+    """What `Family.engine_options` gives."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def estimate_theta(self) -> bool: ...
+    @property
+    def known_dispersion(self) -> bool: ...
+    @property
+    def firth(self) -> bool: ...
+    @property
+    def start(self) -> list[float] | None: ...
+    @property
+    def max_iter(self) -> int: ...
+
+@type_check_only
+class GroupFits(TypedDict):
+    """Arrays have a row for each group, and the last four dicts hold only the groups that have such a thing."""
+
+    coef: Floats
+    unit_se: Floats
+    centred_coef: Floats
+    centre: Floats
+    totals: dict[str, Floats]
+    """The statistics that `lm` or `glm` gives for one fit, under the same names."""
+    errors: dict[int, str]
+    statuses: dict[int, str]
+    null_spaces: dict[int, Floats]
+    divergent: dict[int, Floats]
+
+@type_check_only
+class Triangles(TypedDict):
+    """These fields of a `Solution`, stacked for some groups; NaN for one that has no fit."""
+
+    coef: Floats
+    centre: Floats
+    centred_r: Floats
+    centred_root: Floats
 
 class ResponseError(ValueError):
     """A response outside the family's range; the argument is its row in the table."""
@@ -74,19 +113,11 @@ class Groups:
     def __new__(cls, codes: Rows, count: int) -> Groups: ...
     def sizes(self) -> Rows: ...
     def rows(self, group: int) -> Rows: ...
-    def fit(self, table: Table, options: GlmOptions | None = None) -> dict[str, Any]:
-        """Fit each group, by least squares if there are no options.
-
-        `values` has a row for each group: eight statistics, `coef`, `unit_se`, `centred_coef`, `centre`.
-        The statistics are `lm`'s three, or `glm`'s `deviance`, `null_deviance`, `pearson`, `loglik`,
-        `fractional`, `iterations`, `theta` and `theta_se`. The dicts `errors`, `null_spaces`, `divergent`
-        and `statuses` hold only the groups that have one.
-        """
-    def triangles(self, table: Table, wanted: Rows, options: GlmOptions | None = None) -> Floats:
-        """Fit the `wanted` groups, which are in ascending order, and give each a row; NaN if it has no fit.
-
-        A row holds `coef`, `centre`, the rows of `centred_r` and the columns of `centred_root`.
-        """
+    def lm(self, table: Table) -> GroupFits: ...
+    def glm(self, table: Table, options: GlmOptions) -> GroupFits: ...
+    def lm_triangles(self, table: Table, wanted: Rows) -> Triangles:
+        """Fit the `wanted` groups, which are in ascending order."""
+    def glm_triangles(self, table: Table, wanted: Rows, options: GlmOptions) -> Triangles: ...
     def predict(self, table: Table, wanted: Rows, centres: Floats, coefs: Floats) -> Floats:
         """Every row's `(x - centre) @ coef`, or NaN. Each array has a row for each wanted group."""
     def squared_norms(self, table: Table, wanted: Rows, centres: Floats, roots: Floats) -> Floats:
@@ -116,20 +147,25 @@ def scan(
 ) -> Scan: ...
 def is_all_ones(x: Column) -> bool: ...
 def power(x: Column, exponent: int) -> Floats: ...
-def lm(table: Table, elsewhere: Remote = None) -> tuple[dict[str, Any], list[float]]:
-    """A `Solution`'s fields; the residual norm, the explained norm and the sum of the weights' logarithms."""
+def lm(table: Table, remote: Remote = None) -> list[dict[str, Any]]:
+    """A `Solution`'s fields, and `residual_norm`, `explained_norm` and `log_weights`."""
 
-def glm(table: Table, options: GlmOptions, elsewhere: Remote = None) -> list[dict[str, Any]]:
-    """A `Solution`'s fields and a `GlmOutcome`'s."""
+def glm(table: Table, options: GlmOptions, remote: Remote = None) -> list[dict[str, Any]]:
+    """A `Solution`'s fields and an `Outcome`'s."""
 
 def profile(
     table: Table,
-    fitted: tuple[Model, Floats, Column, Column, float],
+    named: Model,
+    *,
+    coef: Floats,
+    aliased: Column,
+    separated: Column,
+    deviance: float,
     columns: Sequence[int],
     rise: float,
-    elsewhere: Remote = None,
+    remote: Remote,
 ) -> list[list[float]]:
-    """Profile intervals; `fitted` is the model, coefficients, aliased, separated and the deviance."""
+    """For each of `columns`, where the deviance of its profile has risen by `rise` above the fit's."""
 
 def glm_rows(named: Model, quantity: str, eta: Floats, y: Floats | None = None) -> Floats:
     """The mean, slope or variance; with `y`, at unit weight, the deviance, score, fisher or observed."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from linmod import _native
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Model
@@ -42,6 +42,17 @@ _CANONICAL = {
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+class GlmOptions(NamedTuple):
+    """How the engine is to fit a GLM."""
+
+    model: Model
+    estimate_theta: bool
+    known_dispersion: bool
+    firth: bool
+    start: list[float] | None
+    max_iter: int
 
 
 class Family:
@@ -84,6 +95,11 @@ class Family:
         return self._engine == "binomial"
 
     @property
+    def is_normal(self) -> bool:
+        """Whether the errors are normal and the link is the identity, as in least squares."""
+        return self._engine == "gaussian" and self.link == "identity"
+
+    @property
     def is_canonical(self) -> bool:
         """Whether the link is the one under which the observed information is the expected."""
         return self.link == _CANONICAL.get(self._engine)
@@ -108,6 +124,12 @@ class Family:
         """The engine's description."""
         link = self.link
         return (self._engine, self._parameter, *((link, 0.0) if isinstance(link, str) else ("power", link)))
+
+    def engine_options(self, firth: bool, start: list[float] | None, max_iter: int) -> GlmOptions:
+        """How the engine is to fit it."""
+        return GlmOptions(
+            self.model, self.estimates_theta, self.dispersion is not None, firth, start, max_iter
+        )
 
     def evaluate(self, quantity: str, eta: Any, y: Floats | None = None) -> Floats:
         """At each linear predictor: the `"mean"`, its `"slope"` or its `"variance"`.
@@ -219,7 +241,7 @@ class NegativeBinomial(Family):
         super().__init__(link)
         for name, value in (("theta", theta), ("dispersion", dispersion)):
             if value is not None and not (_is_number(value) and value > 0):
-                raise LinmodError(f"{name}={value!r} is not valid; give a positive number")
+                raise LinmodError(f"{name}={described(value)} is not valid; give a positive number")
         self.theta = None if theta is None else float(theta)
         self.dispersion = float(dispersion) if dispersion else 1.0 if theta is None else None
         self.extra_parameters = int(theta is None)
@@ -251,7 +273,7 @@ class Tweedie(Family):
     def __init__(self, power: float, link: str | float | None = None) -> None:
         super().__init__(link)
         if not (_is_number(power) and (power == 0 or power >= 1)):
-            raise LinmodError(f"power={power!r} is not valid; give 0, or a number from 1 up")
+            raise LinmodError(f"power={described(power)} is not valid; give 0, or a number from 1 up")
         self.power = self._parameter = float(power)
         self.requirement = "0 or more" if power < 2 else "greater than 0"
 
@@ -272,6 +294,14 @@ _R_SPELLINGS = {
     "inverse.gaussian": "inverse_gaussian",
     "negative.binomial": "negative_binomial",
 }
+
+
+def check_order(function: str, data: Any) -> None:
+    """Refuse R's order of the arguments, in which the family comes before the data."""
+    if isinstance(data, Family | str) or (isinstance(data, type) and issubclass(data, Family)):
+        raise LinmodError(
+            f'the data comes before the family: write {function}(formula, data, "binomial"), or name the arguments'
+        )
 
 
 def resolve(family: Any, link: str | float | None = None) -> Family:

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -18,12 +19,13 @@ from linmod.data.arrays import IN_PLACE, library_of
 from linmod.design import Source, Spec, build, open_source
 from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option, import_extra
-from linmod.estimators.glm.model import MAX_ITER, Settings, fit_generalised
-from linmod.estimators.linear.model import fit_linear
+from linmod.estimators.glm import MAX_ITER, GlmEstimator
+from linmod.estimators.linear import LinearEstimator
 from linmod.families import Family
+from linmod.fitting import fit_observations
 from linmod.formula import Formula, parse, quote_name
 from linmod.model import prediction
-from linmod.model.fit import Fit
+from linmod.model.protocol import Estimator
 
 import_extra("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
@@ -96,18 +98,15 @@ def _read_weights(weights: Any, n: int) -> Floats | None:
     return weights if weights.ndim else np.full(n, weights)
 
 
-def _column_positions(spec: Spec, columns: Sequence[str]) -> list[int]:
-    """For each coefficient after the intercept, the column of `X` that it, and no other, comes from."""
+def _column_positions(spec: Spec, columns: Sequence[str]) -> list[int] | None:
+    """For each coefficient after the intercept, the column of `X` that it alone comes from, if all have one."""
     position = {name: j for j, name in enumerate(columns)}
     taken: dict[str, int] = {}
     for term in spec.terms:
         read = {name for label in term.variables for name in spec.variables[label].columns}
         name = min(read, default="")
         if len(read) != 1 or term.width(spec.variables) != 1 or name in taken or name not in position:
-            raise AttributeError(
-                f"coef_ needs one coefficient for each column of X, which the term {term.label} does not "
-                "allow; model_.coef has every coefficient by name"
-            )
+            return None
         taken[name] = position[name]
     return list(taken.values())
 
@@ -129,12 +128,20 @@ class _Estimator(BaseEstimator):
     def coef_(self) -> Floats:
         """A coefficient for each column of `X`, in its order: 0 where it is aliased or in no term.
 
-        scikit-learn's tools read it by position, so it does not exist unless terms and columns pair off.
+        Where terms and columns do not pair off, as with a factor or an interaction, it is the model's
+        coefficients after the intercept. scikit-learn's selectors, which would misread those, get an error.
         """
         check_is_fitted(self, "model_")
-        spec, columns = self.model_.spec, self._column_names(self.n_features_in_)
-        coef = np.zeros(len(columns))
-        coef[_column_positions(spec, columns)] = self.model_.solution.coef[int(spec.intercept) :]
+        model, columns = self.model_.model, self._column_names(self.n_features_in_)
+        coef = model.parameters.coef[int(model.spec.intercept) :].copy()
+        if (positions := _column_positions(model.spec, columns)) is not None:
+            coef, own = np.zeros(len(columns)), coef
+            coef[positions] = own
+        elif sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
+            raise LinmodError(
+                "selecting features by coef_ needs one coefficient for each column of X, which the terms of "
+                f"{model.spec.formula} do not give; encode the columns first, or use permutation_importance"
+            )
         return coef[None, :] if isinstance(self, ClassifierMixin) else coef
 
     def _column_names(self, count: int) -> Any:
@@ -169,7 +176,7 @@ class _Estimator(BaseEstimator):
                 if isinstance(column := source.column(name), np.ndarray):
                     assert_all_finite(column, input_name="X")
 
-    def _fit(self, X: Any, y: Any, name: Any, sample_weight: Any, settings: Settings | None) -> None:
+    def _fit(self, X: Any, y: Any, name: Any, sample_weight: Any, estimator: Estimator) -> None:
         check_option("unseen", self.unseen, ("raise", "nan"))
         if not isinstance(self.formula, str | None):
             raise LinmodError(f"formula must be text, as in '~ x + z', not a {type(self.formula).__name__}")
@@ -189,16 +196,14 @@ class _Estimator(BaseEstimator):
                 contrasts=self.contrasts,
                 na_action="fail" if self.formula is None else "omit",
                 env={**(self.env or {}), response: y.astype(np.float64)},
-                binomial=settings is not None and settings.family.is_binomial,
+                binomial=estimator.family.is_binomial,
             )
         except LinmodError:
             self._require_finite(source)
             raise
-        rows = InMemory(frame)
-        fit: Fit = fit_linear(rows) if settings is None else fit_generalised(rows, settings)
-        self.model_ = fit.announced()
-        self.intercept_: Any = float(fit.solution.coef[0]) if fit.spec.intercept else 0.0
-        if settings is not None:
+        self.model_ = fit = fit_observations(estimator, InMemory(frame))
+        self.intercept_: Any = float(fit.model.parameters.coef[0]) if frame.spec.intercept else 0.0
+        if hasattr(type(fit), "iterations"):
             self.n_iter_ = self.model_.iterations
 
     def _predictor(self, X: Any) -> Floats:
@@ -206,9 +211,9 @@ class _Estimator(BaseEstimator):
         if not hasattr(self, "model_"):
             check_is_fitted(self, "model_")
         source = self._source(X, reset=False)
-        frame = self.model_.spec.encode(source, unseen=self.unseen)
-        eta = prediction.linear_predictor(self.model_, frame, frame.table())
-        if not np.isfinite(eta).all():
+        found = self.model_.model.predictions(source, self.unseen)
+        found.warn()
+        if not np.isfinite(eta := found.eta).all():
             self._require_finite(source)
         return eta
 
@@ -228,13 +233,13 @@ class _Estimator(BaseEstimator):
 
 
 class _Regressor(RegressorMixin, _Estimator):
-    def _settings(self) -> Settings | None:
-        return None
+    def _estimator(self) -> Estimator:
+        return LinearEstimator()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Fit the model, which becomes `model_`. `sample_weight` is `lm`'s and `glm`'s `weights`."""
         self._fit(
-            X, _read_target(y, dtype=np.float64), getattr(y, "name", None), sample_weight, self._settings()
+            X, _read_target(y, dtype=np.float64), getattr(y, "name", None), sample_weight, self._estimator()
         )
         return self
 
@@ -298,8 +303,8 @@ class GLMRegressor(_Regressor):
         self.formula, self.family, self.link, self.max_iter = formula, family, link, max_iter
         self.contrasts, self.unseen, self.env = contrasts, unseen, env
 
-    def _settings(self) -> Settings:
-        return Settings(families.resolve(self.family, self.link), False, self.max_iter)
+    def _estimator(self) -> Estimator:
+        return GlmEstimator(families.resolve(self.family, self.link), False, self.max_iter)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -346,8 +351,8 @@ class GLMClassifier(ClassifierMixin, _Estimator):
             raise LinmodError(f"Only binary classification is supported, but y has {len(classes):,} classes")
         if len(classes) < 2:
             raise LinmodError(f"y has one class, {classes.tolist()[0]!r}; a classifier needs two")
-        settings = Settings(families.Binomial(self.link), self.firth, self.max_iter)
-        self._fit(X, labels == classes[1], getattr(y, "name", None), sample_weight, settings)
+        estimator = GlmEstimator(families.Binomial(self.link), self.firth, self.max_iter)
+        self._fit(X, labels == classes[1], getattr(y, "name", None), sample_weight, estimator)
         self.classes_, self.intercept_ = classes, np.array([self.intercept_])
         return self
 

@@ -204,7 +204,7 @@ def test_a_longer_series_is_not_matched_to_an_index_that_only_counts_rows():
         lambda: lm_fit(part[["x"]], whole.y),
         lambda: fit.tidy(cluster=whole.k),
         lambda: fit.predict(part, offset=whole.e),
-        lambda: fit.spec.read_weights(part, whole.e),
+        lambda: fit.model.spec.read_weights(part, whole.e),
     ):
         with pytest.raises(LinmodError, match="has 8 labels, while the data's just counts its 7 rows"):
             call()

@@ -94,21 +94,21 @@ def test_clustered_covariances_equal_sandwichs(name):
 @having("vif")
 def test_variance_inflation_equals_cars(name):
     fit, case = fitted(name)
-    if fit.spec.intercept:
+    if fit.model.spec.intercept:
         table = vif(fit)
     else:
         with pytest.warns(LinmodWarning, match="no intercept"):
             table = vif(fit)
     assert table["vif"].to_dict() == pytest.approx(case["vif"], rel=1e-8)
     assert_allclose(table["tolerance"] * table["vif"], 1)
-    assert table["df"].sum() == fit.rank - fit.spec.intercept
+    assert table["df"].sum() == fit.rank - fit.model.spec.intercept
 
 
 @having("kappa")
 def test_condition_numbers_equal_rs_exact_kappa(name):
     fit, case = fitted(name)
     assert condition_number(fit, scale=False) == pytest.approx(case["kappa"], rel=1e-8)
-    if fit.spec.intercept:
+    if fit.model.spec.intercept:
         assert condition_number(fit) == pytest.approx(case["scaled_kappa"], rel=1e-8)
 
 

@@ -42,7 +42,7 @@ def test_coefficients_agree_with_householder_qr(terms, contrasts, n):
     se = np.linalg.norm(inverse, axis=1) * abs(r[-1, -1]) / np.sqrt(n - X.shape[1])
     assert_allclose(fit.se, se, rtol=1e-9)
     assert_allclose(fit.coef / se, inverse @ r[:-1, -1] / se, rtol=0, atol=1e-8)
-    assert_allclose(abs(fit.solution.r), abs(r), rtol=0, atol=1e-11 * abs(r).max())
+    assert_allclose(abs(fit.model.parameters.r), abs(r), rtol=0, atol=1e-11 * abs(r).max())
 
 
 @pytest.mark.parametrize("n", [900, 70_000])

@@ -79,7 +79,7 @@ def test_many_python_threads_fit_at_once():
 def test_the_gil_is_released():
     """With the switch interval this long, the other thread runs only when the engine lets it."""
     rng = np.random.default_rng(0)
-    table = lm_fit(rng.normal(size=(20_000, 300)), rng.normal(size=20_000)).observations.engine("a test")
+    table = lm_fit(rng.normal(size=(20_000, 300)), rng.normal(size=20_000)).model.observations.engine("a test")
     go, ran, interval = threading.Event(), threading.Event(), sys.getswitchinterval()
     other = threading.Thread(target=lambda: go.wait() and ran.set())
     sys.setswitchinterval(1000)

@@ -215,3 +215,18 @@ def test_tests_and_intervals_do_not_depend_on_units(family):
 def test_max_iter_counts_the_first_step_too(limit):
     with pytest.warns(ConvergenceWarning, match=f"in {limit} iteration"):
         assert glm("am ~ wt + hp", datasets.load("mtcars"), "binomial", max_iter=limit).iterations == limit
+
+
+@pytest.mark.parametrize("family", ["binomial", families.Binomial(), families.Poisson])
+def test_rs_order_of_arguments_is_named_and_no_error_prints_the_data(family):
+    data = pd.DataFrame({"y": [0, 1, 1], "x": [31337.0, 2, 3]})
+    with pytest.raises(LinmodError, match="the data comes before the family"):
+        glm("y ~ x", family, data)
+    for options in (
+        {"family": data},
+        {"link": data},
+        {"firth": data},
+        {"max_iter": data},
+    ):
+        with pytest.raises(LinmodError, match="<a DataFrame>"):
+            glm("y ~ x", data, **options)

@@ -71,7 +71,7 @@ MODELS = {
 def results(model, **options):
     """What must not change by a bit: tables, and text."""
     grouped = isinstance(model, GroupedFit)
-    new = UNEVEN if grouped else DATA if model.spec.matrix_columns is None else X
+    new = UNEVEN if grouped else DATA if model.model.spec.matrix_columns is None else X
     gaussian = model.family.name == "gaussian"
     tables = [
         model.tidy(conf_int=True, method="wald"),
@@ -214,7 +214,7 @@ def test_keys_keep_their_type(keys, path):
         (lambda text: text.replace('"nobs":8', '"nobs":NaN'), "edited"),
         (lambda text: text.replace("y ~ x", "y ~ z"), "edited"),
         (lambda text: text.replace('"sha256"', '"sha"'), "edited"),
-        (lambda text: text.replace('"version":1', '"version":2'), "version 2.*newer.*upgrade linmod"),
+        (lambda text: text.replace('"version":2', '"version":3'), "version 3.*newer.*upgrade linmod"),
     ],
 )
 def test_a_truncated_edited_or_newer_file_is_refused(damage, message, path):
@@ -313,7 +313,7 @@ def places(value, trail=()):
 def test_a_misshapen_field_is_refused_whatever_its_checksum(model, path):
     model.save(path)
     text = path.read_text()
-    for trail in places({name: json.loads(text)[name] for name in ("glm", "by", "fits")}):
+    for trail in places({name: json.loads(text)[name] for name in ("kind", "settings", "by", "fits")}):
         for wrong in ([[{}]], {"a": 1}):
 
             def change(document, trail=trail, wrong=wrong):

@@ -168,12 +168,13 @@ def test_coef_follows_the_columns_of_x():
 @pytest.mark.parametrize(
     "formula", [None, "~ x + g", "~ x * e", "~ poly(x, 2) + e", "~ x + I(x^2)", "~ I(x / e)"]
 )
-def test_there_is_no_coef_unless_terms_and_columns_pair_off(formula):
+def test_selectors_refuse_coef_unless_terms_and_columns_pair_off(formula):
     model = LinearModel(formula).fit(DATA[["x", "g", "e"]], DATA.y)
-    with pytest.raises(AttributeError, match=r"model_\.coef has every coefficient"):
-        _ = model.coef_
-    with pytest.raises(ValueError, match="coef_"):
+    assert_allclose(model.coef_, model.model_.coef[1:])
+    with pytest.raises(LinmodError, match="one coefficient for each column"):
         SelectFromModel(model, prefit=True).get_support()
+    with pytest.raises(LinmodError, match="one coefficient for each column"):
+        SelectFromModel(model).fit(DATA[["x", "g", "e"]], DATA.y).get_feature_names_out()
 
 
 def test_a_formula_scores_one_row_from_a_dict():

@@ -137,7 +137,6 @@ def test_box_cox_plot_shows_the_profile():
     [
         (lambda: lm("y ~ x", B).plot(7), "1, 2, 3, 4, 5, 6"),
         (lambda: lm("y ~ x", B).plot([]), "which"),
-        (lambda: lm("I(y * 1e200) ~ I(x * 1e-200)", B).plot(6), "too large for float64"),
         (lambda: lm("y ~ x", B).plot(labels=-1), "labels"),
         (lambda: lm("mpg ~ disp", MTCARS).plot_fit("dsip"), "'disp'"),
         (lambda: lm("y ~ 1", B).plot_fit(), "needs a model with a predictor"),

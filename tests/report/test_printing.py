@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from support import fixture
 
+from linmod.estimators.glm.summary import GlmSummary
+from linmod.estimators.linear.summary import LmSummary
 from linmod.inference.anova.table import AnovaTable
 from linmod.report.base import HypothesisTest
 from linmod.report.layout import Grid, display_width
 from linmod.report.numbers import format_numbers, format_pvalues, round_to, zapsmall
-from linmod.report.summary import GlmSummary, LmSummary
 from linmod.report.tables import anova_grid, frame_grid, named_vector
 
 R = fixture("report")

@@ -15,7 +15,7 @@ from linmod import LinmodError, glm, lm
 
 def assert_same(batched, whole, new):
     assert batched.formula == whole.formula
-    assert batched.observations.n_missing == whole.observations.n_missing
+    assert batched.model.observations.n_missing == whole.model.observations.n_missing
     pd.testing.assert_frame_equal(batched.tidy(), whole.tidy(), rtol=1e-7, atol=0)
     statistics = [fit.glance().drop(columns="iterations", errors="ignore") for fit in (batched, whole)]
     pd.testing.assert_frame_equal(*statistics, rtol=1e-7, atol=0)
@@ -62,7 +62,7 @@ def test_categories_keep_their_order(lazy, data):
     data = data.assign(g=pd.Categorical(data.g, ["t", "unused", "m", "early", "a"]))
     source = lazy(data)
     whole = source.collect() if hasattr(source, "collect") else data
-    assert lm("y ~ g", source).spec.names == lm("y ~ g", whole).spec.names
+    assert lm("y ~ g", source).model.spec.names == lm("y ~ g", whole).model.spec.names
 
 
 def test_a_level_that_only_rows_of_zero_weight_hold_is_absent(lazy, data):

@@ -13,9 +13,10 @@ import pandas as pd
 
 from linmod.diagnostics.projection import Projection
 from linmod.errors import LinmodError, check_level, lists_keywords
-from linmod.inference.arguments import check_fit
+from linmod.inference.arguments import normal_model
 from linmod.inference.samples import read_sample
 from linmod.model import labelling, statistics
+from linmod.model.abilities import Deviances
 from linmod.model.fit import Fit
 from linmod.plot.profile import draw_profile
 from linmod.report.base import Block, Report
@@ -70,21 +71,21 @@ class BoxCox(Report):
         )
 
 
-def _profile(fit: Fit) -> tuple[Callable[[Floats], Floats], float]:
+def _profile(model: Deviances) -> tuple[Callable[[Floats], Floats], float]:
     """The residual sums of squares of any powers, and the largest size of power whose squares stay finite."""
-    design = Projection(fit, "box_cox")
-    rows, response = design.rows, fit.spec.response or "y"
+    design = Projection(model, "box_cox")
+    rows, response = design.rows, model.spec.response or "y"
     y = rows.active(rows.y)
     if y.min() <= 0:
         row = int(y.argmin() if rows.positions is None else rows.positions[y.argmin()])
         raise LinmodError(
             f"box_cox needs a positive response, but {response} is {y.min():g} in {rows.frame.row_name(row)}"
         )
-    if fit.spec.has_offset:
+    if model.spec.has_offset:
         raise LinmodError(
             "box_cox cannot take an offset, which is in the units of the untransformed response"
         )
-    if fit.df_residual < 2 or y.min() == y.max():
+    if model.df_residual < 2 or y.min() == y.max():
         raise LinmodError(f"box_cox needs {response} to vary, with 2 residual degrees of freedom or more")
     # Relative to the geometric mean, the transformation's Jacobian is 1.
     logs = np.log(y)
@@ -167,15 +168,15 @@ def box_cox(fit: Fit, lambdas: Any = None, *, level: float = 0.95) -> BoxCox:
     `.table` and `.plot()` show, by default -2 to 2 in steps of 0.1; `.estimate` and `.conf_int` are not
     confined to them, and are infinite where they lie beyond ±100, as for a response that hardly varies.
     """
-    check_fit(fit, "box_cox", linear=True)
+    model = normal_model(fit, "box_cox")
     check_level(level)
     grid = _DEFAULT_LAMBDAS.copy() if lambdas is None else np.unique(read_sample(lambdas, "lambdas")[1])
     if not (0 < len(grid) <= _MAX_LAMBDAS and grid[0] > -_FARTHEST and grid[-1] < _FARTHEST):
         raise LinmodError(
             f"lambdas must be 1 to {_MAX_LAMBDAS} numbers between -{_FARTHEST:g} and {_FARTHEST:g}"
         )
-    rss, reach = _profile(fit)
-    half_n, fall = fit.nobs / 2, float(statistics.critical_value(level, None)) ** 2 / 2
+    rss, reach = _profile(model)
+    half_n, fall = model.nobs / 2, float(statistics.critical_value(level, None)) ** 2 / 2
     ratio = math.exp(fall / half_n)
     powers = np.concatenate([grid, _LADDER]).clip(-reach, reach)
     values = rss(powers)
@@ -184,7 +185,7 @@ def box_cox(fit: Fit, lambdas: Any = None, *, level: float = 0.95) -> BoxCox:
     least, *found = _search(rss, *_around(powers[order], values[order], ratio), ratio)
     estimate, lower, upper = (x if abs(x) < 0.999 * reach else math.copysign(math.inf, x) for x in found)
     return BoxCox(
-        formula=fit.formula,
+        formula=model.spec.formula,
         table=labelling.frame({"lambda": grid, "loglik": heights}),
         estimate=estimate,
         conf_int=(lower, upper),

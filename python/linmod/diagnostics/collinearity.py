@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import check_option, lists_keywords, warn
-from linmod.inference.arguments import check_fit
 from linmod.model import labelling
-from linmod.model.fit import Fit
+from linmod.model.abilities import Factored, require
+from linmod.model.fit import Fit, model_of
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
 
-def _standardised(fit: Fit) -> tuple[Floats, Floats]:
+def _standardised(model: Factored) -> tuple[Floats, Floats]:
     """The predictors' factor and its inverse, once each is centred (given an intercept) and of length 1."""
-    solution, first = fit.solution, int(fit.spec.intercept)
+    solution, first = model.parameters, int(model.spec.intercept)
     factor = solution.centred_r[first:-1, first:-1]
     lengths = np.hypot.reduce(factor, axis=0, initial=0.0)
     lengths[lengths == 0] = 1
@@ -31,20 +31,20 @@ def _log_volume(columns: Floats) -> float:
     return float(np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
 
 
-def inflation(fit: Fit) -> tuple[Floats, np.ndarray]:
+def inflation(model: Factored) -> tuple[Floats, np.ndarray]:
     """Each term's generalised variance inflation factor and number of columns."""
-    factor, inverse = _standardised(fit)
-    first = int(fit.spec.intercept)
-    widths = np.bincount(np.array(fit.spec.assign, dtype=np.int64), minlength=1)[1:]
-    dependent = np.count_nonzero(fit.solution.null_space[first:], axis=1)
-    infinite = fit._without_error[first:]
+    factor, inverse = _standardised(model)
+    first = int(model.spec.intercept)
+    widths = np.bincount(np.array(model.spec.assign, dtype=np.int64), minlength=1)[1:]
+    dependent = np.count_nonzero(model.parameters.null_space[first:], axis=1)
+    infinite = model.parameters.without_error[first:]
     return _inflation(factor, inverse, widths, dependent, infinite), widths
 
 
-def inflation_among(fit: Fit, kept: np.ndarray) -> Floats:
+def inflation_among(model: Factored, kept: np.ndarray) -> Floats:
     """The factors that the `kept` terms, none aliased or separated, would have without the others."""
-    assign = np.array(fit.spec.assign[int(fit.spec.intercept) :]) - 1
-    factor = np.asarray(np.linalg.qr(_standardised(fit)[0][:, kept[assign]], mode="r"))
+    assign = np.array(model.spec.assign[int(model.spec.intercept) :]) - 1
+    factor = np.asarray(np.linalg.qr(_standardised(model)[0][:, kept[assign]], mode="r"))
     none = np.zeros(len(factor), dtype=bool)
     return _inflation(factor, np.linalg.inv(factor), np.bincount(assign)[kept], none, none)
 
@@ -82,11 +82,11 @@ def vif(fit: Fit) -> pd.DataFrame:
     A term in an exact linear dependence has an infinite one, and a term that separation makes infinite has
     NaN. Weights count, and a GLM's working weights.
     """
-    check_fit(fit, "vif")
-    if not fit.spec.intercept:
+    model = require(model_of(fit, "vif"), Factored, "vif")
+    if not model.spec.intercept:
         warn("the model has no intercept, so its variance inflation factors are of uncentred predictors")
-    values, widths = inflation(fit)
-    terms = pd.Index([term.label for term in fit.spec.terms], name="term")
+    values, widths = inflation(model)
+    terms = pd.Index([term.label for term in model.spec.terms], name="term")
     columns = {"vif": values, "df": widths, "tolerance": 1 / values}
     return labelling.frame(columns | {"adjusted_gvif": adjusted(values, widths)}, terms)
 
@@ -98,11 +98,11 @@ def condition_number(fit: Fit, scale: bool = True) -> float:
     With `scale`, the predictors are standardised, so that orthogonal ones give 1 (they are centred only if
     there is an intercept). Otherwise it is the model matrix's. Aliasing or separation makes it infinite.
     """
-    check_fit(fit, "condition_number")
+    model = require(model_of(fit, "condition_number"), Factored, "condition_number")
     check_option("scale", scale, (True, False))
-    if fit._without_error.any():
+    if model.parameters.without_error.any():
         return math.inf
-    factor, inverse = _standardised(fit) if scale else (fit.solution.r[:-1, :-1], fit.solution.root)
+    factor, inverse = _standardised(model) if scale else (model.parameters.r[:-1, :-1], model.parameters.root)
     # Two largest singular values are accurate where a smallest one would be rounding noise.
     return (
         math.prod(np.linalg.svd((factor, inverse), compute_uv=False)[:, 0].tolist()) if factor.size else 1.0

@@ -2,55 +2,53 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from linmod.model import labelling
-
-if TYPE_CHECKING:
-    from linmod.model.fit import Fit
+from linmod.model.abilities import Deviances, require
+from linmod.model.protocol import Model
 
 COLUMNS = ("hat", "cooks_d", "std_resid", "student_resid", "dffits")
 
 
-def influence(fit: Fit, dfbetas: bool) -> pd.DataFrame:
+def influence(given: Model, dfbetas: bool) -> pd.DataFrame:
     """The table of `Fit.influence`."""
-    rows, df = fit.rows("influence"), fit.df_residual
-    names = [*COLUMNS, *(f"dfbetas_{name}" for name in fit.spec.names if dfbetas)]
-    table = np.empty((len(names), fit.nobs))
+    model = require(given, Deviances, "influence")
+    rows, df = model.rows("influence"), model.df_residual
+    names = [*COLUMNS, *(f"dfbetas_{name}" for name in model.spec.names if dfbetas)]
+    table = np.empty((len(names), model.nobs))
     hat, cooks, standard, student, dffits = table[:5]
     hat[:] = rows.active(rows.leverage)
     deviance, pearson = rows.active(rows.deviance_residuals), rows.active(rows.pearson_residuals)
     with np.errstate(all="ignore"):
         # 1 / (sqrt(1 - h) * scale); a row of leverage 1 has no residual to judge.
         inflation = np.sqrt(1 - hat)
-        inflation *= fit._scale
+        inflation *= model.scale
         inflation[inflation == 0] = np.nan
         np.divide(deviance, inflation, out=standard)
         odds = hat / (1 - hat)
         np.square(standard if pearson is deviance else pearson / inflation, out=cooks)
         # The residual standard deviation without the row, over the fit's own scale.
-        without = fit._deviance_over_dispersion - np.square(standard)
-        without[without < 1e-13 * fit._deviance_over_dispersion] = 0
+        without = model.scaled_deviance - np.square(standard)
+        without[without < 1e-13 * model.scaled_deviance] = 0
         np.sqrt(without / (df - 1 if df > 1 else np.nan), out=without)
         if pearson is deviance:
             student[:] = standard
         else:
             np.copysign(np.sqrt(np.square(standard) * (1 - hat) + cooks * hat), deviance, out=student)
-        if fit.family.name not in ("binomial", "poisson"):  # as in R, even where the dispersion is fixed
+        if model.family.name not in ("binomial", "poisson"):  # as in R, even where the dispersion is fixed
             student /= without
         cooks *= odds
-        cooks /= fit.rank
+        cooks /= model.rank
         np.divide(standard, without, out=dffits)
         if dfbetas:
-            solution = fit.solution
+            solution = model.parameters
             changes = solution.centred_root @ (solution.root.T / solution.unit_se)
             changes[:, solution.aliased] = 0
             table[5:] = rows.frame.table(rows.positions).multiply(solution.centre, changes).T
             table[5:] *= dffits * np.sqrt(rows.active(rows.working_weights) / (1 - hat))
-            table[5:][fit._without_error] = np.nan
+            table[5:][model.parameters.without_error] = np.nan
         dffits *= np.sqrt(odds, out=odds)
     values, index = rows.label(table.T, active=True)
     return labelling.matrix(values, index, tuple(names))

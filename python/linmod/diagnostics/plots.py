@@ -15,9 +15,11 @@ from linmod.data.text import listing, suggestion
 from linmod.data.values import Factor, Time, as_numbers, level_label
 from linmod.design import Source, open_source
 from linmod.design.observations import take
+from linmod.diagnostics.influence import influence
 from linmod.errors import LinmodError, LinmodWarning, check_option, lists_keywords
-from linmod.inference.arguments import is_linear
-from linmod.model.fit import Fit
+from linmod.model.abilities import Deviances, require
+from linmod.model.fit import Fit, as_fit
+from linmod.model.protocol import Model
 from linmod.model.rows import FittedRows
 from linmod.plot.diagnostics import PANELS, Diagnostics, draw_diagnostics
 from linmod.plot.scatter import Trace, draw_fit, draw_pairs
@@ -34,8 +36,9 @@ _MAX_TRACES = 10
 _SECONDS = {"date": 86400.0, "datetime": 1.0}
 
 
-def plot_diagnostics(fit: Fit, which: Any, *, ax: Any, labels: int) -> Figure:
+def plot_diagnostics(given: Model, which: Any, *, ax: Any, labels: int) -> Figure:
     """The figure of `Fit.plot`."""
+    model = require(given, Deviances, "plot")
     panels = np.ravel(which).tolist()
     for panel in panels or [which]:
         check_option("which", panel, PANELS)
@@ -43,20 +46,18 @@ def plot_diagnostics(fit: Fit, which: Any, *, ax: Any, labels: int) -> Figure:
         raise LinmodError(
             f"labels={labels!r} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
         )
-    rows, generalised = fit.rows("plot"), not is_linear(fit)
-    if np.isinf(fit.solution.coef).any():
-        raise LinmodError(
-            "there is nothing to plot, as a coefficient is too large for float64; rescale the data"
-        )
-    table = fit.influence()
-    if len(table) > fit.nobs:  # the rows that na_action="exclude" keeps in place
+    rows, generalised = model.rows("plot"), not model.family.is_normal
+    table = influence(model, False)
+    if len(table) > model.nobs:  # the rows that na_action="exclude" keeps in place
         table = table[table["hat"].notna()]
     leverage, std_deviance = table["hat"].to_numpy(), table["std_resid"].to_numpy()
     residuals = rows.active(rows.pearson_residuals if generalised else rows.response_residuals)
     std_pearson = std_deviance
     if generalised:
-        std_pearson = residuals / np.where(np.isnan(std_deviance), np.nan, fit._scale * np.sqrt(1 - leverage))
-    model = Diagnostics(
+        std_pearson = residuals / np.where(
+            np.isnan(std_deviance), np.nan, model.scale * np.sqrt(1 - leverage)
+        )
+    shown = Diagnostics(
         labels=table.index,
         fitted=rows.active(rows.predictor),
         residuals=residuals,
@@ -64,12 +65,12 @@ def plot_diagnostics(fit: Fit, which: Any, *, ax: Any, labels: int) -> Figure:
         qq_resid=std_deviance,
         leverage=leverage,
         cooks_d=table["cooks_d"].to_numpy(),
-        rank=fit.rank,
+        rank=model.rank,
         generalised=generalised,
         labelled=labels,
     )
     return draw_diagnostics(
-        model, list(dict.fromkeys(panels)), title=textwrap.shorten(fit.formula, 70), ax=ax
+        shown, list(dict.fromkeys(panels)), title=textwrap.shorten(model.spec.formula, 70), ax=ax
     )
 
 
@@ -102,10 +103,10 @@ class _Predictor(NamedTuple):
         return f"{value:.4g}" if self.kind == "number" else str(value.round("s"))
 
 
-def _read_predictor(fit: Fit, rows: FittedRows, name: str) -> _Predictor:
-    frame, kind = rows.frame, fit.spec.learned.kinds[name]
+def _read_predictor(model: Model, rows: FittedRows, name: str) -> _Predictor:
+    frame, kind = rows.frame, model.spec.learned.kinds[name]
     # A numeric column counts as a factor if the formula makes a level of each of its values.
-    most = max((len(v.levels) for v in fit.spec.variables.values() if name in v.columns), default=0)
+    most = max((len(v.levels) for v in model.spec.variables.values() if name in v.columns), default=0)
     if not (coded := kind in ("text", "factor", "ordered", "logical")):
         column = frame.source.column(name)
         values = take(column.values if isinstance(column, Time) else as_numbers(column), rows.positions)
@@ -118,20 +119,20 @@ def _read_predictor(fit: Fit, rows: FittedRows, name: str) -> _Predictor:
 
 
 def _predict(
-    fit: Fit, rows: FittedRows, columns: dict[str, Any], interval: str | None, level: float
+    model: Model, rows: FittedRows, columns: dict[str, Any], interval: Any, level: float
 ) -> tuple[Floats, tuple[Floats, Floats] | None]:
     """The curve and its band, at the mean weight and offset; a gap where the model says nothing."""
     newdata = pd.DataFrame(columns)
-    if fit.spec.matrix_columns is not None:
-        newdata = newdata.reindex(columns=fit.spec.matrix_columns, fill_value=1.0)
+    if model.spec.matrix_columns is not None:
+        newdata = newdata.reindex(columns=model.spec.matrix_columns, fill_value=1.0)
     offset = weight = None
-    if fit.spec.offset_array:
+    if model.spec.offset_array:
         offset = float(np.mean(take(rows.frame.align(rows.frame.options.offset, "offset"), rows.positions)))
     if rows.weights is not None:
         weight = float(rows.active(rows.weights).mean())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LinmodWarning)
-        found = fit.predict(
+        found = as_fit(model).predict(
             newdata, interval=interval, level=level, unseen="nan", offset=offset, weights=weight
         )
     if interval is None:
@@ -143,10 +144,11 @@ def plot_fit(
     fit: Fit, x: str | None, *, interval: str | None, level: float, residuals: bool, ax: Any
 ) -> Figure:
     """The figure of `Fit.plot_fit`."""
-    rows = fit.rows("plot_fit")
-    predictors = {name: _read_predictor(fit, rows, name) for name in fit.spec.data_columns}
+    model = fit.model
+    rows = model.rows("plot_fit")
+    predictors = {name: _read_predictor(model, rows, name) for name in model.spec.data_columns}
     in_terms = list(
-        dict.fromkeys(name for variable in fit.spec.variables.values() for name in variable.columns)
+        dict.fromkeys(name for variable in model.spec.variables.values() for name in variable.columns)
     )
     if not in_terms:
         raise LinmodError("plot_fit needs a model with a predictor to plot against")
@@ -170,7 +172,7 @@ def plot_fit(
         grid = np.linspace(places.min(), places.max(), 200) if across.levels is None else np.unique(places)
         fixed = held if groups is None else {**held, groups.name: code}
         columns = {name: predictors[name].values(np.full(len(grid), at)) for name, at in fixed.items()}
-        curve, band = _predict(fit, rows, {x: across.values(grid), **columns}, interval, level)
+        curve, band = _predict(model, rows, {x: across.values(grid), **columns}, interval, level)
         traces.append(
             Trace(
                 name="" if groups is None else groups.describe(code),
@@ -186,7 +188,7 @@ def plot_fit(
     return draw_fit(
         traces,
         xlabel=x,
-        ylabel=fit.spec.response or "y",
+        ylabel=model.spec.response or "y",
         title=textwrap.shorten(f"At {settings}", 70) if held else "",
         legend_title="" if groups is None else groups.name,
         levels=None if across.levels is None else [level_label(value) for value in across.levels],

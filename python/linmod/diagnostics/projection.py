@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.design.observations import take
-from linmod.inference.arguments import is_linear
-from linmod.model.fit import Fit
+from linmod.model.abilities import Deviances
 from linmod.model.parameters import outside
 
 if TYPE_CHECKING:
@@ -25,16 +24,20 @@ class Projection:
     The columns of `Z = sqrt(W) (X - centre) root` are orthonormal, so projecting needs no new factorisation.
     """
 
-    def __init__(self, fit: Fit, need: str) -> None:
-        self.rows = rows = fit.rows(need)
+    def __init__(self, model: Deviances, need: str) -> None:
+        self.rows = rows = model.rows(need)
         self.positions, self._kept = rows.positions, None
-        if fit._divergent.size:
-            self._kept = np.flatnonzero(~outside(rows.frame.table(rows.positions), fit._divergent))
+        if model.parameters.divergent.size:
+            self._kept = np.flatnonzero(
+                ~outside(rows.frame.table(rows.positions), model.parameters.divergent)
+            )
             self.positions = self._kept if rows.positions is None else rows.positions[self._kept]
         self.weights = self.select(rows.working_weights)
-        self._root_weights = None if rows.weights is None and is_linear(fit) else np.sqrt(self.weights)
-        self._centre = fit.solution.centre
-        root = fit.solution.centred_root  # with a zero column for each aliased or infinite coefficient
+        self._root_weights = (
+            None if rows.weights is None and model.family.is_normal else np.sqrt(self.weights)
+        )
+        self._centre = model.parameters.centre
+        root = model.parameters.centred_root  # with a zero column for each aliased or infinite coefficient
         self._root = np.ascontiguousarray(root[:, root.any(axis=0)])
         self.n = len(self.weights)
         self.df = self.n - self._root.shape[1]

@@ -10,7 +10,8 @@ import numpy as np
 from linmod import _native
 from linmod.diagnostics.projection import Projection
 from linmod.errors import LinmodError, check_option, lists_keywords
-from linmod.inference.arguments import check_fit, read_alternative, sided_p_value
+from linmod.inference.arguments import normal_model, read_alternative, sided_p_value
+from linmod.model.abilities import Deviances
 from linmod.model.fit import Fit
 from linmod.report.base import HypothesisTest
 
@@ -32,18 +33,19 @@ def scaled_residuals(design: Projection) -> Floats:
 
 
 def variance_trend(
-    fit: Fit, design: Projection, residuals: Floats, studentize: bool = True
+    model: Deviances, design: Projection, residuals: Floats, studentize: bool = True
 ) -> HypothesisTest:
     """The Breusch-Pagan test of any fit's scaled residuals."""
     from scipy.special import chdtrc
 
     squares, frame = residuals**2, design.rows.frame
     squares /= squares.mean()
-    if not fit.spec.intercept:
-        labels = [term.label for term in fit.spec.terms]
-        frame = frame.with_spec(fit.spec.keep_terms(labels, intercept=True, recode=False))
+    if not model.spec.intercept:
+        labels = [term.label for term in model.spec.terms]
+        frame = frame.with_spec(model.spec.keep_terms(labels, intercept=True, recode=False))
     response = design.scatter(squares)
-    solution, (residual, explained, _) = _native.lm(frame.table(design.positions, response, None, None))
+    solution, norms = _native.lm(frame.table(design.positions, response, None, None))
+    residual, explained = norms["residual_norm"], norms["explained_norm"]
     if not (df := solution["rank"] - 1):
         raise LinmodError("the model has no predictor for the variance to depend on")
     if np.ptp(squares) < 1e-10:  # residuals all of one size, up to rounding
@@ -52,7 +54,7 @@ def variance_trend(
         statistic = explained**2 * (design.n / (explained**2 + residual**2) if studentize else 0.5)
     return HypothesisTest(
         method=f"{'studentized ' * studentize}Breusch-Pagan test",
-        data_name=fit.formula,
+        data_name=model.spec.formula,
         statistic_name="BP",
         statistic=statistic,
         df=df,
@@ -67,10 +69,10 @@ def breusch_pagan(fit: Fit, studentize: bool = True) -> HypothesisTest:
     `studentize` is Koenker's form, which does not need normal errors. A weighted fit is tested on its
     weighted residuals, so it passes if the weights account for the variance.
     """
-    check_fit(fit, "breusch_pagan", linear=True)
+    model = normal_model(fit, "breusch_pagan")
     check_option("studentize", studentize, (True, False))
-    design = Projection(fit, "breusch_pagan")
-    return variance_trend(fit, design, scaled_residuals(design), bool(studentize))
+    design = Projection(model, "breusch_pagan")
+    return variance_trend(model, design, scaled_residuals(design), bool(studentize))
 
 
 def _chance_negative(weights: Floats) -> float:
@@ -140,7 +142,7 @@ def durbin_watson_statistic(residuals: Floats) -> float:
 
 
 def serial_correlation(
-    fit: Fit, design: Projection, residuals: Floats, alternative: str, exact: bool | None = None
+    model: Deviances, design: Projection, residuals: Floats, alternative: str, exact: bool | None = None
 ) -> HypothesisTest:
     """The Durbin-Watson test of any fit's scaled residuals."""
     statistic = durbin_watson_statistic(residuals)
@@ -150,7 +152,7 @@ def serial_correlation(
     below, above = tails(design, statistic)
     return HypothesisTest(
         method="Durbin-Watson test",
-        data_name=fit.formula,
+        data_name=model.spec.formula,
         statistic_name="DW",
         statistic=statistic,
         p_value=sided_p_value(alternative, less=above, greater=below),
@@ -166,7 +168,7 @@ def durbin_watson(fit: Fit, alternative: str = "greater", *, exact: bool | None 
     or `"two-sided"`. Unless `exact` says otherwise, the p-value is exact under 100 rows and from a normal
     approximation from there on. A weighted fit is tested on its weighted residuals.
     """
-    check_fit(fit, "durbin_watson", linear=True)
+    model = normal_model(fit, "durbin_watson")
     check_option("exact", exact, (None, True, False))
-    design = Projection(fit, "durbin_watson")
-    return serial_correlation(fit, design, scaled_residuals(design), read_alternative(alternative), exact)
+    design = Projection(model, "durbin_watson")
+    return serial_correlation(model, design, scaled_residuals(design), read_alternative(alternative), exact)

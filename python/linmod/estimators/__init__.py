@@ -1,1 +1,1 @@
-"""The kinds of model, a folder each."""
+"""The kinds of model, a folder each. Only the package's front doors import them."""

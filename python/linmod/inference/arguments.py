@@ -5,28 +5,33 @@ from __future__ import annotations
 from typing import Any
 
 from linmod.errors import LinmodError, check_option
-from linmod.model.fit import Fit
+from linmod.model.abilities import Deviances, require
+from linmod.model.fit import model_of
+from linmod.model.protocol import Model
 
 
-def is_linear(fit: Fit) -> bool:
-    """Whether the fit is by least squares."""
-    return fit.family.name == "gaussian" and fit.family.link == "identity"
+def normal_model(fit: Any, use: str) -> Deviances:
+    """The model behind an argument that must have independent normal errors, as least squares has."""
+    model = require(model_of(fit, use), Deviances, use)
+    if not model.family.is_normal:
+        raise LinmodError(f"{use} is for linear models, but this fit's family is {model.family!r}")
+    return model
 
 
-def check_fit(fit: Any, function: str, *, linear: bool = False) -> None:
-    """Refuse anything but one fitted model; with `linear`, anything but least squares."""
-    if not isinstance(fit, Fit):
-        advice = "; unpack it with *" if isinstance(fit, list | tuple) else ""
-        raise LinmodError(f"{function} takes one fit from lm or glm, not a {type(fit).__name__}{advice}")
-    if linear and not is_linear(fit):
-        raise LinmodError(f"{function} is for linear models, but this fit's family is {fit.family!r}")
-
-
-def check_squares(fit: Fit) -> None:
-    """Refuse a response in such units that its sums of squares would overflow, or lose their digits."""
-    if 0 < fit._scale < 1e-140 or fit._scale > 1e140:
+def check_classical(model: Model, use: str) -> None:
+    """Refuse a fit from `with_vcov`, where the tests are of deviances and so could not use its covariance."""
+    if model.chosen is not None:
         raise LinmodError(
-            f"the sums of squares of {fit.spec.response} are beyond the range of float64; rescale it"
+            f"{use} rests on the model's own variance, but this fit has another covariance "
+            f"({model.chosen.label}); use anova(fit, type=2) or linear_hypothesis, or fit.with_vcov() to go back"
+        )
+
+
+def check_squares(model: Model) -> None:
+    """Refuse a response in such units that its sums of squares would overflow, or lose their digits."""
+    if 0 < model.scale < 1e-140 or model.scale > 1e140:
+        raise LinmodError(
+            f"the sums of squares of {model.spec.response} are beyond the range of float64; rescale it"
         )
 
 

@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option, lists_keywords
-from linmod.estimators.linear.model import LinearFit
 from linmod.formula.nodes import format_number
-from linmod.inference.anova.submodels import dispersion
 from linmod.inference.anova.sums_of_squares import enter
 from linmod.inference.anova.table import TableTest, chi_squared_p, f_test, wrap_formula
-from linmod.inference.arguments import check_fit
 from linmod.inference.hypothesis_parser import parse_hypotheses
+from linmod.model.abilities import LeastSquares
 from linmod.model.covariance import Covariance
 from linmod.model.estimates import Estimates, beyond
-from linmod.model.fit import Fit
+from linmod.model.fit import Fit, model_of
+from linmod.model.protocol import Request
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -84,7 +83,7 @@ def linear_hypothesis(
     rhs: Any = None,
     *,
     test: str | None = None,
-    vcov: str = "classical",
+    vcov: Any = None,
     cluster: Any = None,
 ) -> TableTest:
     """Wald's test of linear restrictions on the coefficients, as car's `linearHypothesis`.
@@ -93,15 +92,15 @@ def linear_hypothesis(
     matrix L for `L @ coef = rhs`. `test` is `"F"` (a linear model's default) or `"Chisq"` (a GLM's, unless
     it is clustered). `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
     """
-    check_fit(fit, "linear_hypothesis")
+    model = model_of(fit, "linear_hypothesis")
     check_option("test", test, (None, "F", "Chisq"))
-    names = fit.spec.names
+    names = model.names
     matrix, target = _read(hypothesis, rhs, names)
     equations = [_equation(row, value, names) for row, value in zip(matrix, target, strict=True)]
     if not (sizes := np.abs(matrix).max(axis=1)).all():
         raise LinmodError(f"row {sizes.argmin()} of the hypothesis involves no coefficient")
     matrix, target = matrix / sizes[:, None], target / sizes
-    unscaled = Estimates(fit, matrix, Covariance(fit.solution.centred_root))
+    unscaled = Estimates(model, matrix, Covariance(model.classical_covariance().basis))
     if (unknown := beyond(unscaled.aliasing)).any():
         raise LinmodError(
             f"{equations[unknown.argmax()]} cannot be tested: the fit has aliased coefficients, "
@@ -110,26 +109,26 @@ def linear_hypothesis(
     # An infinite estimate has no spread to judge by, and leaves the test undefined in any case.
     infinite = beyond(unscaled.divergence).any()
     kept = list(range(len(target))) if infinite else _independent(unscaled, target, equations)
-    covariance = fit.covariance(vcov, cluster)
-    wald = Estimates(fit, matrix[kept], covariance).wald(target[kept]).chi_squared
+    covariance = model.covariance(Request(vcov, cluster))
+    found = Estimates(model, matrix[kept], covariance).wald(target[kept])
 
-    df, linear, robust = len(kept), isinstance(fit, LinearFit), not covariance.is_classical
-    test = test or ("F" if linear or covariance.clusters else "Chisq")
-    df_error = covariance.df if covariance.clusters else fit.df_residual
+    wald, df, robust = found.chi_squared, len(kept), not covariance.is_classical
+    test = test or ("F" if model.tests_jointly_by_f(covariance) else "Chisq")
+    df_error = found.df_error if math.isfinite(found.df_error) else model.df_residual
     statistic, p_value = f_test(wald, df, 1.0, df_error) if test == "F" else (wald, chi_squared_p(wald, df))
-    ss = wald * dispersion(fit)
-    columns = {
-        "df_residual": ("Res.Df", df_error + df, df_error),
-        "rss": ("RSS", fit.deviance + ss, fit.deviance),
-        "df": ("Df", math.nan, df),
-        "sum_sq": ("Sum of Sq", math.nan, ss),
-        "statistic": (test, math.nan, float(statistic)),
-        "p_value": (f"Pr(>{test})", math.nan, float(p_value)),
-    }
-    if robust or not linear:
-        del columns["rss"], columns["sum_sq"]
+    columns = {"df_residual": ("Res.Df", df_error + df, df_error), "df": ("Df", math.nan, df)}
+    if isinstance(model, LeastSquares) and not robust:
+        ss = wald * model.dispersion
+        columns = {
+            "df_residual": columns["df_residual"],
+            "rss": ("RSS", model.deviance + ss, model.deviance),
+            "df": columns["df"],
+            "sum_sq": ("Sum of Sq", math.nan, ss),
+        }
+    columns["statistic"] = (test, math.nan, float(statistic))
+    columns["p_value"] = (f"Pr(>{test})", math.nan, float(p_value))
     lines = ["", "Linear hypothesis test:", *(equations[i] for i in kept), "", "Model 1: restricted model"]
-    lines += [f"Model 2: {wrap_formula(fit.formula)}", ""]
+    lines += [f"Model 2: {wrap_formula(model.spec.formula)}", ""]
     lines += ["Note: Coefficient covariance matrix supplied."] * robust
     lines += [covariance.note] * bool(covariance.clusters) + [""] * robust
     return TableTest(

@@ -16,12 +16,10 @@ from linmod.data.text import listing
 from linmod.design import Spec, Term
 from linmod.design.observations import Observations
 from linmod.design.terms import code_terms
-from linmod.errors import LinmodError, check_option, lists_keywords, warn
-from linmod.estimators.glm.model import GlmFit
-from linmod.estimators.linear.model import LinearFit
+from linmod.errors import LinmodError, check_option, described, lists_keywords, warn
 from linmod.formula import Formula
 from linmod.inference.anova.comparison import choose_test
-from linmod.inference.anova.submodels import Submodels, Variables, dispersion, unpenalised, without
+from linmod.inference.anova.submodels import Submodels, Variables, without
 from linmod.inference.anova.table import (
     AnovaTable,
     chi_squared_p,
@@ -30,55 +28,58 @@ from linmod.inference.anova.table import (
     per_df,
     wrap_formula,
 )
-from linmod.inference.arguments import check_fit
-from linmod.model.fit import Fit
+from linmod.inference.arguments import check_classical
+from linmod.model.abilities import LeastSquares, Likelihood, require
+from linmod.model.fit import Fit, as_fit, model_of
 from linmod.report.numbers import format_number, round_to
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
 
-def _scope_formula(fit: Fit, scope: Any) -> Formula:
+def _scope_formula(model: Likelihood, scope: Any) -> Formula:
     """A formula, in which `.` stands for the fit's terms, or a list of terms."""
     if isinstance(scope, list | tuple) and all(isinstance(term, str) for term in scope):
         scope = " + ".join(scope) or "1"
     if not isinstance(scope, str):
-        raise LinmodError(f"scope must be a formula such as '~ a * b' or a list of terms, not {scope!r}")
-    return formulas.update(fit.spec.parsed, scope if "~" in scope else f"~ {scope}")
+        raise LinmodError(
+            f"scope must be a formula such as '~ a * b' or a list of terms, not {described(scope)}"
+        )
+    return formulas.update(model.spec.parsed, scope if "~" in scope else f"~ {scope}")
 
 
 def _sets(terms: Iterable[Sequence[str]]) -> dict[Variables, tuple[str, ...]]:
     return {frozenset(term): tuple(term) for term in terms}
 
 
-def _own_terms(fit: Fit, scope: Any) -> set[Variables]:
+def _own_terms(model: Likelihood, scope: Any) -> set[Variables]:
     """The terms that `scope` names, all of which must be in the fit."""
-    named, own = _sets(_scope_formula(fit, scope).terms), _sets(term.variables for term in fit.spec.terms)
+    named, own = _sets(_scope_formula(model, scope).terms), _sets(term.variables for term in model.spec.terms)
     if unknown := [":".join(term) for key, term in named.items() if key not in own]:
-        known = listing(term.label for term in fit.spec.terms) or "none"
+        known = listing(term.label for term in model.spec.terms) or "none"
         raise LinmodError(f"scope has {listing(unknown)}, which the model lacks; its terms are {known}")
     return set(named)
 
 
-def _widen(fit: Fit, upper: Formula) -> tuple[Fit, Observations]:
+def _widen(model: Likelihood, upper: Formula) -> tuple[Likelihood, Observations]:
     """The fit, and its rows with the variables of `upper` too.
 
     Models can be compared only on the same rows, so where those variables have missing values the fit is
     made again on the complete ones.
     """
-    own = fit.spec.parsed
+    own = model.spec.parsed
     if _sets(upper.terms).keys() <= _sets(own.terms).keys():
-        return fit, fit.observations
+        return model, model.observations
     both = replace(own, variables=own.variables | upper.variables).keep([*own.terms, *upper.terms])
-    observations = fit.observations.rebuild(both)
-    if observations.n_missing == fit.observations.n_missing:
-        return fit, observations
+    observations = model.observations.rebuild(both)
+    if observations.n_missing == model.observations.n_missing:
+        return model, observations
     wide, kept = observations.spec, _sets(own.terms)
     spec = wide.keep_terms(term.label for term in wide.terms if frozenset(term.variables) in kept)
-    complete = fit._fit_again(observations.with_spec(spec))
+    complete = model.refit(observations.with_spec(spec))
     warn(
         f"every model is fitted to the {complete.nobs:,} rows with no missing value in the whole scope, "
-        f"in place of the fit's {fit.nobs:,}"
+        f"in place of the fit's {model.nobs:,}"
     )
     return complete, observations
 
@@ -98,12 +99,12 @@ def _adds(spec: Spec, upper: Formula, envelope: Spec) -> Sequence[Term]:
     return coded[len(own) :]
 
 
-def _misfit(fit: Fit, deviance: Any) -> Any:
+def _misfit(model: Likelihood, deviance: Any) -> Any:
     """Minus twice the log-likelihood of a model with this deviance, up to a constant."""
-    if fit.family.name != "gaussian":
-        return deviance / dispersion(fit)
+    if not (model.family.name == "gaussian" and model.estimates_dispersion):
+        return deviance / model.dispersion
     with np.errstate(divide="ignore"):
-        return fit.nobs * np.log(deviance / fit.nobs)
+        return model.nobs * np.log(deviance / model.nobs)
 
 
 def _weigh(
@@ -114,64 +115,70 @@ def _weigh(
     As in R's `extractAIC`, a linear model's AIC leaves out what all models on its rows share, and an
     estimated theta is not counted.
     """
-    fit = models.fit
+    model = models.model
     df, change = models.changes(terms, drops, adds).T
     direction = np.array([0] + [-1] * len(drops) + [1] * len(adds))
     rank, deviance = df[0] + direction * df, np.maximum(change[0] - direction * change, 0.0)
-    misfit = _misfit(fit, deviance)
-    if isinstance(fit, GlmFit):
+    misfit = _misfit(model, deviance)
+    if not isinstance(model, LeastSquares):
         with np.errstate(invalid="ignore"):
-            misfit += fit.aic - 2 * (fit.rank + fit.settings.family.estimates_theta) - misfit[0]
+            misfit += model.statistics["aic"] - 2 * (model.rank + len(model.nuisance)) - misfit[0]
     df[0] = change[0] = np.nan
     return {"df": df, "change": change, "deviance": deviance, "aic": misfit + k * rank}
 
 
-def _table(fit: Fit, columns: dict[str, Floats], labels: list[str]) -> tuple[pd.DataFrame, dict[str, str]]:
-    if isinstance(fit, LinearFit):
+def _table(
+    model: Likelihood, columns: dict[str, Floats], labels: list[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    if isinstance(model, LeastSquares):
         names = {"change": "sum_sq", "deviance": "rss"}
         columns = {names.get(name, name): values for name, values in columns.items()}
         headers = {"df": "Df", "sum_sq": "Sum of Sq", "rss": "RSS", "aic": "AIC"}
     else:
         columns = {name: values for name, values in columns.items() if name != "change"}
-        headers = {"df": "Df", "deviance": "Deviance"} | ({"aic": "AIC"} if fit.family.has_likelihood else {})
+        headers = {"df": "Df", "deviance": "Deviance"} | (
+            {"aic": "AIC"} if model.family.has_likelihood else {}
+        )
     return numeric_table(columns, pd.Index(["<none>", *labels], name="term")), headers
 
 
 def _single_terms(
     models: Submodels, moved: Sequence[Term], adding: bool, test: str | None, k: float
 ) -> AnovaTable:
-    fit, terms = models.fit, models.fit.spec.terms
-    linear, shown = isinstance(fit, LinearFit), test not in (None, "none")
-    test = choose_test(fit, test if shown else "F" if linear else "Chisq")
+    model, terms = models.model, models.model.spec.terms
+    linear, shown = isinstance(model, LeastSquares), test not in (None, "none")
+    test = choose_test(model, test if shown else "F" if linear else "Chisq")
     columns = _weigh(models, terms, () if adding else moved, moved if adding else (), k)
     df, change, deviance = columns["df"], columns["change"], columns["deviance"]
     if test == "F":
-        df_error, error = (fit.df_residual - df, deviance) if adding else (fit.df_residual, deviance[0])
+        df_error, error = (model.df_residual - df, deviance) if adding else (model.df_residual, deviance[0])
         variance = per_df(np.where(error > 0, error, np.nan), df_error)
         statistic, p_value = f_test(change, df, variance, df_error)
         test_headers = {"statistic": "F value", "p_value": "Pr(>F)"}
     else:
-        unit = fit.family.dispersion == 1
+        unit = not model.estimates_dispersion and model.dispersion == 1
         if test == "Rao":
             scores = [math.nan, *(models.score(without(terms, term), term) for term in moved)]
-            statistic, name = np.array(scores) / dispersion(fit), "Rao score" if unit else "scaled Rao sc."
+            statistic, name = np.array(scores) / model.dispersion, "Rao score" if unit else "scaled Rao sc."
         else:
-            misfit = _misfit(fit, deviance)
+            misfit = _misfit(model, deviance)
             misfit[np.isinf(misfit)] = np.nan
             statistic = np.append(np.nan, np.abs(misfit[1:] - misfit[0]))
             name = "LRT" if unit else "scaled dev."
         p_value = chi_squared_p(statistic, df)
         test_headers = ({} if linear else {"statistic": name}) | {"p_value": "Pr(>Chi)"}
     columns |= {"statistic": statistic, "p_value": p_value}
-    table, headers = _table(fit, columns, [term.label for term in moved])
-    heading = f"Single term {'additions' if adding else 'deletions'}\n\nModel:\n{wrap_formula(fit.formula)}"
+    table, headers = _table(model, columns, [term.label for term in moved])
+    heading = (
+        f"Single term {'additions' if adding else 'deletions'}\n\nModel:\n{wrap_formula(model.spec.formula)}"
+    )
     return AnovaTable(table, heading, headers | test_headers if shown else headers)
 
 
 def _check_penalty(k: float) -> None:
     if not (isinstance(k, numbers.Real) and 0 <= k < math.inf):
         raise LinmodError(
-            f"k={k!r} is not valid; give the penalty for each coefficient: 2 for AIC, log(n) for BIC"
+            f"k={described(k)} is not valid; give the penalty for each coefficient: 2 for AIC, log(n) for BIC"
         )
 
 
@@ -182,12 +189,13 @@ def drop1(fit: Fit, scope: Any = None, *, test: str | None = None, k: float = 2)
     `test` (`"F"`, `"Chisq"` or `"Rao"`) is printed if it is given. `.table` always has a `statistic` and
     `p_value`: by default F for a linear model and the likelihood ratio for a GLM. `k` is AIC's penalty.
     """
-    check_fit(fit, "drop1")
+    model = require(model_of(fit, "drop1"), Likelihood, "drop1")
+    check_classical(model, "drop1")
     _check_penalty(k)
-    terms = fit.spec.terms
-    named = None if scope is None else _own_terms(fit, scope)
+    terms = model.spec.terms
+    named = None if scope is None else _own_terms(model, scope)
     dropped = _outermost(terms) if named is None else [t for t in terms if frozenset(t.variables) in named]
-    return _single_terms(Submodels(unpenalised(fit)), dropped, False, test, k)
+    return _single_terms(Submodels(model.at_maximum()), dropped, False, test, k)
 
 
 @lists_keywords
@@ -196,13 +204,14 @@ def add1(fit: Fit, scope: Any, *, test: str | None = None, k: float = 2) -> Anov
 
     If a candidate has missing values, all the models are fitted to the complete rows, with a warning.
     """
-    check_fit(fit, "add1")
+    model = require(model_of(fit, "add1"), Likelihood, "add1")
+    check_classical(model, "add1")
     _check_penalty(k)
-    upper = _scope_formula(fit, scope)
-    fit, observations = _widen(fit, upper)
-    if not (added := _adds(fit.spec, upper, observations.spec)):
-        raise LinmodError(f"scope has no term to add to {fit.formula}")
-    return _single_terms(Submodels(unpenalised(fit), observations), added, True, test, k)
+    upper = _scope_formula(model, scope)
+    model, observations = _widen(model, upper)
+    if not (added := _adds(model.spec, upper, observations.spec)):
+        raise LinmodError(f"scope has no term to add to {model.spec.formula}")
+    return _single_terms(Submodels(model.at_maximum(), observations), added, True, test, k)
 
 
 def _moved(spec: Spec, envelope: Spec, term: Term, adding: bool) -> Spec:
@@ -232,28 +241,30 @@ def step(
     `trace` prints each step. Every model, the result included, is fitted to the rows of `fit`, less (with a
     warning) any in which a variable of `scope` is missing.
     """
-    check_fit(fit, "step")
+    model = require(model_of(fit, "step"), Likelihood, "step")
     _check_penalty(k)
     check_option("direction", direction, ("both", "backward", "forward"))
     check_option("trace", trace, (False, True))
     if not (isinstance(steps, numbers.Integral) and steps >= 0):
-        raise LinmodError(f"steps={steps!r} is not valid; give a whole number")
+        raise LinmodError(f"steps={described(steps)} is not valid; give a whole number")
     bounds = scope if isinstance(scope, Mapping) else {"upper": scope}
     for name in bounds:
         check_option("scope's key", name, ("lower", "upper"))
-    lower = set() if bounds.get("lower") is None else _own_terms(fit, bounds["lower"])
-    upper = None if bounds.get("upper") is None else _scope_formula(fit, bounds["upper"])
+    lower = set() if bounds.get("lower") is None else _own_terms(model, bounds["lower"])
+    upper = None if bounds.get("upper") is None else _scope_formula(model, bounds["upper"])
     if upper is None and direction == "forward":
         raise LinmodError("direction='forward' needs a scope with terms to add, such as scope='~ a + b'")
     upper = None if direction == "backward" else upper
-    if math.isnan(fit.aic):
+    if math.isnan(model.statistics["aic"]):
         reason = (
-            "the fit is perfect" if fit.family.has_likelihood else f"the {fit.family.name} family has none"
+            "the fit is perfect"
+            if model.family.has_likelihood
+            else f"the {model.family.name} family has none"
         )
         raise LinmodError(f"step needs a likelihood for AIC, and {reason}; use drop1 or anova")
 
-    fit, observations = (fit, fit.observations) if upper is None else _widen(fit, upper)
-    models, spec = Submodels(unpenalised(fit), observations), fit.spec
+    model, observations = (model, model.observations) if upper is None else _widen(model, upper)
+    models, spec = Submodels(model.at_maximum(), observations), model.spec
     title, previous = "Start", math.inf
     for remaining in range(steps, -1, -1):
         free = [term for term in _outermost(spec.terms) if frozenset(term.variables) not in lower]
@@ -265,16 +276,19 @@ def step(
             print(f"{title}:  AIC={format_number(round_to(current, 2))}\n{wrap_formula(spec.formula)}\n")
         if not (drops or adds) or not -math.inf < current < previous + 1e-7:
             break
-        if not (best := _best_move(fit, columns, drops, adds, trace)):
+        if not (best := _best_move(model, columns, drops, adds, trace)):
             break
         spec = _moved(spec, observations.spec, [*drops, *adds][best - 1], best > len(drops))
-        models.move_to(spec.terms, fit)
+        models.move_to(spec.terms, model)
         title, previous = "\nStep", current
-    return fit if spec is fit.spec else fit._fit_again(observations.with_spec(spec)).announced()
+    if spec is not model.spec:
+        model = model.refit(observations.with_spec(spec))
+        model.warn()
+    return fit if model is fit.model else as_fit(model)
 
 
 def _best_move(
-    fit: Fit, columns: dict[str, Floats], drops: Sequence[Term], adds: Sequence[Term], trace: bool
+    model: Likelihood, columns: dict[str, Floats], drops: Sequence[Term], adds: Sequence[Term], trace: bool
 ) -> int:
     """The row of `columns` to move to; 0 is to stay."""
     if len(idle := np.flatnonzero(columns["df"][: len(drops) + 1] == 0)):
@@ -283,6 +297,6 @@ def _best_move(
     order = order[columns["df"][order] != 0]
     if trace:
         labels = [f"- {term.label}" for term in drops] + [f"+ {term.label}" for term in adds]
-        table, headers = _table(fit, columns, labels)
+        table, headers = _table(model, columns, labels)
         print(AnovaTable(table.iloc[order], "", headers))
     return int(order[0])

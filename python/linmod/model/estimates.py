@@ -13,14 +13,14 @@ from linmod.model.covariance import Covariance, JointTest
 
 if TYPE_CHECKING:
     from linmod._native import Floats
-    from linmod.model.fit import Fit
+    from linmod.model.protocol import Model
 
 
 class Estimates:
     """`functions @ coef` is `common + varying`, and has the covariance `spread @ spread.T`."""
 
-    def __init__(self, fit: Fit, functions: Floats, covariance: Covariance) -> None:
-        solution, self.covariance = fit.solution, covariance
+    def __init__(self, model: Model, functions: Floats, covariance: Covariance) -> None:
+        solution, self.covariance = model.parameters, covariance
         constant = functions[:, :1].sum(axis=1)  # the centres are zero unless that column is the intercept
         centred = functions - np.outer(constant, solution.centre[:-1])
         self.common = constant * solution.centre[-1]
@@ -28,7 +28,7 @@ class Estimates:
         self.directions = centred @ covariance.basis
         self.aliasing = functions @ solution.null_space
         """A function, or a difference of two, is estimable if no entry of its row exceeds one in size."""
-        self.divergence = functions @ fit._divergent
+        self.divergence = functions @ solution.divergent
         """The same for being finite under separation."""
 
     @property

@@ -1,21 +1,110 @@
-"""Predictions, with standard errors and intervals, from the frozen design."""
+"""Predictions, with standard errors and intervals, for one model or for each row's own group's."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from linmod.design import ModelFrame, Source
+from linmod.design.observations import take
 from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_level, check_option, warn
 from linmod.model import statistics
 from linmod.model.parameters import outside
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Table
+    from linmod._native import Floats, Rows
     from linmod.families import Family
-    from linmod.model.fit import Fit
+    from linmod.model.protocol import Model
+
+NO_ROWS: Rows = np.empty(0, dtype=np.int64)
+_RANK_DEFICIENT = "the fit is rank-deficient, and its data say nothing about that combination of predictors"
+
+
+class Uncertainty(NamedTuple):
+    """How far predictions can be trusted. Each part is one number, or one for each row."""
+
+    std_error: Floats
+    """That of the linear predictor."""
+    df: float | Floats
+    scale: float | Floats
+    """The standard deviation of a new response of unit weight about its mean."""
+
+
+class Predictions(ABC):
+    """The linear predictor `eta` of a frame's `rows`; NaN where the fit does not determine it."""
+
+    frame: ModelFrame
+    eta: Floats
+    undetermined = NO_ROWS
+    """The places in `eta` that are NaN for that reason, rather than for a missing value."""
+
+    @abstractmethod
+    def separated(self) -> Rows:
+        """The places in `eta`, in order, that rest on a coefficient which is infinite."""
+
+    @abstractmethod
+    def uncertainty(self) -> Uncertainty:
+        """Under the fit's own covariance."""
+
+    def why_undetermined(self, row: int) -> str:
+        """The reason for one of the `undetermined` rows."""
+        return _RANK_DEFICIENT
+
+    def warn(self) -> None:
+        """Say which new rows' predictions cannot be taken at their face."""
+        if len(rows := self.undetermined):
+            warn_undetermined(self.frame, rows, self.why_undetermined(int(rows[0])))
+        if len(rows := self.separated()):
+            warn_separated(self.frame, rows[~np.isnan(self.eta[rows])])
+
+
+def _name(frame: ModelFrame | Source, rows: Rows) -> str:
+    return frame.row_name(int(rows[0])) + f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+
+
+def warn_undetermined(frame: ModelFrame | Source, rows: Rows, why: str = _RANK_DEFICIENT) -> None:
+    """Say that the predictions at these positions are NaN."""
+    warn(f"the prediction for {_name(frame, rows)} is NaN: {why}", RankWarning)
+
+
+def warn_separated(frame: ModelFrame | Source, rows: Rows) -> None:
+    """Say that the predictions at these positions, if any, rest on a coefficient that is infinite."""
+    if len(rows):
+        warn(
+            f"the prediction for {_name(frame, rows)} rests on a coefficient that separation leaves "
+            "without a finite estimate, so it is a limit or arbitrary, and has no standard error",
+            SeparationWarning,
+        )
+
+
+class ModelPredictions(Predictions):
+    """Those of a model whose linear predictor is the design's columns times its parameters."""
+
+    def __init__(self, model: Model, frame: ModelFrame) -> None:
+        self.model, self.frame, parameters = model, frame, model.parameters
+        self.table = table = frame.table()
+        self.eta = eta = parameters.centred_predictor(table)
+        eta += parameters.level
+        if frame.offset is not None:
+            with np.errstate(all="ignore"):
+                eta += take(frame.offset, frame.rows)
+        if parameters.null_space.size:
+            self.undetermined = np.flatnonzero(outside(table, parameters.null_space))
+            eta[self.undetermined] = np.nan
+        if not model.converged and parameters.hidden is not None and parameters.hidden.all():
+            eta[:] = np.nan  # as it is in the grouped fit that this is one group of
+
+    def separated(self) -> Rows:
+        divergent = self.model.parameters.divergent
+        return np.flatnonzero(outside(self.table, divergent)) if divergent.size else NO_ROWS
+
+    def uncertainty(self) -> Uncertainty:
+        covariance, centre = self.model.covariance(), self.model.parameters.centre
+        std_error = covariance.row_errors(self.table, centre)
+        return Uncertainty(std_error, covariance.row_df(self.table, centre), self.model.scale)
 
 
 def check_request(
@@ -24,7 +113,6 @@ def check_request(
     type: str,
     interval: str | None,
     level: float,
-    unseen: str,
     offset: Any,
     weights: Any,
 ) -> None:
@@ -34,61 +122,13 @@ def check_request(
     if interval is not None:
         check_option("interval", interval, (None, "confidence", "prediction"))
         check_level(level)
-        if interval == "prediction" and family.model[::2] != ("gaussian", "identity"):
+        if interval == "prediction" and not family.is_normal:
             raise LinmodError(
                 "a prediction interval needs normal errors and the identity link; "
                 "interval='confidence' gives one for the mean"
             )
-    if unseen != "raise":
-        check_option("unseen", unseen, ("raise", "nan"))
     if newdata is None and (offset is not None or weights is not None):
         raise LinmodError("offset= and weights= describe new rows, so they need newdata")
-
-
-def read_weights(frame: ModelFrame, interval: str | None, weights: Any) -> Floats | None:
-    """The new rows' weights. Only a prediction interval needs those that the fit named."""
-    needed = interval == "prediction" or weights is not None
-    return frame.spec.read_weights(frame.source, weights) if needed else None
-
-
-def linear_predictor(fit: Fit, frame: ModelFrame, table: Table) -> Floats:
-    """On new rows; NaN, with a warning, where the data of the fit do not determine it."""
-    solution = fit.solution
-    eta = solution.centred_predictor(table)
-    eta += solution.centre[-1]
-    if frame.offset is not None:
-        with np.errstate(all="ignore"):
-            eta += frame.offset
-    if solution.null_space.size and (beyond := outside(table, solution.null_space)).any():
-        eta[beyond] = np.nan
-        warn_not_estimable(frame, np.flatnonzero(beyond))
-    if fit._divergent.size:
-        warn_separated(frame, np.flatnonzero(outside(table, fit._divergent) & ~np.isnan(eta)))
-    return eta
-
-
-def name_rows(frame: ModelFrame | Source, rows: Any) -> str:
-    """The first of these positions as a message names it, and how many more there are."""
-    return frame.row_name(int(rows[0])) + f" and {len(rows) - 1:,} more" * (len(rows) > 1)
-
-
-def warn_separated(frame: ModelFrame | Source, rows: Any) -> None:
-    """Say that the predictions at these positions, if any, rest on a coefficient that is infinite."""
-    if len(rows):
-        warn(
-            f"the prediction for {name_rows(frame, rows)} rests on a coefficient that separation leaves "
-            "without a finite estimate, so it is a limit or arbitrary, and has no standard error",
-            SeparationWarning,
-        )
-
-
-def warn_not_estimable(frame: ModelFrame | Source, rows: Any) -> None:
-    """Say that the predictions at these positions are NaN because of aliasing."""
-    warn(
-        f"the prediction for {name_rows(frame, rows)} is NaN: the fit is rank-deficient, "
-        "and its data say nothing about that combination of predictors",
-        RankWarning,
-    )
 
 
 def on_scale(family: Family, eta: Floats, type: str = "response") -> Floats:
@@ -105,40 +145,40 @@ def mean_bounds(family: Family, eta: Floats, *ends: Floats) -> tuple[Floats, Flo
     return np.minimum(first, second), np.maximum(first, second)
 
 
-def _critical_values(level: float, df: Any) -> Any:
+def _critical_values(level: float, df: float | Floats) -> Any:
     if not isinstance(df, np.ndarray):
         return statistics.critical_value(level, df)
-    codes, distinct = pd.factorize(df)  # a quantile of t is slow, and many rows share each
+    codes, distinct = pd.factorize(df, use_na_sentinel=False)  # a quantile of t is slow, and rows share them
     return statistics.critical_value(level, distinct)[codes]
 
 
 @np.errstate(all="ignore")
 def with_uncertainty(
     family: Family,
-    eta: Floats,
-    spread: Floats,
-    scale: Any,
-    df: Any,
+    predictions: Predictions,
     type: str,
     interval: str | None,
     level: float,
-    weights: Any,
+    weights: Floats | None,
     with_se: bool,
 ) -> tuple[Floats, tuple[str, ...]]:
     """A matrix and its columns' names: `fit`, then any interval's `lower` and `upper`, then perhaps `se`.
 
     The interval is symmetric on the link scale.
-    `scale`, the root of the dispersion, and its `df` (infinite if it is known) may differ from row to row.
     """
-    spread[np.isnan(eta)] = np.nan
+    eta, (se, df, scale) = predictions.eta, predictions.uncertainty()
+    se[np.isnan(eta)] = se[predictions.separated()] = np.nan
     columns = {"fit": eta}
     if interval is not None:
-        variance = spread
-        if interval == "prediction":
-            variance = spread + 1 / (1.0 if weights is None else weights)
-        half = np.sqrt(variance) * (scale * _critical_values(level, df))
+        half = se
+        if interval == "prediction":  # in units of the scale, so that the squares cannot overflow
+            unit = np.where(scale > 0, scale, 1.0)
+            half = np.sqrt(
+                np.square(se / unit) + np.square(scale / unit) / (1 if weights is None else weights)
+            )
+            half *= unit
+        half = half * _critical_values(level, df)
         columns |= {"lower": eta - half, "upper": eta + half}
-    se = np.sqrt(spread, out=spread) * scale
     if type == "response" and family.link != "identity":
         if interval is not None:
             columns["lower"], columns["upper"] = mean_bounds(family, eta, columns["lower"], columns["upper"])

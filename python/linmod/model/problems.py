@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from linmod.data.text import listing
 from linmod.design import Spec
-from linmod.errors import ConvergenceWarning, LinmodWarning, RankWarning, SeparationWarning
+from linmod.errors import LinmodWarning, RankWarning, SeparationWarning, warn
 
 if TYPE_CHECKING:
     from linmod._native import Floats
     from linmod.families import Family
-    from linmod.model.parameters import GlmOutcome
 
 
-class Finding(NamedTuple):
+class Problem(NamedTuple):
     """One thing to tell the user."""
 
-    category: type[LinmodWarning]
+    category: type[Warning]
     message: str
+    advice: str = ""
+    """Further sentences, which the list of many groups' problems leaves out."""
     noted: bool = False
     """Whether the summary repeats it, since R's layout would not show it."""
 
+    @property
+    def text(self) -> str:
+        """The message with its advice."""
+        return f"{self.message}. {self.advice}" if self.advice else self.message + "." * self.noted
 
-class Keywords(NamedTuple):
-    """How the caller's interface spells the options that advice names."""
-
-    max_iter: str = "max_iter="
-    start: str = "start="
-    firth: str = "firth=True"
-
-
-_OWN_KEYWORDS = Keywords()
+    def warn(self) -> None:
+        warn(self.text, self.category)
 
 
 def dependencies(spec: Spec, null_space: Floats) -> str:
@@ -58,8 +55,8 @@ def aliasing(spec: Spec, null_space: Floats) -> str:
     return f"{subject} not defined (NaN): {dependencies(spec, null_space)}"
 
 
-def degenerate(spec: Spec, null_space: Floats, nobs: int, perfect: bool, constant: bool) -> list[Finding]:
-    """At most one finding, for aliased columns and for residuals that leave no variance to estimate."""
+def degenerate(spec: Spec, null_space: Floats, nobs: int, perfect: bool, constant: bool) -> list[Problem]:
+    """At most one problem, for aliased columns and for residuals that leave no variance to estimate."""
     parts = [aliasing(spec, null_space)] if null_space.shape[1] else []
     exhausted = perfect and nobs <= len(spec.names) - null_space.shape[1]
     if exhausted:
@@ -71,49 +68,18 @@ def degenerate(spec: Spec, null_space: Floats, nobs: int, perfect: bool, constan
         cause = f"the response {spec.response} is constant" if constant else "the fit is perfect"
         parts.append(f"{cause}, so the residuals are 0 and the tests are NaN")
     category = RankWarning if exhausted or null_space.shape[1] else LinmodWarning
-    return [Finding(category, "; and ".join(parts))] if parts else []
+    return [Problem(category, "; and ".join(parts))] if parts else []
 
 
-def of_iteration(
-    spec: Spec, family: Family, outcome: GlmOutcome, keywords: Keywords = _OWN_KEYWORDS
-) -> list[Finding]:
-    """Separation, failure to converge, and responses that the likelihood does not describe."""
-    findings = []
-    if outcome.divergent.shape[1]:
-        names = listing((spec.names[j] for j in np.flatnonzero(outcome.divergent.any(axis=1))), 10)
-        cause = (
-            "some responses are predicted perfectly" if family.is_binomial else "some group has only zeros"
-        )
-        remedy = f" {keywords.firth} gives finite estimates." if family.is_binomial else ""
-        message = (
-            f"separation: {cause}, so there is no finite estimate of {names}. The values shown only stand "
-            "for infinite ones, and their standard errors and tests are NaN. The deviance and "
-            f"likelihood-ratio tests remain valid.{remedy}"
-        )
-        findings.append(Finding(SeparationWarning, message, True))
-    if outcome.status == "not converged":
-        message = (
-            f"the fit did not converge in {outcome.iterations} iterations, so its estimates are not "
-            "reliable. The likelihood may have no maximum under this link; otherwise raise "
-            f"{keywords.max_iter} or give {keywords.start}."
-        )
-        findings.append(Finding(ConvergenceWarning, message, True))
-    elif outcome.status == "boundary":
-        message = (
-            f"the maximum is on the boundary: under the {family.link} link some fitted mean is at the edge "
-            "of its range, where standard errors and tests are not reliable."
-        )
-        findings.append(Finding(ConvergenceWarning, message, True))
-    elif outcome.theta_se is not None and math.isnan(outcome.theta_se):
-        message = (
-            "theta has no finite estimate, because the counts are not overdispersed; use the poisson family."
-        )
-        findings.append(Finding(ConvergenceWarning, message, True))
-    if family.has_likelihood and (outcome.fractional or outcome.loglik == -math.inf):
-        effect = "rounds them, as R's does" if outcome.fractional else "is zero and AIC infinite, as in R"
-        what = "the numbers of successes (response times weight)" if outcome.fractional else "the counts"
-        message = (
-            f"{what} are not all whole, so the likelihood {effect}; the quasi{family.name} family needs none"
-        )
-        findings.append(Finding(LinmodWarning, message))
-    return findings
+def separation(spec: Spec, family: Family, divergent: Floats, remedy: str = "") -> list[Problem]:
+    """The problem of these infinite coefficients, if there are any."""
+    if not divergent.size:
+        return []
+    names = listing((spec.names[j] for j in np.flatnonzero(divergent.any(axis=1))), 10)
+    cause = "some responses are predicted perfectly" if family.is_binomial else "some group has only zeros"
+    advice = (
+        "The values shown only stand for infinite ones, and their standard errors and tests are NaN. The "
+        f"deviance and likelihood-ratio tests remain valid. {remedy}"
+    )
+    message = f"separation: {cause}, so there is no finite estimate of {names}"
+    return [Problem(SeparationWarning, message, advice.rstrip(), noted=True)]

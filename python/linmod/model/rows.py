@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from linmod.design import ModelFrame
-from linmod.design.observations import take
+from linmod.design.observations import Observations, take
 from linmod.model.parameters import Mask
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
+
+RESIDUAL_TYPES = ("response", "pearson", "deviance", "working")
 
 
 class Predictor(Protocol):
@@ -30,6 +32,8 @@ class Predictor(Protocol):
 class Evaluator(Protocol):
     """What the rows need of a `Family`."""
 
+    @property
+    def is_normal(self) -> bool: ...
     def evaluate(self, quantity: str, eta: Floats, y: Floats) -> Floats: ...
 
 
@@ -59,20 +63,11 @@ class FittedRows:
 
     def label(self, values: Any, active: bool = False) -> tuple[Any, pd.Index]:
         """`values` with their rows' labels; under `na_action="exclude"`, with NaN for the incomplete rows."""
-        frame = self.frame
-        rows = self.positions if active else frame.rows
-        if rows is None:
-            return values, frame.index
-        if frame.na_action != "exclude":
-            return values, frame.index[rows]
-        padded = np.full((frame.n, *values.shape[1:]), np.nan)
-        padded[rows] = values
-        shown = frame.subset_rows
-        if rows is not frame.rows:  # a row of zero weight is absent rather than missing
-            everything = np.arange(frame.n)
-            absent = np.setdiff1d(take(everything, frame.rows), rows, assume_unique=True)
-            shown = np.setdiff1d(take(everything, shown), absent, assume_unique=True)
-        return take(padded, shown), take(frame.index, shown)
+        return label_rows(self.frame, values, self.positions if active else self.frame.rows)
+
+    def residuals(self, type: str) -> Floats:
+        """Those of one of the `RESIDUAL_TYPES`."""
+        return getattr(self, f"{type}_residuals")
 
     @np.errstate(all="ignore")
     def weighted(self, values: Floats, power: float = 1.0) -> Floats:
@@ -82,14 +77,15 @@ class FittedRows:
         return np.multiply(values, self.weights**power, out=np.zeros_like(values), where=self.weights > 0)
 
     @cached_property
-    def _centred(self) -> Floats:
+    def centred(self) -> Floats:
+        """The linear predictor without the offset, less a constant that would cost digits."""
         return self.solution.centred_fitted(self.table)
 
     @cached_property
     @np.errstate(all="ignore")
     def predictor(self) -> Floats:
         """The linear predictor, offset included."""
-        predictor = self._centred + self.solution.level
+        predictor = self.centred + self.solution.level
         return predictor if self.offset is None else np.add(predictor, self.offset, out=predictor)
 
     @cached_property
@@ -100,7 +96,7 @@ class FittedRows:
     @np.errstate(all="ignore")
     def response_residuals(self) -> Floats:
         residuals = (self.y if self.offset is None else self.y - self.offset) - self.solution.level
-        residuals -= self._centred
+        residuals -= self.centred
         return self._exact(residuals)
 
     def _exact(self, residuals: Floats) -> Floats:
@@ -202,3 +198,47 @@ class GlmRows(FittedRows):
     @cached_property
     def scores(self) -> Floats:
         return self._exact(self.weighted(self._unit("score")))
+
+
+def fitted_rows(
+    frame: ModelFrame, positions: Rows | None, solution: Any, perfect: bool | Mask, family: Evaluator
+) -> FittedRows:
+    """The rows of a model of this family."""
+    if family.is_normal:
+        return FittedRows(frame, positions, solution, perfect)
+    return GlmRows(frame, positions, solution, perfect, family)
+
+
+def label_rows(frame: ModelFrame, values: Any, rows: Rows | None) -> tuple[Any, pd.Index]:
+    """The `values` of these rows with their labels; under `na_action="exclude"`, with NaN for incomplete rows."""
+    if rows is None:
+        return values, frame.index
+    if frame.na_action != "exclude":
+        return values, frame.index[rows]
+    padded = np.full((frame.n, *values.shape[1:]), np.nan)
+    padded[rows] = values
+    shown = frame.subset_rows
+    if rows is not frame.rows:  # a row of zero weight is absent rather than missing
+        everything = np.arange(frame.n)
+        absent = np.setdiff1d(take(everything, frame.rows), rows, assume_unique=True)
+        shown = np.setdiff1d(take(everything, shown), absent, assume_unique=True)
+    return take(padded, shown), take(frame.index, shown)
+
+
+class DenseRows(NamedTuple):
+    """The rows of positive weight as plain arrays, for a kind that does its arithmetic in NumPy."""
+
+    x: Floats
+    """The model matrix."""
+    y: Floats
+    weights: Floats
+    offset: Floats
+
+    @classmethod
+    def of(cls, observations: Observations) -> DenseRows:
+        """Those of rows in memory; weights are 1 and the offset is 0 where there are none."""
+        frame, rows = observations.frame("this kind of model"), observations.active
+        y = take(frame.y, rows)
+        weights = np.ones(len(y)) if frame.weights is None else take(frame.weights, rows)
+        offset = np.zeros(len(y)) if frame.offset is None else take(frame.offset, rows)
+        return cls(frame.table(rows).matrix(), y, weights, offset)

@@ -13,7 +13,8 @@ from linmod import _native
 _PER_THREAD = 4000
 
 
-def _where_positive(test: Any, value: Any) -> Any:
+def where_positive(test: Any, value: Any) -> Any:
+    """`value` where `test` is positive, and NaN elsewhere."""
     return np.where(test > 0, value, np.nan)
 
 
@@ -35,7 +36,7 @@ def wald_test(estimate: Any, std_error: Any, df: Any) -> tuple[Any, Any]:
     from scipy import special
 
     with np.errstate(all="ignore"):
-        statistic = _where_positive(std_error, estimate / std_error)
+        statistic = where_positive(std_error, estimate / std_error)
     below = -np.abs(statistic)
     return statistic, 2 * (special.ndtr(below) if _is_normal(df) else _threaded(special.stdtr, df, below))
 
@@ -67,48 +68,10 @@ def criteria(loglik: Any, parameters: Any, nobs: Any) -> dict[str, Any]:
     return {"loglik": loglik, "aic": 2 * (parameters - loglik), "bic": bic}
 
 
-def linear(
-    residual: Any, explained: Any, log_weights: Any, nobs: Any, rank: Any, intercept: bool
-) -> dict[str, Any]:
-    """A linear model's `glance`, from the roots of its sums of squares, which cannot overflow."""
-    residual, df, df_residual = np.asarray(residual), rank - intercept * (rank > 0), nobs - rank
-    with np.errstate(all="ignore"):
-        total = np.hypot(residual, explained)
-        statistic = _where_positive(
-            residual * df * df_residual, (explained / residual) ** 2 * df_residual / df
-        )
-        spread = np.log(np.divide(2 * np.pi, nobs)) + 2 * np.log(residual) + 1
-        return {
-            "r_squared": (explained / total) ** 2,
-            "adj_r_squared": _where_positive(
-                df_residual, 1 - (residual / total) ** 2 * (nobs - intercept) / df_residual
-            ),
-            "sigma": _where_positive(df_residual, residual / np.sqrt(df_residual)),
-            "statistic": statistic,
-            "p_value": f_test(statistic, df, df_residual),
-            "df": df,
-            **criteria(_where_positive(residual, (log_weights - nobs * spread) / 2), rank + 1, nobs),
-            "deviance": residual**2,
-            "df_residual": df_residual,
-            "nobs": nobs,
-        }
-
-
-def generalised(outcome: Any, family: Any, nobs: Any, rank: Any, intercept: bool) -> dict[str, Any]:
-    """A GLM's `glance`; `outcome` has the fields of a `GlmOutcome`."""
-    df_residual = nobs - rank
-    # With a dispersion to estimate, a perfect fit's likelihood has no maximum.
-    loglik = np.where(family.has_likelihood & (outcome.loglik != np.inf), outcome.loglik, np.nan)
-    with np.errstate(all="ignore"):
-        estimated = _where_positive(df_residual, np.divide(outcome.pearson, df_residual))
-        return {
-            "null_deviance": outcome.null_deviance,
-            "df_null": nobs - intercept * (nobs > 0),
-            **criteria(loglik, rank + family.extra_parameters, nobs),
-            "deviance": outcome.deviance,
-            "df_residual": df_residual,
-            "dispersion": estimated
-            if family.dispersion is None
-            else np.full_like(estimated, family.dispersion),
-            "nobs": nobs,
-        }
+@np.errstate(all="ignore")
+def quartiles(values: Any) -> Any:
+    """R's type 7 quantiles. NumPy's vectorised sort beats its selection of several ranks."""
+    ordered = np.sort(values)
+    places = np.arange(5) * (len(ordered) - 1) / 4
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return below + places % 1 * (above - below)

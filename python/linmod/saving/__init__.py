@@ -16,13 +16,15 @@ from linmod._native import VERSION
 from linmod.design.building import check_env
 from linmod.errors import LinmodError, lists_keywords
 from linmod.grouped.fit import GroupedFit
-from linmod.model.fit import Fit
+from linmod.model.fit import as_fit
+from linmod.model.protocol import Model
+from linmod.model.results import Results
 from linmod.saving import records, retyping
 
 __all__ = ["load", "save"]
 
 FORMAT = "linmod model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 2**31
 
 
@@ -37,11 +39,14 @@ def _checksum(fields: Mapping[str, str]) -> str:
     return hashlib.sha256(f"{{{canonical}}}".encode()).hexdigest()
 
 
-def save(model: Fit | GroupedFit, path: str | os.PathLike[str]) -> None:
+def save(fit: Results, path: str | os.PathLike[str]) -> None:
     """Write a model without its data. Whatever happens, `path` is either as it was or complete."""
-    if not isinstance(model, Fit | GroupedFit):
-        raise LinmodError(f"only a fit from lm or glm can be saved, not a {type(model).__name__}")
-    document = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": VERSION, **records.write(model)}
+    document = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "written_by": VERSION,
+        **records.write(fit.model),
+    }
     fields = {name: _text(value, sort_keys=True) for name, value in document.items()}
     fields["sha256"] = _text(_checksum(fields))
     lines = ",\n".join(f"{_text(name)}:{text}" for name, text in fields.items())
@@ -83,9 +88,10 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
     if env is not None:
         check_env(env)
     try:
-        return records.read(_document(Path(path).expanduser()), env or {})
+        model = records.read(_document(Path(path).expanduser()), env or {})
     except LinmodError as error:
         raise LinmodError(f"cannot load {os.fspath(path)!r}: {error}") from None
+    return as_fit(model) if isinstance(model, Model) else GroupedFit(model)
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -113,7 +119,7 @@ def _document(path: Path) -> dict[str, Any]:
         )
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         intact = None
-    if intact is None or version != FORMAT_VERSION:
+    if intact is None or version not in range(1, FORMAT_VERSION + 1):
         raise LinmodError("it was edited or damaged after it was saved, as its checksum does not match")
     return intact
 

@@ -15,7 +15,7 @@ from typing import Any
 # The fields that hold integers. Every other number is a float, except in a key's levels and a design's state.
 _INTEGERS = frozenset(
     {"version", "max_iter", "reference", "codes", "nanoseconds"}
-    | {"nobs", "n_missing", "aliased", "hidden", "iterations", "rows"}
+    | {"nobs", "n_missing", "aliased", "hidden", "iterations", "rows", "clusters"}
 )
 # The calls that first learn a count, a mean and a norm. A model that was loaded saves that count as a float.
 _COUNTING = re.compile(r"(\w+\.)?(nan)?(mean|sd|std|var|scale|center|standardize|poly)\(")

@@ -14,6 +14,7 @@ import pandas as pd
 from linmod.design import Key
 from linmod.design.record import each, require, typed
 from linmod.errors import LinmodError
+from linmod.families import BY_NAME, Family
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
@@ -73,11 +74,28 @@ def write_columns(matrix: Floats) -> list[list[Any]]:
     return list(map(write_vector, matrix.T))
 
 
-def read_columns(saved: Any, size: int) -> Floats:
-    """At most `size` columns of `size` numbers, none all zero."""
+def read_matrix(saved: Any, size: int) -> Floats:
+    """What `write_columns` wrote of a matrix with `size` rows."""
     columns = [read_vector(column, size) for column in typed(saved, list)]
-    require(len(columns) <= size and all(map(np.any, columns)), "a null space is misshapen")
     return np.array(columns).reshape(len(columns), size).T
+
+
+def read_columns(saved: Any, size: int) -> Floats:
+    """A null space: at most `size` columns of `size` numbers, none all zero."""
+    matrix = read_matrix(saved, size)
+    require(not saved or (len(saved) <= size and matrix.any(axis=0).all()), "a null space is misshapen")
+    return matrix
+
+
+def write_family(family: Family) -> dict[str, Any]:
+    """The fields that name a family."""
+    return {"family": family.name, "arguments": family.arguments}
+
+
+def read_family(saved: dict[str, Any]) -> Family:
+    """What `write_family` wrote."""
+    require(saved["family"] in BY_NAME, "the family is unknown")
+    return BY_NAME[saved["family"]](**saved["arguments"])
 
 
 def read_positions(saved: Any, size: int) -> Rows:
@@ -95,8 +113,8 @@ def read_count(saved: Any) -> int:
 def _write_level(value: Any, name: str) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, str | int):
-        return value
+    if isinstance(value, str | int):  # many JSON tools round a number beyond 2^53
+        return value if isinstance(value, str) or abs(value) <= 2**53 else {"integer": str(value)}
     if isinstance(value, float):
         return value if math.isfinite(value) else {"number": write_number(value)}
     if isinstance(value, datetime.date):
@@ -104,7 +122,7 @@ def _write_level(value: Any, name: str) -> Any:
     if isinstance(value, datetime.time):
         return {"time": value.isoformat()}
     if isinstance(value, datetime.timedelta):
-        return {"nanoseconds": pd.Timedelta(value).value}
+        return {"nanoseconds": _write_level(pd.Timedelta(value).value, name)}
     if isinstance(value, Decimal):
         return {"decimal": str(value)}
     if isinstance(value, pd.Period):
@@ -128,7 +146,8 @@ _LEVELS: dict[str, Any] = {
     "date": datetime.date.fromisoformat,
     "datetime": lambda text: pd.Timestamp(typed(text, str)),
     "time": datetime.time.fromisoformat,
-    "nanoseconds": lambda count: pd.Timedelta(typed(count, int)),
+    "integer": lambda text: int(typed(text, str)),
+    "nanoseconds": lambda count: pd.Timedelta(typed(_read_level(count), int)),
     "decimal": lambda text: Decimal(typed(text, str)),
     "period": lambda parts: pd.Period(*each(parts, str)),
     "interval": lambda parts: pd.Interval(_read_level(parts[0]), _read_level(parts[1]), parts[2]),

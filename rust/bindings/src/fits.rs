@@ -5,6 +5,7 @@ use crate::engine::{LinmodError, interrupt_with, raise, run};
 use crate::table::Table;
 use linmod_core::glm::unit::{self, Quantity};
 use linmod_core::glm::{Family, GlmFit, Link, Model, Options, Status};
+use linmod_core::lm::LinearFit;
 use linmod_core::pass::{Partial, Pass, Remote, Source};
 use linmod_core::qr::Solution;
 use linmod_core::{Error, Result, sums_of_squares};
@@ -13,7 +14,7 @@ use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 use serde::{Serialize, de::DeserializeOwned};
 
 /// Sets each `name = value` in a dictionary.
@@ -35,16 +36,16 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 /// The number of rows held elsewhere, and the Python function that folds them.
-type Elsewhere = Option<(usize, Py<PyAny>)>;
+type RemoteRows = Option<(usize, Py<PyAny>)>;
 
 fn with_source<T: Send>(
     py: Python<'_>,
     table: &Table,
-    elsewhere: Elsewhere,
+    remote: RemoteRows,
     work: impl FnOnce(Source) -> Result<T> + Send,
 ) -> PyResult<T> {
     let outcome = py.detach(|| {
-        let Some((count, callback)) = &elsewhere else { return work(Source::new(table.layout(), table.rows(), None)) };
+        let Some((count, callback)) = &remote else { return work(Source::new(table.layout(), table.rows(), None)) };
         let fold = |pass: &Pass| {
             let request = encode(pass)?;
             let reply = Python::attach(|py| callback.bind(py).call1((request,))?.extract().map_err(PyErr::from));
@@ -76,9 +77,41 @@ fn model((family, parameter, link, power): (String, f64, String, f64)) -> PyResu
     known.map(|(family, link)| Model { family, link }).ok_or_else(|| raise(Error::Shape("unknown family or link")))
 }
 
+/// Reads a `families.GlmOptions`.
 pub fn options(options: &Bound<PyAny>) -> PyResult<Options> {
-    let (named, estimate_theta, known_dispersion, firth, start, most_iterations) = options.extract()?;
-    Ok(Options { model: model(named)?, estimate_theta, known_dispersion, firth, start, most_iterations })
+    let py = options.py();
+    Ok(Options {
+        model: model(options.getattr(intern!(py, "model"))?.extract()?)?,
+        estimate_theta: options.getattr(intern!(py, "estimate_theta"))?.extract()?,
+        known_dispersion: options.getattr(intern!(py, "known_dispersion"))?.extract()?,
+        firth: options.getattr(intern!(py, "firth"))?.extract()?,
+        start: options.getattr(intern!(py, "start"))?.extract()?,
+        most_iterations: options.getattr(intern!(py, "max_iter"))?.extract()?,
+    })
+}
+
+/// A statistic of a fit, under the name that Python knows it by.
+pub type Statistic<Fit> = (&'static str, fn(&Fit) -> f64);
+
+pub const OF_LM: [Statistic<LinearFit>; 3] = [
+    ("residual_norm", |fit| fit.residual_norm),
+    ("explained_norm", |fit| fit.explained_norm),
+    ("log_weights", |fit| fit.log_weights),
+];
+
+pub const OF_GLM: [Statistic<GlmFit>; 8] = [
+    ("deviance", |fit| fit.deviance),
+    ("null_deviance", |fit| fit.null_deviance),
+    ("pearson", |fit| fit.pearson),
+    ("loglik", |fit| fit.log_likelihood),
+    ("fractional", |fit| f64::from(fit.fractional)),
+    ("iterations", |fit| fit.iterations as f64),
+    ("theta", |fit| fit.theta.as_ref().map_or(f64::NAN, |theta| theta.estimate)),
+    ("theta_se", |fit| fit.theta.as_ref().map_or(f64::NAN, |theta| theta.se)),
+];
+
+fn by_name<'py, Fit>(py: Python<'py>, statistics: &[Statistic<Fit>], fit: &Fit) -> PyResult<Bound<'py, PyDict>> {
+    statistics.iter().map(|(name, read)| (name, read(fit))).into_py_dict(py)
 }
 
 pub fn status(status: Status) -> &'static str {
@@ -89,7 +122,7 @@ pub fn status(status: Status) -> &'static str {
     }
 }
 
-fn solution(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict>> {
+fn solution<'py>(py: Python<'py>, solution: Solution, divergent: &[Vec<f64>]) -> PyResult<Bound<'py, PyDict>> {
     let (dict, p) = (PyDict::new(py), solution.coef.len());
     set!(
         dict,
@@ -103,49 +136,44 @@ fn solution(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict>> {
         centred_r = from_matrix(py, solution.factor).getattr(intern!(py, "T"))?,
         centred_root = from_matrix(py, solution.root),
         null_space = from_columns(py, (p, solution.null_space.len()), solution.null_space.concat()),
+        divergent = from_columns(py, (p, divergent.len()), divergent.concat()),
     );
     Ok(dict)
 }
 
 #[pyfunction]
-#[pyo3(signature = (table, elsewhere=None))]
-pub fn lm<'py>(py: Python<'py>, table: &Table, elsewhere: Elsewhere) -> PyResult<(Bound<'py, PyDict>, [f64; 3])> {
-    let fit = with_source(py, table, elsewhere, linmod_core::lm::fit)?;
-    Ok((solution(py, fit.solution)?, [fit.residual_norm, fit.explained_norm, fit.log_weights]))
+#[pyo3(signature = (table, remote=None))]
+pub fn lm<'py>(py: Python<'py>, table: &Table, remote: RemoteRows) -> PyResult<[Bound<'py, PyDict>; 2]> {
+    let fit = with_source(py, table, remote, linmod_core::lm::fit)?;
+    let statistics = by_name(py, &OF_LM, &fit)?;
+    Ok([solution(py, fit.solution, &[])?, statistics])
 }
 
 #[pyfunction]
-#[pyo3(signature = (table, options, elsewhere=None))]
-pub fn glm<'py>(table: &Table, options: Bound<'py, PyAny>, elsewhere: Elsewhere) -> PyResult<[Bound<'py, PyDict>; 2]> {
+#[pyo3(signature = (table, options, remote=None))]
+pub fn glm<'py>(table: &Table, options: Bound<'py, PyAny>, remote: RemoteRows) -> PyResult<[Bound<'py, PyDict>; 2]> {
     let (py, options) = (options.py(), self::options(&options)?);
-    let fit: GlmFit = with_source(py, table, elsewhere, |source| linmod_core::glm::fit(source, &options))?;
-    let dict = PyDict::new(py);
-    set!(
-        dict,
-        deviance = fit.deviance,
-        null_deviance = fit.null_deviance,
-        pearson = fit.pearson,
-        loglik = fit.log_likelihood,
-        fractional = fit.fractional,
-        iterations = fit.iterations,
-        status = status(fit.status),
-        divergent = from_columns(py, (fit.solution.coef.len(), fit.divergent.len()), fit.divergent.concat()),
-        theta = fit.theta.as_ref().map(|theta| theta.estimate),
-        theta_se = fit.theta.as_ref().map(|theta| theta.se),
-    );
-    Ok([solution(py, fit.solution)?, dict])
+    let fit: GlmFit = with_source(py, table, remote, |source| linmod_core::glm::fit(source, &options))?;
+    let statistics = by_name(py, &OF_GLM, &fit)?;
+    set!(statistics, status = status(fit.status));
+    Ok([solution(py, fit.solution, &fit.divergent)?, statistics])
 }
 
 #[pyfunction]
-#[pyo3(signature = (table, fitted, columns, rise, elsewhere=None))]
+#[pyo3(signature = (table, named, *, coef, aliased, separated, deviance, columns, rise, remote))]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn profile(
+    py: Python<'_>,
     table: &Table,
-    fitted: Bound<PyAny>,
+    named: (String, f64, String, f64),
+    coef: Vec<f64>,
+    aliased: Vec<bool>,
+    separated: Vec<bool>,
+    deviance: f64,
     columns: Vec<usize>,
     rise: f64,
-    elsewhere: Elsewhere,
+    remote: RemoteRows,
 ) -> PyResult<Vec<[f64; 2]>> {
-    let (named, coef, aliased, separated, deviance): (_, Vec<f64>, Vec<bool>, Vec<bool>, _) = fitted.extract()?;
     let fit = linmod_core::glm::profile::Fitted {
         model: model(named)?,
         coef: &coef,
@@ -153,9 +181,7 @@ pub fn profile(
         separated: &separated,
         deviance,
     };
-    with_source(fitted.py(), table, elsewhere, |source| {
-        linmod_core::glm::profile::intervals(source, &fit, &columns, rise)
-    })
+    with_source(py, table, remote, |source| linmod_core::glm::profile::intervals(source, &fit, &columns, rise))
 }
 
 #[pyfunction]

@@ -2,7 +2,7 @@
 
 use crate::arrays::{filled, from_columns};
 use crate::engine::{raise, run};
-use crate::fits::{options, set, status};
+use crate::fits::{OF_GLM, OF_LM, options, set, status};
 use crate::table::Table;
 use linmod_core::design::Rows;
 use linmod_core::glm::Status;
@@ -14,12 +14,10 @@ use linmod_core::{Error, Result, glm, groups, lm};
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PySlice};
 
 #[pyclass(frozen, module = "linmod._native")]
 pub struct Groups(groups::Groups);
-
-const STATISTICS: usize = 8;
 
 /// A group's fit without its p x p matrices.
 struct Brief {
@@ -31,34 +29,114 @@ struct Brief {
 }
 
 impl Brief {
-    fn new(solution: Solution, statistics: [f64; STATISTICS]) -> Self {
+    fn new(solution: Solution, statistics: &[f64]) -> Self {
         let Solution { coef, unit_se, centred_coef, centre, null_space, .. } = solution;
-        let values = [&statistics[..], &coef, &unit_se, &centred_coef, &centre].concat();
+        let values = [statistics, &coef, &unit_se, &centred_coef, &centre].concat();
         Self { values, null_space, divergent: vec![], status: Status::Converged }
     }
 
     fn is_plain(&self) -> bool {
         self.null_space.is_empty() && self.divergent.is_empty() && self.status == Status::Converged
     }
+}
 
-    fn of_lm(source: Source) -> Result<Self> {
-        let fit = lm::fit(source)?;
-        Ok(Self::new(fit.solution, [fit.residual_norm, fit.explained_norm, fit.log_weights, 0.0, 0.0, 0.0, 0.0, 0.0]))
+/// Views of the columns of `values`, from `first` on, that have these names and widths.
+fn by_name<'py>(values: &Bound<'py, PyAny>, first: usize, parts: &[(&str, usize)]) -> PyResult<Bound<'py, PyDict>> {
+    let (py, mut start) = (values.py(), first as isize);
+    let dict = PyDict::new(py);
+    for &(name, width) in parts {
+        let end = start + width as isize;
+        dict.set_item(name, values.get_item((PySlice::full(py), PySlice::new(py, start, end, 1)))?)?;
+        start = end;
     }
-
-    fn of_glm(source: Source, options: &glm::Options) -> Result<Self> {
-        let fit = glm::fit(source, options)?;
-        let (theta, theta_se) = fit.theta.map_or((f64::NAN, f64::NAN), |theta| (theta.estimate, theta.se));
-        let (iterations, fractional) = (fit.iterations as f64, f64::from(fit.fractional));
-        let statistics =
-            [fit.deviance, fit.null_deviance, fit.pearson, fit.log_likelihood, fractional, iterations, theta, theta_se];
-        Ok(Self { divergent: fit.divergent, status: fit.status, ..Self::new(fit.solution, statistics) })
-    }
+    Ok(dict)
 }
 
 impl Groups {
     fn select<'a>(&'a self, table: &'a Table, wanted: &'a [usize]) -> PyResult<Selection<'a>> {
         Selection::new(&self.0, table.layout(), table.columns(), wanted).map_err(raise)
+    }
+
+    /// Fits every group, where `names` are those of a brief's statistics.
+    fn fit_all<'py>(
+        &self,
+        py: Python<'py>,
+        table: &Table,
+        names: &[&str],
+        fit: impl Fn(Source) -> Result<Brief> + Sync,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let p = table.layout().width();
+        let (width, all, mut remarkable) = (names.len() + 4 * p + 1, Vec::from_iter(0..self.0.count()), vec![]);
+        let selection = self.select(table, &all)?;
+        let values = filled(py, [self.0.count(), width], |values| {
+            selection.fold(
+                |_, source| fit(source),
+                |group, mut brief| {
+                    let out = &mut values[group * width..][..width];
+                    match &mut brief {
+                        Ok(brief) => out.copy_from_slice(&std::mem::take(&mut brief.values)),
+                        Err(_) => out.fill(f64::NAN),
+                    }
+                    if !brief.as_ref().is_ok_and(Brief::is_plain) {
+                        remarkable.push((group, brief));
+                    }
+                },
+            )
+        })?;
+        let [totals, errors, null_spaces, divergent, statuses] = [(); 5].map(|()| PyDict::new(py));
+        for (group, brief) in remarkable {
+            match brief {
+                Err(error @ (Error::Response { .. } | Error::Shape(_))) => return Err(raise(error)),
+                Err(error) => errors.set_item(group, table.explain(py, &error)?)?,
+                Ok(brief) => {
+                    for (dict, vectors) in [(&null_spaces, brief.null_space), (&divergent, brief.divergent)] {
+                        if !vectors.is_empty() {
+                            dict.set_item(group, from_columns(py, (p, vectors.len()), vectors.concat()))?;
+                        }
+                    }
+                    if brief.status != Status::Converged {
+                        statuses.set_item(group, status(brief.status))?;
+                    }
+                }
+            }
+        }
+        for (k, name) in names.iter().enumerate() {
+            totals.set_item(name, values.get_item((PySlice::full(py), k))?)?;
+        }
+        let parts = [("coef", p), ("unit_se", p), ("centred_coef", p), ("centre", p + 1)];
+        let dict = by_name(&values, names.len(), &parts)?;
+        set!(dict, totals = totals, errors = errors, statuses = statuses);
+        set!(dict, null_spaces = null_spaces, divergent = divergent);
+        Ok(dict)
+    }
+
+    /// The triangular factors of the `wanted` groups; NaN for one that has no fit.
+    fn triangles<'py>(
+        &self,
+        table: &Table,
+        wanted: PyReadonlyArray1<'py, i64>,
+        solve: impl Fn(Source) -> Result<Solution> + Sync,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (py, wanted, p) = (wanted.py(), positions(&wanted), table.layout().width());
+        let selection = self.select(table, &wanted)?;
+        let solve = |_, source: Source| {
+            let Solution { coef, centre, factor, root, .. } = solve(source)?;
+            Ok([&coef, &centre, factor.as_slice(), root.as_slice()].concat())
+        };
+        let parts = [("coef", p), ("centre", p + 1), ("centred_r", (p + 1).pow(2)), ("centred_root", p * p)];
+        let width = parts.iter().map(|(_, width)| width).sum();
+        let values = filled(py, [wanted.len(), width], |values| {
+            selection.fold(solve, |k, found| match found {
+                Ok(found) => values[k * width..][..width].copy_from_slice(&found),
+                Err(_) => values[k * width..][..width].fill(f64::NAN),
+            })
+        })?;
+        let dict = by_name(&values, 0, &parts)?;
+        let squares = |name, size| dict.as_any().get_item(name)?.call_method1("reshape", (wanted.len(), size, size));
+        // The engine holds the factor's transpose, and both matrices by column.
+        let (r, root) = (squares("centred_r", p + 1)?, squares("centred_root", p)?.call_method1("swapaxes", (1, 2))?);
+        set!(dict, centred_r = r, centred_root = root);
+        Ok(dict)
     }
 
     /// For each row, what `compute` makes of it with its group's row of `centres` and of `vectors`.
@@ -103,76 +181,35 @@ impl Groups {
         known.ok_or_else(|| raise(Error::Shape("there is no such group")))
     }
 
-    #[pyo3(signature = (table, options=None))]
-    fn fit<'py>(&self, py: Python<'py>, table: &Table, options: Option<Bound<PyAny>>) -> PyResult<Bound<'py, PyDict>> {
-        let (options, p) = (options.as_ref().map(self::options).transpose()?, table.layout().width());
-        let fit =
-            |_, source: Source| options.as_ref().map_or_else(|| Brief::of_lm(source), |o| Brief::of_glm(source, o));
-        let (width, all, mut remarkable) = (STATISTICS + 4 * p + 1, Vec::from_iter(0..self.0.count()), vec![]);
-        let selection = self.select(table, &all)?;
-        let values = filled(py, [self.0.count(), width], |values| {
-            selection.fold(fit, |group, mut brief| {
-                let out = &mut values[group * width..][..width];
-                match &mut brief {
-                    Ok(brief) => out.copy_from_slice(&std::mem::take(&mut brief.values)),
-                    Err(_) => out.fill(f64::NAN),
-                }
-                if !brief.as_ref().is_ok_and(Brief::is_plain) {
-                    remarkable.push((group, brief));
-                }
-            })
-        })?;
-        let [dict, errors, null_spaces, divergent, statuses] = [(); 5].map(|()| PyDict::new(py));
-        for (group, brief) in remarkable {
-            match brief {
-                Err(error @ (Error::Response { .. } | Error::Shape(_))) => return Err(raise(error)),
-                Err(error) => errors.set_item(group, table.explain(py, &error)?)?,
-                Ok(brief) => {
-                    for (dict, vectors) in [(&null_spaces, brief.null_space), (&divergent, brief.divergent)] {
-                        if !vectors.is_empty() {
-                            dict.set_item(group, from_columns(py, (p, vectors.len()), vectors.concat()))?;
-                        }
-                    }
-                    if brief.status != Status::Converged {
-                        statuses.set_item(group, status(brief.status))?;
-                    }
-                }
-            }
-        }
-        set!(
-            dict,
-            values = values,
-            errors = errors,
-            null_spaces = null_spaces,
-            divergent = divergent,
-            statuses = statuses
-        );
-        Ok(dict)
+    fn lm<'py>(&self, py: Python<'py>, table: &Table) -> PyResult<Bound<'py, PyDict>> {
+        self.fit_all(py, table, &OF_LM.map(|(name, _)| name), |source| {
+            let fit = lm::fit(source)?;
+            let statistics = OF_LM.map(|(_, read)| read(&fit));
+            Ok(Brief::new(fit.solution, &statistics))
+        })
     }
 
-    #[pyo3(signature = (table, wanted, options=None))]
-    fn triangles<'py>(
+    fn glm<'py>(&self, table: &Table, options: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, options) = (options.py(), self::options(&options)?);
+        self.fit_all(py, table, &OF_GLM.map(|(name, _)| name), |source| {
+            let fit = glm::fit(source, &options)?;
+            let statistics = OF_GLM.map(|(_, read)| read(&fit));
+            Ok(Brief { divergent: fit.divergent, status: fit.status, ..Brief::new(fit.solution, &statistics) })
+        })
+    }
+
+    fn lm_triangles<'py>(&self, table: &Table, wanted: PyReadonlyArray1<'py, i64>) -> PyResult<Bound<'py, PyDict>> {
+        self.triangles(table, wanted, |source| Ok(lm::fit(source)?.solution))
+    }
+
+    fn glm_triangles<'py>(
         &self,
         table: &Table,
         wanted: PyReadonlyArray1<'py, i64>,
-        options: Option<Bound<PyAny>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, wanted, p) = (wanted.py(), positions(&wanted), table.layout().width());
-        let (selection, options) = (self.select(table, &wanted)?, options.as_ref().map(self::options).transpose()?);
-        let solve = |_, source: Source| {
-            let Solution { coef, centre, factor, root, .. } = match &options {
-                None => lm::fit(source)?.solution,
-                Some(options) => glm::fit(source, options)?.solution,
-            };
-            Ok([&coef, &centre, factor.as_slice(), root.as_slice()].concat())
-        };
-        let width = 2 * p + 1 + (p + 1).pow(2) + p * p;
-        filled(py, [wanted.len(), width], |values| {
-            selection.fold(solve, |k, found| match found {
-                Ok(found) => values[k * width..][..width].copy_from_slice(&found),
-                Err(_) => values[k * width..][..width].fill(f64::NAN),
-            })
-        })
+        options: Bound<PyAny>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let options = self::options(&options)?;
+        self.triangles(table, wanted, |source| Ok(glm::fit(source, &options)?.solution))
     }
 
     fn predict<'py>(

@@ -69,14 +69,14 @@ class _Encoder:
         """The batch's tally."""
         return Tally.of(*self._read(batch), self.known)
 
-    def locate(self, row: int, model: _native.Model, batch: Batch) -> str:
+    def locate(self, row: int, family: Family, batch: Batch) -> str:
         """The response at `row` of this batch if the family refuses it, and otherwise nothing."""
         evaluation, rows = self._read(batch)
         if row >= batch.n or (rows is not None and row not in rows):
             return ""
         frame = evaluation.frame(self.spec.keep_terms([], intercept=True), self.response_levels)
         try:
-            _native.glm(frame.fitting_table(np.array([row])), (model, False, True, False, None, 1))
+            _native.glm(frame.fitting_table(np.array([row])), family.engine_options(False, None, 1))
         except _native.ResponseError:
             return f"{frame.y[row]:g} in {batch.row_name(row)}"  # type: ignore[index]
         except ValueError:  # one row need not have a fit
@@ -205,7 +205,7 @@ class Batched(Observations):
         return Batched(formula, self.reader, options, env, self)
 
     def locate(self, row: int, family: Family) -> str:
-        task = partial(self.encoder.locate, row, family.model)
+        task = partial(self.encoder.locate, row, family)
         return self.reader.fold(self.columns, task, _first, "finding the row") or super().locate(row, family)
 
     def __reduce__(self) -> tuple[Any, ...]:

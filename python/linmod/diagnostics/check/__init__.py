@@ -19,12 +19,13 @@ from linmod.diagnostics.check.report import Checks, judge
 from linmod.diagnostics.check.residuals import Residuals
 from linmod.diagnostics.check.spread import equal_variance, normality
 from linmod.errors import LinmodError, check_level
-from linmod.model.fit import Fit
+from linmod.model.abilities import Deviances, require
+from linmod.model.protocol import Model
 
 
-def _assumptions(fit: Fit) -> dict[str, Callable[[Residuals], Evidence]]:
+def _assumptions(model: Deviances) -> dict[str, Callable[[Residuals], Evidence]]:
     """The checks that apply to the fit's family."""
-    family = fit.family
+    family = model.family
     chosen: dict[str, Callable[[Residuals], Evidence]] = {"linearity": linearity}
     if family.name == "gaussian":
         chosen["normality"] = normality
@@ -37,14 +38,17 @@ def _assumptions(fit: Fit) -> dict[str, Callable[[Residuals], Evidence]]:
     return chosen | {"independence": independence, "collinearity": collinearity, "influence": influence}
 
 
-def check(fit: Fit, level: float) -> Checks:
+def check(given: Model, level: float) -> Checks:
     """The report of `Fit.check`."""
     check_level(level)
-    residuals = Residuals(fit)
+    model = require(given, Deviances, "check")
+    residuals = Residuals(model)
     found: dict[str, Evidence | LinmodError] = {}
-    for name, run in _assumptions(fit).items():
+    for name, run in _assumptions(model).items():
         try:
             found[name] = run(residuals)
         except LinmodError as reason:
             found[name] = reason
-    return judge(fit.formula, found, level, [finding.message for finding in fit.findings() if finding.noted])
+    return judge(
+        model.spec.formula, found, level, [problem.text for problem in model.problems() if problem.noted]
+    )

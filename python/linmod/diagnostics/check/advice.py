@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from linmod.diagnostics.check.residuals import Residuals, whole
-from linmod.inference.arguments import is_linear
 
 
 def suggest(remedies: Iterable[str]) -> str:
@@ -16,8 +15,10 @@ def suggest(remedies: Iterable[str]) -> str:
 
 def transformation(found: Residuals) -> str:
     """Box-Cox, which needs least squares, a positive response and no offset."""
-    fit = found.fit
-    return "box_cox(fit)" if is_linear(fit) and not fit.spec.has_offset and found.y.min() > 0 else ""
+    model = found.model
+    return (
+        "box_cox(fit)" if model.family.is_normal and not model.spec.has_offset and found.y.min() > 0 else ""
+    )
 
 
 def other_family(found: Residuals) -> str:

@@ -53,7 +53,7 @@ def _basic(spec: Spec) -> np.ndarray:
 def _tests(found: Residuals, terms: Sequence[Term], values: Floats, widths: np.ndarray) -> list[Test]:
     """A test of each term that has a figure, the most inflated first."""
     sizes = adjusted(values, widths)
-    columns = min(int(widths.sum()), found.n - found.df - found.fit.spec.intercept)
+    columns = min(int(widths.sum()), found.n - found.df - found.model.spec.intercept)
     # Unequal weights leave fewer rows in effect: Kish's (sum w)^2 / sum w^2.
     weights = found.design.weights / found.design.weights.max(initial=1e-300)
     df = found.df * float(weights.sum() ** 2 / max(weights @ weights, 1.0)) / max(found.n, 1)
@@ -73,8 +73,8 @@ def collinearity(found: Residuals) -> Evidence:
     A predictor's powers and interactions inflate it by an amount that depends on its origin, and do no harm.
     So the figures shown are those of `vif`, but the verdict is that of the model without such terms.
     """
-    spec = found.fit.spec
-    values, widths = inflation(found.fit)
+    spec = found.model.spec
+    values, widths = inflation(found.model)
     exact = np.isinf(values).any()
     if len(values) < 2 and not exact:
         none, verdict = Test("", math.nan, math.nan, matters=False), "there are no two terms to compete"
@@ -89,7 +89,7 @@ def collinearity(found: Residuals) -> Evidence:
         if kept.sum() > 1:
             terms = list(compress(spec.terms, kept))
             alone = {
-                t.subject: t for t in _tests(found, terms, inflation_among(found.fit, kept), widths[kept])
+                t.subject: t for t in _tests(found, terms, inflation_among(found.model, kept), widths[kept])
             }
             tests = [alone[t.subject]._replace(statistic=t.statistic) for t in shown if t.subject in alone]
 

@@ -71,7 +71,7 @@ def excess_zeros(found: Residuals) -> Evidence:
     score = found.family.evaluate("score", design.select(found.rows.predictor), np.zeros(found.n))
     effects = design.effects(chance * weights * score)
     variance = float(chance @ (1 - chance) - effects @ effects)
-    if theta is not None and (theta_se := getattr(found.fit, "theta_se", None)) and math.isfinite(theta_se):
+    if theta is not None and (theta_se := getattr(found.model, "theta_se", None)) and math.isfinite(theta_se):
         # The error of theta is itself rough, so it may take no more than most of the variance.
         slope = float((chance * weights) @ (logarithm / theta + mean / (theta + mean)))
         variance = max(variance - (slope * theta_se) ** 2, variance / 10)

@@ -72,7 +72,7 @@ def _sorted_by_response(found: Residuals) -> bool:
     """Whether the rows are in the order of the response, of its count of successes, or of its rate."""
     numbers: list[Any] = []
     factors: list[Any] = []
-    for label, variable in found.fit.spec.variables.items():
+    for label, variable in found.model.spec.variables.items():
         (numbers if variable.kind == "numeric" else factors).append(found.columns(label)[0])
     keys = [found.y]
     if found.family.is_binomial and found.rows.weights is not None:
@@ -92,7 +92,7 @@ def independence(found: Residuals) -> Evidence:
     if _sorted_by_response(found):
         raise LinmodError("the rows are sorted by the response, which itself makes neighbours alike")
     if n * rank**2 <= _MAX_SERIAL_WORK and n < max(_LONG, 100 * (rank + 1) ** 2):
-        serial = serial_correlation(found.fit, found.design, residuals, "two-sided")
+        serial = serial_correlation(found.model, found.design, residuals, "two-sided")
         statistic, p_value = serial.statistic, serial.p_value
     else:  # whatever the design, the statistic's mean is within 2 (rank + 1) / df of 2
         statistic = durbin_watson_statistic(residuals)

@@ -18,7 +18,6 @@ from linmod.diagnostics.check.evidence import Evidence, Test, first_few
 from linmod.diagnostics.check.residuals import Residuals
 from linmod.errors import LinmodError
 from linmod.formula import Name
-from linmod.inference.arguments import is_linear
 from linmod.model import statistics
 
 if TYPE_CHECKING:
@@ -50,15 +49,15 @@ def _f_test(found: Residuals, explained: Any, added: int) -> tuple[Any, Any]:
 
 def _predictors(found: Residuals) -> dict[str, Any]:
     """Each numeric variable's values; for a basis such as `poly(x, 2)`, the curve that was fitted with it."""
-    fit, values = found.fit, {}
-    terms = {term.variables: number for number, term in enumerate(fit.spec.terms, 1)}
-    for label, variable in fit.spec.variables.items():
+    model, values = found.model, {}
+    terms = {term.variables: number for number, term in enumerate(model.spec.terms, 1)}
+    for label, variable in model.spec.variables.items():
         if variable.kind != "numeric":
             continue
         if variable.width == 1:
             values[label] = found.columns(label)[0]
         elif (label,) in terms:
-            coef = fit.solution.coef[np.array(fit.spec.assign) == terms[label,]]
+            coef = model.parameters.coef[np.array(model.spec.assign) == terms[label,]]
             values[label] = sum(b * column for b, column in zip(coef, found.columns(label), strict=True))
     return values
 
@@ -79,7 +78,7 @@ def _beyond_design(found: Residuals, columns: list[Any]) -> tuple[Floats, Floats
     All are read off the triangular factor of the design extended by the powers, which is one pass of the
     engine. A power that adds nothing has the direction zero.
     """
-    design, spec, frame = found.design, found.fit.spec, found.rows.frame
+    design, spec, frame = found.design, found.model.spec, found.rows.frame
     # The design holds what centring adds to a square only if it has a constant.
     centred = spec.intercept or any(all(term.full) for term in spec.terms)
     arrays = {f"~{j}": (design.scatter(_standardised(column, centred)),) for j, column in enumerate(columns)}
@@ -89,10 +88,12 @@ def _beyond_design(found: Residuals, columns: list[Any]) -> tuple[Floats, Floats
     extended = ModelFrame(wider, frame.source, {**frame.arrays, **arrays})
 
     response, weights = found.scaled, None
-    if found.rows.weights is not None or not is_linear(found.fit):
+    if found.rows.weights is not None or not found.model.family.is_normal:
         root = np.sqrt(design.weights / design.weights.max())
         response = np.divide(response, root, out=np.zeros_like(root), where=root > 0)
-        if not is_linear(found.fit):  # under a falling link, the working residuals have the other sign
+        if (
+            not found.model.family.is_normal
+        ):  # under a falling link, the working residuals have the other sign
             response = np.copysign(response, design.select(found.rows.scores))
         weights = design.scatter(root * root)
     table = extended.table(design.positions, design.scatter(response), weights, None)
@@ -128,7 +129,7 @@ def _tests(found: Residuals) -> list[Test]:
 
 def _remedies(found: Residuals, label: str) -> list[str]:
     """Ways to let the model bend in this variable."""
-    spec = found.fit.spec
+    spec = found.model.spec
     variable = spec.variables[label]
     if spec.matrix_columns is not None:
         return [f"adding powers of {label} as columns"]
@@ -151,9 +152,9 @@ def linearity(found: Residuals) -> Evidence:
         return f"no evidence of a curve {cited}"
 
     def failed(failures: list[Test]) -> tuple[Test, str, str]:
-        other = transformation(found) if is_linear(found.fit) else "another link"
+        other = transformation(found) if found.model.family.is_normal else "another link"
         if not (named := [test for test in failures if test.subject]):
-            several = len(found.fit.spec.variables) > 1
+            several = len(found.model.spec.variables) > 1
             advice = suggest(["an interaction" if several else "a more flexible curve", other])
             return failures[0], f"the residuals curve with the fit {failures[0].cited}", advice
         labels = list(dict.fromkeys(test.subject for test in named))

@@ -50,7 +50,7 @@ def influence(found: Residuals) -> Evidence:
     found.require()
     if not (rank := found.n - found.df):
         raise LinmodError("there is no coefficient to influence")
-    scale, leverage = found.fit._scale, found.leverage
+    scale, leverage = found.model.scale, found.leverage
     pinned = np.flatnonzero(leverage == 1)
     with np.errstate(divide="ignore"):
         odds = leverage / (1 - leverage)

@@ -11,7 +11,7 @@ from linmod.design.observations import take
 from linmod.diagnostics.projection import Projection
 from linmod.diagnostics.residual_tests import scaled_residuals
 from linmod.errors import LinmodError
-from linmod.model.fit import Fit
+from linmod.model.abilities import Deviances
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -22,15 +22,15 @@ _MAX_SEPARATED = 0.1
 class Residuals:
     """A fit on its rows that have a residual: those of positive weight that are not separated."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.family = fit, fit.family
-        self.design = Projection(fit, "check")
+    def __init__(self, model: Deviances) -> None:
+        self.model, self.family = model, model.family
+        self.design = Projection(model, "check")
         self.rows, self.n, self.df = self.design.rows, self.design.n, self.design.df
 
     @cached_property
     def scaled(self) -> Floats:
         """The Pearson residuals over the largest. An error says why if they cannot be tested."""
-        if self.n < (1 - _MAX_SEPARATED) * self.fit.nobs:
+        if self.n < (1 - _MAX_SEPARATED) * self.model.nobs:
             raise LinmodError("separation leaves too many rows without a residual")
         return scaled_residuals(self.design)
 
@@ -67,7 +67,7 @@ class Residuals:
     @cached_property
     def predictor(self) -> Floats:
         """The linear predictor without the offset, less a constant that would cost digits."""
-        return self.design.select(self.rows._centred)
+        return self.design.select(self.rows.centred)
 
     @cached_property
     def binary(self) -> bool:

@@ -75,7 +75,7 @@ def _against_fit(found: Residuals, residuals: Floats, inflation: float) -> tuple
 
     fitted = found.predictor if found.rows.offset is None else found.design.select(found.rows.predictor)
     fitted = fitted - fitted.mean()
-    if not (largest := np.abs(fitted).max()) or not (found.fit.spec.terms or found.fit.spec.has_offset):
+    if not (largest := np.abs(fitted).max()) or not (found.model.spec.terms or found.model.spec.has_offset):
         return [], False
     fitted /= largest
     excess = residuals * residuals
@@ -108,8 +108,8 @@ def equal_variance(found: Residuals) -> Evidence:
         inflation = 1 + float((leverage**2 / (1 - leverage)).sum() / max(leverage.sum(), 1.0))
         residuals = _standardised(found, residuals)
     tests, rising = _against_fit(found, residuals, inflation)
-    if near_normal and tests and found.fit.spec.terms:
-        trend = variance_trend(found.fit, found.design, residuals)
+    if near_normal and tests and found.model.spec.terms:
+        trend = variance_trend(found.model, found.design, residuals)
         statistic = trend.statistic / inflation
         tests.append(Test("Breusch-Pagan", statistic, float(chdtrc(trend.df, statistic))))
     if not tests:

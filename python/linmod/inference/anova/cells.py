@@ -87,7 +87,7 @@ def levene_test(formula: Any, data: Any = None, *, center: str = "median") -> Ta
         if max((len(term.variables) for term in frame.spec.terms), default=0) < len(frame.spec.variables):
             raise LinmodError("levene_test compares the cells of all its groupings, so join them with '*'")
     elif data is None and isinstance(formula, Fit):
-        frame = formula.observations.frame("levene_test")
+        frame = formula.model.observations.frame("levene_test")
     else:
         raise LinmodError("levene_test takes a formula such as 'y ~ group' with its data, or a fit alone")
     variables = frame.spec.variables

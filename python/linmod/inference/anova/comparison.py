@@ -10,16 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.design.observations import InMemory, take
+from linmod.design.observations import take
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.glm.model import GlmFit
-from linmod.estimators.linear.model import LinearFit
 from linmod.inference.anova.submodels import (
-    dispersion,
-    null_deviance,
     regress,
     score_statistic,
-    unpenalised,
     without_noise,
 )
 from linmod.inference.anova.table import (
@@ -30,9 +25,9 @@ from linmod.inference.anova.table import (
     per_df,
     wrap_formula,
 )
-from linmod.inference.arguments import check_fit
 from linmod.model import labelling
-from linmod.model.fit import Fit
+from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
+from linmod.model.fit import Fit, model_of
 from linmod.report.base import Block
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_numbers
@@ -41,24 +36,26 @@ if TYPE_CHECKING:
     from linmod._native import Floats
 
 
-def choose_test(fit: Fit, test: str | None) -> str:
+def choose_test(model: Likelihood, test: str | None) -> str:
     """`"Chisq"`, `"F"` or `"Rao"`. R's default is F wherever the dispersion is estimated."""
     valid = ("F", "Chisq", "LRT", "LR", "Rao")
-    check_option("test", test, (None, *valid[: 4 if isinstance(fit, LinearFit) else 5]))
+    check_option("test", test, (None, *valid[: 4 if isinstance(model, LeastSquares) else 5]))
+    if test == "F":
+        require(model, Deviances, "an F test")
     if test is None:
-        return "F" if fit.family.dispersion is None else "Chisq"
+        return "F" if model.estimates_dispersion else "Chisq"
     return "Chisq" if test in ("LRT", "LR") else test
 
 
 def deviance_tests(
-    largest: Fit, test: str, df: Floats, deviance: Floats, score: Floats | None
+    largest: Likelihood, test: str, df: Floats, deviance: Floats, score: Floats | None
 ) -> tuple[dict[str, Floats], dict[str, str]]:
     """The columns that test changes in deviance against the largest model's dispersion, and their headers."""
     if test == "F":
-        df_error = largest.df_residual if largest.family.dispersion is None else math.inf
-        statistic, p_value = f_test(deviance, df, dispersion(largest), df_error)
+        df_error = largest.df_residual if largest.estimates_dispersion else math.inf
+        statistic, p_value = f_test(deviance, df, largest.dispersion, df_error)
         return {"statistic": statistic, "p_value": p_value}, {"statistic": "F", "p_value": "Pr(>F)"}
-    statistic = np.where(df == 0, np.nan, np.abs(deviance if score is None else score) / dispersion(largest))
+    statistic = np.where(df == 0, np.nan, np.abs(deviance if score is None else score) / largest.dispersion)
     columns, headers = (
         {"statistic": statistic, "p_value": chi_squared_p(statistic, df)},
         {"p_value": "Pr(>Chi)"},
@@ -66,23 +63,23 @@ def deviance_tests(
     return (columns, headers) if score is None else ({"score": score} | columns, {"score": "Rao"} | headers)
 
 
-def _on_active(fit: Fit, values: Any, default: float = math.nan) -> Any:
+def _on_active(model: Likelihood, values: Any, default: float = math.nan) -> Any:
     """A full-length column of the fit's frame on its active rows."""
-    assert isinstance(fit.observations, InMemory)
-    return np.full(fit.nobs, default) if values is None else take(values, fit.observations.active)
+    return np.full(model.nobs, default) if values is None else take(values, model.observations.active)
 
 
 def _same(first: Floats, second: Floats) -> bool:
     return np.array_equal(first, second) or np.allclose(first, second, rtol=1e-14, atol=0)
 
 
-def _same_weights(first: Fit, other: Fit, order: Any) -> bool:
+def _same_weights(first: Likelihood, other: Likelihood, order: Any) -> bool:
     return _same(
-        _on_active(first, first.frame.weights, 1.0), _on_active(other, other.frame.weights, 1.0)[order]
+        _on_active(first, first.observations.frame("a comparison of fits").weights, 1.0),
+        _on_active(other, other.observations.frame("a comparison of fits").weights, 1.0)[order],
     )
 
 
-def _match_rows(first: Fit, other: Fit, names: str) -> Any:
+def _match_rows(first: Likelihood, other: Likelihood, names: str) -> Any:
     """What puts `other`'s rows in the order of `first`'s; an error unless they are the same data."""
     advice = (
         "; fit both to the rows that are complete for the larger model"
@@ -97,13 +94,16 @@ def _match_rows(first: Fit, other: Fit, names: str) -> Any:
     if not (first.observations.in_memory and other.observations.in_memory):
         if first.spec.response != other.spec.response:
             raise LinmodError(responses)
-        totals = [null_deviance(fit) for fit in (first, other)]
-        alike = [(fit.family, fit.spec.intercept, fit.spec.has_offset) for fit in (first, other)]
+        totals = [model.null_deviance for model in (first, other)]
+        alike = [(model.family, model.spec.intercept, model.spec.has_offset) for model in (first, other)]
         if alike[0] == alike[1] and not first.spec.has_offset and not math.isclose(*totals, rel_tol=1e-8):
             raise LinmodError(f"{names} were fitted to different rows or weights")
         return slice(None)
 
-    frames = first.frame, other.frame
+    frames = (
+        first.observations.frame("a comparison of fits"),
+        other.observations.frame("a comparison of fits"),
+    )
     labels, other_labels = _on_active(first, frames[0].index), _on_active(other, frames[1].index)
     y, other_y = _on_active(first, frames[0].y), _on_active(other, frames[1].y)
     order: Any = slice(None)
@@ -135,14 +135,17 @@ def _match_rows(first: Fit, other: Fit, names: str) -> Any:
     return order
 
 
-def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
+def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     """Whether `large` can fit every mean that `small` can. `order` puts small's rows in large's order."""
-    terms = [{frozenset(term.variables) for term in fit.spec.terms} for fit in (small, large)]
+    terms = [{frozenset(term.variables) for term in model.spec.terms} for model in (small, large)]
     listed = terms[0] <= terms[1] and small.spec.intercept <= large.spec.intercept
     if not (small.observations.in_memory and large.observations.in_memory):
-        offsets = [[node.label for node in fit.spec.offsets] for fit in (small, large)]
+        offsets = [[node.label for node in model.spec.offsets] for model in (small, large)]
         return listed and offsets[0] == offsets[1]
-    own, other = small.frame, large.frame
+    own, other = (
+        small.observations.frame("a comparison of fits"),
+        large.observations.frame("a comparison of fits"),
+    )
     shift = _on_active(small, own.offset, 0.0)[order] - _on_active(large, other.offset, 0.0)
     if (
         listed
@@ -157,17 +160,18 @@ def _is_nested(small: Fit, large: Fit, order: Any) -> bool:
     ):
         return True
     # A random mix of the small design's orthonormal directions is in the large one's span only if all are.
-    solution = small.solution
-    mix = solution.centred_root @ np.random.default_rng(0).uniform(1, 2, (len(solution.coef), 1))
+    solution = small.parameters
+    basis = small.classical_covariance().basis
+    mix = basis @ np.random.default_rng(0).uniform(1, 2, (basis.shape[1], 1))
     probe = _on_active(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
     probe = sum((part / np.abs(part).max() for part in (probe, shift) if part.any()), np.zeros(len(shift)))
     explained, residual = regress(large, probe, None)
     return residual <= 1e-14 * explained
 
 
-def check_nested(fits: Sequence[Fit]) -> None:
+def check_nested(fits: Sequence[Likelihood]) -> None:
     """Refuse fits unless each and the next are of the same data, and one is a special case of the other."""
-    kinds = [fit.settings.family if isinstance(fit, GlmFit) else "lm" for fit in fits]
+    kinds = [model.estimator.kind for model in fits]
     for (i, first), (j, second) in itertools.pairwise(enumerate(fits)):
         names = f"models {i + 1} and {j + 1}"
         if kinds[i] != kinds[j]:
@@ -182,30 +186,30 @@ def check_nested(fits: Sequence[Fit]) -> None:
             first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
         if not _is_nested(second, first, order):
             raise LinmodError(
-                f"{names} are not nested: {second.formula} is not a special case of {first.formula}; "
+                f"{names} are not nested: {second.spec.formula} is not a special case of {first.spec.formula}; "
                 "compare them with aic"
             )
 
 
-def compare(fits: Sequence[Fit], test: str | None) -> AnovaTable:
+def compare(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
     """Each of some nested fits against the one before it."""
     test = choose_test(fits[0], test)
     check_nested(fits)
-    if isinstance(fits[0], GlmFit) and fits[0].settings.family.estimates_theta:
-        check_option("with theta estimated, test", test, ("Chisq",))
-        return _compare_negative_binomial(fits)
-    fits = [unpenalised(fit) for fit in fits]
-    largest = max(fits, key=lambda fit: fit.rank)
-    df_residual, residual = np.array([(fit.df_residual, fit.deviance) for fit in fits]).T
+    if nuisance := fits[0].nuisance:
+        check_option(f"with {' and '.join(nuisance)} estimated, test", test, ("Chisq",))
+        return _compare_likelihoods(fits)
+    fits = [model.at_maximum() for model in fits]
+    largest = max(fits, key=lambda model: model.rank)
+    df_residual, residual = np.array([(model.df_residual, model.deviance) for model in fits]).T
     df = 0.0 - np.diff(df_residual, prepend=np.nan)
     change = np.where(df == 0, 0.0, without_noise(-np.diff(residual, prepend=np.nan), largest))
     change = np.where(change * df < 0, 0.0, change)
     score = None
     if test == "Rao":
-        pairs = (sorted(pair, key=lambda fit: fit.rank) for pair in itertools.pairwise(fits))
+        pairs = (sorted(pair, key=lambda model: model.rank) for pair in itertools.pairwise(fits))
         score = np.sign(df) * [math.nan, *(_aligned_score(*pair) for pair in pairs)]
     tests, test_headers = deviance_tests(largest, test, df, change, score)
-    if isinstance(largest, LinearFit):
+    if isinstance(largest, LeastSquares):
         title, headers = (
             "Variance",
             {"df_residual": "Res.Df", "rss": "RSS", "df": "Df", "sum_sq": "Sum of Sq"},
@@ -221,11 +225,13 @@ def compare(fits: Sequence[Fit], test: str | None) -> AnovaTable:
     columns = dict(zip(headers, (df_residual, residual, df, change), strict=True))
     table = numeric_table(columns | {"mean_sq": per_df(change, df)} | tests, pd.RangeIndex(1, len(fits) + 1))
     width = len(str(len(fits)))
-    models = "\n".join(f"Model {i:{width}}: {wrap_formula(fit.formula)}" for i, fit in enumerate(fits, 1))
+    models = "\n".join(
+        f"Model {i:{width}}: {wrap_formula(model.spec.formula)}" for i, model in enumerate(fits, 1)
+    )
     return AnovaTable(table, f"Analysis of {title} Table\n\n{models}", headers | test_headers)
 
 
-def _aligned_score(small: Fit, large: Fit) -> float:
+def _aligned_score(small: Likelihood, large: Likelihood) -> float:
     return score_statistic(small, large, _match_rows(large, small, "the models"))
 
 
@@ -241,44 +247,43 @@ class _LikelihoodRatios(AnovaTable):
         return blocks
 
 
-def _compare_negative_binomial(fits: Sequence[Fit]) -> AnovaTable:
-    """Each fit has its own theta, so their deviances cannot be compared, but their likelihoods can."""
-    fits = sorted(fits, key=lambda fit: fit.rank)
-    theta, df_residual, loglik = np.array([(f.family.model[1], f.df_residual, f.loglik) for f in fits]).T
+def _compare_likelihoods(fits: Sequence[Likelihood]) -> AnovaTable:
+    """Each fit has its own `nuisance`, so their deviances cannot be compared, but their likelihoods can."""
+    fits = sorted(fits, key=lambda model: model.rank)
+    nuisance = [list(model.nuisance.values()) for model in fits]
+    df_residual, loglik = np.array([(f.df_residual, f.statistics["loglik"]) for f in fits]).T
     df, statistic = -np.diff(df_residual, prepend=np.nan), 2 * np.diff(loglik, prepend=np.nan)
     headers = {
-        "theta": "theta",
+        **{name: name for name in fits[0].nuisance},
         "df_residual": "Resid. df",
         "loglik": "   2 x log-lik.",
         "df": "   df",
         "statistic": "LR stat.",
         "p_value": "Pr(Chi)",
     }
-    values = np.column_stack([theta, df_residual, loglik, df, statistic, chi_squared_p(statistic, df)])
+    values = np.column_stack([nuisance, df_residual, loglik, df, statistic, chi_squared_p(statistic, df)])
     return _LikelihoodRatios(
         pd.DataFrame(values, pd.RangeIndex(1, len(fits) + 1), list(headers)),
-        f"Likelihood ratio tests of Negative Binomial Models\n\nResponse: {fits[0].spec.response}",
+        f"Likelihood ratio tests of {fits[0].family.name.replace('_', ' ').title()} Models\n\nResponse: {fits[0].spec.response}",
         headers,
-        [fit.spec.parsed.right.label for fit in fits],
+        [model.spec.parsed.right.label for model in fits],
     )
 
 
-def _criteria(name: str, fits: Sequence[Fit], named: dict[str, Fit]) -> pd.DataFrame:
-    fits = [*fits, *named.values()]
-    if not fits:
-        raise LinmodError(f"{name.lower()} needs at least one fit")
-    for fit in fits:
-        check_fit(fit, name.lower())
-    labels = [fit.formula for fit in fits[: len(fits) - len(named)]] + list(named)
+def _criteria(name: str, given: Sequence[Fit], named: dict[str, Fit]) -> pd.DataFrame:
+    use = name.lower()
+    if not (fits := [require(model_of(fit, use), Likelihood, use) for fit in (*given, *named.values())]):
+        raise LinmodError(f"{use} needs at least one fit")
+    labels = [model.spec.formula for model in fits[: len(fits) - len(named)]] + list(named)
     if len(set(labels)) < len(labels):
         labels = [
             label if i >= len(fits) - len(named) else f"{i + 1}: {label}" for i, label in enumerate(labels)
         ]
-    for label, fit in zip(labels[1:], fits[1:], strict=True):
-        _match_rows(fits[0], fit, f"the models {labels[0]!r} and {label!r}")
-    values = np.array([getattr(fit, name.lower()) for fit in fits])
+    for label, model in zip(labels[1:], fits[1:], strict=True):
+        _match_rows(fits[0], model, f"the models {labels[0]!r} and {label!r}")
+    values = np.array([model.statistics[use] for model in fits])
     return labelling.frame(
-        {"df": np.array([fit.n_parameters for fit in fits]), name: values}, pd.Index(labels)
+        {"df": np.array([model.n_parameters for model in fits]), name: values}, pd.Index(labels)
     )
 
 

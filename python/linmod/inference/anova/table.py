@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,15 @@ class AnovaTable(Report):
     _heading: str
     _headers: Mapping[str, str]
     _labels: Sequence[str] | None = None
+    notes: list[str] = field(default_factory=list)
+    """The lines that are printed under it."""
 
     def _blocks(self) -> Iterator[Block]:
         shown = self.table[list(self._headers)].set_axis(list(self._headers.values()), axis=1)
         if self._heading:
             yield self._heading
         yield anova_grid(shown if self._labels is None else shown.set_axis(self._labels))
+        yield from self.notes
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

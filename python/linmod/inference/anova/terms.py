@@ -12,25 +12,24 @@ import pandas as pd
 from linmod.data.text import listing
 from linmod.design import Spec
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
-from linmod.estimators.glm.model import GlmFit
-from linmod.estimators.linear.model import LinearFit
 from linmod.inference.anova.comparison import choose_test, compare, deviance_tests
 from linmod.inference.anova.submodels import (
     Submodels,
-    dispersion,
     factor_and_tolerance,
     term_columns,
     term_labels,
-    unpenalised,
     without_noise,
 )
 from linmod.inference.anova.sum_coding import sum_coded, to_sum_coding
 from linmod.inference.anova.sums_of_squares import adjusted_for, hypothesis_sum, term_sums
 from linmod.inference.anova.table import AnovaTable, anova_type, chi_squared_p, f_test, numeric_table, per_df
-from linmod.inference.arguments import check_fit, check_squares
+from linmod.inference.arguments import check_classical, check_squares
 from linmod.inference.means.scales import link_name
+from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
+from linmod.model.covariance import Covariance
 from linmod.model.estimates import Estimates
-from linmod.model.fit import Fit
+from linmod.model.fit import Fit, model_of
+from linmod.model.protocol import Model, Request
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -42,7 +41,7 @@ def anova(
     *others: Fit,
     type: int | str = 1,
     test: str | None = None,
-    vcov: str = "classical",
+    vcov: Any = None,
     cluster: Any = None,
 ) -> AnovaTable:
     """Test each term of a fit, or each of several nested fits against the one before it.
@@ -53,62 +52,79 @@ def anova(
     For a GLM, `test` is `"Chisq"` (also spelt `"LRT"` or `"LR"`), `"F"`, `"Rao"` or, in types 2 and 3,
     `"Wald"`. In those types, `vcov` and `cluster` give Wald tests with a robust covariance.
     """
-    for each in (fit, *others):
-        check_fit(each, "anova")
+    model, *rest = models = [model_of(each, "anova") for each in (fit, *others)]
+    for each in models:
         check_squares(each)
     type = anova_type(type)
-    robust = not isinstance(vcov, str) or vcov != "classical" or cluster is not None
-    if others and type != 1:
+    if rest and type != 1:
         raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")
-    if robust and type == 1:
-        raise LinmodError("vcov= and cluster= need type=2 or type=3 on one fit; see also linear_hypothesis")
-    if others:
-        return compare([fit, *others], test)
-    coding = None
-    if type == 3:
-        fit, coding = _for_type_three(fit)
-    if isinstance(fit, LinearFit):
-        check_option("test", test, (None, "F"))
-        return _wald(fit, coding, vcov, cluster) if robust else _variance(fit, type, coding)
-    if robust:
-        check_option("with a robust covariance, test", test, (None, "Wald"))
-    if robust or (test == "Wald" and type > 1):
-        return _wald(fit, coding, vcov, cluster)
     if type == 1:
-        return _sequential_deviance(unpenalised(fit), choose_test(fit, test))
+        if not (cluster is None and (vcov is None or (isinstance(vcov, str) and vcov == "classical"))):
+            raise LinmodError(
+                "vcov= and cluster= need type=2 or type=3 on one fit; see also linear_hypothesis"
+            )
+        use = "a comparison of fits" if rest else "a type I table (unlike type=2)"
+        for each in models if vcov is None else ():
+            check_classical(each, use)
+        nested = [require(each, Likelihood, use) for each in models]
+        if rest:
+            return compare(nested, test)
+        if not isinstance(model, LeastSquares):
+            return _sequential_deviance(nested[0].at_maximum(), choose_test(nested[0], test))
+    if type < 3:
+        return _of_terms(model, type, None, test, Request(vcov, cluster))
+    model, coding = _for_type_three(model)
+    table = _of_terms(model, type, coding, test, Request(vcov, cluster))
+    table.notes += _tested_at_zero(model.spec)
+    return table
+
+
+def _of_terms(
+    model: Model, type: int, coding: Floats | None, test: str | None, request: Request
+) -> AnovaTable:
+    """By sums of squares or likelihood ratios where the model and its covariance allow; otherwise by Wald's."""
+    covariance = model.covariance(request)
+    if isinstance(model, LeastSquares):
+        check_option("test", test, (None, "F"))
+        return _variance(model, type, coding) if covariance.is_classical else _wald(model, coding, covariance)
+    if not covariance.is_classical:
+        check_option("with a robust covariance, test", test, (None, "Wald"))
+    if test == "Wald" or (test is None and not (covariance.is_classical and isinstance(model, Likelihood))):
+        return _wald(model, coding, covariance)
     check_option("test", test, (None, "Chisq", "LRT", "LR", "F", "Rao", "Wald"))
-    return _partial_deviance(unpenalised(fit), type, choose_test(fit, test or "Chisq"))
+    likelihood = require(model, Likelihood, f"test={test!r}")
+    return _partial_deviance(likelihood.at_maximum(), type, choose_test(likelihood, test or "Chisq"))
 
 
-def _for_type_three(fit: Fit) -> tuple[Fit, Floats]:
+def _for_type_three(model: Model) -> tuple[Model, Floats]:
     """The fit to test, and the matrix that puts its coefficients in sum-to-zero coding."""
-    check_full_rank(fit, "type III tests are", "use type=2")
-    if (coding := to_sum_coding(fit.spec)) is not None:
-        return fit, coding
+    check_full_rank(model, "type III tests are", "use type=2")
+    if (coding := to_sum_coding(model.spec)) is not None:
+        return model, coding
     warn(
-        f"{fit.formula} leaves out an interaction's margins, so what it fits depends on its contrasts; "
+        f"{model.spec.formula} leaves out an interaction's margins, so what it fits depends on its contrasts; "
         "these type III tests are of the model with sum-to-zero contrasts"
     )
-    fit = fit._fit_again(fit.observations.with_spec(sum_coded(fit.spec)))
-    check_full_rank(fit, "type III tests are", "use type=2")
-    return fit, np.eye(fit.rank)
+    model = model.refit(model.observations.with_spec(sum_coded(model.spec)))
+    check_full_rank(model, "type III tests are", "use type=2")
+    return model, np.eye(model.rank)
 
 
-def check_full_rank(fit: Fit, what: str, remedy: str) -> None:
+def check_full_rank(model: Model, what: str, remedy: str) -> None:
     """Refuse a fit with aliased coefficients, naming an empty cell if that is the cause."""
-    if fit.rank == len(fit.spec.assign):
+    if model.rank == len(model.spec.assign):
         return
-    aliased = [name for name, flag in zip(fit.spec.names, fit.solution.aliased, strict=True) if flag]
-    cause = next(_empty_cells(fit), None) or f"the fit has aliased coefficients ({listing(aliased)})"
+    aliased = [name for name, flag in zip(model.spec.names, model.parameters.aliased, strict=True) if flag]
+    cause = next(_empty_cells(model), None) or f"the fit has aliased coefficients ({listing(aliased)})"
     raise LinmodError(f"{what} not defined, as {cause}; {remedy}")
 
 
-def _empty_cells(fit: Fit) -> Iterator[str]:
+def _empty_cells(model: Model) -> Iterator[str]:
     """In words, the first empty cell of each term that has an aliased coefficient."""
-    if not fit.observations.in_memory:
+    if not model.observations.in_memory:
         return
-    spec, rows = fit.spec, fit.rows()
-    for number in sorted({spec.assign[j] for j in np.flatnonzero(fit.solution.aliased)} - {0}):
+    spec, rows = model.spec, model.rows()
+    for number in sorted({spec.assign[j] for j in np.flatnonzero(model.parameters.aliased)} - {0}):
         factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
         seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
         codes: list[Any] = [rows.active(rows.frame.values(factor.label)) for factor in factors]
@@ -120,14 +136,14 @@ def _empty_cells(fit: Fit) -> Iterator[str]:
             yield f"the cell {cell} is empty" + (f" (as are {len(empty) - 1} more)" if len(empty) > 1 else "")
 
 
-def _hypotheses(fit: Fit, coding: Floats | None) -> Iterator[tuple[str, Floats, int]]:
+def _hypotheses(model: Model, coding: Floats | None) -> Iterator[tuple[str, Floats, int]]:
     """Each term of a full-rank fit, as functions of the coefficients: in type III given `coding`, or type II.
 
     In type II the functions start with the coefficients of the terms that contain it, and the number of
     those comes last.
     """
-    columns, labels = term_columns(fit.spec), term_labels(fit.spec)
-    identity = np.eye(fit.rank)
+    columns, labels = term_columns(model.spec), term_labels(model.spec)
+    identity = np.eye(model.rank)
     for term, own in columns.items():
         if coding is not None:
             yield labels[term], coding[own], 0
@@ -136,10 +152,9 @@ def _hypotheses(fit: Fit, coding: Floats | None) -> Iterator[tuple[str, Floats, 
             yield labels[term], identity[left_out + own], len(left_out)
 
 
-def _heading(fit: Fit, title: str, type: int) -> str:
+def _heading(model: Model, title: str, type: int) -> str:
     title += f" (Type {'I' * type} tests)" if type > 1 else ""
-    notes = _tested_at_zero(fit.spec) if type == 3 else []
-    return "\n".join([title, "", f"Response: {fit.spec.response}", *notes])
+    return f"{title}\n\nResponse: {model.spec.response}"
 
 
 def _tested_at_zero(spec: Spec) -> list[str]:
@@ -154,33 +169,33 @@ def _tested_at_zero(spec: Spec) -> list[str]:
     return notes
 
 
-def _variance(fit: LinearFit, type: int, coding: Floats | None) -> AnovaTable:
-    if type > 1 and fit.rank == len(fit.spec.assign):
-        root, effects = fit.solution.root, fit.solution.r[:-1, -1]
+def _variance(model: LeastSquares, type: int, coding: Floats | None) -> AnovaTable:
+    if type > 1 and model.rank == len(model.spec.assign):
+        root, effects = model.parameters.root, model.parameters.r[:-1, -1]
         labels, ss, df = [], [], []
-        for label, rows, given in _hypotheses(fit, coding):
+        for label, rows, given in _hypotheses(model, coding):
             labels.append(label)
             ss.append(hypothesis_sum(_times(rows, root), effects, given))
             df.append(len(rows) - given)
     else:
-        columns, names = term_columns(fit.spec), term_labels(fit.spec)
-        r, tolerance = factor_and_tolerance(fit)
+        columns, names = term_columns(model.spec), term_labels(model.spec)
+        r, tolerance = factor_and_tolerance(model)
         sums = term_sums(r, columns, type, tolerance)
         shown = [i for i, term in enumerate(columns) if term and (type > 1 or sums[1, i])]
         ss, df = sums[:, shown].tolist()
         labels = [names[term] for i, term in enumerate(columns) if i in shown]
-    df_all = np.array([*df, fit.df_residual], dtype=float)
-    ss_all = np.append(without_noise(ss, fit), fit.rss)
+    df_all = np.array([*df, model.df_residual], dtype=float)
+    ss_all = np.append(without_noise(ss, model), model.deviance)
     if type > 1:
         ss_all[:-1][df_all[:-1] == 0] = np.nan
-    statistic, p_value = f_test(np.append(ss_all[:-1], np.nan), df_all, dispersion(fit), fit.df_residual)
+    statistic, p_value = f_test(np.append(ss_all[:-1], np.nan), df_all, model.dispersion, model.df_residual)
     table = _table([*labels, "Residuals"], df_all, "sum_sq", ss_all, statistic=statistic, p_value=p_value)
     if type == 1:
         title, headers = "Analysis of Variance Table", {"df": "Df", "sum_sq": "Sum Sq", "mean_sq": "Mean Sq"}
     else:
         title, headers = "Anova Table", {"sum_sq": "Sum Sq", "df": "Df"}
     headers |= {"statistic": "F value", "p_value": "Pr(>F)"}
-    return AnovaTable(table, _heading(fit, title, type), headers)
+    return AnovaTable(table, _heading(model, title, type), headers)
 
 
 def _times(rows: Floats, matrix: Floats) -> Floats:
@@ -194,20 +209,19 @@ def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.
     return numeric_table(columns, pd.Index(labels, name="term"))
 
 
-def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTable:
-    check_full_rank(fit, "Wald tests of terms are", "drop the aliased terms, or use the default test")
-    covariance = fit.covariance(vcov, cluster)
+def _wald(model: Model, coding: Floats | None, covariance: Covariance) -> AnovaTable:
+    check_full_rank(model, "Wald tests of terms are", "drop the aliased terms, or use the default test")
     tests = {
         label: (
             len(rows) - given,
-            Estimates(fit, rows, covariance).wald(0.0, given, f"the test of {label}")[0],
+            Estimates(model, rows, covariance).wald(0.0, given, f"the test of {label}")[0],
         )
-        for label, rows, given in _hypotheses(fit, coding)
+        for label, rows, given in _hypotheses(model, coding)
     }
     df, statistic = np.array(list(tests.values()), dtype=float).reshape(-1, 2).T
     labels, headers = list(tests), {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
     type = 2 if coding is None else 3
-    if isinstance(fit, LinearFit) or covariance.clusters:
+    if model.tests_jointly_by_f(covariance):
         labels, df = [*labels, "Residuals"], np.append(df, covariance.df)
         statistic, p_value = f_test(np.append(statistic, np.nan), df, 1.0, covariance.df)
         headers |= {"statistic": "F", "p_value": "Pr(>F)"}
@@ -216,29 +230,29 @@ def _wald(fit: Fit, coding: Floats | None, vcov: str, cluster: Any) -> AnovaTabl
     table = pd.DataFrame(
         {"df": df, "statistic": statistic, "p_value": p_value}, pd.Index(labels, name="term")
     )
-    heading = _heading(fit, "Analysis of Deviance Table", type)
-    return AnovaTable(table, heading + f"\n{covariance.note}" * bool(covariance.clusters), headers)
+    heading = _heading(model, "Analysis of Deviance Table", type)
+    return AnovaTable(table, heading, headers, notes=[covariance.note] * bool(covariance.clusters))
 
 
-def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:
-    models, terms = Submodels(fit), fit.spec.terms
+def _sequential_deviance(model: Likelihood, test: str) -> AnovaTable:
+    models, terms = Submodels(model), model.spec.terms
     steps = [(terms[:i], terms[i]) for i in range(len(terms))]
     df, deviance = np.array([(math.nan, math.nan), *(models.gain(*step) for step in steps)]).T
     nested = [models.size(terms[:i]) for i in range(len(terms) + 1)]
     score = np.array([math.nan, *(models.score(*step) for step in steps)]) if test == "Rao" else None
-    tests, test_headers = deviance_tests(fit, test, df, deviance, score)
+    tests, test_headers = deviance_tests(model, test, df, deviance, score)
     table = _table(
         ["NULL", *(term.label for term in terms)],
         df,
         "deviance",
         deviance,
-        df_residual=[fit.nobs - model.rank for model in nested],
-        residual_deviance=[model.deviance for model in nested],
+        df_residual=[model.nobs - size.rank for size in nested],
+        residual_deviance=[size.deviance for size in nested],
         **tests,
     )
     heading = (
-        f"Analysis of Deviance Table\n\nModel: {fit.family.r_name}, link: {link_name(fit)}\n\n"
-        f"Response: {fit.spec.response}\n\nTerms added sequentially (first to last)\n\n"
+        f"Analysis of Deviance Table\n\nModel: {model.family.r_name}, link: {link_name(model)}\n\n"
+        f"Response: {model.spec.response}\n\nTerms added sequentially (first to last)\n\n"
     )
     headers = {
         "df": "Df",
@@ -249,12 +263,10 @@ def _sequential_deviance(fit: Fit, test: str) -> AnovaTable:
     return AnovaTable(table, heading, headers | test_headers)
 
 
-def _partial_deviance(fit: Fit, type: int, test: str) -> AnovaTable:
-    assert isinstance(fit, GlmFit)
-    if type == 3 and any(len(term.variables) > 1 for term in fit.spec.terms):
-        fit = fit.refit(sum_coded(fit.spec))
-        assert isinstance(fit, GlmFit)
-    models, terms = Submodels(fit), fit.spec.terms
+def _partial_deviance(model: Likelihood, type: int, test: str) -> AnovaTable:
+    if type == 3 and any(len(term.variables) > 1 for term in model.spec.terms):
+        model = model.nested(model.observations.with_spec(sum_coded(model.spec)))
+    models, terms = Submodels(model), model.spec.terms
     sets = [frozenset(term.variables) for term in terms]
     steps = []
     for term, variables in zip(terms, sets, strict=True):
@@ -262,12 +274,12 @@ def _partial_deviance(fit: Fit, type: int, test: str) -> AnovaTable:
         steps.append(([other for other, key in zip(terms, sets, strict=True) if key in before], term))
     df, deviance = np.array([models.gain(*step) for step in steps], dtype=float).reshape(-1, 2).T
     deviance[df == 0] = np.nan
-    labels, heading = [term.label for term in terms], _heading(fit, "Analysis of Deviance Table", type)
+    labels, heading = [term.label for term in terms], _heading(model, "Analysis of Deviance Table", type)
     if test == "F":
-        pearson = fit.outcome.pearson
-        labels, df = [*labels, "Residuals"], np.append(df, fit.df_residual)
-        variance = per_df(pearson or math.nan, fit.df_residual)
-        statistic, p_value = f_test(np.append(deviance, np.nan), df, variance, fit.df_residual)
+        pearson = require(model, Deviances, "an F test").pearson
+        labels, df = [*labels, "Residuals"], np.append(df, model.df_residual)
+        variance = per_df(pearson or math.nan, model.df_residual)
+        statistic, p_value = f_test(np.append(deviance, np.nan), df, variance, model.df_residual)
         deviance = np.append(deviance, pearson)
         heading += "\nError estimate based on Pearson residuals \n"
         headers = {
@@ -279,7 +291,7 @@ def _partial_deviance(fit: Fit, type: int, test: str) -> AnovaTable:
     else:
         statistic = (
             np.array([models.score(*step) for step in steps]) if test == "Rao" else deviance
-        ) / dispersion(fit)
+        ) / model.dispersion
         p_value = chi_squared_p(statistic, df)
         headers = {
             "statistic": "Rao score" if test == "Rao" else "LR Chisq",

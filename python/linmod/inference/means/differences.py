@@ -16,6 +16,7 @@ from linmod.inference.means.letters import compact_letters
 from linmod.inference.means.reference_grid import ReferenceGrid
 from linmod.model.covariance import lengths
 from linmod.model.estimates import Estimates, beyond
+from linmod.model.protocol import Request
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -42,7 +43,7 @@ class Means:
     """A grid's means: the last `by` of its shown predictors make families, and the first varies fastest."""
 
     def __init__(self, grid: ReferenceGrid, by: int, vcov: str, cluster: Any) -> None:
-        fit, within = grid.fit, len(grid.shown) - by
+        model, within = grid.model, len(grid.shown) - by
         self.axes, self.by_axes, self.averaged = grid.shown[:within], grid.shown[within:], grid.averaged
         functions, offset = grid.linear_functions()
         # Weights by cell leave an empty cell without a mean, as aliasing does.
@@ -51,7 +52,7 @@ class Means:
         self._offset = offset
         self.interacting = grid.interacting(self.axes)
         self.offset_note = grid.offset_note(np.delete(offset, empty))
-        self._estimates = estimates = Estimates(fit, functions, fit.covariance(vcov, cluster))
+        self._estimates = estimates = Estimates(model, functions, model.covariance(Request(vcov, cluster)))
         if len(empty):
             marks = np.arange(len(functions))[:, None] == empty
             estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])

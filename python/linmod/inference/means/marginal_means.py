@@ -11,13 +11,13 @@ import pandas as pd
 
 from linmod.data.values import level_label
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
-from linmod.inference.arguments import check_fit
 from linmod.inference.distributions.multiplicity import ADJUSTMENTS
 from linmod.inference.means.contrast_sets import contrast_set
 from linmod.inference.means.differences import Means, Tests
 from linmod.inference.means.reference_grid import WEIGHTS, ReferenceGrid, read_names
 from linmod.inference.means.scales import check_invertible, logarithm, scale_of
-from linmod.model.fit import Fit
+from linmod.model.fit import Fit, model_of
+from linmod.model.protocol import Model
 from linmod.plot.comparisons import draw_differences, draw_interaction, draw_means
 from linmod.report.base import Block, Report
 from linmod.report.means import means_grids
@@ -50,18 +50,18 @@ class MarginalMeans(Report):
     """The means in `table`, by level and `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
 
     def __init__(
-        self, fit: Fit, means: Means, level: float, back: bool = False, trend: str | None = None
+        self, model: Model, means: Means, level: float, back: bool = False, trend: str | None = None
     ) -> None:
-        self.level, self._means, self._scale = level, means, None if trend else scale_of(fit)
+        self.level, self._means, self._scale = level, means, None if trend else scale_of(model)
         self._estimate_name = f"{trend}.trend" if trend else "emmean"
-        self._response = self._estimate_name if trend else str(fit.spec.response)
+        self._response = self._estimate_name if trend else str(model.spec.response)
         self._back = self._scale if back else None
         estimate, std_error, margin = means.estimate, means.std_error, means.margin(level)
         lower, upper = estimate - margin, estimate + margin
         if self._back:
             estimate, std_error, lower, upper = self._back.back(estimate, std_error, margin)
-            counts = fit.family.name.endswith("poisson")
-            self._estimate_name = "prob" if fit.family.is_binomial else "rate" if counts else "response"
+            counts = model.family.name.endswith("poisson")
+            self._estimate_name = "prob" if model.family.is_binomial else "rate" if counts else "response"
         df = np.where(np.isnan(estimate), np.nan, means.df)
         self.table = pd.DataFrame(
             np.column_stack([estimate, std_error, df, lower, upper]),
@@ -279,7 +279,7 @@ def emmeans(
     type: str = "link",
     offset: float | None = None,
     level: float = 0.95,
-    vcov: str = "classical",
+    vcov: Any = None,
     cluster: Any = None,
 ) -> MarginalMeans:
     """The model's mean for each level of `term`, averaged over the other factors' levels.
@@ -293,13 +293,13 @@ def emmeans(
     By default the fit's `offset=` is held at its mean, and an `offset()` term is taken at its columns'
     means. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
     """
-    check_fit(fit, "emmeans")
+    model = model_of(fit, "emmeans")
     check_option("type", type, ("link", "response"))
     check_level(level)
     if type == "response":
-        check_invertible(fit)
-    grid, families = _grid(fit, term, by, at, weights, offset=offset)
-    return MarginalMeans(fit, Means(grid, families, vcov, cluster), level, type == "response")
+        check_invertible(model)
+    grid, families = _grid(model, term, by, at, weights, offset=offset)
+    return MarginalMeans(model, Means(grid, families, vcov, cluster), level, type == "response")
 
 
 @lists_keywords
@@ -312,27 +312,37 @@ def emtrends(
     at: Mapping[str, Any] | None = None,
     weights: str = "equal",
     level: float = 0.95,
-    vcov: str = "classical",
+    vcov: Any = None,
     cluster: Any = None,
 ) -> MarginalMeans:
     """The slope of the linear predictor in the numeric column `var`, for each level of `term`.
 
     A curve's slope is taken at the mean of `var`, or where `at` says. The rest is as in `emmeans`.
     """
-    check_fit(fit, "emtrends")
+    model = model_of(fit, "emtrends")
     check_level(level)
-    grid, families = _grid(fit, term, by, at, weights, var)
-    return MarginalMeans(fit, Means(grid, families, vcov, cluster), level, trend=var)
+    grid, families = _grid(model, term, by, at, weights, var)
+    return MarginalMeans(model, Means(grid, families, vcov, cluster), level, trend=var)
 
 
 def _grid(
-    fit: Fit, term: Any, by: Any, at: Any, weights: str, trend: str | None = None, offset: float | None = None
+    model: Model,
+    term: Any,
+    by: Any,
+    at: Any,
+    weights: str,
+    trend: str | None = None,
+    offset: float | None = None,
 ) -> tuple[ReferenceGrid, int]:
     """The grid of `term` and `by`, and how many predictors `by` names."""
     check_option("weights", weights, WEIGHTS)
-    if isinstance(term, str) and "|" in term and term not in (*fit.spec.data_columns, *fit.spec.variables):
+    if (
+        isinstance(term, str)
+        and "|" in term
+        and term not in (*model.spec.data_columns, *model.spec.variables)
+    ):
         if by is not None:
             raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
         term, by = (part.strip() for part in term.rsplit("|", 1))
-    names, families = read_names(term, fit.spec), read_names(by, fit.spec)
-    return ReferenceGrid(fit, names + families, at, weights, trend, offset), len(families)
+    names, families = read_names(term, model.spec), read_names(by, model.spec)
+    return ReferenceGrid(model, names + families, at, weights, trend, offset), len(families)

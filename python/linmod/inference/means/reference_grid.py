@@ -24,7 +24,7 @@ from linmod.design.frame import read_numbers
 from linmod.errors import LinmodError
 from linmod.formula import Name, parse, quote_name
 from linmod.formula.evaluation.scope import Scope
-from linmod.model.fit import Fit
+from linmod.model.protocol import Model
 from linmod.report.numbers import format_number
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class ReferenceGrid:
 
     def __init__(
         self,
-        fit: Fit,
+        model: Model,
         names: Sequence[str],
         at: Mapping[str, Any] | None,
         weighting: str = "equal",
@@ -130,10 +130,10 @@ class ReferenceGrid:
     ) -> None:
         if at is not None and not isinstance(at, Mapping):
             raise LinmodError(f"at must be a dict from predictors to values, not a {type(at).__name__}")
-        self.fit, self.weighting = fit, weighting
+        self.model, self.weighting = model, weighting
         named = {*names, *(at or ())}
-        self._given_offset = _read_offset(offset, fit.spec)
-        self.spec = _on_grid(fit.spec, {*named, trend}, offset is not None)
+        self._given_offset = _read_offset(offset, model.spec)
+        self.spec = _on_grid(model.spec, {*named, trend}, offset is not None)
         self.factors = self._free_factors(named)
         """The factors that are axes themselves, by axis name; any other variable is computed from columns."""
         taken = {column for factor in self.factors.values() for column in factor.columns}
@@ -185,7 +185,7 @@ class ReferenceGrid:
 
     @cached_property
     def _frame(self) -> ModelFrame:
-        return self.fit.observations.frame("holding a covariate at its mean (which at= avoids)")
+        return self.model.observations.frame("holding a covariate at its mean (which at= avoids)")
 
     def _used(self, values: NDArray[Any]) -> NDArray[Any]:
         """The entries for the rows that were fitted with a positive weight."""
@@ -230,7 +230,7 @@ class ReferenceGrid:
     @cached_property
     def _places(self) -> tuple[dict[str, NDArray[np.intp]], Floats]:
         """The place on each observed axis of the rows that lie on the grid, and the weights of those rows."""
-        frame = self.fit.observations.frame(f"weights={self.weighting!r}")
+        frame = self.model.observations.frame(f"weights={self.weighting!r}")
         places = {
             name: pd.Index(axis.values).get_indexer(
                 self._used(frame.arrays[axis.factor.label][0] if axis.factor else frame.column(name))
@@ -274,7 +274,7 @@ class ReferenceGrid:
     def _equal_weights(self, name: str) -> _Tensor:
         """Equal weights on a predictor's values. Among nested factors, only on combinations that exist."""
         axis = self.axes[name]
-        if axis.factor and self.fit.rank < len(self.spec.assign) and self.fit.observations.in_memory:
+        if axis.factor and self.model.rank < len(self.spec.assign) and self.model.observations.in_memory:
             others = [other for other in self.axes.values() if other.factor and other is not axis]
             for other in sorted(others, key=lambda other: -len(other.values)):
                 assert other.factor is not None
@@ -375,12 +375,12 @@ class ReferenceGrid:
 
     def _held_offset(self) -> float:
         """The part of the offset that is not computed on the grid."""
-        own = self.fit.spec
+        own = self.model.spec
         if self._given_offset is not None:
             return self._given_offset
         if self.spec.offset_column or not (own.offset_array or own.offset_column):
             return 0.0
-        frame = self.fit.observations.frame("holding the offset at its mean (which offset= avoids)")
+        frame = self.model.observations.frame("holding the offset at its mean (which offset= avoids)")
         values = frame.options.offset
         if node := own.offset_column:
             values = read_numbers(Scope(frame.source, own.learned, frozen=True).variable(node), node.label)
@@ -388,7 +388,7 @@ class ReferenceGrid:
 
     def offset_note(self, offsets: Floats) -> str | None:
         """What a report says of the `offsets` that the means include."""
-        if self.trend or not (self.fit.spec.has_offset and len(offsets)):
+        if self.trend or not (self.model.spec.has_offset and len(offsets)):
             return None
         ends = dict.fromkeys(format_number(float(f"{end:.4g}")) for end in (offsets.min(), offsets.max()))
         return f"Offset used: {' to '.join(ends)} "

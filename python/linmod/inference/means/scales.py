@@ -11,7 +11,7 @@ import numpy as np
 
 from linmod.errors import LinmodError
 from linmod.formula.nodes import Call, Chain, Literal, Name, Node, quoted_column
-from linmod.model.fit import Fit
+from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -84,14 +84,14 @@ def _shifted(scale: Scale, shift: float) -> Scale:
     return Scale(name, lambda x: scale.inverse(x) - shift, scale.slope, scale.is_power)
 
 
-def scale_of(fit: Fit) -> Scale | None:
+def scale_of(model: Model) -> Scale | None:
     """The link, a known transformation of the response, or the one after the other; None if neither."""
-    family = fit.family
-    inner = None if family.is_binomial else _transformation(fit.spec.parsed.response)
+    family = model.family
+    inner = None if family.is_binomial else _transformation(model.spec.parsed.response)
     if family.link == "identity":
         return inner
     link = Scale(
-        link_name(fit),
+        link_name(model),
         lambda x: family.evaluate("mean", x),
         lambda x: family.evaluate("slope", x),
         family.link != "log" and not family.is_binomial,
@@ -107,15 +107,15 @@ def scale_of(fit: Fit) -> Scale | None:
     )
 
 
-def link_name(fit: Fit) -> str:
+def link_name(model: Model) -> str:
     """The link as R prints it."""
-    return link if isinstance(link := fit.family.link, str) else f"mu^{link:g}"
+    return link if isinstance(link := model.family.link, str) else f"mu^{link:g}"
 
 
-def check_invertible(fit: Fit) -> None:
+def check_invertible(model: Model) -> None:
     """Refuse to pass off the means of a transformed response as back-transformed when they cannot be."""
-    response = fit.spec.parsed.response
-    if response and not (_is_column(response) or scale_of(fit) or fit.family.is_binomial):
+    response = model.spec.parsed.response
+    if response and not (_is_column(response) or scale_of(model) or model.family.is_binomial):
         raise LinmodError(
             f"type='response' undoes {', '.join(_TRANSFORMATIONS)} of a column, but not {response.label}; "
             "leave it out to get means on that scale"

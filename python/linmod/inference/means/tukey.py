@@ -11,10 +11,10 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.formula import quote_name
-from linmod.inference.arguments import check_fit
 from linmod.inference.means.differences import Means
 from linmod.inference.means.reference_grid import ReferenceGrid, read_names
-from linmod.model.fit import Fit
+from linmod.model.fit import Fit, model_of
+from linmod.model.protocol import Model
 from linmod.plot.comparisons import draw_differences, draw_means
 from linmod.report.base import Block, Report
 from linmod.report.layout import Grid
@@ -28,11 +28,11 @@ if TYPE_CHECKING:
 class TukeyHsd(Report):
     """All pairwise differences in `table`, indexed like `B-A`: `estimate`, `lower`, `upper` and `p_value`."""
 
-    def __init__(self, fit: Fit, term: str, means: Means, level: float) -> None:
+    def __init__(self, model: Model, term: str, means: Means, level: float) -> None:
         self.term, self.level = term, level
-        self._call, self._means = fit._call(), means
-        link = fit.family.link
-        self._response = f"{fit.spec.response}" + ("" if link == "identity" else f" ({link} scale)")
+        self._call, self._means = model.call, means
+        link = model.family.link
+        self._response = f"{model.spec.response}" + ("" if link == "identity" else f" ({link} scale)")
         self._differences = pairs = means.differences(0, "tukey", level)
         self._groups = groups = means.labels(":")
         labels = [
@@ -124,7 +124,7 @@ def tukey_hsd(
     at: Mapping[str, Any] | None = None,
     offset: float | None = None,
     level: float = 0.95,
-    vcov: str = "classical",
+    vcov: Any = None,
     cluster: Any = None,
 ) -> Any:
     """Compare all pairs of a factor's levels, or of the cells of `"a:b"`, with a family-wise error rate.
@@ -133,24 +133,24 @@ def tukey_hsd(
     design the result is that of R's `TukeyHSD`. A list of terms gives a family for each, and the default is
     every term that is made of factors. `at`, `offset`, `vcov` and `cluster` are as in `emmeans`.
     """
-    check_fit(fit, "tukey_hsd")
+    model = model_of(fit, "tukey_hsd")
     check_level(level)
-    spec = fit.spec
+    spec = model.spec
     if term is None:
         terms = [t.variables for t in spec.terms if all(spec.variables[v].levels for v in t.variables)]
         if not terms:
-            raise LinmodError(f"{fit.formula} has no term made of factors; name the term to compare")
+            raise LinmodError(f"{model.spec.formula} has no term made of factors; name the term to compare")
     else:
         listed = term if isinstance(term, list | tuple) and term else [term]
         terms = [tuple(read_names(each, spec, crossed=True)) for each in listed]
     parts = []
     for names in terms:
-        grid = ReferenceGrid(fit, names, at, offset=offset)
+        grid = ReferenceGrid(model, names, at, offset=offset)
         for axis in grid.shown:
             if len(axis.values) < 2 and not axis.factor:
                 raise LinmodError(
                     f"{axis.name} is numeric, and tukey_hsd compares the levels of a factor; "
                     f"write factor({quote_name(axis.name)}) in the formula"
                 )
-        parts.append(TukeyHsd(fit, ":".join(names), Means(grid, 0, vcov, cluster), level))
+        parts.append(TukeyHsd(model, ":".join(names), Means(grid, 0, vcov, cluster), level))
     return parts[0] if len(parts) == 1 else TukeyHsdByTerm(parts)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from linmod.errors import warn
+from linmod.errors import LinmodError, described, warn
 
 if TYPE_CHECKING:
-    from linmod._native import Floats
+    from linmod._native import Floats, Table
+    from linmod.model.parameters import Parameters
 
+SUPPLIED = "supplied"
 REPAIRED = (
     "the covariance has negative eigenvalues, which were set to 0. Its errors are then unreliable, and "
     "depend on the predictors' origins and units; one-way clustering, or Bartlett's lag weights, avoid that"
@@ -51,6 +54,8 @@ class Covariance:
     """How long rounding alone could make a row of `half`; 0 where none comes near that."""
     clusters: tuple[int, ...] = ()
     """How many clusters each clustering has."""
+    unit_errors: Floats | None = None
+    """The coefficients' own errors without the scale, where they are already known."""
 
     @property
     def is_classical(self) -> bool:
@@ -60,7 +65,49 @@ class Covariance:
     @property
     def note(self) -> str:
         """What a report says of it; nothing for the classical one."""
+        if self.label == SUPPLIED:
+            return "Standard errors and tests are from the covariance that was supplied."
         return "" if self.is_classical else f"Standard errors and tests are robust ({self.label})."
+
+    def with_df(self, df: float) -> Covariance:
+        """The same covariance, with tests on these degrees of freedom."""
+        if isinstance(df, bool) or not (isinstance(df, numbers.Real) and df > 0):
+            raise LinmodError(
+                f"df={described(df)} is not valid; give a positive number, or math.inf for z tests"
+            )
+        label = f"{self.label}, on {df:g} degrees of freedom" if self.is_classical else self.label
+        return Covariance(
+            self.basis, self.scale, float(df), label, self.half, self.signs, self.noise, self.clusters
+        )
+
+    # A covariance whose degrees of freedom depend on the function that is tested overrides these four.
+
+    def degrees(self, directions: Floats) -> float | Floats:
+        """The degrees of freedom of each function's t test."""
+        return self.df
+
+    def coefficient_df(self, parameters: Parameters) -> float | Floats:
+        """Those of the coefficients themselves."""
+        return self.df
+
+    def row_df(self, table: Table, centre: Floats) -> float | Floats:
+        """Those of each row's linear predictor."""
+        return self.df
+
+    def joint_df(self, directions: Floats) -> float:
+        """The denominator's degrees of freedom in the F test of these functions together."""
+        return self.df
+
+    @np.errstate(all="ignore")
+    def row_errors(self, table: Table, centre: Floats) -> Floats:
+        """The standard error of each row's linear predictor; NaN where its variance is negative."""
+        root, signs = self.basis if self.half is None else self.basis @ self.half, self.signs
+        variances = table.squared_norms(centre, root if signs is None else root[:, signs > 0])
+        if signs is not None:
+            variances -= table.squared_norms(centre, root[:, signs < 0])
+        np.sqrt(variances, out=variances)
+        variances *= self.scale
+        return variances
 
     def _unit_spread(self, directions: Floats) -> Floats:
         if self.half is None:
@@ -137,7 +184,7 @@ class Covariance:
             )
             return undefined._replace(refusal=why)
         effects = np.linalg.solve(factor.T, gaps / sizes / self.scale)[given:]
-        return undefined._replace(chi_squared=float(effects @ effects))
+        return JointTest(float(effects @ effects), count - given, self.joint_df(directions[given:]))
 
 
 def lengths(rows: Floats) -> Floats:

@@ -23,7 +23,7 @@ from linmod.model.covariance import REPAIRED, Covariance, lengths, positive_root
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
-    from linmod.model.fit import Fit
+    from linmod.model.abilities import Scores
     from linmod.model.rows import FittedRows
 
     # A `Covariance`'s `half` and `signs`.
@@ -72,9 +72,9 @@ def clusterings(cluster: Any, n: int) -> Sequence[Any]:
 
 
 @np.errstate(all="ignore")
-def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
+def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     """The covariance that is `wanted`. Its tests have `df`, or one less than the fewest clusters."""
-    rows, type = fit.rows("a robust covariance"), wanted.type
+    rows, type = model.rows("a robust covariance"), wanted.type
     frame, scores = rows.frame, rows.active(rows.scores)
     given = [] if wanted.cluster is None else clusterings(wanted.cluster, frame.n)
     codes = [_codes(frame, rows.positions, one) for one in given]
@@ -83,21 +83,21 @@ def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
     if counts:
         by = f" by {' and '.join(given)}" if all(isinstance(one, str) for one in given) else ""
         label, df = f"{label}, clustered{by}; {' and '.join(map(str, counts))} clusters", min(counts) - 1
-    scale, basis = float(np.abs(scores).max()), fit.solution.centred_root
-    nobs = fit.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
-    if nobs <= fit.rank or not math.isfinite(scale):
+    scale, basis = float(np.abs(scores).max()), model.parameters.centred_root
+    nobs = model.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
+    if nobs <= model.rank or not math.isfinite(scale):
         return Covariance(basis, math.nan, df, label, clusters=counts)
-    if not (scale and fit.rank):
+    if not (scale and model.rank):
         return Covariance(basis, scale, df, label, clusters=counts)
     scores, signs = scores / scale, None
 
     def noise() -> float:
-        return _noise(fit, rows, scores, scale)
+        return _noise(model, rows, scores, scale)
 
     if codes:
-        half, signs = _clustered(fit, rows, codes, scores, wanted, noise)
+        half, signs = _clustered(model, rows, codes, scores, wanted, noise)
     elif wanted.lag_weights is not None:
-        half, signs = _serial(fit, rows, scores, wanted.lag_weights, noise())
+        half, signs = _serial(model, rows, scores, wanted.lag_weights, noise())
     elif type in _INFLATION and (alone := rows.active(rows.leverage) == 1).any():
         row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[alone.argmax()]))
         warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
@@ -105,20 +105,20 @@ def sandwich(fit: Fit, wanted: Sandwich, df: float) -> Covariance:
     else:
         # A row that stands for f has f times the square of one's score, not f^2 times.
         own = scores if wanted.frequencies is None else scores / np.sqrt(wanted.frequencies)
-        half = _independent(fit, rows, inflated(own, rows, type))
-    sizes, floor = np.linalg.svd(half, compute_uv=False) if np.isfinite(half).all() else (), 0.0
-    if len(sizes) < fit.rank or not sizes[fit.rank - 1] > 1e-3 * max(sizes[0], fit._scale / scale):
+        half = _independent(model, rows, inflated(own, rows, type))
+    sizes, floor = np.linalg.svd(half, compute_uv=False) if np.isfinite(half).all() else np.empty(0), 0.0
+    if len(sizes) < model.rank or not sizes[model.rank - 1] > 1e-3 * max(sizes[0], model.scale / scale):
         floor = noise() + _ROUNDING * float(np.linalg.norm(half))
-    if wanted.observed and (bread := observed_bread(fit, rows)) is not None:
+    if wanted.observed and (bread := observed_bread(model, rows)) is not None:
         half = bread @ half
     if signs is not None:
-        root = fit.solution.root @ half
-        real = lengths(root) > floor * fit.solution.unit_se
-        if np.isnan(signed_lengths(root, signs)[real & ~fit._without_error]).any():
+        root = model.parameters.root @ half
+        real = lengths(root) > floor * model.parameters.unit_se
+        if np.isnan(signed_lengths(root, signs)[real & ~model.parameters.without_error]).any():
             warn(REPAIRED)
-            half, signs = fit.solution.r[:-1, :-1] @ positive_root(root, signs), None
+            half, signs = model.parameters.r[:-1, :-1] @ positive_root(root, signs), None
             floor = noise() + _ROUNDING * float(np.linalg.norm(half))
-    scale *= math.sqrt(correction(type, nobs - bool(codes), nobs - fit.rank))
+    scale *= math.sqrt(correction(type, nobs - bool(codes), nobs - model.rank))
     return Covariance(basis, scale, df, label, half, signs, floor, counts)
 
 
@@ -132,12 +132,12 @@ def correction(type: str, nobs: Any, df_residual: Any) -> Any:
     return nobs / df_residual if type == "HC1" else 1
 
 
-def _totals(fit: Fit, table: Table, scores: Floats, codes: Rows, count: int) -> Floats:
+def _totals(model: Scores, table: Table, scores: Floats, codes: Rows, count: int) -> Floats:
     """The sum of `s z` over each of `count` sets of rows."""
-    return table.group_sums(fit.solution.centre, scores, codes, count) @ fit.solution.centred_root
+    return table.group_sums(model.parameters.centre, scores, codes, count) @ model.parameters.centred_root
 
 
-def _noise(fit: Fit, rows: FittedRows, scores: Floats, scale: float) -> float:
+def _noise(model: Scores, rows: FittedRows, scores: Floats, scale: float) -> float:
     """How much the errors in the fit and in its residuals can add to a row of `half`."""
     weights, root_n = rows.active(rows.working_weights), math.sqrt(len(scores))
     root = np.sqrt(weights)
@@ -146,7 +146,7 @@ def _noise(fit: Fit, rows: FittedRows, scores: Floats, scale: float) -> float:
     # At the exact estimates the scores add up to zero, so their total measures the fit's own error. It is
     # more than that under Firth's adjustment and on a boundary.
     table = rows.frame.table(rows.positions)
-    total = float(np.linalg.norm(_totals(fit, table, scores, np.zeros(len(scores), np.int64), 1)))
+    total = float(np.linalg.norm(_totals(model, table, scores, np.zeros(len(scores), np.int64), 1)))
     return _ROUNDING * (residual + level) + (8 * total if total < 1e-6 * residual + 1e-12 * level else 0)
 
 
@@ -159,10 +159,12 @@ def weighted_by(frame: ModelFrame, rows: Rows | None, scores: Floats) -> Table:
     return frame.table(rows, weights, weights, None)
 
 
-def _independent(fit: Fit, rows: FittedRows, scores: Floats) -> Floats:
+def _independent(model: Scores, rows: FittedRows, scores: Floats) -> Floats:
     """A root of the sum of `s^2 z z'`, from the engine's factor of the design weighted by `s^2`."""
     found = _native.lm(weighted_by(rows.frame, rows.positions, scores))[0]
-    return half_of(found["centred_r"], found["centre"] - fit.solution.centre, fit.solution.centred_root)
+    return half_of(
+        found["centred_r"], found["centre"] - model.parameters.centre, model.parameters.centred_root
+    )
 
 
 def half_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:
@@ -171,15 +173,15 @@ def half_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:
     return (r[..., :-1, :-1] @ centred_root).swapaxes(-1, -2)
 
 
-def observed_bread(fit: Fit, rows: FittedRows) -> Floats | None:
+def observed_bread(model: Scores, rows: FittedRows) -> Floats | None:
     """The inverse of the observed information of `z`; None where that is the expected, the identity."""
-    if fit.family.is_canonical:
+    if model.family.is_canonical:
         return None
     weights = rows.active(rows.observed_weights)
-    information = np.diag(fit.solution.aliased * 1.0)
+    information = np.diag(model.parameters.aliased * 1.0)
     for sign in (1, -1):
         if (part := np.maximum(sign * weights, 0)).any():
-            half = _independent(fit, rows, np.sqrt(part))
+            half = _independent(model, rows, np.sqrt(part))
             information += sign * half @ half.T
     return np.linalg.pinv(information, hermitian=True)
 
@@ -206,13 +208,13 @@ def _shortened(rows: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def _one_way(fit: Fit, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sandwich) -> Floats:
+def _one_way(model: Scores, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sandwich) -> Floats:
     """Rows whose cross-products are those of the clusters' total scores."""
-    frame, solution, type, count = rows.frame, fit.solution, wanted.type, int(codes.max()) + 1
+    frame, solution, type, count = rows.frame, model.parameters, wanted.type, int(codes.max()) + 1
     step = 1 if type in _INFLATION else max(1, _MOST_VALUES // len(solution.coef))
     factor = math.sqrt(count / (count - 1)) if wanted.count_clusters and type not in _INFLATION else 1.0
     if step >= count:
-        return _shortened(_totals(fit, frame.table(rows.positions), scores, codes, count)) * factor
+        return _shortened(_totals(model, frame.table(rows.positions), scores, codes, count)) * factor
 
     order, weights = np.argsort(codes, kind="stable"), rows.active(rows.working_weights)
     bounds = np.searchsorted(codes[order], np.arange(0, count + step, step))
@@ -220,7 +222,7 @@ def _one_way(fit: Fit, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sa
     for first, (start, end) in zip(range(0, count, step), itertools.pairwise(bounds), strict=True):
         members = order[start:end]
         table = frame.table(members if rows.positions is None else rows.positions[members])
-        totals = _totals(fit, table, scores[members], codes[members] - first, step)
+        totals = _totals(model, table, scores[members], codes[members] - first, step)
         if type in _INFLATION:
             z = table.multiply(solution.centre, solution.centred_root) * np.sqrt(weights[members])[:, None]
             _, singular, axes = np.linalg.svd(z, full_matrices=False)
@@ -234,7 +236,7 @@ def _one_way(fit: Fit, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sa
 
 
 def _clustered(
-    fit: Fit,
+    model: Scores,
     rows: FittedRows,
     clusters: list[Rows],
     scores: Floats,
@@ -247,7 +249,7 @@ def _clustered(
         for codes, *others in itertools.combinations(clusters, size):
             for other in others:
                 codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
-            parts.append(_one_way(fit, rows, codes, scores, wanted))
+            parts.append(_one_way(model, rows, codes, scores, wanted))
             signs += [1.0 if size % 2 else -1.0] * len(parts[-1])
     if len(parts) == 1:
         return parts[0].T, None
@@ -266,19 +268,19 @@ def _signed_half(outer: Floats, inner: Floats, noise: float) -> _Meat:
     return half, np.sign(values)
 
 
-def _serial(fit: Fit, rows: FittedRows, scores: Floats, lag_weights: Floats, noise: float) -> _Meat:
+def _serial(model: Scores, rows: FittedRows, scores: Floats, lag_weights: Floats, noise: float) -> _Meat:
     """Newey and West's (1987) estimator, a block of rows at a time."""
     # In a basis in which the scores themselves are orthonormal, as for several clusterings.
-    axes, sizes, _ = np.linalg.svd(_independent(fit, rows, scores))
+    axes, sizes, _ = np.linalg.svd(_independent(model, rows, scores))
     kept = sizes > noise + _ROUNDING * sizes[0]
     if not kept.any():
         return axes[:, kept], None
-    basis = fit.solution.centred_root @ (axes[:, kept] / sizes[kept])
+    basis = model.parameters.centred_root @ (axes[:, kept] / sizes[kept])
     positions = np.arange(len(scores)) if rows.positions is None else rows.positions
     inner = np.zeros((basis.shape[1],) * 2)
     for start in range(0, len(scores), _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS + len(lag_weights))
-        z = rows.frame.table(positions[block]).multiply(fit.solution.centre, basis) * scores[block, None]
+        z = rows.frame.table(positions[block]).multiply(model.parameters.centre, basis) * scores[block, None]
         own = z[:_BLOCK_ROWS]
         ahead = own / 2
         for lag, weight in enumerate(lag_weights[: len(z) - 1], 1):

@@ -15,10 +15,9 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.linear.model import LinearFit
+from linmod.model.abilities import Deviances, LeastSquares
 from linmod.model.covariance import Covariance
 from linmod.model.covariance.sandwich import Sandwich, observed_bread, sandwich
-from linmod.model.fit import Fit
 from linmod.statsmodels.base.data import ModelData, rows_of, warn_if_reordered
 from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import NotSupportedError, differs, refuse
@@ -30,9 +29,9 @@ FIXED_SCALE = "fixed scale"
 _HC = ("HC0", "HC1", "HC2", "HC3")
 
 
-def classical(fit: Fit, scale: float, observed: bool = False) -> Covariance:
+def classical(fit: Deviances, scale: float, observed: bool = False) -> Covariance:
     """The model's own covariance, from the expected information or the `observed`. `scale` is a root."""
-    covariance = Covariance(fit.solution.centred_root, scale)
+    covariance = Covariance(fit.parameters.centred_root, scale)
     if not observed or fit.family.is_canonical:
         return covariance
     bread = observed_bread(fit, fit.rows("the observed information"))
@@ -41,7 +40,7 @@ def classical(fit: Fit, scale: float, observed: bool = False) -> Covariance:
     return replace(covariance, half=axes * np.sqrt(np.maximum(values, 0)))
 
 
-def robust(fit: Fit, data: ModelData, cov_type: Any, keywords: Mapping[str, Any] | None) -> Covariance:
+def robust(fit: Deviances, data: ModelData, cov_type: Any, keywords: Mapping[str, Any] | None) -> Covariance:
     """The covariance of any `cov_type` other than "nonrobust"."""
     options, name = dict(keywords or {}), str(cov_type).upper()
     options.pop("use_t", None)
@@ -56,7 +55,7 @@ def robust(fit: Fit, data: ModelData, cov_type: Any, keywords: Mapping[str, Any]
     cluster_df = True
     if name in _HC:
         wanted = Sandwich(name)
-        if name != "HC0" and not isinstance(fit, LinearFit):
+        if name != "HC0" and not isinstance(fit, LeastSquares):
             differs(
                 f"these standard errors have {name}'s small-sample correction",
                 "this model gets HC0 whatever is asked for",

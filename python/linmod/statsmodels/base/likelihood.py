@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.glm.model import GlmFit
+from linmod.estimators.glm.model import GlmModel
 from linmod.families import Family
 from linmod.statsmodels.base.members import Vector
-from linmod.statsmodels.base.model import LikelihoodModel, noted_findings
+from linmod.statsmodels.base.model import LikelihoodModel, noted_problems
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
@@ -38,7 +38,7 @@ class LikelihoodResults(Results):
 
     model: LikelihoodModel
     scale: float
-    _fit: GlmFit
+    _fit: GlmModel
 
     @property
     def nobs(self) -> int:
@@ -56,12 +56,14 @@ class LikelihoodResults(Results):
 
     @property
     def _bse(self) -> Floats:
-        return self._errors.copy() if self._fit._divergent.size else super()._bse
+        return self._errors.copy() if self._fit.parameters.divergent.size else super()._bse
 
     @cached_property
     def _null(self) -> Any:
         """The fit of a constant and the offset, whether or not the model has a constant."""
-        return self._fit.refit(self._fit.spec.keep_terms([], intercept=True))
+        return self._fit.nested(
+            self._fit.observations.with_spec(self._fit.spec.keep_terms([], intercept=True))
+        )
 
     @property
     def _null_deviance(self) -> np.float64:
@@ -121,7 +123,7 @@ class LikelihoodResults(Results):
         return DiscreteMargins(self, at, method, dummy)
 
     def _notes(self) -> list[str]:
-        notes = [f"Warning: {finding.message}" for finding in noted_findings(self._fit)]
+        notes = [f"Warning: {problem.text}" for problem in noted_problems(self._fit)]
         return notes + [self._covariance.note] * bool(self._covariance.clusters)
 
     def _facts(self, yname: str) -> tuple[str, Facts, Facts]:

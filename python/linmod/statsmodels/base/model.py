@@ -13,9 +13,12 @@ import pandas as pd
 from linmod import _native, families
 from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_option, warn
-from linmod.estimators.glm.model import MAX_ITER, GlmFit, Settings, fit_generalised
-from linmod.estimators.linear.model import LinearFit, fit_linear
-from linmod.model import problems as findings
+from linmod.estimators.glm import MAX_ITER, GlmEstimator
+from linmod.estimators.glm.model import GlmModel
+from linmod.estimators.glm.outcome import Keywords
+from linmod.estimators.linear import LinearEstimator
+from linmod.estimators.linear.model import LinearModel
+from linmod.model import problems
 from linmod.statsmodels.base.data import FormulaInput, ModelData, Subset
 from linmod.statsmodels.formula.caller import scopes_of
 from linmod.statsmodels.tools.sm_exceptions import PerfectSeparationError
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 # They all look for the same maximum, which linmod's one solver finds.
 _OPTIMISERS = ("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell", "basinhopping", "minimize")
 _TOLERANCES = ("tol", "atol", "rtol", "gtol", "pgtol", "xtol", "ftol")
-_KEYWORDS = findings.Keywords("maxiter=", "start_params=", "linmod.glm with firth=True")
+_KEYWORDS = Keywords("maxiter=", "start_params=", "linmod.glm with firth=True")
 _Model = TypeVar("_Model", bound="Model")
 
 
@@ -104,7 +107,7 @@ class Model(Guarded):
     @cached_property
     def rank(self) -> int:
         """The rank of the model matrix."""
-        return fit_linear(InMemory(self.data.design)).rank
+        return LinearEstimator().fit(InMemory(self.data.design)).rank
 
     @cached_property
     def _count(self) -> int:
@@ -119,12 +122,12 @@ class Model(Guarded):
             return int(self._hasconst is None or bool(self._hasconst))
         frame = self.data.design
         frame.verify()
-        residual = _native.lm(frame.table(frame.rows, np.ones(frame.n), None, None))[1][0]
+        residual = _native.lm(frame.table(frame.rows, np.ones(frame.n), None, None))[1]["residual_norm"]
         return int(residual < 1e-10 * np.sqrt(frame.n))
 
-    def _announce(self, fit: LinearFit | GlmFit) -> None:
+    def _announce(self, fit: LinearModel | GlmModel) -> None:
         """Keep the fit's sizes, and warn of what is wrong with it."""
-        solution, frame = fit.solution, self.data.design
+        solution, frame = fit.parameters, self.data.design
         if self.data._lent:
             self.data.refuse_edits()
         own = self.__dict__
@@ -135,14 +138,13 @@ class Model(Guarded):
                 "they add to nobs and to the degrees of freedom",
             )
         if solution.null_space.size:
-            causes = findings.dependencies(fit.spec, solution.null_space)
+            causes = problems.dependencies(fit.spec, solution.null_space)
             warn(
                 f"the design is singular: {causes}. Of the many coefficients that fit equally well, the "
                 "smallest are shown, and those of these columns mean nothing on their own",
                 RankWarning,
             )
-        residual = fit.norms.residual if isinstance(fit, LinearFit) else fit.outcome.deviance
-        if not residual and fit.family.dispersion is None:
+        if fit.is_perfect and fit.family.dispersion is None:
             warn("the fit is perfect, so there is no variance to estimate and the tests are NaN")
 
 
@@ -170,7 +172,7 @@ class LikelihoodModel(Model):
         maxiter: int | None,
         disp: Any,
         options: dict[str, Any],
-    ) -> GlmFit:
+    ) -> GlmModel:
         """The maximum-likelihood fit. `options` are the keywords of `fit` that have not been used."""
         for name in _TOLERANCES:
             value = options.pop(name, None)
@@ -181,22 +183,22 @@ class LikelihoodModel(Model):
             start_params = np.asarray(start_params)
             if self.data.basis is not None and start_params.shape == (self.data.width,):
                 start_params = np.linalg.solve(self.data.basis, start_params)
-        settings = Settings(family, False, MAX_ITER if maxiter is None else maxiter)
-        fit = fit_generalised(InMemory(self.data.design), settings, start_params)
+        estimator = GlmEstimator(family, False, MAX_ITER if maxiter is None else maxiter, start_params)
+        fit = estimator.fit(InMemory(self.data.design))
         self._announce(fit)
-        for finding in noted_findings(fit):
-            if finding.category is SeparationWarning and self.raise_on_perfect_prediction:
-                raise PerfectSeparationError(finding.message)
-            warn(finding.message, finding.category)
+        for problem in noted_problems(fit):
+            if problem.category is SeparationWarning and self.raise_on_perfect_prediction:
+                raise PerfectSeparationError(problem.text)
+            warn(problem.text, problem.category)
         if disp:
             print(f"{'Converged' if fit.converged else 'Did not converge'} in {fit.iterations} iterations.")
         return fit
 
 
-def noted_findings(fit: GlmFit) -> list[findings.Finding]:
+def noted_problems(fit: GlmModel) -> list[problems.Problem]:
     """Separation and failure to converge, with advice in statsmodels' keywords."""
-    found = findings.of_iteration(fit.spec, fit.family, fit.outcome, _KEYWORDS)
-    return [finding for finding in found if finding.noted]
+    found = fit.outcome.problems(fit.spec, fit.family, fit.parameters.divergent, _KEYWORDS)
+    return [problem for problem in found if problem.noted]
 
 
 def check_method(method: Any, *more: str) -> None:

@@ -16,9 +16,9 @@ from linmod.design.frame import read_numbers
 from linmod.errors import LinmodError, check_option, warn
 from linmod.families import Family
 from linmod.model import labelling, prediction, statistics
+from linmod.model.abilities import Deviances
 from linmod.model.covariance import Covariance
 from linmod.model.estimates import beyond
-from linmod.model.fit import Fit
 from linmod.model.parameters import outside
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
 from linmod.statsmodels.tools.tools import unmasked
@@ -78,9 +78,11 @@ def _as_matrix(data: ModelData, exog: Any) -> tuple[Floats, Any]:
 class NewRows:
     """Rows to predict: those of the fit, new data under a formula, or new rows of the model matrix."""
 
-    def __init__(self, fit: Fit, data: ModelData, exog: Any, transform: bool, given: dict[str, Any]) -> None:
-        self.solution = solution = fit.solution
-        self._divergent = fit._divergent
+    def __init__(
+        self, fit: Deviances, data: ModelData, exog: Any, transform: bool, given: dict[str, Any]
+    ) -> None:
+        self.solution = solution = fit.parameters
+        self._divergent = fit.parameters.divergent
         self.matrix: Floats | None = None
         self.index: pd.Index | None
         self.is_new = exog is not None
@@ -102,7 +104,9 @@ class NewRows:
             except AdvisedError as error:
                 raise readvised(error) from None
             self.table, self.index, self.source = frame.table(), frame.index, frame.source
-            self.eta = prediction.linear_predictor(fit, frame, self.table)
+            found = fit.predict_rows(frame)
+            found.warn()
+            self.eta = found.eta
             given = {name: data.column_of[name] for name in data.column_of if "weights" not in name} | given
         else:
             self.matrix, exog = _as_matrix(data, exog)
@@ -110,7 +114,7 @@ class NewRows:
             self.source, self.eta = rows_of(self.index, len(self.matrix)), self.matrix @ solution.coef
             if (undetermined := beyond(self.matrix @ solution.null_space)).any():
                 self.eta[undetermined] = np.nan
-                prediction.warn_not_estimable(self.source, np.flatnonzero(undetermined))
+                prediction.warn_undetermined(self.source, np.flatnonzero(undetermined))
             prediction.warn_separated(self.source, np.flatnonzero(self.separated & ~undetermined))
         for name, neutral in (("offset", 0), ("exposure", 1)):
             if name in data.extras and name not in given:

@@ -12,8 +12,8 @@ import pandas as pd
 
 from linmod.errors import LinmodError, warn
 from linmod.model import labelling, statistics
+from linmod.model.abilities import Deviances
 from linmod.model.covariance import Covariance, JointTest
-from linmod.model.fit import Fit
 from linmod.model.rows import FittedRows
 from linmod.statsmodels.base.covariance import classical, robust
 from linmod.statsmodels.base.data import ModelData
@@ -57,7 +57,12 @@ class Results(Guarded):
     """Whether that covariance is from the observed information, where it differs from the expected."""
 
     def __init__(
-        self, model: Model, fit: Fit, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+        self,
+        model: Model,
+        fit: Deviances,
+        cov_type: str,
+        cov_kwds: Mapping[str, Any] | None,
+        use_t: bool | None,
     ) -> None:
         own, data, options = self.__dict__, model.data, dict(cov_kwds) if cov_kwds else {}
         own["model"], own["cov_type"], own["cov_kwds"] = model, cov_type, options
@@ -150,7 +155,7 @@ class Results(Guarded):
 
     def _outward(self, values: Floats) -> Floats:
         """The engine's coefficients in the caller's order and, of many solutions, the shortest."""
-        basis, null_space = self._data.basis, self._fit.solution.null_space
+        basis, null_space = self._data.basis, self._fit.parameters.null_space
         values = values if basis is None else basis.dot(values)
         if null_space.size:
             null_space = null_space if basis is None else basis @ null_space
@@ -163,22 +168,22 @@ class Results(Guarded):
     def _params(self) -> Floats:
         """The coefficients, with any edit that the caller has made to `params` as an array."""
         edited = self.__dict__.get("params")
-        return self._outward(self._fit.solution.coef) if edited is None else edited
+        return self._outward(self._fit.parameters.coef) if edited is None else edited
 
     def _to_predict(self, exog: Any, transform: bool, given: dict[str, Any]) -> NewRows:
         rows = NewRows(self._fit, self._data, exog, transform, given)
-        if (edit := self._params - self._outward(self._fit.solution.coef)).any():
+        if (edit := self._params - self._outward(self._fit.parameters.coef)).any():
             rows.move(edit if self._data.basis is None else np.linalg.solve(self._data.basis, edit))
         return rows
 
     @cached_property
     def _root(self) -> Floats:
-        return self._outward(self._fit.solution.root)
+        return self._outward(self._fit.parameters.root)
 
     @cached_property
     def _separated(self) -> Any:
         """Which coefficients have no finite estimate."""
-        divergent, basis = self._fit._divergent, self._data.basis
+        divergent, basis = self._fit.parameters.divergent, self._data.basis
         return (divergent if basis is None else basis @ divergent).any(axis=1)
 
     @property
@@ -192,7 +197,7 @@ class Results(Guarded):
     @property
     def _bse(self) -> Floats:
         """The standard errors as a new array. The engine has the classical ones of a full-rank fit."""
-        solution, basis = self._fit.solution, self._data.basis
+        solution, basis = self._fit.parameters, self._data.basis
         if self.cov_type != "nonrobust" or self._observed or solution.null_space.size:
             return self._errors.copy()
         errors = solution.unit_se * self._root_scale
@@ -214,7 +219,7 @@ class Results(Guarded):
     @labelled_or_array
     def params(self) -> Vector:
         """The coefficients."""
-        return self._by_column(self._outward(self._fit.solution.coef).copy())
+        return self._by_column(self._outward(self._fit.parameters.coef).copy())
 
     @labelled_or_array
     def bse(self) -> Vector:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.glm.model import GlmFit
+from linmod.estimators.glm.model import GlmModel
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
 from linmod.statsmodels.base.members import Vector, labelled_or_array
@@ -135,7 +135,7 @@ class GLMResults(LikelihoodResults):
     method: str
 
     def __init__(
-        self, model: GLM, fit: GlmFit, method: str, scale: str | float | None, *inference: Any
+        self, model: GLM, fit: GlmModel, method: str, scale: str | float | None, *inference: Any
     ) -> None:
         self.__dict__.update(family=model.family, method="IRLS" if method.lower() == "irls" else method)
         scale = (fit.family.dispersion or "x2") if scale is None else scale
@@ -181,7 +181,7 @@ class GLMResults(LikelihoodResults):
     @cached_property
     def llf(self) -> np.float64:
         """The log-likelihood at `scale`; for least squares, at the scale that maximises it."""
-        least_squares = self._fit.family.model[::2] == ("gaussian", "identity")
+        least_squares = self._fit.family.is_normal
         return self._loglik(self.deviance, self.deviance / self.model.wnobs if least_squares else self.scale)
 
     @cached_property

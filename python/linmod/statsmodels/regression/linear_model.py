@@ -12,7 +12,8 @@ import pandas as pd
 
 from linmod.design.observations import InMemory
 from linmod.errors import check_option
-from linmod.estimators.linear.model import LinearFit, fit_linear
+from linmod.estimators.linear import LinearEstimator
+from linmod.estimators.linear.model import LinearModel
 from linmod.inference.anova.comparison import check_nested
 from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
@@ -98,7 +99,7 @@ class WLS(Model):
         if kwargs or method != "pinv":
             refuse(f"{type(self).__name__}.fit", kwargs)
             check_option("method", method, ("pinv", "qr"))
-        fit = fit_linear(InMemory(self.data.design))
+        fit = LinearEstimator().fit(InMemory(self.data.design))
         self._announce(fit)
         results = RegressionResults(self, fit, cov_type, cov_kwds, use_t)
         if not self.__dict__.keys().isdisjoint(self._settable):
@@ -152,7 +153,7 @@ class RegressionResults(Results):
 
     _usual_t = True
     model: WLS
-    _fit: LinearFit
+    _fit: LinearModel
 
     HC0_se, cov_HC0 = _robust_members("HC0")
     HC1_se, cov_HC1 = _robust_members("HC1")
@@ -179,11 +180,11 @@ class RegressionResults(Results):
     @property
     def ssr(self) -> np.float64:
         """The residual sum of squares."""
-        return np.float64(self._fit.rss)
+        return np.float64(self._fit.deviance)
 
     def _total(self, centred: bool) -> np.float64:
         if centred == self._fit.spec.intercept:
-            return np.float64(self._fit.tss)
+            return np.float64(self._fit.null_deviance)
         rows = self._rows
         y = rows.y if rows.offset is None else rows.y - rows.offset
         return rows.weighted((y - centred * np.average(y, weights=rows.weights)) ** 2).sum()
@@ -202,7 +203,7 @@ class RegressionResults(Results):
     def ess(self) -> np.float64:
         """The explained sum of squares: about the mean if there is a constant, and otherwise about zero."""
         if self.k_constant == self._fit.spec.intercept:
-            return np.float64(self._fit.ess)
+            return np.float64(self._fit.explained)
         return self._total(bool(self.k_constant)) - self.ssr
 
     @property
@@ -218,7 +219,7 @@ class RegressionResults(Results):
     @property
     def _root_scale(self) -> float:
         fixed = self.cov_type != "nonrobust" and self._covariance.label == FIXED_SCALE
-        return self._covariance.scale if fixed else self._fit.sigma
+        return self._covariance.scale if fixed else self._fit.scale
 
     @property
     def mse_model(self) -> np.float64:
@@ -252,7 +253,7 @@ class RegressionResults(Results):
     @property
     def _factor(self) -> Floats:
         """A root of the weighted cross-products, in which only the first row involves the constant."""
-        factor, basis = self._fit.solution.r[:-1, :-1], self._data.basis
+        factor, basis = self._fit.parameters.r[:-1, :-1], self._data.basis
         return factor if basis is None else factor @ np.linalg.inv(basis)
 
     @property
@@ -263,7 +264,7 @@ class RegressionResults(Results):
     @property
     def llf(self) -> np.float64:
         """The log-likelihood."""
-        return np.float64(self._fit.loglik)
+        return np.float64(self._fit.statistics["loglik"])
 
     @property
     def eigenvals(self) -> Floats:

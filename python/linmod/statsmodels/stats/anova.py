@@ -76,7 +76,7 @@ def _sum_coded(results: RegressionResults) -> RegressionResults:
         "write C(x, Sum) to agree",
     )
     contrasts = {label: "sum" for label, variable in fit.spec.variables.items() if _is_treatment(variable)}
-    refit = fit.refit(fit.spec.with_contrasts(contrasts))
+    refit = fit.nested(fit.observations.with_spec(fit.spec.with_contrasts(contrasts)))
     return RegressionResults(results.model, refit, results.cov_type, results.cov_kwds, results.use_t)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.linear.model import fit_linear
+from linmod.estimators.linear import LinearEstimator
 from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
 from linmod.statsmodels.base.data import ModelData
@@ -31,13 +31,13 @@ def het_breuschpagan(resid: Any, exog_het: Any, robust: bool = True) -> tuple[fl
     data = ModelData(squares / (squares.mean() or 1.0), exog_het, "none", False, {})
     if data.const_idx is None or data.width < 2:
         raise LinmodError("a test of equal variance needs a constant column and another; use add_constant")
-    fit = fit_linear(InMemory(data.design))
-    statistic = np.float64(fit.nobs * fit.r_squared if robust else fit.ess / 2)
+    fit = LinearEstimator().fit(InMemory(data.design))
+    statistic = np.float64(fit.nobs * fit.statistics["r_squared"] if robust else fit.explained / 2)
     return (
         statistic,
         chi_squared_p(statistic, fit.rank - 1),
-        np.float64(fit.f_statistic),
-        np.float64(fit.f_p_value),
+        np.float64(fit.statistics["statistic"]),
+        np.float64(fit.statistics["p_value"]),
     )
 
 
@@ -82,12 +82,14 @@ def het_goldfeldquandt(
             f"each part needs more than {data.width} rows, but they have {len(parts[0])} and {len(parts[1])}"
         )
     early, late = (
-        fit_linear(InMemory(ModelData(data.endog[rows], data.exog[rows], "none", False, {}).design))
+        LinearEstimator().fit(
+            InMemory(ModelData(data.endog[rows], data.exog[rows], "none", False, {}).design)
+        )
         for rows in parts
     )
     if early.df_residual != late.df_residual and alternative != "two-sided":
         differs("the later rows give F its numerator's degrees of freedom", "the earlier rows do")
-    f = np.float64(late.sigma / (early.sigma or np.nan)) ** 2
+    f = np.float64(late.scale / (early.scale or np.nan)) ** 2
     upper = statistics.f_test(f, late.df_residual, early.df_residual)
     lower = statistics.f_test(1 / (f or np.nan), early.df_residual, late.df_residual)
     tails = {"increasing": upper, "decreasing": lower, "two-sided": 2 * min(upper, lower)}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from linmod.design import Source
 from linmod.errors import LinmodError
-from linmod.fitting import lm
+from linmod.estimators.linear import lm
 from linmod.inference.distributions.studentized_range import range_isf
 from linmod.inference.means.tukey import tukey_hsd
 from linmod.inference.samples import read_sample

@@ -14,10 +14,12 @@ from linmod.data.matrices import matrix_columns
 from linmod.design import from_arrays
 from linmod.design.frame import read_numbers
 from linmod.design.observations import InMemory
+from linmod.diagnostics.influence import influence
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.linear.model import LinearFit, fit_linear
+from linmod.estimators.linear import LinearEstimator
 from linmod.inference.distributions.multiplicity import adjust_p_values
 from linmod.model import labelling, statistics
+from linmod.model.abilities import LeastSquares
 from linmod.model.covariance import lengths
 from linmod.model.rows import FittedRows
 from linmod.statsmodels.base.covariance import classical
@@ -50,8 +52,12 @@ def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = T
         columns.insert(0, np.ones(len(own)))
     if not columns:
         return np.float64(1)
-    fit = fit_linear(InMemory(from_arrays(pd.DataFrame(dict(enumerate(columns)), copy=False), own)))
-    return np.float64(1 + (fit.norms.explained / fit.norms.residual) ** 2 if fit.norms.residual else math.inf)
+    fit = LinearEstimator().fit(
+        InMemory(from_arrays(pd.DataFrame(dict(enumerate(columns)), copy=False), own))
+    )
+    return np.float64(
+        1 + (fit.norms.explained_norm / fit.norms.residual_norm) ** 2 if fit.norms.residual_norm else math.inf
+    )
 
 
 class _Influence(Partial):
@@ -64,7 +70,7 @@ class _Influence(Partial):
         if not isinstance(results, Results):
             raise LinmodError(f"{type(self).__name__} needs a fitted model, not a {type(results).__name__}")
         self.results: Any = results
-        self._solution = results._fit.solution
+        self._solution = results._fit.parameters
         self.nobs, self.k_vars = self._solution.nobs, self._solution.rank
 
     @property
@@ -103,12 +109,12 @@ class OLSInfluence(_Influence):
 
     def __init__(self, results: Results, *, labelled: bool = True) -> None:
         super().__init__(results)
-        if not isinstance(results._fit, LinearFit):
+        if not isinstance(results._fit, LeastSquares):
             raise LinmodError("OLSInfluence needs a least-squares fit; use get_influence()")
         if labelled and (results._data.values("weights") != 1).any():
             differs("these measures of influence use the weights", "they do not")
         self._index = self._labels if labelled and results._labelled else None
-        table = results._fit.influence().to_numpy(copy=True)
+        table = influence(results._fit, False).to_numpy(copy=True)
         self.hat_matrix_diag, cooks, standard, student, dffits = table.T
         self._resid = self._rows.active(self._rows.pearson_residuals).copy()
         self.resid, self._cooks, self._dffits = map(self._by_row, (self._resid.copy(), cooks, dffits))

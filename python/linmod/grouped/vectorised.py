@@ -1,0 +1,226 @@
+"""All the groups in one call of the engine: an override for speed, for kinds that the engine fits itself.
+
+The engine keeps no group's p x p matrices, so a group's full model is made again when it is wanted.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod import _native
+from linmod.design import ModelFrame
+from linmod.design.observations import InMemory, Observations
+from linmod.grouped.estimates import GroupEstimates
+from linmod.grouped.keys import Grouping
+from linmod.grouped.members import Members, without_estimates
+from linmod.grouped.model import GroupedModel
+from linmod.grouped.predictions import GroupPredictions
+from linmod.grouped.rows import GroupedRows
+from linmod.grouped.stacked_rows import OwnRows, StackedPredictions
+from linmod.model.problems import Problem
+from linmod.model.protocol import OWN, CoefficientTests, Estimator, Model, Request
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, GroupFits, Rows, Triangles
+
+
+class Stack(NamedTuple):
+    """What the engine found for every group, besides the parameters."""
+
+    unit_se: Floats
+    totals: dict[str, Floats]
+    """The kind's own statistics, by name."""
+
+
+class Vectorised(Estimator):
+    """An estimator of `Deviances` models that can fit all the groups at once."""
+
+    @abstractmethod
+    def fit_all(self, rows: GroupedRows) -> GroupFits:
+        """Every group's estimates."""
+
+    @abstractmethod
+    def triangles(self, rows: GroupedRows, wanted: Rows) -> Triangles:
+        """The triangular factors of the `wanted` groups."""
+
+    @abstractmethod
+    def totals(self, model: Any) -> dict[str, float]:
+        """One model's share of `Stack.totals`."""
+
+    @abstractmethod
+    def measure_all(self, totals: dict[str, Floats], estimates: GroupEstimates) -> dict[str, Any]:
+        """Every group's `Model.measure`."""
+
+    @abstractmethod
+    def scales(self, totals: dict[str, Floats], estimates: GroupEstimates) -> Floats:
+        """Every group's `Model.scale`."""
+
+    @abstractmethod
+    def are_perfect(self, totals: dict[str, Floats]) -> Any:
+        """Every group's `Model.is_perfect`."""
+
+    @abstractmethod
+    def all_problems(self, found: GroupFits, estimates: GroupEstimates) -> dict[int, list[Problem]]:
+        """The `Model.problems` of each group that has any."""
+
+    def interval_df(self, df: float | Floats, method: str | None, robust: bool) -> float | Floats | None:
+        """The degrees of freedom of Wald intervals, where tests have `df`; None if they are not Wald's."""
+        return df
+
+    def robust_df(self, df: float | Floats) -> float | Floats:
+        """`Model.robust_df`, where classical tests have `df`."""
+        return df
+
+    def stack(self, models: Sequence[Any]) -> Stack:
+        """The same arrays, from each group's own model."""
+        totals = [self.totals(model) for model in models]
+        columns = {name: np.array([own[name] for own in totals], dtype=float) for name in totals[0]}
+        return Stack(np.array([model.parameters.unit_se for model in models]), columns)
+
+
+def fit_at_once(
+    estimator: Vectorised, rows: GroupedRows, grouping: Grouping
+) -> tuple[VectorisedModel, dict[int, list[Problem]]]:
+    """The groups' model, whose reasons are still to be filled in, and their problems."""
+    found, reasons = estimator.fit_all(rows), dict[int, str]()
+    estimates = GroupEstimates.of_engine(rows.frame.spec, rows.active.sizes(), found)
+    estimates.hide_ties(rows)
+    members, stack = _Refitted(estimator, rows, estimates, reasons), Stack(found["unit_se"], found["totals"])
+    model = VectorisedModel(estimator, rows.observations, grouping, estimates, reasons, members, stack)
+    return model, estimates.explained(rows, estimator.all_problems(found, estimates))
+
+
+class _Refitted(Members):
+    """The groups' models, from their rows."""
+
+    rows: GroupedRows
+
+    def __init__(
+        self, estimator: Vectorised, rows: GroupedRows, estimates: GroupEstimates, reasons: dict[int, str]
+    ) -> None:
+        super().__init__((), rows)
+        self.estimator, self.estimates, self.reasons = estimator, estimates, reasons
+        self._models: dict[int, Model] = {}
+        self._roots: dict[int, Floats] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_models": {}, "_roots": {}}
+
+    def shared(self, group: int) -> Model:
+        if group not in self._models:
+            self._models[group] = self._fit(group, self.rows.view(group))
+        return self._models[group]
+
+    def standalone(self, group: int) -> Model:
+        return self._fit(group, self.rows.extract(group))
+
+    def roots(self, groups: Rows) -> list[Floats]:
+        if new := [group for group in groups.tolist() if group not in self._roots]:
+            found = self.estimator.triangles(self.rows, np.array(new, dtype=np.int64))
+            self._compare(found["coef"], new)
+            self._roots.update(zip(new, found["centred_root"].copy(), strict=True))
+        return [self._roots[group] for group in groups.tolist()]
+
+    def _compare(self, coef: Floats, groups: int | list[int]) -> None:
+        """Checking all the data for edits would cost more than a fit, and an edit shows in the result."""
+        if (coef != self.estimates.coef[groups]).any():
+            self.rows.frame.verify()
+
+    def _fit(self, group: int, frame: ModelFrame) -> Model:
+        found, observations = self.estimates, InMemory(frame)
+        if group in found.errors:
+            model = without_estimates(
+                self.estimator, observations, int(found.nobs[group]), found.errors[group]
+            )
+        else:
+            try:
+                model = self.estimator.fit(observations)
+            except ValueError:
+                self.rows.frame.verify()
+                raise
+            self._compare(model.parameters.coef, group)
+        model.join_group(found.hidden[group], self.reasons.get(group))
+        return model
+
+
+class VectorisedModel(GroupedModel):
+    """It answers from arrays wherever the covariance is classical, or robust without clusters."""
+
+    estimator: Vectorised
+
+    def __init__(
+        self,
+        estimator: Vectorised,
+        observations: Observations,
+        grouping: Grouping,
+        estimates: GroupEstimates,
+        reasons: dict[int, str],
+        members: Members,
+        stack: Stack,
+    ) -> None:
+        super().__init__(estimator, observations, grouping, estimates, reasons, members)
+        self.stack = stack
+
+    def under(self, request: Request) -> Any:
+        parts = (self.observations, self.grouping, self.estimates, self.reasons, self.members)
+        return GroupedModel(self.estimator, *parts).under(request)
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        return self.estimator.measure_all(self.stack.totals, self.estimates)
+
+    @property
+    def scales(self) -> Floats:
+        """Every group's `Model.scale`."""
+        return self.estimator.scales(self.stack.totals, self.estimates)
+
+    @property
+    def test_df(self) -> Floats | float:
+        """The degrees of freedom of each group's classical tests, as a column; infinite for z tests."""
+        return (
+            self.estimates.df_residual[:, None].astype(np.float64)
+            if self.family.dispersion is None
+            else np.inf
+        )
+
+    @np.errstate(all="ignore")
+    def tests(
+        self, request: Request = OWN, level: float | None = None, method: str | None = None
+    ) -> CoefficientTests:
+        estimates, df = self.estimates, self.test_df
+        robust = not (request.is_default or (request.type == "classical" and request.cluster is None))
+        df = self.estimator.robust_df(df) if robust else df
+        interval_df = df if level is None else self.estimator.interval_df(df, method, robust)
+        if interval_df is None:
+            self.rows("a profile interval (unlike method='wald')")
+        if interval_df is None or self.clusters(request):
+            return super().tests(request, level, method)
+        errors = (
+            self._own_rows().robust_errors(request.type)
+            if robust
+            else self.stack.unit_se * self.scales[:, None]
+        )
+        tests = CoefficientTests(estimates.shown(estimates.coef), estimates.shown(errors), df)
+        if robust:  # a group whose errors are undefined is left to its own model, which says why
+            lacking = np.flatnonzero((np.isnan(tests.std_error) & ~np.isnan(tests.estimate)).any(axis=1))
+            self.fill_tests(tests._replace(df=np.empty_like(errors)), lacking, request, None, None)
+        return (
+            tests
+            if level is None
+            else tests._replace(bounds=tests._replace(df=interval_df).wald_bounds(level))
+        )
+
+    def predict_rows(self, frame: ModelFrame, groups: _native.Groups, codes: Rows) -> GroupPredictions:
+        return StackedPredictions(self, frame, groups, codes)
+
+    def _own_rows(self, need: str = "a robust covariance") -> OwnRows:
+        return OwnRows(self, self.rows(need))
+
+    def residuals(self, type: str) -> tuple[Floats, pd.Index]:
+        return self._own_rows("residuals").residuals(type)

@@ -1,0 +1,170 @@
+"""What only some kinds of model can do. A function asks for the ability that it needs with `require`."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from linmod.design.observations import Observations
+from linmod.errors import LinmodError, check_option
+from linmod.model.covariance import Covariance, sandwich
+from linmod.model.parameters import Solution
+from linmod.model.protocol import Estimator, Model, Request
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_Ability = TypeVar("_Ability")
+
+
+class Likelihood(Model):
+    """A likelihood, and a refit under fewer terms: for likelihood ratios, `aic`, `drop1` and `step`.
+
+    `measure` includes `loglik`, `aic` and `bic`; `statistics.criteria` gives them.
+    """
+
+    lacking: ClassVar[str] = "a likelihood"
+
+    @property
+    def n_parameters(self) -> int:
+        """How many parameters AIC and BIC count."""
+        return self.rank
+
+    @property
+    def deviance(self) -> float:
+        """Minus twice the log-likelihood at unit dispersion, up to a constant that nested models share."""
+        return -2 * self.statistics["loglik"]
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with no terms, where that is known without a fit."""
+        return math.nan
+
+    @property
+    def dispersion(self) -> float:
+        """What a change in deviance is measured against; NaN for a perfect fit."""
+        return 1.0
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        """Whether `dispersion` comes from the residuals, which makes F the usual test."""
+        return False
+
+    @property
+    def nuisance(self) -> dict[str, float]:
+        """Estimates that the deviance depends on. Fits that each have their own compare by their `loglik`."""
+        return {}
+
+    def nested(self, observations: Observations) -> Likelihood:
+        """The maximum likelihood under another design, with the `nuisance` held where it is."""
+        return require(self.estimator.changed().fit(observations), Likelihood, "a nested fit")
+
+    def at_maximum(self) -> Likelihood:
+        """The model at its likelihood's maximum, which is itself unless the estimates were adjusted."""
+        return self
+
+
+class Factored(Model):
+    """A triangular factor of the weighted design: for collinearity, leverage and influence."""
+
+    lacking: ClassVar[str] = "a least-squares factor of its design"
+    parameters: Solution
+
+    @property
+    @abstractmethod
+    def test_df(self) -> float:
+        """The degrees of freedom of a classical t test; infinite where the dispersion is known."""
+
+    def classical_covariance(self) -> Covariance:
+        solution = self.parameters
+        return Covariance(solution.centred_root, self.scale, self.test_df, unit_errors=solution.unit_se)
+
+
+class Scores(Factored):
+    """Each row's score, in `rows`, with the factor as the bread: for every sandwich covariance."""
+
+    lacking: ClassVar[str] = "a score for each row"
+    cluster_type: ClassVar[str] = "HC0"
+    """The type that `cluster=` alone asks for."""
+
+    def robust_covariance(self, request: Request) -> Covariance:
+        type = "classical" if request.type is None else request.type
+        check_option("type", type, sandwich.TYPES)
+        wanted = sandwich.Sandwich(self.cluster_type if type == "classical" else type, request.cluster)
+        return sandwich.sandwich(self, wanted, self.robust_df)
+
+
+class Deviances(Likelihood, Scores):
+    """A mean and a variance function for each row: for `check`, the diagnostic plots, and score tests."""
+
+    lacking: ClassVar[str] = "independent rows with a deviance each"
+
+    @property
+    def dispersion(self) -> float:
+        return self.scale * self.scale or math.nan
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.family.dispersion is None
+
+    @property
+    def test_df(self) -> float:
+        return self.df_residual if self.estimates_dispersion else math.inf
+
+    @property
+    @abstractmethod
+    def pearson(self) -> float:
+        """The sum of the squared Pearson residuals."""
+
+    @property
+    def scaled_deviance(self) -> float:
+        """The deviance over the dispersion."""
+        return self.deviance / self.dispersion
+
+
+class LeastSquares(Deviances):
+    """A factor that includes the response, so that every smaller model can be read off it: sums of squares."""
+
+    lacking: ClassVar[str] = "sums of squares"
+    cluster_type = "HC1"
+
+    @property
+    def pearson(self) -> float:
+        return self.deviance
+
+    @property
+    def scaled_deviance(self) -> float:
+        return self.df_residual
+
+
+class Record(Estimator):
+    """An estimator whose models can be saved. A record holds JSON values, and no row of data."""
+
+    lacking: ClassVar[str] = "a saved form"
+
+    def settings(self) -> dict[str, Any]:
+        """The keywords that make this estimator again, or whatever else `from_settings` needs."""
+        return {}
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Record:
+        """The estimator that `settings` described."""
+        return cls(**settings)
+
+    @abstractmethod
+    def write(self, model: Any) -> dict[str, Any]:
+        """What `read` needs to make one of its models again."""
+
+    @abstractmethod
+    def read(self, record: dict[str, Any], observations: Observations, nobs: int) -> Model:
+        """The model that `write` described. Anything misshapen raises `ValueError`, `TypeError` or `KeyError`."""
+
+
+def require(subject: Model | Estimator, ability: Callable[..., _Ability], use: str) -> _Ability:
+    """`subject`, if it has the `ability` that `use` needs."""
+    kind: Any = ability
+    if not isinstance(subject, kind):
+        name = subject.name if isinstance(subject, Estimator) else subject.estimator.name
+        raise LinmodError(f"{use} needs a model that has {kind.lacking}, and a fit from {name} does not")
+    return subject

@@ -1,0 +1,50 @@
+"""Members that R and statsmodels have taught people to reach for, and what to write instead."""
+
+from __future__ import annotations
+
+from linmod.data.text import suggestion
+
+_INSTEAD = {
+    "coefficients coefs coef_ params beta": "fit.coef",
+    "bse std_err stderr": "fit.se",
+    "resid resid_response": "fit.residuals()",
+    "resid_pearson": 'fit.residuals("pearson")',
+    "resid_deviance": 'fit.residuals("deviance")',
+    "fittedvalues fitted_values": "fit.fitted",
+    "pvalues p_values": 'fit.tidy()["p_value"]',
+    "tvalues": 'fit.tidy()["statistic"]',
+    "conf_int": "fit.confint()",
+    "cov_params": "fit.vcov()",
+    "get_robustcov_results": 'fit.with_vcov("HC3")',
+    "get_prediction": 'fit.predict(new, interval="confidence")',
+    "get_influence hatvalues cooks_distance": "fit.influence()",
+    "df_resid": "fit.df_residual",
+    "llf logLik": "fit.loglik",
+    "AIC": "fit.aic",
+    "BIC": "fit.bic",
+    "rsquared r2": "fit.r_squared, on a fit from lm",
+    "rsquared_adj": "fit.adj_r_squared, on a fit from lm",
+    "fvalue": "fit.f_statistic, on a fit from lm",
+    "ssr": "fit.rss, on a fit from lm",
+    "summary2": "fit.summary()",
+    "fit": "the fit as it is, since it has already been fitted",
+    "anova Anova anova_lm": "linmod.anova(fit)",
+    "t_test f_test wald_test linear_hypothesis": 'linmod.linear_hypothesis(fit, "a = b")',
+    "emmeans": 'linmod.emmeans(fit, "term")',
+    "tukey_hsd TukeyHSD": 'linmod.tukey_hsd(fit, "term")',
+    "drop1": "linmod.drop1(fit)",
+    "add1": "linmod.add1(fit, scope)",
+    "step": "linmod.step(fit)",
+    "vif": "linmod.vif(fit)",
+}
+_HABITS = {name: call for names, call in _INSTEAD.items() for name in names.split()}
+
+
+def unknown_member(fit: object, name: str) -> AttributeError:
+    """The error for a member that `fit` lacks."""
+    message = f"a {type(fit).__name__} has no member {name!r}"
+    if name in _HABITS:
+        message += f"; use {_HABITS[name]}"
+    elif not name.startswith("_"):
+        message += suggestion(name, [member for member in dir(type(fit)) if not member.startswith("_")])
+    return AttributeError(message)

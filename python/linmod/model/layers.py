@@ -1,0 +1,24 @@
+"""The one route from a fit's convenience methods, such as `fit.check()`, to the layers above this one.
+
+Those layers import this one, so it cannot import them. It looks each function up when it is first called,
+which also spares a program that only fits and predicts from loading them.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+ABOVE = {
+    "save": "linmod.saving",
+    "check": "linmod.diagnostics.check",
+    "influence": "linmod.diagnostics.influence",
+    "plot_diagnostics": "linmod.diagnostics.plots",
+    "plot_fit": "linmod.diagnostics.plots",
+}
+
+
+def above(function: str) -> Callable[..., Any]:
+    """One of the functions in `ABOVE`."""
+    return getattr(importlib.import_module(ABOVE[function]), function)

@@ -1,0 +1,370 @@
+"""What every kind of model gives. Tests, intervals, predictions and tables are written once from it.
+
+A kind is an `Estimator`, which fits observations, and the `Model` that it returns. Users hold a `Fit`, which
+is a model behind its documented members. What only some kinds can do is in `abilities`.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod.design import ModelFrame, Spec
+from linmod.design.observations import Observations
+from linmod.errors import LinmodError, check_option
+from linmod.families import Family, Gaussian
+from linmod.model import labelling, problems, statistics
+from linmod.model.covariance import Covariance
+from linmod.model.covariance.supplied import supplied
+from linmod.model.parameters import Mask, Parameters
+from linmod.model.prediction import ModelPredictions, Predictions
+from linmod.model.rows import FittedRows, fitted_rows
+from linmod.report.summary import CoefficientSummary
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from linmod._native import Floats
+    from linmod.report.base import Report
+
+KINDS: dict[str, type[Estimator]] = {}
+"""Every estimator that has been defined, by its `name`."""
+
+
+class Estimator(ABC):
+    """A way to fit observations, with its settings. Defining a subclass with a `name` registers the kind."""
+
+    name: ClassVar[str]
+    """The fitting function's name, as calls, messages and saved files give it."""
+    options: ClassVar[tuple[str, ...]] = ()
+    """The keywords of `changed`, which `Fit.update` passes on."""
+    family: Family = Gaussian()
+    """The response's distribution, and the link from its mean to the linear predictor."""
+    residual_type: ClassVar[str] = "response"
+    """What `residuals()` gives by default."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            KINDS[cls.name] = cls
+
+    @abstractmethod
+    def fit(self, observations: Observations) -> Model:
+        """The model of these rows. It does not warn: the caller does, from `Model.problems`."""
+
+    def changed(self, **options: Any) -> Estimator:
+        """The estimator for another fit, with any of its `options` changed."""
+        return self
+
+    @property
+    def arguments(self) -> list[str]:
+        """Its settings as a call shows them, after the formula."""
+        return []
+
+    @property
+    def kind(self) -> str:
+        """What two fits must share for one to be nested in the other, as a message gives it."""
+        return self.name
+
+    def without_estimates(self, observations: Observations, nobs: int) -> Model:
+        """What stands for the fit of a group that has none: NaN throughout."""
+        return _WithoutEstimates(self, observations, Parameters.unknown(nobs, len(observations.spec.names)))
+
+
+class CoefficientTests(NamedTuple):
+    """What a table of coefficients is made from: for one model, or with a row for each group."""
+
+    estimate: Floats
+    std_error: Floats
+    df: float | Floats
+    bounds: Floats | None = None
+    """Confidence intervals, along a last axis of two, if they were asked for."""
+
+    def columns(self) -> dict[str, Floats]:
+        """Those of `tidy`, after `term`."""
+        statistic, p_value = statistics.wald_test(self.estimate, self.std_error, self.df)
+        found = {"estimate": self.estimate, "std_error": self.std_error}
+        found |= {"statistic": statistic, "p_value": p_value}
+        if self.bounds is not None:
+            found |= {"lower": self.bounds[..., 0], "upper": self.bounds[..., 1]}
+        return found
+
+    @np.errstate(all="ignore")
+    def wald_bounds(self, level: float) -> Floats:
+        """The intervals that are symmetric about the estimates."""
+        half = self.std_error * statistics.critical_value(level, self.df)
+        return np.stack([self.estimate - half, self.estimate + half], axis=-1)
+
+
+class Request(NamedTuple):
+    """The arguments that ask for a covariance. With neither `type` nor `cluster`, it is the fit's own."""
+
+    type: Any = None
+    """A name, or the user's matrix."""
+    cluster: Any = None
+    df: float | None = None
+    """The degrees of freedom of tests, in place of the usual."""
+
+    @property
+    def is_default(self) -> bool:
+        return self.type is None and self.cluster is None
+
+
+OWN = Request()
+
+
+class Fitted(ABC):
+    """What one model and a model for each group have in common, so that one `tidy` and `predict` serve both."""
+
+    estimator: Estimator
+    observations: Observations
+    spec: Spec
+    family: Family
+    request = OWN
+    """What `with_vcov` asked for."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters' names."""
+        return self.spec.names
+
+    @property
+    def index(self) -> pd.Index:
+        """Those names as pandas labels."""
+        return labelling.coefficient_index(self.spec, self.names)
+
+    @property
+    def call(self) -> str:
+        """The call that made this, as R prints one."""
+        name, arrays = self.estimator.name, self.spec.matrix_columns is not None
+        shown = ["X", "y"] if arrays else [f"formula = {self.spec.formula}"]
+        return f"{name}{'_fit' * arrays}({', '.join([*shown, *self._call_arguments()])})"
+
+    def _call_arguments(self) -> list[str]:
+        return [*self.estimator.arguments, *self.spec.call_arguments]
+
+    @abstractmethod
+    def tests(
+        self, request: Request = OWN, level: float | None = None, method: str | None = None
+    ) -> CoefficientTests:
+        """The coefficients under a covariance; with a `level`, their intervals too."""
+
+    @abstractmethod
+    def predictions(self, newdata: Any, unseen: str = "raise", offset: Any = None) -> Predictions:
+        """The linear predictor of each row of `newdata`, or of the fit's own rows if that is None."""
+
+    @abstractmethod
+    def residuals(self, type: str) -> tuple[Floats, pd.Index]:
+        """The residuals of one of the types of `FittedRows`, with their rows' labels."""
+
+    @abstractmethod
+    def under(self, request: Request) -> Self:
+        """The same estimates, with this covariance as their own."""
+
+
+class Model(Fitted):
+    """One fitted model. A kind supplies `classical_covariance` and `measure`, and overrides what differs."""
+
+    chosen: Covariance | None = None
+    """The covariance that `with_vcov` put in place of the classical one."""
+    remark: str | None = None
+    """For one group of several, what is wrong with it."""
+    converged = True
+
+    def __init__(self, estimator: Estimator, observations: Observations, parameters: Parameters) -> None:
+        self.estimator, self.observations, self.parameters = estimator, observations, parameters
+        self.spec, self.family = observations.spec, estimator.family
+
+    # What a kind supplies.
+
+    @abstractmethod
+    def classical_covariance(self) -> Covariance:
+        """The covariance that the model's own assumptions give."""
+
+    @abstractmethod
+    def measure(self) -> dict[str, Any]:
+        """The columns of `glance`, by name."""
+
+    # What a kind may replace.
+
+    @property
+    def scale(self) -> float:
+        """The root of the dispersion: for normal errors, their standard deviation. NaN if there is none."""
+        return math.nan
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the residuals are zero but for rounding."""
+        return False
+
+    def problems(self) -> list[problems.Problem]:
+        """What is wrong with the fit, for its warnings and the notes under its summary."""
+        parameters = self.parameters
+        return problems.degenerate(self.spec, parameters.null_space, parameters.nobs, False, False)
+
+    def robust_covariance(self, request: Request) -> Covariance:
+        """Any covariance but the classical one and the user's."""
+        raise LinmodError(
+            f"a robust covariance needs each row's score, which a fit from {self.estimator.name} does not have"
+        )
+
+    @property
+    def robust_df(self) -> float:
+        """The degrees of freedom of tests under another covariance than the classical, without clusters."""
+        return self.classical_covariance().df
+
+    def tests_jointly_by_f(self, covariance: Covariance) -> bool:
+        """Whether a Wald test of several restrictions is by F, rather than chi-squared, by default."""
+        return math.isfinite(covariance.df)
+
+    def bounds(
+        self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
+    ) -> Floats:
+        """The coefficients' confidence intervals."""
+        check_option("method", method, (None, "wald"))
+        return tests.wald_bounds(level)
+
+    def predict_rows(self, frame: ModelFrame) -> Predictions:
+        """The linear predictor of the frame's `rows`."""
+        return ModelPredictions(self, frame)
+
+    def rows(self, need: str = "this") -> FittedRows:
+        """Row-by-row quantities as plain arrays. `need` names their use, in case the rows are not at hand."""
+        frame = self.observations.frame(need)
+        return fitted_rows(frame, self.observations.active, self.parameters, self.is_perfect, self.family)
+
+    def summary(self, covariance: Covariance) -> Report:
+        """The printed report."""
+        return CoefficientSummary(**self.summary_fields(covariance), statistics=self.statistics)
+
+    # What follows.
+
+    @property
+    def nobs(self) -> int:
+        return self.parameters.nobs
+
+    @property
+    def rank(self) -> int:
+        return self.parameters.rank
+
+    @property
+    def df_residual(self) -> int:
+        return self.parameters.nobs - self.parameters.rank
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        """`measure`, as Python numbers."""
+        return {name: np.asarray(value).item() for name, value in self.measure().items()}
+
+    def covariance(self, request: Request = OWN) -> Covariance:
+        """The covariance that is asked for."""
+        if request is OWN or request.is_default:
+            return self.chosen or self.classical_covariance()
+        if not isinstance(request.type, str | None):
+            if request.cluster is not None:
+                raise LinmodError("cluster= goes with the name of a covariance, not with a matrix")
+            found = supplied(request.type, self.names, self.parameters, self.robust_df)
+        elif request.type == "classical" and request.cluster is None:
+            found = self.classical_covariance()
+        else:
+            found = self.robust_covariance(request)
+        return found if request.df is None else found.with_df(request.df)
+
+    def under(self, request: Request) -> Self:
+        covariance, other = self.covariance(request), copy.copy(self)
+        other.__dict__.pop("statistics", None)
+        other.chosen, other.request = (None, OWN) if covariance.is_classical else (covariance, request)
+        return other
+
+    def without_covariance(self) -> Self:
+        """The same estimates with NaN for their errors, as when a group refuses the others' covariance."""
+        other = copy.copy(self)
+        other.__dict__.pop("statistics", None)
+        other.chosen = Covariance(self.classical_covariance().basis, math.nan, label="undefined")
+        return other
+
+    def join_group(self, hidden: Mask, remark: str | None) -> None:
+        """Make this one group of several, which shows the `hidden` coefficients as NaN."""
+        self.parameters.hidden, self.remark = hidden, remark
+
+    def refit(self, observations: Observations, **options: Any) -> Self:
+        """The same kind of fit to other observations, under the same choice of covariance."""
+        if self.chosen is not None and not isinstance(self.request.type, str | None):
+            raise LinmodError("a covariance matrix belongs to one fit; refit first, and then call with_vcov")
+        model: Any = self.estimator.changed(**options).fit(observations)
+        return model if self.chosen is None else model.under(self.request)
+
+    def std_error(self, covariance: Covariance) -> Floats:
+        """The coefficients' standard errors; NaN where there is no finite estimate."""
+        if covariance.unit_errors is None:
+            return covariance.errors(self.parameters.directions(covariance.basis))
+        with np.errstate(all="ignore"):
+            return self.parameters.masked(covariance.unit_errors * covariance.scale, errors=True)
+
+    def vcov(self, covariance: Covariance) -> Floats:
+        """The coefficients' covariance matrix."""
+        matrix = covariance.matrix(self.parameters.directions(covariance.basis))
+        lacking: Mask = self.parameters.without_error
+        matrix[lacking] = matrix[:, lacking] = np.nan
+        return matrix
+
+    def _tests(self, covariance: Covariance) -> CoefficientTests:
+        df = covariance.coefficient_df(self.parameters)
+        return CoefficientTests(self.parameters.shown, self.std_error(covariance), df)
+
+    def tests(
+        self, request: Request = OWN, level: float | None = None, method: str | None = None
+    ) -> CoefficientTests:
+        covariance = self.covariance(request)
+        tests = self._tests(covariance)
+        return (
+            tests if level is None else tests._replace(bounds=self.bounds(tests, covariance, level, method))
+        )
+
+    def predictions(self, newdata: Any, unseen: str = "raise", offset: Any = None) -> Predictions:
+        if newdata is None:
+            return self.predict_rows(self.observations.frame("predict without newdata"))
+        return self.predict_rows(self.spec.encode(newdata, unseen=unseen, offset=offset))
+
+    def residuals(self, type: str) -> tuple[Floats, pd.Index]:
+        rows = self.rows("residuals")
+        return rows.label(rows.residuals(type))
+
+    def warn(self) -> None:
+        """Warn of the fit's `problems`."""
+        for problem in self.problems():
+            problem.warn()
+
+    def summary_fields(self, covariance: Covariance) -> dict[str, Any]:
+        """What every summary shows: the call, the coefficient table and the closing notes."""
+        notes = [f"Warning: {problem.text}" for problem in self.problems() if problem.noted]
+        if (hidden := self.parameters.hidden) is not None and hidden.any():
+            notes = [f"Some estimates of this group are left out: {self.remark}."]
+        tests = self._tests(covariance)
+        return {
+            "call": self.call,
+            "names": self.names,
+            "statistic_name": "z" if np.isinf(tests.df).all() else "t",
+            "notes": notes + [covariance.note] * bool(covariance.note),
+            "df_residual": self.df_residual,
+            "dropped": self.observations.n_missing,
+            **tests.columns(),
+        }
+
+
+class _WithoutEstimates(Model):
+    converged = False
+
+    def classical_covariance(self) -> Covariance:
+        return Covariance(np.zeros((len(self.names), 0)), math.nan)
+
+    def measure(self) -> dict[str, Any]:
+        return {"nobs": self.nobs}
+
+    def problems(self) -> list[problems.Problem]:
+        return []

@@ -1,0 +1,37 @@
+"""All that a new kind of model needs. docs/architecture.md shows how to add one."""
+
+from linmod.design.observations import Observations
+from linmod.fitting import fit_formula
+from linmod.model.abilities import Deviances, Factored, LeastSquares, Likelihood, Record, Scores, require
+from linmod.model.covariance import Covariance
+from linmod.model.fit import Fit
+from linmod.model.parameters import Parameters, Solution
+from linmod.model.problems import Problem
+from linmod.model.protocol import KINDS, Estimator, Model
+from linmod.model.rows import DenseRows
+from linmod.saving.parameters import read_covariance, read_parameters, write_covariance, write_parameters
+
+__all__ = [
+    "KINDS",
+    "Covariance",
+    "DenseRows",
+    "Deviances",
+    "Estimator",
+    "Factored",
+    "Fit",
+    "LeastSquares",
+    "Likelihood",
+    "Model",
+    "Observations",
+    "Parameters",
+    "Problem",
+    "Record",
+    "Scores",
+    "Solution",
+    "fit_formula",
+    "read_covariance",
+    "read_parameters",
+    "require",
+    "write_covariance",
+    "write_parameters",
+]

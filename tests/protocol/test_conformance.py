@@ -1,0 +1,203 @@
+"""What holds for every kind of model, and what each ability adds or its lack refuses."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from known_errors import known_errors
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal, assert_series_equal
+from scipy import stats
+
+import linmod
+from linmod import LinmodError, protocol
+
+rng = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {
+        "x": rng.normal(size=240),
+        "g": rng.choice(list("abc"), 240),
+        "site": np.repeat(["north", "south"], 120),
+        "unit": rng.integers(12, size=240),
+        "w": rng.integers(1, 4, 240) * 1.0,
+    },
+    index=np.arange(240) * 2 + 1,
+)
+DATA["y"] = rng.poisson(np.exp(1 + 0.3 * DATA.x + 0.4 * (DATA.g == "b") + 0.5 * np.sin(DATA.unit)))
+DATA.loc[7, "x"] = np.nan
+NEW = pd.DataFrame(
+    {"x": [0.5, np.nan, -1], "g": ["b", "a", "c"], "site": "south", "unit": 3}, index=[5, 6, 9]
+)
+
+# How to fit each registered kind to DATA, with the coefficients (Intercept), x, gb and gc.
+KINDS = {
+    "lm": lambda data=DATA, **options: linmod.lm("y ~ x + g", data, **options),
+    "glm": lambda data=DATA, **options: linmod.glm("y ~ x + g", data, "poisson", **options),
+    "known_errors": lambda data=DATA, **options: known_errors("y ~ x + g", data, 2.0, **options),
+}
+
+
+@pytest.fixture(params=KINDS)
+def make(request):
+    return KINDS[request.param]
+
+
+def test_every_registered_kind_is_here():
+    assert {name: make().model.estimator.name for name, make in KINDS.items()} == {
+        n: n for n in protocol.KINDS
+    }
+
+
+def test_the_tables_agree_with_each_other(make):
+    fit = make()
+    tidy = fit.tidy(conf_int=True, method="wald").set_index("term")
+    assert isinstance(fit, linmod.Fit) and fit.nobs == 239 == fit.glance().nobs[0]
+    assert tidy.index.tolist() == ["(Intercept)", "x", "gb", "gc"] == fit.vcov().columns.tolist()
+    assert_allclose(tidy[["estimate", "std_error"]].T, [fit.coef, fit.se])
+    assert_allclose(np.diag(fit.vcov()), fit.se**2)
+    assert_allclose(tidy[["lower", "upper"]], fit.confint(method="wald"))
+    assert_allclose(fit.summary().table.p_value, tidy.p_value)
+    assert all("gb" in text and fit.model.call in text for text in (str(fit.summary()), repr(fit)))
+    assert "gb" in fit.summary()._repr_html_()
+
+
+def test_a_prediction_is_the_design_times_the_coefficients(make):
+    fit = make()
+    rows = np.array([[1, 0.5, 1, 0], [1, np.nan, 0, 0], [1, -1, 0, 1]])
+    link = fit.predict(NEW, type="link", se=True)
+    assert link.index.equals(NEW.index)
+    assert_allclose(link["fit"], rows @ fit.coef)
+    assert_allclose(link["se"] ** 2, np.diag(rows @ fit.vcov().to_numpy() @ rows.T))
+    assert_series_equal(fit.fitted, fit.predict(DATA.dropna()))
+    assert_allclose(fit.fitted + fit.residuals("response"), DATA.dropna().y, atol=1e-12)
+    assert len(make(na_action="exclude").residuals()) == 240
+
+
+def test_a_polars_frame_gets_a_polars_prediction(make):
+    fit, new = make(), pl.from_pandas(NEW)
+    assert_allclose(new.with_columns(p=fit.predict(new))["p"].to_numpy(), fit.predict(NEW))
+    bounds = fit.predict(new, interval="confidence")
+    assert isinstance(bounds, pl.DataFrame) and bounds["fit"].null_count() == 1
+    assert_allclose(bounds.to_numpy(), fit.predict(NEW, interval="confidence"))
+    assert isinstance(make(by="site").predict(new), pl.Series)
+
+
+def test_hypotheses_and_means_follow_from_the_covariance(make):
+    fit = make()
+    assert linmod.linear_hypothesis(fit, "x").p_value == pytest.approx(fit.tidy().p_value[1], rel=1e-6)
+    joint, b = linmod.linear_hypothesis(fit, ["gb", "gc"], test="Chisq"), fit.coef[2:]
+    assert joint.statistic == pytest.approx(b @ np.linalg.solve(fit.vcov().iloc[2:, 2:], b))
+    pairs = linmod.emmeans(fit, "g").pairs(adjust="none").table
+    assert_allclose(pairs.loc["a - b", ["estimate", "std_error"]], [-fit.coef["gb"], fit.se["gb"]])
+    assert pairs.p_value["a - b"] == pytest.approx(fit.tidy().p_value[2], rel=1e-6)
+    assert_allclose(linmod.tukey_hsd(fit, "g").table.iloc[0, 0], fit.coef["gb"])
+    assert linmod.anova(fit, type=2).table.df[:2].tolist() == [1, 2]
+
+
+def test_each_group_is_the_fit_of_its_rows(make):
+    fits = make(by="site", weights="w")
+    for key, part in DATA.groupby("site"):
+        alone = make(part, weights="w")
+        for own in (fits[key], alone):
+            assert_allclose(fits.coef.loc[key], own.coef, rtol=1e-6)
+            assert_allclose(fits.vcov().loc[key], own.vcov(), rtol=1e-5)
+            assert_allclose(fits.confint().loc[key], own.confint(), rtol=1e-5)
+        assert_allclose(fits.residuals()[part.dropna().index], alone.residuals(), atol=1e-6)
+        assert_allclose(fits.tidy().set_index("site").loc[key].p_value, alone.tidy().p_value, rtol=1e-4)
+    options = {"interval": "confidence", "se": True}
+    assert_frame_equal(fits.predict(NEW, **options), alone.predict(NEW, **options), rtol=1e-5)
+    assert fits.glance().nobs.tolist() == [119, 120] and "by = site" in repr(fits)
+
+
+def test_a_group_without_rows_changes_no_other(make):
+    with pytest.warns(linmod.RankWarning, match="1 of 2 groups"):
+        fits = make(DATA.assign(w=DATA.w * (DATA.site == "south")), by="site", weights="w")
+    assert fits.coef.loc["north"].isna().all() and fits["north"].se.isna().all()
+    assert_allclose(fits.coef.loc["south"], make(DATA[DATA.site == "south"], weights="w").coef, rtol=1e-6)
+    with pytest.warns(linmod.RankWarning, match="site = 'north'"):
+        assert fits.predict(NEW.assign(site="north")).isna().all()
+
+
+@pytest.mark.parametrize("by", [None, "site"])
+def test_a_saved_or_pickled_fit_reports_and_predicts_the_same(make, by, tmp_path):
+    fit = make(by=by)
+    fit.save(tmp_path / "model.json")
+    for again in (linmod.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
+        assert type(again) is type(fit) and repr(again) == repr(fit)
+        assert_frame_equal(again.tidy(), fit.tidy())
+        assert_frame_equal(again.glance(), fit.glance())
+        assert_frame_equal(again.predict(NEW, se=True), fit.predict(NEW, se=True))
+
+
+def test_update_is_a_fresh_fit(make):
+    assert_allclose(make().update(weights="w").coef, make(weights="w").coef)
+    assert make().update(". ~ . - g").coef.index.tolist() == ["(Intercept)", "x"]
+
+
+def test_any_kind_takes_the_users_covariance(make):
+    fit = make()
+    doubled = fit.with_vcov(4 * fit.vcov())
+    assert_allclose(doubled.se, 2 * fit.se)
+    assert_allclose(doubled.predict(NEW, se=True).se, 2 * fit.predict(NEW, se=True).se)
+
+
+@pytest.mark.parametrize(
+    ("ability", "call"),
+    [
+        (protocol.Likelihood, lambda fit: fit.aic),
+        (protocol.Likelihood, linmod.aic),
+        (protocol.Likelihood, linmod.drop1),
+        (protocol.Likelihood, lambda fit: linmod.step(fit, trace=False)),
+        (protocol.Likelihood, linmod.anova),
+        (protocol.Likelihood, lambda fit: linmod.anova(fit.update(". ~ . - g"), fit)),
+        (protocol.Factored, linmod.vif),
+        (protocol.Factored, linmod.condition_number),
+        (protocol.Scores, lambda fit: fit.vcov("HC1")),
+        (protocol.Scores, lambda fit: fit.with_vcov(cluster="unit")),
+        (protocol.Deviances, lambda fit: fit.check()),
+        (protocol.Deviances, lambda fit: fit.influence()),
+        (protocol.LeastSquares, linmod.box_cox),
+        (protocol.LeastSquares, linmod.breusch_pagan),
+    ],
+)
+def test_a_function_works_with_its_ability_and_is_refused_without(make, ability, call):
+    fit = make(DATA.assign(y=DATA.y + 1))
+    if isinstance(fit.model, ability):
+        assert call(fit) is not None
+    else:
+        with pytest.raises(
+            LinmodError, match=rf"a fit from {fit.model.estimator.name} does not|linear models"
+        ):
+            call(fit)
+
+
+def test_the_small_kind_has_z_tests_on_its_known_variance():
+    fit, ordinary = KINDS["known_errors"](), KINDS["lm"]()
+    assert_allclose(fit.coef, ordinary.coef)
+    assert_allclose(fit.se, ordinary.se * 2 / ordinary.sigma)
+    assert_allclose(fit.tidy().p_value, 2 * stats.norm.sf(abs(fit.coef / fit.se)))
+    assert "Chisq" in str(linmod.linear_hypothesis(fit, "x")) and "z value" in str(fit.summary())
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("coefficients", "fit.coef"),
+        ("params", "fit.coef"),
+        ("resid", "fit.residuals()"),
+        ("anova", "linmod.anova(fit)"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_answered_with_the_right_call(make, name, advice):
+    for fit in (make(), make(by="site")):
+        with pytest.raises(AttributeError) as caught:
+            getattr(fit, name)
+        assert advice in str(caught.value)
+
+
+def test_only_documented_members_show(make):
+    assert not {"announced", "sandwich", "solution", "observations", "rows", "refit", "findings"} & {
+        *dir(make())
+    }
