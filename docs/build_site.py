@@ -65,12 +65,14 @@ def entry(name, value):
 
 def reference():
     """The title, introduction and entries of each page. A new name in an `__all__` needs no change here."""
-    fits = {}
+    fits, seen = {}, set()
     for module in map(importlib.import_module, MODULES):
         own = {}
         for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
             value = getattr(module, name)
-            if not (name.startswith("_") or inspect.ismodule(value)):
+            # What two modules export is described under the first.
+            if not (name.startswith("_") or inspect.ismodule(value) or id(value) in seen):
+                seen.add(id(value))
                 is_fit = module is linmod and inspect.isclass(value) and issubclass(value, Results)
                 (fits if is_fit else own)[f"{module.__name__}.{name}"] = value
         yield module.__name__, f".. automodule:: {module.__name__}", own

@@ -64,8 +64,8 @@ BREACHES = {
 
 @pytest.fixture(scope="module")
 def package():
-    files = sorted([*SOURCE.rglob("*.py"), *SOURCE.rglob("*.pyi")])
-    return structure.Package({path.relative_to(SOURCE).as_posix(): path.read_text("utf-8") for path in files})
+    sources = {path.relative_to(SOURCE).as_posix(): path.read_text("utf-8") for path in SOURCE.rglob("*.py")}
+    return structure.Package(sources | {"_native.py": ""})
 
 
 @pytest.mark.parametrize("rule", BREACHES)
