@@ -221,7 +221,7 @@ def test_names_are_escaped_in_html():
         (lambda fit: anova(fit, test="t"), "choose from"),
         (lambda fit: anova(fit, 2), "one fit from lm"),
         (lambda fit: anova(fit, fit, type=2), "one fit"),
-        (lambda fit: anova(fit, vcov="HC3"), "type=2"),
+        (lambda fit: anova(fit, fit, vcov="HC3"), "terms of one fit"),
         (lambda fit: drop1(fit, "~ e"), "'e', which the model lacks"),
         (lambda fit: step(fit, direction="up"), "backward"),
         (lambda fit: step(fit, direction="forward"), "needs a scope"),

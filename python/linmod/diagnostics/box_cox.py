@@ -176,7 +176,7 @@ def box_cox(fit: Fit, lambdas: Any = None, *, level: float = 0.95) -> BoxCox:
             f"lambdas must be 1 to {_MAX_LAMBDAS} numbers between -{_FARTHEST:g} and {_FARTHEST:g}"
         )
     rss, reach = _profile(model)
-    half_n, fall = model.nobs / 2, float(statistics.critical_value(level, None)) ** 2 / 2
+    half_n, fall = model.nobs / 2, float(statistics.critical_value(level, math.inf)) ** 2 / 2
     ratio = math.exp(fall / half_n)
     powers = np.concatenate([grid, _LADDER]).clip(-reach, reach)
     values = rss(powers)

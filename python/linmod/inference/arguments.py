@@ -23,7 +23,7 @@ def check_classical(model: Model, use: str) -> None:
     if model.chosen is not None:
         raise LinmodError(
             f"{use} rests on the model's own variance, but this fit has another covariance "
-            f"({model.chosen.label}); use anova(fit, type=2) or linear_hypothesis, or fit.with_vcov() to go back"
+            f"({model.chosen.label}); use anova(fit) or linear_hypothesis, or fit.with_vcov() to go back"
         )
 
 

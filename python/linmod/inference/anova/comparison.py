@@ -186,8 +186,8 @@ def check_nested(fits: Sequence[Likelihood]) -> None:
             first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
         if not _is_nested(second, first, order):
             raise LinmodError(
-                f"{names} are not nested: {second.spec.formula} is not a special case of {first.spec.formula}; "
-                "compare them with aic"
+                f"{names} are not nested: {second.spec.formula} is not a special case of "
+                f"{first.spec.formula}; compare them with aic"
             )
 
 
@@ -262,9 +262,10 @@ def _compare_likelihoods(fits: Sequence[Likelihood]) -> AnovaTable:
         "p_value": "Pr(Chi)",
     }
     values = np.column_stack([nuisance, df_residual, loglik, df, statistic, chi_squared_p(statistic, df)])
+    kind = fits[0].family.name.replace("_", " ").title()
     return _LikelihoodRatios(
         pd.DataFrame(values, pd.RangeIndex(1, len(fits) + 1), list(headers)),
-        f"Likelihood ratio tests of {fits[0].family.name.replace('_', ' ').title()} Models\n\nResponse: {fits[0].spec.response}",
+        f"Likelihood ratio tests of {kind} Models\n\nResponse: {fits[0].spec.response}",
         headers,
         [model.spec.parsed.right.label for model in fits],
     )

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from linmod.errors import check_option
 from linmod.model import labelling
+from linmod.model.protocol import Model
 from linmod.report.base import Block, Report
 from linmod.report.tables import anova_grid
 
@@ -60,6 +61,12 @@ def anova_type(type: int | str) -> int:
     return _TYPES[type]
 
 
+def terms_heading(model: Model, title: str, type: int) -> str:
+    """The heading of a table of one fit's terms."""
+    title += f" (Type {'I' * type} tests)" if type > 1 else ""
+    return f"{title}\n\nResponse: {model.spec.response}"
+
+
 def per_df(values: ArrayLike, df: ArrayLike) -> Any:
     """A mean square; NaN where there are no degrees of freedom."""
     return np.asarray(values, dtype=float) / np.where(np.asarray(df) == 0, np.nan, df)
@@ -72,7 +79,10 @@ def f_test(ss: ArrayLike, df: ArrayLike, variance: ArrayLike, df_error: ArrayLik
     statistic = per_df(ss, df) / variance
     if np.isinf(df_error).all():
         return statistic, chi_squared_p(statistic * df, df)
-    return statistic, fdtrc(np.abs(df), df_error, statistic)
+    p_value = fdtrc(np.abs(df), df_error, statistic)
+    if np.ndim(df_error):
+        p_value = np.where(np.isinf(df_error), chi_squared_p(statistic * df, df), p_value)
+    return statistic, p_value
 
 
 def chi_squared_p(statistic: ArrayLike, df: ArrayLike) -> Any:

@@ -22,12 +22,20 @@ from linmod.inference.anova.submodels import (
 )
 from linmod.inference.anova.sum_coding import sum_coded, to_sum_coding
 from linmod.inference.anova.sums_of_squares import adjusted_for, hypothesis_sum, term_sums
-from linmod.inference.anova.table import AnovaTable, anova_type, chi_squared_p, f_test, numeric_table, per_df
+from linmod.inference.anova.table import (
+    AnovaTable,
+    anova_type,
+    chi_squared_p,
+    f_test,
+    numeric_table,
+    per_df,
+    terms_heading,
+)
+from linmod.inference.anova.term_hypotheses import coefficient_hypotheses
+from linmod.inference.anova.wald import wald_table
 from linmod.inference.arguments import check_classical, check_squares
 from linmod.inference.means.scales import link_name
 from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
-from linmod.model.covariance import Covariance
-from linmod.model.estimates import Estimates
 from linmod.model.fit import Fit, model_of
 from linmod.model.protocol import Model, Request
 
@@ -56,25 +64,19 @@ def anova(
     for each in models:
         check_squares(each)
     type = anova_type(type)
-    if rest and type != 1:
-        raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")
-    if type == 1:
+    request = Request(vcov, cluster)
+    if rest:
+        if type != 1:
+            raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")
         if not (cluster is None and (vcov is None or (isinstance(vcov, str) and vcov == "classical"))):
-            raise LinmodError(
-                "vcov= and cluster= need type=2 or type=3 on one fit; see also linear_hypothesis"
-            )
-        use = "a comparison of fits" if rest else "a type I table (unlike type=2)"
+            raise LinmodError("vcov= and cluster= are for the terms of one fit; see also linear_hypothesis")
         for each in models if vcov is None else ():
-            check_classical(each, use)
-        nested = [require(each, Likelihood, use) for each in models]
-        if rest:
-            return compare(nested, test)
-        if not isinstance(model, LeastSquares):
-            return _sequential_deviance(nested[0].at_maximum(), choose_test(nested[0], test))
+            check_classical(each, "a comparison of fits")
+        return compare([require(each, Likelihood, "a comparison of fits") for each in models], test)
     if type < 3:
-        return _of_terms(model, type, None, test, Request(vcov, cluster))
+        return _of_terms(model, type, None, test, request)
     model, coding = _for_type_three(model)
-    table = _of_terms(model, type, coding, test, Request(vcov, cluster))
+    table = _of_terms(model, type, coding, test, request)
     table.notes += _tested_at_zero(model.spec)
     return table
 
@@ -82,17 +84,21 @@ def anova(
 def _of_terms(
     model: Model, type: int, coding: Floats | None, test: str | None, request: Request
 ) -> AnovaTable:
-    """By sums of squares or likelihood ratios where the model and its covariance allow; otherwise by Wald's."""
+    """By sums of squares or likelihood ratios where the model and covariance allow, or else by Wald's."""
     covariance = model.covariance(request)
+    replaced = not covariance.is_classical and (model.chosen is not None or not request.is_default)
     if isinstance(model, LeastSquares):
         check_option("test", test, (None, "F"))
-        return _variance(model, type, coding) if covariance.is_classical else _wald(model, coding, covariance)
-    if not covariance.is_classical:
+        return wald_table(model, type, coding, covariance) if replaced else _variance(model, type, coding)
+    by_wald = replaced or getattr(model, "tests_terms_by_wald", False) or not isinstance(model, Likelihood)
+    if test == "Wald" or (test is None and by_wald):
+        return wald_table(model, type, coding, covariance)
+    if replaced:
         check_option("with a robust covariance, test", test, (None, "Wald"))
-    if test == "Wald" or (test is None and not (covariance.is_classical and isinstance(model, Likelihood))):
-        return _wald(model, coding, covariance)
     check_option("test", test, (None, "Chisq", "LRT", "LR", "F", "Rao", "Wald"))
     likelihood = require(model, Likelihood, f"test={test!r}")
+    if type == 1:
+        return _sequential_deviance(likelihood.at_maximum(), choose_test(likelihood, test))
     return _partial_deviance(likelihood.at_maximum(), type, choose_test(likelihood, test or "Chisq"))
 
 
@@ -102,8 +108,8 @@ def _for_type_three(model: Model) -> tuple[Model, Floats]:
     if (coding := to_sum_coding(model.spec)) is not None:
         return model, coding
     warn(
-        f"{model.spec.formula} leaves out an interaction's margins, so what it fits depends on its contrasts; "
-        "these type III tests are of the model with sum-to-zero contrasts"
+        f"{model.spec.formula} leaves out an interaction's margins, so what it fits depends on its "
+        "contrasts; these type III tests are of the model with sum-to-zero contrasts"
     )
     model = model.refit(model.observations.with_spec(sum_coded(model.spec)))
     check_full_rank(model, "type III tests are", "use type=2")
@@ -136,27 +142,6 @@ def _empty_cells(model: Model) -> Iterator[str]:
             yield f"the cell {cell} is empty" + (f" (as are {len(empty) - 1} more)" if len(empty) > 1 else "")
 
 
-def _hypotheses(model: Model, coding: Floats | None) -> Iterator[tuple[str, Floats, int]]:
-    """Each term of a full-rank fit, as functions of the coefficients: in type III given `coding`, or type II.
-
-    In type II the functions start with the coefficients of the terms that contain it, and the number of
-    those comes last.
-    """
-    columns, labels = term_columns(model.spec), term_labels(model.spec)
-    identity = np.eye(model.rank)
-    for term, own in columns.items():
-        if coding is not None:
-            yield labels[term], coding[own], 0
-        elif term:
-            left_out = [j for other in columns if term < other for j in columns[other]]
-            yield labels[term], identity[left_out + own], len(left_out)
-
-
-def _heading(model: Model, title: str, type: int) -> str:
-    title += f" (Type {'I' * type} tests)" if type > 1 else ""
-    return f"{title}\n\nResponse: {model.spec.response}"
-
-
 def _tested_at_zero(spec: Spec) -> list[str]:
     """A note for each numeric variable that, by its interactions, holds other terms' type III tests at 0."""
     terms = {frozenset(term.variables): term.label for term in spec.terms}
@@ -173,7 +158,7 @@ def _variance(model: LeastSquares, type: int, coding: Floats | None) -> AnovaTab
     if type > 1 and model.rank == len(model.spec.assign):
         root, effects = model.parameters.root, model.parameters.r[:-1, -1]
         labels, ss, df = [], [], []
-        for label, rows, given in _hypotheses(model, coding):
+        for label, rows, given in coefficient_hypotheses(model, coding):
             labels.append(label)
             ss.append(hypothesis_sum(_times(rows, root), effects, given))
             df.append(len(rows) - given)
@@ -195,7 +180,7 @@ def _variance(model: LeastSquares, type: int, coding: Floats | None) -> AnovaTab
     else:
         title, headers = "Anova Table", {"sum_sq": "Sum Sq", "df": "Df"}
     headers |= {"statistic": "F value", "p_value": "Pr(>F)"}
-    return AnovaTable(table, _heading(model, title, type), headers)
+    return AnovaTable(table, terms_heading(model, title, type), headers)
 
 
 def _times(rows: Floats, matrix: Floats) -> Floats:
@@ -207,31 +192,6 @@ def _times(rows: Floats, matrix: Floats) -> Floats:
 def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.DataFrame:
     columns = {"df": df, name: sums, "mean_sq": per_df(sums, df), **more}
     return numeric_table(columns, pd.Index(labels, name="term"))
-
-
-def _wald(model: Model, coding: Floats | None, covariance: Covariance) -> AnovaTable:
-    check_full_rank(model, "Wald tests of terms are", "drop the aliased terms, or use the default test")
-    tests = {
-        label: (
-            len(rows) - given,
-            Estimates(model, rows, covariance).wald(0.0, given, f"the test of {label}")[0],
-        )
-        for label, rows, given in _hypotheses(model, coding)
-    }
-    df, statistic = np.array(list(tests.values()), dtype=float).reshape(-1, 2).T
-    labels, headers = list(tests), {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
-    type = 2 if coding is None else 3
-    if model.tests_jointly_by_f(covariance):
-        labels, df = [*labels, "Residuals"], np.append(df, covariance.df)
-        statistic, p_value = f_test(np.append(statistic, np.nan), df, 1.0, covariance.df)
-        headers |= {"statistic": "F", "p_value": "Pr(>F)"}
-    else:
-        p_value = chi_squared_p(statistic, df)
-    table = pd.DataFrame(
-        {"df": df, "statistic": statistic, "p_value": p_value}, pd.Index(labels, name="term")
-    )
-    heading = _heading(model, "Analysis of Deviance Table", type)
-    return AnovaTable(table, heading, headers, notes=[covariance.note] * bool(covariance.clusters))
 
 
 def _sequential_deviance(model: Likelihood, test: str) -> AnovaTable:
@@ -274,7 +234,7 @@ def _partial_deviance(model: Likelihood, type: int, test: str) -> AnovaTable:
         steps.append(([other for other, key in zip(terms, sets, strict=True) if key in before], term))
     df, deviance = np.array([models.gain(*step) for step in steps], dtype=float).reshape(-1, 2).T
     deviance[df == 0] = np.nan
-    labels, heading = [term.label for term in terms], _heading(model, "Analysis of Deviance Table", type)
+    labels, heading = [term.label for term in terms], terms_heading(model, "Analysis of Deviance Table", type)
     if test == "F":
         pearson = require(model, Deviances, "an F test").pearson
         labels, df = [*labels, "Residuals"], np.append(df, model.df_residual)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from linmod.inference.distributions.studentized_range import range_isf, range_sf
+from linmod.inference.distributions.studentized_range import range_isf, range_quantiles, range_sf
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -52,7 +52,8 @@ class Multiplicity(NamedTuple):
     """A way to adjust a family of `tests` two-sided tests, on `df` degrees of freedom."""
 
     method: str
-    df: float
+    df: float | Floats
+    """One number, or one for each test."""
     tests: int = 1
     means: int = 2
     """How many means take part in the tests; in general, one more than their rank."""
@@ -67,20 +68,22 @@ class Multiplicity(NamedTuple):
         if self.method in ("tukey", "dunnett"):
             return range_sf(math.sqrt(2) * np.abs(statistic), self.means, df, self.loadings)
         if self.method == "scheffe":
-            return chdtrc(rank, statistic**2) if math.isinf(df) else fdtrc(rank, df, statistic**2 / rank)
+            return np.where(np.isinf(df), chdtrc(rank, statistic**2), fdtrc(rank, df, statistic**2 / rank))
         return adjust_p_values(2 * stdtr(df, -np.abs(statistic)), self.method, self.tests)
 
-    def critical_value(self, level: float) -> float:
+    def critical_value(self, level: float) -> float | Floats:
         """Standard errors in half an interval. Stepwise methods have no intervals and take Bonferroni's."""
         from scipy.special import chdtri, fdtri, stdtrit
 
         alpha, df, tests, rank = 1 - level, self.df, max(self.tests, 1), max(self.means - 1, 1)
         if self.method in ("tukey", "dunnett"):
+            if isinstance(df, np.ndarray):
+                return range_quantiles(alpha, self.means, df, self.loadings) / math.sqrt(2)
             return range_isf(alpha, self.means, df, self.loadings) / math.sqrt(2)
         if self.method == "scheffe":
-            return math.sqrt(chdtri(rank, alpha) if math.isinf(df) else rank * fdtri(rank, df, level))
+            return np.sqrt(np.where(np.isinf(df), chdtri(rank, alpha), rank * fdtri(rank, df, level)))
         if self.method == "sidak":
             alpha = -math.expm1(math.log(level) / tests)
         elif self.method != "none":
             alpha /= tests
-        return -float(stdtrit(df, alpha / 2))
+        return -stdtrit(df, alpha / 2)

@@ -10,12 +10,12 @@ control, and needs only another W.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -99,39 +99,59 @@ def _known_tail(w: Floats, table: Floats) -> Floats:
     return np.exp(excess) * erfc(w / 2)
 
 
-def _studentized_tail(q: Floats, table: Floats, k: int, df: float) -> Floats:
-    """E[W(q S)], integrated over t = log S on a grid centred near each integrand's peak."""
-    typical_range = 2 * math.sqrt(2 * math.log(k)) - 1
-    step = 0.65 / math.sqrt(2 * df + 30 + 12 * math.log(k) ** 2)
-    reach = math.sqrt(_DECAY / df) + min(typical_range**2 / (4 * df), 1.0)
-    t = np.arange(-reach - _DECAY / df, min(reach, 3.0) + step, step, dtype=np.float64)
+def _studentized_tail(q: Floats, table: Floats, k: int, df: float | Floats) -> Floats:
+    """E[W(q S)], integrated over t = log S on a grid centred near each integrand's peak.
 
-    def density(t: Floats) -> Floats:
+    With a `df` for each value, the grid is as fine as the largest needs and as wide as the smallest does.
+    """
+    least, most = (df.min(), df.max()) if isinstance(df, np.ndarray) else (df, df)
+    typical_range = 2 * math.sqrt(2 * math.log(k)) - 1
+    step = 0.65 / math.sqrt(2 * most + 30 + 12 * math.log(k) ** 2)
+    reach = math.sqrt(_DECAY / least) + min(typical_range**2 / (4 * least), 1.0)
+    t = np.arange(-reach - _DECAY / least, min(reach, 3.0) + step, step, dtype=np.float64)
+
+    def density(t: Floats, df: float | Floats) -> Floats:
         return np.exp(df * (t - np.expm1(2 * t) / 2))
 
-    peak = np.maximum(1 / np.hypot(1, q / math.sqrt(2 * df)), typical_range / np.maximum(q, typical_range))
+    peak = np.maximum(1 / np.hypot(1, q / np.sqrt(2 * df)), typical_range / np.maximum(q, typical_range))
     tail = np.empty_like(q)
     rows = max(1, _BLOCK // len(t))
     for start in range(0, len(q), rows):
         block = slice(start, start + rows)
         grid = np.log(peak[block, None]) + t
-        tail[block] = (density(grid) * _known_tail(q[block, None] * np.exp(grid), table)).sum(axis=1)
-    return tail / density(t).sum()
+        own = df[block, None] if isinstance(df, np.ndarray) else df
+        weighted = density(grid, own) * _known_tail(q[block, None] * np.exp(grid), table)
+        tail[block] = weighted.sum(axis=1) / density(t, own).sum(axis=-1)
+    return tail
 
 
-def range_sf(q: ArrayLike, k: int, df: float, loadings: tuple[float, ...] | None = None) -> Floats:
-    """P(studentized range of `k` means > `q`) on `df` degrees of freedom, which may be infinite.
+def _octaves(df: Floats) -> Iterator[NDArray[np.bool_]]:
+    """The positive degrees of freedom, in groups that each span at most a factor of two."""
+    octave = np.floor(np.log2(np.where(df > 0, df, np.nan)))
+    return (octave == each for each in np.unique(octave[df > 0]))
+
+
+def range_sf(q: ArrayLike, k: int, df: float | Floats, loadings: tuple[float, ...] | None = None) -> Floats:
+    """P(studentized range of `k` means > `q`) on `df` degrees of freedom, which may be infinite,
+    and may be one for each `q`.
 
     With `loadings`, only the k - 1 differences from a control count, and their correlations are the products
     of their loadings.
     """
     values = np.asarray(q, dtype=np.float64)
     tail = np.full(values.shape, np.nan)
-    if k < 2 or not df > 0:
+    if k < 2 or not (isinstance(df, np.ndarray) or df > 0):
         return tail
     inside = (values > 0) & (values < np.inf)
-    finite, table = values[inside], _range_table(k) if loadings is None else _control_table(loadings)
-    tail[inside] = _known_tail(finite, table) if math.isinf(df) else _studentized_tail(finite, table, k, df)
+    table = _range_table(k) if loadings is None else _control_table(loadings)
+    groups: list[tuple[NDArray[np.bool_], float | Floats]] = [(inside, df)]
+    if isinstance(df, np.ndarray):
+        groups = [(rows, df[rows]) for rows in _octaves(np.where(inside, df, np.nan))]
+    for rows, own in groups:
+        known = np.isinf(own).all()
+        tail[rows] = (
+            _known_tail(values[rows], table) if known else _studentized_tail(values[rows], table, k, own)
+        )
     tail[values <= 0] = 1.0
     tail[values == np.inf] = 0.0
     return np.minimum(tail, 1.0)
@@ -159,3 +179,23 @@ def range_isf(alpha: float, k: int, df: float, loadings: tuple[float, ...] | Non
         a, gap_a = (b, gap_b) if gap_c * gap_b < 0 else (a, gap_a / 2)
         b, gap_b = c, gap_c
     return math.exp(b)
+
+
+def range_quantiles(alpha: float, k: int, df: Floats, loadings: tuple[float, ...] | None = None) -> Floats:
+    """`range_isf` at each `df`. Its logarithm is smooth in theirs, so among many it is interpolated."""
+
+    def solved(each: Floats) -> Floats:
+        return np.array([range_isf(alpha, k, value, loadings) for value in each.tolist()])
+
+    quantiles = np.full(len(df), np.nan)
+    for rows in _octaves(df):
+        distinct, place = np.unique(df[rows], return_inverse=True)
+        if len(distinct) <= _DEGREE:
+            quantiles[rows] = solved(distinct)[place]
+            continue
+        octave = math.floor(math.log2(distinct[0]))
+        curve = np.polynomial.Chebyshev.interpolate(
+            lambda x: np.log(solved(np.exp2(x))), _DEGREE, [octave, octave + 1]
+        )
+        quantiles[rows] = np.exp(curve(np.log2(df[rows])))
+    return quantiles

@@ -38,11 +38,19 @@ class Tests(NamedTuple):
     """Half the width of each simultaneous interval."""
     multiplicity: Multiplicity
 
+    def reversed(self, order: NDArray[np.intp]) -> Tests:
+        """The opposite contrasts, in another order."""
+        estimate, std_error, statistic, p_value, margin = (column[order] for column in self[:5])
+        multiplicity = self.multiplicity
+        if isinstance(multiplicity.df, np.ndarray):
+            multiplicity = multiplicity._replace(df=multiplicity.df[order])
+        return Tests(-estimate, std_error, -statistic, p_value, margin, multiplicity)
+
 
 class Means:
     """A grid's means: the last `by` of its shown predictors make families, and the first varies fastest."""
 
-    def __init__(self, grid: ReferenceGrid, by: int, vcov: str, cluster: Any) -> None:
+    def __init__(self, grid: ReferenceGrid, by: int, vcov: Any, cluster: Any) -> None:
         model, within = grid.model, len(grid.shown) - by
         self.axes, self.by_axes, self.averaged = grid.shown[:within], grid.shown[within:], grid.averaged
         functions, offset = grid.linear_functions()
@@ -56,13 +64,20 @@ class Means:
         if len(empty):
             marks = np.arange(len(functions))[:, None] == empty
             estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])
-        self.df, self.covariance_note = float(estimates.covariance.df), estimates.covariance.note
+        self.covariance_note = estimates.covariance.note
+        self.df = self._degrees(estimates.directions)
+        """One number, or one for each mean where the covariance gives each function its own."""
         self.size = math.prod(len(axis.values) for axis in self.axes)
         self.families = len(functions) // self.size
         unknown = beyond(estimates.aliasing)
         self.estimate = np.where(unknown, np.nan, estimates.values + offset)
         self.std_error = self._errors(estimates.directions)
         self.std_error[unknown | beyond(estimates.divergence)] = np.nan
+
+    @property
+    def is_asymptotic(self) -> bool:
+        """Whether the tests are z tests."""
+        return bool(np.isinf(self.df).any() and not np.isfinite(self.df).any())
 
     def levels(self) -> dict[str, list[Any]]:
         """Each predictor's value for each mean."""
@@ -106,6 +121,17 @@ class Means:
         covariance = self._estimates.covariance
         return covariance.errors(directions) if covariance.scale else np.full(len(directions), np.nan)
 
+    @np.errstate(all="ignore")
+    def _degrees(self, directions: Floats) -> float | Floats:
+        return self._estimates.covariance.degrees(directions)
+
+    def _pair_degrees(self, rows: slice) -> float | Floats:
+        if not isinstance(self.df, np.ndarray):
+            return self.df
+        directions, (first, second) = self._estimates.directions[rows], self.pairs
+        blocks = (slice(start, start + _DIRECT_PAIRS) for start in range(0, len(first), _DIRECT_PAIRS))
+        return np.hstack([self._degrees(directions[first[own]] - directions[second[own]]) for own in blocks])
+
     def _pair_errors(self, rows: slice) -> Floats:
         """The standard errors of a family's differences, as `var a + var b - 2 cov` wherever that is safe."""
         estimates, (first, second) = self._estimates, self.pairs
@@ -146,9 +172,8 @@ class Means:
         estimate[undetermined(estimates.aliasing)] = np.nan
         members = _count(estimate, std_error, undetermined(estimates.divergence))
         means = np.count_nonzero(np.bincount(np.append(first[members], second[members])))
-        return _tests(
-            estimate, std_error, Multiplicity(adjust, self.df, int(members.sum()), int(means)), level
-        )
+        multiplicity = Multiplicity(adjust, self._pair_degrees(rows), int(members.sum()), int(means))
+        return _tests(estimate, std_error, multiplicity, level)
 
     def contrasts(self, family: int, matrix: Floats, adjust: str, level: float) -> Tests:
         """The combinations of one family's means that the rows of `matrix` give."""
@@ -157,7 +182,8 @@ class Means:
         estimate = matrix @ estimates.common[rows] + matrix @ (estimates.varying[rows] + self._offset[rows])
         unit = matrix / np.abs(matrix).max(axis=1, keepdims=True)
         estimate[beyond(unit @ estimates.aliasing[rows])] = np.nan
-        std_error = self._errors(matrix @ estimates.directions[rows])
+        contrasted = matrix @ estimates.directions[rows]
+        std_error, df = self._errors(contrasted), self._degrees(contrasted)
         divergence = unit @ estimates.divergence[rows]
         members = _count(estimate, std_error, separated := beyond(divergence))
         # A separated contrast's variance is infinite, and lies along the directions of separation.
@@ -166,7 +192,7 @@ class Means:
         count = len(directions)
         rank = int(np.linalg.matrix_rank(directions)) if adjust == "scheffe" and count else count
         loadings = one_factor(directions @ directions.T) if adjust == "dunnett" and count else None
-        return _tests(estimate, std_error, Multiplicity(adjust, self.df, count, rank + 1, loadings), level)
+        return _tests(estimate, std_error, Multiplicity(adjust, df, count, rank + 1, loadings), level)
 
     def letters(self, family: int, differences: Tests, level: float) -> list[str]:
         """Letters that two means share unless they differ at `1 - level`; none for an untestable one.

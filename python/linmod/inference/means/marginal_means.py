@@ -80,17 +80,7 @@ class MarginalMeans(Report):
         if reverse:
             order = np.lexsort((first, second))
             first, second = second[order], first[order]
-            families = [
-                Tests(
-                    -f.estimate[order],
-                    f.std_error[order],
-                    -f.statistic[order],
-                    f.p_value[order],
-                    f.margin[order],
-                    f.multiplicity,
-                )
-                for f in families
-            ]
+            families = [family.reversed(order) for family in families]
         sign = "/" if self._back and self._back.log_base else "-"
         labels = [
             f"{names[i]} {sign} {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)
@@ -174,7 +164,7 @@ class MarginalMeans(Report):
         return notes + [note for note in [self._means.covariance_note] if note]
 
     def _blocks(self) -> Iterator[Block]:
-        ends = ("asymp.LCL", "asymp.UCL") if np.isinf(self._means.df) else ("lower.CL", "upper.CL")
+        ends = ("asymp.LCL", "asymp.UCL") if self._means.is_asymptotic else ("lower.CL", "upper.CL")
         shown = self.table.set_axis([self._estimate_name, "SE", "df", *ends], axis=1)
         axes = [*self._means.axes, *self._means.by_axes]
         numeric = [axis.name for axis in axes if axis.factor and axis.factor.label != axis.name]
@@ -212,7 +202,10 @@ class Contrasts(Report):
             axis.name: [value for value in levels[axis.name][:: means.size] for _ in labels]
             for axis in means.by_axes
         }
-        df = np.where(np.isnan(estimate), np.nan, means.df)
+        df = means.df
+        if isinstance(df, np.ndarray):
+            df = np.hstack([family.df for family in self._families])
+        df = np.where(np.isnan(estimate), np.nan, df)
         self.table = pd.DataFrame(
             np.column_stack([estimate, std_error, df, lower, upper, statistic, p_value]),
             _index({"contrast" + "." * ("contrast" in groups): labels * len(families), **groups}),
@@ -247,7 +240,7 @@ class Contrasts(Report):
     def _blocks(self) -> Iterator[Block]:
         parent, odds = self._parent, self._ratio and self._ratio.name == "logit"
         name = "odds.ratio" if odds else "ratio" if self._ratio else "estimate"
-        statistic = "z.ratio" if np.isinf(parent._means.df) else "t.ratio"
+        statistic = "z.ratio" if parent._means.is_asymptotic else "t.ratio"
         shown = self.table.drop(columns=["lower", "upper"]).set_axis(
             [name, "SE", "df", statistic, "p.value"], axis=1
         )
