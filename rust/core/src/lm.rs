@@ -103,7 +103,8 @@ impl Estimate {
             return Ok(());
         }
         let uncentred = scaling.uncentred();
-        let spread: Vec<_> = root.row_iter().map(|row| row.norm()).collect();
+        let row_norm = |j: usize| (j..p).map(|k| root[(j, k)] * root[(j, k)]).sum::<f64>().sqrt();
+        let spread: Vec<_> = (0..p).map(row_norm).collect();
         let condition = (0..p).map(|j| spread[j] * factor.squared_norms[j].sqrt()).fold(0.0, f64::max);
         let contraction = f64::EPSILON * factor.amplification[..p].iter().fold(condition, |a, &b| a.max(b));
         // Even in extended precision, a coefficient that explains less than this is indistinguishable from zero.
@@ -114,7 +115,8 @@ impl Estimate {
             coef[0] = self.intercept;
             let partial = qr.source.run(&uncentred, &Residual { coef })?;
             let (gradient, squares) = residual::assemble(qr.source.layout, &partial);
-            let centred = DVector::from_fn(p, |j, _| gradient[j].plus(gradient[0].times(-scaling.shift(j))).value());
+            let centred = (0..p).map(|j| gradient[j].plus(gradient[0].times(-scaling.shift(j))).value());
+            let centred = DVector::from_vec(centred.collect());
             let effects = root.tr_mul(&centred);
             let step = root * &effects;
             if !step.iter().all(|value| value.is_finite()) {

@@ -62,6 +62,12 @@ pub(crate) struct Dense {
     pub lookups: Vec<(usize, Vec<f64>)>,
 }
 
+impl Dense {
+    pub fn is_ones(&self) -> bool {
+        self.numerics.is_empty() && self.lookups.is_empty()
+    }
+}
+
 /// The cells of some factors, times the product of some numeric columns.
 pub(crate) struct Block {
     pub numerics: Vec<usize>,

@@ -46,17 +46,19 @@ impl Fold for Survey {
             });
             let mut k = 0;
             let mut add = |column: Option<&[f64]>| {
-                let values = column.map_or(&[1.0][..], |column| &column[..tile.len]);
-                let (low, high) = range(values);
-                partial.sums[k] += match column.and(weights) {
-                    Some(weights) => vectorised!(lane_sum([weights, values], |[w, x]| w * x)),
-                    None => sum(values),
-                };
-                partial.maxima[2 * k] = partial.maxima[2 * k].max(-low);
-                partial.maxima[2 * k + 1] = partial.maxima[2 * k + 1].max(high);
+                if let Some(values) = column.map(|column| &column[..tile.len]) {
+                    let (low, high) = range(values);
+                    partial.sums[k] += match weights {
+                        Some(weights) => vectorised!(lane_sum([weights, values], |[w, x]| w * x)),
+                        None => sum(values),
+                    };
+                    partial.maxima[2 * k] = partial.maxima[2 * k].max(-low);
+                    partial.maxima[2 * k + 1] = partial.maxima[2 * k + 1].max(high);
+                }
                 k += 1;
             };
-            let dense = (0..tile.layout.dense.len()).map(|k| Some(tile.dense.column(k)));
+            let dense =
+                tile.layout.dense.iter().enumerate().map(|(k, dense)| (!dense.is_ones()).then(|| tile.dense.column(k)));
             let blocks = (0..tile.layout.blocks.len()).map(|block| tile.values(block));
             dense.chain(blocks).chain([self.response.then_some(&*y)]).for_each(&mut add);
             for numeric in self.movable(tile.layout) {
@@ -141,7 +143,7 @@ fn choose_scaling(source: Source, surveyed: Source, survey: Survey) -> Result<Sc
     let dense = layout.dense.iter().map(|dense| (std::slice::from_ref(&dense.column), true, true));
     let blocks = layout.blocks.iter().map(|block| (&block.columns[..], false, !block.numerics.is_empty()));
     for (k, (columns, centred, scaled)) in dense.chain(blocks).chain([(&last[..], true, survey.response)]).enumerate() {
-        let ones = layout.dense.get(k).is_some_and(|dense| dense.numerics.is_empty() && dense.lookups.is_empty());
+        let ones = layout.dense.get(k).is_some_and(|dense| dense.is_ones());
         if ones || !scaled {
             continue;
         }
@@ -159,6 +161,8 @@ fn choose_scaling(source: Source, surveyed: Source, survey: Survey) -> Result<Sc
             scaling.block_centre[block] = mean * scaling.scale[columns[0]];
         }
     }
-    scaling.list_moves(layout);
+    if !scaling.origins.is_empty() {
+        scaling.list_moves(layout);
+    }
     Ok(scaling)
 }

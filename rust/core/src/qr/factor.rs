@@ -1,6 +1,6 @@
 //! One finished factorisation, in the engine's centred and scaled columns.
 
-use super::Derived;
+use super::{Derived, ROUNDING, SINGLE_ROUNDING};
 use crate::kernels::products::{axpy, lane_sum, weighted_squares};
 use crate::pass::gram::Totals;
 use crate::runtime::simd::vectorised;
@@ -18,8 +18,8 @@ pub(crate) struct Factor {
     /// For each kept column, its squared norm over its pivot: the part of that which is its own.
     pub collinearity: Vec<f64>,
     pub squared_norms: Vec<f64>,
-    /// For each column without a pivot, the relative rounding within which it is dependent.
-    pub precision: Vec<f64>,
+    /// The columns that are dependent only within the rounding of float32.
+    blurred: Vec<usize>,
     pub totals: Totals,
 }
 
@@ -31,7 +31,7 @@ impl Factor {
         diagonal: &[f64],
         derived: Vec<Derived>,
         squared_norms: Vec<f64>,
-        precision: Vec<f64>,
+        blurred: Vec<usize>,
         totals: Totals,
     ) -> Self {
         let p = inverse.nrows();
@@ -55,7 +55,7 @@ impl Factor {
                 }
             }
         }
-        Self { l, derived, root, amplification, collinearity, squared_norms, precision, totals }
+        Self { l, derived, root, amplification, collinearity, squared_norms, blurred, totals }
     }
 
     pub fn width(&self) -> usize {
@@ -65,6 +65,11 @@ impl Factor {
     /// Whether a column has a pivot. The response, last, has none when the fit is perfect.
     pub fn keeps(&self, column: usize) -> bool {
         self.l[(column, column)] > 0.0
+    }
+
+    /// The relative rounding within which a column without a pivot is dependent.
+    pub fn precision(&self, column: usize) -> f64 {
+        if self.blurred.contains(&column) { SINGLE_ROUNDING } else { ROUNDING }
     }
 
     pub fn residual_norm(&self) -> f64 {

@@ -17,7 +17,7 @@ pub(crate) use factor::Factor;
 pub(crate) use null_space::Dependence;
 pub use solution::Solution;
 
-use crate::design::Scaling;
+use crate::design::{Column, Scaling};
 use crate::glm::working::Point;
 use crate::pass::Source;
 use crate::pass::gram::{self, Gram, Totals};
@@ -31,6 +31,7 @@ const UNRESOLVED: f64 = 1e-9;
 const PIVOT_NOISE: f64 = 1e-13;
 /// The relative rounding allowed in an input; enough for one that was saved with 15 digits.
 const ROUNDING: f64 = 16.0 * f64::EPSILON;
+const SINGLE_ROUNDING: f64 = f32::EPSILON as f64;
 /// The most of a float32 column's own variation that is put down to its rounding.
 const MOST_BLURRED: f64 = 1e-3;
 const MOST_ROUNDS: usize = 16;
@@ -75,9 +76,12 @@ impl<'a> Qr<'a> {
         if self.is_cheap() { 1e3 } else { 1e5 }
     }
 
-    /// The model columns that have a float32 variable, and whether each is a product of variables.
+    /// The model columns that float32's rounding may yet alias, and whether each is a product of variables.
     fn single_precision(&self) -> Vec<(usize, bool)> {
         let (layout, table) = (self.source.layout, self.source.local.table);
+        if self.knows_rank || !table.numerics.iter().any(Column::is_single_precision) {
+            return vec![];
+        }
         let dense = layout.dense.iter().map(|dense| (&dense.numerics, std::slice::from_ref(&dense.column)));
         let all = dense.chain(layout.blocks.iter().map(|block| (&block.numerics, &block.columns[..])));
         let single = all.filter(|(numerics, _)| numerics.iter().any(|&k| table.numerics[k].is_single_precision()));
@@ -181,14 +185,9 @@ impl<'a> Qr<'a> {
             return Ok(Err(Refusal::Invalid));
         }
         let norms = gram::uncentred_norms(&self.scaling, &squared_norms, totals.weights);
-        let (mut precision, single) =
-            (vec![ROUNDING; p + 1], if self.knows_rank { vec![] } else { self.single_precision() });
-        let (noise, mut blur, mut any_blurred) = (self.input_noise(&norms, &precision), vec![], false);
-        if !single.is_empty() {
-            let mut coarse = precision.clone();
-            single.iter().for_each(|&(j, _)| coarse[j] = f64::from(f32::EPSILON));
-            blur = self.input_noise(&norms, &coarse);
-        }
+        let (single, mut blurred) = (self.single_precision(), vec![]);
+        let place = |j: usize| single.binary_search_by_key(&j, |&(column, _)| column);
+        let coarse = |j: usize| if place(j).is_ok() { SINGLE_ROUNDING } else { ROUNDING };
         let observed = point.is_some_and(|point| point.observed);
         let (mut unresolved, mut indefinite) = (vec![], false);
         // A column that is written out is no longer orthogonal to its neighbours.
@@ -201,17 +200,18 @@ impl<'a> Qr<'a> {
             let residual = (pivot.max(0.0) + PIVOT_NOISE * diagonal[j]).sqrt();
             let resolved = pivot > UNRESOLVED * diagonal[j];
             // Of a column that is zero in these rows, deriving would leave only ever smaller rounding.
-            let mut dependent = residual <= noise[j] || squared_norms[j] == 0.0;
+            let mut dependent = residual <= self.input_noise(j, &norms, |_| ROUNDING) || squared_norms[j] == 0.0;
             // A total that was rounded to float32 still depends on its parts. The engine's own products are not
             // rounded so, and can only inherit such a dependence.
-            if let Ok(place) = single.binary_search_by_key(&j, |&(column, _)| column)
+            if let Ok(place) = place(j)
                 && resolved
                 && !dependent
-                && (any_blurred || !single[place].1)
-                && residual <= blur[j].min(MOST_BLURRED * squared_norms[j].abs().sqrt())
+                && (!blurred.is_empty() || !single[place].1)
+                && residual <= self.input_noise(j, &norms, coarse).min(MOST_BLURRED * squared_norms[j].abs().sqrt())
                 && self.written_out().any(|derived| derived.column == j)
             {
-                (dependent, any_blurred, precision[j]) = (true, true, f64::from(f32::EPSILON));
+                dependent = true;
+                blurred.push(j);
             }
             indefinite |= observed && (dependent || pivot <= -UNRESOLVED * diagonal[j].max(0.0));
             unresolved.extend((!dependent && !resolved).then_some(j));
@@ -220,20 +220,18 @@ impl<'a> Qr<'a> {
         if indefinite {
             return Ok(Err(Refusal::Indefinite));
         }
-        Ok(Ok((Factor::new(l, inverse, &diagonal, self.derived.clone(), squared_norms, precision, totals), unresolved)))
+        Ok(Ok((Factor::new(l, inverse, &diagonal, self.derived.clone(), squared_norms, blurred, totals), unresolved)))
     }
 
-    /// For each column, how large a residual the rounding of the inputs could leave if it were dependent.
-    fn input_noise(&self, norms: &[f64], precision: &[f64]) -> Vec<f64> {
-        let p = self.held.len();
-        let mut noise: Vec<_> = norms.iter().zip(precision).map(|(norm, precision)| norm * precision).collect();
-        for Derived { column, coef, .. } in &self.derived {
-            // A column computed in float64 from float32 ones is not blurred by their rounding. Calling a fit
-            // perfect discards its residuals, so the response gets no allowance beyond the arithmetic's.
-            let most = if *column == p { 2.0 * f64::EPSILON } else { precision[*column] };
-            noise[*column] += (0..*column).map(|k| coef[k].abs() * norms[k] * precision[k].min(most)).sum::<f64>();
-        }
-        noise
+    /// How large a residual the rounding of the inputs could leave of a column if it were dependent.
+    /// `precision` gives each column's relative rounding.
+    fn input_noise(&self, column: usize, norms: &[f64], precision: impl Fn(usize) -> f64) -> f64 {
+        let own = norms[column] * precision(column);
+        let Ok(place) = self.derived.binary_search_by_key(&column, |derived| derived.column) else { return own };
+        // Calling a fit perfect discards its residuals, so the response gets no allowance beyond the arithmetic's.
+        let most = if column == self.held.len() { 2.0 * f64::EPSILON } else { precision(column) };
+        let coef = &self.derived[place].coef;
+        own + (0..column).map(|k| coef[k].abs() * norms[k] * precision(k).min(most)).sum::<f64>()
     }
 
     /// Derives the columns whose pivots cannot be trusted. Returns whether there were any.

@@ -61,7 +61,7 @@ impl Factor {
                 coef -= coef[j] * self.residual_coef(j);
             }
         }
-        let noise = self.magnitude(&coef) * self.precision[column].max(1e-9);
+        let noise = self.magnitude(&coef) * self.precision(column).max(1e-9);
         for j in 0..column {
             if coef[j] != 0.0 && coef[j].abs() * self.size(j) < noise {
                 coef[j] = 0.0;
@@ -85,7 +85,7 @@ impl Factor {
             scaling.origins.restore(&mut coef);
             eliminate(&mut coef, &found);
             let rounded: f64 = coef.iter().zip(&sizes).map(|(b, size)| b.abs() * size).sum();
-            let mut tolerance = 1e-7 * self.magnitude(&own) + 16.0 * self.precision[column] * rounded;
+            let mut tolerance = 1e-7 * self.magnitude(&own) + 16.0 * self.precision(column) * rounded;
             // The origins' terms cancel only up to their rounding.
             for j in (1..self.width()).filter(|_| !scaling.origins.is_empty()) {
                 if coef[j] != own[j] && coef[j].abs() * sizes[j] < 0.01 * tolerance {

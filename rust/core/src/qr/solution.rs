@@ -68,8 +68,7 @@ impl Solution {
         count: usize,
     ) -> Result<Self> {
         let (p, scale, origins) = (factor.width(), &scaling.scale, &scaling.origins);
-        let mut aliased = zeros(p);
-        dependences.iter().for_each(|dependence| aliased[dependence.column] = true);
+        let aliased = (0..p).map(|j| dependences.binary_search_by_key(&j, |found| found.column).is_ok()).collect();
         let null_space = dependences.iter().map(|dependence| dependence.in_user_units(scaling)).collect();
         let mut coef = coef.to_vec();
         if !origins.is_empty() {
@@ -92,12 +91,16 @@ impl Solution {
         let unit_se = variances.into_iter().zip(scale).map(|(variance, scale)| variance.sqrt() * scale).collect();
 
         // The ratio of two scales may be out of range where a coefficient is not.
-        let unscaled = |(b, own): (&f64, &f64)| libm::ldexp(*b, libm::ilogb(*own) - libm::ilogb(scale[p]));
-        let centred_coef: Vec<_> = coef.iter().zip(scale).map(unscaled).collect();
+        let unscaled = |b: f64, own: f64| match own * unscale[p] {
+            ratio if ratio.is_normal() => b * ratio,
+            _ => libm::ldexp(b, libm::ilogb(own) - libm::ilogb(scale[p])),
+        };
+        let intercept = (p > 0).then(|| unscaled(uncentred_intercept(&coef, scaling), scale[0]) + scaling.centre[p]);
+        let mut centred_coef = coef;
+        centred_coef.iter_mut().zip(scale).for_each(|(b, &own)| *b = unscaled(*b, own));
         let mut uncentred = centred_coef.clone();
-        if p > 0 {
-            uncentred[0] = unscaled((&uncentred_intercept(&coef, scaling), &scale[0]));
-            uncentred[0] += scaling.centre[p];
+        if let Some(intercept) = intercept {
+            uncentred[0] = intercept;
         }
         let centre = scaling.centre.clone();
         Ok(Self { count, coef: uncentred, unit_se, aliased, centre, centred_coef, factor, root, null_space })
