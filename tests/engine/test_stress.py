@@ -79,7 +79,9 @@ def test_many_python_threads_fit_at_once():
 def test_the_gil_is_released():
     """With the switch interval this long, the other thread runs only when the engine lets it."""
     rng = np.random.default_rng(0)
-    table = lm_fit(rng.normal(size=(20_000, 300)), rng.normal(size=20_000)).model.observations.engine("a test")
+    table = lm_fit(rng.normal(size=(20_000, 300)), rng.normal(size=20_000)).model.observations.engine(
+        "a test"
+    )
     go, ran, interval = threading.Event(), threading.Event(), sys.getswitchinterval()
     other = threading.Thread(target=lambda: go.wait() and ran.set())
     sys.setswitchinterval(1000)
@@ -227,7 +229,7 @@ def test_writes_from_another_thread_spoil_numbers_but_not_memory():
                 groups = _native.Groups(keys, 50)
                 grouped = np.concatenate([groups.rows(group) for group in range(50)])
                 assert len(np.unique(grouped)) == len(grouped) == groups.sizes().sum()
-                assert groups.fit(whole)["values"].shape[0] == 50
+                assert len(groups.lm(whole)["coef"]) == 50
                 assert part.matrix().shape == (n // 2, 18)
                 try:
                     _native.lm(part)
