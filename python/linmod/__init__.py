@@ -99,11 +99,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module 'linmod' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"linmod.{_ON_FIRST_USE[name]}"), name)
-    return globals()[name]
+if not TYPE_CHECKING:  # or type checkers would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'linmod' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"linmod.{_ON_FIRST_USE[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import importlib
 import inspect
@@ -57,8 +58,8 @@ def warn(message: str, category: type[Warning] = LinmodWarning) -> None:
 
 
 def described(value: Any) -> str:
-    """An argument as a message shows it: a short value itself, and anything else, which may be data, by type."""
-    if value is None or isinstance(value, str | numbers.Number | np.generic):
+    """An argument as a message shows it: a short value itself; anything else may be data, so its type."""
+    if value is None or isinstance(value, str | numbers.Number | np.generic | datetime.date):
         text = repr(value)
         return text if len(text) <= 80 else f"{text[:77]}..."
     return f"<a {type(value).__name__}>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,25 @@ __all__ = [
     "QuasiBinomial",
     "QuasiPoisson",
     "Tweedie",
+]
+
+LinkName: TypeAlias = Literal[
+    "identity", "log", "inverse", "1/mu^2", "sqrt", "logit", "probit", "cloglog", "cauchit"
+]
+Link: TypeAlias = LinkName | float
+FamilyName: TypeAlias = Literal[
+    "gaussian",
+    "binomial",
+    "poisson",
+    "gamma",
+    "inverse_gaussian",
+    "exponential",
+    "quasibinomial",
+    "quasipoisson",
+    "negative_binomial",
+    "Gamma",
+    "inverse.gaussian",
+    "negative.binomial",
 ]
 
 _POWERS = {1.0: "identity", 0.0: "log", -1.0: "inverse", -2.0: "1/mu^2", 0.5: "sqrt"}
@@ -56,7 +75,17 @@ class GlmOptions(NamedTuple):
 
 
 class Family:
-    """A distribution with its link: a name, or a number for that power of the mean (0 is the logarithm)."""
+    """A distribution with its link: the base of the families that `glm` takes.
+
+    Parameters
+    ----------
+    link : str or float, optional
+        A name, or a number for that power of the mean (0 is the logarithm).
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+    """
 
     name: ClassVar[str]
     """As `glm(family=...)` spells it."""
@@ -73,18 +102,35 @@ class Family:
     extra_parameters = 0
     """How many parameters besides the coefficients count towards AIC."""
 
-    def __init__(self, link: str | float | None = None) -> None:
+    def __init__(self, link: Link | None = None) -> None:
         self.link = self._checked(self._default_link if link is None else link)
 
-    def _checked(self, link: Any) -> str | float:
+    def _checked(self, link: Any) -> Link:
         if _is_number(link):
             link = _POWERS.get(link, float(link))
         if isinstance(link, str) or not _is_number(link) or self.is_binomial:
             check_option(f"the {self.name} family's link", link, self._links)
         return link
 
-    def with_link(self, link: str | float) -> Family:
-        """The same distribution under another link."""
+    def with_link(self, link: Link) -> Family:
+        """The same distribution under another link.
+
+        Parameters
+        ----------
+        link : str or float
+            One that the family takes.
+
+        Returns
+        -------
+        Family
+            A new object.
+
+        Examples
+        --------
+        >>> from linmod.families import Binomial
+        >>> Binomial().with_link("probit")
+        Binomial(link='probit')
+        """
         other = copy.copy(self)
         other.link = self._checked(link)
         return other
@@ -132,15 +178,50 @@ class Family:
         )
 
     def evaluate(self, quantity: str, eta: Any, y: Floats | None = None) -> Floats:
-        """At each linear predictor: the `"mean"`, its `"slope"` or its `"variance"`.
+        """A function of the linear predictor, row by row.
 
-        With the responses, for unit weight: the `"deviance"`, the `"score"`, or the `"fisher"` or
-        `"observed"` information, the last three by the linear predictor.
+        Parameters
+        ----------
+        quantity : str
+            The `"mean"`, its `"slope"` or its `"variance"`. With `y`, for unit weight: the `"deviance"`,
+            or the `"score"` or the `"fisher"` or `"observed"` information of the linear predictor.
+        eta : array
+            The linear predictors.
+        y : array of float64, optional
+            The responses.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each row.
+
+        Examples
+        --------
+        >>> from linmod.families import Binomial
+        >>> Binomial().evaluate("variance", [0]).tolist()
+        [0.25]
         """
         return _native.glm_rows(self.model, quantity, np.ascontiguousarray(eta, dtype=np.float64), y)
 
     def apply_link(self, mean: Any) -> Floats:
-        """The linear predictor of each mean."""
+        """The link function.
+
+        Parameters
+        ----------
+        mean : array
+            The means.
+
+        Returns
+        -------
+        numpy.ndarray
+            The linear predictor of each.
+
+        Examples
+        --------
+        >>> from linmod.families import Binomial
+        >>> Binomial().apply_link([0.75]).round(4).tolist()
+        [1.0986]
+        """
         return _native.apply_link(self.model, np.ascontiguousarray(mean, dtype=np.float64))
 
     def __eq__(self, other: object) -> bool:
@@ -155,7 +236,23 @@ class Family:
 
 
 class Gaussian(Family):
-    """Normal errors of constant variance; the identity link by default."""
+    """Normal errors of constant variance.
+
+    Parameters
+    ----------
+    link : str or float, default "identity"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("mpg ~ wt", datasets.load("mtcars"), families.Gaussian("log")).converged
+    True
+    """
 
     name = _engine = "gaussian"
     _default_link = "identity"
@@ -164,7 +261,23 @@ class Gaussian(Family):
 
 
 class Binomial(Family):
-    """Successes out of trials; the logit link by default."""
+    """Successes out of trials.
+
+    Parameters
+    ----------
+    link : str, default "logit"
+        `"logit"`, `"probit"`, `"cloglog"`, `"cauchit"`, `"log"` or `"identity"`.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("am ~ wt", datasets.load("mtcars"), families.Binomial("probit")).converged
+    True
+    """
 
     name = _engine = "binomial"
     _links = (*_SIGMOID, "log", "identity")
@@ -174,7 +287,24 @@ class Binomial(Family):
 
 
 class QuasiBinomial(Binomial):
-    """The binomial's mean and variance, with an estimated dispersion and no likelihood."""
+    """The binomial's mean and variance, with an estimated dispersion and no likelihood.
+
+    Parameters
+    ----------
+    link : str, default "logit"
+        `"logit"`, `"probit"`, `"cloglog"`, `"cauchit"`, `"log"` or `"identity"`.
+
+    References
+    ----------
+    Wedderburn (1974). Quasi-likelihood functions, generalized linear models, and the Gauss-Newton method.
+    Biometrika 61, 439-447.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("am ~ wt", datasets.load("mtcars"), families.QuasiBinomial()).converged
+    True
+    """
 
     name = "quasibinomial"
     dispersion = None
@@ -182,7 +312,23 @@ class QuasiBinomial(Binomial):
 
 
 class Poisson(Family):
-    """Counts whose variance is their mean; the log link by default."""
+    """Counts whose variance is their mean.
+
+    Parameters
+    ----------
+    link : str or float, default "log"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("carb ~ wt", datasets.load("mtcars"), families.Poisson("sqrt")).converged
+    True
+    """
 
     name = _engine = "poisson"
     requirement = "0 or more"
@@ -190,7 +336,24 @@ class Poisson(Family):
 
 
 class QuasiPoisson(Poisson):
-    """The Poisson's mean and variance, with an estimated dispersion and no likelihood."""
+    """The Poisson's mean and variance, with an estimated dispersion and no likelihood.
+
+    Parameters
+    ----------
+    link : str or float, default "log"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+
+    References
+    ----------
+    Wedderburn (1974). Quasi-likelihood functions, generalized linear models, and the Gauss-Newton method.
+    Biometrika 61, 439-447.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("carb ~ wt", datasets.load("mtcars"), families.QuasiPoisson()).converged
+    True
+    """
 
     name = "quasipoisson"
     dispersion = None
@@ -198,7 +361,23 @@ class QuasiPoisson(Poisson):
 
 
 class Gamma(Family):
-    """Positive values with a constant coefficient of variation; the inverse link by default."""
+    """Positive values with a constant coefficient of variation.
+
+    Parameters
+    ----------
+    link : str or float, default "inverse"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("mpg ~ wt", datasets.load("mtcars"), families.Gamma("log")).converged
+    True
+    """
 
     name = _engine = "gamma"
     _r_name = "Gamma"
@@ -208,7 +387,23 @@ class Gamma(Family):
 
 
 class Exponential(Gamma):
-    """The Gamma family with its dispersion fixed at 1."""
+    """The Gamma family with its dispersion fixed at 1.
+
+    Parameters
+    ----------
+    link : str or float, default "inverse"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("mpg ~ wt", datasets.load("mtcars"), families.Exponential("log")).converged
+    True
+    """
 
     name = "exponential"
     dispersion = 1.0
@@ -216,7 +411,23 @@ class Exponential(Gamma):
 
 
 class InverseGaussian(Family):
-    """Positive values whose variance grows as the mean cubed; the `1/mu^2` link by default."""
+    """Positive values whose variance grows as the mean cubed.
+
+    Parameters
+    ----------
+    link : str or float, default "1/mu^2"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("mpg ~ wt", datasets.load("mtcars"), families.InverseGaussian("log")).converged
+    True
+    """
 
     name = _engine = "inverse_gaussian"
     _r_name = "inverse.gaussian"
@@ -226,17 +437,34 @@ class InverseGaussian(Family):
 
 
 class NegativeBinomial(Family):
-    """Counts with variance `mu + mu^2 / theta`; the log link by default.
+    """Counts with variance `mu + mu^2 / theta`.
 
-    Without `theta` it is estimated, as by `MASS::glm.nb`. With it, the dispersion is estimated as in R's
-    `glm(family = negative.binomial(theta))`, unless `dispersion=1` fixes it.
+    Parameters
+    ----------
+    theta : float, optional
+        By default it is estimated, as by `MASS::glm.nb`.
+    link : str or float, default "log"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+    dispersion : float, optional
+        By default 1 where `theta` is estimated. Where `theta` is given, the dispersion is estimated, as in
+        R's `glm(family = negative.binomial(theta))`.
+
+    References
+    ----------
+    Venables and Ripley (2002). Modern Applied Statistics with S, 4th edition. Springer.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("hp ~ wt", datasets.load("mtcars"), families.NegativeBinomial()).converged
+    True
     """
 
     name = _engine = "negative_binomial"
     requirement = "0 or more"
 
     def __init__(
-        self, theta: float | None = None, link: str | float | None = None, *, dispersion: float | None = None
+        self, theta: float | None = None, link: Link | None = None, *, dispersion: float | None = None
     ) -> None:
         super().__init__(link)
         for name, value in (("theta", theta), ("dispersion", dispersion)):
@@ -261,16 +489,31 @@ class NegativeBinomial(Family):
 
 
 class Tweedie(Family):
-    """Variance proportional to `mu^power`; between 1 and 2, positive amounts and exact zeros.
+    """Variance proportional to `mu^power`. As with `statmod::tweedie`, there is no AIC.
 
-    The link is the logarithm by default. As with `statmod::tweedie`, there is no AIC.
+    Parameters
+    ----------
+    power : float
+        0, or from 1 up. Between 1 and 2, the response is positive amounts and exact zeros.
+    link : str or float, default "log"
+        `"identity"`, `"log"`, `"inverse"`, `"1/mu^2"`, `"sqrt"`, or a number for that power of the mean.
+
+    References
+    ----------
+    Jørgensen (1987). Exponential dispersion models. Journal of the Royal Statistical Society B 49, 127-162.
+
+    Examples
+    --------
+    >>> from linmod import datasets, families, glm
+    >>> glm("hp ~ wt", datasets.load("mtcars"), families.Tweedie(1.5)).converged
+    True
     """
 
     name = _engine = "tweedie"
     _r_name = "Tweedie"
     has_likelihood = False
 
-    def __init__(self, power: float, link: str | float | None = None) -> None:
+    def __init__(self, power: float, link: Link | None = None) -> None:
         super().__init__(link)
         if not (_is_number(power) and (power == 0 or power >= 1)):
             raise LinmodError(f"power={described(power)} is not valid; give 0, or a number from 1 up")
@@ -282,6 +525,7 @@ class Tweedie(Family):
         return {"power": self.power, "link": self.link}
 
 
+FamilyChoice: TypeAlias = FamilyName | Family | type[Family]
 BY_NAME: dict[str, type[Family]] = {
     family.name: family
     for family in (
@@ -300,11 +544,12 @@ def check_order(function: str, data: Any) -> None:
     """Refuse R's order of the arguments, in which the family comes before the data."""
     if isinstance(data, Family | str) or (isinstance(data, type) and issubclass(data, Family)):
         raise LinmodError(
-            f'the data comes before the family: write {function}(formula, data, "binomial"), or name the arguments'
+            f'the data comes before the family: write {function}(formula, data, "binomial"), '
+            "or name the arguments"
         )
 
 
-def resolve(family: Any, link: str | float | None = None) -> Family:
+def resolve(family: Any, link: Link | None = None) -> Family:
     """The family that `glm`'s `family=` and `link=` ask for."""
     if isinstance(family, Family):
         return family if link is None else family.with_link(link)

@@ -15,8 +15,11 @@ from linmod.model.protocol import Estimator
 
 def fit_formula(
     estimator: Estimator, formula: str, data: Any, by: str | Sequence[str] | None = None, **options: Any
-) -> Fit | GroupedFit:
-    """Fit `formula` to `data`, or to each of its groups, and warn of what is wrong. `options` are `lm`'s."""
+) -> Any:
+    """Fit `formula` to `data`, or to each of its groups, and warn of what is wrong. `options` are `lm`'s.
+
+    The result is the kind's `Fit`, or a `GroupedFit` of those; the caller's annotation says which kind.
+    """
     options["binomial"] = estimator.family.is_binomial
     if by is not None:
         return GroupedFit(fit_groups(estimator, build(formula, data, by=key_names(by), **options)))
@@ -27,7 +30,7 @@ def fit_formula(
     return fit_observations(estimator, InMemory(build(formula, data, **options)))
 
 
-def fit_matrix(estimator: Estimator, X: Any, y: Any, **options: Any) -> Fit:
+def fit_matrix(estimator: Estimator, X: Any, y: Any, **options: Any) -> Any:
     """The same for a model matrix that is used as given. `options` are `lm_fit`'s."""
     frame = from_arrays(X, y, binomial=estimator.family.is_binomial, **options)
     return fit_observations(estimator, InMemory(frame))

@@ -2,9 +2,11 @@
 
 from linmod.design.observations import Observations
 from linmod.fitting import fit_formula
+from linmod.grouped import GroupedFit
 from linmod.model.abilities import Deviances, Factored, LeastSquares, Likelihood, Record, Scores, require
 from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit
+from linmod.model.options import FormulaOptions, Keys
 from linmod.model.parameters import Parameters, Solution
 from linmod.model.problems import Problem
 from linmod.model.protocol import KINDS, Estimator, Model
@@ -19,6 +21,9 @@ __all__ = [
     "Estimator",
     "Factored",
     "Fit",
+    "FormulaOptions",
+    "GroupedFit",
+    "Keys",
     "LeastSquares",
     "Likelihood",
     "Model",

@@ -7,28 +7,64 @@ import os
 import re
 
 from linmod import _native
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 
 MAX_THREADS = 1024
 
 
 def set_threads(count: int | None) -> None:
-    """Use at most `count` threads, or one for each core if None. No result depends on the number."""
+    """Limit the threads that one call uses. No result depends on their number.
+
+    Parameters
+    ----------
+    count : int or None
+        From 1 to 1,024, or None for one for each core.
+
+    Examples
+    --------
+    >>> import linmod
+    >>> linmod.set_threads(1)
+    """
     if count is not None and not (isinstance(count, numbers.Integral) and 1 <= count <= MAX_THREADS):
-        raise LinmodError(f"the number of threads cannot be {count!r}; give 1 to {MAX_THREADS}, or None")
+        raise LinmodError(
+            f"the number of threads cannot be {described(count)}; give 1 to {MAX_THREADS}, or None"
+        )
     _native.set_threads(int(count or 0))
 
 
 def get_threads() -> int:
-    """The most threads that one call uses: by default, one for each core.
+    """The most threads that one call uses.
 
-    `set_threads` overrides `LINMOD_THREADS`, which overrides `OMP_NUM_THREADS`.
+    Returns
+    -------
+    int
+        What `set_threads`, `LINMOD_THREADS` or `OMP_NUM_THREADS` says, in that order of priority, or else
+        the number of cores.
+
+    Examples
+    --------
+    >>> import linmod
+    >>> linmod.set_threads(1)
+    >>> linmod.get_threads()
+    1
     """
     return _native.threads()
 
 
 def get_simd() -> str:
-    """The instruction set in use: `"avx512"`, `"avx2"`, `"neon"` or `"portable"`."""
+    """The instruction set in use, which `LINMOD_SIMD` can narrow.
+
+    Returns
+    -------
+    str
+        `"avx512"`, `"avx2"`, `"neon"` or `"portable"`.
+
+    Examples
+    --------
+    >>> import linmod
+    >>> linmod.get_simd() in ("avx512", "avx2", "neon", "portable")
+    True
+    """
     return _native.simd()
 
 

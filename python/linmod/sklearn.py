@@ -18,13 +18,14 @@ from linmod import families
 from linmod.data.arrays import IN_PLACE, library_of
 from linmod.design import Source, Spec, build, open_source
 from linmod.design.observations import InMemory
-from linmod.errors import LinmodError, check_option, import_extra
-from linmod.estimators.glm import MAX_ITER, GlmEstimator
-from linmod.estimators.linear import LinearEstimator
-from linmod.families import Family
+from linmod.errors import LinmodError, check_option, described, import_extra
+from linmod.estimators.glm import MAX_ITER, GlmEstimator, GlmFit
+from linmod.estimators.linear import LinearEstimator, LinearFit
+from linmod.families import FamilyChoice, Link, LinkName
 from linmod.fitting import fit_observations
 from linmod.formula import Formula, parse, quote_name
 from linmod.model import prediction
+from linmod.model.options import Contrasts, Unseen
 from linmod.model.protocol import Estimator
 
 import_extra("sklearn", "sklearn")
@@ -35,7 +36,11 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from typing_extensions import Self
+
     from linmod._native import Floats
+    from linmod.model.fit import Fit
 
 __all__ = ["GLMClassifier", "GLMRegressor", "LinearModel"]
 
@@ -89,8 +94,8 @@ def _read_weights(weights: Any, n: int) -> Floats | None:
         return None
     try:
         weights = np.asarray(weights, dtype=np.float64)
-    except (ValueError, TypeError) as error:
-        raise LinmodError(f"sample_weight must be numbers, one for each row of X ({error})") from None
+    except (ValueError, TypeError):
+        raise LinmodError("sample_weight must be numbers, one for each row of X") from None
     if weights.shape not in ((), (n,)):
         raise LinmodError(f"sample_weight has the shape {weights.shape}, but X has {n:,} rows")
     if not weights.any():
@@ -99,7 +104,7 @@ def _read_weights(weights: Any, n: int) -> Floats | None:
 
 
 def _column_positions(spec: Spec, columns: Sequence[str]) -> list[int] | None:
-    """For each coefficient after the intercept, the column of `X` that it alone comes from, if all have one."""
+    """For each coefficient after the intercept, the column of `X` that only it comes from, if all do."""
     position = {name: j for j, name in enumerate(columns)}
     taken: dict[str, int] = {}
     for term in spec.terms:
@@ -113,10 +118,10 @@ def _column_positions(spec: Spec, columns: Sequence[str]) -> list[int] | None:
 
 class _Estimator(BaseEstimator):
     formula: str | None
-    contrasts: Any
-    unseen: str
+    contrasts: Contrasts | None
+    unseen: Unseen
     env: Mapping[str, Any] | None
-    model_: Any
+    model_: Fit
     n_features_in_: int
 
     def __sklearn_tags__(self) -> Any:
@@ -176,7 +181,8 @@ class _Estimator(BaseEstimator):
                 if isinstance(column := source.column(name), np.ndarray):
                     assert_all_finite(column, input_name="X")
 
-    def _fit(self, X: Any, y: Any, name: Any, sample_weight: Any, estimator: Estimator) -> None:
+    def _fit(self, X: Any, y: Any, name: Any, sample_weight: Any, estimator: Estimator) -> float:
+        """Set `model_`, and return its intercept."""
         check_option("unseen", self.unseen, ("raise", "nan"))
         if not isinstance(self.formula, str | None):
             raise LinmodError(f"formula must be text, as in '~ x + z', not a {type(self.formula).__name__}")
@@ -202,9 +208,7 @@ class _Estimator(BaseEstimator):
             self._require_finite(source)
             raise
         self.model_ = fit = fit_observations(estimator, InMemory(frame))
-        self.intercept_: Any = float(fit.model.parameters.coef[0]) if frame.spec.intercept else 0.0
-        if hasattr(type(fit), "iterations"):
-            self.n_iter_ = self.model_.iterations
+        return float(fit.model.parameters.coef[0]) if frame.spec.intercept else 0.0
 
     def _predictor(self, X: Any) -> Floats:
         """The linear predictor, any offset included."""
@@ -232,23 +236,73 @@ class _Estimator(BaseEstimator):
         return eta
 
 
+class _Iterative(_Estimator):
+    model_: GlmFit
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of steps that the fit took."""
+        return self.model_.iterations
+
+
 class _Regressor(RegressorMixin, _Estimator):
     def _estimator(self) -> Estimator:
         return LinearEstimator()
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Fit the model, which becomes `model_`. `sample_weight` is `lm`'s and `glm`'s `weights`."""
-        self._fit(
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, which becomes `model_`.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+        y : array
+            The response, matched to the rows by position.
+        sample_weight : array, optional
+            The `weights` of `lm` and `glm`.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
+        self.intercept_ = self._fit(
             X, _read_target(y, dtype=np.float64), getattr(y, "name", None), sample_weight, self._estimator()
         )
         return self
 
     def predict(self, X: Any) -> Floats:
-        """Each row's mean, with the formula's offsets read from `X`."""
+        """Predict the response.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+
+        Returns
+        -------
+        numpy.ndarray
+            Each row's mean.
+        """
         return self._mean(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the deviance about the mean of `y` that is explained; R squared, if Gaussian."""
+        """The share of the deviance about the mean of `y` that is explained.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+        y : array
+            The response, matched to the rows by position.
+        sample_weight : array, optional
+            Each row's weight in the score.
+
+        Returns
+        -------
+        float
+            D squared, which for normal errors is R squared.
+        """
         eta, family = self._scored(X), self.model_.family
         y = np.ascontiguousarray(_read_target(y, dtype=np.float64), dtype=np.float64)
         if len(y) != len(eta):
@@ -266,38 +320,101 @@ class _Regressor(RegressorMixin, _Estimator):
 
 
 class LinearModel(_Regressor):
-    """Least squares. `fit` sets `model_`, the `LinearFit`, with `coef_` and `intercept_`.
+    """Least squares.
 
-    With a formula, a row that has a missing value is left out of the fit and predicted as NaN, as is a row
-    with an unknown level if `unseen="nan"`. `contrasts` and `env` are those of `lm`.
+    Parameters
+    ----------
+    formula : str, optional
+        One-sided. By default every column enters beside an intercept, and a missing value is an error. With
+        a formula, its row is left out of the fit and predicted as NaN.
+    contrasts : str or dict, optional
+        As for `lm`.
+    unseen : {"raise", "nan"}, default "raise"
+        What a prediction for an unknown level gives.
+    env : dict, optional
+        As for `lm`.
+
+    Attributes
+    ----------
+    model_ : LinearFit
+        The full fit.
+    intercept_ : float
+        0 if there is none.
+
+    References
+    ----------
+    Chambers and Hastie (1992). Statistical Models in S. Wadsworth and Brooks/Cole.
+
+    Examples
+    --------
+    >>> from linmod import datasets
+    >>> from linmod.sklearn import LinearModel
+    >>> cars = datasets.load("mtcars")
+    >>> model = LinearModel().fit(cars[["wt"]], cars["mpg"])
+    >>> model.coef_.round(3).tolist()
+    [-5.344]
     """
+
+    model_: LinearFit
 
     def __init__(
         self,
         formula: str | None = None,
         *,
-        contrasts: Any = None,
-        unseen: str = "raise",
+        contrasts: Contrasts | None = None,
+        unseen: Unseen = "raise",
         env: Mapping[str, Any] | None = None,
     ) -> None:
         self.formula, self.contrasts, self.unseen, self.env = formula, contrasts, unseen, env
 
 
-class GLMRegressor(_Regressor):
-    """A generalised linear model with no penalty; `model_` is the `GlmFit`.
+class GLMRegressor(_Regressor, _Iterative):
+    """A generalised linear model with no penalty.
 
-    `family`, `link` and `max_iter` are those of `glm`, and the rest is as in `LinearModel`.
+    Parameters
+    ----------
+    formula : str, optional
+        One-sided. By default every column enters beside an intercept, and a missing value is an error. With
+        a formula, its row is left out of the fit and predicted as NaN.
+    family, link, max_iter : optional
+        As for `glm`.
+    contrasts : str or dict, optional
+        As for `lm`.
+    unseen : {"raise", "nan"}, default "raise"
+        What a prediction for an unknown level gives.
+    env : dict, optional
+        As for `lm`.
+
+    Attributes
+    ----------
+    model_ : GlmFit
+        The full fit.
+    intercept_ : float
+        0 if there is none.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from linmod import datasets
+    >>> from linmod.sklearn import GLMRegressor
+    >>> cars = datasets.load("mtcars")
+    >>> model = GLMRegressor("~ log(wt)", "poisson").fit(cars[["wt"]], cars["carb"])
+    >>> model.model_.formula
+    'carb ~ log(wt)'
     """
 
     def __init__(
         self,
         formula: str | None = None,
-        family: str | Family = "gaussian",
-        link: str | float | None = None,
+        family: FamilyChoice = "gaussian",
+        link: Link | None = None,
         *,
         max_iter: int = MAX_ITER,
-        contrasts: Any = None,
-        unseen: str = "raise",
+        contrasts: Contrasts | None = None,
+        unseen: Unseen = "raise",
         env: Mapping[str, Any] | None = None,
     ) -> None:
         self.formula, self.family, self.link, self.max_iter = formula, family, link, max_iter
@@ -315,21 +432,57 @@ class GLMRegressor(_Regressor):
         return tags
 
 
-class GLMClassifier(ClassifierMixin, _Estimator):
-    """A binomial model of two classes with no penalty; `model_` is the `GlmFit`, for `classes_[1]`.
+class GLMClassifier(ClassifierMixin, _Iterative):
+    """A binomial model of two classes, with no penalty.
 
-    `link`, `firth` and `max_iter` are those of `glm`, and the rest is as in `LinearModel`.
+    Parameters
+    ----------
+    formula : str, optional
+        One-sided. By default every column enters beside an intercept, and a missing value is an error. With
+        a formula, its row is left out of the fit and predicted as NaN.
+    link, firth, max_iter : optional
+        As for `glm`.
+    contrasts : str or dict, optional
+        As for `lm`.
+    unseen : {"raise", "nan"}, default "raise"
+        What a prediction for an unknown level gives.
+    env : dict, optional
+        As for `lm`.
+
+    Attributes
+    ----------
+    model_ : GlmFit
+        The full fit, of the probability of `classes_[1]`.
+    classes_ : numpy.ndarray
+        The two labels, in order.
+    intercept_ : numpy.ndarray
+        One number; 0 if there is no intercept.
+
+    References
+    ----------
+    McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+    Firth (1993). Bias reduction of maximum likelihood estimates. Biometrika 80, 27-38.
+
+    Examples
+    --------
+    >>> from linmod import datasets
+    >>> from linmod.sklearn import GLMClassifier
+    >>> cars = datasets.load("mtcars")
+    >>> model = GLMClassifier().fit(cars[["wt"]], cars["am"])
+    >>> model.coef_.round(3).tolist()
+    [[-4.024]]
     """
 
     def __init__(
         self,
         formula: str | None = None,
-        link: str = "logit",
+        link: LinkName = "logit",
         *,
         firth: bool = False,
         max_iter: int = MAX_ITER,
-        contrasts: Any = None,
-        unseen: str = "raise",
+        contrasts: Contrasts | None = None,
+        unseen: Unseen = "raise",
         env: Mapping[str, Any] | None = None,
     ) -> None:
         self.formula, self.link, self.firth, self.max_iter = formula, link, firth, max_iter
@@ -340,8 +493,23 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Fit the model, which becomes `model_`. `sample_weight` is `glm`'s `weights`."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, which becomes `model_`.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+        y : array
+            The response, matched to the rows by position.
+        sample_weight : array, optional
+            The `weights` of `lm` and `glm`.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
         labels = _read_target(y, dtype=None)
         classes = np.sort(pd.unique(labels)) if labels.dtype.kind in "biuf" else None
         if classes is None or (classes % 1).any():
@@ -350,10 +518,10 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         if len(classes) > 2:
             raise LinmodError(f"Only binary classification is supported, but y has {len(classes):,} classes")
         if len(classes) < 2:
-            raise LinmodError(f"y has one class, {classes.tolist()[0]!r}; a classifier needs two")
+            raise LinmodError(f"y has one class, {described(classes.tolist()[0])}; a classifier needs two")
         estimator = GlmEstimator(families.Binomial(self.link), self.firth, self.max_iter)
-        self._fit(X, labels == classes[1], getattr(y, "name", None), sample_weight, estimator)
-        self.classes_, self.intercept_ = classes, np.array([self.intercept_])
+        intercept = self._fit(X, labels == classes[1], getattr(y, "name", None), sample_weight, estimator)
+        self.classes_, self.intercept_ = classes, np.array([intercept])
         return self
 
     def _predictor(self, X: Any) -> Floats:
@@ -364,16 +532,49 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         return eta
 
     def decision_function(self, X: Any) -> Floats:
-        """The linear predictor less that of even odds, which is 0 under the symmetric links."""
+        """How far each row leans towards `classes_[1]`.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+
+        Returns
+        -------
+        numpy.ndarray
+            The linear predictor less that of even odds, which is 0 under the symmetric links.
+        """
         return self._predictor(X) - self.model_.family.apply_link([0.5])
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each row's probability of each of `classes_`."""
+        """Predict the probabilities of the classes.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+
+        Returns
+        -------
+        numpy.ndarray
+            A column for each of `classes_`.
+        """
         success = self._mean(X).clip(0, 1)  # the log and identity links can leave that range on new rows
         return np.column_stack([1 - success, success])
 
-    def predict(self, X: Any) -> Any:
-        """The likelier class; where that is unknown, NaN among numbers and None among other labels."""
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Predict the class.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+
+        Returns
+        -------
+        numpy.ndarray
+            The likelier class; where that is unknown, NaN among numbers and None among other labels.
+        """
         decision = self.decision_function(X)
         labels = self.classes_.take(decision > 0)
         if not (unknown := np.isnan(decision)).any():
@@ -381,6 +582,21 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         return np.where(unknown, np.nan if labels.dtype.kind in "iuf" else None, labels)  # type: ignore[arg-type]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose class is predicted correctly."""
+        """The accuracy of `predict`.
+
+        Parameters
+        ----------
+        X : data frame or matrix
+            The predictors, with any column that an offset reads.
+        y : array
+            The response, matched to the rows by position.
+        sample_weight : array, optional
+            Each row's weight in the score.
+
+        Returns
+        -------
+        float
+            The share of rows whose class is predicted correctly.
+        """
         predicted = self.classes_.take(self._scored(X) > self.model_.family.apply_link([0.5]))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

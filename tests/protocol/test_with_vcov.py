@@ -1,6 +1,7 @@
 """A fit under another covariance uses it everywhere, or says why it cannot."""
 
 import math
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -123,3 +124,45 @@ def test_a_grouped_fit_takes_it_too(family, choice, tmp_path):
             found.predict(CARS[:2], interval="confidence"), alone.predict(CARS[:2], interval="confidence")
         )
     assert_allclose(fits[1].update(". ~ . + mpg").se, alone.update(". ~ . + mpg").se)
+
+
+@pytest.mark.parametrize("by", [None, "am"])
+@pytest.mark.parametrize("given", ["name", "series", "several"])
+def test_a_pickle_or_file_holds_no_cluster_labels(given, by, tmp_path):
+    data = CARS.assign(patient=[f"secret-{row}" for row in CARS.row])
+    cluster = {"name": "patient", "series": data.patient, "several": [data.patient.tolist(), "qsec"]}[given]
+    fit = lm("mpg ~ wt", data, by=by).with_vcov(cluster=cluster)
+    fit.save(tmp_path / "model.json")
+    assert b"secret" not in pickle.dumps(fit) + (tmp_path / "model.json").read_bytes()
+    assert_frame_equal(pickle.loads(pickle.dumps(fit)).tidy(), fit.tidy())
+
+
+def test_clusters_from_an_array_stay_with_their_rows():
+    labels = CARS.row.to_numpy().copy()
+    fit = MODELS["lm"]().with_vcov(cluster=labels)
+    labels[:16] = 0
+    expected = lm("mpg ~ wt", CARS).vcov(cluster="row")
+    for own in (fit, pickle.loads(pickle.dumps(fit))):
+        assert_frame_equal(own.update(". ~ wt").vcov(), expected)
+    with pytest.raises(LinmodError, match="array for the old rows"):
+        fit.update(data=CARS[::-1])
+    assert_frame_equal(fit.with_vcov(cluster="row").update(". ~ wt", CARS[::-1]).vcov(), expected)
+
+
+def test_a_prediction_whose_error_is_only_rounding_has_none_and_says_why():
+    fit = lm("mpg ~ factor(gear)", CARS).with_vcov(cluster="gear")
+    with pytest.warns(linmod.LinmodWarning, match="2 standard errors are 0.*no width"):
+        found = fit.predict({"gear": [3, 5, np.nan]}, se=True)
+    assert found.se[:2].tolist() == [0, 0] and np.isnan(found.se[2])
+
+
+@pytest.mark.parametrize("type", ["classical", None])
+def test_the_degrees_of_freedom_alone_can_change(type):
+    fit = MODELS["lm"]().with_vcov(type, df=math.inf)
+    assert_allclose(fit.confint().upper - fit.coef, 1.959963984540054 * MODELS["lm"]().se)
+    assert "robust" not in str(fit.summary())
+
+
+def test_what_every_group_refuses_is_an_error():
+    with pytest.raises(LinmodError, match="positive number"):
+        lm("mpg ~ wt", CARS, by="am").with_vcov("HC1", df=0)

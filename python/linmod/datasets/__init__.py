@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -47,14 +47,28 @@ _DATASETS = {
 }
 
 
-def load(name: str) -> pd.DataFrame:
-    """A fresh copy of a bundled data set, with its credit in `.attrs["source"]`.
+def load(name: Literal["fev", "cars", "rock", "Puromycin", "mtcars"]) -> pd.DataFrame:
+    """A fresh copy of a bundled data set.
 
-    - `"fev"`: forced expiratory volume (`FEV`) of 654 children, by `Age`, `Ht` (cm), `Gender` and `Smoke`.
-    - `"cars"`: stopping distance (`dist`, feet) of 50 cars, by `speed` (mph).
-    - `"rock"`: permeability (`perm`) of 48 rock samples, by their pores' `area`, `peri` and `shape`.
-    - `"Puromycin"`: `rate` of an enzyme reaction in 23 runs, by substrate `conc` and treatment `state`.
-    - `"mtcars"`: fuel use (`mpg`) and ten design features of 32 cars, indexed by model.
+    Parameters
+    ----------
+    name : str
+        - `"fev"`: forced expiratory volume (`FEV`) of 654 children, by `Age`, `Ht` (cm), `Gender`, `Smoke`.
+        - `"cars"`: stopping distance (`dist`, feet) of 50 cars, by `speed` (mph).
+        - `"rock"`: permeability (`perm`) of 48 rock samples, by their pores' `area`, `peri` and `shape`.
+        - `"Puromycin"`: `rate` of an enzyme reaction in 23 runs, by substrate `conc` and treatment `state`.
+        - `"mtcars"`: fuel use (`mpg`) and ten design features of 32 cars, indexed by model.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With its credit in `.attrs["source"]`.
+
+    Examples
+    --------
+    >>> from linmod import datasets
+    >>> datasets.load("cars").shape
+    (50, 2)
     """
     check_option("name", name, _DATASETS)
     dataset = _DATASETS[name]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -12,21 +12,40 @@ from linmod.errors import check_level, lists_keywords
 from linmod.grouped.model import GroupedModel
 from linmod.model import labelling
 from linmod.model.fit import Fit, as_fit
+from linmod.model.options import Clusters, CovarianceChoice, IntervalMethod
 from linmod.model.protocol import Request
 from linmod.model.results import Results
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from linmod._native import Floats
+
+    _Fit = typing_extensions.TypeVar("_Fit", bound=Fit, default=Fit, covariant=True)
+else:  # a default needs Python 3.13
+    _Fit = TypeVar("_Fit", bound=Fit, covariant=True)
 
 _GROUPS_PRINTED = 10
 
 
 @lists_keywords
-class GroupedFit(Results, Mapping[Any, Fit]):
+class GroupedFit(Results, Mapping[Any, _Fit]):
     """One model fitted to each group, as a fitting function returns it with `by=`.
 
     It maps each key (a tuple, if there are several key columns) to that group's full fit, in sorted order.
     Every group has the same design, learned from all the rows, so a name means the same in each.
+
+    Attributes
+    ----------
+    model : object
+        What the members are computed from, for the author of a new kind of model.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm
+    >>> fits = lm("mpg ~ wt", datasets.load("mtcars"), by="am")
+    >>> len(fits), fits[1].nobs
+    (2, 13)
     """
 
     model: GroupedModel
@@ -41,8 +60,8 @@ class GroupedFit(Results, Mapping[Any, Fit]):
     def __contains__(self, key: object) -> bool:
         return key in self.model.grouping.positions
 
-    def __getitem__(self, key: Any) -> Fit:
-        return as_fit(self.model.standalone(self.model.grouping.position(key)))
+    def __getitem__(self, key: Any) -> _Fit:
+        return cast("_Fit", as_fit(self.model.standalone(self.model.grouping.position(key))))
 
     @property
     def by(self) -> list[str]:
@@ -81,23 +100,94 @@ class GroupedFit(Results, Mapping[Any, Fit]):
     def confint(
         self,
         level: float = 0.95,
-        method: Literal["profile", "wald"] | None = None,
+        method: IntervalMethod | None = None,
         *,
-        vcov: Any = None,
-        cluster: Any = None,
+        vcov: CovarianceChoice | None = None,
+        cluster: Clusters = None,
     ) -> pd.DataFrame:
-        """A fit's `confint` for every group, indexed by the keys and then `term`."""
+        """Confidence intervals for every group's coefficients.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The intervals' confidence level.
+        method : {"profile", "wald"}, optional
+            A GLM's intervals are from the profile likelihood, unless this is `"wald"`, the covariance is
+            robust or the fit is Firth's. For least squares the two are the same.
+        vcov : str or matrix, optional
+            A covariance in place of the fit's own: `type` in `with_vcov`.
+        cluster : str, array or list of those, optional
+            Each row's cluster, as in `with_vcov`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `lower` and `upper`, indexed by the keys and then `term`.
+
+        References
+        ----------
+        Venzon and Moolgavkar (1988). A method for computing profile-likelihood-based confidence intervals.
+        Applied Statistics 37, 87-94.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fits = lm("mpg ~ wt", datasets.load("mtcars"), by="am")
+        >>> fits.confint().loc[(1, "wt")].round(2).tolist()
+        [-11.85, -6.32]
+        """
         check_level(level)
         bounds = self.model.tests(Request(vcov, cluster), level, method).bounds
         assert bounds is not None
         return self._by_group_and_term(bounds, ["lower", "upper"])
 
-    def vcov(self, type: Any = None, cluster: Any = None) -> pd.DataFrame:
-        """A fit's `vcov` for every group, indexed by the keys and then `term`: `.loc[key]` is one matrix."""
+    def vcov(self, type: CovarianceChoice | None = None, cluster: Clusters = None) -> pd.DataFrame:
+        """The covariance of every group's coefficients.
+
+        Parameters
+        ----------
+        type : {"classical", "HC0", "HC1", "HC2", "HC3"}, optional
+            A covariance in place of the fit's own, as in `with_vcov`.
+        cluster : str, array or list of those, optional
+            Each row's cluster, as in `with_vcov`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by the keys and then `term`, so that `.loc[key]` is one matrix.
+
+        References
+        ----------
+        MacKinnon and White (1985). Some heteroskedasticity-consistent covariance matrix estimators with
+        improved finite sample properties. Journal of Econometrics 29, 305-325.
+
+        Zeileis, Köll and Graham (2020). Various versatile variances: an object-oriented implementation of
+        clustered covariances in R. Journal of Statistical Software 95(1).
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fits = lm("mpg ~ wt", datasets.load("mtcars"), by="am")
+        >>> fits.vcov().loc[1].shape
+        (2, 2)
+        """
         return self._by_group_and_term(self.model.matrices(Request(type, cluster)), self.model.index)
 
     def glance(self) -> pd.DataFrame:
-        """One row for each group: its keys, its fit's statistics, and the `reason` if anything is wrong."""
+        """Every group's statistics.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each group: its keys, its fit's statistics, and the `reason` if anything is wrong.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fits = lm("mpg ~ wt", datasets.load("mtcars"), by="am")
+        >>> fits.glance()["nobs"].tolist()
+        [19, 13]
+        """
         reasons = np.full(len(self), None)
         reasons[list(self.model.reasons)] = list(self.model.reasons.values())
         columns = {name: values.copy() for name, values in self.model.statistics.items()}

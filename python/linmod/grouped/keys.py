@@ -12,7 +12,7 @@ import pandas as pd
 from linmod.data.text import listing
 from linmod.data.values import level_label
 from linmod.design import Key, Source
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 
 if TYPE_CHECKING:
     from linmod._native import Rows
@@ -75,8 +75,9 @@ class Grouping:
         if isinstance(key, tuple) and len(key) == 1 and key not in self.positions:
             (key,) = key
         if (group := self.positions.get(key)) is None:
+            shown = f"({', '.join(map(described, key[:8]))})" if isinstance(key, tuple) else described(key)
             raise UnknownGroup(
-                f"there is no group {key!r} by {', '.join(self.keys)}; there are {listing(self.positions, 4)}"
+                f"there is no group {shown} by {', '.join(self.keys)}; there are {listing(self.positions, 4)}"
             )
         return group
 

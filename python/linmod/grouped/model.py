@@ -22,7 +22,7 @@ from linmod.grouped.estimates import GroupEstimates
 from linmod.grouped.keys import Grouping
 from linmod.grouped.members import Members
 from linmod.grouped.predictions import GroupPredictions, MemberPredictions
-from linmod.grouped.rows import GroupedRows, gather
+from linmod.grouped.rows import GroupedRows
 from linmod.model.covariance import sandwich
 from linmod.model.problems import Problem
 from linmod.model.protocol import OWN, CoefficientTests, Estimator, Fitted, Model, Request
@@ -89,25 +89,30 @@ class GroupedModel(Fitted):
     def each(
         self, request: Request, groups: Iterable[int], compute: Callable[[Model, Request], _T]
     ) -> dict[int, _T]:
-        """What `compute` makes of each group's model and share of `request`; a refusal becomes a warning."""
+        """What `compute` makes of each group's model and share of `request`.
+
+        A refusal becomes a warning, unless it stops every group.
+        """
         clusters = self.clusters(request)
-        found, problems = {}, {}
+        found, problems, refusals = {}, {}, []
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for group in groups:
                 try:
-                    if request.is_default or not clusters:
+                    if not clusters:
                         found[group] = compute(self.members.shared(group), request)
                     else:
                         rows = self.rows("a robust covariance").every.rows(group)
-                        own = [gather(one, rows) for one in clusters]
-                        share = request._replace(cluster=own[0] if len(own) == 1 else own)
+                        share = request._replace(cluster=sandwich.Clusterings(one[rows] for one in clusters))
                         found[group] = compute(self.members.standalone(group), share)
                 except LinmodError as error:
-                    warn(str(error))
+                    refusals.append(str(error))
+                    warn(refusals[-1])
                 if caught:
                     problems[group] = [Problem(one.category, str(one.message)) for one in caught]
                     caught.clear()
+        if refusals and len(refusals) == len(self.estimates.fitted):
+            raise LinmodError(refusals[0])
         warn_by_category(self.grouping, problems)
         return found
 
@@ -118,18 +123,17 @@ class GroupedModel(Fitted):
         if not isinstance(request.type, str | None):
             raise LinmodError("a covariance matrix belongs to one fit; give it to fits[key].with_vcov")
         check_option("vcov", request.type, (None, *sandwich.TYPES))
-        if request.type == "classical" and request.cluster is None:
+        if request.is_classical:
             return []
         frame = self.rows("a robust covariance").frame
         given = [] if request.cluster is None else sandwich.clusterings(request.cluster, frame.n)
-        codes = [frame.groups(one, "cluster").codes for one in given]
-        return [np.where(one < 0, np.nan, one) for one in codes]
+        return [sandwich.numbered(frame, one) for one in given]
 
     def under(self, request: Request) -> Self:
         models = self.each(request, self.estimates.fitted.tolist(), lambda model, own: model.under(own))
         other = copy.copy(self)
         other.__dict__.pop("statistics", None)
-        other.request, other.members = request, self.members.under(models, self.estimates)
+        other.members = self.members.under(models, self.estimates)
         return other
 
     def tests(

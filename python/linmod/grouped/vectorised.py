@@ -16,6 +16,7 @@ import pandas as pd
 from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import InMemory, Observations
+from linmod.errors import check_option
 from linmod.grouped.estimates import GroupEstimates
 from linmod.grouped.keys import Grouping
 from linmod.grouped.members import Members, without_estimates
@@ -69,8 +70,13 @@ class Vectorised(Estimator):
     def all_problems(self, found: GroupFits, estimates: GroupEstimates) -> dict[int, list[Problem]]:
         """The `Model.problems` of each group that has any."""
 
-    def interval_df(self, df: float | Floats, method: str | None, robust: bool) -> float | Floats | None:
-        """The degrees of freedom of Wald intervals, where tests have `df`; None if they are not Wald's."""
+    def profiles(self, method: str | None, robust: bool) -> bool:
+        """Whether `method` asks for intervals that are not Wald's, which each group's own model finds."""
+        check_option("method", method, (None, "profile", "wald"))
+        return False
+
+    def interval_df(self, df: float | Floats, robust: bool) -> float | Floats:
+        """The degrees of freedom of Wald intervals, where tests have `df`."""
         return df
 
     def robust_df(self, df: float | Floats) -> float | Floats:
@@ -168,6 +174,8 @@ class VectorisedModel(GroupedModel):
         self.stack = stack
 
     def under(self, request: Request) -> Any:
+        if request.is_classical and request.df is None:
+            return self
         parts = (self.observations, self.grouping, self.estimates, self.reasons, self.members)
         return GroupedModel(self.estimator, *parts).under(request)
 
@@ -194,12 +202,11 @@ class VectorisedModel(GroupedModel):
         self, request: Request = OWN, level: float | None = None, method: str | None = None
     ) -> CoefficientTests:
         estimates, df = self.estimates, self.test_df
-        robust = not (request.is_default or (request.type == "classical" and request.cluster is None))
+        robust = not (request.is_default or request.is_classical)
         df = self.estimator.robust_df(df) if robust else df
-        interval_df = df if level is None else self.estimator.interval_df(df, method, robust)
-        if interval_df is None:
+        if profiled := level is not None and self.estimator.profiles(method, robust):
             self.rows("a profile interval (unlike method='wald')")
-        if interval_df is None or self.clusters(request):
+        if profiled or self.clusters(request):
             return super().tests(request, level, method)
         errors = (
             self._own_rows().robust_errors(request.type)
@@ -210,11 +217,10 @@ class VectorisedModel(GroupedModel):
         if robust:  # a group whose errors are undefined is left to its own model, which says why
             lacking = np.flatnonzero((np.isnan(tests.std_error) & ~np.isnan(tests.estimate)).any(axis=1))
             self.fill_tests(tests._replace(df=np.empty_like(errors)), lacking, request, None, None)
-        return (
-            tests
-            if level is None
-            else tests._replace(bounds=tests._replace(df=interval_df).wald_bounds(level))
-        )
+        if level is None:
+            return tests
+        bounds = tests._replace(df=self.estimator.interval_df(df, robust)).wald_bounds(level)
+        return tests._replace(bounds=bounds)
 
     def predict_rows(self, frame: ModelFrame, groups: _native.Groups, codes: Rows) -> GroupPredictions:
         return StackedPredictions(self, frame, groups, codes)

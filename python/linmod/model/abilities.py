@@ -124,7 +124,7 @@ class Deviances(Likelihood, Scores):
 
 
 class LeastSquares(Deviances):
-    """A factor that includes the response, so that every smaller model can be read off it: sums of squares."""
+    """A factor that includes the response, off which every smaller model is read: for sums of squares."""
 
     lacking: ClassVar[str] = "sums of squares"
     cluster_type = "HC1"
@@ -158,7 +158,7 @@ class Record(Estimator):
 
     @abstractmethod
     def read(self, record: dict[str, Any], observations: Observations, nobs: int) -> Model:
-        """The model that `write` described. Anything misshapen raises `ValueError`, `TypeError` or `KeyError`."""
+        """The model that `write` described. A bad record raises `ValueError`, `TypeError` or `KeyError`."""
 
 
 def require(subject: Model | Estimator, ability: Callable[..., _Ability], use: str) -> _Ability:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,19 +12,21 @@ from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.model import labelling
 from linmod.model.abilities import Likelihood, require
 from linmod.model.layers import above
+from linmod.model.options import Clusters, CovarianceChoice, FormulaOptions, Interval, IntervalMethod
 from linmod.model.protocol import Model, Request
 from linmod.model.results import Results
 from linmod.report.tables import named_vector
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from matplotlib.figure import Figure
     from typing_extensions import Self
 
     from linmod._native import Floats
     from linmod.diagnostics.check import Checks
-    from linmod.report.base import Report
+    from linmod.report.summary import CoefficientSummary
 
-_FRAME_OPTIONS = ("weights", "offset", "subset", "contrasts", "na_action", "env")
 _CLASSES: dict[str, type[Fit]] = {}
 
 
@@ -33,6 +35,18 @@ class Fit(Results):
     """A fitted model. One from `lm_fit` or `glm_fit` gives NumPy arrays in place of Series and matrices.
 
     A kind of model with members of its own derives from it, as in `class LinearFit(Fit, kind="lm")`.
+
+    Attributes
+    ----------
+    model : linmod.protocol.Model
+        What the members are computed from. It is the way in for the author of a new kind of model.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm
+    >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+    >>> fit.nobs, fit.formula
+    (32, 'mpg ~ wt')
     """
 
     model: Model
@@ -80,7 +94,21 @@ class Fit(Results):
         return require(self.model, Likelihood, "bic").statistics["bic"]
 
     def glance(self) -> pd.DataFrame:
-        """The fit's statistics, as one row."""
+        """The fit's statistics.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row, whose columns depend on the kind of model.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.glance()[["r_squared", "sigma", "nobs"]].round(3)
+           r_squared  sigma  nobs
+        0      0.753  3.046    32
+        """
         return labelling.frame({name: np.array([value]) for name, value in self.model.statistics.items()})
 
     # Coefficients.
@@ -90,21 +118,47 @@ class Fit(Results):
         return labelling.series(values, model.index) if model.spec.matrix_columns is None else values
 
     @property
-    def coef(self) -> Any:
+    def coef(self) -> pd.Series:
         """The coefficients, under R's names and in R's order; NaN where aliased."""
         return self._by_coefficient(self.model.parameters.shown)
 
     @property
-    def se(self) -> Any:
+    def se(self) -> pd.Series:
         """The coefficients' standard errors: the classical ones, unless `with_vcov` chose others."""
         model = self.model
         return self._by_coefficient(model.std_error(model.covariance()))
 
-    def vcov(self, type: Any = None, cluster: Any = None) -> Any:
-        """The coefficients' covariance: `"classical"`, or `"HC0"` to `"HC3"` as in R's sandwich.
+    def vcov(self, type: CovarianceChoice | None = None, cluster: Clusters = None) -> pd.DataFrame:
+        """The covariance of the coefficients.
 
-        `cluster` is a column's name, an array, or a list of those for multiway clustering. With no `type`,
-        clusters take `vcovCL`'s: HC1 for a linear model and HC0 for a GLM.
+        Parameters
+        ----------
+        type : {"classical", "HC0", "HC1", "HC2", "HC3"} or matrix, optional
+            A covariance in place of the fit's own, as in `with_vcov`.
+        cluster : str, array or list of those, optional
+            Each row's cluster, as in `with_vcov`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            NaN for a coefficient that has no error. A fit on a matrix gives an array.
+
+        References
+        ----------
+        MacKinnon and White (1985). Some heteroskedasticity-consistent covariance matrix estimators with
+        improved finite sample properties. Journal of Econometrics 29, 305-325.
+
+        Zeileis, Köll and Graham (2020). Various versatile variances: an object-oriented implementation of
+        clustered covariances in R. Journal of Statistical Software 95(1).
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.vcov().round(3)
+                     (Intercept)     wt
+        (Intercept)        3.525 -1.006
+        wt                -1.006  0.313
         """
         model = self.model
         matrix = model.vcov(model.covariance(Request(type, cluster)))
@@ -115,15 +169,43 @@ class Fit(Results):
     def confint(
         self,
         level: float = 0.95,
-        method: Literal["profile", "wald"] | None = None,
+        method: IntervalMethod | None = None,
         *,
-        vcov: Any = None,
-        cluster: Any = None,
-    ) -> Any:
-        """Confidence intervals for the coefficients, as `lower` and `upper`.
+        vcov: CovarianceChoice | None = None,
+        cluster: Clusters = None,
+    ) -> pd.DataFrame:
+        """Confidence intervals for the coefficients.
 
-        A GLM's are from the profile likelihood unless `method="wald"`, or the covariance is robust or the fit
-        is Firth's, where they are Wald's.
+        Parameters
+        ----------
+        level : float, default 0.95
+            The intervals' confidence level.
+        method : {"profile", "wald"}, optional
+            A GLM's intervals are from the profile likelihood, unless this is `"wald"`, the covariance is
+            robust or the fit is Firth's. For least squares the two are the same.
+        vcov : str or matrix, optional
+            A covariance in place of the fit's own: `type` in `with_vcov`.
+        cluster : str, array or list of those, optional
+            Each row's cluster, as in `with_vcov`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `lower` and `upper`, by coefficient. A fit on a matrix gives an array.
+
+        References
+        ----------
+        Venzon and Moolgavkar (1988). A method for computing profile-likelihood-based confidence intervals.
+        Applied Statistics 37, 87-94.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.confint().round(2)
+                     lower  upper
+        (Intercept)  33.45  41.12
+        wt           -6.49  -4.20
         """
         check_level(level)
         model = self.model
@@ -132,14 +214,62 @@ class Fit(Results):
             return bounds
         return labelling.matrix(bounds, model.index, ("lower", "upper"))
 
-    def summary(self, vcov: Any = None, cluster: Any = None) -> Report:
-        """R's printed report. `vcov` and `cluster` choose the standard errors, as in `vcov()`."""
+    def summary(self, vcov: CovarianceChoice | None = None, cluster: Clusters = None) -> CoefficientSummary:
+        """The report that R's `summary` prints.
+
+        Parameters
+        ----------
+        vcov : str or matrix, optional
+            A covariance in place of the fit's own: `type` in `with_vcov`.
+        cluster : str, array or list of those, optional
+            Each row's cluster, as in `with_vcov`.
+
+        Returns
+        -------
+        CoefficientSummary
+            It prints as R's does, and holds its numbers; `table` has the coefficients.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> print(fit.summary())
+        <BLANKLINE>
+        Call:
+        lm(formula = mpg ~ wt)
+        ...
+        F-statistic: 91.38 on 1 and 30 DF,  p-value: 1.294e-10
+        """
         return self.model.summary(self.model.covariance(Request(vcov, cluster)))
 
     def update(
         self, formula: str = ". ~ .", data: Any = None, *, quiet: bool = False, **changes: Any
     ) -> Self:
-        """Fit again with a changed formula, such as `". ~ . + z"`, other `data`, or other options."""
+        """Fit again with another formula, data or option, under the same choice of covariance.
+
+        Parameters
+        ----------
+        formula : str, default ". ~ ."
+            The new formula, in which a dot stands for that side of the old one.
+        data : data frame or dict, optional
+            Other rows to fit.
+        quiet : bool, default False
+            Whether to leave out the new fit's warnings.
+        **changes
+            Keywords of the function that made this fit, such as `weights` or `family`.
+
+        Returns
+        -------
+        Fit
+            A new fit of the same class.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.update(". ~ . + hp").formula
+        'mpg ~ wt + hp'
+        """
         model, estimator = self.model, self.model.estimator
         if model.spec.matrix_columns is not None:
             raise LinmodError(
@@ -147,13 +277,18 @@ class Fit(Results):
             )
         own = {name: changes.pop(name) for name in estimator.options if name in changes}
         for name in changes:
-            check_option("the keyword", name, (*_FRAME_OPTIONS, *estimator.options))
+            check_option("the keyword", name, (*FormulaOptions.__annotations__, *estimator.options))
         parsed = formulas.update(model.spec.parsed, formula)
         changes["binomial"] = estimator.changed(**own).family.is_binomial
         if data is not None:
             if not model.observations.in_memory:
                 why = model.observations.why_absent
                 raise LinmodError(f"update cannot take new data because {why}; fit it afresh")
+            if model.request.has_arrays:
+                raise LinmodError(
+                    "the clusters were given as an array for the old rows; call with_vcov() to drop them, "
+                    "then update, and then give the new rows' clusters"
+                )
             changes["data"] = data
         other = model.refit(model.observations.rebuild(parsed, **changes), **own)
         if not quiet:
@@ -169,30 +304,119 @@ class Fit(Results):
     # Diagnostics.
 
     def influence(self, dfbetas: bool = False) -> pd.DataFrame:
-        """`hat`, `cooks_d`, `std_resid`, `student_resid` and `dffits` for each row of positive weight.
+        """How much each row of positive weight bears on the fit.
 
-        `dfbetas` adds a column `dfbetas_<name>` for each coefficient.
+        Parameters
+        ----------
+        dfbetas : bool, default False
+            Whether to add a column `dfbetas_<name>` for each coefficient.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `hat`, `cooks_d`, `std_resid`, `student_resid` and `dffits`, on the data's index.
+
+        References
+        ----------
+        Belsley, Kuh and Welsch (1980). Regression Diagnostics. Wiley.
+
+        Cook and Weisberg (1982). Residuals and Influence in Regression. Chapman and Hall.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.influence()["cooks_d"].idxmax()
+        'Chrysler Imperial'
         """
         return above("influence")(self.model, dfbetas)
 
     def check(self, level: float = 0.05) -> Checks:
-        """Test each of the model's assumptions at this significance level, with a one-line verdict."""
+        """Test each of the model's assumptions.
+
+        Parameters
+        ----------
+        level : float, default 0.05
+            The tests' significance level.
+
+        Returns
+        -------
+        Checks
+            It prints a one-line verdict on each assumption.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> report = fit.check(level=0.01)
+        """
         return above("check")(self.model, level)
 
-    def plot(self, which: Any = (1, 2, 3, 5), *, ax: Any = None, labels: int = 3) -> Figure:
-        """R's diagnostic panels, numbered 1 to 6, with the `labels` most extreme rows named."""
+    def plot(self, which: int | Sequence[int] = (1, 2, 3, 5), *, ax: Any = None, labels: int = 3) -> Figure:
+        """Draw R's diagnostic panels.
+
+        Parameters
+        ----------
+        which : int or sequence of int, default (1, 2, 3, 5)
+            The panels: 1 residuals against fitted values, 2 normal quantiles, 3 scale and location, 4 Cook's
+            distance, 5 residuals against leverage, and 6 Cook's distance against leverage.
+        ax : matplotlib Axes or sequence of those, optional
+            Where to draw, one for each panel. By default, a new figure.
+        labels : int, default 3
+            How many of the most extreme rows to name.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that holds the panels.
+
+        References
+        ----------
+        Cook and Weisberg (1982). Residuals and Influence in Regression. Chapman and Hall.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.plot().savefig("diagnostics.png")
+        """
         return above("plot_diagnostics")(self.model, which, ax=ax, labels=labels)
 
     def plot_fit(
         self,
         x: str | None = None,
         *,
-        interval: Literal["confidence", "prediction"] | None = "confidence",
+        interval: Interval | None = "confidence",
         level: float = 0.95,
         residuals: bool = False,
         ax: Any = None,
     ) -> Figure:
-        """The data against the predictor `x`, with the fitted line, its band and perhaps the residuals."""
+        """Draw the data against one predictor, with the fitted line.
+
+        Parameters
+        ----------
+        x : str, optional
+            The predictor's column, by default the first numeric one.
+        interval : {"confidence", "prediction"} or None, default "confidence"
+            The band about the line.
+        level : float, default 0.95
+            The intervals' confidence level.
+        residuals : bool, default False
+            Whether to join each point to the line.
+        ax : matplotlib Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that holds the plot.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.plot_fit("wt").savefig("economy.png")
+        """
         return above("plot_fit")(self, x, interval=interval, level=level, residuals=residuals, ax=ax)
 
 

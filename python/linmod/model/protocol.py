@@ -20,7 +20,7 @@ from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
-from linmod.model.covariance import Covariance
+from linmod.model.covariance import Covariance, sandwich
 from linmod.model.covariance.supplied import supplied
 from linmod.model.parameters import Mask, Parameters
 from linmod.model.prediction import ModelPredictions, Predictions
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from linmod._native import Floats
-    from linmod.report.base import Report
 
 KINDS: dict[str, type[Estimator]] = {}
 """Every estimator that has been defined, by its `name`."""
@@ -114,19 +113,39 @@ class Request(NamedTuple):
     def is_default(self) -> bool:
         return self.type is None and self.cluster is None
 
+    @property
+    def is_classical(self) -> bool:
+        """Whether it names the classical covariance, on whatever degrees of freedom."""
+        return isinstance(self.type, str) and self.type == "classical" and self.cluster is None
+
+    @property
+    def has_arrays(self) -> bool:
+        """Of a request that is `without_labels`: whether some clustering is tied to the fit's own rows."""
+        return self.cluster is not None and not all(isinstance(one, str) for one in self.cluster)
+
+    def without_labels(self, observations: Observations) -> Request:
+        """The request as a fit keeps it: a tuple of clusterings, each a column's name or else numbers.
+
+        The labels are data, which a pickle must not carry, and the user may edit the array later.
+        """
+        if self.cluster is None:
+            return self
+        frame = observations.frame("a robust covariance")
+        given = sandwich.clusterings(self.cluster, frame.n)
+        kept = [one if isinstance(one, str) else sandwich.numbered(frame, one) for one in given]
+        return self._replace(cluster=sandwich.Clusterings(kept))
+
 
 OWN = Request()
 
 
 class Fitted(ABC):
-    """What one model and a model for each group have in common, so that one `tidy` and `predict` serve both."""
+    """What one model and a model for each group share, so that one `tidy` and `predict` serve both."""
 
     estimator: Estimator
     observations: Observations
     spec: Spec
     family: Family
-    request = OWN
-    """What `with_vcov` asked for."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -172,6 +191,8 @@ class Model(Fitted):
 
     chosen: Covariance | None = None
     """The covariance that `with_vcov` put in place of the classical one."""
+    request = OWN
+    """What `with_vcov` asked for, which a refit asks for again."""
     remark: str | None = None
     """For one group of several, what is wrong with it."""
     converged = True
@@ -210,7 +231,8 @@ class Model(Fitted):
     def robust_covariance(self, request: Request) -> Covariance:
         """Any covariance but the classical one and the user's."""
         raise LinmodError(
-            f"a robust covariance needs each row's score, which a fit from {self.estimator.name} does not have"
+            "a robust covariance needs each row's score, "
+            f"which a fit from {self.estimator.name} does not have"
         )
 
     @property
@@ -238,7 +260,7 @@ class Model(Fitted):
         frame = self.observations.frame(need)
         return fitted_rows(frame, self.observations.active, self.parameters, self.is_perfect, self.family)
 
-    def summary(self, covariance: Covariance) -> Report:
+    def summary(self, covariance: Covariance) -> CoefficientSummary:
         """The printed report."""
         return CoefficientSummary(**self.summary_fields(covariance), statistics=self.statistics)
 
@@ -269,7 +291,7 @@ class Model(Fitted):
             if request.cluster is not None:
                 raise LinmodError("cluster= goes with the name of a covariance, not with a matrix")
             found = supplied(request.type, self.names, self.parameters, self.robust_df)
-        elif request.type == "classical" and request.cluster is None:
+        elif request.is_classical:
             found = self.classical_covariance()
         else:
             found = self.robust_covariance(request)
@@ -278,7 +300,8 @@ class Model(Fitted):
     def under(self, request: Request) -> Self:
         covariance, other = self.covariance(request), copy.copy(self)
         other.__dict__.pop("statistics", None)
-        other.chosen, other.request = (None, OWN) if covariance.is_classical else (covariance, request)
+        other.chosen = None if covariance.is_classical else covariance
+        other.request = OWN if covariance.is_classical else request.without_labels(self.observations)
         return other
 
     def without_covariance(self) -> Self:

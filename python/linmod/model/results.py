@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,26 @@ from linmod.families import Family
 from linmod.model import labelling, prediction, statistics
 from linmod.model.habits import unknown_member
 from linmod.model.layers import above
+from linmod.model.options import (
+    Clusters,
+    CovarianceChoice,
+    Interval,
+    IntervalMethod,
+    PolarsFrame,
+    PredictOptions,
+    ResidualType,
+    Scale,
+    Unseen,
+)
 from linmod.model.protocol import Fitted, Request
 from linmod.model.rows import RESIDUAL_TYPES, label_rows
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    import polars as pl
+    from typing_extensions import Self, Unpack
 
     from linmod._native import Floats
+    from linmod.model.on_matrix import OnMatrix
 
 
 @lists_keywords
@@ -46,9 +59,44 @@ class Results:
         """The response's distribution and link."""
         return self.model.family
 
-    def with_vcov(self, type: Any = "classical", cluster: Any = None, *, df: float | None = None) -> Self:
-        """The same fit under another covariance, which all its tests, intervals and means then use."""
-        return self.__class__(self.model.under(Request(type, cluster, df)))
+    def with_vcov(
+        self, type: CovarianceChoice = "classical", cluster: Clusters = None, *, df: float | None = None
+    ) -> Self:
+        """The same fit under another covariance, which all its tests, intervals and means then use.
+
+        Parameters
+        ----------
+        type : {"classical", "HC0", "HC1", "HC2", "HC3"} or matrix, default "classical"
+            The HC types allow each row a variance of its own. A matrix is the coefficients' covariance
+            itself; its labels, if it has any, say which row is which.
+        cluster : str, array or list of those, optional
+            A column's name or each row's cluster; a list clusters in several ways. Unless `type` names an HC
+            type, a linear model takes HC1 and a GLM HC0.
+        df : float, optional
+            The degrees of freedom of tests; `math.inf` gives z tests. By default they are one less than the
+            fewest clusters or, without clusters, `df_residual` for a linear model and infinite for a GLM.
+
+        Returns
+        -------
+        Fit or GroupedFit
+            A new fit of the same class. This one is unchanged.
+
+        References
+        ----------
+        MacKinnon and White (1985). Some heteroskedasticity-consistent covariance matrix estimators with
+        improved finite sample properties. Journal of Econometrics 29, 305-325.
+
+        Zeileis, Köll and Graham (2020). Various versatile variances: an object-oriented implementation of
+        clustered covariances in R. Journal of Statistical Software 95(1).
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.with_vcov("HC3").se.round(3).tolist()
+        [2.427, 0.738]
+        """
+        return self.__class__(self.model.under(Request("classical" if type is None else type, cluster, df)))
 
     def _in_front_of(self, columns: dict[str, Any], repeats: int) -> dict[str, Any]:
         """A table's columns, after any that say which group each run of `repeats` rows is about."""
@@ -63,15 +111,42 @@ class Results:
         level: float = 0.95,
         exponentiate: bool = False,
         *,
-        method: Literal["profile", "wald"] | None = None,
-        vcov: Any = None,
-        cluster: Any = None,
+        method: IntervalMethod | None = None,
+        vcov: CovarianceChoice | None = None,
+        cluster: Clusters = None,
     ) -> pd.DataFrame:
-        """One row for each coefficient: `term`, `estimate`, `std_error`, `statistic` and `p_value`.
+        """The table of coefficients and their Wald tests.
 
-        `conf_int` adds `lower` and `upper`, as `confint` finds them. `exponentiate` turns the estimates and
-        bounds into odds or rate ratios; the standard errors stay on the link scale. A grouped fit's keys come
-        first.
+        Parameters
+        ----------
+        conf_int : bool, default False
+            Whether to add `lower` and `upper`, as `confint` finds them.
+        level : float, default 0.95
+            The intervals' confidence level.
+        exponentiate : bool, default False
+            Whether to give the estimates and bounds as odds or rate ratios. Errors stay on the link scale.
+        method : {"profile", "wald"}, optional
+            A GLM's intervals are from the profile likelihood, unless this is `"wald"`, the covariance is
+            robust or the fit is Firth's. For least squares the two are the same.
+        vcov : str or matrix, optional
+            A covariance in place of the fit's own: `type` in `with_vcov`.
+        cluster : str, array or list of those, optional
+            Each row's cluster, as in `with_vcov`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each coefficient: `term`, `estimate`, `std_error`, `statistic` and `p_value`. A grouped
+            fit's keys come first.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.tidy().round(3)
+                  term  estimate  std_error  statistic  p_value
+        0  (Intercept)    37.285      1.878     19.858      0.0
+        1           wt    -5.344      0.559     -9.559      0.0
         """
         check_level(level)
         check_option("method", method, (None, "profile", "wald"))
@@ -87,35 +162,179 @@ class Results:
         return labelling.frame(self._in_front_of(long, len(terms)))
 
     @property
-    def fitted(self) -> Any:
+    def fitted(self) -> pd.Series:
         """The fitted means, on the data's index."""
         self.model.observations.check_in_memory("fitted")
         return self.predict()
 
-    def residuals(self, type: Literal["response", "pearson", "deviance", "working"] | None = None) -> Any:
-        """Of type `"response"` (`lm`'s default), `"deviance"` (`glm`'s), `"pearson"` or `"working"`."""
+    def residuals(self, type: ResidualType | None = None) -> pd.Series:
+        """The residual of each row that was used.
+
+        Parameters
+        ----------
+        type : {"response", "pearson", "deviance", "working"}, optional
+            By default `"response"` for a linear model and `"deviance"` for a GLM, as in R.
+
+        Returns
+        -------
+        pandas.Series
+            On the data's index. A fit on a matrix gives an array.
+
+        References
+        ----------
+        McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.residuals().head(2).round(3).to_dict()
+        {'Mazda RX4': -2.283, 'Mazda RX4 Wag': -0.92}
+        """
         chosen = self.model.estimator.residual_type if type is None else type
         check_option("type", chosen, RESIDUAL_TYPES)
         return self._by_row(*self.model.residuals(chosen))
 
+    @overload
+    def predict(
+        self,
+        newdata: PolarsFrame,
+        type: Scale = ...,
+        interval: None = None,
+        se: Literal[False] = False,
+        **options: Unpack[PredictOptions],
+    ) -> pl.Series: ...
+    @overload
+    def predict(
+        self,
+        newdata: PolarsFrame,
+        type: Scale = ...,
+        *,
+        interval: Interval,
+        se: bool = ...,
+        **options: Unpack[PredictOptions],
+    ) -> pl.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        newdata: PolarsFrame,
+        type: Scale = ...,
+        *,
+        interval: Interval | None = ...,
+        se: Literal[True],
+        **options: Unpack[PredictOptions],
+    ) -> pl.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        newdata: PolarsFrame,
+        type: Scale = ...,
+        interval: Interval | None = ...,
+        se: bool = ...,
+        level: float = ...,
+        unseen: Unseen = ...,
+        *,
+        offset: Any = ...,
+        weights: Any = ...,
+    ) -> pl.Series | pl.DataFrame: ...
+    @overload
+    def predict(  # type: ignore[misc]
+        self: OnMatrix,
+        newdata: Any = None,
+        type: Scale = ...,
+        interval: None = None,
+        se: Literal[False] = False,
+        **options: Unpack[PredictOptions],
+    ) -> Floats: ...
+    @overload
     def predict(
         self,
         newdata: Any = None,
-        type: Literal["response", "link"] = "response",
-        interval: Literal["confidence", "prediction"] | None = None,
+        type: Scale = ...,
+        interval: None = None,
+        se: Literal[False] = False,
+        **options: Unpack[PredictOptions],
+    ) -> pd.Series: ...
+    @overload
+    def predict(
+        self,
+        newdata: Any = None,
+        type: Scale = ...,
+        *,
+        interval: Interval,
+        se: bool = ...,
+        **options: Unpack[PredictOptions],
+    ) -> pd.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        newdata: Any = None,
+        type: Scale = ...,
+        *,
+        interval: Interval | None = ...,
+        se: Literal[True],
+        **options: Unpack[PredictOptions],
+    ) -> pd.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        newdata: Any = None,
+        type: Scale = ...,
+        interval: Interval | None = ...,
+        se: bool = ...,
+        level: float = ...,
+        unseen: Unseen = ...,
+        *,
+        offset: Any = ...,
+        weights: Any = ...,
+    ) -> pd.Series | pd.DataFrame: ...
+    def predict(
+        self,
+        newdata: Any = None,
+        type: Scale = "response",
+        interval: Interval | None = None,
         se: bool = False,
         level: float = 0.95,
-        unseen: Literal["raise", "nan"] = "raise",
+        unseen: Unseen = "raise",
         *,
         offset: Any = None,
         weights: Any = None,
-    ) -> Any:
-        """The prediction for each row of `newdata`, or of the fit; NaN in a row with a missing value.
+    ) -> pd.Series | pd.DataFrame | pl.Series | pl.DataFrame | Floats:
+        """The prediction for each row; NaN in a row with a missing value.
 
-        `type="link"` gives the linear predictor. With `interval` (`"confidence"` or `"prediction"`) or `se`,
-        the result is a DataFrame of `fit`, then `lower` and `upper`, then `se`. `unseen="nan"` predicts NaN
-        for an unknown level or group. An `offset`, or a prediction interval's `weights`, that the fit named
-        is read from `newdata`; one that was an array must be given. A Polars frame gets a Polars result.
+        Parameters
+        ----------
+        newdata : data frame, dict or matrix, optional
+            The predictors, and a grouped fit's keys. By default, the rows of the fit.
+        type : {"response", "link"}, default "response"
+            The mean, or the linear predictor.
+        interval : {"confidence", "prediction"}, optional
+            An interval for the mean, or for a new response. The second needs normal errors and the identity
+            link.
+        se : bool, default False
+            Whether to add the standard error of the prediction.
+        level : float, default 0.95
+            The intervals' confidence level.
+        unseen : {"raise", "nan"}, default "raise"
+            What an unknown level or group gives.
+        offset, weights : str or array, optional
+            The new rows' offset and, for a prediction interval, their weights. One that the fit named is
+            read from `newdata`; one that was an array must be given.
+
+        Returns
+        -------
+        Series or DataFrame
+            A Series or, with `interval` or `se`, a frame of `fit`, then `lower` and `upper`, then `se`. They
+            are Polars' for a Polars frame, and otherwise pandas'. A fit on a matrix gives an array in place of
+            a pandas Series.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.predict({"wt": [3]}, interval="prediction").round(2)
+             fit  lower  upper
+        0  21.25  14.93  27.57
         """
         family = self.model.family
         prediction.check_request(family, newdata, type, interval, level, offset, weights)
@@ -155,5 +374,17 @@ class Results:
         return self._by_row(values, index) if names is None else labelling.matrix(values, index, names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, without its data, to a JSON file that `linmod.load` reads."""
+        """Write the model, without its data, to a JSON file that `linmod.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is replaced whole or not at all.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.save("economy.json")
+        """
         above("save")(self, path)

@@ -210,7 +210,7 @@ def fitted_rows(
 
 
 def label_rows(frame: ModelFrame, values: Any, rows: Rows | None) -> tuple[Any, pd.Index]:
-    """The `values` of these rows with their labels; under `na_action="exclude"`, with NaN for incomplete rows."""
+    """The `values` of these rows and their labels; `na_action="exclude"` adds NaN for incomplete rows."""
     if rows is None:
         return values, frame.index
     if frame.na_action != "exclude":

@@ -28,7 +28,7 @@ def _threaded(function: np.ufunc, df: Any, values: Any) -> Any:
 
 
 def _is_normal(df: Any) -> bool:
-    return df is None or (isinstance(df, float) and df == math.inf)
+    return isinstance(df, float) and df == math.inf
 
 
 def wald_test(estimate: Any, std_error: Any, df: Any) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ from linmod._native import VERSION
 from linmod.design.building import check_env
 from linmod.errors import LinmodError, lists_keywords
 from linmod.grouped.fit import GroupedFit
-from linmod.model.fit import as_fit
+from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Model
 from linmod.model.results import Results
 from linmod.saving import records, retyping
@@ -79,11 +79,29 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 @lists_keywords
-def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> Any:
-    """Read the fit, or grouped fit, that `save` wrote. Nothing in the file is executed.
+def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> Fit | GroupedFit:
+    """Read a model that `save` wrote. Nothing in the file is executed.
 
-    It reports and predicts as the original did, but has no rows, so no residuals or diagnostics. `env` must
-    hold again any function of your own that the formula's right side calls.
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    env : dict, optional
+        Any function of your own that the formula's right side calls.
+
+    Returns
+    -------
+    Fit or GroupedFit
+        Of the class that was saved. It reports and predicts as the original did, but has no rows, so no
+        residuals or diagnostics.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm, load
+    >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+    >>> fit.save("economy.json")
+    >>> load("economy.json").predict({"wt": [3]}).round(2).tolist()
+    [21.25]
     """
     if env is not None:
         check_env(env)

@@ -1,4 +1,4 @@
-"""Iteratively reweighted least squares on one set of rows or on every group, and the saved form of the result."""
+"""Iteratively reweighted least squares on one set of rows or on every group, and its saved form."""
 
 from __future__ import annotations
 
@@ -93,14 +93,18 @@ class GlmEstimator(Vectorised, Record):
         outcome = Outcome(**unknown, fractional=False, iterations=0, status="not converged")
         return GlmModel(self, observations, Solution.unknown(nobs, len(observations.spec.names)), outcome)
 
-    def interval_df(self, df: float | Floats, method: str | None, robust: bool) -> float | Floats | None:
-        """Intervals are by the profile likelihood wherever that applies. Classical Wald ones use z, as R's."""
+    def profiles(self, method: str | None, robust: bool) -> bool:
+        """Intervals are by the profile likelihood wherever that applies."""
         check_option("method", method, (None, "profile", "wald"))
         if method == "profile" and (robust or self.firth):
             raise LinmodError(
                 f"{'a robust covariance' if robust else 'a Firth fit'} has only method='wald' intervals"
             )
-        return df if robust else math.inf if method == "wald" or self.firth else None
+        return not (robust or self.firth or method == "wald")
+
+    def interval_df(self, df: float | Floats, robust: bool) -> float | Floats:
+        """Classical Wald intervals use z, as R's do."""
+        return df if robust else math.inf
 
     def robust_df(self, df: float | Floats) -> float:
         return math.inf

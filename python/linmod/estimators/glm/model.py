@@ -94,12 +94,9 @@ class GlmModel(Deviances):
     def bounds(
         self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
     ) -> Floats:
-        solution, df = (
-            self.parameters,
-            self.estimator.interval_df(tests.df, method, not covariance.is_classical),
-        )
-        if df is not None or not self.scale > 0 or solution.without_estimate.all():
-            return tests._replace(df=math.inf if df is None else df).wald_bounds(level)
+        solution, estimator, robust = self.parameters, self.estimator, not covariance.is_classical
+        if not (estimator.profiles(method, robust) and self.scale > 0) or solution.without_estimate.all():
+            return tests._replace(df=estimator.interval_df(tests.df, robust)).wald_bounds(level)
         if not self.converged:
             raise LinmodError(
                 "the fit did not converge, so its likelihood cannot be profiled; use method='wald'"

@@ -83,7 +83,10 @@ class Outcome:
         remedy = f"{keywords.firth} gives finite estimates." if family.is_binomial else ""
         found = problems.separation(spec, family, divergent, remedy)
         if self.status == "not converged":
-            message = f"the fit did not converge in {int(self.iterations)} iterations, so its estimates are not reliable"
+            message = (
+                f"the fit did not converge in {int(self.iterations)} iterations, "
+                "so its estimates are not reliable"
+            )
             advice = (
                 f"The likelihood may have no maximum under this link; otherwise raise {keywords.max_iter} or "
                 f"give {keywords.start}."
@@ -91,16 +94,22 @@ class Outcome:
             found.append(Problem(ConvergenceWarning, message, advice, noted=True))
         elif self.status == "boundary":
             message = (
-                f"the maximum is on the boundary: under the {family.link} link some fitted mean is at the edge "
-                "of its range, where standard errors and tests are not reliable"
+                f"the maximum is on the boundary: under the {family.link} link some fitted mean is at the "
+                "edge of its range, where standard errors and tests are not reliable"
             )
             found.append(Problem(ConvergenceWarning, message, noted=True))
         elif not math.isnan(self.theta) and math.isnan(self.theta_se):
-            message = "theta has no finite estimate, because the counts are not overdispersed; use the poisson family"
+            message = (
+                "theta has no finite estimate, because the counts are not overdispersed; "
+                "use the poisson family"
+            )
             found.append(Problem(ConvergenceWarning, message, noted=True))
         if family.has_likelihood and (self.fractional == 1 or self.loglik == -math.inf):
             effect = "rounds them, as R's does" if self.fractional else "is zero and AIC infinite, as in R"
             what = "the numbers of successes (response times weight)" if self.fractional else "the counts"
-            message = f"{what} are not all whole, so the likelihood {effect}; the quasi{family.name} family needs none"
+            message = (
+                f"{what} are not all whole, so the likelihood {effect}; "
+                f"the quasi{family.name} family needs none"
+            )
             found.append(Problem(LinmodWarning, message))
         return found

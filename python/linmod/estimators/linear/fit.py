@@ -3,21 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from linmod.errors import lists_keywords
 from linmod.estimators.linear.estimator import LinearEstimator
 from linmod.estimators.linear.model import LinearModel
 from linmod.fitting import fit_formula, fit_matrix
+from linmod.grouped import GroupedFit
 from linmod.model.fit import Fit
+from linmod.model.options import Clusters, Contrasts, CovarianceChoice, FormulaOptions, Keys, NaAction
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from linmod.estimators.linear.summary import LmSummary
+    from linmod.model.on_matrix import OnMatrix
 
 _ESTIMATOR = LinearEstimator()
 
 
 class LinearFit(Fit, kind="lm"):
-    """A linear model, as `lm` and `lm_fit` return it."""
+    """A linear model, as `lm` and `lm_fit` return it.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm
+    >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+    >>> round(fit.r_squared, 4)
+    0.7528
+    """
 
     model: LinearModel
+
+    if TYPE_CHECKING:
+
+        def summary(self, vcov: CovarianceChoice | None = None, cluster: Clusters = None) -> LmSummary: ...
 
     @property
     def sigma(self) -> float:
@@ -60,6 +80,16 @@ class LinearFit(Fit, kind="lm"):
         return self.model.statistics["p_value"]
 
 
+if TYPE_CHECKING:
+
+    class LinearFitOnMatrix(OnMatrix, LinearFit):
+        """A `LinearFit` whose members are arrays."""
+
+
+@overload
+def lm(formula: str, data: Any, *, by: None = None, **options: Unpack[FormulaOptions]) -> LinearFit: ...
+@overload
+def lm(formula: str, data: Any, *, by: Keys, **options: Unpack[FormulaOptions]) -> GroupedFit[LinearFit]: ...
 @lists_keywords
 def lm(
     formula: str,
@@ -68,19 +98,53 @@ def lm(
     weights: Any = None,
     offset: Any = None,
     subset: Any = None,
-    contrasts: Any = None,
-    na_action: str = "omit",
-    by: str | Sequence[str] | None = None,
+    contrasts: Contrasts | None = None,
+    na_action: NaAction = "omit",
+    by: Keys | None = None,
     env: Mapping[str, Any] | None = None,
-) -> Any:
-    """Fit a linear model by least squares, as R's `lm`; the result is a `LinearFit`.
+) -> LinearFit | GroupedFit[LinearFit]:
+    """Fit a linear model by least squares, as R's `lm` does.
 
-    `data` is a pandas or Polars frame, an Arrow table or a dict of arrays; or, beyond memory, a Polars
-    LazyFrame, a PyArrow dataset or a Dask frame. `weights`, `offset` and `subset` are each a column's name or
-    an array. `contrasts` is a name such as `"sum"`, or a dict from factors to names or matrices. `na_action`
-    is `"omit"`, `"exclude"` (row-wise results keep a NaN for each dropped row) or `"fail"`. `by` names key
-    columns, to fit each group on its own and return a `GroupedFit`. `env` holds the other names that the
-    formula may use.
+    The coefficients minimise `sum(weights * (y - offset - X @ coef) ** 2)`.
+
+    Parameters
+    ----------
+    formula : str
+        In R's notation, such as `"y ~ x + log(z) * group"`.
+    data : data frame or dict
+        A pandas or Polars frame, an Arrow table or stream, or a dict of arrays. Beyond memory: a Polars
+        LazyFrame, a PyArrow dataset or a Dask frame.
+    weights : str or array, optional
+        Precisions, as a column's name or an array. A row of zero weight counts for nothing.
+    offset : str or array, optional
+        Added to the linear predictor.
+    subset : str or array, optional
+        The rows to use, as a condition such as `"age > 18"` or a mask.
+    contrasts : str or dict, optional
+        A coding such as `"sum"` for every factor, or a dict from factors to codings or matrices.
+    na_action : {"omit", "exclude", "fail"}, default "omit"
+        Whether a row with a missing value is dropped, dropped but kept as NaN in row-wise results, or an
+        error.
+    by : str or list of str, optional
+        Key columns, to fit each group on its own.
+    env : dict, optional
+        Other values and functions that the formula may use.
+
+    Returns
+    -------
+    LinearFit or GroupedFit
+        The fit or, with `by`, one for each group.
+
+    References
+    ----------
+    Chambers and Hastie (1992). Statistical Models in S. Wadsworth and Brooks/Cole.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm
+    >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+    >>> fit.coef.round(3).to_dict()
+    {'(Intercept)': 37.285, 'wt': -5.344}
     """
     return fit_formula(
         _ESTIMATOR,
@@ -99,6 +163,35 @@ def lm(
 @lists_keywords
 def lm_fit(
     X: Any, y: Any, *, weights: Any = None, offset: Any = None, names: Sequence[str] | None = None
-) -> Any:
-    """`lm` on a model matrix that is used as given; a first column of ones is the intercept."""
+) -> LinearFitOnMatrix:
+    """Fit a linear model to a model matrix, as R's `lm.fit` does.
+
+    Parameters
+    ----------
+    X : matrix
+        The model matrix, used as given. A first column of ones is the intercept.
+    y : array
+        The response.
+    weights, offset : array, optional
+        As for `lm`.
+    names : list of str, optional
+        The coefficients' names.
+
+    Returns
+    -------
+    LinearFit
+        It gives NumPy arrays in place of Series and matrices.
+
+    References
+    ----------
+    Chambers and Hastie (1992). Statistical Models in S. Wadsworth and Brooks/Cole.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from linmod import lm_fit
+    >>> X = np.array([[1.0, 0], [1, 1], [1, 2]])
+    >>> lm_fit(X, [1, 2, 6]).coef.round(3).tolist()
+    [0.5, 2.5]
+    """
     return fit_matrix(_ESTIMATOR, X, y, weights=weights, offset=offset, names=names)

@@ -108,7 +108,7 @@ class LinearModel(LeastSquares):
         return found if self.chosen is None else found | self._overall(self.chosen, found)[0]
 
     def _overall(self, covariance: Covariance, classical: dict[str, Any]) -> tuple[dict[str, float], str]:
-        """The F test of every coefficient but the intercept, and why it is NaN if the covariance is the cause."""
+        """The F test of all the slopes, and why it is NaN if the covariance is the cause."""
         df, test = classical["df"], JointTest(math.nan, 0, covariance.df)
         if df and not math.isnan(classical["statistic"]):
             # The rows of R that belong to the slopes are orthonormal functions of them.

@@ -67,7 +67,11 @@ class Covariance:
         """What a report says of it; nothing for the classical one."""
         if self.label == SUPPLIED:
             return "Standard errors and tests are from the covariance that was supplied."
-        return "" if self.is_classical else f"Standard errors and tests are robust ({self.label})."
+        if self.is_classical:
+            return ""
+        if self.half is None and self.scale > 0:  # only the degrees of freedom were chosen
+            return f"Standard errors and tests are {self.label}."
+        return f"Standard errors and tests are robust ({self.label})."
 
     def with_df(self, df: float) -> Covariance:
         """The same covariance, with tests on these degrees of freedom."""
@@ -100,11 +104,20 @@ class Covariance:
 
     @np.errstate(all="ignore")
     def row_errors(self, table: Table, centre: Floats) -> Floats:
-        """The standard error of each row's linear predictor; NaN where its variance is negative."""
+        """The standard error of each row's linear predictor; NaN where its variance is negative.
+
+        One that only rounding keeps from zero is zero, with a warning.
+        """
         root, signs = self.basis if self.half is None else self.basis @ self.half, self.signs
         variances = table.squared_norms(centre, root if signs is None else root[:, signs > 0])
+        negative = 0.0 if signs is None else table.squared_norms(centre, root[:, signs < 0])
+        if self.noise and self.scale > 0:
+            sizes = table.squared_norms(centre, self.basis)
+            if (vanishing := (variances + negative <= self.noise**2 * sizes) & (sizes > 0)).any():
+                variances, negative = np.where(vanishing, 0, variances), np.where(vanishing, 0, negative)
+                warn(self._why_zero(int(vanishing.sum()), "confidence intervals have no width"))
         if signs is not None:
-            variances -= table.squared_norms(centre, root[:, signs < 0])
+            variances -= negative
         np.sqrt(variances, out=variances)
         variances *= self.scale
         return variances
@@ -117,7 +130,7 @@ class Covariance:
             sizes = lengths(directions)
             if (vanishing := (lengths(spread) <= self.noise * sizes) & (sizes > 0)).any():
                 spread[vanishing] = 0
-                warn(self._why_zero(int(vanishing.sum())))
+                warn(self._why_zero(int(vanishing.sum()), "the tests are NaN"))
         return spread
 
     @np.errstate(all="ignore")
@@ -144,7 +157,7 @@ class Covariance:
                 warn(REPAIRED)
         return spread * self.scale
 
-    def _why_zero(self, count: int) -> str:
+    def _why_zero(self, count: int, effect: str) -> str:
         cause = "the rows that determine them are fitted exactly, as in a group whose response is constant"
         if self.clusters:
             cause = (
@@ -152,7 +165,7 @@ class Covariance:
                 "a predictor, or a group's response is constant"
             )
         subject = "a standard error is" if count == 1 else f"{count:,} standard errors are"
-        return f"{subject} 0 under this covariance ({self.label}), so the tests are NaN: {cause}"
+        return f"{subject} 0 under this covariance ({self.label}), so {effect}: {cause}"
 
     @np.errstate(all="ignore")
     def joint_test(self, gaps: Floats, directions: Floats, given: int = 0) -> JointTest:

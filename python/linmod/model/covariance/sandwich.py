@@ -55,8 +55,20 @@ class Sandwich(NamedTuple):
     """Whether the bread is the observed information rather than the expected."""
 
 
+class Clusterings(tuple[Any, ...]):
+    """Names or arrays that are known to be several clusterings, rather than one's labels."""
+
+
+def numbered(frame: ModelFrame, cluster: Any) -> Floats:
+    """A number for each row's cluster; NaN where that is missing."""
+    codes = frame.groups(cluster, "cluster").codes
+    return np.where(codes < 0, np.nan, codes)
+
+
 def clusterings(cluster: Any, n: int) -> Sequence[Any]:
     """The one or more names or arrays that `cluster=` gives for data of `n` rows."""
+    if isinstance(cluster, Clusterings):
+        return cluster
     if not isinstance(cluster, list | tuple) or len(cluster) == n:
         return [cluster]
     if not cluster:

@@ -39,7 +39,7 @@ def _read(given: Any, names: Sequence[str], known: Any) -> Floats:
 
 
 def supplied(given: Any, names: Sequence[str], parameters: Parameters, df: float) -> Covariance:
-    """The covariance of this matrix. It may leave out, or have NaN for, the coefficients that have no error."""
+    """The covariance of this matrix. It may leave out, or have NaN for, coefficients with no error."""
     known = ~parameters.without_error
     matrix = _read(given, names, known)
     if not np.isfinite(matrix).all() or (matrix.diagonal() < 0).any():

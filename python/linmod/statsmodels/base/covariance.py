@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.model.abilities import Deviances, LeastSquares
 from linmod.model.covariance import Covariance
 from linmod.model.covariance.sandwich import Sandwich, observed_bread, sandwich
@@ -47,8 +47,8 @@ def robust(fit: Deviances, data: ModelData, cov_type: Any, keywords: Mapping[str
     if name in ("FIXED SCALE", "FIXED_SCALE"):
         scale = options.pop("scale", 1.0)
         if not (isinstance(scale, numbers.Real) and float(scale) > 0):
-            raise LinmodError(f"scale={scale!r} is not valid; give a positive number")
-        refuse(f"cov_type={cov_type!r}", options)
+            raise LinmodError(f"scale={described(scale)} is not valid; give a positive number")
+        refuse(f"cov_type={described(cov_type)}", options)
         return replace(classical(fit, math.sqrt(scale)), label=FIXED_SCALE)
     if name in ("HC2", "HC3", "HAC") and "freq_weights" in data.extras:
         raise NotSupportedError(f"cov_type={name!r} with freq_weights", "use HC0 or HC1, or repeat the rows")
@@ -70,10 +70,10 @@ def robust(fit: Deviances, data: ModelData, cov_type: Any, keywords: Mapping[str
         wanted = Sandwich("HC1" if options.pop("use_correction", False) else "HC0", lag_weights=weights)
     else:
         raise NotSupportedError(
-            f"cov_type={cov_type!r}",
+            f"cov_type={described(cov_type)}",
             "choose from 'nonrobust', 'HC0' to 'HC3', 'cluster', 'HAC' and 'fixed scale'",
         )
-    refuse(f"cov_type={cov_type!r}", options)
+    refuse(f"cov_type={described(cov_type)}", options)
     if "freq_weights" in data.extras:
         active = data.used(data.design.weights) > 0
         wanted = wanted._replace(frequencies=data.values("freq_weights")[active])

@@ -11,6 +11,8 @@ import pandas as pd
 # Arrays take their place for a model of arrays. With `Any` for those, pandas' members need no narrowing.
 Vector: TypeAlias = "pd.Series | Any"
 Matrix: TypeAlias = "pd.DataFrame | Any"
+# A result that has its argument's shape. For one number it is a NumPy scalar, which has an array's members.
+Numbers: TypeAlias = "np.ndarray[Any, np.dtype[np.float64]] | Any"
 _Value = TypeVar("_Value")
 
 

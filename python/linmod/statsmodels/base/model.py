@@ -12,7 +12,7 @@ import pandas as pd
 
 from linmod import _native, families
 from linmod.design.observations import InMemory
-from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_option, warn
+from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_option, described, warn
 from linmod.estimators.glm import MAX_ITER, GlmEstimator
 from linmod.estimators.glm.model import GlmModel
 from linmod.estimators.glm.outcome import Keywords
@@ -85,7 +85,7 @@ class Model(Guarded):
         return self.data.exog
 
     @property
-    def endog_names(self) -> Any:
+    def endog_names(self) -> str | list[str]:
         """The response's name."""
         return self.data.ynames
 
@@ -177,7 +177,7 @@ class LikelihoodModel(Model):
         for name in _TOLERANCES:
             value = options.pop(name, None)
             if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
-                raise LinmodError(f"{name}={value!r} is not valid; give a small positive number")
+                raise LinmodError(f"{name}={described(value)} is not valid; give a small positive number")
         refuse(f"{type(self).__name__}.fit", options, full_output=True, callback=None)
         if start_params is not None:
             start_params = np.asarray(start_params)

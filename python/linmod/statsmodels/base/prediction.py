@@ -13,7 +13,7 @@ from linmod.data.matrices import matrix_columns
 from linmod.data.text import listing
 from linmod.design import Source
 from linmod.design.frame import read_numbers
-from linmod.errors import LinmodError, check_option, warn
+from linmod.errors import LinmodError, check_option, described, warn
 from linmod.families import Family
 from linmod.model import labelling, prediction, statistics
 from linmod.model.abilities import Deviances
@@ -31,12 +31,12 @@ if TYPE_CHECKING:
 def check_alpha(alpha: Any) -> float:
     """The confidence level that goes with `alpha`."""
     if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
-        raise LinmodError(f"alpha={alpha!r} is not valid; give a number between 0 and 1")
+        raise LinmodError(f"alpha={described(alpha)} is not valid; give a number between 0 and 1")
     return 1 - float(alpha)
 
 
-def interval(centre: Any, std_error: Any, alpha: float, df: float | None) -> Floats:
-    """Lower and upper bounds as two columns, from t with `df` or the normal where that is None."""
+def interval(centre: Any, std_error: Any, alpha: float, df: float) -> Floats:
+    """Lower and upper bounds as two columns, from t with `df` or the normal where that is infinite."""
     half = std_error * statistics.critical_value(check_alpha(alpha), df)
     return np.column_stack([centre - half, centre + half])
 
@@ -180,7 +180,7 @@ class PredictionResults(Partial):
         rows: NewRows,
         errors: Floats,
         family: Family | None,
-        df: float | None,
+        df: float,
         row_labels: Any,
         headers: tuple[str, ...],
         var_resid: Any = None,

@@ -115,11 +115,11 @@ class Results(Guarded):
         return self.df_resid if self._covariance.df == math.inf else self._covariance.df
 
     @property
-    def _test_df(self) -> float | None:
-        return self.df_resid_inference if self.use_t else None
+    def _test_df(self) -> float:
+        return self.df_resid_inference if self.use_t else math.inf
 
     @property
-    def _prediction_df(self) -> float | None:
+    def _prediction_df(self) -> float:
         if self.use_t and self._covariance.df != math.inf:
             differs(
                 f"these intervals have the clusters' {self._covariance.df} degrees of freedom",
@@ -229,7 +229,7 @@ class Results(Guarded):
     @labelled_or_array
     def tvalues(self) -> Vector:
         """Each coefficient over its standard error."""
-        return self._by_column(statistics.wald_test(self._params, self._bse, None)[0])
+        return self._by_column(statistics.wald_test(self._params, self._bse, math.inf)[0])
 
     @property
     def pvalues(self) -> Vector:
@@ -269,7 +269,7 @@ class Results(Guarded):
         refuse("t_test", {"cov_p": cov_p}, cov_p=None)
         rows, targets = read_constraints(r_matrix, self._data.xnames)
         errors = standard_errors(self._covariance, self._directions(rows))
-        df = self.df_resid_inference if (self.use_t if use_t is None else use_t) else None
+        df = self.df_resid_inference if (self.use_t if use_t is None else use_t) else math.inf
         return ContrastResults.of_each(rows @ self._params, targets, errors, df)
 
     def _wald(self, rows: Floats, targets: Any = 0.0, given: int = 0) -> JointTest:
@@ -288,7 +288,7 @@ class Results(Guarded):
         refuse("wald_test", kwargs | {"cov_p": cov_p, "invcov": invcov}, **defaults)
         statistic, df = self._wald(*read_constraints(r_matrix, self._data.xnames))[:2]
         by_f = self.use_t if use_f is None else use_f
-        return ContrastResults.joint(statistic, df, self.df_resid_inference if by_f else None)
+        return ContrastResults.joint(statistic, df, self.df_resid_inference if by_f else math.inf)
 
     def f_test(
         self, r_matrix: Any, cov_p: None = None, invcov: None = None, **kwargs: Any

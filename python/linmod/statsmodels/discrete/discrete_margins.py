@@ -115,11 +115,11 @@ class DiscreteMargins(Partial):
         self._names = [name for name, kept in zip(results._data.xnames, varying, strict=True) if kept]
         self.margeff, self.margeff_cov = effects[varying], results.cov_params(jacobian)
         self.margeff_se = standard_errors(results._covariance, results._directions(jacobian))
-        self.tvalues, self.pvalues = statistics.wald_test(self.margeff, self.margeff_se, None)
+        self.tvalues, self.pvalues = statistics.wald_test(self.margeff, self.margeff_se, np.inf)
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
         """An interval for each effect."""
-        return interval(self.margeff, self.margeff_se, alpha, None)
+        return interval(self.margeff, self.margeff_se, alpha, np.inf)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The effects with their tests and intervals, under statsmodels' headers, misprint included."""

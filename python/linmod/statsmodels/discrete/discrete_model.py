@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from linmod import families
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.inference.anova.table import chi_squared_p
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import LikelihoodResults
@@ -250,7 +250,7 @@ class BinaryResults(DiscreteResults):
     def pred_table(self, threshold: float = 0.5) -> Floats:
         """How many rows have each outcome (down) and each predicted outcome (across)."""
         if not 0 <= threshold <= 1:
-            raise LinmodError(f"threshold={threshold!r} is not valid; give a number from 0 to 1")
+            raise LinmodError(f"threshold={described(threshold)} is not valid; give a number from 0 to 1")
         cells = 2 * (self._rows.y >= 0.5) + (self._rows.fitted > threshold)
         return np.bincount(cells, minlength=4).reshape(2, 2).astype(float)
 

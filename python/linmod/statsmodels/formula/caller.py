@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.design import Source
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 from linmod.formula import names_in
 from linmod.formula.evaluation.builtin import BUILTINS
 from linmod.formula.nodes import Call
@@ -41,7 +41,9 @@ def scopes_of(frame: FrameType, eval_env: Any) -> Scopes:
     if isinstance(eval_env, Mapping):
         return Scopes((eval_env,), True)
     if not isinstance(eval_env, int | None) or (eval_env or 0) < -1:
-        raise LinmodError(f"eval_env={eval_env!r} is not valid; give a depth, -1 for no names, or a dict")
+        raise LinmodError(
+            f"eval_env={described(eval_env)} is not valid; give a depth, -1 for no names, or a dict"
+        )
     if eval_env == -1:
         return Scopes((), False)
     for _ in range(1, eval_env or 0):

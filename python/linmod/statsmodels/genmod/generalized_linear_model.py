@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.estimators.glm.model import GlmModel
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
@@ -56,7 +56,8 @@ class GLM(LikelihoodModel):
         self.__dict__.update(_hasconst=hasconst, family=families.Gaussian() if family is None else family)
         if not isinstance(self.family, families.Family):
             raise NotSupportedError(
-                f"family={family!r}", "give an instance from its own families, such as sm.families.Poisson()"
+                f"family={described(family)}",
+                "give an instance from its own families, such as sm.families.Poisson()",
             )
         check_exposure(exposure, self.family._engine)
         given = {
@@ -122,7 +123,7 @@ class GLM(LikelihoodModel):
         if isinstance(scale, str):
             check_option("scale", scale.lower(), ("x2", "dev"))
         elif scale is not None and not (isinstance(scale, numbers.Real) and scale > 0):
-            raise LinmodError(f"scale={scale!r} is not valid; give 'X2', 'dev' or a positive number")
+            raise LinmodError(f"scale={described(scale)} is not valid; give 'X2', 'dev' or a positive number")
         fit = self._maximise(self.family._engine, start_params, maxiter, disp, kwargs | {"tol": tol})
         return GLMResults(self, fit, method, scale, cov_type, cov_kwds, use_t)
 

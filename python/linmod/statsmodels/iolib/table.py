@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from typing import Any
+from typing import Any, overload
 
 from linmod.statsmodels.unsupported import Partial
 
@@ -82,7 +82,11 @@ class SimpleTable(Partial):
     def __iter__(self) -> Iterator[Row]:
         return (Row(map(Cell, row)) for row in self.data)
 
-    def __getitem__(self, row: Any) -> Any:
+    @overload
+    def __getitem__(self, row: int) -> Row: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[Row]: ...
+    def __getitem__(self, row: int | slice) -> Row | list[Row]:
         return list(self)[row] if isinstance(row, slice) else Row(map(Cell, self.data[row]))
 
     def _cells(self) -> list[list[str]]:

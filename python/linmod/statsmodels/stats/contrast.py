@@ -70,18 +70,18 @@ class ContrastResults(Partial):
         self.__dict__.update(members)
 
     @classmethod
-    def of_each(cls, effect: Floats, targets: Floats, sd: Floats, df: float | None) -> ContrastResults:
+    def of_each(cls, effect: Floats, targets: Floats, sd: Floats, df: float) -> ContrastResults:
         """Separate t or z tests. The shapes for a single constraint are statsmodels'."""
         statistic, pvalue = statistics.wald_test(effect - targets, sd, df)
         if len(effect) == 1:
             statistic, sd, pvalue = statistic[:, None], sd[:, None], pvalue.reshape(())
-        name = "norm" if df is None else "t"
-        return cls(name, statistic, pvalue, effect=effect, sd=sd, tvalue=statistic, df_denom=df)
+        name, shown = ("norm", None) if df == math.inf else ("t", df)
+        return cls(name, statistic, pvalue, effect=effect, sd=sd, tvalue=statistic, df_denom=shown)
 
     @classmethod
-    def joint(cls, chi_squared: float, df: int, df_denom: float | None) -> ContrastResults:
-        """An F test, or with no `df_denom` a chi-squared test."""
-        if df_denom is None:
+    def joint(cls, chi_squared: float, df: int, df_denom: float) -> ContrastResults:
+        """An F test, or with an infinite `df_denom` a chi-squared test."""
+        if df_denom == math.inf:
             return cls("chi2", chi_squared, chi_squared_p(chi_squared, df), df_denom=float(df))
         f = chi_squared / df if df else math.nan
         return cls("F", f, statistics.f_test(f, df, df_denom), fvalue=f, df_num=float(df), df_denom=df_denom)
@@ -90,7 +90,9 @@ class ContrastResults(Partial):
         """An interval for each effect."""
         if self.effect is None:
             raise LinmodError("a joint test has no intervals or table; use t_test")
-        return interval(self.effect, self.sd.ravel(), alpha, self.df_denom)
+        return interval(
+            self.effect, self.sd.ravel(), alpha, math.inf if self.df_denom is None else self.df_denom
+        )
 
     def summary_frame(self, xname: Sequence[str] | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Each constraint's effect, test and interval."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linmod.design.observations import InMemory
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.estimators.linear import LinearEstimator
 from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
@@ -54,7 +54,9 @@ def _position(value: Any, name: str, n: int) -> int:
         return int(n * value)
     if isinstance(value, int | np.integer) and value >= 0:
         return int(value)
-    raise LinmodError(f"{name}={value!r} is not valid; give a number of rows, or a share between 0 and 1")
+    raise LinmodError(
+        f"{name}={described(value)} is not valid; give a number of rows, or a share between 0 and 1"
+    )
 
 
 def het_goldfeldquandt(

@@ -15,7 +15,7 @@ from linmod.design import from_arrays
 from linmod.design.frame import read_numbers
 from linmod.design.observations import InMemory
 from linmod.diagnostics.influence import influence
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.estimators.linear import LinearEstimator
 from linmod.inference.distributions.multiplicity import adjust_p_values
 from linmod.model import labelling, statistics
@@ -23,6 +23,7 @@ from linmod.model.abilities import LeastSquares
 from linmod.model.covariance import lengths
 from linmod.model.rows import FittedRows
 from linmod.statsmodels.base.covariance import classical
+from linmod.statsmodels.base.members import Matrix
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, missing_from
@@ -44,7 +45,9 @@ def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = T
     """
     columns = [read_numbers(read_named(column, "exog"), "exog") for column in matrix_columns(exog)[0]]
     if not (isinstance(exog_idx, int | np.integer) and -len(columns) <= exog_idx < len(columns)):
-        raise LinmodError(f"exog_idx={exog_idx!r} is not the position of one of the {len(columns)} columns")
+        raise LinmodError(
+            f"exog_idx={described(exog_idx)} is not the position of one of the {len(columns)} columns"
+        )
     own = columns.pop(exog_idx)
     if standardize and not np.ptp(own):
         return np.float64(1)
@@ -321,7 +324,7 @@ def outlier_test(
     labels: Any = None,
     order: bool = False,
     cutoff: float | None = None,
-) -> Any:
+) -> Matrix:
     """Test each studentised residual. `order` puts the largest first; `cutoff` bounds the adjusted p."""
     check_option("method", method, _ADJUSTMENTS)
     check_alpha(alpha)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ __getattr__ = missing_from(__name__)
 MIN_OMNIBUS = 8
 
 
-def read_residuals(resids: Any, axis: int = 0) -> Any:
+def read_residuals(resids: Any, axis: int = 0) -> np.ndarray:
     """One series of numbers with none missing."""
     refuse("a test of residuals", {"axis": axis}, axis=0)
     name, values = read_sample(resids, "resids")
@@ -39,11 +39,18 @@ def jarque_bera(resids: Any, axis: int = 0) -> tuple[float, float, float, float]
     return normality.jarque_bera(read_residuals(resids, axis)) or (math.nan,) * 4
 
 
-def omni_normtest(resids: Any, axis: int = 0) -> Any:
+class NormaltestResult(NamedTuple):
+    """A test's statistic and its p-value."""
+
+    statistic: float
+    pvalue: float
+
+
+def omni_normtest(resids: Any, axis: int = 0) -> NormaltestResult:
     """D'Agostino and Pearson's test of normality: the statistic and its p-value."""
     from scipy.stats import normaltest
 
     deviations = unit_deviations(read_residuals(resids, axis))
     if deviations is None or len(deviations) < MIN_OMNIBUS:
         raise LinmodError(f"omni_normtest needs {MIN_OMNIBUS} or more values that are not all the same")
-    return normaltest(deviations)
+    return NormaltestResult(*normaltest(deviations))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from linmod.errors import LinmodError, check_option
 from linmod.statsmodels.unsupported import missing_from
 
 __getattr__ = missing_from(__name__)
+_HasConstant = Literal["skip", "add", "raise"]
 
 
 def unmasked(values: Any) -> Any:
@@ -29,7 +31,21 @@ def _is_constant(column: Any) -> bool:
     return bool(values[0] == values[-1] != 0 and (values == values[0]).all())
 
 
-def add_constant(data: Any, prepend: bool = True, has_constant: str = "skip") -> Any:
+@overload
+def add_constant(
+    data: np.ndarray | Sequence[Any], prepend: bool = ..., has_constant: _HasConstant = ...
+) -> np.ndarray: ...
+@overload
+def add_constant(
+    data: pd.Series | pd.DataFrame, prepend: bool = ..., has_constant: _HasConstant = ...
+) -> pd.DataFrame: ...
+@overload
+def add_constant(
+    data: object, prepend: bool = ..., has_constant: _HasConstant = ...
+) -> np.ndarray | pd.DataFrame: ...
+def add_constant(
+    data: Any, prepend: bool = True, has_constant: _HasConstant = "skip"
+) -> np.ndarray | pd.DataFrame:
     """`data` with a column of ones, named "const" in a DataFrame, at the front or else at the end.
 
     If some column is constant already, `has_constant` says whether to "skip", "add" or "raise".

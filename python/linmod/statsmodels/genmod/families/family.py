@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from linmod import families
-from linmod.errors import LinmodError, warn
+from linmod.errors import LinmodError, described, warn
+from linmod.statsmodels.base.members import Numbers
 from linmod.statsmodels.genmod.families import links
 from linmod.statsmodels.genmod.families.tweedie import log_series
 from linmod.statsmodels.tools.tools import unmasked
@@ -35,21 +36,23 @@ class Family(Guarded):
         link = self._default_link if link is None else link
         self.__dict__["link"] = link() if isinstance(link, type) and issubclass(link, links.Link) else link
         if not isinstance(self.link, links.Link):
-            raise NotSupportedError(f"the link {link!r}", "use one from linmod.statsmodels' families.links")
+            raise NotSupportedError(
+                f"the link {described(link)}", "use one from linmod.statsmodels' families.links"
+            )
         self._engine = self._make(self.link.name)
 
-    def _make(self, link: str | float) -> families.Family:
+    def _make(self, link: families.Link) -> families.Family:
         return self._kind(link)
 
-    def fitted(self, lin_pred: Any) -> Any:
+    def fitted(self, lin_pred: Any) -> Numbers:
         """The mean at each linear predictor."""
         return self.link.inverse(lin_pred)
 
-    def predict(self, mu: Any) -> Any:
+    def predict(self, mu: Any) -> Numbers:
         """The linear predictor of each mean."""
         return self.link(mu)
 
-    def variance(self, mu: Any) -> Any:
+    def variance(self, mu: Any) -> Numbers:
         """The variance function."""
         identity = self._engine.with_link("identity")
         return identity.evaluate("variance", np.ravel(mu)).reshape(np.shape(mu))[()]
@@ -63,10 +66,8 @@ class Family(Guarded):
                 np.asarray(unmasked(v), dtype=float).ravel() for v in (endog, mu, var_weights, freq_weights)
             ]
             y, mean, precision, frequency = np.broadcast_arrays(*given)
-        except (TypeError, ValueError) as error:
-            raise LinmodError(
-                f"endog, mu and the weights must be as many numbers as each other ({error})"
-            ) from None
+        except (TypeError, ValueError):
+            raise LinmodError("endog, mu and the weights must be as many numbers as each other") from None
         units = self._engine.with_link("identity").evaluate("deviance", mean, y.copy())
         return np.sum(units * precision * frequency) / scale
 
@@ -152,11 +153,11 @@ class NegativeBinomial(Family):
 
     def __init__(self, link: Any = None, alpha: float | None = 1.0, check_link: bool = True) -> None:
         if alpha is not None and not (isinstance(alpha, numbers.Real) and alpha > 0):
-            raise LinmodError(f"alpha={alpha!r} is not valid; give a positive number")
+            raise LinmodError(f"alpha={described(alpha)} is not valid; give a positive number")
         self.__dict__["alpha"] = 1.0 if alpha is None else float(alpha)
         super().__init__(link, check_link)
 
-    def _make(self, link: str | float) -> families.Family:
+    def _make(self, link: families.Link) -> families.Family:
         return families.NegativeBinomial(1 / self.alpha, link, dispersion=1)
 
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
@@ -187,7 +188,7 @@ class Tweedie(Family):
         self.__dict__.update(var_power=var_power, eql=eql)
         super().__init__(link, check_link)
 
-    def _make(self, link: str | float) -> families.Family:
+    def _make(self, link: families.Link) -> families.Family:
         return families.Tweedie(self.var_power, link)
 
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from linmod import families
+from linmod.statsmodels.base.members import Numbers
 from linmod.statsmodels.unsupported import Guarded, missing_from
 
 if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
@@ -16,28 +17,28 @@ if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
 class Link(Guarded):
     """A function from the mean to the linear predictor."""
 
-    name: str | float
+    name: families.Link
     """As `linmod.glm` spells it."""
     _carrier: ClassVar[type[families.Family]] = families.Gaussian
 
-    def _apply(self, quantity: str, values: Any) -> Any:
+    def _apply(self, quantity: str, values: Any) -> Numbers:
         family, flat = self._carrier(self.name), np.ravel(values)
         found = family.apply_link(flat) if quantity == "link" else family.evaluate(quantity, flat)
         return found.reshape(np.shape(values))[()]
 
-    def __call__(self, mean: Any) -> Any:
+    def __call__(self, mean: Any) -> Numbers:
         """The linear predictor of each mean."""
         return self._apply("link", mean)
 
-    def inverse(self, z: Any) -> Any:
+    def inverse(self, z: Any) -> Numbers:
         """The mean at each linear predictor."""
         return self._apply("mean", z)
 
-    def inverse_deriv(self, z: Any) -> Any:
+    def inverse_deriv(self, z: Any) -> Numbers:
         """The derivative of `inverse`."""
         return self._apply("slope", z)
 
-    def deriv(self, mean: Any) -> Any:
+    def deriv(self, mean: Any) -> Numbers:
         """The derivative of the link."""
         return 1 / self.inverse_deriv(self(mean))
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from linmod.errors import LinmodError
+from linmod.statsmodels.base.members import Vector
 from linmod.statsmodels.base.prediction import interval
 from linmod.statsmodels.regression.linear_model import RegressionResults
 
 
 def wls_prediction_std(
     res: RegressionResults, exog: Any = None, weights: Any = None, alpha: float = 0.05
-) -> tuple[Any, Any, Any]:
+) -> tuple[np.ndarray, Vector, Vector]:
     """The standard error of a new observation at each row of the model matrix, and its interval's ends."""
     if not isinstance(res, RegressionResults):
         raise LinmodError(f"wls_prediction_std needs a least-squares fit, not a {type(res).__name__}")
