@@ -131,6 +131,14 @@ def test_a_saved_or_pickled_fit_reports_and_predicts_the_same(make, by, tmp_path
         assert_frame_equal(again.predict(NEW, se=True), fit.predict(NEW, se=True))
 
 
+def test_a_pickle_of_many_groups_holds_each_row_a_few_times_at_most(make):
+    data = pd.concat([DATA.dropna()] * 20, ignore_index=True).assign(part=lambda rows: rows.index // 60)
+    fits = make(data, by="part").with_vcov(df=20)
+    content = pickle.dumps(fits)
+    assert len(content) < 5 * len(pickle.dumps(data))
+    assert_series_equal(pickle.loads(content).residuals(), fits.residuals())
+
+
 def test_update_is_a_fresh_fit(make):
     assert_allclose(make().update(weights="w").coef, make(weights="w").coef)
     assert make().update(". ~ . - g").coef.index.tolist() == ["(Intercept)", "x"]
@@ -150,7 +158,12 @@ def test_any_kind_takes_the_users_covariance(make):
         (protocol.Likelihood, linmod.aic),
         (protocol.Likelihood, linmod.drop1),
         (protocol.Likelihood, lambda fit: linmod.step(fit, trace=False)),
-        (protocol.Likelihood, linmod.anova),
+        (
+            protocol.Likelihood,
+            lambda fit: linmod.anova(
+                fit, test="F" if isinstance(fit.model, protocol.LeastSquares) else "Chisq"
+            ),
+        ),
         (protocol.Likelihood, lambda fit: linmod.anova(fit.update(". ~ . - g"), fit)),
         (protocol.Factored, linmod.vif),
         (protocol.Factored, linmod.condition_number),

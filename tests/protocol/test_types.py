@@ -140,7 +140,7 @@ def test_a_mistake_is_caught(verdicts, code):
 def public_functions(holder, seen):
     """The functions and properties that can be reached from a module or class by public names."""
     for name in getattr(holder, "__all__", None) or dir(holder):
-        value = inspect.getattr_static(holder, name, None) or getattr(holder, name, None)
+        value = (getattr if inspect.ismodule(holder) else inspect.getattr_static)(holder, name, None)
         if name.startswith("_") and name not in ("__call__", "__getitem__"):
             continue
         for wrapper in ("fget", "func", "compute", "__func__"):

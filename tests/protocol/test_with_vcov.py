@@ -75,7 +75,7 @@ def test_another_fit_keeps_the_choice():
 
 
 @pytest.mark.parametrize(
-    "call", [anova, linmod.drop1, lambda fit: anova(fit, fit), lambda fit: linmod.add1(fit, "~ . + am")]
+    "call", [linmod.drop1, lambda fit: anova(fit, fit), lambda fit: linmod.add1(fit, "~ . + am")]
 )
 def test_tests_of_deviances_refuse_rather_than_ignore_it(call):
     with pytest.raises(LinmodError, match=r"another covariance \(HC1\)"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from linmod.design.observations import InMemory, Observations
 from linmod.grouped.estimates import GroupEstimates
@@ -27,15 +27,23 @@ class Members:
     def __init__(self, models: Sequence[Model], rows: GroupedRows | None = None) -> None:
         self.models, self.rows = models, rows
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Each model on its own rows: one that looks at the whole data would take a copy of it along."""
+        return {"models": [self._on_own_rows(group) for group in range(len(self.models))], "rows": self.rows}
+
     def shared(self, group: int) -> Model:
         """A group's model, which may look at the whole data's columns."""
         return self.models[group]
 
     def standalone(self, group: int) -> Model:
         """A group's model on copies of its rows, so that nothing done with it costs more than they do."""
+        if self.rows is not None:
+            self.rows.frame.verify()
+        return self._on_own_rows(group)
+
+    def _on_own_rows(self, group: int) -> Model:
         model = self.shared(group)
         if self.rows is not None and model.observations.in_memory:
-            self.rows.frame.verify()
             model = copy.copy(model)
             model.observations = InMemory(self.rows.extract(group))
         return model

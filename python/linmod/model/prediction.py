@@ -117,8 +117,7 @@ def check_request(
     weights: Any,
 ) -> None:
     """Refuse options that `predict` does not have, or that make no sense without `newdata`."""
-    if type != "response":
-        check_option("type", type, ("response", "link"))
+    check_option("type", type, ("response", "link"))
     if interval is not None:
         check_option("interval", interval, (None, "confidence", "prediction"))
         check_level(level)

@@ -196,6 +196,8 @@ class Model(Fitted):
     remark: str | None = None
     """For one group of several, what is wrong with it."""
     converged = True
+    tests_terms_by_wald: ClassVar[bool] = False
+    """Whether `anova` of one fit gives Wald tests by default, even though the model has a likelihood."""
 
     def __init__(self, estimator: Estimator, observations: Observations, parameters: Parameters) -> None:
         self.estimator, self.observations, self.parameters = estimator, observations, parameters

@@ -325,8 +325,8 @@ class Results:
         -------
         Series or DataFrame
             A Series or, with `interval` or `se`, a frame of `fit`, then `lower` and `upper`, then `se`. They
-            are Polars' for a Polars frame, and otherwise pandas'. A fit on a matrix gives an array in place of
-            a pandas Series.
+            are Polars' for a Polars frame, and otherwise pandas'. A fit on a matrix gives an array in place
+            of a pandas Series.
 
         Examples
         --------
@@ -338,8 +338,7 @@ class Results:
         """
         family = self.model.family
         prediction.check_request(family, newdata, type, interval, level, offset, weights)
-        if unseen != "raise":
-            check_option("unseen", unseen, ("raise", "nan"))
+        check_option("unseen", unseen, ("raise", "nan"))
         found = self.model.predictions(newdata, unseen, offset)
         return self._predicted(found, newdata, type, interval, se, level, weights)
 
