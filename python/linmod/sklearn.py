@@ -16,6 +16,7 @@ import pandas as pd
 
 from linmod import families
 from linmod.data.arrays import IN_PLACE, library_of
+from linmod.data.masks import unmasked
 from linmod.design import Source, Spec, build, open_source
 from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option, described, import_extra
@@ -86,14 +87,14 @@ def _read_target(y: Any, **checks: Any) -> Any:
         y = y.to_numpy()
     if _is_plain(y, 1) and np.isfinite(y).all():
         return y
-    return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **checks), warn=True)
+    return column_or_1d(check_array(unmasked(y), ensure_2d=False, input_name="y", **checks), warn=True)
 
 
 def _read_weights(weights: Any, n: int) -> Floats | None:
     if weights is None:
         return None
     try:
-        weights = np.asarray(weights, dtype=np.float64)
+        weights = np.asarray(unmasked(weights), dtype=np.float64)
     except (ValueError, TypeError):
         raise LinmodError("sample_weight must be numbers, one for each row of X") from None
     if weights.shape not in ((), (n,)):
@@ -168,7 +169,7 @@ class _Estimator(BaseEstimator):
             self.n_features_in_ = X.shape[1]
         elif not (plain and X.shape[1] == self.n_features_in_):
             dtype = "numeric" if self.formula is None else None
-            X = validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
+            X = validate_data(self, unmasked(X), reset=reset, dtype=dtype, ensure_all_finite=False)
         names = self._column_names(X.shape[1])
         return open_source(
             dict(zip(names, X.T.astype(np.float64) if X.dtype == bool else X.T, strict=True)), snapshot=reset

@@ -469,3 +469,10 @@ def test_intervals_equal_each_groups_own_on_a_first_and_a_later_call(model):
     own = pd.concat(fits[key].predict(rows, **options) for key, rows in DATA.groupby(KEYS))
     for _ in range(2):
         assert_frame_equal(fits.predict(DATA, **options).loc[own.index], own, rtol=1e-12)
+
+
+def test_a_float32_key_is_found_by_the_number_that_was_stored():
+    data = pd.DataFrame({"y": [1.0, 2, 4, 8], "dose": np.float32([0.1, 0.1, 0.2, 0.2]), "arm": "a"})
+    fits = linmod.lm("y ~ 1", data, by="dose")
+    assert fits[0.2].coef.iloc[0] == 6 and 0.2 in fits and 0.3 not in fits
+    assert linmod.lm("y ~ 1", data, by=["arm", "dose"])["a", 0.1].coef.iloc[0] == 1.5

@@ -185,3 +185,16 @@ def test_a_formula_scores_one_row_from_a_dict():
 def test_sample_weight_is_not_a_columns_name():
     with pytest.raises(LinmodError, match="sample_weight must be numbers"):
         LinearModel("~ x").fit(B, B.y, sample_weight="x")
+
+
+@pytest.mark.parametrize("masked", ["X", "y", "sample_weight"])
+def test_a_masked_value_is_missing(masked):
+    given = {"X": X, "y": np.arange(len(X)) % 7.0, "sample_weight": np.ones(len(X))}
+    given[masked] = np.ma.array(given[masked], copy=True)
+    given[masked][3] = np.ma.masked
+    with pytest.raises(ValueError, match="NaN|missing"):
+        LinearModel().fit(**given)
+    if masked == "X":
+        model = LinearModel("~ x0").fit(**given)
+        assert model.model_.nobs == len(X) - 1
+        assert np.flatnonzero(np.isnan(model.predict(given["X"]))).tolist() == [3]

@@ -139,7 +139,11 @@ def test_a_mistake_is_caught(verdicts, code):
 
 def public_functions(holder, seen):
     """The functions and properties that can be reached from a module or class by public names."""
-    for name in getattr(holder, "__all__", None) or dir(holder):
+    names = dir(holder)
+    if inspect.ismodule(holder):  # what it exports or else defines, but not what it imports for itself
+        own = [name for name in names if getattr(getattr(holder, name), "__module__", "") == holder.__name__]
+        names = vars(holder).get("__all__", own)
+    for name in names:
         value = (getattr if inspect.ismodule(holder) else inspect.getattr_static)(holder, name, None)
         if name.startswith("_") and name not in ("__call__", "__getitem__"):
             continue
@@ -160,9 +164,13 @@ def test_no_public_result_is_any():
     holders = [linmod, sm, smf, pytest.importorskip("linmod.sklearn")]
     holders += [RegressionResults, GLMResults]
     found = {f for holder in holders for f in public_functions(holder, {})}
-    assert linmod.lm in found and linmod.Fit.coef.fget in found and sm.add_constant in found
+    assert (
+        linmod.lm in found and {linmod.Fit.coef.fget, sm.add_constant, sm.families.links.Log.inverse} <= found
+    )
     results = {f"{f.__module__}.{f.__qualname__}": f.__annotations__.get("return", "Any") for f in found}
-    assert sorted(name for name, result in results.items() if result in ("Any", Any)) == []
+    assert not (vague := [name for name, result in results.items() if result in ("Any", Any)]), " ".join(
+        vague
+    )
 
 
 @pytest.mark.parametrize("by", [None, "am"])

@@ -58,7 +58,7 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
         return iter(self.model.grouping.positions)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.model.grouping.positions
+        return self.model.grouping.find(key) is not None
 
     def __getitem__(self, key: Any) -> _Fit:
         return cast("_Fit", as_fit(self.model.standalone(self.model.grouping.position(key))))

@@ -70,11 +70,19 @@ class Grouping:
         labels = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
         return {label: group for group, label in enumerate(labels)}
 
+    def find(self, key: Any) -> int | None:
+        """The number of the group that has this key, if any has. A number is rounded as its column is."""
+        if (group := self.positions.get(key)) is not None:
+            return group
+        parts = key if isinstance(key, tuple) else (key,)
+        if len(parts) != len(self.keys):
+            return None
+        stored = tuple(map(_as_stored, parts, self.keys.values()))
+        return self.positions.get(stored if len(stored) > 1 else stored[0])
+
     def position(self, key: Any) -> int:
         """The number of the group that has this key."""
-        if isinstance(key, tuple) and len(key) == 1 and key not in self.positions:
-            (key,) = key
-        if (group := self.positions.get(key)) is None:
+        if (group := self.find(key)) is None:
             shown = f"({', '.join(map(described, key[:8]))})" if isinstance(key, tuple) else described(key)
             raise UnknownGroup(
                 f"there is no group {shown} by {', '.join(self.keys)}; there are {listing(self.positions, 4)}"
@@ -138,6 +146,16 @@ class Grouping:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"keys": self.keys}
+
+
+@np.errstate(over="ignore")
+def _as_stored(value: Any, key: Key) -> Any:
+    kind = _plain(key.levels).dtype
+    return (
+        float(np.float32(value))
+        if isinstance(value, float) and kind.kind == "f" and kind.itemsize == 4
+        else value
+    )
 
 
 def _tuples(columns: Sequence[Rows]) -> pd.MultiIndex:

@@ -164,7 +164,8 @@ class Fit(Results):
         matrix = model.vcov(model.covariance(Request(type, cluster)))
         if model.spec.matrix_columns is not None:
             return matrix
-        return pd.DataFrame(matrix, model.index, model.index, copy=False)
+        index = model.index
+        return pd.DataFrame(matrix, index, index.view(), copy=False)
 
     def confint(
         self,

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linmod.data.masks import unmasked
 from linmod.errors import LinmodError, check_option, described
 from linmod.model.abilities import Deviances, LeastSquares
 from linmod.model.covariance import Covariance
 from linmod.model.covariance.sandwich import Sandwich, observed_bread, sandwich
 from linmod.statsmodels.base.data import ModelData, rows_of, warn_if_reordered
-from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import NotSupportedError, differs, refuse
 
 if TYPE_CHECKING:

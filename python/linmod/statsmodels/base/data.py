@@ -14,6 +14,7 @@ from linmod import _native
 from linmod.data.arrays import library_of, read_named
 from linmod.data.errors import AdvisedError
 from linmod.data.frames import Columns
+from linmod.data.masks import unmasked
 from linmod.design import ModelFrame, Source, Spec, build, from_arrays, open_source
 from linmod.design.frame import read_numbers
 from linmod.design.observations import take
@@ -23,7 +24,6 @@ from linmod.statsmodels.formula import caller
 from linmod.statsmodels.formula.coding import DesignInfo, recode, response_levels
 from linmod.statsmodels.formula.dropped import warn_of_dropped_rows
 from linmod.statsmodels.formula.translation import translate
-from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, readvised
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from linmod.data.arrays import read_named
 from linmod.data.errors import AdvisedError
+from linmod.data.masks import unmasked
 from linmod.data.matrices import matrix_columns
 from linmod.data.text import listing
 from linmod.design import Source
@@ -21,7 +22,6 @@ from linmod.model.covariance import Covariance
 from linmod.model.estimates import beyond
 from linmod.model.parameters import outside
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
-from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Partial, differs, readvised
 
 if TYPE_CHECKING:

@@ -133,7 +133,7 @@ class OLS(WLS):
 
 
 def _robust_members(name: str) -> tuple[property, property]:
-    def errors(self: RegressionResults) -> Any:
+    def errors(self: RegressionResults) -> Vector:
         return self._by_column(robust(self._fit, self._data, name, None).errors(self._root))
 
     def matrix(self: RegressionResults) -> Floats:

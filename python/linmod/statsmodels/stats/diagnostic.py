@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from linmod.data.masks import unmasked
 from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option, described
 from linmod.estimators.linear import LinearEstimator
@@ -14,7 +15,6 @@ from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.stats.stattools import read_residuals
-from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import differs, missing_from
 
 __getattr__ = missing_from(__name__)

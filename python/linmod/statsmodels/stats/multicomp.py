@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmod.data.masks import unmasked
 from linmod.design import Source
 from linmod.errors import LinmodError
 from linmod.estimators.linear import lm
@@ -15,7 +16,6 @@ from linmod.inference.means.tukey import tukey_hsd
 from linmod.inference.samples import read_sample
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.iolib.table import SimpleTable
-from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Partial, missing_from, refuse
 
 __getattr__ = missing_from(__name__)

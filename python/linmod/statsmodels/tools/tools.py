@@ -1,4 +1,4 @@
-"""Preparing arrays: missing values for masked ones, and a constant column."""
+"""Adding a constant column."""
 
 from __future__ import annotations
 
@@ -8,20 +8,12 @@ from typing import Any, Literal, overload
 import numpy as np
 import pandas as pd
 
+from linmod.data.masks import unmasked
 from linmod.errors import LinmodError, check_option
 from linmod.statsmodels.unsupported import missing_from
 
 __getattr__ = missing_from(__name__)
 _HasConstant = Literal["skip", "add", "raise"]
-
-
-def unmasked(values: Any) -> Any:
-    """A masked array as a plain one with missing values, since `np.asarray` would show what is masked."""
-    if not isinstance(values, np.ma.MaskedArray):
-        return values
-    if not (mask := np.ma.getmaskarray(values)).any():
-        return values.data
-    return np.where(mask, np.nan, values.data if values.dtype.kind in "fiub" else values.data.astype(object))
 
 
 def _is_constant(column: Any) -> bool:

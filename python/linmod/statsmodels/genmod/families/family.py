@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from linmod import families
+from linmod.data.masks import unmasked
 from linmod.errors import LinmodError, described, warn
 from linmod.statsmodels.base.members import Numbers
 from linmod.statsmodels.genmod.families import links
 from linmod.statsmodels.genmod.families.tweedie import log_series
-from linmod.statsmodels.tools.tools import unmasked
 from linmod.statsmodels.unsupported import Guarded, NotSupportedError, missing_from
 
 if TYPE_CHECKING:
