@@ -192,7 +192,7 @@ def test_a_masked_value_is_missing(masked):
     given = {"X": X, "y": np.arange(len(X)) % 7.0, "sample_weight": np.ones(len(X))}
     given[masked] = np.ma.array(given[masked], copy=True)
     given[masked][3] = np.ma.masked
-    with pytest.raises(ValueError, match="NaN|missing"):
+    with pytest.raises(ValueError, match=r"NaN|missing"):
         LinearModel().fit(**given)
     if masked == "X":
         model = LinearModel("~ x0").fit(**given)
