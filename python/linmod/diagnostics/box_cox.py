@@ -24,6 +24,7 @@ from linmod.report.numbers import format_number
 from linmod.report.tables import named_vector
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from linmod._native import Floats
@@ -39,9 +40,22 @@ _NODES, _FINE = 20, 1025
 @dataclass(repr=False, eq=False, kw_only=True)
 @lists_keywords
 class BoxCox(Report):
-    """The best power as `estimate`, its `conf_int`, and the profile in `table` (`lambda`, `loglik`).
+    """The result of `box_cox`.
 
-    The interval holds the powers whose log-likelihood is above `cutoff`.
+    Attributes
+    ----------
+    formula : str
+        The model's formula.
+    table : pandas.DataFrame
+        The profile: `lambda` and `loglik`.
+    estimate : float
+        The best power; infinite if it lies beyond ±100, as for a response that hardly varies.
+    conf_int : tuple of float
+        Its confidence interval.
+    level : float
+        The confidence level.
+    cutoff : float
+        The log-likelihood at the interval's ends.
     """
 
     formula: str
@@ -57,8 +71,25 @@ class BoxCox(Report):
         yield named_vector(["lambda", "lower", "upper"], [self.estimate, *self.conf_int], 4)
         yield ""
 
-    def plot(self, *, ax: Any = None) -> Figure:
-        """The profile, with its maximum and interval."""
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """Draw the profile, with its maximum and interval.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+
+        Examples
+        --------
+        >>> from linmod import box_cox, datasets, lm
+        >>> fit = lm("dist ~ speed", datasets.load("cars"))
+        >>> figure = box_cox(fit).plot()
+        """
         return draw_profile(
             self.table["lambda"].to_numpy(),
             self.table["loglik"].to_numpy(),
@@ -162,11 +193,36 @@ def _search(
 
 @lists_keywords
 def box_cox(fit: Fit, lambdas: Any = None, *, level: float = 0.95) -> BoxCox:
-    """Which power of a linear model's positive response suits the model best, as `MASS::boxcox`.
+    """Find the power of a positive response that suits a linear model best, as `MASS::boxcox`.
 
-    The transformation is `(y ** lambda - 1) / lambda`, and `log(y)` at zero. `lambdas` are the powers that
-    `.table` and `.plot()` show, by default -2 to 2 in steps of 0.1; `.estimate` and `.conf_int` are not
-    confined to them, and are infinite where they lie beyond ±100, as for a response that hardly varies.
+    The transformation is `(y ** lambda - 1) / lambda`, and `log(y)` at zero.
+
+    Parameters
+    ----------
+    fit : Fit
+        A linear model with no offset.
+    lambdas : array_like, optional
+        The powers that `.table` and `.plot()` show; by default -2 to 2 in steps of 0.1. The estimate and
+        its interval are not confined to them.
+    level : float
+        The confidence level.
+
+    Returns
+    -------
+    BoxCox
+        The best power, its interval and the profile log-likelihood.
+
+    References
+    ----------
+    Box, G. E. P. and Cox, D. R. (1964). "An analysis of transformations". *Journal of the Royal
+    Statistical Society B* 26, 211-252.
+
+    Examples
+    --------
+    >>> from linmod import box_cox, datasets, lm
+    >>> fit = lm("dist ~ speed", datasets.load("cars"))
+    >>> print(f"{box_cox(fit).estimate:.2f}")
+    0.43
     """
     model = normal_model(fit, "box_cox")
     check_level(level)

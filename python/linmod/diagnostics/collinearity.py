@@ -75,12 +75,33 @@ def adjusted(values: Floats, widths: np.ndarray) -> Floats:
 
 @lists_keywords
 def vif(fit: Fit) -> pd.DataFrame:
-    """Variance inflation by term, as `car::vif`: `vif`, `df`, `tolerance` and `adjusted_gvif`.
+    """Each term's variance inflation factor, as `car::vif`.
 
-    For a term of several columns `vif` is the generalised factor, GVIF; `tolerance` is its reciprocal.
-    `adjusted_gvif` is car's `GVIF^(1/(2*Df))`, which compares terms of unlike size.
-    A term in an exact linear dependence has an infinite one, and a term that separation makes infinite has
-    NaN. Weights count, and a GLM's working weights.
+    It describes the design, with its weights (for a GLM, the working weights), so `with_vcov` does not
+    change it. It is infinite for a term in an exact linear dependence, and NaN for a separated one.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By term: `vif`, which for several columns is the generalised factor; `df`; `tolerance`, its
+        reciprocal; and `adjusted_gvif`, car's `GVIF^(1/(2*Df))`, which compares terms of unlike size.
+
+    References
+    ----------
+    Fox, J. and Monette, G. (1992). "Generalized collinearity diagnostics". *Journal of the American
+    Statistical Association* 87, 178-183.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm, vif
+    >>> fit = lm("mpg ~ wt + hp + disp", datasets.load("mtcars"))
+    >>> vif(fit)["vif"].round(2).to_dict()
+    {'wt': 4.84, 'hp': 2.74, 'disp': 7.32}
     """
     model = require(model_of(fit, "vif"), Factored, "vif")
     if not model.spec.intercept:
@@ -95,8 +116,29 @@ def vif(fit: Fit) -> pd.DataFrame:
 def condition_number(fit: Fit, scale: bool = True) -> float:
     """The ratio of the design's largest singular value to its smallest, as R's `kappa(exact=TRUE)`.
 
-    With `scale`, the predictors are standardised, so that orthogonal ones give 1 (they are centred only if
-    there is an intercept). Otherwise it is the model matrix's. Aliasing or separation makes it infinite.
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    scale : bool
+        Whether to standardise the predictors, so that orthogonal ones give 1. They are centred only if
+        there is an intercept. False takes the model matrix as it is.
+
+    Returns
+    -------
+    float
+        The ratio; infinite under aliasing or separation.
+
+    References
+    ----------
+    Belsley, D. A., Kuh, E. and Welsch, R. E. (1980). *Regression Diagnostics*. Wiley.
+
+    Examples
+    --------
+    >>> from linmod import condition_number, datasets, lm
+    >>> fit = lm("mpg ~ wt + hp + disp", datasets.load("mtcars"))
+    >>> round(condition_number(fit), 2)
+    5.47
     """
     model = require(model_of(fit, "condition_number"), Factored, "condition_number")
     check_option("scale", scale, (True, False))

@@ -66,7 +66,32 @@ def _p_value(shortfall: float, n: int) -> float:
 
 @lists_keywords
 def shapiro_test(x: Any) -> HypothesisTest:
-    """Test whether 3 to 5000 numbers are a normal sample, as R's `shapiro.test`; NaN is dropped."""
+    """Test whether numbers are a normal sample, as R's `shapiro.test`.
+
+    Parameters
+    ----------
+    x : array_like
+        From 3 to 5000 numbers. Missing values are dropped.
+
+    Returns
+    -------
+    HypothesisTest
+        The `statistic` W and its `p_value`.
+
+    References
+    ----------
+    Shapiro, S. S. and Wilk, M. B. (1965). "An analysis of variance test for normality (complete
+    samples)". *Biometrika* 52, 591-611.
+
+    Royston, P. (1992). "Approximating the Shapiro-Wilk W-test for non-normality". *Statistics and
+    Computing* 2, 117-119.
+
+    Examples
+    --------
+    >>> from linmod import datasets, shapiro_test
+    >>> print(f"{shapiro_test(datasets.load('mtcars')['mpg']).p_value:.4f}")
+    0.1229
+    """
     name, values = read_sample(x, "x")
     values = np.sort(values)
     if len(values) and math.isnan(values[-1]):

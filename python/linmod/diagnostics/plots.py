@@ -16,7 +16,8 @@ from linmod.data.values import Factor, Time, as_numbers, level_label
 from linmod.design import Source, open_source
 from linmod.design.observations import take
 from linmod.diagnostics.influence import influence
-from linmod.errors import LinmodError, LinmodWarning, check_option, lists_keywords
+from linmod.errors import LinmodError, LinmodWarning, check_option, described, lists_keywords
+from linmod.inference.arguments import column_name
 from linmod.model.abilities import Deviances, require
 from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Model
@@ -44,7 +45,7 @@ def plot_diagnostics(given: Model, which: Any, *, ax: Any, labels: int) -> Figur
         check_option("which", panel, PANELS)
     if not (isinstance(labels, numbers.Integral) and 0 <= labels <= _MAX_LABELS):
         raise LinmodError(
-            f"labels={labels!r} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
+            f"labels={described(labels)} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
         )
     rows, generalised = model.rows("plot"), not model.family.is_normal
     table = influence(model, False)
@@ -154,8 +155,8 @@ def plot_fit(
         raise LinmodError("plot_fit needs a model with a predictor to plot against")
     if x is None:
         x = next((name for name in in_terms if predictors[name].levels is None), in_terms[0])
-    if not isinstance(x, str) or x not in predictors:
-        hint = suggestion(str(x), predictors) or f"; it has {listing(predictors)}"
+    if (x := column_name(x, "x")) not in predictors:
+        hint = suggestion(x, predictors) or f"; it has {listing(predictors)}"
         raise LinmodError(f"the model has no predictor {x!r}{hint}")
     across = predictors.pop(x)
     few = (p for p in predictors.values() if p.levels is not None and len(p.levels) <= _MAX_TRACES)
@@ -208,11 +209,30 @@ def _as_coordinates(source: Source, name: str) -> Floats:
 
 @lists_keywords
 def plot_pairs(data: Any, columns: Sequence[str] | None = None, *, ax: Any = None) -> Figure:
-    """A scatter plot of each pair of `columns` (by default all), as R's `plot(data)`.
+    """Draw a scatter plot of each pair of columns, as R's `plot(data)`.
 
-    `ax` is a square array of Axes to draw on.
+    Parameters
+    ----------
+    data : DataFrame or dict
+        The data. A factor's levels are drawn at 1, 2 and so on.
+    columns : list of str, optional
+        From 2 to 25 columns; by default all.
+    ax : array of matplotlib.axes.Axes, optional
+        A square array to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that was drawn on.
+
+    Examples
+    --------
+    >>> from linmod import datasets, plot_pairs
+    >>> figure = plot_pairs(datasets.load("mtcars"), ["mpg", "wt", "hp"])
     """
     source = open_source(data)
+    if isinstance(columns, pd.Series | pd.DataFrame):
+        raise LinmodError(f"columns takes a list of names, not {described(columns)}")
     names = source.names() if columns is None else [str(name) for name in np.ravel(columns)]
     if not 2 <= len(names) <= _MAX_PAIRS:
         raise LinmodError(

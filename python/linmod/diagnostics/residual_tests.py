@@ -10,7 +10,7 @@ import numpy as np
 from linmod import _native
 from linmod.diagnostics.projection import Projection
 from linmod.errors import LinmodError, check_option, lists_keywords
-from linmod.inference.arguments import normal_model, read_alternative, sided_p_value
+from linmod.inference.arguments import Alternative, normal_model, read_alternative, sided_p_value
 from linmod.model.abilities import Deviances
 from linmod.model.fit import Fit
 from linmod.report.base import HypothesisTest
@@ -66,8 +66,35 @@ def variance_trend(
 def breusch_pagan(fit: Fit, studentize: bool = True) -> HypothesisTest:
     """Test whether a linear model's residual variance depends on its predictors, as `lmtest::bptest`.
 
-    `studentize` is Koenker's form, which does not need normal errors. A weighted fit is tested on its
-    weighted residuals, so it passes if the weights account for the variance.
+    A weighted fit is tested on its weighted residuals, so it passes if the weights account for the
+    variance.
+
+    Parameters
+    ----------
+    fit : Fit
+        A linear model.
+    studentize : bool
+        Whether to use Koenker's form, which does not need normal errors.
+
+    Returns
+    -------
+    HypothesisTest
+        The chi-squared `statistic`, `df` and `p_value`.
+
+    References
+    ----------
+    Breusch, T. S. and Pagan, A. R. (1979). "A simple test for heteroscedasticity and random coefficient
+    variation". *Econometrica* 47, 1287-1294.
+
+    Koenker, R. (1981). "A note on studentizing a test for heteroscedasticity". *Journal of Econometrics*
+    17, 107-112.
+
+    Examples
+    --------
+    >>> from linmod import breusch_pagan, datasets, lm
+    >>> fit = lm("dist ~ speed", datasets.load("cars"))
+    >>> round(breusch_pagan(fit).p_value, 4)
+    0.073
     """
     model = normal_model(fit, "breusch_pagan")
     check_option("studentize", studentize, (True, False))
@@ -161,12 +188,39 @@ def serial_correlation(
 
 
 @lists_keywords
-def durbin_watson(fit: Fit, alternative: str = "greater", *, exact: bool | None = None) -> HypothesisTest:
+def durbin_watson(
+    fit: Fit, alternative: Alternative = "greater", *, exact: bool | None = None
+) -> HypothesisTest:
     """Test whether a linear model's successive residuals are correlated, as `lmtest::dwtest`.
 
-    The rows are taken in the data's order. `alternative` is `"greater"` (positive autocorrelation), `"less"`
-    or `"two-sided"`. Unless `exact` says otherwise, the p-value is exact under 100 rows and from a normal
-    approximation from there on. A weighted fit is tested on its weighted residuals.
+    The rows are taken in the data's order. A weighted fit is tested on its weighted residuals.
+
+    Parameters
+    ----------
+    fit : Fit
+        A linear model.
+    alternative : {"greater", "less", "two-sided"}
+        The sign of the autocorrelation under the alternative.
+    exact : bool, optional
+        Whether the p-value is exact, which takes up to 3000 rows, or from a normal approximation. By
+        default it is exact under 100 rows.
+
+    Returns
+    -------
+    HypothesisTest
+        The `statistic`, which is near 2 for uncorrelated errors, and its `p_value`.
+
+    References
+    ----------
+    Durbin, J. and Watson, G. S. (1950). "Testing for serial correlation in least squares regression: I".
+    *Biometrika* 37, 409-428.
+
+    Examples
+    --------
+    >>> from linmod import datasets, durbin_watson, lm
+    >>> fit = lm("dist ~ speed", datasets.load("cars"))
+    >>> round(durbin_watson(fit).p_value, 4)
+    0.0952
     """
     model = normal_model(fit, "durbin_watson")
     check_option("exact", exact, (None, True, False))

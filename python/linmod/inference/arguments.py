@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any
+import numbers
+from typing import Literal, TypeAlias
 
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.model.abilities import Deviances, require
+from linmod.model.covariance import Covariance
 from linmod.model.fit import model_of
-from linmod.model.protocol import Model
+from linmod.model.protocol import Model, Request
+
+Alternative: TypeAlias = Literal["two-sided", "two.sided", "less", "greater"]
 
 
-def normal_model(fit: Any, use: str) -> Deviances:
+def normal_model(fit: object, use: str) -> Deviances:
     """The model behind an argument that must have independent normal errors, as least squares has."""
     model = require(model_of(fit, use), Deviances, use)
     if not model.family.is_normal:
         raise LinmodError(f"{use} is for linear models, but this fit's family is {model.family!r}")
     return model
+
+
+def is_replaced(model: Model, request: Request, covariance: Covariance) -> bool:
+    """Whether the user put `covariance` in place of the model's own, which may have any label."""
+    return not covariance.is_classical and (model.chosen is not None or not request.is_default)
+
+
+def column_name(value: object, role: str) -> str:
+    """An argument that names a column; an error if it is something else, such as the column itself."""
+    if not isinstance(value, str | numbers.Number):
+        raise LinmodError(f"{role} takes a column's name, not {described(value)}")
+    return str(value)
 
 
 def check_classical(model: Model, use: str) -> None:
@@ -37,7 +53,8 @@ def check_squares(model: Model) -> None:
 
 def read_alternative(alternative: str) -> str:
     """Check an `alternative=` option, taking R's spelling `two.sided` too."""
-    alternative = "two-sided" if alternative == "two.sided" else alternative
+    if isinstance(alternative, str) and alternative == "two.sided":
+        return "two-sided"
     check_option("alternative", alternative, ("two-sided", "less", "greater"))
     return alternative
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from functools import cache, lru_cache
 from itertools import permutations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords, warn
-from linmod.inference.arguments import read_alternative, sided_p_value
+from linmod.inference.arguments import Alternative, read_alternative, sided_p_value
 from linmod.inference.samples import ordinary, read_sample, unit_deviations
 from linmod.report.base import HypothesisTest
 
@@ -221,25 +221,49 @@ def _fisher_interval(r: float, n: int, alternative: str, level: float) -> tuple[
 def cor_test(
     x: Any,
     y: Any,
-    method: str = "pearson",
+    method: Literal["pearson", "spearman", "kendall"] = "pearson",
     *,
-    alternative: str = "two-sided",
+    alternative: Alternative = "two-sided",
     level: float = 0.95,
     exact: bool | None = None,
 ) -> HypothesisTest:
     """Test whether paired samples are correlated, as R's `cor.test`.
 
-    `method` is `"pearson"`, `"spearman"` or `"kendall"`, and `alternative` is `"two-sided"`, `"less"` or
-    `"greater"`. Pairs with a missing value are dropped, and two pandas Series are paired by index. The result
-    has `estimate`, `statistic` and `p_value`, and for Pearson's `df` and `conf_int` at `level`.
+    Parameters
+    ----------
+    x, y : array_like
+        The samples. Pairs with a missing value are dropped, and two pandas Series are paired by index.
+    method : {"pearson", "spearman", "kendall"}
+        The measure of correlation.
+    alternative : {"two-sided", "less", "greater"}
+        The sign of the correlation under the alternative.
+    level : float
+        The confidence level of Pearson's interval.
+    exact : bool, optional
+        Without ties, the rank tests use their permutation distribution by default: Kendall's under 50
+        pairs, and Spearman's up to 1290 (by a series past 9). False takes the large-sample
+        approximation.
 
-    Without ties, the rank tests use their permutation distribution: Kendall's under 50 pairs, and Spearman's
-    up to 1290 (by a series past 9). `exact=False` takes the large-sample approximation instead.
+    Returns
+    -------
+    HypothesisTest
+        `estimate`, `statistic` and `p_value`, and for Pearson's `df` and `conf_int`.
+
+    References
+    ----------
+    Hollander, M. and Wolfe, D. A. (1973). *Nonparametric Statistical Methods*. Wiley.
+
+    Examples
+    --------
+    >>> from linmod import cor_test, datasets
+    >>> cars = datasets.load("cars")
+    >>> print(f"{cor_test(cars['speed'], cars['dist']).estimate:.3f}")
+    0.807
     """
     check_option("method", method, _METHODS)
     check_option("exact", exact, (None, True, False))
     check_level(level)
-    alternative = read_alternative(alternative)
+    side = read_alternative(alternative)
     if isinstance(x, pd.Series) and isinstance(y, pd.Series) and not x.index.equals(y.index):
         if not (len(x) == len(y) and x.index.is_unique and x.index.isin(y.index).all()):
             raise LinmodError("x and y have different row labels; pass arrays to pair them by position")
@@ -264,10 +288,10 @@ def cor_test(
         statistic_name=found.statistic_name,
         statistic=found.statistic,
         df=n - 2 if pearson else None,
-        p_value=sided_p_value(alternative, found.less, found.greater),
-        alternative=f"true {parameter} is {_RELATIONS[alternative]} 0",
+        p_value=sided_p_value(side, found.less, found.greater),
+        alternative=f"true {parameter} is {_RELATIONS[side]} 0",
         estimate_name=estimate_name,
         estimate=found.estimate,
-        conf_int=_fisher_interval(found.estimate, n, alternative, level) if pearson and n > 3 else None,
+        conf_int=_fisher_interval(found.estimate, n, side, level) if pearson and n > 3 else None,
         level=level,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.formula.nodes import format_number
 from linmod.inference.anova.sums_of_squares import enter
 from linmod.inference.anova.table import TableTest, chi_squared_p, f_test, wrap_formula
+from linmod.inference.arguments import is_replaced
 from linmod.inference.hypothesis_parser import parse_hypotheses
 from linmod.model.abilities import LeastSquares
 from linmod.model.covariance import Covariance
@@ -22,6 +23,7 @@ from linmod.model.protocol import Request
 
 if TYPE_CHECKING:
     from linmod._native import Floats
+    from linmod.model.options import Clusters, CovarianceChoice
 
 
 def _read(hypothesis: Any, rhs: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
@@ -82,15 +84,43 @@ def linear_hypothesis(
     hypothesis: Any,
     rhs: Any = None,
     *,
-    test: str | None = None,
-    vcov: Any = None,
-    cluster: Any = None,
+    test: Literal["F", "Chisq"] | None = None,
+    vcov: CovarianceChoice | None = None,
+    cluster: Clusters = None,
 ) -> TableTest:
     """Wald's test of linear restrictions on the coefficients, as car's `linearHypothesis`.
 
-    `hypothesis` is an equation such as `"2*a - b = 1"` (a bare name means `= 0`), a list of those, or a
-    matrix L for `L @ coef = rhs`. `test` is `"F"` (a linear model's default) or `"Chisq"` (a GLM's, unless
-    it is clustered). `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    hypothesis : str, list of str or array
+        An equation such as `"2*a - b = 1"`, where a bare name means `= 0`; a list of those; or a matrix
+        L for `L @ coef = rhs`.
+    rhs : float or array, optional
+        The right side for a matrix; 0 by default.
+    test : {"F", "Chisq"}, optional
+        By default F for a linear model, and chi-squared for a GLM unless it is clustered.
+    vcov : str or array, optional
+        Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
+    cluster : str, array or list, optional
+        The clusters of a cluster-robust covariance, as in `Fit.vcov`.
+
+    Returns
+    -------
+    TableTest
+        The test's `statistic`, `df` and `p_value`.
+
+    References
+    ----------
+    Fox, J. and Weisberg, S. (2019). *An R Companion to Applied Regression*, 3rd edition. Sage.
+
+    Examples
+    --------
+    >>> from linmod import datasets, linear_hypothesis, lm
+    >>> fit = lm("mpg ~ wt + hp", datasets.load("mtcars"))
+    >>> round(linear_hypothesis(fit, "wt = -3").p_value, 4)
+    0.1759
     """
     model = model_of(fit, "linear_hypothesis")
     check_option("test", test, (None, "F", "Chisq"))
@@ -109,10 +139,11 @@ def linear_hypothesis(
     # An infinite estimate has no spread to judge by, and leaves the test undefined in any case.
     infinite = beyond(unscaled.divergence).any()
     kept = list(range(len(target))) if infinite else _independent(unscaled, target, equations)
-    covariance = model.covariance(Request(vcov, cluster))
+    request = Request(vcov, cluster)
+    covariance = model.covariance(request)
     found = Estimates(model, matrix[kept], covariance).wald(target[kept])
 
-    wald, df, robust = found.chi_squared, len(kept), not covariance.is_classical
+    wald, df, robust = found.chi_squared, len(kept), is_replaced(model, request, covariance)
     test = test or ("F" if model.tests_jointly_by_f(covariance) else "Chisq")
     df_error = found.df_error if math.isfinite(found.df_error) else model.df_residual
     statistic, p_value = f_test(wald, df, 1.0, df_error) if test == "F" else (wald, chi_squared_p(wald, df))

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -29,12 +29,17 @@ from linmod.inference.anova.table import (
     wrap_formula,
 )
 from linmod.inference.arguments import check_classical
-from linmod.model.abilities import LeastSquares, Likelihood, require
+from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
 from linmod.model.fit import Fit, as_fit, model_of
 from linmod.report.numbers import format_number, round_to
 
 if TYPE_CHECKING:
     from linmod._native import Floats
+
+
+Scope: TypeAlias = str | Sequence[str]
+TermTest: TypeAlias = Literal["F", "Chisq", "LRT", "LR", "Rao", "none"]
+_Fit = TypeVar("_Fit", bound=Fit)
 
 
 def _scope_formula(model: Likelihood, scope: Any) -> Formula:
@@ -118,7 +123,9 @@ def _weigh(
     model = models.model
     df, change = models.changes(terms, drops, adds).T
     direction = np.array([0] + [-1] * len(drops) + [1] * len(adds))
-    rank, deviance = df[0] + direction * df, np.maximum(change[0] - direction * change, 0.0)
+    rank, deviance = df[0] + direction * df, change[0] - direction * change
+    if isinstance(model, Deviances):  # any other's is minus twice a log-likelihood, and may be negative
+        deviance = np.maximum(deviance, 0.0)
     misfit = _misfit(model, deviance)
     if not isinstance(model, LeastSquares):
         with np.errstate(invalid="ignore"):
@@ -183,11 +190,37 @@ def _check_penalty(k: float) -> None:
 
 
 @lists_keywords
-def drop1(fit: Fit, scope: Any = None, *, test: str | None = None, k: float = 2) -> AnovaTable:
-    """The fit without each term in turn: those in `scope`, or else all that no other term contains.
+def drop1(fit: Fit, scope: Scope | None = None, *, test: TermTest | None = None, k: float = 2) -> AnovaTable:
+    """Test and score the fit without each term in turn, as R's `drop1`.
 
-    `test` (`"F"`, `"Chisq"` or `"Rao"`) is printed if it is given. `.table` always has a `statistic` and
-    `p_value`: by default F for a linear model and the likelihood ratio for a GLM. `k` is AIC's penalty.
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    scope : str or list of str, optional
+        The terms to drop, as a formula or a list. By default, all that no other term contains.
+    test : {"F", "Chisq", "LRT", "LR", "Rao", "none"}, optional
+        The test to print. `.table` always has one: by default F for a linear model, and otherwise the
+        likelihood ratio.
+    k : float
+        The penalty for each coefficient: 2 for AIC, `log(n)` for BIC.
+
+    Returns
+    -------
+    AnovaTable
+        A row for the fit itself, `<none>`, and one for each term, with `aic`, `statistic` and `p_value`.
+
+    References
+    ----------
+    Chambers, J. M. and Hastie, T. J., editors (1992). *Statistical Models in S*. Wadsworth &
+    Brooks/Cole.
+
+    Examples
+    --------
+    >>> from linmod import datasets, drop1, lm
+    >>> fit = lm("mpg ~ wt + hp", datasets.load("mtcars"))
+    >>> drop1(fit).table["aic"].round(1).to_dict()
+    {'<none>': 63.8, 'wt': 88.4, 'hp': 73.2}
     """
     model = require(model_of(fit, "drop1"), Likelihood, "drop1")
     check_classical(model, "drop1")
@@ -199,10 +232,40 @@ def drop1(fit: Fit, scope: Any = None, *, test: str | None = None, k: float = 2)
 
 
 @lists_keywords
-def add1(fit: Fit, scope: Any, *, test: str | None = None, k: float = 2) -> AnovaTable:
-    """The fit with each term of `scope` whose margins it already has. The options are those of `drop1`.
+def add1(fit: Fit, scope: Scope, *, test: TermTest | None = None, k: float = 2) -> AnovaTable:
+    """Test and score the fit with each further term in turn, as R's `add1`.
 
     If a candidate has missing values, all the models are fitted to the complete rows, with a warning.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    scope : str or list of str
+        The candidates, as a list or a formula in which `.` is the fit's terms. Only those whose margins
+        are already in the fit are tried.
+    test : {"F", "Chisq", "LRT", "LR", "Rao", "none"}, optional
+        The test to print. `.table` always has one: by default F for a linear model, and otherwise the
+        likelihood ratio.
+    k : float
+        The penalty for each coefficient: 2 for AIC, `log(n)` for BIC.
+
+    Returns
+    -------
+    AnovaTable
+        A row for the fit itself, `<none>`, and one for each term, with `aic`, `statistic` and `p_value`.
+
+    References
+    ----------
+    Chambers, J. M. and Hastie, T. J., editors (1992). *Statistical Models in S*. Wadsworth &
+    Brooks/Cole.
+
+    Examples
+    --------
+    >>> from linmod import add1, datasets, lm
+    >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+    >>> add1(fit, "~ . + hp + drat").table["aic"].round(1).to_dict()
+    {'<none>': 73.2, 'hp': 63.8, 'drat': 74.2}
     """
     model = require(model_of(fit, "add1"), Likelihood, "add1")
     check_classical(model, "add1")
@@ -226,20 +289,50 @@ def _moved(spec: Spec, envelope: Spec, term: Term, adding: bool) -> Spec:
 
 @lists_keywords
 def step(
-    fit: Fit,
-    scope: Any = None,
+    fit: _Fit,
+    scope: Scope | Mapping[str, Scope] | None = None,
     *,
-    direction: str = "both",
+    direction: Literal["both", "backward", "forward"] = "both",
     k: float = 2,
     trace: bool = True,
     steps: int = 1000,
-) -> Any:
-    """The fit that is reached by dropping or adding one term at a time while AIC falls, as R's `step`.
+) -> _Fit:
+    """Drop or add one term at a time while AIC falls, as R's `step`.
 
-    `scope` is the largest model, such as `"~ .^2"`, or a dict of `"lower"` and `"upper"` formulas; without
-    it, terms are only dropped. `direction` is `"both"`, `"backward"` or `"forward"`. `k=log(n)` gives BIC.
-    `trace` prints each step. Every model, the result included, is fitted to the rows of `fit`, less (with a
-    warning) any in which a variable of `scope` is missing.
+    Every model is fitted to the rows of `fit`, less (with a warning) any in which a variable of `scope`
+    is missing. The p-values of a model that is chosen in this way are too small.
+
+    Parameters
+    ----------
+    fit : Fit
+        The model to start from.
+    scope : str, list of str or dict, optional
+        The largest model, such as `"~ .^2"`, or a dict of `"lower"` and `"upper"` formulas. Without it,
+        terms are only dropped.
+    direction : {"both", "backward", "forward"}
+        Whether terms may be dropped, added, or both.
+    k : float
+        The penalty for each coefficient: 2 for AIC, `log(n)` for BIC.
+    trace : bool
+        Whether to print each step.
+    steps : int
+        The most steps to take.
+
+    Returns
+    -------
+    Fit
+        The chosen model, of the same class as `fit` and with the same choice of covariance.
+
+    References
+    ----------
+    Venables, W. N. and Ripley, B. D. (2002). *Modern Applied Statistics with S*, 4th edition. Springer.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm, step
+    >>> fit = lm("mpg ~ .", datasets.load("mtcars"))
+    >>> step(fit, trace=False).formula
+    'mpg ~ wt + qsec + am'
     """
     model = require(model_of(fit, "step"), Likelihood, "step")
     _check_penalty(k)
@@ -247,7 +340,7 @@ def step(
     check_option("trace", trace, (False, True))
     if not (isinstance(steps, numbers.Integral) and steps >= 0):
         raise LinmodError(f"steps={described(steps)} is not valid; give a whole number")
-    bounds = scope if isinstance(scope, Mapping) else {"upper": scope}
+    bounds: Mapping[str, Any] = scope if isinstance(scope, Mapping) else {"upper": scope}
     for name in bounds:
         check_option("scope's key", name, ("lower", "upper"))
     lower = set() if bounds.get("lower") is None else _own_terms(model, bounds["lower"])
@@ -284,7 +377,7 @@ def step(
     if spec is not model.spec:
         model = model.refit(observations.with_spec(spec))
         model.warn()
-    return fit if model is fit.model else as_fit(model)
+    return fit if model is fit.model else cast(_Fit, as_fit(model))
 
 
 def _best_move(

@@ -42,9 +42,32 @@ class Report(ABC):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class HypothesisTest(Report):
-    """A test's `statistic`, `df` and `p_value`, with its `estimate` and `conf_int` where it has them.
+    """A single test, which prints as R's do.
 
-    `df` is a number, a pair for an F test, or None. `alternative` is the alternative hypothesis in words.
+    Attributes
+    ----------
+    method : str
+        The test's name.
+    data_name : str
+        What was tested.
+    statistic_name : str
+        The statistic's symbol.
+    statistic : float
+        Its value.
+    p_value : float
+        The chance of so extreme a value under the hypothesis.
+    df : float, tuple of float or None
+        Its degrees of freedom, if it has any; a pair for an F test.
+    alternative : str or None
+        The alternative hypothesis in words.
+    estimate_name : str
+        The estimate's symbol.
+    estimate : float or None
+        The estimate, if the test has one.
+    conf_int : tuple of float or None
+        Its confidence interval.
+    level : float
+        The confidence level.
     """
 
     method: str

@@ -22,7 +22,27 @@ DIGITS = 4
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class CoefficientSummary(Report):
-    """The call, the coefficient table and the closing notes. An estimate of NaN marks an aliased column."""
+    """A fit's summary: the call, the coefficient table and the closing notes.
+
+    Attributes
+    ----------
+    call : str
+        The call that made the fit.
+    names : sequence of str
+        The coefficients' names.
+    estimate, std_error, statistic, p_value : numpy.ndarray
+        The columns of `table`. An estimate of NaN marks an aliased column.
+    df_residual : int
+        The residual degrees of freedom.
+    statistic_name : str
+        `"t"` or `"z"`.
+    dropped : int
+        How many rows were left out for missing values.
+    notes : list of str
+        The closing notes.
+    statistics : dict
+        The measures of fit that are printed under the table.
+    """
 
     call: str
     names: Sequence[str]

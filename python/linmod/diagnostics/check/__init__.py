@@ -49,6 +49,10 @@ def check(given: Model, level: float) -> Checks:
             found[name] = run(residuals)
         except LinmodError as reason:
             found[name] = reason
-    return judge(
-        model.spec.formula, found, level, [problem.text for problem in model.problems() if problem.noted]
-    )
+    notes = [problem.text for problem in model.problems() if problem.noted]
+    if model.chosen is not None:
+        notes.append(
+            "these checks are of the model's own variance, while the fit's tests already use another "
+            f"covariance ({model.chosen.label})"
+        )
+    return judge(model.spec.formula, found, level, notes)

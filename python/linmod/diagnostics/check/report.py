@@ -20,10 +20,21 @@ _INDENT = 23
 
 @dataclass(repr=False, eq=False)
 class Checks(Report):
-    """`table` has a row for each assumption: `ok`, `verdict`, `advice`, `test`, `statistic` and `p_value`.
+    """The result of `Fit.check`.
 
-    `tests` has every test made: `assumption`, `test`, `subject`, `statistic`, `p_value`, and the `threshold`
-    that its p-value is held to. The thresholds add up to `level` at most.
+    Attributes
+    ----------
+    formula : str
+        The model's formula.
+    level : float
+        The most chance that a correct model has any problem reported.
+    table : pandas.DataFrame
+        A row for each assumption: `ok`, `verdict`, `advice`, `test`, `statistic` and `p_value`.
+    tests : pandas.DataFrame
+        Every test made: `assumption`, `test`, `subject`, `statistic`, `p_value`, and the `threshold`
+        that its p-value is held to. The thresholds add up to `level` at most.
+    notes : list of str
+        The warnings that are printed at the end.
     """
 
     formula: str

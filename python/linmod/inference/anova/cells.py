@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -75,11 +75,36 @@ def levene(y: Floats, cell: Codes, center: str = "median") -> Levene:
 
 
 @lists_keywords
-def levene_test(formula: Any, data: Any = None, *, center: str = "median") -> TableTest:
+def levene_test(
+    formula: str | Fit, data: Any = None, *, center: Literal["median", "mean"] = "median"
+) -> TableTest:
     """Levene's test that the response has the same variance in every cell, as car's `leveneTest`.
 
-    Give a formula such as `"y ~ a * b"` with its data, or a fit. Every variable on the right is taken as a
-    grouping, and all are crossed. `center` is `"median"` (Brown and Forsythe's form) or `"mean"`.
+    Parameters
+    ----------
+    formula : str or Fit
+        A formula such as `"y ~ a * b"`, or a fit. Every variable on the right is a grouping, and all are
+        crossed.
+    data : DataFrame or dict, optional
+        The data for a formula.
+    center : {"median", "mean"}
+        What deviations are taken from. The median gives Brown and Forsythe's form.
+
+    Returns
+    -------
+    TableTest
+        The F test's `statistic`, `df` and `p_value`.
+
+    References
+    ----------
+    Brown, M. B. and Forsythe, A. B. (1974). "Robust tests for the equality of variances". *Journal of
+    the American Statistical Association* 69, 364-367.
+
+    Examples
+    --------
+    >>> from linmod import datasets, levene_test
+    >>> round(levene_test("mpg ~ cyl", datasets.load("mtcars")).p_value, 4)
+    0.0094
     """
     check_option("center", center, ("median", "mean"))
     if isinstance(formula, str):

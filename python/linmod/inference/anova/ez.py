@@ -19,7 +19,8 @@ from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.inference.anova.cells import Codes, cell_means, levene, number_cells, rounding_floor
 from linmod.inference.anova.sphericity import sphericity
 from linmod.inference.anova.sums_of_squares import term_sums
-from linmod.inference.anova.table import anova_type, f_test
+from linmod.inference.anova.table import AnovaType, anova_type, f_test
+from linmod.inference.arguments import column_name
 from linmod.report.base import Block, Report
 from linmod.report.tables import frame_grid
 
@@ -36,8 +37,18 @@ Effect = tuple[int, ...]
 
 @dataclass(repr=False, eq=False)
 class EzAnova(Report):
-    """The `table` of effects, with `levene` if all factors are between subjects, and `mauchly` and
-    `sphericity` if a within-subject factor has over two levels. A part that does not apply is None.
+    """The result of `ez_anova`.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each effect.
+    levene : pandas.DataFrame or None
+        Levene's test, if all factors are between subjects.
+    mauchly : pandas.DataFrame or None
+        Mauchly's tests, if a within-subject factor has three or more levels.
+    sphericity : pandas.DataFrame or None
+        The Greenhouse-Geisser and Huynh-Feldt corrections, in that same case.
     """
 
     table: pd.DataFrame
@@ -92,9 +103,8 @@ def _names(given: str | Sequence[str] | None, source: Source, role: str) -> list
         return names
     if given is None:
         return []
-    return (
-        [str(name) for name in given] if np.iterable(given) and not isinstance(given, str) else [str(given)]
-    )
+    listed = np.iterable(given) and not isinstance(given, str | pd.Series | pd.DataFrame)
+    return [column_name(name, role) for name in (given if listed else [given])]
 
 
 def _cell_name(names: Sequence[str], keys: Sequence[Key], cell: int) -> str:
@@ -257,27 +267,60 @@ def ez_anova(
     between: str | Sequence[str] | None = None,
     within: str | Sequence[str] | None = None,
     observed: str | Sequence[str] | None = None,
-    type: int | str = 2,
+    type: AnovaType = 2,
     detailed: bool = False,
 ) -> EzAnova:
-    """ANOVA of `dv` on fully crossed between- and within-subject factors, as ez's `ezANOVA`.
+    """ANOVA on fully crossed between- and within-subject factors, as ez's `ezANOVA`.
 
-    `data` has one row for each score, and `wid` names the subject; it may be left out if each row is one.
-    `between` and `within` are column names, as a list or as `"a * b"`, and are all taken as factors.
-    `observed` lists those that were measured rather than manipulated, for generalised eta squared (`ges`).
-    `detailed` adds the sums of squares and the intercept's row.
+    Parameters
+    ----------
+    data : DataFrame or dict
+        One row for each score.
+    dv : str
+        The column of scores.
+    wid : str, optional
+        The column that names the subject. Leave it out if each row is one subject.
+    between, within : str or list of str, optional
+        The columns that vary between subjects and within them, as a list or as `"a * b"`. All are taken
+        as factors.
+    observed : str or list of str, optional
+        The factors that were measured rather than manipulated, for generalised eta squared (`ges`).
+    type : {1, 2, 3}
+        The type of the sums of squares, as in `anova`.
+    detailed : bool
+        Whether to add the sums of squares and the intercept's row.
+
+    Returns
+    -------
+    EzAnova
+        The effects, with the tests of equal variance or sphericity that apply.
+
+    References
+    ----------
+    Greenhouse, S. W. and Geisser, S. (1959). "On methods in the analysis of profile data".
+    *Psychometrika* 24, 95-112.
+
+    Olejnik, S. and Algina, J. (2003). "Generalized eta and omega squared statistics: measures of effect
+    size for some common research designs". *Psychological Methods* 8, 434-447.
+
+    Examples
+    --------
+    >>> from linmod import datasets, ez_anova
+    >>> result = ez_anova(datasets.load("mtcars"), "mpg", between="vs * am")
+    >>> result.table["F"].round(2).to_dict()
+    {'vs': 30.48, 'am': 22.9, 'vs:am': 1.33}
     """
     from scipy.special import fdtrc
 
-    type = anova_type(type)
+    number = anova_type(type)
     check_option("detailed", detailed, (False, True))
-    source = open_source(data, [str(dv)])
+    dv, wid = column_name(dv, "dv"), None if wid is None else column_name(wid, "wid")
+    source = open_source(data, [dv])
     between, within = _names(between, source, "between"), _names(within, source, "within")
     observed = _names(observed, source, "observed")
-    dv, wid = str(dv), None if wid is None else str(wid)
     _check_roles(dv, wid, between, within, observed)
     scores, groups = _read(source, dv, wid, between, within)
-    design = _Between(between, groups, len(scores), type)
+    design = _Between(between, groups, len(scores), number)
 
     floor, grand_mean, cells = rounding_floor(scores), scores.mean(), scores[0].size
     contrasts = scores - grand_mean
@@ -315,7 +358,7 @@ def ez_anova(
     def table(columns: dict[str, Floats], rows: Codes) -> pd.DataFrame:
         return _starred({name: v[rows] for name, v in columns.items()}, pd.Index(labels[rows], name="Effect"))
 
-    has_intercept = type == 3 or (type == 2 and bool(within))
+    has_intercept = number == 3 or (number == 2 and bool(within))
     order = np.argsort([len(effect) for effect in effects], kind="stable")
     numbers = {label: i + has_intercept for i, label in enumerate(labels)}
     result = EzAnova(

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,19 +18,27 @@ from linmod.model.protocol import Model
 from linmod.report.base import Block, Report
 from linmod.report.tables import anova_grid
 
+AnovaType: TypeAlias = Literal[1, 2, 3, "I", "II", "III"]
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
 @dataclass(repr=False, eq=False)
 class AnovaTable(Report):
-    """Numbers at full precision in `table`, of which R's columns are printed under R's headers."""
+    """A table of tests, which prints in R's layout.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        The numbers at full precision. It may have more columns than are printed.
+    notes : list of str
+        The lines that are printed under the table.
+    """
 
     table: pd.DataFrame
     _heading: str
     _headers: Mapping[str, str]
     _labels: Sequence[str] | None = None
     notes: list[str] = field(default_factory=list)
-    """The lines that are printed under it."""
 
     def _blocks(self) -> Iterator[Block]:
         shown = self.table[list(self._headers)].set_axis(list(self._headers.values()), axis=1)
@@ -42,7 +50,21 @@ class AnovaTable(Report):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class TableTest(AnovaTable):
-    """A test that prints as a `table`, with its `statistic`, `df` (a pair for an F test) and `p_value`."""
+    """One test, which prints as a table.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        The printed numbers at full precision.
+    notes : list of str
+        The lines that are printed under the table.
+    statistic : float
+        The F or chi-squared statistic.
+    df : float or tuple of float
+        Its degrees of freedom; a pair for F.
+    p_value : float
+        The chance of so large a statistic under the hypothesis.
+    """
 
     statistic: float
     df: float | tuple[float, float]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from linmod.inference.anova.sum_coding import sum_coded, to_sum_coding
 from linmod.inference.anova.sums_of_squares import adjusted_for, hypothesis_sum, term_sums
 from linmod.inference.anova.table import (
     AnovaTable,
+    AnovaType,
     anova_type,
     chi_squared_p,
     f_test,
@@ -33,7 +34,7 @@ from linmod.inference.anova.table import (
 )
 from linmod.inference.anova.term_hypotheses import coefficient_hypotheses
 from linmod.inference.anova.wald import wald_table
-from linmod.inference.arguments import check_classical, check_squares
+from linmod.inference.arguments import check_classical, check_squares, is_replaced
 from linmod.inference.means.scales import link_name
 from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
 from linmod.model.fit import Fit, model_of
@@ -41,42 +42,76 @@ from linmod.model.protocol import Model, Request
 
 if TYPE_CHECKING:
     from linmod._native import Floats
+    from linmod.model.options import Clusters, CovarianceChoice
 
 
 @lists_keywords
 def anova(
     fit: Fit,
     *others: Fit,
-    type: int | str = 1,
-    test: str | None = None,
-    vcov: Any = None,
-    cluster: Any = None,
+    type: AnovaType = 1,
+    test: Literal["F", "Chisq", "LRT", "LR", "Rao", "Wald"] | None = None,
+    vcov: CovarianceChoice | None = None,
+    cluster: Clusters = None,
 ) -> AnovaTable:
     """Test each term of a fit, or each of several nested fits against the one before it.
 
-    `type=1` enters the terms in order, as R's `anova`. As car's `Anova`, `type=2` tests each after all
-    that do not contain it, and `type=3` after all others, under sum-to-zero contrasts whatever the fit's.
+    The tests are of sums of squares for a linear model, and of deviances for any other with a
+    likelihood. They are Wald tests for a model with none, and under a robust covariance.
 
-    For a GLM, `test` is `"Chisq"` (also spelt `"LRT"` or `"LR"`), `"F"`, `"Rao"` or, in types 2 and 3,
-    `"Wald"`. In those types, `vcov` and `cluster` give Wald tests with a robust covariance.
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model, or the first of several.
+    *others : Fit
+        Fits of the same data, each nested in its neighbour or the other way round.
+    type : {1, 2, 3}
+        1 enters the terms in order, as R's `anova`. As in car's `Anova`, 2 tests each after all that do
+        not contain it, and 3 after all others, under sum-to-zero contrasts whatever the fit's. Roman
+        numerals work too.
+    test : {"F", "Chisq", "LRT", "LR", "Rao", "Wald"}, optional
+        For a GLM: the F test, the likelihood ratio (three spellings), the score test, or Wald's. The
+        default is R's.
+    vcov : str or array, optional
+        Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
+    cluster : str, array or list, optional
+        The clusters of a cluster-robust covariance, as in `Fit.vcov`.
+
+    Returns
+    -------
+    AnovaTable
+        A row for each term or fit, with `df`, `statistic` and `p_value` among the columns of `.table`.
+
+    References
+    ----------
+    Chambers, J. M. and Hastie, T. J., editors (1992). *Statistical Models in S*. Wadsworth &
+    Brooks/Cole.
+
+    Fox, J. and Weisberg, S. (2019). *An R Companion to Applied Regression*, 3rd edition. Sage.
+
+    Examples
+    --------
+    >>> from linmod import anova, datasets, lm
+    >>> fit = lm("mpg ~ wt + factor(cyl)", datasets.load("mtcars"))
+    >>> anova(fit, type=2).table["statistic"].dropna().round(2).to_dict()
+    {'wt': 18.08, 'factor(cyl)': 7.29}
     """
     model, *rest = models = [model_of(each, "anova") for each in (fit, *others)]
     for each in models:
         check_squares(each)
-    type = anova_type(type)
-    request = Request(vcov, cluster)
+    number, request = anova_type(type), Request(vcov, cluster)
     if rest:
-        if type != 1:
+        if number != 1:
             raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")
         if not (cluster is None and (vcov is None or (isinstance(vcov, str) and vcov == "classical"))):
             raise LinmodError("vcov= and cluster= are for the terms of one fit; see also linear_hypothesis")
         for each in models if vcov is None else ():
             check_classical(each, "a comparison of fits")
         return compare([require(each, Likelihood, "a comparison of fits") for each in models], test)
-    if type < 3:
-        return _of_terms(model, type, None, test, request)
+    if number < 3:
+        return _of_terms(model, number, None, test, request)
     model, coding = _for_type_three(model)
-    table = _of_terms(model, type, coding, test, request)
+    table = _of_terms(model, 3, coding, test, request)
     table.notes += _tested_at_zero(model.spec)
     return table
 
@@ -86,7 +121,7 @@ def _of_terms(
 ) -> AnovaTable:
     """By sums of squares or likelihood ratios where the model and covariance allow, or else by Wald's."""
     covariance = model.covariance(request)
-    replaced = not covariance.is_classical and (model.chosen is not None or not request.is_default)
+    replaced = is_replaced(model, request, covariance)
     if isinstance(model, LeastSquares):
         check_option("test", test, (None, "F"))
         return wald_table(model, type, coding, covariance) if replaced else _variance(model, type, coding)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 # Those that suit any family. Tukey's is for all pairs, and Dunnett's for differences from a control.
-ADJUSTMENTS = ("holm", "bonferroni", "fdr", "BH", "BY", "hochberg", "sidak", "scheffe", "none")
+Adjustment: TypeAlias = Literal[
+    "holm", "bonferroni", "fdr", "BH", "BY", "hochberg", "sidak", "scheffe", "none"
+]
+ADJUSTMENTS = get_args(Adjustment)
 
 
 def adjust_p_values(p: Floats, method: str, tests: int = 0) -> Floats:

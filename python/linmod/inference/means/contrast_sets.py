@@ -5,18 +5,33 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
+import pandas as pd
 
 from linmod.data.text import listing
 from linmod.data.values import level_label
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
-METHODS = ("trt.vs.ctrl", "consec", "poly", "eff")
+NamedSet: TypeAlias = Literal[
+    "trt.vs.ctrl",
+    "consec",
+    "poly",
+    "eff",
+    "pairwise",
+    "revpairwise",
+    "tukey",
+    "dunnett",
+    "trt.vs.ctrl1",
+    "trt.vs.ctrlk",
+]
+NAMED_SETS = get_args(NamedSet)
+ALL_PAIRS = ("pairwise", "revpairwise", "tukey")
+"""The sets that `MarginalMeans.pairs` makes, without a matrix."""
 _DEGREES = ("linear", "quadratic", "cubic", "quartic", "degree 5", "degree 6")
 
 
@@ -43,7 +58,10 @@ def _polynomials(k: int) -> Floats:
 
 
 def _place(level: Any, levels: Sequence[str]) -> int:
-    label = " ".join(map(level_label, level if isinstance(level, tuple) else [level]))
+    parts = level if isinstance(level, tuple) else [level]
+    if not all(map(pd.api.types.is_scalar, parts)):
+        raise LinmodError(f"a level is one value, or a tuple for a cell, not {described(level)}")
+    label = " ".join(map(level_label, parts))
     if label not in levels:
         raise LinmodError(f"there is no mean for {label!r}; the levels are {listing(levels)}")
     return levels.index(label)
@@ -71,12 +89,10 @@ def _written(name: str, given: Any, levels: Sequence[str]) -> Floats:
 
 def contrast_set(method: Any, ref: Any, levels: Sequence[str], names: Sequence[str]) -> ContrastSet:
     """The contrasts that `method` asks for among the means at these `levels`, which print as `names`."""
-    if ref is not None and method != "trt.vs.ctrl":
-        raise LinmodError("ref= names the control of method='trt.vs.ctrl'")
     if isinstance(method, Mapping) and method:
         rows = [_written(name, given, levels) for name, given in method.items()]
         return ContrastSet(list(map(str, method)), np.array(rows), "none")
-    check_option("unless it is a dict of named contrasts, method", method, METHODS)
+    check_option("unless it is a dict of named contrasts, method", method, NAMED_SETS)
     k = len(levels)
     if method == "poly":
         return ContrastSet(list(_DEGREES[: k - 1]), _polynomials(k), "none")
@@ -87,7 +103,7 @@ def contrast_set(method: Any, ref: Any, levels: Sequence[str], names: Sequence[s
         return ContrastSet(
             [f"{names[i]} - {names[i - 1]}" for i in range(1, k)], each[1:] - each[:-1], "sidak"
         )
-    control = 0 if ref is None else _place(ref, levels)
+    control = _place(ref, levels) if ref is not None else k - 1 if method == "trt.vs.ctrlk" else 0
     others = [i for i in range(k) if i != control]
     return ContrastSet(
         [f"{names[i]} - {names[control]}" for i in others], each[others] - each[control], "dunnett"

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from linmod.data.values import level_label
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
-from linmod.inference.distributions.multiplicity import ADJUSTMENTS
-from linmod.inference.means.contrast_sets import contrast_set
+from linmod.inference.arguments import column_name
+from linmod.inference.distributions.multiplicity import ADJUSTMENTS, Adjustment
+from linmod.inference.means.contrast_sets import ALL_PAIRS, NamedSet, contrast_set
 from linmod.inference.means.differences import Means, Tests
-from linmod.inference.means.reference_grid import WEIGHTS, ReferenceGrid, read_names
+from linmod.inference.means.reference_grid import (
+    WEIGHTS,
+    ReferenceGrid,
+    Weighting,
+    read_names,
+    refuse_left_side,
+)
 from linmod.inference.means.scales import check_invertible, logarithm, scale_of
 from linmod.model.fit import Fit, model_of
 from linmod.model.protocol import Model
@@ -24,7 +31,10 @@ from linmod.report.means import means_grids
 from linmod.report.numbers import format_number
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from linmod.model.options import Clusters, CovarianceChoice
 
 
 _INTERACTION_NOTE = "NOTE: Results may be misleading due to involvement in interactions"
@@ -47,7 +57,15 @@ def _linear_note(scale: str) -> str:
 
 @lists_keywords
 class MarginalMeans(Report):
-    """The means in `table`, by level and `by`: `estimate`, `std_error`, `df`, `lower`, `upper`."""
+    """The result of `emmeans` or `emtrends`.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        `estimate`, `std_error`, `df`, `lower` and `upper`, indexed by level and then by `by`.
+    level : float
+        The confidence level.
+    """
 
     def __init__(
         self, model: Model, means: Means, level: float, back: bool = False, trend: str | None = None
@@ -63,19 +81,39 @@ class MarginalMeans(Report):
             counts = model.family.name.endswith("poisson")
             self._estimate_name = "prob" if model.family.is_binomial else "rate" if counts else "response"
         df = np.where(np.isnan(estimate), np.nan, means.df)
-        self.table = pd.DataFrame(
+        self.table: pd.DataFrame = pd.DataFrame(
             np.column_stack([estimate, std_error, df, lower, upper]),
             _index(means.levels() or {"1": ["overall"]}),
             ["estimate", "std_error", "df", "lower", "upper"],
         )
 
-    def pairs(self, adjust: str = "tukey", *, reverse: bool = False) -> Contrasts:
-        """Every mean less every later one (or the `reverse`), within each level of `by`.
+    def pairs(self, adjust: Adjustment | Literal["tukey"] = "tukey", *, reverse: bool = False) -> Contrasts:
+        """Every mean less every later one, within each level of `by`.
 
-        `adjust` is `"tukey"`, `"holm"`, `"bonferroni"`, `"fdr"` (or `"BH"`), `"BY"`, `"hochberg"`, `"sidak"`,
-        `"scheffe"` or `"none"`. Back-transformed from a log or logit scale, the differences are ratios.
+        Parameters
+        ----------
+        adjust : str
+            The adjustment for multiplicity: `"tukey"`, `"holm"`, `"bonferroni"`, `"fdr"` (or `"BH"`),
+            `"BY"`, `"hochberg"`, `"sidak"`, `"scheffe"` or `"none"`.
+        reverse : bool
+            Whether to take each later mean less each earlier one.
+
+        Returns
+        -------
+        Contrasts
+            The differences; ratios, if the means were back-transformed from a log or logit scale.
+
+        Examples
+        --------
+        >>> from linmod import datasets, emmeans, lm
+        >>> fit = lm("mpg ~ factor(cyl) + wt", datasets.load("mtcars"))
+        >>> emmeans(fit, "cyl").pairs().table["p_value"].round(4).to_dict()
+        {'cyl4 - cyl6': 0.0127, 'cyl4 - cyl8': 0.0028, 'cyl6 - cyl8': 0.3871}
         """
         check_option("reverse", reverse, (False, True))
+        return self._pairs(adjust, reverse)
+
+    def _pairs(self, adjust: str, reverse: bool) -> Contrasts:
         families, (first, second), names = self._differences(adjust), self._means.pairs, self._names()
         if reverse:
             order = np.lexsort((first, second))
@@ -88,23 +126,57 @@ class MarginalMeans(Report):
         return Contrasts(self, labels, families)
 
     def contrast(
-        self, method: str | Mapping[str, Any] = "eff", *, ref: Any = None, adjust: str | None = None
+        self,
+        method: NamedSet | Mapping[str, Any] = "eff",
+        *,
+        ref: object = None,
+        adjust: Adjustment | Literal["tukey", "dunnett"] | None = None,
     ) -> Contrasts:
         """Contrasts among the means within each level of `by`, as emmeans' `contrast`.
 
-        `method` is `"trt.vs.ctrl"` (each against the level `ref`, by default the first, with Dunnett's
-        adjustment), `"consec"` (each against the one before), `"poly"` (trends over equally spaced levels),
-        `"eff"` (each against their average), or a dict from names to coefficients, which are a list or a dict
-        by level. `adjust` is as in `pairs`, without `"tukey"`.
+        Parameters
+        ----------
+        method : str or dict
+            `"eff"` (each against their average), `"consec"` (each against the one before), `"poly"` (trends
+            over equally spaced levels), `"pairwise"` (or `"tukey"`), `"revpairwise"`, `"trt.vs.ctrl"` (each
+            against a control; also `"dunnett"` and `"trt.vs.ctrl1"`) or `"trt.vs.ctrlk"` (against the last).
+            A dict leads from names to coefficients, which are a list or a dict by level.
+        ref : str, number or tuple, optional
+            The control's level; by default the first.
+        adjust : str, optional
+            As in `pairs`. `"tukey"` is only for all pairs and `"dunnett"` only for a control, where each is
+            the default.
+
+        Returns
+        -------
+        Contrasts
+            The estimates, with adjusted intervals and p-values.
+
+        References
+        ----------
+        Dunnett, C. W. (1955). "A multiple comparison procedure for comparing several treatments with a
+        control". *Journal of the American Statistical Association* 50, 1096-1121.
+
+        Examples
+        --------
+        >>> from linmod import datasets, emmeans, lm
+        >>> fit = lm("mpg ~ factor(cyl) + wt", datasets.load("mtcars"))
+        >>> emmeans(fit, "cyl").contrast("trt.vs.ctrl", ref=8).table["estimate"].round(2).to_dict()
+        {'cyl4 - cyl8': 6.07, 'cyl6 - cyl8': 1.82}
         """
+        named = method if isinstance(method, str) else None
+        if ref is not None and named not in ("trt.vs.ctrl", "trt.vs.ctrl1", "trt.vs.ctrlk", "dunnett"):
+            raise LinmodError("ref= names the control of method='trt.vs.ctrl'")
+        if named in ALL_PAIRS:
+            return self._pairs("tukey" if adjust is None else adjust, named == "revpairwise")
         means = self._means
         means.check_several()
         labels, matrix, usual = contrast_set(method, ref, means.labels(" "), self._names())
-        adjust = usual if adjust is None else adjust
-        check_option("adjust", adjust, ("dunnett",) * (usual == "dunnett") + ADJUSTMENTS)
+        chosen = usual if adjust is None else adjust
+        check_option("adjust", chosen, ("dunnett",) * (usual == "dunnett") + ADJUSTMENTS)
         if self._back and self._back.log_base and isinstance(method, str):
             labels = [label.replace(" - ", " / ") for label in labels]
-        families = [means.contrasts(family, matrix, adjust, self.level) for family in range(means.families)]
+        families = [means.contrasts(family, matrix, chosen, self.level) for family in range(means.families)]
         return Contrasts(
             self, labels, families, np.abs(matrix.sum(axis=1)).max() < 1e-9 * np.abs(matrix).max()
         )
@@ -122,8 +194,26 @@ class MarginalMeans(Report):
         check_option("adjust", adjust, ("tukey", *ADJUSTMENTS))
         return [self._means.differences(family, adjust, self.level) for family in range(self._means.families)]
 
-    def letters(self, adjust: str = "tukey") -> pd.Series:
-        """Letters that two means in one level of `by` share exactly when they do not differ significantly."""
+    def letters(self, adjust: Adjustment | Literal["tukey"] = "tukey") -> pd.Series:
+        """Letters that two means in one level of `by` share exactly when they do not differ significantly.
+
+        Parameters
+        ----------
+        adjust : str
+            The adjustment for multiplicity, as in `pairs`.
+
+        Returns
+        -------
+        pandas.Series
+            Each mean's letters, indexed as `table` is.
+
+        Examples
+        --------
+        >>> from linmod import datasets, emmeans, lm
+        >>> fit = lm("mpg ~ factor(cyl) + wt", datasets.load("mtcars"))
+        >>> emmeans(fit, "cyl").letters().to_dict()
+        {'4': 'a', '6': 'b', '8': 'b'}
+        """
         families = (
             self._means.letters(i, pairs, self.level) for i, pairs in enumerate(self._differences(adjust))
         )
@@ -131,10 +221,26 @@ class MarginalMeans(Report):
             [letters for family in families for letters in family], self.table.index, name="letters"
         )
 
-    def plot(self, *, letters: bool = False, ax: Any = None) -> Figure:
-        """The means with their intervals. Several predictors give an interaction plot, the first along x.
+    def plot(self, *, letters: bool = False, ax: Axes | None = None) -> Figure:
+        """Draw the means with their intervals; for several predictors, as an interaction plot.
 
-        `letters` puts all the means along x, each with its Tukey letters within its level of `by`.
+        Parameters
+        ----------
+        letters : bool
+            Whether to put all the means along x, each with its Tukey letters within its level of `by`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+
+        Examples
+        --------
+        >>> from linmod import datasets, emmeans, lm
+        >>> fit = lm("mpg ~ factor(cyl) + wt", datasets.load("mtcars"))
+        >>> figure = emmeans(fit, "cyl").plot(letters=True)
         """
         names, index = list(self.table.index.names), self.table.index
         cells = [[*map(level_label, cell if len(names) > 1 else [cell])] for cell in index]
@@ -181,13 +287,19 @@ class MarginalMeans(Report):
 
 @lists_keywords
 class Contrasts(Report):
-    """Differences or ratios in `table`, indexed like `A - B` and then by `by`.
+    """Differences, ratios or other contrasts among marginal means.
 
-    The columns are `estimate`, `std_error`, `df`, `lower`, `upper`, `statistic` and `p_value`.
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        `estimate`, `std_error`, `df`, `lower`, `upper`, `statistic` and `p_value`, indexed like `A - B`
+        and then by `by`. The intervals and p-values are adjusted.
+    adjust : str
+        The adjustment for multiplicity.
     """
 
     def __init__(
-        self, parent: MarginalMeans, labels: list[str], families: list[Tests], sum_to_zero: Any = True
+        self, parent: MarginalMeans, labels: list[str], families: list[Tests], sum_to_zero: bool = True
     ) -> None:
         self._parent, self._families = parent, [family.multiplicity for family in families]
         self.adjust, self._several = self._families[0].method, len(labels) > 1
@@ -206,14 +318,31 @@ class Contrasts(Report):
         if isinstance(df, np.ndarray):
             df = np.hstack([family.df for family in self._families])
         df = np.where(np.isnan(estimate), np.nan, df)
-        self.table = pd.DataFrame(
+        self.table: pd.DataFrame = pd.DataFrame(
             np.column_stack([estimate, std_error, df, lower, upper, statistic, p_value]),
             _index({"contrast" + "." * ("contrast" in groups): labels * len(families), **groups}),
             ["estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"],
         )
 
-    def plot(self, *, ax: Any = None) -> Figure:
-        """The simultaneous intervals of the differences; ratios are shown as their logarithms."""
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """Draw the simultaneous intervals. Ratios are shown as their logarithms.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+
+        Examples
+        --------
+        >>> from linmod import datasets, emmeans, lm
+        >>> fit = lm("mpg ~ factor(cyl) + wt", datasets.load("mtcars"))
+        >>> figure = emmeans(fit, "cyl").pairs().plot()
+        """
         index, values = self.table.index, self.table[["estimate", "lower", "upper"]].to_numpy().T
         labels = [", ".join(map(level_label, row)) for row in index] if index.nlevels > 1 else list(index)
         xlabel, title = (
@@ -268,23 +397,66 @@ def emmeans(
     by: str | Sequence[str] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
-    weights: str = "equal",
-    type: str = "link",
+    weights: Weighting = "equal",
+    type: Literal["link", "response"] = "link",
     offset: float | None = None,
     level: float = 0.95,
-    vcov: Any = None,
-    cluster: Any = None,
+    vcov: CovarianceChoice | None = None,
+    cluster: Clusters = None,
 ) -> MarginalMeans:
     """The model's mean for each level of `term`, averaged over the other factors' levels.
 
-    `term` is a predictor, several (`"a:b"` or a list), or `"a | b"` for `by="b"`. Covariates are held at
-    their means unless `at` gives values, as in `{"x": [1, 2]}`; it can also restrict a factor's levels.
-    `weights` for the levels averaged over are `"equal"`, or their frequencies in the data: `"proportional"`
-    (joint), `"outer"` (each factor's own) or `"cells"` (within the level of `term`).
-    `type="response"` undoes the link, or a log or square root of the response. A mean that the data do not
-    determine is NaN. `offset` sets the model's whole offset, so 0 gives rates per unit of exposure.
-    By default the fit's `offset=` is held at its mean, and an `offset()` term is taken at its columns'
-    means. `vcov` and `cluster` choose the covariance, as in `fit.vcov()`.
+    A mean that the data do not determine is NaN.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    term : str or list of str
+        A predictor, several (`"a:b"` or a list), `"1"` for none, or `"a | b"` for `by="b"`.
+    by : str or list of str, optional
+        Predictors whose levels make separate families for comparisons.
+    at : dict, optional
+        Values for covariates, as in `{"x": [1, 2]}`, or some of a factor's levels. Other covariates are
+        held at their means.
+    weights : {"equal", "proportional", "outer", "cells"}
+        For the levels that are averaged over: equal, or their frequencies in the data, which are joint,
+        each factor's own, or those within the level of `term`.
+    type : {"link", "response"}
+        `"response"` undoes the link, and a logarithm or square root of the response.
+    offset : float, optional
+        The model's whole offset; 0 gives rates per unit of exposure. By default the fit's `offset=` is
+        held at its mean, and an `offset()` term is taken at its columns' means.
+    level : float
+        The confidence level.
+    vcov : str or array, optional
+        Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
+    cluster : str, array or list, optional
+        The clusters of a cluster-robust covariance, as in `Fit.vcov`.
+
+    Returns
+    -------
+    MarginalMeans
+        The means with their intervals, and methods that compare them.
+
+    References
+    ----------
+    Searle, S. R., Speed, F. M. and Milliken, G. A. (1980). "Population marginal means in the linear
+    model: an alternative to least squares means". *The American Statistician* 34, 216-221.
+
+    Lenth, R. V. (2016). "Least-squares means: the R package lsmeans". *Journal of Statistical Software*
+    69(1).
+
+    Examples
+    --------
+    >>> from linmod import datasets, emmeans, lm
+    >>> fit = lm("mpg ~ factor(cyl) + wt", datasets.load("mtcars"))
+    >>> emmeans(fit, "cyl").table.round(2)
+         estimate  std_error    df  lower  upper
+    cyl
+    4       23.68       1.04  28.0  21.54  25.81
+    6       19.42       0.97  28.0  17.44  21.41
+    8       17.61       0.90  28.0  15.76  19.46
     """
     model = model_of(fit, "emmeans")
     check_option("type", type, ("link", "response"))
@@ -303,18 +475,56 @@ def emtrends(
     *,
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
-    weights: str = "equal",
+    weights: Weighting = "equal",
     level: float = 0.95,
-    vcov: Any = None,
-    cluster: Any = None,
+    vcov: CovarianceChoice | None = None,
+    cluster: Clusters = None,
 ) -> MarginalMeans:
-    """The slope of the linear predictor in the numeric column `var`, for each level of `term`.
+    """The slope of the linear predictor in a numeric predictor, for each level of `term`.
 
-    A curve's slope is taken at the mean of `var`, or where `at` says. The rest is as in `emmeans`.
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    term : str or list of str
+        A predictor, several (`"a:b"` or a list), `"1"` for none, or `"a | b"` for `by="b"`.
+    var : str
+        The numeric column. A curve's slope is taken at its mean, or where `at` says.
+    by : str or list of str, optional
+        Predictors whose levels make separate families for comparisons.
+    at : dict, optional
+        Values for covariates, as in `{"x": [1, 2]}`, or some of a factor's levels. Other covariates are
+        held at their means.
+    weights : {"equal", "proportional", "outer", "cells"}
+        For the levels that are averaged over: equal, or their frequencies in the data, which are joint,
+        each factor's own, or those within the level of `term`.
+    level : float
+        The confidence level.
+    vcov : str or array, optional
+        Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
+    cluster : str, array or list, optional
+        The clusters of a cluster-robust covariance, as in `Fit.vcov`.
+
+    Returns
+    -------
+    MarginalMeans
+        The slopes with their intervals, and methods that compare them.
+
+    References
+    ----------
+    Lenth, R. V. (2016). "Least-squares means: the R package lsmeans". *Journal of Statistical Software*
+    69(1).
+
+    Examples
+    --------
+    >>> from linmod import datasets, emtrends, lm
+    >>> fit = lm("mpg ~ factor(cyl) * wt", datasets.load("mtcars"))
+    >>> emtrends(fit, "cyl", "wt").table["estimate"].round(2).to_dict()
+    {'4': -5.65, '6': -2.78, '8': -2.19}
     """
     model = model_of(fit, "emtrends")
     check_level(level)
-    grid, families = _grid(model, term, by, at, weights, var)
+    grid, families = _grid(model, term, by, at, weights, column_name(var, "var"))
     return MarginalMeans(model, Means(grid, families, vcov, cluster), level, trend=var)
 
 
@@ -334,6 +544,7 @@ def _grid(
         and "|" in term
         and term not in (*model.spec.data_columns, *model.spec.variables)
     ):
+        refuse_left_side(term)
         if by is not None:
             raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
         term, by = (part.strip() for part in term.rsplit("|", 1))

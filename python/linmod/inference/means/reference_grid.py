@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,10 @@ from linmod.data.text import listing, suggestion
 from linmod.data.values import level_label
 from linmod.design import ModelFrame, Spec, Variable
 from linmod.design.frame import read_numbers
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, described
 from linmod.formula import Name, parse, quote_name
 from linmod.formula.evaluation.scope import Scope
+from linmod.inference.means.contrast_sets import NAMED_SETS
 from linmod.model.protocol import Model
 from linmod.report.numbers import format_number
 
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
 
 
 MAX_MEANS = 10_000
-WEIGHTS = ("equal", "proportional", "outer", "cells")
+Weighting: TypeAlias = Literal["equal", "proportional", "outer", "cells"]
+WEIGHTS = get_args(Weighting)
 _MAX_CELLS = 20_000_000
 
 
@@ -59,6 +61,14 @@ class _Tensor(NamedTuple):
     axes: tuple[str, ...]
 
 
+def refuse_left_side(text: str) -> None:
+    """Answer R's `pairwise ~ g`, or a whole formula, with the call that does it here."""
+    if found := re.fullmatch(r"\s*([\w.]+)\s*~(.*)", text, re.DOTALL):
+        method, call = found[1], f"emmeans(fit, {described(found[2].strip())})"
+        call += ".pairs()" if method == "pairwise" else f".contrast({method!r})" * (method in NAMED_SETS)
+        raise LinmodError(f"name only the predictors, not {described(text)}; write {call}")
+
+
 def read_names(given: str | Sequence[str] | None, spec: Spec, crossed: bool = False) -> list[str]:
     """Predictors from a list, one name, or names joined as in `"a:b"`. `"1"` is none.
 
@@ -72,8 +82,7 @@ def read_names(given: str | Sequence[str] | None, spec: Spec, crossed: bool = Fa
         return [name for part in given for name in read_names(part, spec)]
     if given in spec.data_columns or given in spec.variables:
         return [given]
-    if re.match(r"\s*[\w.]+\s*~", given):
-        raise LinmodError(f"name only the predictors, not {given!r}; the result has .pairs() and .contrast()")
+    refuse_left_side(given)
     parsed = parse("~" + re.sub(r"^\s*~", "", given))
     nodes = parsed.variables.values()
     if crossed and max(map(len, parsed.terms), default=0) < len(nodes):
@@ -180,7 +189,7 @@ class ReferenceGrid:
         if name not in self.aliases:
             known = list(dict.fromkeys(self.aliases.values()))
             hint = suggestion(str(name), known) or f"; it has {listing(known) or 'none'}"
-            raise LinmodError(f"the model has no predictor {name!r}{hint}")
+            raise LinmodError(f"the model has no predictor {described(name)}{hint}")
         return self.aliases[name]
 
     @cached_property
@@ -206,7 +215,7 @@ class ReferenceGrid:
         kind = self.spec.learned.kinds[name]
         if given is not None:
             if kind == "number" and not (given.dtype.kind in "iufb" and np.isfinite(given).all()):
-                raise LinmodError(f"at must give finite numbers for {name}, not {at!r}")
+                raise LinmodError(f"at must give finite numbers for {name}, not {described(at)}")
             return Axis(name, given.to_numpy())
         frame = self._frame
         plain = kind == "number" and quote_name(name) in frame.arrays and not self._levels_from(name)

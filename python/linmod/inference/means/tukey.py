@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,25 @@ from linmod.report.layout import Grid
 from linmod.report.numbers import format_number, format_numbers, round_to
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from linmod.model.options import Clusters, CovarianceChoice
 
 
 @lists_keywords
 class TukeyHsd(Report):
-    """All pairwise differences in `table`, indexed like `B-A`: `estimate`, `lower`, `upper` and `p_value`."""
+    """The result of `tukey_hsd` for one term.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        `estimate`, `lower`, `upper` and `p_value` for each pair, indexed like `B-A`.
+    term : str
+        The term whose levels are compared.
+    level : float
+        The family-wise confidence level.
+    """
 
     def __init__(self, model: Model, term: str, means: Means, level: float) -> None:
         self.term, self.level = term, level
@@ -41,7 +54,7 @@ class TukeyHsd(Report):
         ]
         estimate = 0.0 - pairs.estimate
         values = np.column_stack([estimate, estimate - pairs.margin, estimate + pairs.margin, pairs.p_value])
-        self.table = pd.DataFrame(values, labels, ["estimate", "lower", "upper", "p_value"])
+        self.table: pd.DataFrame = pd.DataFrame(values, labels, ["estimate", "lower", "upper", "p_value"])
 
     @cached_property
     def letters(self) -> pd.Series:
@@ -61,8 +74,29 @@ class TukeyHsd(Report):
         }
         return pd.DataFrame(columns, self.letters.index)
 
-    def plot(self, kind: str = "differences", *, ax: Any = None) -> Figure:
-        """The simultaneous intervals, or with `kind="means"` the group means with intervals and letters."""
+    def plot(
+        self, kind: Literal["differences", "means"] = "differences", *, ax: Axes | None = None
+    ) -> Figure:
+        """Draw the differences or the means.
+
+        Parameters
+        ----------
+        kind : {"differences", "means"}
+            The simultaneous intervals, or the groups' means with their intervals and letters.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm, tukey_hsd
+        >>> fit = lm("mpg ~ factor(cyl) + factor(am)", datasets.load("mtcars"))
+        >>> figure = tukey_hsd(fit, "cyl").plot("means")
+        """
         check_option("kind", kind, ("differences", "means"))
         table = self.table if kind == "differences" else self.means
         drawn = (list(table.index), table["estimate"], table["lower"], table["upper"])
@@ -91,11 +125,19 @@ class TukeyHsd(Report):
 
 @lists_keywords
 class TukeyHsdByTerm(Report):
-    """Several terms, each a family of its own: `result["a"]` is one, and `table` has them all, by term."""
+    """The result of `tukey_hsd` for several terms, each a family of its own; `result["a"]` is one.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        The rows of every term's table, indexed by term and pair.
+    """
 
     def __init__(self, parts: Sequence[TukeyHsd]) -> None:
         self._parts = {part.term: part for part in parts}
-        self.table = pd.concat({part.term: part.table for part in parts}, names=["term", "contrast"])
+        self.table: pd.DataFrame = pd.concat(
+            {part.term: part.table for part in parts}, names=["term", "contrast"]
+        )
 
     def __getitem__(self, term: str) -> TukeyHsd:
         check_option("term", term, self._parts)
@@ -104,8 +146,25 @@ class TukeyHsdByTerm(Report):
     def __iter__(self) -> Iterator[str]:
         return iter(self._parts)
 
-    def plot(self, *, ax: Any = None) -> Figure:
-        """The intervals of all terms, one under the other."""
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """Draw the intervals of all terms, one under the other.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm, tukey_hsd
+        >>> fit = lm("mpg ~ factor(cyl) + factor(am)", datasets.load("mtcars"))
+        >>> figure = tukey_hsd(fit).plot()
+        """
         labels = [f"{term}: {pair}" for term, pair in self.table.index]
         values = self.table[["estimate", "lower", "upper"]].to_numpy().T
         title = next(iter(self._parts.values()))._title
@@ -116,6 +175,28 @@ class TukeyHsdByTerm(Report):
             yield from list(part._blocks())[i > 0 :]
 
 
+@overload
+def tukey_hsd(
+    fit: Fit,
+    term: str,
+    *,
+    at: Mapping[str, Any] | None = ...,
+    offset: float | None = ...,
+    level: float = ...,
+    vcov: CovarianceChoice | None = ...,
+    cluster: Clusters = ...,
+) -> TukeyHsd: ...
+@overload
+def tukey_hsd(
+    fit: Fit,
+    term: Sequence[str] | None = ...,
+    *,
+    at: Mapping[str, Any] | None = ...,
+    offset: float | None = ...,
+    level: float = ...,
+    vcov: CovarianceChoice | None = ...,
+    cluster: Clusters = ...,
+) -> TukeyHsd | TukeyHsdByTerm: ...
 @lists_keywords
 def tukey_hsd(
     fit: Fit,
@@ -124,14 +205,56 @@ def tukey_hsd(
     at: Mapping[str, Any] | None = None,
     offset: float | None = None,
     level: float = 0.95,
-    vcov: Any = None,
-    cluster: Any = None,
-) -> Any:
-    """Compare all pairs of a factor's levels, or of the cells of `"a:b"`, with a family-wise error rate.
+    vcov: CovarianceChoice | None = None,
+    cluster: Clusters = None,
+) -> TukeyHsd | TukeyHsdByTerm:
+    """Compare all pairs of a factor's levels, with a family-wise error rate.
 
     The means are the model's, as in `emmeans`, and on the link scale for a GLM. In a one-way or balanced
-    design the result is that of R's `TukeyHSD`. A list of terms gives a family for each, and the default is
-    every term that is made of factors. `at`, `offset`, `vcov` and `cluster` are as in `emmeans`.
+    design the result is that of R's `TukeyHSD`.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    term : str or list of str, optional
+        A factor, `"a:b"` for the cells of an interaction, or a list for a family each. By default, every
+        term that is made of factors.
+    at : dict, optional
+        Values for covariates, as in `{"x": [1, 2]}`, or some of a factor's levels. Other covariates are
+        held at their means.
+    offset : float, optional
+        The model's whole offset; 0 gives rates per unit of exposure. By default the fit's `offset=` is
+        held at its mean, and an `offset()` term is taken at its columns' means.
+    level : float
+        The family-wise confidence level.
+    vcov : str or array, optional
+        Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
+    cluster : str, array or list, optional
+        The clusters of a cluster-robust covariance, as in `Fit.vcov`.
+
+    Returns
+    -------
+    TukeyHsd or TukeyHsdByTerm
+        The first for one term, and the second for several.
+
+    References
+    ----------
+    Tukey, J. W. (1949). "Comparing individual means in the analysis of variance". *Biometrics* 5,
+    99-114.
+
+    Kramer, C. Y. (1956). "Extension of multiple range tests to group means with unequal numbers of
+    replications". *Biometrics* 12, 307-310.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lm, tukey_hsd
+    >>> fit = lm("mpg ~ factor(cyl) + factor(am)", datasets.load("mtcars"))
+    >>> tukey_hsd(fit, "cyl").table.round(3)
+         estimate   lower  upper  p_value
+    6-4    -6.156  -9.956 -2.356    0.001
+    8-4   -10.068 -13.661 -6.475    0.000
+    8-6    -3.911  -7.549 -0.274    0.033
     """
     model = model_of(fit, "tukey_hsd")
     check_level(level)

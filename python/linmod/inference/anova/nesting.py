@@ -1,0 +1,150 @@
+"""Whether fits can be compared: that they are of the same data, and one a special case of the other."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.observations import take
+from linmod.errors import LinmodError
+from linmod.inference.anova.submodels import regress
+from linmod.model.abilities import Likelihood
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+_USE = "a comparison of fits"
+
+
+def _on_active(model: Likelihood, values: Any, default: float = math.nan) -> Any:
+    """A full-length column of the fit's frame on its active rows."""
+    return np.full(model.nobs, default) if values is None else take(values, model.observations.active)
+
+
+def _same(first: Floats, second: Floats) -> bool:
+    return np.array_equal(first, second) or np.allclose(first, second, rtol=1e-14, atol=0)
+
+
+def _same_weights(first: Likelihood, other: Likelihood, order: Any) -> bool:
+    return _same(
+        _on_active(first, first.observations.frame(_USE).weights, 1.0),
+        _on_active(other, other.observations.frame(_USE).weights, 1.0)[order],
+    )
+
+
+def match_rows(first: Likelihood, other: Likelihood, names: str) -> Any:
+    """What puts `other`'s rows in the order of `first`'s; an error unless they are the same data."""
+    advice = (
+        "; fit both to the rows that are complete for the larger model"
+        if first.observations.n_missing or other.observations.n_missing
+        else ""
+    )
+    if first.nobs != other.nobs:
+        raise LinmodError(
+            f"{names} were fitted to different rows ({first.nobs:,} and {other.nobs:,} of them){advice}"
+        )
+    responses = f"{names} have different responses ({first.spec.response} and {other.spec.response})"
+    if not (first.observations.in_memory and other.observations.in_memory):
+        if first.spec.response != other.spec.response:
+            raise LinmodError(responses)
+        totals = [model.null_deviance for model in (first, other)]
+        alike = [(model.family, model.spec.intercept, model.spec.has_offset) for model in (first, other)]
+        comparable = alike[0] == alike[1] and not first.spec.has_offset and not np.isnan(totals).any()
+        if comparable and not math.isclose(*totals, rel_tol=1e-8):
+            raise LinmodError(f"{names} were fitted to different rows or weights")
+        return slice(None)
+
+    frames = (
+        first.observations.frame(_USE),
+        other.observations.frame(_USE),
+    )
+    labels, other_labels = _on_active(first, frames[0].index), _on_active(other, frames[1].index)
+    y, other_y = _on_active(first, frames[0].y), _on_active(other, frames[1].y)
+    order: Any = slice(None)
+    if not labels.equals(other_labels):
+        found = other_labels.get_indexer(labels) if other_labels.is_unique else np.array([-1])
+        # A whole frame with its index reset no longer says which rows it holds, but its values do.
+        renumbered = any(
+            each.equals(pd.RangeIndex(frame.n))
+            for each, frame in zip((labels, other_labels), frames, strict=True)
+        )
+        if renumbered and np.array_equal(y, other_y):
+            return order
+        if (found < 0).any():
+            lacking = labels[found.argmin()]
+            raise LinmodError(
+                f"{names} were fitted to different rows (only the first has row {lacking}){advice}"
+            )
+        order = found
+    if not _same(y, other_y[order]):
+        same_name = first.spec.response == other.spec.response
+        raise LinmodError(
+            f"{names} were fitted to different rows or values of {first.spec.response}"
+            if same_name
+            else responses
+        )
+    # A binomial response is a proportion, and its numbers of trials are among the weights.
+    if first.family.is_binomial and other.family.is_binomial and not _same_weights(first, other, order):
+        raise LinmodError(f"{names} have different weights or numbers of trials")
+    return order
+
+
+def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
+    """Whether `large` can fit every mean that `small` can. `order` puts small's rows in large's order."""
+    terms = [{frozenset(term.variables) for term in model.spec.terms} for model in (small, large)]
+    listed = terms[0] <= terms[1] and small.spec.intercept <= large.spec.intercept
+    if not (small.observations.in_memory and large.observations.in_memory):
+        offsets = [[node.label for node in model.spec.offsets] for model in (small, large)]
+        return listed and offsets[0] == offsets[1]
+    own, other = (
+        small.observations.frame(_USE),
+        large.observations.frame(_USE),
+    )
+    shift = _on_active(small, own.offset, 0.0)[order] - _on_active(large, other.offset, 0.0)
+    if (
+        listed
+        and not shift.any()
+        and set(small.spec.terms) <= set(large.spec.terms)
+        and all(
+            variable.contrast == large.spec.variables[label].contrast
+            and np.array_equal(_on_active(small, a)[order], _on_active(large, b))
+            for label, variable in small.spec.variables.items()
+            for a, b in zip(own.arrays[label], other.arrays[label], strict=False)
+        )
+    ):
+        return True
+    # A random mix of the small design's orthonormal directions is in the large one's span only if all are.
+    solution = small.parameters
+    basis = small.classical_covariance().basis
+    mix = basis @ np.random.default_rng(0).uniform(1, 2, (basis.shape[1], 1))
+    probe = _on_active(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
+    probe = sum((part / np.abs(part).max() for part in (probe, shift) if part.any()), np.zeros(len(shift)))
+    explained, residual = regress(large, probe, None)
+    return residual <= 1e-14 * explained
+
+
+def check_nested(fits: Sequence[Likelihood]) -> None:
+    """Refuse fits unless each and the next are of the same data, and one is a special case of the other."""
+    kinds = [model.estimator.kind for model in fits]
+    for (i, first), (j, second) in itertools.pairwise(enumerate(fits)):
+        names = f"models {i + 1} and {j + 1}"
+        if kinds[i] != kinds[j]:
+            raise LinmodError(
+                f"{names} are of different kinds ({kinds[i]} and {kinds[j]}); compare them with aic"
+            )
+        order = match_rows(first, second, names)
+        in_memory = first.observations.in_memory and second.observations.in_memory
+        if in_memory and not _same_weights(first, second, order):
+            raise LinmodError(f"{names} have different weights")
+        if first.rank < second.rank:
+            first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
+        if not _is_nested(second, first, order):
+            raise LinmodError(
+                f"{names} are not nested: {second.spec.formula} is not a special case of "
+                f"{first.spec.formula}; compare them with aic"
+            )
