@@ -137,3 +137,37 @@ def test_a_numeric_predictor_is_plotted_to_scale():
 def test_bad_requests_are_explained(call, message):
     with pytest.raises(LinmodError, match=message):
         call()
+
+
+def cylinders():
+    return emmeans(lm("mpg ~ factor(cyl) + wt", linmod.datasets.load("mtcars")), "~ cyl")
+
+
+@pytest.mark.parametrize(
+    ("name", "same"),
+    [
+        ("pairwise", lambda means: means.pairs()),
+        ("tukey", lambda means: means.pairs()),
+        ("revpairwise", lambda means: means.pairs(reverse=True)),
+        ("dunnett", lambda means: means.contrast("trt.vs.ctrl")),
+        ("trt.vs.ctrl1", lambda means: means.contrast("trt.vs.ctrl", ref=4)),
+        ("trt.vs.ctrlk", lambda means: means.contrast("trt.vs.ctrl", ref=8)),
+    ],
+)
+def test_rs_other_names_for_contrasts_work(name, same):
+    assert str(cylinders().contrast(name)) == str(same(cylinders()))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_slope_warns_only_beyond_a_splines_boundary():
+    cars = linmod.datasets.load("mtcars")
+    fit = lm("mpg ~ bs(wt, df=4) + factor(cyl)", cars)
+    assert emtrends(fit, "cyl", "wt", at={"wt": cars.wt.max()}).table.notna().all(axis=None)
+    with pytest.warns(linmod.LinmodWarning, match="beyond its boundary knots"):
+        emtrends(fit, "cyl", "wt", at={"wt": 6})
+
+
+def test_tukey_notes_an_interaction_that_it_averages_over():
+    fit = lm("mpg ~ factor(cyl) * factor(am)", linmod.datasets.load("mtcars"))
+    assert "involvement in interactions" in str(tukey_hsd(fit, "cyl"))
+    assert "involvement in interactions" not in str(tukey_hsd(fit, "cyl:am"))

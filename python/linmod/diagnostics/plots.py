@@ -40,7 +40,7 @@ _SECONDS = {"date": 86400.0, "datetime": 1.0}
 def plot_diagnostics(given: Model, which: Any, *, ax: Any, labels: int) -> Figure:
     """The figure of `Fit.plot`."""
     model = require(given, Deviances, "plot")
-    panels = np.ravel(which).tolist()
+    panels = [which] if isinstance(which, pd.Series | pd.DataFrame) else np.ravel(which).tolist()
     for panel in panels or [which]:
         check_option("which", panel, PANELS)
     if not (isinstance(labels, numbers.Integral) and 0 <= labels <= _MAX_LABELS):

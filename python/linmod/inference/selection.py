@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -153,6 +153,7 @@ def _single_terms(
     models: Submodels, moved: Sequence[Term], adding: bool, test: str | None, k: float
 ) -> AnovaTable:
     model, terms = models.model, models.model.spec.terms
+    check_option("test", test, (None, *get_args(TermTest)))
     linear, shown = isinstance(model, LeastSquares), test not in (None, "none")
     test = choose_test(model, test if shown else "F" if linear else "Chisq")
     columns = _weigh(models, terms, () if adding else moved, moved if adding else (), k)

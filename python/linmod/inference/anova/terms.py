@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from linmod._native import Floats
     from linmod.model.options import Clusters, CovarianceChoice
 
+_TESTS = (None, "Chisq", "LRT", "LR", "F", "Rao", "Wald")
+
 
 @lists_keywords
 def anova(
@@ -120,17 +122,16 @@ def _of_terms(
     model: Model, type: int, coding: Floats | None, test: str | None, request: Request
 ) -> AnovaTable:
     """By sums of squares or likelihood ratios where the model and covariance allow, or else by Wald's."""
+    check_option("test", test, (None, "F") if isinstance(model, LeastSquares) else _TESTS)
     covariance = model.covariance(request)
     replaced = is_replaced(model, request, covariance)
     if isinstance(model, LeastSquares):
-        check_option("test", test, (None, "F"))
         return wald_table(model, type, coding, covariance) if replaced else _variance(model, type, coding)
     by_wald = replaced or getattr(model, "tests_terms_by_wald", False) or not isinstance(model, Likelihood)
     if test == "Wald" or (test is None and by_wald):
         return wald_table(model, type, coding, covariance)
     if replaced:
         check_option("with a robust covariance, test", test, (None, "Wald"))
-    check_option("test", test, (None, "Chisq", "LRT", "LR", "F", "Rao", "Wald"))
     likelihood = require(model, Likelihood, f"test={test!r}")
     if type == 1:
         return _sequential_deviance(likelihood.at_maximum(), choose_test(likelihood, test))

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MAX_PAIRS = 2_000_000
 # How many differences are written out at once.
 _DIRECT_PAIRS = 10_000
+_INTERACTION_NOTE = "NOTE: Results may be misleading due to involvement in interactions"
 
 
 class Tests(NamedTuple):
@@ -58,13 +59,14 @@ class Means:
         empty = np.flatnonzero(np.isnan(functions.sum(axis=1)))
         functions[empty] = offset[empty] = 0.0
         self._offset = offset
-        self.interacting = grid.interacting(self.axes)
         self.offset_note = grid.offset_note(np.delete(offset, empty))
         self._estimates = estimates = Estimates(model, functions, model.covariance(Request(vcov, cluster)))
         if len(empty):
             marks = np.arange(len(functions))[:, None] == empty
             estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])
-        self.covariance_note = estimates.covariance.note
+        notes = (_INTERACTION_NOTE * grid.interacting(self.axes), estimates.covariance.note)
+        self.notes = [note for note in notes if note]
+        """What every report of these means or their differences says."""
         self.df = self._degrees(estimates.directions)
         """One number, or one for each mean where the covariance gives each function its own."""
         self.size = math.prod(len(axis.values) for axis in self.axes)

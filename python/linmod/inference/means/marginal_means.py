@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from linmod.model.options import Clusters, CovarianceChoice
 
 
-_INTERACTION_NOTE = "NOTE: Results may be misleading due to involvement in interactions"
 
 
 def _index(columns: Mapping[str, Sequence[Any]]) -> pd.Index:
@@ -266,8 +265,7 @@ class MarginalMeans(Report):
         """What the means and their contrasts both report."""
         names = ", ".join(self._means.averaged)
         notes = [f"Results are averaged over the levels of: {names} "] if names else []
-        notes += [_INTERACTION_NOTE] * self._means.interacting
-        return notes + [note for note in [self._means.covariance_note] if note]
+        return notes + self._means.notes
 
     def _blocks(self) -> Iterator[Block]:
         ends = ("asymp.LCL", "asymp.UCL") if self._means.is_asymptotic else ("lower.CL", "upper.CL")

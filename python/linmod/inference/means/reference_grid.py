@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -21,7 +22,7 @@ from linmod.data.text import listing, suggestion
 from linmod.data.values import level_label
 from linmod.design import ModelFrame, Spec, Variable
 from linmod.design.frame import read_numbers
-from linmod.errors import LinmodError, described
+from linmod.errors import LinmodError, LinmodWarning, described
 from linmod.formula import Name, parse, quote_name
 from linmod.formula.evaluation.scope import Scope
 from linmod.inference.means.contrast_sets import NAMED_SETS
@@ -203,6 +204,8 @@ class ReferenceGrid:
         return values[rows] if frame.weights is None else values[rows][frame.weights[rows] > 0]
 
     def _axis(self, name: str, at: Any) -> Axis:
+        if getattr(at, "ndim", 1) > 1:
+            raise LinmodError(f"at must give {name} a value or a list of values, not {described(at)}")
         given = None if at is None else pd.Series(list(at) if np.ndim(at) or isinstance(at, range) else [at])
         if given is not None and (given.empty or given.isna().any() or given.duplicated().any()):
             raise LinmodError(f"at must give {name} one or more distinct values, none of them missing")
@@ -313,7 +316,9 @@ class ReferenceGrid:
             return _Tensor(values({}), names)
         x, seen = grid[self.trend].astype(float), self._used(self._frame.column(self.trend)).astype(float)
         step = np.maximum(1e-5 * np.nanstd(seen), 1e-13 * np.abs(x))
-        rise = values({self.trend: x + step}) - values({self.trend: x - step})
+        with warnings.catch_warnings():  # the steps may leave a spline's range where the point does not
+            warnings.simplefilter("ignore", LinmodWarning)
+            rise = values({self.trend: x + step}) - values({self.trend: x - step})
         return _Tensor(rise / ((x + step) - (x - step)).reshape(*mesh[0].shape, 1), names)
 
     def _columns(self, variable: Variable, full: bool, slope: bool = False) -> _Tensor:

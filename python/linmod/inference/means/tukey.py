@@ -118,8 +118,7 @@ class TukeyHsd(Report):
         *values, p_values = self.table.to_numpy().T.tolist()
         columns = [format_numbers(column) for column in (*values, [round_to(p, 7) for p in p_values])]
         yield Grid(list(self.table.index), ["diff", "lwr", "upr", "p adj"], columns)
-        if self._means.covariance_note:
-            yield self._means.covariance_note
+        yield from self._means.notes
         yield ""
 
 
