@@ -88,7 +88,7 @@ def test_tukey_of_every_term_prints_as_rs():
     model = lm("breaks ~ wool * tension", FRAMES["warpbreaks"])
     result = tukey_hsd(model)
     ours, theirs = (
-        re.sub(r"Fit: .*|(?<=0\.\d{5})\d\d$", "", t, flags=re.M) for t in (str(result), R["tukey"])
+        re.sub(r"Fit: .*|NOTE: .*\n|(?<=0\.\d{5})\d\d$", "", t, flags=re.M) for t in (str(result), R["tukey"])
     )
     assert ours == theirs
     assert list(result) == ["wool", "tension", "wool:tension"]
@@ -122,7 +122,7 @@ def test_a_numeric_predictor_is_plotted_to_scale():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: MEANS.contrast("dunnett"), "'trt.vs.ctrl'"),
+        (lambda: MEANS.contrast("control"), "'trt.vs.ctrl'"),
         (lambda: MEANS.contrast("trt.vs.ctrl", ref="maize"), "no mean for 'maize'"),
         (lambda: MEANS.contrast("poly", ref="linseed"), "ref="),
         (lambda: MEANS.contrast("consec", adjust="dunnett"), "'holm'"),

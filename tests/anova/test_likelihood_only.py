@@ -49,15 +49,20 @@ def test_single_terms_have_the_likelihood_ratios_and_aic_of_refits():
     assert_allclose(table["statistic"].iloc[1:], ratios)
     assert_allclose(linmod.anova(normal(), type=2).table["statistic"], ratios)
     assert linmod.anova(normal()).table["statistic"].iloc[-1] == pytest.approx(ratios[-1])
-    assert linmod.anova(normal(FORMULA + "- drat"), normal()).table["statistic"][2] == pytest.approx(ratios[-1])
+    assert linmod.anova(normal(FORMULA + "- drat"), normal()).table["statistic"][2] == pytest.approx(
+        ratios[-1]
+    )
 
 
 def test_step_takes_the_path_of_least_squares():
-    assert linmod.step(normal(), trace=False).formula == linmod.step(linmod.lm(FORMULA, CARS), trace=False).formula
+    assert (
+        linmod.step(normal(), trace=False).formula
+        == linmod.step(linmod.lm(FORMULA, CARS), trace=False).formula
+    )
 
 
 def test_a_model_can_choose_wald_tables(monkeypatch):
-    monkeypatch.setattr(NormalModel, "tests_terms_by_wald", True, raising=False)
+    monkeypatch.setattr(NormalModel, "tests_terms_by_wald", True)
     fit = linmod.lm(FORMULA, CARS)
     sums = linmod.anova(fit).table["sum_sq"].to_numpy()
     assert_allclose(linmod.anova(normal()).table["statistic"], sums[:-1] / (sums[-1] / 32))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -107,14 +107,15 @@ def _aligned_score(small: Likelihood, large: Likelihood) -> float:
 
 
 class _LikelihoodRatios(AnovaTable):
-    def _blocks(self) -> list[Block]:
+    def _blocks(self) -> Iterator[Block]:
         labels = [str(i) for i in self.table.index]
         tests = ["", *(f"{a} vs {b}" for a, b in itertools.pairwise(labels))]
         shown = {"Model": list(self._labels or ())}
         for name, header in self._headers.items():
             shown |= {"  Test": tests} if name == "df" else {}
             shown[header] = format_numbers(self.table[name] * (2 if name == "loglik" else 1), nan="")
-        return [self._heading, Grid(labels, list(shown), list(shown.values()))]
+        yield self._heading
+        yield Grid(labels, list(shown), list(shown.values()))
 
 
 def _compare_likelihoods(fits: Sequence[Likelihood]) -> AnovaTable:

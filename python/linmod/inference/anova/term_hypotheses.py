@@ -46,7 +46,7 @@ def _information_factor(model: Model) -> Floats:
     root = model.classical_covariance().basis[kept]
     sizes = lengths(root)
     # Factoring the covariance from its last row up gives U U' with U upper triangular, and R = U^-1.
-    upper = np.linalg.qr((root / sizes[:, None])[::-1].T, mode="r").T[::-1, ::-1]
+    upper = np.asarray(np.linalg.qr((root / sizes[:, None])[::-1].T, mode="r")).T[::-1, ::-1]
     r = np.zeros((len(root), len(kept)))
     r[:, kept] = np.linalg.inv(upper) / sizes
     if not kept.all():

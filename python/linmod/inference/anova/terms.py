@@ -127,7 +127,7 @@ def _of_terms(
     replaced = is_replaced(model, request, covariance)
     if isinstance(model, LeastSquares):
         return wald_table(model, type, coding, covariance) if replaced else _variance(model, type, coding)
-    by_wald = replaced or getattr(model, "tests_terms_by_wald", False) or not isinstance(model, Likelihood)
+    by_wald = replaced or model.tests_terms_by_wald or not isinstance(model, Likelihood)
     if test == "Wald" or (test is None and by_wald):
         return wald_table(model, type, coding, covariance)
     if replaced:

@@ -37,8 +37,6 @@ if TYPE_CHECKING:
     from linmod.model.options import Clusters, CovarianceChoice
 
 
-
-
 def _index(columns: Mapping[str, Sequence[Any]]) -> pd.Index:
     if len(columns) == 1:
         ((name, values),) = columns.items()
