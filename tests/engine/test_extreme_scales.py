@@ -86,12 +86,23 @@ def test_an_outlier_against_the_trend_holds_its_own_slope_at_zero_and_no_other()
     assert_allclose([*fit.coef, fit.deviance], [*without.coef, 0, without.deviance], rtol=1e-7, atol=1e-15)
 
 
-def test_an_outlier_in_a_poisson_model():
+@pytest.mark.parametrize("family", ["poisson", *map(linmod.families.Tweedie, (1.1, 1.5, 1.9))], ids=str)
+@pytest.mark.parametrize("outlier", [1e6, 1e18])
+def test_an_outlier_whose_response_is_zero(outlier, family):
     rng = np.random.default_rng(0)
     x = rng.normal(size=500)
     y = rng.poisson(np.exp(-x))
-    fit = glm("y ~ x", {"x": np.r_[1e18, x], "y": np.r_[0, y]}, "poisson")
-    assert_allclose(fit.coef, glm("y ~ x", {"x": x, "y": y}, "poisson").coef, rtol=1e-7)
+    fit = glm("y ~ x", {"x": np.r_[outlier, x], "y": np.r_[0, y]}, family)
+    assert_allclose(fit.coef, glm("y ~ x", {"x": x, "y": y}, family).coef, rtol=1e-7)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("outlier", [1e6, 1e15])
+def test_an_outlier_does_not_hold_firths_estimate_at_zero(outlier, link):
+    data = logistic_rows(1000)
+    data.loc[0, ["x", "y"]] = outlier, 1
+    fit, without = (glm("y ~ x", rows, "binomial", link=link, firth=True) for rows in (data, data[1:]))
+    assert_allclose(fit.coef, without.coef, rtol=1e-7)
 
 
 def test_an_outlier_does_not_hide_separation():

@@ -125,7 +125,9 @@ impl Family {
             }
             Self::Tweedie(power) => {
                 let (a, b) = (1.0 - power, 2.0 - power);
-                let (precision, own) = (exp(a * log_mu), zero_unless(y > 0.0, exp(b * ln(y))));
+                // The mean of a zero response may underflow, and then its precision must not overflow.
+                let log_precision = if (y == 0.0) & (a * log_mu > 700.0) { 700.0 } else { a * log_mu };
+                let (precision, own) = (exp(log_precision), zero_unless(y > 0.0, exp(b * ln(y))));
                 positive(own / (a * b) - y * precision / a + mu * precision / b, precision, power)
             }
         }

@@ -5,6 +5,12 @@ use super::working::Point;
 use crate::Result;
 use nalgebra::DVector;
 
+/// The deviance less the logarithm of the information's determinant.
+fn penalised(at: &Iterate) -> f64 {
+    let spreads = at.factor.root.diagonal();
+    at.deviance() + 2.0 * spreads.iter().filter(|&&spread| spread > 0.0).map(|spread| spread.ln()).sum::<f64>()
+}
+
 impl Irls<'_> {
     /// `at` with its step aimed at a zero of the adjusted score; `None` where the information has vanished.
     fn adjust(&mut self, at: Iterate) -> Result<Option<Iterate>> {
@@ -33,9 +39,32 @@ impl Irls<'_> {
         Ok(None)
     }
 
+    /// A huge outlier gives the equations a second root, at which that row alone holds its column's coefficient
+    /// near zero. Of two roots, this gives the one with the greater penalised likelihood.
+    pub fn solve_firth(&mut self, start: Iterate) -> Result<(Iterate, Status)> {
+        let (mut best, status) = self.find_firth_root(start)?;
+        if status != Status::Converged {
+            return Ok((best, status));
+        }
+        loop {
+            let mut other = Irls { qr: self.qr.clone(), point: self.point.clone(), ..*self };
+            let plain = other.revisit(best.coef.clone(), false)?;
+            let others = other.step_of_others(&plain)?.filter(|others| others.decrement > plain.decrement + 1.0);
+            let Some(others) = others else { break };
+            let Some(start) = other.step_past_outliers(&plain, &others)? else { break };
+            match other.find_firth_root(start)? {
+                (root, Status::Converged) if penalised(&root) < penalised(&best) - 1e-6 => {
+                    (best, self.iterations) = (root, other.iterations);
+                }
+                _ => break,
+            }
+        }
+        Ok((best, status))
+    }
+
     /// The steps ignore how the leverages change, so they converge only linearly; Anderson's extrapolation
     /// from the last two removes most of that slowness.
-    pub fn solve_firth(&mut self, start: Iterate) -> Result<(Iterate, Status)> {
+    fn find_firth_root(&mut self, start: Iterate) -> Result<(Iterate, Status)> {
         let coef = start.coef.clone();
         let Some(mut at) = self.adjust(start)? else { return Ok((self.revisit(coef, false)?, Status::NotConverged)) };
         let mut last: Option<Iterate> = None;
