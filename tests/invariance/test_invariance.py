@@ -65,7 +65,7 @@ def compare(found: Answer, expected: Answer, restated: Restated, change: str) ->
     assert_array_equal(found.estimable, expected.estimable)
     # A prediction is a sum of terms that cancel if the origin is far away, and is rounded as they are.
     # Where x moved, the largest is a coefficient times t, which is under 60.
-    largest_term = restated.fit.coef.abs().max() * {None: 0, "t": 8, "x": 60}[restated.moved]
+    largest_term = restated.fit.coef.fillna(0).abs().max() * {None: 0, "t": 8, "x": 60}[restated.moved]
     rounding = np.finfo(float).eps * largest_term
     assert_allclose(found.fitted, expected.fitted, rtol=1e-7 + rounding, atol=1e-7 + rounding)
     assert_allclose(found.term_tests, expected.term_tests, rtol=1e-6, atol=1e-6)
