@@ -166,3 +166,11 @@ def test_the_degrees_of_freedom_alone_can_change(type):
 def test_what_every_group_refuses_is_an_error():
     with pytest.raises(LinmodError, match="positive number"):
         lm("mpg ~ wt", CARS, by="am").with_vcov("HC1", df=0)
+
+
+def test_a_clustered_matrix_keeps_its_degrees_of_freedom():
+    fit = lm("mpg ~ wt", CARS)
+    matrix = fit.vcov(cluster="cyl")
+    # R: coeftest(fit, vcovCL(fit, ~cyl), df = 2)
+    assert fit.tidy(vcov=matrix).p_value[1] == pytest.approx(0.030804, abs=1e-6)
+    assert_frame_equal(fit.with_vcov(matrix).confint(), fit.confint(cluster="cyl"))

@@ -141,7 +141,8 @@ class Fit(Results):
         Returns
         -------
         pandas.DataFrame
-            NaN for a coefficient that has no error. A fit on a matrix gives an array.
+            NaN for a coefficient that has no error. `.attrs["clusters"]` counts any clusters, so that tests
+            from this matrix have their degrees of freedom. A fit on a matrix gives an array.
 
         References
         ----------
@@ -161,11 +162,15 @@ class Fit(Results):
         wt                -1.006  0.313
         """
         model = self.model
-        matrix = model.vcov(model.covariance(Request(type, cluster)))
+        covariance = model.covariance(Request(type, cluster))
+        matrix = model.vcov(covariance)
         if model.spec.matrix_columns is not None:
             return matrix
         index = model.index
-        return pd.DataFrame(matrix, index, index.view(), copy=False)
+        labelled = pd.DataFrame(matrix, index, index.view(), copy=False)
+        if covariance.clusters:
+            labelled.attrs["clusters"] = covariance.clusters
+        return labelled
 
     def confint(
         self,

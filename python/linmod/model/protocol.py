@@ -374,7 +374,7 @@ class Model(Fitted):
         return {
             "call": self.call,
             "names": self.names,
-            "statistic_name": "z" if np.isinf(tests.df).all() else "t",
+            "statistic_name": "z" if statistics.is_normal(tests.df) else "t",
             "notes": notes + [covariance.note] * bool(covariance.note),
             "df_residual": self.df_residual,
             "dropped": self.observations.n_missing,

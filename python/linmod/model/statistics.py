@@ -27,7 +27,8 @@ def _threaded(function: np.ufunc, df: Any, values: Any) -> Any:
         return np.concatenate(list(pool.map(function, *pieces))).reshape(values.shape)
 
 
-def _is_normal(df: Any) -> bool:
+def is_normal(df: Any) -> bool:
+    """Whether tests on these degrees of freedom are z tests."""
     return isinstance(df, float) and df == math.inf
 
 
@@ -38,14 +39,14 @@ def wald_test(estimate: Any, std_error: Any, df: Any) -> tuple[Any, Any]:
     with np.errstate(all="ignore"):
         statistic = where_positive(std_error, estimate / std_error)
     below = -np.abs(statistic)
-    return statistic, 2 * (special.ndtr(below) if _is_normal(df) else _threaded(special.stdtr, df, below))
+    return statistic, 2 * (special.ndtr(below) if is_normal(df) else _threaded(special.stdtr, df, below))
 
 
 def critical_value(level: float, df: Any) -> Any:
     """The multiple of a standard error in a two-sided interval: t with `df`, or z if that is infinite."""
     from scipy import special
 
-    return -(special.ndtri((1 - level) / 2) if _is_normal(df) else special.stdtrit(df, (1 - level) / 2))
+    return -(special.ndtri((1 - level) / 2) if is_normal(df) else special.stdtrit(df, (1 - level) / 2))
 
 
 def exponentiated(columns: dict[str, Any]) -> dict[str, Any]:

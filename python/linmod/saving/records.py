@@ -66,6 +66,8 @@ def _without_row_choices(spec: Spec) -> Spec:
     labels = {part.label for part in parts}
     labels |= {part.name for part in parts if isinstance(part, Name)}
     labels |= {part.function for part in parts if isinstance(part, Call)}
+    if spec.weights is not None:
+        labels |= {f"~weights {part.label}" for part in walk(spec.weights)}  # as `Scope.weights` has them
     learned = spec.learned
     kept: dict[str, Any] = {
         field: {label: value for label, value in getattr(learned, field).items() if label in labels}

@@ -8,6 +8,7 @@ variances", Journal of Statistical Software 95(1).
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ MAX_CLUSTERINGS = 8
 _INFLATION = {"HC2": 0.5, "HC3": 1.0}
 _MOST_VALUES = 1 << 21
 _BLOCK_ROWS = 1 << 14
+_FEW_COLUMNS = 6
 _ROUNDING = 16 * float(np.finfo(float).eps)
 
 
@@ -118,8 +120,8 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
         # A row that stands for f has f times the square of one's score, not f^2 times.
         own = scores if wanted.frequencies is None else scores / np.sqrt(wanted.frequencies)
         half = _independent(model, rows, inflated(own, rows, type))
-    sizes, floor = np.linalg.svd(half, compute_uv=False) if np.isfinite(half).all() else np.empty(0), 0.0
-    if len(sizes) < model.rank or not sizes[model.rank - 1] > 1e-3 * max(sizes[0], model.scale / scale):
+    floor = 0.0
+    if not _is_far_from_singular(half, model.rank, model.scale / scale):
         floor = noise() + _ROUNDING * float(np.linalg.norm(half))
     if wanted.observed and (bread := observed_bread(model, rows)) is not None:
         half = bread @ half
@@ -132,6 +134,23 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
             floor = noise() + _ROUNDING * float(np.linalg.norm(half))
     scale *= math.sqrt(correction(type, nobs - bool(codes), nobs - model.rank))
     return Covariance(basis, scale, df, label, half, signs, floor, counts)
+
+
+def _is_far_from_singular(half: Floats, rank: int, usual: float) -> bool:
+    """Whether `rank` singular values exceed a thousandth of both the largest and the `usual` size."""
+    if half.shape == (rank, rank) and rank <= _FEW_COLUMNS:
+        # Of a triangle, the diagonal's product is that of the singular values, none of which exceeds the
+        # length of all the entries. So this bounds the least from below, without the cost of LAPACK.
+        rows = half.tolist()
+        if not any(any(row[j + 1 :]) for j, row in enumerate(rows)):
+            whole = math.hypot(*itertools.chain(*rows))
+            least = whole and whole * math.prod(abs(row[j]) / whole for j, row in enumerate(rows))
+            if least > 1e-3 * max(whole, usual):
+                return True
+    if min(half.shape) < rank or not np.isfinite(half).all():
+        return False
+    sizes = np.linalg.svd(half, compute_uv=False)
+    return bool(sizes[rank - 1] > 1e-3 * max(sizes[0], usual))
 
 
 def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
@@ -204,7 +223,7 @@ def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:
     if codes.min() < 0:
         row = take(np.arange(frame.n), rows)[codes.argmin()]
         raise LinmodError(f"cluster is missing in {frame.row_name(int(row))}, which the fit uses")
-    numbers = np.cumsum(np.bincount(codes) > 0, dtype=np.int64) - 1
+    numbers = (np.bincount(codes) > 0).cumsum(dtype=np.int64) - 1
     if numbers[-1] == 0:
         raise LinmodError("cluster has only one group in the rows used; it needs at least two")
     return numbers[codes]
@@ -214,9 +233,10 @@ def _shortened(rows: Floats) -> Floats:
     """At most p rows with the same cross-products."""
     if len(rows) <= rows.shape[1]:
         return rows
-    values, axes = np.linalg.eigh(rows.T @ rows)
-    if values[0] > 1e-6 * values[-1]:
-        return (axes * np.sqrt(values)).T
+    with contextlib.suppress(np.linalg.LinAlgError):  # the products are quick, but square the condition
+        lower = np.asarray(np.linalg.cholesky(rows.T @ rows), dtype=np.float64)
+        if _is_far_from_singular(lower, len(lower), 0.0):
+            return lower.T
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 

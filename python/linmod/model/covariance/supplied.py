@@ -54,6 +54,8 @@ def supplied(given: Any, names: Sequence[str], parameters: Parameters, df: float
     root = np.zeros((len(names), int(kept.sum())))
     root[known] = errors[:, None] * axes[:, kept] * np.sqrt(np.abs(values[kept]))
     basis = parameters.centred(root)
-    if (values[kept] > 0).all():
-        return Covariance(basis, 1.0, df, SUPPLIED)
-    return Covariance(basis, 1.0, df, SUPPLIED, np.eye(basis.shape[1]), np.sign(values[kept]))
+    clusters = tuple(given.attrs.get("clusters", ())) if isinstance(given, pd.DataFrame) else ()
+    found = Covariance(basis, 1.0, min(clusters) - 1 if clusters else df, SUPPLIED, clusters=clusters)
+    if not (values[kept] > 0).all():
+        found.half, found.signs = np.eye(basis.shape[1]), np.sign(values[kept])
+    return found
