@@ -16,16 +16,17 @@ from linmod.settings import get_simd, get_threads, set_threads
 
 if TYPE_CHECKING:
     from linmod.diagnostics.box_cox import box_cox
+    from linmod.diagnostics.breusch_pagan import breusch_pagan
     from linmod.diagnostics.collinearity import condition_number, vif
+    from linmod.diagnostics.durbin_watson import durbin_watson
     from linmod.diagnostics.normality import shapiro_test
-    from linmod.diagnostics.plots import plot_pairs
-    from linmod.diagnostics.residual_tests import breusch_pagan, durbin_watson
-    from linmod.inference.anova.cells import levene_test
-    from linmod.inference.anova.comparison import aic, bic
+    from linmod.diagnostics.pairs_plot import plot_pairs
     from linmod.inference.anova.ez import ez_anova
+    from linmod.inference.anova.levene import levene_test
     from linmod.inference.anova.terms import anova
     from linmod.inference.correlation import cor_test
     from linmod.inference.hypotheses import linear_hypothesis
+    from linmod.inference.information_criteria import aic, bic
     from linmod.inference.means.marginal_means import emmeans, emtrends
     from linmod.inference.means.tukey import tukey_hsd
     from linmod.inference.selection import add1, drop1, step
@@ -34,20 +35,20 @@ if TYPE_CHECKING:
 _ON_FIRST_USE = {
     "anova": "inference.anova.terms",
     "box_cox": "diagnostics.box_cox",
-    "levene_test": "inference.anova.cells",
+    "levene_test": "inference.anova.levene",
     "condition_number": "diagnostics.collinearity",
     "vif": "diagnostics.collinearity",
-    "aic": "inference.anova.comparison",
-    "bic": "inference.anova.comparison",
+    "aic": "inference.information_criteria",
+    "bic": "inference.information_criteria",
     "cor_test": "inference.correlation",
     "ez_anova": "inference.anova.ez",
-    "plot_pairs": "diagnostics.plots",
+    "plot_pairs": "diagnostics.pairs_plot",
     "linear_hypothesis": "inference.hypotheses",
     "emmeans": "inference.means.marginal_means",
     "emtrends": "inference.means.marginal_means",
     "shapiro_test": "diagnostics.normality",
-    "breusch_pagan": "diagnostics.residual_tests",
-    "durbin_watson": "diagnostics.residual_tests",
+    "breusch_pagan": "diagnostics.breusch_pagan",
+    "durbin_watson": "diagnostics.durbin_watson",
     "add1": "inference.selection",
     "drop1": "inference.selection",
     "step": "inference.selection",

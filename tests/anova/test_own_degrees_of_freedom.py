@@ -67,7 +67,8 @@ def test_each_mean_has_its_own_df():
 def test_each_difference_is_adjusted_at_its_own_df(adjust):
     table = linmod.emmeans(welch(), "feed").pairs(adjust).table
     # R's qtukey is good to about four decimals, and its ptukey to eight; its Sidak rule subtracts from 1.
-    assert_allclose(table.T, R["pairs"][adjust], rtol=1e-9, atol=2e-3 if adjust == "tukey" else 1e-14)
+    # The t quantiles of the oldest SciPy that is supported are good to eight digits.
+    assert_allclose(table.T, R["pairs"][adjust], rtol=1e-8, atol=2e-3 if adjust == "tukey" else 1e-14)
     assert_allclose(table["p_value"], R["pairs"][adjust][-1], atol=1e-7)
 
 

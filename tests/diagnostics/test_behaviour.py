@@ -19,7 +19,7 @@ from linmod import (
     lm_fit,
     vif,
 )
-from linmod.diagnostics.residual_tests import _chance_negative
+from linmod.diagnostics.durbin_watson import _chance_negative
 
 
 def sample(n=300, seed=0):

@@ -1,36 +1,33 @@
-"""The numbers behind a fit's plots, and behind a data set's pairs plot."""
+"""The numbers behind a fit's plots."""
 
 from __future__ import annotations
 
 import numbers
 import textwrap
 import warnings
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from linmod.data.text import listing, suggestion
-from linmod.data.values import Factor, Time, as_numbers, level_label
-from linmod.design import Source, open_source
+from linmod.data.values import Time, as_numbers, level_label
 from linmod.design.observations import take
 from linmod.diagnostics.influence import influence
-from linmod.errors import LinmodError, LinmodWarning, check_option, described, lists_keywords
+from linmod.errors import LinmodError, LinmodWarning, check_option, described
 from linmod.inference.arguments import column_name
 from linmod.model.abilities import Deviances, require
 from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Model
 from linmod.model.rows import FittedRows
 from linmod.plot.diagnostics import PANELS, Diagnostics, draw_diagnostics
-from linmod.plot.scatter import Trace, draw_fit, draw_pairs
+from linmod.plot.scatter import Trace, draw_fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from linmod._native import Floats
 
-_MAX_PAIRS = 25
 _MAX_LABELS = 1000
 # One for each colour of matplotlib's cycle.
 _MAX_TRACES = 10
@@ -196,46 +193,3 @@ def plot_fit(
         dates=dates,
         ax=ax,
     )
-
-
-def _as_coordinates(source: Source, name: str) -> Floats:
-    """A column as numbers; a factor's levels count from 1, as in R."""
-    if (column := source.column(name)) is None:
-        raise source.unknown(name)
-    if isinstance(column, Factor) and column.origin not in ("logical", "integer"):
-        return np.where(column.codes < 0, np.nan, column.codes + 1.0)
-    return as_numbers(column)
-
-
-@lists_keywords
-def plot_pairs(data: Any, columns: Sequence[str] | None = None, *, ax: Any = None) -> Figure:
-    """Draw a scatter plot of each pair of columns, as R's `plot(data)`.
-
-    Parameters
-    ----------
-    data : DataFrame or dict
-        The data. A factor's levels are drawn at 1, 2 and so on.
-    columns : list of str, optional
-        From 2 to 25 columns; by default all.
-    ax : array of matplotlib.axes.Axes, optional
-        A square array to draw on; by default, a new figure's.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The figure that was drawn on.
-
-    Examples
-    --------
-    >>> from linmod import datasets, plot_pairs
-    >>> figure = plot_pairs(datasets.load("mtcars"), ["mpg", "wt", "hp"])
-    """
-    source = open_source(data)
-    if isinstance(columns, pd.Series | pd.DataFrame):
-        raise LinmodError(f"columns takes a list of names, not {described(columns)}")
-    names = source.names() if columns is None else [str(name) for name in np.ravel(columns)]
-    if not 2 <= len(names) <= _MAX_PAIRS:
-        raise LinmodError(
-            f"plot_pairs takes 2 to {_MAX_PAIRS} columns, not {len(names)}; choose with columns="
-        )
-    return draw_pairs(names, [_as_coordinates(source, name) for name in names], ax=ax)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.design.observations import take
+from linmod.errors import LinmodError
 from linmod.model.abilities import Deviances
 from linmod.model.parameters import outside
 
@@ -102,3 +103,13 @@ class Projection:
 
 def _squared_lengths(rows: Floats) -> Floats:
     return np.einsum("ij,ij->i", rows, rows)
+
+
+def scaled_residuals(design: Projection) -> Floats:
+    """The Pearson residuals of the design's rows, over the largest so that no power overflows."""
+    residuals = design.select(design.rows.pearson_residuals)
+    if design.df < 2:
+        raise LinmodError(f"a test of the residuals needs 2 degrees of freedom, not {design.df}")
+    if not (largest := max(residuals.max(), -residuals.min())):
+        raise LinmodError("the fit is perfect, so it has no residuals to test")
+    return residuals / largest

@@ -10,7 +10,7 @@ import numpy as np
 
 from linmod.diagnostics.check.evidence import Evidence, Test, no_evidence_of
 from linmod.diagnostics.check.residuals import Residuals
-from linmod.diagnostics.residual_tests import durbin_watson_statistic, serial_correlation
+from linmod.diagnostics.durbin_watson import durbin_watson_statistic, serial_correlation
 from linmod.errors import LinmodError
 
 if TYPE_CHECKING:

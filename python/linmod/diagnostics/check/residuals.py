@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.design.observations import take
-from linmod.diagnostics.projection import Projection
-from linmod.diagnostics.residual_tests import scaled_residuals
+from linmod.diagnostics.projection import Projection, scaled_residuals
 from linmod.errors import LinmodError
 from linmod.model.abilities import Deviances
 

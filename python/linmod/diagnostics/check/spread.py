@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from linmod.diagnostics.breusch_pagan import variance_trend
 from linmod.diagnostics.check.advice import other_family, robust_errors, suggest, transformation
 from linmod.diagnostics.check.evidence import Evidence, Test, no_evidence_of
 from linmod.diagnostics.check.residuals import Residuals
 from linmod.diagnostics.normality import MAX_SHAPIRO, jarque_bera, shapiro_test
-from linmod.diagnostics.residual_tests import variance_trend
 from linmod.errors import LinmodError
 
 if TYPE_CHECKING:

@@ -16,7 +16,8 @@ import pandas as pd
 from linmod.design import Contrast, Key, Source, open_source
 from linmod.design.frame import read_numbers
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
-from linmod.inference.anova.cells import Codes, cell_means, levene, number_cells, rounding_floor
+from linmod.inference.anova.cells import Codes, cell_means, number_cells, rounding_floor
+from linmod.inference.anova.levene import levene
 from linmod.inference.anova.sphericity import sphericity
 from linmod.inference.anova.sums_of_squares import term_sums
 from linmod.inference.anova.table import AnovaType, anova_type, f_test

@@ -14,7 +14,7 @@ from linmod.design.observations import InMemory
 from linmod.errors import check_option
 from linmod.estimators.linear import LinearEstimator
 from linmod.estimators.linear.model import LinearModel
-from linmod.inference.anova.comparison import check_nested
+from linmod.inference.anova.nesting import check_nested
 from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
 from linmod.statsmodels.base.covariance import FIXED_SCALE, robust

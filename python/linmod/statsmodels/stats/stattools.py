@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linmod.diagnostics import normality
-from linmod.diagnostics.residual_tests import durbin_watson_statistic
+from linmod.diagnostics.durbin_watson import durbin_watson_statistic
 from linmod.errors import LinmodError
 from linmod.inference.samples import read_sample, unit_deviations
 from linmod.statsmodels.unsupported import missing_from, refuse
