@@ -26,6 +26,7 @@ from linmod.inference.anova.table import (
     f_test,
     numeric_table,
     per_df,
+    term_index,
     wrap_formula,
 )
 from linmod.inference.arguments import check_classical
@@ -146,7 +147,7 @@ def _table(
         headers = {"df": "Df", "deviance": "Deviance"} | (
             {"aic": "AIC"} if model.family.has_likelihood else {}
         )
-    return numeric_table(columns, pd.Index(["<none>", *labels], name="term")), headers
+    return numeric_table(columns, term_index(["<none>", *labels])), headers
 
 
 def _single_terms(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -74,6 +75,16 @@ class TableTest(AnovaTable):
 def numeric_table(columns: Mapping[str, ArrayLike], index: pd.Index) -> pd.DataFrame:
     """A table of floats."""
     return labelling.matrix(np.array(list(columns.values()), dtype=float).T, index, tuple(columns))
+
+
+def term_index(labels: Iterable[str]) -> pd.Index:
+    """The labels of a table's rows. Making them anew would be a third of a small table's time."""
+    return _term_index(tuple(labels)).view()
+
+
+@lru_cache(maxsize=256)
+def _term_index(labels: tuple[str, ...]) -> pd.Index:
+    return pd.Index(labels, name="term")
 
 
 def anova_type(type: int | str) -> int:

@@ -30,6 +30,7 @@ from linmod.inference.anova.table import (
     f_test,
     numeric_table,
     per_df,
+    term_index,
     terms_heading,
 )
 from linmod.inference.anova.term_hypotheses import coefficient_hypotheses
@@ -227,7 +228,7 @@ def _times(rows: Floats, matrix: Floats) -> Floats:
 
 def _table(labels: list[str], df: Any, name: str, sums: Any, **more: Any) -> pd.DataFrame:
     columns = {"df": df, name: sums, "mean_sq": per_df(sums, df), **more}
-    return numeric_table(columns, pd.Index(labels, name="term"))
+    return numeric_table(columns, term_index(labels))
 
 
 def _sequential_deviance(model: Likelihood, test: str) -> AnovaTable:

@@ -7,10 +7,16 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from linmod.design import INTERCEPT
-from linmod.inference.anova.table import AnovaTable, chi_squared_p, f_test, numeric_table, terms_heading
+from linmod.inference.anova.table import (
+    AnovaTable,
+    chi_squared_p,
+    f_test,
+    numeric_table,
+    term_index,
+    terms_heading,
+)
 from linmod.inference.anova.term_hypotheses import (
     Hypothesis,
     coefficient_hypotheses,
@@ -68,9 +74,7 @@ def _on_common_df(
         headers |= {"statistic": "F", "p_value": "Pr(>F)"}
     else:
         p_value = chi_squared_p(statistic, df)
-    table = numeric_table(
-        {"df": df, "statistic": statistic, "p_value": p_value}, pd.Index(labels, name="term")
-    )
+    table = numeric_table({"df": df, "statistic": statistic, "p_value": p_value}, term_index(labels))
     title = "Analysis of Deviance Table" + " (Type I Wald tests)" * (type == 1)
     return AnovaTable(table, terms_heading(model, title, type), headers)
 
@@ -92,7 +96,7 @@ def _on_own_df(
         "p_value": ("Pr(>F)", p_value),
     }
     return AnovaTable(
-        numeric_table({name: values for name, (_, values) in columns.items()}, pd.Index(labels, name="term")),
+        numeric_table({name: values for name, (_, values) in columns.items()}, term_index(labels)),
         f"Type {'I' * type} Analysis of Variance Table with {covariance.label}'s method",
         {name: header for name, (header, _) in columns.items()},
     )

@@ -148,7 +148,7 @@ def range_sf(q: ArrayLike, k: int, df: float | Floats, loadings: tuple[float, ..
     if isinstance(df, np.ndarray):
         groups = [(rows, df[rows]) for rows in _octaves(np.where(inside, df, np.nan))]
     for rows, own in groups:
-        known = np.isinf(own).all()
+        known = math.isinf(own[0] if isinstance(own, np.ndarray) else own)
         tail[rows] = (
             _known_tail(values[rows], table) if known else _studentized_tail(values[rows], table, k, own)
         )

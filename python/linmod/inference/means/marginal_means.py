@@ -23,6 +23,7 @@ from linmod.inference.means.reference_grid import (
     refuse_left_side,
 )
 from linmod.inference.means.scales import check_invertible, logarithm, scale_of
+from linmod.model import labelling
 from linmod.model.fit import Fit, model_of
 from linmod.model.protocol import Model
 from linmod.plot.comparisons import draw_differences, draw_interaction, draw_means
@@ -78,10 +79,10 @@ class MarginalMeans(Report):
             counts = model.family.name.endswith("poisson")
             self._estimate_name = "prob" if model.family.is_binomial else "rate" if counts else "response"
         df = np.where(np.isnan(estimate), np.nan, means.df)
-        self.table: pd.DataFrame = pd.DataFrame(
+        self.table: pd.DataFrame = labelling.matrix(
             np.column_stack([estimate, std_error, df, lower, upper]),
             _index(means.levels() or {"1": ["overall"]}),
-            ["estimate", "std_error", "df", "lower", "upper"],
+            ("estimate", "std_error", "df", "lower", "upper"),
         )
 
     def pairs(self, adjust: Adjustment | Literal["tukey"] = "tukey", *, reverse: bool = False) -> Contrasts:
@@ -314,10 +315,10 @@ class Contrasts(Report):
         if isinstance(df, np.ndarray):
             df = np.hstack([family.df for family in self._families])
         df = np.where(np.isnan(estimate), np.nan, df)
-        self.table: pd.DataFrame = pd.DataFrame(
+        self.table: pd.DataFrame = labelling.matrix(
             np.column_stack([estimate, std_error, df, lower, upper, statistic, p_value]),
             _index({"contrast" + "." * ("contrast" in groups): labels * len(families), **groups}),
-            ["estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"],
+            ("estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"),
         )
 
     def plot(self, *, ax: Axes | None = None) -> Figure:

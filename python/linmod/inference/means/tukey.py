@@ -13,6 +13,7 @@ from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.formula import quote_name
 from linmod.inference.means.differences import Means
 from linmod.inference.means.reference_grid import ReferenceGrid, read_names
+from linmod.model import labelling
 from linmod.model.fit import Fit, model_of
 from linmod.model.protocol import Model
 from linmod.plot.comparisons import draw_differences, draw_means
@@ -54,7 +55,9 @@ class TukeyHsd(Report):
         ]
         estimate = 0.0 - pairs.estimate
         values = np.column_stack([estimate, estimate - pairs.margin, estimate + pairs.margin, pairs.p_value])
-        self.table: pd.DataFrame = pd.DataFrame(values, labels, ["estimate", "lower", "upper", "p_value"])
+        self.table: pd.DataFrame = labelling.matrix(
+            values, pd.Index(labels), ("estimate", "lower", "upper", "p_value")
+        )
 
     @cached_property
     def letters(self) -> pd.Series:
