@@ -45,9 +45,10 @@ def make(request):
 
 
 def test_every_registered_kind_is_here():
-    assert {name: make().model.estimator.name for name, make in KINDS.items()} == {
-        n: n for n in protocol.KINDS
-    }
+    # The manual's example registers a kind too, if it has been run.
+    own = {name for name, kind in protocol.KINDS.items() if kind.__module__.startswith("linmod.")}
+    assert set(KINDS) == own | {"known_errors"}
+    assert [make().model.estimator.name for make in KINDS.values()] == list(KINDS)
 
 
 def test_the_tables_agree_with_each_other(make):
