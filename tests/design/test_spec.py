@@ -9,6 +9,7 @@ from support import B, D
 
 from linmod import LinmodError, LinmodWarning
 from linmod.design import Spec, Term, build, model_matrix
+from linmod.design.new_rows import check_finite
 
 
 def encode(spec, data, **options):
@@ -255,3 +256,16 @@ def test_the_oldest_saved_designs_keep_their_names_and_their_rounding(typed, lab
     for spec in (loaded, Spec.from_dict(loaded.to_dict())):
         assert spec.names == ("(Intercept)", f"{label}TRUE")
         assert spec.encode(data).table().matrix()[:, 1].tolist() == column
+
+
+@pytest.mark.parametrize("coefficient", [2.0, 0.0, np.nan])
+def test_a_deferred_check_finds_infinite_values_that_the_predictor_hides(coefficient):
+    spec = build("y ~ x + x:z", {"y": [1.0, 2], "x": [1.0, 2], "z": [3.0, 5]}).spec
+    x, z, predictor = np.ones((3, 20_000))
+    x[[3, 4]], z[7] = (np.inf, np.nan), -np.inf
+    predictor[3] = np.inf if coefficient == 2 else 1
+    frame = spec.encode({"x": x, "z": z}, defer=True)
+    with pytest.warns(LinmodWarning) as caught:
+        check_finite(frame, predictor, np.array([1, coefficient, 1]))
+    assert [str(one.message)[:22] for one in caught] == ["x is infinite in row 3", "z is infinite in row 7"]
+    assert np.flatnonzero(np.isnan(predictor)).tolist() == [3, 4, 7]

@@ -347,3 +347,35 @@ def check_length(column: Column, n: int) -> Column:
     if length_of(column) != n:
         raise LinmodError(f"it has {length_of(column):,} values, but the data has {n:,} rows")
     return column
+
+
+class SomeRows(Source):
+    """Some rows of another source, gathered when a column is asked for."""
+
+    def __init__(self, source: Source, rows: Array) -> None:
+        super().__init__(source, len(rows), source.isolated)
+        self.rows, self.reduced = rows, source.reduced
+
+    def names(self) -> list[str]:
+        return self.data.names()
+
+    def raw(self, name: str) -> Any:
+        column = self.data.raw(name)
+        return None if column is None else gather(column, self.rows)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self.data.index.take(self.rows)
+
+    @cached_property
+    def numbered(self) -> int | None:
+        return self.data.numbered
+
+
+def gather(column: Any, rows: Array) -> Any:
+    """Some rows of an array of any library."""
+    if isinstance(column, list | tuple | range):
+        return [column[row] for row in rows.tolist()]
+    return (
+        column[rows] if isinstance(column, np.ndarray) or not hasattr(column, "take") else column.take(rows)
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -20,7 +21,7 @@ from linmod.design.reference_levels import common_levels
 from linmod.design.spec import Spec
 from linmod.design.variables import RESPONSE, Evaluation, Options, no_rows_left, read_option
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
-from linmod.formula import Formula, Name, parse
+from linmod.formula import Formula, Name, names_in, parse
 from linmod.formula.evaluation.scope import Learned, Scope
 
 NA_ACTIONS = ("omit", "exclude", "fail")
@@ -45,10 +46,12 @@ def build(
     parsed = prepare(parsed, source, na_action, env, by)
     unweighted = weights is None and offset is None and subset is None
     plain = unweighted and contrasts is None and by is None and type(source) is Copied
-    if plain and (frame := _plain_frame(parsed, source)) is not None:
-        frame.options, frame.env = Options(None, None, None, None, na_action, binomial), env
-        frame.na_action = na_action
-        return frame
+    if plain and (spec := plain_spec(parsed)) is not None:
+        columns = list(map(source.raw, parsed.names))
+        options = Options(None, None, None, None, na_action, binomial)
+        if (frame := plain_frame(spec, source, columns, parsed.names, options)) is not None:
+            frame.env = env
+            return frame
     scope = Scope(source, Learned(), env)
     if not unweighted:
         weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
@@ -56,7 +59,8 @@ def build(
     options = Options(weights, offset, subset, contrasts, na_action, binomial, by)
     frame = finish(Evaluation(parsed, scope, options))
     frame.options, frame.env = options, env and _pin(env, scope)
-    frame.hold((*scope.columns, *(by or ())))
+    keys = [name for nodes in parsed.groupings for node in nodes for name in names_in(node)]
+    frame.hold((*scope.columns, *(by or ()), *(name for name in keys if source.raw(name) is not None)))
     return frame
 
 
@@ -73,8 +77,11 @@ def _pin(env: Mapping[str, Any], scope: Scope) -> Mapping[str, Any]:
 @lru_cache(maxsize=256)
 def plain_spec(formula: Formula) -> Spec | None:
     """The design that a formula of bare names has whenever those are numeric columns."""
-    if formula.offsets or not all(
-        isinstance(node, Name) for node in (formula.response, *formula.variables.values())
+    if (
+        formula.offsets
+        or formula.parts
+        or formula.groupings
+        or not all(isinstance(node, Name) for node in (formula.response, *formula.variables.values()))
     ):
         return None
     if len(formula.names) != 1 + len(formula.variables):  # the response is in an interaction
@@ -83,24 +90,23 @@ def plain_spec(formula: Formula) -> Spec | None:
     return make_spec(formula, dict.fromkeys(formula.variables), {}, learned, Options())[0]
 
 
-def _plain_frame(formula: Formula, source: Source) -> ModelFrame | None:
-    """The frame of complete, finite, numeric columns under such a formula; None in any other case.
+def plain_frame(
+    spec: Spec, source: Source, columns: list[Any], names: tuple[str, ...], options: Options
+) -> ModelFrame | None:
+    """The frame of such a design's response and variables, if they are numeric and finite; otherwise None.
 
     There is nothing to learn, convert or copy, and on a tiny frame finding that out is half of a fit's time.
+    `columns` are private copies, and `names` all that was read from `source`.
     """
-    if (spec := plain_spec(formula)) is None or not source.n:
-        return None
-    columns = list(map(source.raw, formula.names))
     for column in columns:
         if type(column) is not np.ndarray or column.dtype not in IN_PLACE:
             return None
     scan = _native.scan(source.n, columns, (), ())
-    if scan.rows is not None or scan.infinite is not None:
+    if not source.n or scan.rows is not None or scan.infinite is not None:
         return None
-    frame = ModelFrame(
-        spec, source, dict(zip(spec.variables, [(column,) for column in columns[1:]], strict=True))
-    )
-    frame.y, frame.used_columns = columns[0].astype(np.float64, copy=False), formula.names
+    frame = ModelFrame(spec, source, dict(zip(spec.variables, zip(columns[1:]), strict=True)))
+    frame.y, frame.used_columns = columns[0].astype(np.float64, copy=False), names
+    frame.options, frame.na_action = options, options.na_action
     return frame
 
 
@@ -119,6 +125,8 @@ def prepare(formula: Formula, source: Source, na_action: str, env: Any, by: Sequ
                 raise source.unknown(node.name)
     for message in formula.warnings:
         warn(message)
+    for part in formula.parts:
+        prepare(part, source, na_action, env, by)
     return formula
 
 
@@ -128,29 +136,32 @@ def check_env(env: Any) -> None:
         raise LinmodError(f"env must be a dict of names, not a {type(env).__name__}")
 
 
-def finish(evaluation: Evaluation) -> ModelFrame:
-    """The frame of an evaluation, under the design that its usable rows give."""
+def finish(evaluation: Evaluation, response: bool = True) -> ModelFrame:
+    """The frame of an evaluation, under the design that its usable rows give.
+
+    Without `response`, any response only drops its missing rows, and so may be of any type.
+    """
     counts = evaluation.scan()
     if not evaluation.n_used:
         raise no_rows_left(evaluation.source.n, evaluation.n_kept, evaluation.count_missing())
     if (rows := evaluation.weighted_rows()) is not None and not len(rows):
         raise no_rows_left(evaluation.source.n, evaluation.n_kept, Counter())
+    if not response:
+        counts.pop(RESPONSE, None)
+        evaluation.values.pop(RESPONSE, None)
     baselines = None if evaluation.keys is None else common_levels(evaluation)
-    return evaluation.frame(
-        *code_design(
-            evaluation.formula,
-            evaluation.values,
-            counts,
-            evaluation.scope.learned,
-            evaluation.options,
-            baselines,
-        )
+    spec, response_levels = code_design(
+        evaluation.formula, evaluation.values, counts, evaluation.scope.learned, evaluation.options, baselines
     )
+    if not evaluation.formula.groupings:
+        return evaluation.frame(spec, response_levels)
+    groupings, memberships = evaluation.find_groupings()
+    return evaluation.frame(replace(spec, groupings=groupings), response_levels, memberships)
 
 
 def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **changes: Any) -> ModelFrame:
     """`build` with another formula, on `frame`'s data and with its options unless others are given."""
-    parsed = parse(formula)
+    parsed = frame.spec.parsed.successor(formula)
     if data is None:
         frame.verify()
     arguments = frame.arguments | {"contrasts": contrasts_for(parsed, frame.options.contrasts)}
@@ -169,18 +180,10 @@ def model_matrix(
     parsed = parse(formula)
     source = open_source(data, parsed.names)
     parsed = prepare(parsed, source, "omit", env, None)
-    evaluation = Evaluation(parsed, Scope(source, Learned(), env), Options(contrasts=contrasts))
-    counts = evaluation.scan()
-    if not evaluation.n_used:
-        raise no_rows_left(evaluation.source.n, evaluation.n_kept, evaluation.count_missing())
-    counts.pop(RESPONSE, None)  # the response has dropped its missing rows, and may be of any type
-    evaluation.values.pop(RESPONSE, None)
-    spec, _ = code_design(parsed, evaluation.values, counts, evaluation.scope.learned, evaluation.options)
-    check_memory(
-        evaluation.n_used, len(spec.names), "a model matrix", "lm and glm fit it without building it"
-    )
-    index = source.index if evaluation.rows is None else source.index[evaluation.rows]
-    matrix = pd.DataFrame(evaluation.frame(spec, None).table().matrix(), index, list(spec.names), copy=False)
+    frame = finish(Evaluation(parsed, Scope(source, Learned(), env), Options(contrasts=contrasts)), False)
+    spec, index = frame.spec, source.index if frame.rows is None else source.index[frame.rows]
+    check_memory(len(index), len(spec.names), "a model matrix", "lm and glm fit it without building it")
+    matrix = pd.DataFrame(frame.table().matrix(), index, list(spec.names), copy=False)
     matrix.attrs["assign"] = list(spec.assign)
     matrix.attrs["contrasts"] = {
         label: variable.contrast.describe(len(variable.levels))

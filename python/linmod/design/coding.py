@@ -60,7 +60,7 @@ def code_design(
     if RESPONSE in counts and formula.response and isinstance(response := values[RESPONSE], Factor):
         used = _used_levels(response, counts[RESPONSE])
         response_levels = _response_levels(formula.response.label, response, used, options.binomial)
-    shapes = {label: _shape(values[label], counts.get(label, ())) for label in formula.variables}
+    shapes = {label: _shape(values[label], counts.get(label, ())) for label in formula.all_variables}
     choices = {} if options.contrasts is None else _choices(options.contrasts, formula, shapes)
     for label, level in baselines.items() if baselines else ():
         shape = shapes[label]
@@ -123,7 +123,7 @@ def _named_by(name: Any, formula: Formula, labels: Collection[str]) -> list[str]
     return (
         [name]
         if name in labels
-        else [label for label in labels if names_in(formula.variables[label]) == (name,)]
+        else [label for label in labels if names_in(formula.all_variables[label]) == (name,)]
     )
 
 
@@ -137,7 +137,7 @@ def make_spec(
     """The design of variables that have these shapes, and what to warn of."""
     variables = {}
     warnings = []
-    for label, node in formula.variables.items():
+    for label, node in formula.all_variables.items():
         shape, columns = shapes[label], tuple(name for name in names_in(node) if name in learned.kinds)
         if not isinstance(shape, _Levels):
             variables[label] = Variable(label, node, columns, basis=shape or ("",))
@@ -153,14 +153,15 @@ def make_spec(
             )
         contrast = Contrast.resolve(_asked(shape, choices.get(label)), label, levels)
         variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
-    terms = code_terms(formula.terms, variables, formula.intercept)
+
+    def design(of: Formula, **fields: Any) -> Spec:
+        own = {label: variables[label] for label in of.variables}
+        return Spec(of, own, code_terms(of.terms, own, of.intercept), of.intercept, learned, **fields)
+
     weights, offset, subset = options[:3]
-    spec = Spec(
+    spec = design(
         formula,
-        variables,
-        terms,
-        formula.intercept,
-        learned,
+        parts=tuple(map(design, formula.parts)),
         offset_column=offset if isinstance(offset, Node) else None,
         offset_array=_as_given(offset) is True,
         weights=weights if isinstance(weights, Node) else None,
@@ -174,7 +175,7 @@ def contrasts_for(formula: Formula, contrasts: Any) -> Any:
     """An earlier fit's `contrasts=`, without the factors that `formula` no longer has."""
     if not isinstance(contrasts, Mapping):
         return contrasts
-    labels = list(formula.variables)
+    labels = list(formula.all_variables)
     return {name: request for name, request in contrasts.items() if _named_by(name, formula, labels)}
 
 

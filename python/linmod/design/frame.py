@@ -10,10 +10,11 @@ import pandas as pd
 
 from linmod import _native
 from linmod.data.arrays import library_of
-from linmod.data.frames import Columns, Pinned, Source
+from linmod.data.frames import Columns, Pinned, SomeRows, Source, gather
 from linmod.data.keys import Key, as_numpy
 from linmod.data.text import listing
-from linmod.data.values import Array, Column, Floats, as_numbers
+from linmod.data.values import Array, Column, Floats, as_numbers, take
+from linmod.design.groupings import Membership
 from linmod.errors import LinmodError, described
 from linmod.formula import Name, Node, names_in
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from linmod.design.variables import Options
 
 _OWN: Any = object()
+_BY_ROW = ("y", "weights", "offset", "trials")
 _EDITABLE = (np.ndarray, list, pd.api.extensions.ExtensionArray)
 
 
@@ -43,6 +45,11 @@ class ModelFrame:
     response_levels: tuple[str, ...] | None = None
     """The failure and the success of a two-level response."""
     keys: dict[str, Key] | None = None
+    part_offsets: tuple[Floats | None, ...] = ()
+    memberships: tuple[Membership, ...] = ()
+    """One for each of the design's grouping factors."""
+    unchecked = False
+    """Whether these are new rows that may still hold infinite values."""
     options: Options
     env: Mapping[str, Any] | None = None
     used_columns: tuple[str, ...] = ()
@@ -59,6 +66,11 @@ class ModelFrame:
         self.codes: list[Array] = []
         for label, variable in spec.variables.items():
             (self.numerics if variable.contrast is None else self.codes).extend(self.arrays[label])
+
+    def replace_arrays(self, arrays: dict[str, Sequence[Array]]) -> None:
+        """Hold these values of the variables instead."""
+        self.arrays = arrays
+        self._arrange(self.spec)
 
     @property
     def index(self) -> pd.Index:
@@ -79,7 +91,7 @@ class ModelFrame:
         mask = np.zeros(self.n, dtype=bool)
         for label in labels:
             for array in self.arrays[label]:
-                mask |= np.isnan(array) if self.spec.variables[label].contrast is None else array < 0
+                mask |= np.isnan(array) if self.spec.all_variables[label].contrast is None else array < 0
         return mask
 
     def table(
@@ -157,6 +169,84 @@ class ModelFrame:
         frame.rows, frame.borrowed = rows, None
         return frame
 
+    def part(self, k: int) -> ModelFrame:
+        """The same rows, response and weights under one of the design's parts, with that part's offset."""
+        self._check_whole(self.part_offsets, self.spec.parts)
+        frame = self.with_spec(self.spec.parts[k])
+        frame.offset, frame.part_offsets, frame.memberships = self.part_offsets[k], (), ()
+        return frame
+
+    def grouping_codes(self, k: int) -> Array:
+        """Each of all `n` rows' level of a grouping factor, as int32; -1 where it is missing or unseen."""
+        self._check_whole(self.memberships, self.spec.groupings)
+        return self.memberships[k].codes
+
+    def unseen_rows(self, k: int) -> Array:
+        """A mask of the rows whose level of a grouping factor is not missing, but is new to the fit."""
+        self._check_whole(self.memberships, self.spec.groupings)
+        return self.memberships[k].unseen()
+
+    def check_seen(self, k: int, advice: str = "; unseen='nan' predicts NaN for such rows") -> None:
+        """Refuse any such row."""
+        if len(rows := np.flatnonzero(self.unseen_rows(k))):
+            raise self.spec.groupings[k].unseen_error(
+                self.memberships[k], self.source.row_names(rows), advice
+            )
+
+    def _check_whole(self, held: Sequence[Any], wanted: Sequence[Any]) -> None:
+        if len(held) != len(wanted):
+            raise LinmodError("these rows were read without the design's parts and grouping factors")
+
+    def take(self, rows: Array, used: Array | None = None) -> ModelFrame:
+        """A frame of copies of some rows, so that nothing done with it costs more than they do.
+
+        `used` are those of them that have no missing value, if that is not all. Both are in increasing order.
+        """
+        arrays: dict[str, Sequence[Array]] = {
+            label: [array[rows] for array in held] for label, held in self.arrays.items()
+        }
+        frame = ModelFrame(self.spec, SomeRows(self.source, rows), arrays)
+        if used is not None and len(used) < len(rows):
+            frame.rows, frame.n_missing = np.searchsorted(rows, used), len(rows) - len(used)
+        frame.na_action, frame.response_levels = self.na_action, self.response_levels
+        for name in _BY_ROW:
+            setattr(frame, name, take(getattr(self, name), rows))
+        frame.part_offsets = tuple(take(offset, rows) for offset in self.part_offsets)
+        frame.memberships = tuple(membership.take(rows) for membership in self.memberships)
+        weights, offset = take(self.options.weights, rows), take(self.options.offset, rows)
+        frame.options = self.options._replace(weights=weights, offset=offset, subset=None, by=None)
+        frame.env = {
+            name: gather(self.source.aligned(value, name), rows)
+            if name in self.used_columns and self.source.raw(name) is None
+            else value
+            for name, value in (self.env or {}).items()
+        }
+        frame.hold(self.used_columns)
+        return frame
+
+    @classmethod
+    def stack(cls, frames: Sequence[ModelFrame]) -> ModelFrame:
+        """The rows of several frames of one design, all of them usable, with no source."""
+
+        def joined(arrays: Iterable[Any]) -> Any:
+            first, *others = arrays
+            return None if first is None else np.concatenate([first, *others])
+
+        def each_joined(rows: Iterable[Sequence[Any]]) -> tuple[Any, ...]:
+            return tuple(map(joined, zip(*rows, strict=True)))
+
+        first = frames[0]
+        arrays: dict[str, Sequence[Array]] = {
+            label: each_joined(frame.arrays[label] for frame in frames) for label in first.arrays
+        }
+        whole = cls(first.spec, Source(None, sum(frame.n for frame in frames)), arrays)
+        for name in _BY_ROW:
+            setattr(whole, name, joined(getattr(frame, name) for frame in frames))
+        whole.part_offsets = each_joined(frame.part_offsets for frame in frames)
+        codes = each_joined([one.codes for one in frame.memberships] for frame in frames)
+        whole.memberships = tuple(Membership(one, ()) for one in codes)
+        return whole
+
     def column(self, name: str) -> Array:
         """A column of the data, whether or not the model uses it. Dates stay dates."""
         if (raw := self.source.raw(name)) is None:
@@ -184,9 +274,16 @@ class ModelFrame:
         """Only the columns that are used, each once, and only these rows of them."""
         self.verify()
         raw = {name: self.source.raw(name) for name in self._needed_columns()}
-        for label, variable in self.spec.variables.items():
+        grouped = {
+            node.label for nodes in self.spec.parsed.groupings for node in nodes
+        }  # they keep their type
+        for label, variable in self.spec.all_variables.items():
             node = variable.node
-            if isinstance(node, Name) and self.spec.learned.kinds.get(node.name) == "number":
+            if (
+                isinstance(node, Name)
+                and self.spec.learned.kinds.get(node.name) == "number"
+                and label not in grouped
+            ):
                 raw[node.name] = self.arrays[label][0]
         columns = {name: _own_rows(values) for name, values in raw.items() if values is not None}
         index = self.index.remove_unused_levels() if isinstance(self.index, pd.MultiIndex) else self.index
@@ -195,7 +292,7 @@ class ModelFrame:
         learned, env = self.spec.learned, self.env or {}
         names = (*learned.constants, *learned.functions, *(name for name in raw if name not in columns))
         env = {name: env[name] for name in names if name in env}
-        arrays = {label: self.arrays[label] for label in self.spec.variables}
+        arrays = {label: self.arrays[label] for label in self.spec.all_variables}
         return {**self.__dict__, "source": source, "arrays": arrays, "env": env, "borrowed": None}
 
     def __copy__(self) -> ModelFrame:

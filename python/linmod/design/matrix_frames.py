@@ -15,7 +15,7 @@ from linmod.data.arrays import IN_PLACE, read_named
 from linmod.data.frames import SMALL, Columns
 from linmod.data.matrices import matrix_columns
 from linmod.data.values import Array
-from linmod.design.building import finish, plain_spec
+from linmod.design.building import finish, plain_frame, plain_spec
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.spec import INTERCEPT, Spec
 from linmod.design.variables import Evaluation, Options, read_option
@@ -55,17 +55,10 @@ def _small_frame(
 
     On a small matrix, each Python call of the general path shows in the time of a fit.
     """
-    n = len(copies[0])
-    scan = _native.scan(n, copies, (), ())
-    if scan.rows is not None or scan.infinite is not None:
-        return None
     intercept = _native.is_all_ones(copies[0])
     spec, labels = _design(given, len(copies) - 1, intercept)
-    source = Columns(dict(zip(labels, copies, strict=True)), n, index, isolated=True)
-    frame = ModelFrame(spec, source, dict(zip(spec.variables, zip(copies[intercept:-1]), strict=True)))
-    frame.y, frame.used_columns = copies[-1], labels
-    frame.options, frame.na_action = options, options.na_action
-    return frame
+    source = Columns(dict(zip(labels, copies, strict=True)), len(copies[0]), index, isolated=True)
+    return plain_frame(spec, source, [copies[-1], *copies[intercept:-1]], labels, options)
 
 
 def _is_small(y: Any, width: int) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from linmod.formula import Formula
 if TYPE_CHECKING:
     from linmod._native import Remote, Rows
     from linmod.families import Family
+
+T = TypeVar("T")
 
 
 class Observations:
@@ -43,6 +46,13 @@ class Observations:
     def engine(self, need: str) -> tuple[_native.Table, Remote]:
         """The engine's view of the rows that have a positive weight."""
         raise self._refusal(need)
+
+    def fold(self, task: Callable[[ModelFrame, Rows | None], T], merge: Callable[[T, T], T]) -> T:
+        """`task` of each batch's frame and its rows of positive weight (None for all), merged in row order.
+
+        Rows in memory are one batch, and a batch with no such row is skipped. Both functions must pickle.
+        """
+        return task(self.frame("a pass over the data"), self.active)
 
     def with_spec(self, spec: Spec) -> Observations:
         """The same rows under a design derived from this one."""

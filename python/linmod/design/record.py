@@ -6,11 +6,17 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
+
+from linmod.data.combinations import Combinations, level_labels
 from linmod.data.contrasts import NAMES, Contrast
 from linmod.data.frames import Columns
+from linmod.data.keys import Key
+from linmod.design.groupings import GroupingFactor
 from linmod.design.terms import Term, Variable
 from linmod.errors import LinmodError
-from linmod.formula import deparse, names_in, parse, parse_expression
+from linmod.formula import Formula, deparse, names_in, parse, parse_expression
 from linmod.formula.evaluation.conversions import TYPES
 from linmod.formula.evaluation.scope import Learned, Scope
 from linmod.formula.nodes import WIDE, Call, Literal, Name, Node, read_number, walk
@@ -67,9 +73,7 @@ def _read_subset(text: str) -> Node | str:
     return text if text in (ARRAY, _NOT_SAVED) else parse_expression(text)
 
 
-def write(spec: Spec) -> dict[str, Any]:
-    """`spec` as JSON values."""
-    learned = spec.learned
+def _write_terms(spec: Spec) -> dict[str, Any]:
     return {
         "formula": spec.parsed.as_typed,
         "intercept": spec.intercept,
@@ -79,6 +83,51 @@ def write(spec: Spec) -> dict[str, Any]:
         "terms": [
             {"label": t.label, "variables": list(t.variables), "full": list(t.full)} for t in spec.terms
         ],
+    }
+
+
+def _write_grouping(grouping: GroupingFactor) -> list[dict[str, Any]]:
+    """For each variable, its levels and, if there are several, which one each combination has."""
+    saved = []
+    for node, (codes, levels) in zip(grouping.nodes, grouping.combinations.keys, strict=True):
+        exact = levels.dtype.kind in "iu" and max(int(levels.max()), -int(levels.min())) < WIDE
+        saved.append(
+            {
+                "variable": deparse(node, as_typed=True),
+                "levels": levels.tolist() if exact else _exact_labels(levels),
+                "codes": codes.tolist() if len(grouping.nodes) > 1 else None,
+            }
+        )
+    return saved
+
+
+def _exact_labels(levels: pd.Index) -> list[str]:
+    if len(set(labels := level_labels(levels))) < len(labels):
+        raise LinmodError("a grouping factor cannot be saved, as two of its levels print alike; round them")
+    return labels
+
+
+def _read_grouping(saved: list[Any]) -> GroupingFactor:
+    nodes, keys = [], []
+    for entry in each(saved, dict):
+        nodes.append(parse_expression(typed(entry["variable"], str)))
+        levels = pd.Index(each(entry["levels"], int if type(entry["levels"][0]) is int else str))
+        codes = np.arange(len(levels)) if len(saved) == 1 else np.array(each(entry["codes"], int), np.int64)
+        require(levels.is_unique and codes.min() >= 0 and codes.max() < len(levels), "a grouping is miscoded")
+        keys.append(Key(codes, levels))
+    grouping = GroupingFactor(tuple(nodes), Combinations(keys))
+    require(len(Combinations.of_rows(keys)[0]) == len(grouping), "a grouping repeats a level")
+    require(all(len(key.codes) == len(grouping) for key in keys), "a grouping is miscoded")
+    return grouping
+
+
+def write(spec: Spec) -> dict[str, Any]:
+    """`spec` as JSON values."""
+    learned = spec.learned
+    return {
+        **_write_terms(spec),
+        "parts": list(map(_write_terms, spec.parts)),
+        "groupings": list(map(_write_grouping, spec.groupings)),
         "columns": dict(learned.kinds),
         "state": {
             label: [_write_constant(tuple(step)) for step in steps] for label, steps in learned.state.items()
@@ -163,13 +212,10 @@ def _read_learned(saved: dict[str, Any], env: Mapping[str, Any]) -> Learned:
     return Learned(kinds, state, constants, functions, set(each(saved["entangled"], str)), zones, rounded)
 
 
-def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spec:
-    learned = _read_learned(saved, env)
-
-    def text(value: Any) -> str:
-        return with_rounded_labels(typed(value, str)) if learned.rounded else typed(value, str)
-
-    parsed = parse(text(saved["formula"]))
+def _read_terms(
+    saved: dict[str, Any], parsed: Formula, learned: Learned
+) -> tuple[Formula, dict[str, Variable], tuple[Term, ...], bool, Learned]:
+    """The first fields of a `Spec`."""
     variables = {}
     for entry in each(saved["variables"], dict):
         label = typed(entry["label"], str)
@@ -190,13 +236,26 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         require(
             all(variables[label].levels or not full for label, full in coded), f"{term.label} is miscoded"
         )
+    return parsed, variables, terms, typed(saved["intercept"], bool), learned
+
+
+def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spec:
+    learned = _read_learned(saved, env)
+
+    def text(value: Any) -> str:
+        return with_rounded_labels(typed(value, str)) if learned.rounded else typed(value, str)
+
+    parts = tuple(
+        cls(*_read_terms(part, parse(text(part["formula"])), learned))
+        for part in each(saved.get("parts", []), dict)
+    )
+    groupings = tuple(map(_read_grouping, each(saved.get("groupings", []), list)))
+    parsed = parse(text(saved["formula"]))
+    if parts or groupings:
+        parsed = parsed.with_parts([part.parsed for part in parts], [one.nodes for one in groupings])
     offset, names, columns = saved["offset_column"], saved["names"], saved["matrix_columns"]
     spec = cls(
-        parsed,
-        variables,
-        terms,
-        typed(saved["intercept"], bool),
-        learned,
+        *_read_terms(saved, parsed, learned),
         None if offset is None else parse_expression(text(offset)),
         typed(saved["offset_array"], bool),
         None if names is None else each(names, str),
@@ -204,10 +263,13 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         None if (weights := saved.get("weights")) is None else parse_expression(typed(weights, str)),
         typed(saved.get("weights_array", False), bool),
         None if (subset := saved.get("subset")) is None else _read_subset(typed(subset, str)),
+        parts,
+        groupings,
     )
     require(len(spec.names) == len(spec.assign), "the names do not match the columns")
     require(columns is None or (columns and set(spec.data_columns) <= set(columns)), "X lacks a column")
-    _rehearse(spec)
+    for one in (spec, *parts):
+        _rehearse(one)
     return spec
 
 

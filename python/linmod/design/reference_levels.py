@@ -19,7 +19,7 @@ def common_levels(evaluation: Evaluation) -> dict[str, str]:
     """For each factor whose first level the user did not choose, the first of those that most groups have."""
     factors = {
         label: value
-        for label, node in evaluation.formula.variables.items()
+        for label, node in evaluation.formula.all_variables.items()
         if isinstance(value := evaluation.values[label], Factor) and not _is_chosen(node, evaluation)
     }
     if not factors or evaluation.keys is None:

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from numbers import Real
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from linmod import _native
-from linmod.data.arrays import read_named
 from linmod.data.contrasts import Contrast, choose
-from linmod.data.frames import Source, open_source
-from linmod.data.matrices import matrix_source
 from linmod.data.text import listing
-from linmod.data.values import Array, Column, Factor, Floats, Matrix, as_factor, as_numbers, lookup, recode
-from linmod.design import record
-from linmod.design.frame import ModelFrame, read_numbers
+from linmod.data.values import Floats
+from linmod.design import new_rows, record
+from linmod.design.frame import ModelFrame
+from linmod.design.groupings import GroupingFactor
 from linmod.design.record import ARRAY
 from linmod.design.terms import Term, Variable, check_width, code_terms
-from linmod.errors import LinmodError, check_option, warn
-from linmod.formula import Formula, Node, names_in
-from linmod.formula.evaluation.scope import Learned, Scope, check_seen
+from linmod.errors import LinmodError
+from linmod.formula import Formula, Name, Node, names_in
+from linmod.formula.evaluation.scope import Learned
 
 INTERCEPT = "(Intercept)"
-_ASK_FOR_WEIGHTS = "so a prediction interval needs the new rows' own: pass weights=, such as weights=1"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +47,9 @@ class Spec:
     """Whether `weights=` was an array, so that a prediction interval must be given the new rows' own."""
     subset: Node | str | None = None
     """The expression of `subset=`, or a placeholder for it. It is only ever shown."""
+    parts: tuple[Spec, ...] = ()
+    """The designs of the formula's parts, which share `learned` and any variable in common."""
+    groupings: tuple[GroupingFactor, ...] = ()
 
     def __post_init__(self) -> None:
         check_width(self.terms, self.variables)
@@ -105,6 +102,19 @@ class Spec:
         return tuple(
             dict.fromkeys(name for node in nodes for name in names_in(node) if name in self.learned.kinds)
         )
+
+    @cached_property
+    def all_variables(self) -> dict[str, Variable]:
+        """Its own variables, and then those that only its parts have."""
+        return {label: one for spec in (self, *self.parts) for label, one in spec.variables.items()}
+
+    @cached_property
+    def all_columns(self) -> tuple[str, ...]:
+        """The columns that new data must have for the parts and grouping factors too."""
+        names = [name for spec in (self, *self.parts) for name in spec.data_columns]
+        for node in itertools.chain.from_iterable(self.parsed.groupings):
+            names += (name for name in names_in(node) if isinstance(node, Name) or name in self.learned.kinds)
+        return tuple(dict.fromkeys(names))
 
     @cached_property
     def structure(self) -> tuple[tuple[tuple[str, int], ...], ...]:
@@ -160,120 +170,25 @@ class Spec:
         terms = [list(map(part, term.variables, term.full)) for term in self.terms]
         return _native.Layout([[]] * self.intercept + terms, self.names)
 
-    def encode(self, newdata: Any, *, unseen: str = "raise", offset: Any = None) -> ModelFrame:
-        """Every row of `newdata` under this design, with no response. An infinite value becomes missing."""
-        if unseen != "raise":
-            check_option("unseen", unseen, ("raise", "nan"))
-        source = self._open(newdata)
-        scope = Scope(source, self.learned, frozen=True)
-        scope.unseen = unseen
-        values: dict[str, Sequence[Array]] = {}
-        for label, variable in self.variables.items():
-            value = scope.variable(variable.node)
-            if variable.contrast is not None:
-                values[label] = (self._codes(variable, value, unseen),)
-            elif type(value) is np.ndarray and len(variable.basis) == 1:
-                values[label] = (value,)
-            elif isinstance(value, Matrix) and len(value.columns) == variable.width:
-                values[label] = value.columns
-            else:
-                raise LinmodError(
-                    f"{label} does not give the {variable.width} numeric column(s) it did in the fit"
-                )
-        frame = ModelFrame(self, source, values)
-        if offset is not None or self.has_offset:
-            frame.offset = self._offset(scope, offset)
-        scan = _native.scan(source.n, frame.numerics, (), ())
-        if scan.infinite is not None or scan.rows is not None:  # it skips a row that also has a NaN
-            frame.arrays = {label: _finite(arrays, label, source) for label, arrays in values.items()}
-            frame = frame.with_spec(self)
-        for label, rows in scope.undefined.items():
-            warn(
-                f"{label} is undefined in {source.row_names(np.flatnonzero(rows))}, so its prediction is NaN"
-            )
-        return frame
+    def encode(
+        self,
+        newdata: Any,
+        *,
+        unseen: str = "raise",
+        offset: Any = None,
+        groupings: bool = True,
+        defer: bool = False,
+    ) -> ModelFrame:
+        """Every row of `newdata` under this design, with no response. An infinite value becomes missing.
+
+        A new level of a grouping factor is marked, not refused. Without `groupings`, neither those factors
+        nor the parts are read. With `defer`, the caller must pass its predictor to `new_rows.check_finite`.
+        """
+        return new_rows.encode(self, newdata, unseen, offset, groupings, defer)
 
     def read_weights(self, newdata: Any, weights: Any, env: Mapping[str, Any] | None = None) -> Floats | None:
-        """The weights of new rows: those given, or else the fit's own expression. None if there are neither.
-
-        `env` serves an expression that is given here.
-        """
-        if weights is None and self.weights is None:
-            if self.weights_array:
-                raise LinmodError(f"the fit's weights were an array, {_ASK_FOR_WEIGHTS}")
-            return None
-        source = newdata if isinstance(newdata, Source) else self._open(newdata)
-        if weights is None:
-            column = self._fitted_weights(source)
-        elif isinstance(weights, str):
-            scope = Scope(source, self.learned.copy(), env)
-            node = scope.expression(weights, "weights")
-            try:
-                column = scope.weights(node)
-            except LinmodError as error:
-                raise LinmodError(f"weights: {error}") from None
-        else:
-            column = _per_row(weights, source, "weights")
-        numbers = read_numbers(column, "weights")
-        if (negative := numbers < 0).any():
-            raise LinmodError(
-                f"weights cannot be negative, as the weight of {source.row_name(int(negative.argmax()))} is"
-            )
-        return numbers
-
-    def _fitted_weights(self, source: Source) -> Column:
-        assert self.weights is not None
-        try:
-            return Scope(source, self.learned, frozen=True).weights(self.weights)
-        except LinmodError as error:
-            raise LinmodError(
-                f"the fit's weights cannot be read from the new data ({error}), {_ASK_FOR_WEIGHTS}"
-            ) from None
-
-    def _open(self, newdata: Any) -> Source:
-        if self.matrix_columns is None:
-            return open_source(newdata, self.data_columns)
-        source = matrix_source(newdata, self.matrix_columns, named=self.given_names is not None)
-        if self.intercept and (as_numbers(source.column(self.matrix_columns[0])) != 1).any():
-            raise LinmodError("the first column of X must be all ones, as it was in the fit")
-        return source
-
-    def _codes(self, variable: Variable, value: Any, unseen: str) -> Array:
-        factor = value if isinstance(value, Factor) else as_factor(value)
-        if factor.levels == variable.levels:
-            return factor.codes
-        known, levels = self._positions[variable.label], factor.levels
-        if len(factor.codes) < len(levels):  # look up the rows, not a long list of categories
-            codes = factor.codes.tolist()
-            positions = [known.get(levels[code], -2) if code >= 0 else -1 for code in codes]
-            if -2 not in positions:
-                return np.array(positions, dtype=np.int32)
-        elif -2 not in (positions := [known.get(level, -2) for level in levels]):
-            return lookup(positions, factor.codes)
-        if unseen == "raise":
-            check_seen(factor, variable.levels, variable.label)
-        return recode(factor, variable.levels).codes
-
-    @cached_property
-    def _positions(self) -> dict[str, dict[str, int]]:
-        return {label: {level: j for j, level in enumerate(v.levels)} for label, v in self.variables.items()}
-
-    def _offset(self, scope: Scope, given: Any) -> Floats:
-        """The formula's offsets, plus the one given, which takes the place of the fit's `offset=`."""
-        if given is None and self.offset_array:
-            raise LinmodError("the fit's offset was an array, so new data needs its own: pass offset=")
-        nodes = self.offsets if given is None else self.parsed.offsets
-        parts = [(node.label, scope.variable(node)) for node in nodes]
-        if given is not None:
-            if not (self.offset_array or self.offset_column):
-                raise LinmodError(
-                    "the fit had no offset=, so predict takes none; offset() terms are read from the data"
-                )
-            parts.append(("offset", _per_row(given, scope.source, "offset")))
-        first, *others = (
-            _finite([read_numbers(part, label)], label, scope.source)[0] for label, part in parts
-        )
-        return sum(others, first)
+        """The weights of new rows: those given, or else the fit's own expression; None if neither."""
+        return new_rows.read_weights(self, newdata, weights, env)
 
     def keep_terms(
         self, labels: Iterable[str], *, intercept: bool | None = None, recode: bool = True
@@ -315,7 +230,9 @@ class Spec:
                     variable, contrast=Contrast.resolve(choose(request), label, variable.levels)
                 )
         unchanged = all(variables[label].contrast == old.contrast for label, old in self.variables.items())
-        return self if unchanged else replace(self, variables=variables, given_names=None)
+        spec = self if unchanged else replace(self, variables=variables, given_names=None)
+        parts = tuple(part.with_contrasts(contrasts) for part in self.parts)
+        return spec if parts == self.parts else replace(spec, parts=parts)
 
     def to_dict(self) -> dict[str, Any]:
         """This design as plain JSON values, with no row of data."""
@@ -325,19 +242,3 @@ class Spec:
     def from_dict(cls, saved: Any, env: Mapping[str, Any] | None = None) -> Spec:
         """The design that `to_dict` described. Functions that came from `env` are taken from this `env`."""
         return record.read(cls, saved, env or {})
-
-
-def _finite(arrays: Sequence[Array], label: str, source: Source) -> Sequence[Array]:
-    """A variable of new data with NaN, and a warning, in the rows where it is infinite."""
-    infinite = reduce(np.logical_or, map(np.isinf, arrays))
-    if not infinite.any():
-        return arrays
-    warn(f"{label} is infinite in {source.row_names(np.flatnonzero(infinite))}, so its prediction is NaN")
-    return [np.where(infinite, np.nan, array) for array in arrays]
-
-
-def _per_row(given: Any, source: Source, what: str) -> Column:
-    """One number, a column's name, an array or a Series, as a column of the source's rows."""
-    return read_named(
-        np.full(source.n, given) if isinstance(given, Real) else source.aligned(given, what), what
-    )

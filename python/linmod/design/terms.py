@@ -46,6 +46,11 @@ class Variable:
         return len(self.basis) if self.contrast is None else self.contrast.width(len(self.levels))
 
     @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each level's code."""
+        return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
     def contrast_matrix(self) -> Floats:
         """A factor's levels x columns matrix."""
         if self.contrast is None:

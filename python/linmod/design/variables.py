@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linmod import _native
 from linmod.data.arrays import read_named
+from linmod.data.combinations import Combinations, compact
 from linmod.data.errors import MissingValueError, within
 from linmod.data.frames import SMALL, Source
 from linmod.data.keys import Key
@@ -26,6 +28,7 @@ from linmod.data.values import (
     take,
 )
 from linmod.design.frame import ModelFrame, read_numbers
+from linmod.design.groupings import GroupingFactor, Membership, read_variables
 from linmod.design.spec import Spec
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, names_in
@@ -68,6 +71,8 @@ class Evaluation:
     """Evaluates every variable, finds the usable rows, and refuses values that cannot be fitted."""
 
     reason = ", and na_action is 'fail'"
+    grouping_keys: Mapping[str, Key] = MappingProxyType({})
+    """The variables of the grouping factors, by label."""
 
     def __init__(self, formula: Formula, scope: Scope, options: Options) -> None:
         self.formula, self.scope, self.options, self.source = formula, scope, options, scope.source
@@ -75,13 +80,15 @@ class Evaluation:
         self.weights, response = weigh(formula, scope, options)
         if formula.response is not None:
             self.values[RESPONSE] = scope.variable(formula.response) if response is None else response
-        for label, node in formula.variables.items():
+        for label, node in formula.all_variables.items():
             self.values[label] = scope.variable(node)
-        for node in formula.offsets:
+        for node in formula.all_offsets:
             self.values[node.label] = scope.variable(node)
         if options.offset is not None:
             self.values[OFFSET] = self._option(options.offset, "offset")
         self.keep = None if options.subset is None else self._subset(options.subset)
+        if formula.groupings:
+            self.grouping_keys = read_variables(formula.groupings, scope)
         self.keys: dict[str, Key] | None = None
         if options.by is not None:
             self.keys = {name: self.source.key(name, "by", self.keep) for name in options.by}
@@ -127,6 +134,11 @@ class Evaluation:
         for key in (self.keys or {}).values():
             codes.append(key.codes)
             levels.append(len(key.levels))
+        for label, key in self.grouping_keys.items():
+            if key.codes.min(initial=0) < 0:  # as one level, since the rows at each of many need no counting
+                missing = key.codes < 0
+                codes.append(-(missing & ~undefined[label] if label in undefined else missing).view(np.int8))
+                levels.append(1)
         scan = _native.scan(n, numerics, codes, levels, self.keep)
         self.rows = rows = scan.rows
         self.n_kept = n if self.keep is None else int(np.count_nonzero(self.keep))
@@ -162,7 +174,7 @@ class Evaluation:
         return int(found[0]) if len(found) else None
 
     def _refuse_unusable(self) -> None:
-        for key, value in self.values.items():
+        for key, value in (dict.fromkeys(self.grouping_keys, Matrix([], ())) | self.values).items():
             label = self._label(key)
             problems = [("undefined", self.scope.undefined.get(label))]
             problems += [("infinite", np.isinf(array)) for array in arrays_of(value)]
@@ -175,8 +187,8 @@ class Evaluation:
 
     def _inputs(self, key: str, row: int) -> str:
         """The numbers that a computed variable was given in one row."""
-        node = self.formula.response if key == RESPONSE else self.formula.variables.get(key)
-        node = node or next((offset for offset in self.formula.offsets if offset.label == key), None)
+        node = self.formula.response if key == RESPONSE else self.formula.all_variables.get(key)
+        node = node or next((offset for offset in self.formula.all_offsets if offset.label == key), None)
         if node is None or isinstance(node, Name):
             return ""
         columns = {name: self.scope.columns.get(name) for name in names_in(node)[:5]}
@@ -188,7 +200,7 @@ class Evaluation:
     def _missing(self) -> list[tuple[str, Array]]:
         """For each variable and key, the rows within the subset where it is missing."""
         flags = [(self._label(key), missing_in(value)) for key, value in self.values.items()]
-        flags += [(name, key.codes < 0) for name, key in (self.keys or {}).items()]
+        flags += [(name, key.codes < 0) for name, key in {**(self.keys or {}), **self.grouping_keys}.items()]
         return flags if self.keep is None else [(label, rows & self.keep) for label, rows in flags]
 
     def _check_weights(self, weights: Floats) -> Array | None:
@@ -223,22 +235,40 @@ class Evaluation:
         """The usable rows that have a positive weight; None when that is every row."""
         return self._weighted
 
+    def _keys_of(self, nodes: Sequence[Node]) -> list[Key]:
+        return [self.grouping_keys[node.label] for node in nodes]
+
+    def find_groupings(self) -> tuple[tuple[GroupingFactor, ...], tuple[Membership, ...]]:
+        """The grouping factors that the rows of positive weight give, and every row's level of each."""
+        factors, memberships = [], []
+        for nodes in self.formula.groupings:
+            keys = self._keys_of(nodes)
+            combinations, codes = Combinations.of_rows(keys, self._weighted)
+            factors.append(GroupingFactor(nodes, combinations))
+            memberships.append(Membership.of(codes, keys))
+        return tuple(factors), tuple(memberships)
+
     def take(self, rows: Array) -> Evaluation:
         """A copy of some usable rows that can make a frame, and holds nothing else of the data."""
         piece = copy.copy(self)
         del piece.scope, piece.scanned
         piece.values = {key: take(value, rows) for key, value in self.values.items()}
+        piece.grouping_keys = {
+            label: compact(Key(key.codes[rows], key.levels)) for label, key in self.grouping_keys.items()
+        }
         piece.weights = take(self.weights, rows)
         piece.source, piece.rows, piece.keep, piece.small = Source(None, len(rows)), None, None, True
         piece._weighted = None
         piece.n_kept = piece.n_used = len(rows)
         return piece
 
-    def frame(self, spec: Spec, response_levels: tuple[str, ...] | None) -> ModelFrame:
-        """These rows under `spec`, with factors matched to its levels by label."""
+    def frame(
+        self, spec: Spec, response_levels: tuple[str, ...] | None, memberships: tuple[Membership, ...] = ()
+    ) -> ModelFrame:
+        """These rows under `spec`, matched to its factors' levels unless `memberships` has done that."""
         small, values = self.small, self.values
         arrays: dict[str, Sequence[Array]] = {}
-        for label, variable in spec.variables.items():
+        for label, variable in spec.all_variables.items():
             value = values[label]
             if isinstance(value, np.ndarray):
                 arrays[label] = (value.copy() if small else value,)
@@ -256,11 +286,24 @@ class Evaluation:
             frame.weights = self.weights.copy() if isinstance(self.options.weights, Node) else self.weights
         if spec.has_offset:
             keys = [node.label for node in self.formula.offsets] + [OFFSET] * (OFFSET in values)
-            with np.errstate(invalid="ignore"):
-                frame.offset = sum((read_numbers(values[key], key) for key in keys), np.zeros(frame.n))
+            frame.offset = self._total(keys)
+        if spec.parts:
+            frame.part_offsets = tuple(
+                self._total([node.label for node in one.offsets]) for one in spec.parts
+            )
+        if spec.groupings:
+            frame.memberships = memberships or tuple(
+                one.match(self._keys_of(one.nodes)) for one in spec.groupings
+            )
         if RESPONSE in values:
             self._respond(frame, values[RESPONSE], response_levels)
         return frame
+
+    def _total(self, keys: Sequence[str]) -> Floats | None:
+        if not keys:
+            return None
+        with np.errstate(invalid="ignore"):
+            return sum((read_numbers(self.values[key], key) for key in keys), np.zeros(self.source.n))
 
     def _respond(self, frame: ModelFrame, value: Column, levels: tuple[str, ...] | None) -> None:
         if isinstance(value, np.ndarray):

@@ -37,6 +37,10 @@ class Formula:
     removed: tuple[Node, ...]
     """Variables that are mentioned but end up in no term."""
     warnings: tuple[str, ...]
+    parts: tuple[Formula, ...] = ()
+    """One-sided formulas for a model's other linear predictors, which share its rows."""
+    groupings: tuple[tuple[Node, ...], ...] = ()
+    """The variables of each grouping factor, such as those of a:b."""
 
     def __str__(self) -> str:
         return self.text
@@ -55,13 +59,35 @@ class Formula:
     @cached_property
     def names(self) -> Labels:
         """The names that the formula reads, the response's first."""
-        nodes = [*filter(None, [self.response]), *self.variables.values(), *self.offsets]
-        return tuple(dict.fromkeys(chain.from_iterable(map(names_in, nodes))))
+        nodes = [*filter(None, [self.response]), *self.all_variables.values(), *self.all_offsets]
+        return tuple(dict.fromkeys(chain.from_iterable(map(names_in, chain(nodes, *self.groupings)))))
+
+    @cached_property
+    def all_variables(self) -> dict[str, Node]:
+        """Its own variables, and then those that only its parts have."""
+        return {label: node for one in (self, *self.parts) for label, node in one.variables.items()}
+
+    @cached_property
+    def all_offsets(self) -> tuple[Node, ...]:
+        """Its own offsets and its parts'."""
+        return tuple(node for one in (self, *self.parts) for node in one.offsets)
+
+    def with_parts(
+        self, parts: Iterable[str | Formula] = (), groupings: Iterable[str | Sequence[Node]] = ()
+    ) -> Formula:
+        """This formula with these parts, such as "~ 1 + x", and grouping factors, such as "a:b"."""
+        nodes = (_grouping(one) if isinstance(one, str) else tuple(one) for one in groupings)
+        return _with_parts(self, tuple(map(parse, parts)), tuple(nodes))
+
+    def successor(self, formula: str | Formula) -> Formula:
+        """A formula that takes this one's place. Text cannot state parts or groupings, so it keeps these."""
+        return _inherit(parse(formula), self) if isinstance(formula, str) else parse(formula)
 
     @cached_property
     def has_dot(self) -> bool:
         """Whether a `.` still stands for other columns."""
-        return any(isinstance(node, Dot) for node in (*self.variables.values(), *self.removed))
+        own = any(isinstance(node, Dot) for node in (*self.variables.values(), *self.removed))
+        return own or any(part.has_dot for part in self.parts)
 
     def expand(self, columns: Iterable[str]) -> Formula:
         """This formula with `.` replaced by those of `columns` that the response does not use."""
@@ -72,7 +98,35 @@ class Formula:
         pieces = [_join(":", [self.variables[label] for label in term]) for term in terms]
         pieces = [*pieces, *self.offsets] or [_ONE]
         rest = [("+", piece) for piece in pieces[1:]] + ([] if self.intercept else [("-", _ONE)])
-        return from_sides(self.response, Chain(pieces[0], tuple(rest)) if rest else pieces[0])
+        kept = from_sides(self.response, Chain(pieces[0], tuple(rest)) if rest else pieces[0])
+        return _inherit(kept, self)
+
+
+def _inherit(formula: Formula, old: Formula) -> Formula:
+    return (
+        replace(formula, parts=old.parts, groupings=old.groupings) if old.parts or old.groupings else formula
+    )
+
+
+# Designs are cached by their formula's identity, so equal requests get the same object.
+@lru_cache(maxsize=256)
+def _with_parts(
+    formula: Formula, parts: tuple[Formula, ...], groupings: tuple[tuple[Node, ...], ...]
+) -> Formula:
+    for part in parts:
+        if part.response is not None or part.parts or part.groupings:
+            raise LinmodError(f"{part.text} must be a plain one-sided formula, such as ~ x")
+    if not all(groupings):
+        raise LinmodError("a grouping factor needs a variable")
+    return replace(formula, parts=parts, groupings=groupings)
+
+
+@lru_cache(maxsize=256)
+def _grouping(text: str) -> tuple[Node, ...]:
+    formula = parse(f"~{text}")
+    if len(formula.written) != 1 or formula.has_dot or formula.offsets:
+        raise LinmodError(f"a grouping factor is one variable or a combination such as a:b, not {text}")
+    return tuple(formula.variables[label] for label in formula.written[0])
 
 
 _ONE = Literal(1.0, "1")
@@ -256,7 +310,9 @@ def _expand(formula: Formula, columns: tuple[str, ...]) -> Formula:
     others = [Name(column) for column in columns if column not in taken]
     if any(not name.name for name in others):
         raise LinmodError("'.' takes in a column that has no name; name it, or drop it from the data")
-    return from_sides(formula.response, _substitute(formula.right, _join("+", others or [_ONE]), False))
+    expanded = from_sides(formula.response, _substitute(formula.right, _join("+", others or [_ONE]), False))
+    parts = tuple(_expand(part, tuple(name.name for name in others)) for part in formula.parts)
+    return replace(expanded, parts=parts, groupings=formula.groupings)
 
 
 @lru_cache(maxsize=256)
@@ -285,4 +341,5 @@ def update(old: str | Formula, new: str | Formula) -> Formula:
     elif old.response:
         left = _substitute(left, old.response, True)
     merged = from_sides(left, _substitute(right, Unary("(", old.right), False), inherited=old.offsets)
-    return replace(merged.keep(merged.terms), warnings=merged.warnings)
+    updated = replace(merged.keep(merged.terms), warnings=merged.warnings)
+    return _inherit(updated, new if isinstance(new, Formula) and (new.parts or new.groupings) else old)

@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from linmod import _native
+from linmod.data.keys import Key
 from linmod.data.values import Array, Column, Factor, arrays_of, take
 from linmod.design.variables import Evaluation
 
@@ -37,6 +39,12 @@ def _numbers(column: Column) -> Iterator[Array]:
         yield np.array([*hashes, math.pi]).take(column.codes)
     else:
         yield from arrays_of(column)
+
+
+def _hashes(key: Key) -> Array:
+    """A grouping variable as numbers that come from its values."""
+    hashes = pd.util.hash_pandas_object(key.levels, index=False).to_numpy()
+    return np.append((hashes >> np.uint64(32)) - 2.0**31, math.pi).take(key.codes)
 
 
 def _dot(a: Array, b: Array) -> Any:
@@ -61,6 +69,7 @@ def _with_square(values: Array) -> tuple[Array, Any]:
 def _digest(evaluation: Evaluation) -> int:
     """A checksum of all that a fit takes from a batch, each value in its place."""
     others = [array for array in (evaluation.weights, evaluation.keep) if array is not None]
+    others += map(_hashes, evaluation.grouping_keys.values())
     scan = (
         _native.scan(
             evaluation.source.n, [a.view(np.uint8) if a.dtype == bool else a for a in others], [], [], None
@@ -87,7 +96,10 @@ class Sums(NamedTuple):
         products, rounding = [], []
         first = previous = None
         with np.errstate(all="ignore"):
-            for column in evaluation.scope.columns.values():
+            for column in (
+                *evaluation.scope.columns.values(),
+                *map(_hashes, evaluation.grouping_keys.values()),
+            ):
                 for stored in _numbers(column if rows is None else take(column, rows)):
                     values, square = _with_square(stored)
                     if first is None or previous is None:

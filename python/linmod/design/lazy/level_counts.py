@@ -9,6 +9,7 @@ import numpy as np
 
 from linmod.data.batches import Batch
 from linmod.data.values import Factor, sort_levels
+from linmod.design.groupings import GroupingFactor
 from linmod.design.lazy.categories import Categories, declared_in, merge_declared
 from linmod.design.lazy.checksums import Tally
 from linmod.design.lazy.transforms import Plan
@@ -38,6 +39,7 @@ class LevelCounts:
     """Some rows of some batches, and never no batch at all."""
     categories: dict[str, Categories]
     """What the batches declare for each categorical column."""
+    groupings: tuple[GroupingFactor, ...]
 
     @classmethod
     def of(cls, plan: Plan, batch: Batch, repeatable: bool) -> LevelCounts:
@@ -68,6 +70,7 @@ class LevelCounts:
             by_level,
             sample,
             declared_in(evaluation),
+            evaluation.find_groupings()[0],
         ).checked()
 
     def merge(self, later: LevelCounts) -> LevelCounts:
@@ -93,6 +96,10 @@ class LevelCounts:
             },
             sample,
             merge_declared(self.categories, later.categories),
+            tuple(
+                GroupingFactor(own.nodes, own.combinations.merge(more.combinations))
+                for own, more in zip(self.groupings, later.groupings, strict=True)
+            ),
         ).checked()
 
     def checked(self) -> LevelCounts:

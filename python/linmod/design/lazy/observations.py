@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -13,14 +13,13 @@ import numpy as np
 
 from linmod import _native
 from linmod.data.batches import Batch, Reader
-from linmod.data.frames import Source
 from linmod.data.values import Array, Factor
 from linmod.design.coding import code_design, contrasts_for
 from linmod.design.frame import ModelFrame
 from linmod.design.lazy.checksums import Tally
 from linmod.design.lazy.level_counts import LevelCounts
 from linmod.design.lazy.transforms import Plan, columns_of, make_plan
-from linmod.design.observations import Observations
+from linmod.design.observations import Observations, T, take
 from linmod.design.spec import Spec
 from linmod.design.variables import Evaluation, Options, no_rows_left
 from linmod.errors import LinmodError
@@ -51,19 +50,22 @@ class _Encoder:
         evaluation = self.plan.evaluation(batch)
         for label, counts in evaluation.scan().items():
             factor = evaluation.values[label]
-            if label in self.spec.variables and isinstance(factor, Factor):
+            if label in self.spec.all_variables and isinstance(factor, Factor):
                 held = set(compress(factor.levels, counts))
-                if not held.issubset(self.spec.variables[label].levels):
+                if not held.issubset(self.spec.all_variables[label].levels):
                     raise LinmodError(_CHANGED)
         return evaluation, evaluation.weighted_rows()
 
-    def fold(self, request: bytes, batch: Batch) -> tuple[Tally, list[bytes]]:
-        """The batch's tally, and its partial result unless it has no rows to fit."""
+    def run(self, task: Callable[[ModelFrame, Array | None], T], batch: Batch) -> tuple[Tally, list[T]]:
+        """The batch's tally, and the result of `task` unless it has no rows to fit."""
         evaluation, rows = self._read(batch)
         tally = Tally.of(evaluation, rows, self.known)
         if not tally.rows:
             return tally, []
-        return tally, [evaluation.frame(self.spec, self.response_levels).fitting_table(rows).fold(request)]
+        frame = evaluation.frame(self.spec, self.response_levels)
+        if any(take(membership.codes, rows).min() < 0 for membership in frame.memberships):
+            raise LinmodError(_CHANGED)
+        return tally, [task(frame, rows)]
 
     def tally(self, batch: Batch) -> Tally:
         """The batch's tally."""
@@ -85,10 +87,18 @@ class _Encoder:
 
 
 def _merge_replies(
-    earlier: tuple[Tally, list[bytes]], later: tuple[Tally, list[bytes]]
-) -> tuple[Tally, list[bytes]]:
-    partials = earlier[1] + later[1]
-    return earlier[0].merge(later[0]), partials and [_native.merge(partials)]
+    merge: Callable[[T, T], T], earlier: tuple[Tally, list[T]], later: tuple[Tally, list[T]]
+) -> tuple[Tally, list[T]]:
+    results = earlier[1] + later[1]
+    return earlier[0].merge(later[0]), [merge(*results)] if len(results) == 2 else results
+
+
+def _engine_task(request: bytes, frame: ModelFrame, rows: Array | None) -> bytes:
+    return frame.fitting_table(rows).fold(request)
+
+
+def _engine_merge(earlier: bytes, later: bytes) -> bytes:
+    return _native.merge([earlier, later])
 
 
 def _survey(
@@ -124,21 +134,6 @@ def _first(earlier: str, later: str) -> str:
     return earlier or later
 
 
-def _stack(frames: list[ModelFrame]) -> ModelFrame:
-    """The rows of several frames of one design, in one."""
-    arrays: dict[str, Any] = {
-        label: [
-            np.concatenate(parts) for parts in zip(*(frame.arrays[label] for frame in frames), strict=True)
-        ]
-        for label in frames[0].arrays
-    }
-    whole = ModelFrame(frames[0].spec, Source(None, sum(frame.n for frame in frames)), arrays)
-    for name in ("y", "weights", "offset", "trials"):
-        if getattr(frames[0], name) is not None:
-            setattr(whole, name, np.concatenate([getattr(frame, name) for frame in frames]))
-    return whole
-
-
 class Batched(Observations):
     """The rows of a Polars LazyFrame, a PyArrow dataset or a Dask frame."""
 
@@ -169,19 +164,26 @@ class Batched(Observations):
         }
         values = {**survey.sample[0].values, **survey.factors}
         spec, response_levels = code_design(plan.formula, values, counts, plan.learned, plan.options)
+        if survey.groupings:
+            spec = replace(spec, groupings=survey.groupings)
         super().__init__(spec, survey.n_kept - survey.n_used, _WHY_ABSENT)
         known = None if reader.repeatable else survey.tally.batches
         self.tally, self.encoder = survey.tally, _Encoder(plan, spec, response_levels, known)
-        self.sample = _stack([piece.frame(spec, response_levels) for piece in survey.sample])
+        self.sample = ModelFrame.stack([piece.frame(spec, response_levels) for piece in survey.sample])
 
     def engine(self, need: str) -> tuple[_native.Table, Remote]:
         return self.sample.fitting_table(None), (self.tally.rows, self._fold)
 
     def _fold(self, request: bytes) -> bytes:
-        reply = self.reader.fold(self.columns, partial(self.encoder.fold, request), _merge_replies, "fitting")
+        return self.fold(partial(_engine_task, request), _engine_merge)
+
+    def fold(self, task: Callable[[ModelFrame, Array | None], T], merge: Callable[[T, T], T]) -> T:
+        reply = self.reader.fold(
+            self.columns, partial(self.encoder.run, task), partial(_merge_replies, merge), "fitting"
+        )
         if reply is None:
             raise LinmodError(_CHANGED)
-        return reply[1][0] if self.confirm(reply[0]) else self._fold(request)
+        return reply[1][0] if self.confirm(reply[0]) else self.fold(task, merge)
 
     def confirm(self, tally: Tally) -> bool:
         """Refuse a pass that did not read what the first one did. False means that it must be repeated."""
@@ -200,6 +202,7 @@ class Batched(Observations):
         return other
 
     def rebuild(self, formula: Formula, **changes: Any) -> Batched:
+        formula = self.spec.parsed.successor(formula)
         options, env = self.encoder.plan.options, changes.pop("env", self.env)
         options = options._replace(contrasts=contrasts_for(formula, options.contrasts))._replace(**changes)
         return Batched(formula, self.reader, options, env, self)

@@ -13,7 +13,7 @@ from linmod.data.values import missing_in, type_of
 from linmod.design.building import prepare
 from linmod.design.variables import Evaluation, Options, read_option, weigh
 from linmod.errors import LinmodError
-from linmod.formula import Formula, Node, names_in
+from linmod.formula import Formula, Name, Node, names_in
 from linmod.formula.evaluation.running_statistics import Summary
 from linmod.formula.evaluation.scope import Learned, Pending, Scope, remember
 
@@ -35,7 +35,8 @@ class Plan:
     def nodes(self) -> list[Node]:
         """Every expression that a fit evaluates."""
         formula, options = self.formula, self.options
-        nodes = [formula.response, *formula.variables.values(), *formula.offsets]
+        nodes = [formula.response, *formula.all_variables.values(), *formula.all_offsets]
+        nodes += (node for grouping in formula.groupings for node in grouping)
         return [
             node for node in (*nodes, options.weights, options.offset, options.subset) if node is not None
         ]
@@ -131,10 +132,14 @@ def make_plan(
             )
         given[what] = read_option(value, Scope(empty, learned), what)
     plan = Plan(formula, options._replace(**given), learned, categories)
-    if objects := [name for name in columns_of(plan.nodes, empty) if _holds_objects(empty.raw(name))]:
+    # A column that only groups the rows is read in its own type, whatever that is.
+    keys = [node for grouping in formula.groupings for node in grouping if isinstance(node, Name)]
+    evaluated = [node for node in plan.nodes if node not in keys or node.label in formula.all_variables]
+    evaluated += [node for node in keys if empty.raw(node.name) is None]
+    if objects := [name for name in columns_of(evaluated, empty) if _holds_objects(empty.raw(name))]:
         learned.kinds |= reader.fold(objects, partial(_types, objects), _merge_types, "reading types") or {}
     # Evaluating on no rows finds mistakes before any reading, and copies what `env` gives into `learned`.
-    while waiting := plan.unsettled(plan.nodes, plan.scope(empty, {}, env)):
+    while waiting := plan.unsettled(evaluated, plan.scope(empty, {}, env)):
         task = partial(plan.summarise, waiting)
         summaries = reader.fold(
             columns_of(waiting + plan.weighing, empty), task, _merge_summaries, "learning transforms"

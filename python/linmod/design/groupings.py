@@ -1,0 +1,122 @@
+"""Grouping factors: levels and a code for each row, but no contrasts or columns, and so no limit on size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod.data.combinations import Combinations, level_labels
+from linmod.data.errors import UnseenLevelError
+from linmod.data.keys import Key, read_key
+from linmod.data.text import listing
+from linmod.data.values import Array, Factor, Matrix
+from linmod.errors import LinmodError
+from linmod.formula import Name, Node
+from linmod.formula.evaluation.scope import Scope
+
+
+class Membership(NamedTuple):
+    """Which level of a grouping factor each row is in."""
+
+    codes: Array
+    """int32; -1 where a variable is missing or the level is unseen."""
+    keys: tuple[Key, ...]
+    """The values of the factor's variables, kept only if some code is -1, to say why."""
+
+    @classmethod
+    def of(cls, codes: Array, keys: Sequence[Key]) -> Membership:
+        """That of rows with these codes, which came from `keys`."""
+        codes = codes.astype(np.int32)
+        return cls(codes, tuple(keys) if codes.min(initial=0) < 0 else ())
+
+    def unseen(self) -> Array:
+        """Which rows have every variable, but in a combination that is not a level."""
+        return np.logical_and.reduce([self.codes < 0, *(key.codes >= 0 for key in self.keys)])
+
+    def take(self, rows: Array) -> Membership:
+        """That of some rows."""
+        return Membership(self.codes[rows], tuple(Key(key.codes[rows], key.levels) for key in self.keys))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupingFactor:
+    """The combinations of some variables that the rows of positive weight hold. `len` counts them."""
+
+    nodes: tuple[Node, ...]
+    combinations: Combinations
+
+    def __len__(self) -> int:
+        return len(self.combinations)
+
+    def __repr__(self) -> str:
+        return f"GroupingFactor({self.label!r}, {len(self):,} levels)"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return GroupingFactor, (self.nodes, self.combinations)
+
+    @property
+    def label(self) -> str:
+        """Its name, such as "a:b"."""
+        return ":".join(node.label for node in self.nodes)
+
+    @cached_property
+    def levels(self) -> tuple[str, ...]:
+        """Its levels as R names them, such as "1:a". They are made when first asked for."""
+        return tuple(_joined(self.combinations.keys))
+
+    @property
+    def index(self) -> pd.Index:
+        """Its levels in their own types; a MultiIndex if it has several variables."""
+        names = [node.label for node in self.nodes]
+        columns = self.combinations.columns()
+        return (
+            columns[0].rename(names[0])
+            if len(names) == 1
+            else pd.MultiIndex.from_arrays(columns, names=names)
+        )
+
+    def match(self, keys: Sequence[Key]) -> Membership:
+        """The level of each row that has these values of its variables."""
+        return Membership.of(self.combinations.find(keys), keys)
+
+    def unseen_error(self, membership: Membership, place: str, advice: str) -> UnseenLevelError:
+        """The refusal of the unseen levels in `membership`, the first of which is in the row `place`."""
+        rows = np.flatnonzero(membership.unseen())
+        new = _joined([Key(key.codes[rows[:1]], key.levels) for key in membership.keys])
+        return UnseenLevelError(
+            f"{self.label} has the level {listing(new)} in {place}, which is not among the {len(self):,} "
+            "that the fit has seen",
+            advice,
+        )
+
+
+def _joined(keys: Sequence[Key]) -> list[str]:
+    return list(map(":".join, zip(*(level_labels(key.levels.take(key.codes)) for key in keys), strict=True)))
+
+
+def read_variable(node: Node, scope: Scope) -> Key:
+    """A variable of a grouping factor. A column keeps its own type, so its values need no labels."""
+    what = f"the grouping variable {node.label}"
+    if isinstance(node, Name) and (raw := scope.source.raw(node.name)) is not None:
+        return read_key(raw, what)
+    value = scope.variable(node)
+    if isinstance(value, Matrix):
+        raise LinmodError(f"{what} must be one column")
+    if not isinstance(value, Factor):
+        return read_key(value, what)
+    levels = pd.Index(value.levels)
+    # As numbers, so that the levels of different batches merge in numerical order.
+    if value.origin == "sorted number" and (numbers := pd.to_numeric(levels)).is_unique:
+        levels = numbers
+    return read_key(pd.Categorical.from_codes(value.codes, levels), what)
+
+
+def read_variables(groupings: Sequence[Sequence[Node]], scope: Scope) -> dict[str, Key]:
+    """Every variable of some grouping factors, by label."""
+    nodes = {node.label: node for grouping in groupings for node in grouping}
+    return {label: read_variable(node, scope) for label, node in nodes.items()}
