@@ -34,10 +34,9 @@ def read_column(values: Any, what: str) -> Any:
     """An exported array or one-column table as an Arrow array. Any other value is left as it is."""
     if not exports_arrow(values):
         return values
-    if library_of(values) in ("pandas", "polars", "pyarrow") and (
-        hasattr(type(values), "dtype") or hasattr(type(values), "type")
-    ):
-        return values
+    library = library_of(values)
+    if library in ("pandas", "polars") or (library == "pyarrow" and hasattr(values, "__len__")):
+        return values  # these are read as they are, and a response may have two columns
     column = _read("chunked_array", values, what)
     if not str(column.type).startswith("struct"):
         return column

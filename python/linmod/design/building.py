@@ -172,10 +172,32 @@ def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **chang
 def model_matrix(
     formula: str | Formula, data: Any, *, contrasts: Any = None, env: Mapping[str, Any] | None = None
 ) -> pd.DataFrame:
-    """The model matrix of `formula`, under R's column names, on the rows with no missing value.
+    """The model matrix of a formula, under R's column names, on the rows with no missing value.
 
-    The formula may be one-sided. `.attrs["assign"]` gives each column's term, counted from 1 with 0 for the
-    intercept, and `.attrs["contrasts"]` each factor's contrast: R's name for it, or its matrix as lists.
+    Parameters
+    ----------
+    formula : str
+        As for `lm`, but it may be one-sided.
+    data : data frame or dict
+        The columns that the formula names.
+    contrasts : str or dict, optional
+        A coding such as `"sum"` for every factor, or a dict from factors to codings or matrices.
+    env : dict, optional
+        Other values and functions that the formula may use.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `.attrs["assign"]` gives each column's term, counted from 1 with 0 for the intercept, and
+        `.attrs["contrasts"]` each factor's contrast: R's name for it, or its matrix as lists.
+
+    Examples
+    --------
+    >>> from linmod import model_matrix
+    >>> model_matrix("~ x + g", {"x": [1.5, 2.5], "g": ["a", "b"]})
+       (Intercept)    x   gb
+    0          1.0  1.5  0.0
+    1          1.0  2.5  1.0
     """
     parsed = parse(formula)
     source = open_source(data, parsed.names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +27,10 @@ def _numbered(columns: Any) -> Matrix:
     return Matrix(list(columns), tuple(str(j + 1) for j in range(len(columns))))
 
 
+def _moments(context: Context, u: Floats, q: Floats) -> Sums:
+    return Sums.of(context.weighted(q * q), context.weighted(u * q * q))
+
+
 def _orthogonal(context: Context, x: Floats, degree: int) -> list[Floats]:
     """Polynomials of unit length over the rows of the fit, by the three-term recurrence."""
     n, mean, norm = context.learn(lambda: Moments.of(context.weighted(x)))
@@ -38,9 +42,7 @@ def _orthogonal(context: Context, x: Floats, degree: int) -> list[Floats]:
     shift = context.learn(lambda: Sums.of(context.weighted(u * u * u)))[0] if degree > 1 else 0.0
     for _ in range(1, degree):
         following = (u - shift) * columns[-1] - length * columns[-2]
-        squares, moment = context.learn(
-            lambda q=following: Sums.of(*map(context.weighted, (q * q, u * q * q)))
-        )  # type: ignore[misc]
+        squares, moment = context.learn(partial(_moments, context, u, following))
         length = math.sqrt(squares)
         if length * math.sqrt(n) < 1e-9:
             raise LinmodError(f"the degree must be less than the number of distinct values, {len(columns)}")
