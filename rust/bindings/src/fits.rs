@@ -72,7 +72,7 @@ pub fn merge(py: Python<'_>, partials: Vec<PyBackedBytes>) -> PyResult<Vec<u8>> 
     })
 }
 
-fn model((family, parameter, link, power): (String, f64, String, f64)) -> PyResult<Model> {
+pub fn model((family, parameter, link, power): (String, f64, String, f64)) -> PyResult<Model> {
     let known = Family::named(&family, parameter).zip(Link::named(&link, power));
     known.map(|(family, link)| Model { family, link }).ok_or_else(|| raise(Error::Shape("unknown family or link")))
 }

@@ -5,6 +5,7 @@ mod arrays;
 mod engine;
 mod fits;
 mod groups;
+mod mixed;
 mod table;
 
 #[pyo3::pymodule]
@@ -15,6 +16,8 @@ mod _native {
     use crate::fits::{apply_link, glm, glm_rows, lm, merge, profile, sequential_ss};
     #[pymodule_export]
     use crate::groups::Groups;
+    #[pymodule_export]
+    use crate::mixed::{Laplace, Products};
     #[pymodule_export]
     use crate::table::{Layout, Scan, Table, is_all_ones, power, scan};
     use pyo3::prelude::*;

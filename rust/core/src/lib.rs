@@ -3,6 +3,7 @@
 //! Rows are read in cache-sized tiles ([`design`]) and folded into small partial results that merge
 //! ([`pass`]), so threads, batches and partitions are one operation. [`qr`] turns such folds into the
 //! triangular factor of `[X | y]`, from which [`lm`], [`glm`] and [`sums_of_squares`] do the rest.
+//! [`mixed`] adds random effects.
 
 pub mod design;
 mod error;
@@ -10,6 +11,7 @@ pub mod glm;
 pub mod groups;
 mod kernels;
 pub mod lm;
+pub mod mixed;
 pub mod pass;
 pub mod qr;
 pub mod rowwise;

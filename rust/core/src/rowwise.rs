@@ -70,6 +70,28 @@ impl<'a> Centred<'a> {
         })
     }
 
+    /// Writes `X M` column by column.
+    pub fn by_column(&self, rows: Rows, vectors: &[f64], out: &mut [f64]) -> Result<()> {
+        const CHUNK: usize = 32 * TILE;
+        let combination = self.combination(vectors);
+        let mut parts: Vec<Vec<&mut [f64]>> = (0..rows.count().div_ceil(CHUNK)).map(|_| vec![]).collect();
+        for column in out.chunks_mut(rows.count().max(1)) {
+            parts.iter_mut().zip(column.chunks_mut(CHUNK)).for_each(|(part, piece)| part.push(piece));
+        }
+        let cost = self.layout.row_cost() + combination.outputs() * (self.layout.dense.len() / 8 + 2);
+        threads::for_each(parts.into_iter(), rows.count() * cost, |chunk, mut columns| {
+            let mut tile = Tile::new(self.layout, &self.scaling, rows);
+            let mut scratch = Panel::new(tile.capacity, columns.len());
+            for (k, number) in (chunk * CHUNK / TILE..rows.tiles()).take(CHUNK / TILE).enumerate() {
+                tile.load(number);
+                combination.apply_all(&tile, &mut scratch);
+                for (j, column) in columns.iter_mut().enumerate() {
+                    column[k * TILE..][..tile.len].copy_from_slice(&scratch.column(j)[..tile.len]);
+                }
+            }
+        })
+    }
+
     /// Writes the squared length of each row of `X M`.
     pub fn squared_norms(&self, rows: Rows, vectors: &[f64], out: &mut [f64]) -> Result<()> {
         let combination = self.combination(vectors);

@@ -191,8 +191,14 @@ impl Family {
             Self::Gamma => -y.ln(),
             Self::InverseGaussian => -1.5 * y.ln(),
             Self::NegativeBinomial(theta) => {
-                let shared = lgamma(theta + y) - lgamma(theta) - y * (theta + y).ln() - theta * (y / theta).ln_1p();
-                stirling(y) + shared
+                // For a large theta the logarithms of gamma cancel, which Stirling's series does in closed form.
+                let rest = |x: f64| (1.0 - (1.0 - 2.0 / (7.0 * x * x)) / (30.0 * x * x)) / (12.0 * x);
+                stirling(y)
+                    + if theta > 100.0 {
+                        rest(theta + y) - rest(theta) - y - 0.5 * (y / theta).ln_1p()
+                    } else {
+                        lgamma(theta + y) - lgamma(theta) - y * (theta + y).ln() - theta * (y / theta).ln_1p()
+                    }
             }
         }
     }

@@ -56,6 +56,11 @@ fn poll() -> Result<()> {
     if stop { Err(Error::Interrupted) } else { Ok(()) }
 }
 
+/// Gives the host its chance to interrupt, before work of about this many cycles.
+pub(crate) fn poll_if_long(cycles: usize) -> Result<()> {
+    if cycles > WORTH_A_THREAD / 8 { poll() } else { Ok(()) }
+}
+
 /// Finished items that wait for their turn to be merged.
 struct Queue<T, M> {
     waiting: BTreeMap<usize, T>,
@@ -88,9 +93,7 @@ pub fn fold<T: Send>(
     let threads = if threads < 2 || team().is_some() { 1 } else { threads.min(count()) };
     if threads == 1 {
         for item in 0..items {
-            if cycles > WORTH_A_THREAD / 8 {
-                poll()?;
-            }
+            poll_if_long(cycles)?;
             merge(work(item)?);
         }
         return Ok(());
