@@ -9,6 +9,7 @@ from linmod.design import model_matrix
 from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
 from linmod.estimators.glm import GlmFit, glm, glm_fit
 from linmod.estimators.linear import LinearFit, lm, lm_fit
+from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
 from linmod.grouped.fit import GroupedFit
 from linmod.model.fit import Fit
 from linmod.saving import load
@@ -59,10 +60,13 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "GlmFit",
+    "GlmerFit",
     "GroupedFit",
     "LinearFit",
     "LinmodError",
     "LinmodWarning",
+    "LmerFit",
+    "MixedFit",
     "RankWarning",
     "SeparationWarning",
     "__version__",
@@ -85,10 +89,12 @@ __all__ = [
     "get_threads",
     "glm",
     "glm_fit",
+    "glmer",
     "levene_test",
     "linear_hypothesis",
     "lm",
     "lm_fit",
+    "lmer",
     "load",
     "model_matrix",
     "plot_pairs",

@@ -8,13 +8,14 @@ from typing import Any
 from linmod.data.frames import is_lazy
 from linmod.design import build, from_arrays
 from linmod.design.observations import InMemory, Observations
+from linmod.formula import Formula
 from linmod.grouped import GroupedFit, fit_groups, key_names
 from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Estimator
 
 
 def fit_formula(
-    estimator: Estimator, formula: str, data: Any, by: str | Sequence[str] | None = None, **options: Any
+    estimator: Estimator, formula: str | Formula, data: Any, by: str | Sequence[str] | None = None, **options: Any
 ) -> Any:
     """Fit `formula` to `data`, or to each of its groups, and warn of what is wrong. `options` are `lm`'s.
 

@@ -60,6 +60,19 @@ class Parameters:
         made.rank, made.aliased, made.centred_coef, made.centre[-1] = 0, ~made.aliased, np.zeros(p), np.nan
         return made
 
+    def moved(self, change: Floats) -> Parameters:
+        """Other estimates on the same columns, whose centred coefficients differ by `change`."""
+        return Parameters(
+            nobs=self.nobs,
+            rank=self.rank,
+            coef=self.coef + uncentred(change[:, None], self.centre)[:, 0],
+            aliased=self.aliased,
+            centre=self.centre,
+            centred_coef=self.centred_coef + change,
+            null_space=self.null_space,
+            divergent=self.divergent,
+        )
+
     @property
     def is_known(self) -> bool:
         """Whether there are estimates at all."""

@@ -31,6 +31,8 @@ class Uncertainty(NamedTuple):
     df: float | Floats
     scale: float | Floats
     """The standard deviation of a new response of unit weight about its mean."""
+    between: Floats | None = None
+    """That of the effects of a new response's groups, where the prediction leaves those out."""
 
 
 class Predictions(ABC):
@@ -165,7 +167,7 @@ def with_uncertainty(
 
     The interval is symmetric on the link scale.
     """
-    eta, (se, df, scale) = predictions.eta, predictions.uncertainty()
+    eta, (se, df, scale, between) = predictions.eta, predictions.uncertainty()
     se[np.isnan(eta)] = se[predictions.separated()] = np.nan
     columns = {"fit": eta}
     if interval is not None:
@@ -175,7 +177,7 @@ def with_uncertainty(
             half = np.sqrt(
                 np.square(se / unit) + np.square(scale / unit) / (1 if weights is None else weights)
             )
-            half *= unit
+            half = half * unit if between is None else np.hypot(half * unit, between)
         half = half * _critical_values(level, df)
         columns |= {"lower": eta - half, "upper": eta + half}
     if type == "response" and family.link != "identity":

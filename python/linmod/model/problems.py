@@ -83,3 +83,15 @@ def separation(spec: Spec, family: Family, divergent: Floats, remedy: str = "") 
     )
     message = f"separation: {cause}, so there is no finite estimate of {names}"
     return [Problem(SeparationWarning, message, advice.rstrip(), noted=True)]
+
+
+def not_whole(family: Family, fractional: bool, loglik: float) -> list[Problem]:
+    """The problem of counts that the likelihood does not describe, if there are any."""
+    if not (family.has_likelihood and (fractional or loglik == -np.inf)):
+        return []
+    effect = "rounds them, as R's does" if fractional else "is zero and AIC infinite, as in R"
+    what = "the numbers of successes (response times weight)" if fractional else "the counts"
+    message = (
+        f"{what} are not all whole, so the likelihood {effect}; the quasi{family.name} family needs none"
+    )
+    return [Problem(LinmodWarning, message)]

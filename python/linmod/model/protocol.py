@@ -47,6 +47,8 @@ class Estimator(ABC):
     """The response's distribution, and the link from its mean to the linear predictor."""
     residual_type: ClassVar[str] = "response"
     """What `residuals()` gives by default."""
+    reports_df: ClassVar[bool] = False
+    """Whether each coefficient has degrees of freedom of its own, which `tidy` then shows."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -84,11 +86,14 @@ class CoefficientTests(NamedTuple):
     bounds: Floats | None = None
     """Confidence intervals, along a last axis of two, if they were asked for."""
 
-    def columns(self) -> dict[str, Floats]:
+    def columns(self, with_df: bool = False) -> dict[str, Floats]:
         """Those of `tidy`, after `term`."""
         statistic, p_value = statistics.wald_test(self.estimate, self.std_error, self.df)
         found = {"estimate": self.estimate, "std_error": self.std_error}
-        found |= {"statistic": statistic, "p_value": p_value}
+        found["statistic"] = statistic
+        if with_df:
+            found["df"] = np.broadcast_to(self.df, statistic.shape).astype(np.float64)
+        found["p_value"] = p_value
         if self.bounds is not None:
             found |= {"lower": self.bounds[..., 0], "upper": self.bounds[..., 1]}
         return found

@@ -152,7 +152,7 @@ class Results:
         check_option("method", method, (None, "profile", "wald"))
         model = self.model
         tests = model.tests(Request(vcov, cluster), level if conf_int else None, method)
-        columns, terms = tests.columns(), model.index.array
+        columns, terms = tests.columns(model.estimator.reports_df), model.index.array
         if exponentiate:
             columns = statistics.exponentiated(columns)
         if tests.estimate.ndim == 1:

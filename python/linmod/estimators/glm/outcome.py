@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from linmod.design import Spec
-from linmod.errors import ConvergenceWarning, LinmodWarning
+from linmod.errors import ConvergenceWarning
 from linmod.families import Family
 from linmod.model import problems, statistics
 from linmod.model.problems import Problem
@@ -104,12 +104,4 @@ class Outcome:
                 "use the poisson family"
             )
             found.append(Problem(ConvergenceWarning, message, noted=True))
-        if family.has_likelihood and (self.fractional == 1 or self.loglik == -math.inf):
-            effect = "rounds them, as R's does" if self.fractional else "is zero and AIC infinite, as in R"
-            what = "the numbers of successes (response times weight)" if self.fractional else "the counts"
-            message = (
-                f"{what} are not all whole, so the likelihood {effect}; "
-                f"the quasi{family.name} family needs none"
-            )
-            found.append(Problem(LinmodWarning, message))
-        return found
+        return found + problems.not_whole(family, self.fractional == 1, self.loglik)

@@ -1,0 +1,103 @@
+"""The members that only a mixed model has."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from linmod.errors import check_option, lists_keywords
+from linmod.estimators.mixed import tables
+from linmod.estimators.mixed.generalised import GlmerModel
+from linmod.estimators.mixed.linear import LmerModel
+from linmod.estimators.mixed.model import MixedModel
+from linmod.estimators.mixed.prediction import PopulationPredictions
+from linmod.model import prediction
+from linmod.model.fit import Fit
+from linmod.model.options import Interval, Scale
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+
+@lists_keywords
+class MixedFit(Fit):
+    """A model with random effects. Its coefficients are the fixed effects."""
+
+    model: MixedModel
+
+    @property
+    def variances(self) -> pd.DataFrame:
+        """`group`, `term`, `term2` and `estimate`: a standard deviation or, with `term2`, a correlation."""
+        return tables.variances(self.model)
+
+    def ranef(self) -> pd.DataFrame:
+        """The random effects."""
+        return tables.random_effects(self.model)
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation at unit weight: the Gamma's coefficient of variation, 1 for counts."""
+        return self.model.scale
+
+    @property
+    def singular(self) -> bool:
+        """Whether some variance is zero, or some effects are perfectly correlated. The summary names the term."""
+        return bool(self.model.singular_terms)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the conditions for a maximum of the likelihood hold."""
+        return self.model.converged
+
+    @property
+    def icc(self) -> float:
+        """The intraclass correlation: the groups' share of the variance that the fixed effects leave."""
+        return self.model.statistics["icc"]
+
+    def predict(  # type: ignore[override]
+        self,
+        newdata: Any = None,
+        type: Scale = "response",
+        interval: Interval | None = None,
+        se: bool = False,
+        level: float = 0.95,
+        unseen: Literal["raise", "nan", "mean"] = "raise",
+        *,
+        random: bool = True,
+        offset: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """Predict, with or without the groups' effects."""
+        model = self.model
+        prediction.check_request(model.family, newdata, type, interval, level, offset, weights)
+        check_option("unseen", unseen, ("raise", "nan", "mean"))
+        check_option("random", random, (True, False))
+        found: prediction.Predictions
+        if random:
+            found = model.predictions(newdata, unseen, offset)
+        elif newdata is None:
+            found = PopulationPredictions(model, model.observations.frame("predict without newdata"))
+        else:
+            spec = model.spec if interval != "prediction" else model.ungrouped_spec
+            unseen = "raise" if unseen == "mean" else unseen
+            frame = spec.encode(newdata, unseen=unseen, offset=offset, groupings=interval == "prediction")
+            found = PopulationPredictions(model, frame)
+        return self._predicted(found, newdata, type, interval, se, level, weights)
+
+
+class LmerFit(MixedFit, kind="lmer"):
+    """A linear mixed model, as `lmer` returns it."""
+
+    model: LmerModel
+
+
+class GlmerFit(MixedFit, kind="glmer"):
+    """A generalised linear mixed model, as `glmer` returns it."""
+
+    model: GlmerModel
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's theta, if it was estimated."""
+        return self.model.statistics.get("theta")

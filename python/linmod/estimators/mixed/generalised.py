@@ -1,0 +1,258 @@
+"""The generalised linear mixed model, by Laplace's approximation or adaptive quadrature."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod import _native, families
+from linmod.design.observations import InMemory, Observations, take
+from linmod.errors import LinmodError, described
+from linmod.estimators.mixed.columns import LeastSquares, inverse_root
+from linmod.estimators.mixed.estimator import MixedEstimator
+from linmod.estimators.mixed.model import Effects, MixedModel
+from linmod.estimators.mixed.terms import RandomTerms
+from linmod.families import Family
+from linmod.model import problems
+from linmod.model.covariance import Covariance
+from linmod.model.parameters import Parameters, Solution, outside, uncentred
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Laplace
+
+MAX_NODES = 100
+_FAMILIES = ("binomial", "poisson", "negative_binomial", "gamma", "exponential")
+# The variance of the latent variable whose sign a binary response is.
+_LATENT = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+
+
+@dataclass(eq=False, kw_only=True)
+class Integral:
+    """The likelihood of some rows, as a function of the roots and the engine's free parameters.
+
+    Those are a change from the estimates without random effects, along `vectors`, and then any theta or shape.
+    """
+
+    terms: RandomTerms
+    laplace: Laplace
+    start: Solution
+    vectors: Floats
+    loadings: Floats
+    """The centred columns in terms of `vectors`."""
+    spread: Floats
+    """A root of the columns' covariance."""
+    size: float
+    """A change in the linear predictor that alters the mean by about its own size."""
+    free: list[float]
+    constant: float
+    """What minus twice the log-likelihood has besides the engine's criterion."""
+    mean: float
+    """The mean response."""
+    fractional: bool
+
+    @classmethod
+    def of(cls, observations: Observations, family: Family, nodes: int) -> Integral:
+        """That of these rows."""
+        observations.check_in_memory("glmer")
+        try:
+            table = observations.engine("fitting")[0]
+            fields, outcome = _native.glm(table, family.engine_options(False, None, 200))
+        except _native.ResponseError as error:
+            raise observations.response_error(family, error) from None
+        start, fixed = Solution(**fields), LeastSquares.of(observations)
+        terms, spread = RandomTerms.learn(observations, fixed), fixed.spread
+        _check(observations, terms, family, nodes, start.nobs)
+        frame, rows = observations.frame("fitting"), observations.active
+
+        # A row that separation predicts perfectly says nothing of anything else.
+        informative = ~outside(table, start.divergent) if start.divergent.size else None
+        if informative is not None and informative.any():
+            rows = np.flatnonzero(informative) if rows is None else rows[informative]
+            fixed, table = LeastSquares.of(InMemory(frame.on_rows(rows))), frame.fitting_table(rows)
+        y, weights, base = take(frame.y, rows), take(frame.weights, rows), start.centred_predictor(table)
+        base += start.level if frame.offset is None else start.level + take(frame.offset, rows)
+        mean = float(np.average(y, weights=weights))
+        size = 1.0 if family.link in (*_LATENT, "cauchit", "log") else 0.5 * float(np.abs(base).mean())
+        scale, shift = size * math.sqrt(len(y)), fixed.solution.centre - start.centre
+        vectors, loadings = uncentred(fixed.vectors(), shift) * scale, fixed.loadings() / scale
+        loadings += loadings[:, :1] * shift[:-1]
+        if informative is not None and not informative.any():
+            vectors, loadings = vectors[:, :0], loadings[:0]
+
+        free, extra, constant = [0.0] * len(loadings), None, -2 * outcome["loglik"] - outcome["deviance"]
+        if family.estimates_theta:
+            extra, constant = ("theta", mean + 1), 0.0
+            free.append(max(math.asinh(math.sqrt((mean + 1) / outcome["theta"] / 2)), 0.3))
+        elif family.name == "gamma":
+            if not outcome["deviance"]:
+                raise LinmodError(f"the fixed effects fit {frame.spec.response} exactly, or it is constant")
+            extra, constant = ("shape", 0.0), 2 * float(np.log(y).sum())
+            free.append(math.log(2 * len(y) / outcome["deviance"]))
+            size *= min(1.0, math.sqrt(outcome["deviance"] / (len(y) if weights is None else weights.sum())))
+        laplace = _native.Laplace(
+            table,
+            centre=start.centre,
+            vectors=vectors,
+            base=base,
+            y=y,
+            weights=weights,
+            factors=terms.factors(frame, rows),
+            named=family.model,
+            extra=extra,
+            nodes=nodes,
+        )
+        return cls(
+            terms=terms,
+            laplace=laplace,
+            start=start,
+            vectors=vectors,
+            loadings=loadings,
+            spread=spread,
+            size=size,
+            free=free,
+            constant=constant,
+            mean=mean,
+            fractional=bool(outcome["fractional"]),
+        )
+
+
+def _check(observations: Observations, terms: RandomTerms, family: Family, nodes: int, nobs: int) -> None:
+    if nodes > 1 and terms.widths != [1]:
+        raise LinmodError(
+            f"nagq={nodes} needs a single random effect for each group, as in (1 | g); use nagq=1"
+        )
+    if family.name == "gamma":
+        terms.check_replicated(observations.spec, nobs)
+
+
+class GlmerEstimator(MixedEstimator):
+    """With more than one node, by quadrature."""
+
+    name = "glmer"
+    options = ("family", "link", "nagq")
+    residual_type = "deviance"
+
+    def __init__(self, family: Family, nagq: int = 1) -> None:
+        if family.name not in _FAMILIES:
+            advice = "use lmer" if family.name == "gaussian" else "it has binomial, poisson, negative_binomial and gamma"
+            if family.name.startswith("quasi"):
+                advice = "for overdispersion, use negative_binomial, or add a random term with a level for each row"
+            raise LinmodError(f"glmer does not fit the {family.name} family; {advice}")
+        if isinstance(nagq, bool) or not (isinstance(nagq, numbers.Integral) and 1 <= nagq <= MAX_NODES):
+            raise LinmodError(f"nagq={described(nagq)} is not valid; give a whole number from 1 to {MAX_NODES}")
+        self.family, self.nagq = family, int(nagq)
+
+    def changed(self, **options: Any) -> GlmerEstimator:
+        family = families.resolve(options.get("family", self.family), options.get("link"))
+        return GlmerEstimator(family, options.get("nagq", self.nagq))
+
+    @property
+    def arguments(self) -> list[str]:
+        return [f"family = {self.family!r}", *[f"nagq = {self.nagq}"] * (self.nagq > 1)]
+
+    @property
+    def kind(self) -> str:
+        return repr(self.family)
+
+    def fit(self, observations: Observations) -> GlmerModel:
+        self.check_formula(observations.spec.parsed)
+        integral = Integral.of(observations, self.family, self.nagq)
+        start, vectors, laplace = integral.start, integral.vectors, integral.laplace
+        found = laplace.fit(integral.terms.widths, integral.size, integral.free)
+        change = vectors @ found["free"][: vectors.shape[1]]
+        parameters = start.moved(change)
+        centred = parameters.centred_coef
+        effects = Effects(
+            terms=integral.terms,
+            products=found["products"],
+            roots=found["roots"],
+            unit=1.0,
+            modes=[modes[0] for modes in found["modes"]],
+            shifts=[np.tensordot(integral.loadings, own, (0, 0)) for own in found["effects"]],
+            criterion=found["criterion"] + integral.constant,
+            converged=found["converged"],
+            fixed_spread=math.hypot(*(integral.spread @ centred)),
+        )
+        hessian = laplace.hessian(found["roots"], found["free"]) / 2
+        basis = vectors @ _fixed_root(hessian, integral.terms.n_parameters, vectors.shape[1])
+        response = Response(found["extra"], integral.mean, integral.fractional)
+        return GlmerModel(self, observations, parameters, effects, basis, response)
+
+
+def _fixed_root(information: Floats, first: int, count: int) -> Floats:
+    """A root of the covariance of `count` parameters from the `first` on, the others being estimated too."""
+    own = np.zeros(len(information), dtype=bool)
+    own[first : first + count] = True
+    if np.isfinite(information).all():
+        shared = information[own][:, ~own] @ inverse_root(information[~own][:, ~own])
+        values, axes = np.linalg.eigh(information[own][:, own] - shared @ shared.T)
+        if (values > 0).all():
+            return axes / np.sqrt(values)
+    return np.full((count, count), np.nan)
+
+
+@dataclass(eq=False)
+class Response:
+    """What the fit found of the response's own distribution."""
+
+    extra: float
+    """The negative binomial's estimated theta, or the Gamma's shape; NaN where there is neither."""
+    mean: float
+    fractional: bool
+    """Whether some binomial count is not whole."""
+
+
+class GlmerModel(MixedModel):
+    """Its `family` has the estimated theta in it. The errors allow for the estimated variances."""
+
+    estimator: GlmerEstimator
+
+    def __init__(
+        self,
+        estimator: GlmerEstimator,
+        observations: Observations,
+        parameters: Parameters,
+        effects: Effects,
+        basis: Floats,
+        response: Response,
+    ) -> None:
+        super().__init__(estimator, observations, parameters, effects)
+        self.basis, self.response = basis, response
+        if self.family.estimates_theta:
+            self.family = families.NegativeBinomial(response.extra, self.family.link, dispersion=1.0)
+
+    @property
+    def scale(self) -> float:
+        return self.response.extra**-0.5 if self.family.name == "gamma" else 1.0
+
+    @property
+    def residual_spread(self) -> float:
+        """Nakagawa, Johnson and Schielzeth's (2017): latent if binomial, else at the mean response."""
+        family = self.family
+        if family.link in _LATENT:
+            return math.sqrt(_LATENT[family.link])
+        eta = family.apply_link([self.response.mean])
+        with np.errstate(all="ignore"):
+            ratio = np.sqrt(family.evaluate("variance", eta)) / np.abs(family.evaluate("slope", eta))
+        spread = self.scale * float(ratio[0])
+        return math.sqrt(math.log1p(spread * spread)) if family.link == "log" else spread
+
+    @property
+    def plain_covariance(self) -> Covariance:
+        return Covariance(self.basis / self.scale, self.scale)
+
+    def classical_covariance(self) -> Covariance:
+        return self.plain_covariance
+
+    def measure(self) -> dict[str, Any]:
+        theta = {"theta": self.response.extra} if self.estimator.family.estimates_theta else {}
+        return super().measure() | theta
+
+    def problems(self) -> list[problems.Problem]:
+        found = problems.separation(self.spec, self.family, self.parameters.divergent)
+        whole = problems.not_whole(self.family, self.response.fractional, -self.deviance)
+        return found + super().problems() + whole

@@ -1,0 +1,209 @@
+"""The linear mixed model. One pass over the rows gives cross-products, and the rest follows from those."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod import _native
+from linmod.design import ModelFrame
+from linmod.design.observations import Observations, take
+from linmod.errors import LinmodError, check_option
+from linmod.estimators.mixed.columns import LeastSquares, inverse_root
+from linmod.estimators.mixed.degrees import Satterthwaite
+from linmod.estimators.mixed.estimator import MixedEstimator
+from linmod.estimators.mixed.model import Effects, MixedModel
+from linmod.estimators.mixed.terms import RandomTerms
+from linmod.model.covariance import Covariance
+from linmod.model.parameters import Parameters
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Products, Rows
+
+DF_METHODS = ("satterthwaite", "kenward-roger")
+
+
+@dataclass(eq=False, kw_only=True)
+class Reduced:
+    """The rows as cross-products, with what leads back from the engine's units to the data's.
+
+    The engine's columns are orthonormal under weights whose mean is one. Its response is the least-squares
+    residual over `size`, so it finds a change in the coefficients.
+    """
+
+    terms: RandomTerms
+    products: Products
+    start: Parameters
+    """The least-squares estimates."""
+    vectors: Floats
+    """The engine's columns are the centred ones times these."""
+    loadings: Floats
+    """And the centred columns are the engine's times these."""
+    spread: Floats
+    """A root of the columns' covariance."""
+    size: float
+    mean_weight: float
+    log_weights: float
+
+    @classmethod
+    def of(cls, observations: Observations) -> Reduced:
+        """Those of these rows."""
+        fixed = LeastSquares.of(observations)
+        start, terms = fixed.solution, RandomTerms.learn(observations, fixed)
+        terms.check_replicated(observations.spec, start.nobs)
+        if not fixed.residual_norm:
+            raise LinmodError(
+                f"the fixed effects fit {observations.spec.response} exactly, or it is constant, so there is "
+                "no variance to share between the groups and the residuals"
+            )
+        vectors, size = fixed.vectors(), fixed.residual_norm / math.sqrt(fixed.mean_weight)
+        columns = np.concatenate([vectors, start.centred_coef[:, None] / -size], axis=1)
+        task = partial(_products, terms, start.centre, columns, size, fixed.mean_weight)
+        return cls(
+            terms=terms,
+            products=observations.fold(task, _merge),
+            start=start,
+            vectors=vectors,
+            loadings=fixed.loadings(),
+            spread=fixed.spread,
+            size=size,
+            mean_weight=fixed.mean_weight,
+            log_weights=fixed.log_weights,
+        )
+
+    def constant(self, reml: bool) -> float:
+        """What minus twice the log-likelihood has besides the engine's criterion."""
+        n, rank = self.start.nobs, self.start.rank
+        found = n * math.log(self.mean_weight) - self.log_weights + 2 * (n - reml * rank) * math.log(self.size)
+        if reml:
+            found -= 2 * float(np.log(np.abs(self.vectors[~self.start.aliased].diagonal())).sum())
+        return found
+
+
+def _products(
+    terms: RandomTerms,
+    centre: Floats,
+    columns: Floats,
+    size: float,
+    mean_weight: float,
+    frame: ModelFrame,
+    rows: Rows | None,
+) -> Products:
+    weights = None if frame.weights is None else take(frame.weights, rows) / mean_weight
+    table, response = frame.fitting_table(rows), (centre[-1], 1 / size)
+    return _native.Products.of_rows(table, centre, columns, response, weights, terms.factors(frame, rows))
+
+
+def _merge(earlier: Products, later: Products) -> Products:
+    return earlier.merge(later)
+
+
+class LmerEstimator(MixedEstimator):
+    """By restricted or full maximum likelihood."""
+
+    name = "lmer"
+    options = ("reml", "df")
+    reports_df = True
+
+    def __init__(self, reml: bool = True, df: str = "satterthwaite") -> None:
+        check_option("reml", reml, (True, False, np.True_, np.False_))
+        check_option("df", df.lower() if isinstance(df, str) else df, DF_METHODS)
+        self.reml, self.df = bool(reml), df.lower()
+        if self.df == "kenward-roger" and not reml:
+            raise LinmodError("Kenward and Roger's method is for REML fits; leave out reml=False")
+
+    def changed(self, **options: Any) -> LmerEstimator:
+        reml = options.get("reml", self.reml)
+        return LmerEstimator(reml, options.get("df", self.df if reml else DF_METHODS[0]))
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["reml = False"] * (not self.reml) + [f"df = {self.df!r}"] * (self.df != DF_METHODS[0])
+
+    def fit(self, observations: Observations) -> LmerModel:
+        self.check_formula(observations.spec.parsed)
+        return self.fit_reduced(observations, Reduced.of(observations))
+
+    def fit_reduced(self, observations: Observations, reduced: Reduced) -> LmerModel:
+        """The model of rows that have been read already."""
+        found, start, size = reduced.products.fit(reduced.terms.widths, self.reml), reduced.start, reduced.size
+        residual = found["residual"][:, 0] * size
+        change = reduced.vectors @ -residual[:-1]
+        parameters = start.moved(change)
+        centred = parameters.centred_coef
+        mixes = np.zeros((len(centred) + 1, len(residual)))
+        mixes[:-1, :-1], mixes[-1] = reduced.loadings.T, residual
+        stacks = [(mixes @ own.reshape(len(own), -1)).reshape(-1, *own.shape[1:]) for own in found["effects"]]
+        effects = Effects(
+            terms=reduced.terms,
+            products=reduced.products,
+            roots=found["roots"],
+            unit=size * math.sqrt(found["variance"]),
+            modes=[stack[-1] for stack in stacks],
+            shifts=[stack[:-1] for stack in stacks],
+            criterion=found["criterion"] + reduced.constant(self.reml),
+            converged=found["converged"],
+            fixed_spread=math.hypot(*(reduced.spread @ centred)),
+        )
+        return LmerModel(self, observations, parameters, effects, reduced, found["fixed_root"])
+
+
+class LmerModel(MixedModel):
+    """`fixed_root` is a root of the covariance of the engine's coefficients, over its residual variance."""
+
+    estimator: LmerEstimator
+
+    def __init__(
+        self,
+        estimator: LmerEstimator,
+        observations: Observations,
+        parameters: Parameters,
+        effects: Effects,
+        reduced: Reduced,
+        fixed_root: Floats,
+    ) -> None:
+        super().__init__(estimator, observations, parameters, effects)
+        self.reduced, self.fixed_root = reduced, fixed_root
+
+    @property
+    def scale(self) -> float:
+        return self.effects.unit * math.sqrt(self.reduced.mean_weight)
+
+    @property
+    def residual_spread(self) -> float:
+        return self.effects.unit
+
+    @property
+    def robust_df(self) -> float:
+        return math.inf
+
+    @cached_property
+    def plain_covariance(self) -> Satterthwaite:
+        effects, reduced, reml = self.effects, self.reduced, self.estimator.reml
+        basis = reduced.vectors @ self.fixed_root / math.sqrt(reduced.mean_weight)
+        root, df = self.fixed_root * (effects.unit / reduced.size), self.nobs - reml * self.rank
+        find = partial(_variation, reduced.products, effects.roots, reml, root, df)
+        return Satterthwaite(basis, self.scale, float(self.nobs - self.rank), find_errors=find)
+
+    def classical_covariance(self) -> Covariance:
+        return self.plain_covariance
+
+    def at_maximum(self) -> LmerModel:
+        if not self.estimator.reml:
+            return self
+        return self.estimator.changed(reml=False).fit_reduced(self.observations, self.reduced)
+
+    def nested(self, observations: Observations) -> LmerModel:
+        return self.estimator.changed(reml=False).fit(observations)
+
+
+def _variation(products: Products, roots: list[Floats], reml: bool, root: Floats, df: int) -> Floats:
+    """`Satterthwaite.variation`: from the relative variances, and from the residual one given those."""
+    hessian, slopes = products.sensitivity(roots, reml)
+    inverse = np.linalg.inv(root)
+    relative = np.tensordot(inverse_root(hessian / 2), inverse @ np.array(slopes) @ inverse.T, (0, 0))
+    return np.concatenate([relative, math.sqrt(2 / df) * np.eye(len(root))[None]])

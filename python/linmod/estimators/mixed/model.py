@@ -1,0 +1,138 @@
+"""What a linear and a generalised mixed model share: the random effects, their variances, and their rows."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod.design import ModelFrame, Spec
+from linmod.design.observations import Observations
+from linmod.errors import ConvergenceWarning
+from linmod.estimators.mixed.prediction import MixedPredictions, RowPredictor
+from linmod.estimators.mixed.terms import RandomTerms
+from linmod.model import problems, statistics
+from linmod.model.abilities import Likelihood
+from linmod.model.covariance import Covariance
+from linmod.model.parameters import Parameters
+from linmod.model.protocol import Estimator
+from linmod.model.rows import FittedRows, fitted_rows
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Products
+
+
+@dataclass(eq=False, kw_only=True)
+class Effects:
+    """The random part of a fit. An array for a grouping ends with an axis of effects and one of levels.
+
+    Effects are those of the standard columns of `terms`.
+    """
+
+    terms: RandomTerms
+    products: Products
+    """The cross-products, under a generalised model's weights at the modes."""
+    roots: list[Floats]
+    """For each block, a root of its covariance over `unit` squared. A missing direction is a zero column."""
+    unit: float
+    """In the linear predictor's units."""
+    modes: list[Floats]
+    """For each grouping, the conditional modes, in the linear predictor's units."""
+    shifts: list[Floats]
+    """For each grouping, how far the modes fall for a unit rise in each centred coefficient."""
+    criterion: float
+    """Minus twice the log-likelihood, or the restricted one."""
+    converged: bool
+    fixed_spread: float
+    """The standard deviation, over the rows, of the fixed part of the linear predictor."""
+
+
+class MixedModel(Likelihood):
+    """Its parameters are the fixed effects."""
+
+    tests_terms_by_wald = True
+
+    def __init__(
+        self, estimator: Estimator, observations: Observations, parameters: Parameters, effects: Effects
+    ) -> None:
+        super().__init__(estimator, observations, parameters)
+        self.effects, self.converged = effects, effects.converged
+
+    @property
+    @abstractmethod
+    def plain_covariance(self) -> Covariance:
+        """The fixed effects' covariance without any small-sample adjustment."""
+
+    @property
+    @abstractmethod
+    def residual_spread(self) -> float:
+        """The standard deviation of a typical row about its group, on the linear predictor's scale."""
+
+    @property
+    def n_parameters(self) -> int:
+        return self.rank + self.effects.terms.n_parameters + self.estimator.family.extra_parameters
+
+    @property
+    def df_residual(self) -> int:
+        return self.nobs - self.n_parameters
+
+    @property
+    def deviance(self) -> float:
+        return self.effects.criterion
+
+    @cached_property
+    def singular_terms(self) -> list[str]:
+        """The terms that have a variance of zero, or effects that are perfectly correlated."""
+        effects, random = self.effects, self.spec.parsed.random
+        blocks = zip(effects.terms.blocks, effects.roots, strict=True)
+        parts = {block.part for (_, _, block), root in blocks if not root[:, -1].any()}
+        return [random[part].label for part in sorted(parts)]
+
+    @cached_property
+    def ungrouped_spec(self) -> Spec:
+        """The design that reads the random terms' variables, but not their grouping factors."""
+        return replace(self.spec, parsed=replace(self.spec.parsed, groupings=()), groupings=())
+
+    def measure(self) -> dict[str, Any]:
+        effects = self.effects
+        # The standard columns' mean squares are one, so this is Johnson's (2014) mean over the rows.
+        between = effects.unit * math.sqrt(sum(float(np.vdot(root, root)) for root in effects.roots))
+        random = math.hypot(between, self.residual_spread)
+        total = math.hypot(effects.fixed_spread, random)
+        return {
+            "sigma": self.scale,
+            **statistics.criteria(-effects.criterion / 2, self.n_parameters, self.nobs),
+            "deviance": effects.criterion,
+            "df_residual": self.df_residual,
+            "nobs": self.nobs,
+            "icc": (between / random) ** 2,
+            "r_squared_marginal": (effects.fixed_spread / total) ** 2,
+            "r_squared_conditional": (math.hypot(effects.fixed_spread, between) / total) ** 2,
+            "singular": bool(self.singular_terms),
+            "converged": self.converged,
+        }
+
+    def problems(self) -> list[problems.Problem]:
+        found = super().problems()
+        if not self.converged:
+            message = "the fit did not reach a maximum of the likelihood, so its estimates are not reliable"
+            advice = "There may be none, as when the groups alone predict the response exactly."
+            found.append(problems.Problem(ConvergenceWarning, message, advice, noted=True))
+        return found
+
+    def rows(self, need: str = "this") -> FittedRows:
+        frame = self.observations.frame(need)
+        return fitted_rows(frame, self.observations.active, RowPredictor(self, frame), False, self.family)
+
+    def predict_rows(self, frame: ModelFrame) -> MixedPredictions:
+        return MixedPredictions(self, frame, frame.unseen)
+
+    def predictions(self, newdata: Any, unseen: str = "raise", offset: Any = None) -> MixedPredictions:
+        if newdata is None:
+            return MixedPredictions(self, self.observations.frame("predict without newdata"), "nan")
+        frame = self.spec.encode(newdata, unseen="raise" if unseen == "mean" else unseen, offset=offset)
+        return MixedPredictions(self, frame, unseen)

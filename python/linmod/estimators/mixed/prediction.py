@@ -1,0 +1,123 @@
+"""Predictions with the groups' effects, and for groups that the fit has not seen."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linmod.design import ModelFrame
+from linmod.design.groupings import Membership
+from linmod.model.covariance import Covariance
+from linmod.model.prediction import ModelPredictions, Uncertainty
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from linmod._native import Factor, Floats, Table
+    from linmod.estimators.mixed.model import MixedModel
+
+_ADVICE = "; unseen='mean' gives a new level the effect 0, and random=False leaves the groups out"
+
+
+def row_effects(factors: Sequence[Factor], effects: Sequence[Floats]) -> Floats:
+    """Each row's sum of its levels' effects, along the last axis. A row that has no level has no effect."""
+    total = np.zeros((*effects[0].shape[:-2], len(factors[0][1])))
+    for (_, codes, columns), own in zip(factors, effects, strict=True):
+        padded = np.concatenate([own, np.zeros((*own.shape[:-1], 1))], axis=-1)
+        for j, column in enumerate(columns):
+            values = padded[..., j, :].take(codes.view(np.int32), axis=-1, mode="wrap")
+            total += values if column is None else np.multiply(values, column, out=values)
+    return total
+
+
+def conditional_errors(
+    model: MixedModel, covariance: Covariance, table: Table, factors: Sequence[Factor]
+) -> Floats:
+    """Henderson's error of each row's prediction: that of the fixed effects, the modes, and the two together."""
+    effects = model.effects
+    shifts = [np.tensordot(covariance.basis, own, (0, 0)) for own in effects.shifts]
+    directions = table.multiply(model.parameters.centre, covariance.basis) - row_effects(factors, shifts).T
+    given = effects.products.row_variances(effects.roots, factors)
+    return np.hypot(covariance.errors(directions), effects.unit * np.sqrt(np.maximum(given, 0)))
+
+
+def between_groups(model: MixedModel, n: int, columns: Sequence[Sequence[Floats | None]], new: Sequence) -> Floats:
+    """The standard deviation of the effects on each row of those of its levels that are `new`."""
+    effects, variances = model.effects, np.zeros(n)
+    for (position, span, _), root in zip(effects.terms.blocks, effects.roots, strict=True):
+        z = np.stack([np.ones(n) if column is None else column for column in columns[position][span]])
+        variances += np.where(new[position], np.square(root.T @ z).sum(axis=0), 0)
+    return effects.unit * np.sqrt(variances)
+
+
+class RowPredictor:
+    """The linear predictor of a fit's own rows, with their groups' effects."""
+
+    def __init__(self, model: MixedModel, frame: ModelFrame) -> None:
+        self.model, self.nobs, self.level = model, model.nobs, model.parameters.level
+        self.factors = model.effects.terms.factors(frame, frame.rows)
+
+    def centred_fitted(self, table: Table) -> Floats:
+        centred = self.model.parameters.centred_fitted(table)
+        centred += row_effects(self.factors, self.model.effects.modes)
+        if len(centred) > self.nobs:  # a level may have only rows of zero weight
+            for levels, codes, _ in self.factors:
+                centred[codes >= levels] = np.nan
+        return centred
+
+    def spread(self, table: Table) -> Floats:
+        covariance = self.model.plain_covariance
+        return np.square(conditional_errors(self.model, covariance, table, self.factors) / self.model.scale)
+
+
+class MixedPredictions(ModelPredictions):
+    """With the groups' effects. `unseen` is what a level that the fit lacks gets: "raise", "nan" or "mean"."""
+
+    model: MixedModel
+
+    def __init__(self, model: MixedModel, frame: ModelFrame, unseen: str) -> None:
+        super().__init__(model, frame)
+        terms = model.effects.terms
+        self.factors = terms.factors(frame, frame.rows)
+        self.eta += row_effects(self.factors, model.effects.modes)
+        self.new = [codes >= levels for levels, codes, _ in self.factors]
+        for grouping, new in zip(terms.groupings, self.new, strict=True):
+            if not new.any():
+                continue
+            rows = np.flatnonzero(new) if frame.rows is None else frame.rows[new]
+            membership = frame.memberships[grouping.place].take(rows)
+            named = (membership.codes >= 0) | membership.unseen()  # the others' level is missing
+            if unseen == "raise" and named.any():
+                raise _refusal(frame, grouping.place, grouping.levels, rows[named])
+            self.eta[np.flatnonzero(new)[~named] if unseen == "mean" else new] = np.nan
+
+    def uncertainty(self) -> Uncertainty:
+        model, covariance = self.model, self.model.covariance()
+        errors = conditional_errors(model, covariance, self.table, self.factors)
+        df, between = covariance.row_df(self.table, model.parameters.centre), None
+        if any(new.any() for new in self.new):
+            between = between_groups(model, len(errors), [factor[2] for factor in self.factors], self.new)
+        return Uncertainty(errors, df, model.scale, between)
+
+
+def _refusal(frame: ModelFrame, place: int, levels: int, rows: np.ndarray) -> Exception:
+    grouping, membership = frame.spec.groupings[place], frame.memberships[place].take(rows[:1])
+    if (code := int(membership.codes[0])) >= 0:  # another group of a fit with `by` has the level
+        keys = tuple(key._replace(codes=key.codes[code : code + 1]) for key in grouping.combinations.keys)
+        membership = Membership(np.full(1, -1), keys)
+    return grouping.unseen_error(membership, frame.source.row_names(rows), _ADVICE, levels)
+
+
+class PopulationPredictions(ModelPredictions):
+    """Without the groups' effects. A new response then varies between groups too."""
+
+    model: MixedModel
+
+    def uncertainty(self) -> Uncertainty:
+        found, frame = super().uncertainty(), self.frame
+        if len(frame.part_offsets) < len(frame.spec.parts):  # the random terms' variables were not read
+            return found
+        columns = [grouping.columns(frame, frame.rows) for grouping in self.model.effects.terms.groupings]
+        between = between_groups(self.model, len(self.eta), columns, [True] * len(columns))
+        return found._replace(between=between)
