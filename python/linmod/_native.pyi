@@ -22,6 +22,10 @@ Model: TypeAlias = tuple[str, float, str, float]
 # returns the `merge` of the replies. The table passed beside it is then only a sample.
 Remote: TypeAlias = tuple[int, Callable[[bytes], bytes]] | None
 
+# A grouping factor's number of levels, each row's level (any larger code is none), and its columns, where
+# None is ones. Arrays of its effects are indexed by column, effect and level.
+Factor: TypeAlias = tuple[int, NDArray[np.uint32], list[Floats | None]]
+
 VERSION: str
 
 @type_check_only
@@ -43,7 +47,7 @@ class GlmOptions(Protocol):
 
 @type_check_only
 class GroupFits(TypedDict):
-    """Arrays have a row for each group, and the last four dicts hold only the groups that have such a thing."""
+    """Arrays have a row for each group. The last four dicts hold only the groups that have such a thing."""
 
     coef: Floats
     unit_se: Floats
@@ -122,6 +126,89 @@ class Groups:
         """Every row's `(x - centre) @ coef`, or NaN. Each array has a row for each wanted group."""
     def squared_norms(self, table: Table, wanted: Rows, centres: Floats, roots: Floats) -> Floats:
         """Likewise the squared length of `(x - centre) @ root`; a row of `roots` holds one's columns."""
+
+@final
+class Products:
+    """`[Z U]' W [Z U]` in blocks, where `U` holds the fixed columns and, for a linear model, the response.
+
+    `roots` are square roots of the blocks' covariances at unit dispersion; blocks fill the factors in turn.
+    """
+
+    def __new__(
+        cls,
+        own: Sequence[Floats],
+        cross: Sequence[Floats],
+        cells: Sequence[Sequence[NDArray[np.uint32]]],
+        border: Sequence[Floats],
+        totals: Floats,
+        count: int,
+    ) -> Products:
+        """`cross` and `cells` are for each pair of factors: `Z'WZ`, and the two levels, where they meet."""
+    def __getnewargs__(self) -> tuple[Any, ...]: ...
+    @staticmethod
+    def of_rows(
+        table: Table,
+        centre: Floats,
+        vectors: Floats,
+        response: tuple[float, float],
+        weights: Floats | None,
+        factors: Sequence[Factor],
+    ) -> Products:
+        """`U = (X - centre) @ vectors`, and its last column gains `(y - offset - level) * scale`."""
+    def merge(self, other: Products) -> Products: ...
+    def memory(self) -> int:
+        """The bytes that a fit needs."""
+    def components(self) -> list[NDArray[np.uint32]]:
+        """For each factor, each level's set of levels that rows connect."""
+    def fit(self, widths: Sequence[int], reml: bool) -> dict[str, Any]:
+        """`roots`, `criterion`, `converged`, `evaluations`, `variance`, and the last three of `evaluate`.
+
+        `effects` are the modes that each column of `U` would have as the response.
+        """
+    def evaluate(
+        self, roots: Sequence[Floats], reml: bool, variance: float | None = None
+    ) -> dict[str, Any] | None:
+        """`criterion`, its `gradient` by each covariance, `rss`, `residual` and `fixed_root`.
+
+        `U @ residual` is the response less the fixed part.
+        """
+    def sensitivity(self, roots: Sequence[Floats], reml: bool) -> tuple[Floats, list[Floats]]:
+        """The criterion's second derivatives, and the fixed effects' covariance's first, in natural units."""
+    def conditional(self, roots: Sequence[Floats]) -> list[Floats]:
+        """The covariance of each level's effects, given the data and the fixed effects."""
+    def row_variances(self, roots: Sequence[Floats], factors: Sequence[Factor]) -> Floats:
+        """The same variance for each of some rows' sum of effects."""
+    def precision(self, roots: Sequence[Floats], effects: Sequence[Floats]) -> list[Floats]:
+        """`Z' V^-1 Z @ effects`."""
+
+@final
+class Laplace:
+    """A generalised mixed model whose fixed part is `base + (X - centre) @ vectors @ free`.
+
+    `extra` adds a last free parameter `t`: with ("theta", c), theta is `c / sinh(t)**2`, and with
+    ("shape", 0) the Gamma's shape is `exp(t)`.
+    """
+
+    def __new__(
+        cls,
+        table: Table,
+        *,
+        centre: Floats,
+        vectors: Floats,
+        base: Floats,
+        y: Floats,
+        weights: Floats | None,
+        factors: Sequence[Factor],
+        named: Model,
+        extra: tuple[str, float] | None,
+        nodes: int,
+    ) -> Laplace: ...
+    def fit(self, widths: Sequence[int], size: float, free: Sequence[float]) -> dict[str, Any]:
+        """As `Products.fit` begins, then `free`, `extra` (theta or shape), `products`, `modes`, `effects`."""
+    def hessian(self, roots: Sequence[Floats], free: Floats) -> Floats:
+        """The criterion's second derivatives: by the roots' entries in natural units, then by `free`."""
+    def evaluate(self, roots: Sequence[Floats], free: Floats) -> dict[str, Any] | None:
+        """`criterion`, its `gradient` by each covariance, and that by the `free` parameters."""
 
 @final
 class Scan:

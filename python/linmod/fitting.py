@@ -15,7 +15,11 @@ from linmod.model.protocol import Estimator
 
 
 def fit_formula(
-    estimator: Estimator, formula: str | Formula, data: Any, by: str | Sequence[str] | None = None, **options: Any
+    estimator: Estimator,
+    formula: str | Formula,
+    data: Any,
+    by: str | Sequence[str] | None = None,
+    **options: Any,
 ) -> Any:
     """Fit `formula` to `data`, or to each of its groups, and warn of what is wrong. `options` are `lm`'s.
 

@@ -70,7 +70,7 @@ def test_a_syntax_error_points_at_its_place(text, place, problem):
         ("y ~ 1/x", "inside I"),
         ("y ~ x^0.5", r"write I\(x\^0.5\)"),
         ("y ~ 'x'", "backticks"),
-        ("y ~ x + (1 | a)", "random effects"),
+        ("y ~ x + (1 | a)", "fit it with lmer"),
         ("y ~ a:offset(e)", "offset cannot be part"),
         ("y ~ x - offset(e)", r"offset\(-x\)"),
         ("y ~ mean(x)", "constant"),

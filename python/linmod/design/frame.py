@@ -50,6 +50,10 @@ class ModelFrame:
     """One for each of the design's grouping factors."""
     unchecked = False
     """Whether these are new rows that may still hold infinite values."""
+    unseen = "raise"
+    """Of new rows, what was asked for a level that the fit has not seen."""
+    is_share = False
+    """Whether these are only some of the rows that the design was learned from."""
     options: Options
     env: Mapping[str, Any] | None = None
     used_columns: tuple[str, ...] = ()
@@ -166,7 +170,7 @@ class ModelFrame:
     def on_rows(self, rows: Array) -> ModelFrame:
         """The same columns with only these rows in use. It does not notice an edit of the data."""
         frame = self.with_spec(self.spec)
-        frame.rows, frame.borrowed = rows, None
+        frame.rows, frame.borrowed, frame.is_share = rows, None, True
         return frame
 
     def part(self, k: int) -> ModelFrame:
@@ -190,7 +194,7 @@ class ModelFrame:
         """Refuse any such row."""
         if len(rows := np.flatnonzero(self.unseen_rows(k))):
             raise self.spec.groupings[k].unseen_error(
-                self.memberships[k], self.source.row_names(rows), advice
+                self.memberships[k], self.source.row_names(rows), advice, len(self.spec.groupings[k])
             )
 
     def _check_whole(self, held: Sequence[Any], wanted: Sequence[Any]) -> None:
@@ -208,7 +212,7 @@ class ModelFrame:
         frame = ModelFrame(self.spec, SomeRows(self.source, rows), arrays)
         if used is not None and len(used) < len(rows):
             frame.rows, frame.n_missing = np.searchsorted(rows, used), len(rows) - len(used)
-        frame.na_action, frame.response_levels = self.na_action, self.response_levels
+        frame.na_action, frame.response_levels, frame.is_share = self.na_action, self.response_levels, True
         for name in _BY_ROW:
             setattr(frame, name, take(getattr(self, name), rows))
         frame.part_offsets = tuple(take(offset, rows) for offset in self.part_offsets)

@@ -84,12 +84,12 @@ class GroupingFactor:
         """The level of each row that has these values of its variables."""
         return Membership.of(self.combinations.find(keys), keys)
 
-    def unseen_error(self, membership: Membership, place: str, advice: str) -> UnseenLevelError:
+    def unseen_error(self, membership: Membership, place: str, advice: str, seen: int) -> UnseenLevelError:
         """The refusal of the unseen levels in `membership`, the first of which is in the row `place`."""
         rows = np.flatnonzero(membership.unseen())
         new = _joined([Key(key.codes[rows[:1]], key.levels) for key in membership.keys])
         return UnseenLevelError(
-            f"{self.label} has the level {listing(new)} in {place}, which is not among the {len(self):,} "
+            f"{self.label} has the level {listing(new)} in {place}, which is not among the {seen:,} "
             "that the fit has seen",
             advice,
         )

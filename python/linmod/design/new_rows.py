@@ -53,6 +53,7 @@ def encode(spec: Spec, newdata: Any, unseen: str, offset: Any, groupings: bool, 
     if offset is not None or spec.has_offset:
         frame.offset = _offset(spec, scope, offset)
     if whole:
+        frame.unseen = unseen
         frame.part_offsets = tuple(
             _offset(part, scope, None) if part.has_offset else None for part in spec.parts
         )

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from itertools import chain
 
 from linmod.errors import LinmodError
+from linmod.formula.bars import Bar, RandomTerm, is_bar, random_terms, refusal
 from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary, deparse, names_in
 from linmod.formula.parser import PRECEDENCE, parse_sides
 
@@ -41,6 +42,8 @@ class Formula:
     """One-sided formulas for a model's other linear predictors, which share its rows."""
     groupings: tuple[tuple[Node, ...], ...] = ()
     """The variables of each grouping factor, such as those of a:b."""
+    random: tuple[RandomTerm, ...] = ()
+    """The terms such as (1 | g), which are where the parts and groupings then come from."""
 
     def __str__(self) -> str:
         return self.text
@@ -80,8 +83,8 @@ class Formula:
         return _with_parts(self, tuple(map(parse, parts)), tuple(nodes))
 
     def successor(self, formula: str | Formula) -> Formula:
-        """A formula that takes this one's place. Text cannot state parts or groupings, so it keeps these."""
-        return _inherit(parse(formula), self) if isinstance(formula, str) else parse(formula)
+        """A formula that takes this one's place. Text keeps the parts and groupings that it cannot state."""
+        return _inherit(parse(formula, bool(self.random)), self) if isinstance(formula, str) else formula
 
     @cached_property
     def has_dot(self) -> bool:
@@ -94,18 +97,18 @@ class Formula:
         return _expand(self, tuple(columns))
 
     def keep(self, terms: Iterable[Sequence[str]]) -> Formula:
-        """The formula that spells out `terms`, with this one's response, offsets and intercept."""
+        """The formula that spells out `terms` in place of this one's, and keeps all else."""
         pieces = [_join(":", [self.variables[label] for label in term]) for term in terms]
-        pieces = [*pieces, *self.offsets] or [_ONE]
+        pieces = [*pieces, *(term.node for term in self.random), *self.offsets] or [_ONE]
         rest = [("+", piece) for piece in pieces[1:]] + ([] if self.intercept else [("-", _ONE)])
         kept = from_sides(self.response, Chain(pieces[0], tuple(rest)) if rest else pieces[0])
         return _inherit(kept, self)
 
 
 def _inherit(formula: Formula, old: Formula) -> Formula:
-    return (
-        replace(formula, parts=old.parts, groupings=old.groupings) if old.parts or old.groupings else formula
-    )
+    if old.random or not (old.parts or old.groupings):
+        return formula
+    return replace(formula, parts=old.parts, groupings=old.groupings)
 
 
 # Designs are cached by their formula's identity, so equal requests get the same object.
@@ -164,6 +167,10 @@ class _Expansion:
         if isinstance(node, Unary) and node.operator == "-":
             self.remove({}, node.operand, adding)
             return {}
+        if isinstance(node, Unary) and node.operator == "(" and is_bar(node.operand):
+            bars = self.bars(node)
+            self.variables.update({bar.label: bar for bar in bars})
+            return {frozenset([bar.label]): (bar.label,) for bar in bars}
         if isinstance(node, Unary) and node.operator != "!":
             return self.terms(node.operand, adding)
         if isinstance(node, Chain):
@@ -174,15 +181,32 @@ class _Expansion:
                     terms = self.combine(terms, operator, operand, adding, node)
                     self.spend(0, terms)
                 return terms
-            if operators & {"|", "||"}:
+            if is_bar(node):
                 raise LinmodError(
-                    f"{node.label}: random effects and conditioning with | are not supported; "
+                    f"{node.label}: a random term goes in parentheses, as in lmer('y ~ x + (1 | g)', data); "
                     f"for a logical 'or', write I({node.label})"
                 )
             if PRECEDENCE[node.rest[0][0]] > _SUM and len(operators) > 1:
                 raise LinmodError(f"{node.label} mixes arithmetic with terms; put the arithmetic inside I()")
         self.variables.setdefault(node.label, node)
         return {frozenset([node.label]): (node.label,)}
+
+    def bars(self, node: Unary) -> list[Bar]:
+        """The random terms that `node` stands for. As in lme4, a / b gives b:a and then a."""
+        assert isinstance(node.operand, Chain)
+        effects, ((operator, right), *others) = node.operand.first, node.operand.rest
+        factors = _Expansion(None)
+        found = list(factors.terms(right, adding=True).values())
+        plain = not any(isinstance(one, Bar | Dot) or _is_offset(one) for one in factors.variables.values())
+        if others or not found or not plain:
+            raise LinmodError(
+                f"in {node.label}, one bar must be followed by the groups: g, a:b, or a / b for b within a"
+            )
+        if isinstance(right, Chain) and right.rest[0][0] == "/":
+            found = [labels[::-1] for labels in reversed(found)]
+        self.spend(100 * len(found), {})
+        groupings = (_join(":", [factors.variables[label] for label in labels]) for labels in found)
+        return [Bar.of(effects, operator, grouping) for grouping in groupings]
 
     def combine(self, left: _Terms, operator: str, operand: Node, adding: bool, whole: Node) -> _Terms:
         if operator == "-":
@@ -213,8 +237,12 @@ class _Expansion:
 
     def remove(self, left: _Terms, operand: Node, adding: bool) -> _Terms:
         for key, labels in self.terms(operand, not adding).items():
-            if left.pop(key, None) is None and _is_offset(self.variables[labels[0]]):
+            if left.pop(key, None) is not None:
+                continue
+            if _is_offset(node := self.variables[labels[0]]):
                 raise LinmodError(f"there is no {labels[0]} to remove; to subtract x, add offset(-x)")
+            if isinstance(node, Bar):
+                raise LinmodError(f"there is no {labels[0]} to remove; write it as the formula has it")
         return left
 
     def merged(self, terms: _Terms) -> _Terms:
@@ -255,20 +283,24 @@ class _Expansion:
 
 
 def from_sides(response: Node | None, right: Node, inherited: tuple[Node, ...] = ()) -> Formula:
-    """The formula with these two sides. An offset `inherited` through `.` stays out of its interactions."""
+    """The formula with these sides. An offset or random term `inherited` through `.` joins no interaction."""
     expansion = _Expansion(response)
     terms = expansion.terms(right, adding=True)
     mentioned = expansion.variables
     if response and not isinstance(response, Dot) and terms.pop(frozenset([response.label]), None):
         expansion.warnings.append(f"the response {response.label} is also on the right, where it is dropped")
     offsets = {label for label, node in mentioned.items() if _is_offset(node)}
-    written = tuple(term for term in terms.values() if offsets.isdisjoint(term))
-    own = offsets - {node.label for node in inherited}
+    bars = {label: node for label, node in mentioned.items() if isinstance(node, Bar)}
+    special = offsets.union(bars)
+    written = tuple(term for term in terms.values() if special.isdisjoint(term))
+    own = special - {node.label for node in inherited}
     for term in terms.values():
         if len(term) > 1 and not own.isdisjoint(term):
-            raise LinmodError(f"an offset cannot be part of an interaction, as it is in {':'.join(term)}")
+            what = "a random term" if offsets.isdisjoint(term) else "an offset"
+            raise LinmodError(f"{what} cannot be part of an interaction, as it is in {':'.join(term)}")
     place = {label: position for position, label in enumerate(mentioned)}
     used = set(chain.from_iterable(terms.values()))
+    random, groupings = random_terms([bar for label, bar in bars.items() if label in used])
     return Formula(
         response=response,
         right=right,
@@ -276,14 +308,24 @@ def from_sides(response: Node | None, right: Node, inherited: tuple[Node, ...] =
         terms=tuple(tuple(sorted(term, key=place.__getitem__)) for term in sorted(written, key=len)),
         written=written,
         variables={
-            label: node for label, node in mentioned.items() if label in used and label not in offsets
+            label: node for label, node in mentioned.items() if label in used and label not in special
         },
         offsets=tuple(node for label, node in mentioned.items() if label in used and label in offsets),
         removed=tuple(
             node for label, node in mentioned.items() if label not in used and node is not response
         ),
         warnings=tuple(expansion.warnings),
+        parts=tuple(map(_effects, random)),
+        groupings=groupings,
+        random=random,
     )
+
+
+def _effects(term: RandomTerm) -> Formula:
+    part = from_sides(None, term.node.pieces[0])
+    if part.random or part.offsets or part.has_dot or not (part.terms or part.intercept):
+        raise LinmodError(f"in {term.label}, the bar must follow the effects that vary, such as 1 or 1 + x")
+    return part
 
 
 def _substitute(node: Node, filling: Node, in_calls: bool, bare: bool = True) -> Node:
@@ -307,10 +349,14 @@ def _substitute(node: Node, filling: Node, in_calls: bool, bare: bool = True) ->
 @lru_cache(maxsize=64)
 def _expand(formula: Formula, columns: tuple[str, ...]) -> Formula:
     taken = set(names_in(formula.response)) if formula.response else set()
+    if formula.random:  # the groups are in the model already
+        taken.update(name for nodes in formula.groupings for node in nodes for name in names_in(node))
     others = [Name(column) for column in columns if column not in taken]
     if any(not name.name for name in others):
         raise LinmodError("'.' takes in a column that has no name; name it, or drop it from the data")
     expanded = from_sides(formula.response, _substitute(formula.right, _join("+", others or [_ONE]), False))
+    if formula.random:
+        return expanded
     parts = tuple(_expand(part, tuple(name.name for name in others)) for part in formula.parts)
     return replace(expanded, parts=parts, groupings=formula.groupings)
 
@@ -320,10 +366,12 @@ def _parse(text: str) -> Formula:
     return from_sides(*parse_sides(text))
 
 
-def parse(formula: str | Formula) -> Formula:
-    """Parse formula text; a formula that is already parsed is returned as it is."""
+def parse(formula: str | Formula, random: bool = False) -> Formula:
+    """Parse formula text, which may have `random` terms or not. A parsed formula is returned as it is."""
     if isinstance(formula, str):
-        return _parse(formula)
+        if (parsed := _parse(formula)).random and not random:
+            raise refusal(parsed.random[0])
+        return parsed
     if isinstance(formula, Formula):
         return formula
     raise LinmodError(
@@ -340,6 +388,9 @@ def update(old: str | Formula, new: str | Formula) -> Formula:
         left = old.response
     elif old.response:
         left = _substitute(left, old.response, True)
-    merged = from_sides(left, _substitute(right, Unary("(", old.right), False), inherited=old.offsets)
+    inherited = (*old.offsets, *(term.node for term in old.random))
+    merged = from_sides(left, _substitute(right, Unary("(", old.right), False), inherited)
+    if merged.random and not old.random:
+        raise refusal(merged.random[0])
     updated = replace(merged.keep(merged.terms), warnings=merged.warnings)
     return _inherit(updated, new if isinstance(new, Formula) and (new.parts or new.groupings) else old)

@@ -29,7 +29,7 @@ class Satterthwaite(Covariance):
 
     @cached_property
     def variation(self) -> Floats:
-        """A stack of matrices: the independent errors of the covariance, where `basis` makes that the identity."""
+        """A stack of the covariance's independent errors, where `basis` makes it the identity."""
         return self.find_errors()
 
     @np.errstate(all="ignore")

@@ -37,12 +37,12 @@ class MixedFit(Fit):
 
     @property
     def sigma(self) -> float:
-        """The residual standard deviation at unit weight: the Gamma's coefficient of variation, 1 for counts."""
+        """The residual standard deviation: for the Gamma relative to the mean, and 1 for counts."""
         return self.model.scale
 
     @property
     def singular(self) -> bool:
-        """Whether some variance is zero, or some effects are perfectly correlated. The summary names the term."""
+        """Whether a variance is zero, or effects are perfectly correlated. The summary names the term."""
         return bool(self.model.singular_terms)
 
     @property

@@ -42,7 +42,13 @@ def lmer(
 ) -> LmerFit: ...
 @overload
 def lmer(
-    formula: str, data: Any, reml: bool = ..., df: DfMethod = ..., *, by: Keys, **options: Unpack[FormulaOptions]
+    formula: str,
+    data: Any,
+    reml: bool = ...,
+    df: DfMethod = ...,
+    *,
+    by: Keys,
+    **options: Unpack[FormulaOptions],
 ) -> GroupedFit[LmerFit]: ...
 @lists_keywords
 def lmer(

@@ -34,7 +34,7 @@ _LATENT = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
 class Integral:
     """The likelihood of some rows, as a function of the roots and the engine's free parameters.
 
-    Those are a change from the estimates without random effects, along `vectors`, and then any theta or shape.
+    Those are a change along `vectors` from the estimates without random effects, then any theta or shape.
     """
 
     terms: RandomTerms
@@ -138,12 +138,18 @@ class GlmerEstimator(MixedEstimator):
 
     def __init__(self, family: Family, nagq: int = 1) -> None:
         if family.name not in _FAMILIES:
-            advice = "use lmer" if family.name == "gaussian" else "it has binomial, poisson, negative_binomial and gamma"
+            advice = (
+                "use lmer"
+                if family.name == "gaussian"
+                else "it has binomial, poisson, negative_binomial and gamma"
+            )
             if family.name.startswith("quasi"):
-                advice = "for overdispersion, use negative_binomial, or add a random term with a level for each row"
+                advice = "for overdispersion, use negative_binomial or a random term with a level to a row"
             raise LinmodError(f"glmer does not fit the {family.name} family; {advice}")
         if isinstance(nagq, bool) or not (isinstance(nagq, numbers.Integral) and 1 <= nagq <= MAX_NODES):
-            raise LinmodError(f"nagq={described(nagq)} is not valid; give a whole number from 1 to {MAX_NODES}")
+            raise LinmodError(
+                f"nagq={described(nagq)} is not valid; give a whole number from 1 to {MAX_NODES}"
+            )
         self.family, self.nagq = family, int(nagq)
 
     def changed(self, **options: Any) -> GlmerEstimator:

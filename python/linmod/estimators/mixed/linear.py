@@ -78,7 +78,9 @@ class Reduced:
     def constant(self, reml: bool) -> float:
         """What minus twice the log-likelihood has besides the engine's criterion."""
         n, rank = self.start.nobs, self.start.rank
-        found = n * math.log(self.mean_weight) - self.log_weights + 2 * (n - reml * rank) * math.log(self.size)
+        found = (
+            n * math.log(self.mean_weight) - self.log_weights + 2 * (n - reml * rank) * math.log(self.size)
+        )
         if reml:
             found -= 2 * float(np.log(np.abs(self.vectors[~self.start.aliased].diagonal())).sum())
         return found
@@ -130,7 +132,11 @@ class LmerEstimator(MixedEstimator):
 
     def fit_reduced(self, observations: Observations, reduced: Reduced) -> LmerModel:
         """The model of rows that have been read already."""
-        found, start, size = reduced.products.fit(reduced.terms.widths, self.reml), reduced.start, reduced.size
+        found, start, size = (
+            reduced.products.fit(reduced.terms.widths, self.reml),
+            reduced.start,
+            reduced.size,
+        )
         residual = found["residual"][:, 0] * size
         change = reduced.vectors @ -residual[:-1]
         parameters = start.moved(change)

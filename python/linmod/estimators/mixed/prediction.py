@@ -34,7 +34,7 @@ def row_effects(factors: Sequence[Factor], effects: Sequence[Floats]) -> Floats:
 def conditional_errors(
     model: MixedModel, covariance: Covariance, table: Table, factors: Sequence[Factor]
 ) -> Floats:
-    """Henderson's error of each row's prediction: that of the fixed effects, the modes, and the two together."""
+    """Henderson's error of each row's prediction, from the fixed effects and the modes together."""
     effects = model.effects
     shifts = [np.tensordot(covariance.basis, own, (0, 0)) for own in effects.shifts]
     directions = table.multiply(model.parameters.centre, covariance.basis) - row_effects(factors, shifts).T
@@ -42,7 +42,9 @@ def conditional_errors(
     return np.hypot(covariance.errors(directions), effects.unit * np.sqrt(np.maximum(given, 0)))
 
 
-def between_groups(model: MixedModel, n: int, columns: Sequence[Sequence[Floats | None]], new: Sequence) -> Floats:
+def between_groups(
+    model: MixedModel, n: int, columns: Sequence[Sequence[Floats | None]], new: Sequence
+) -> Floats:
     """The standard deviation of the effects on each row of those of its levels that are `new`."""
     effects, variances = model.effects, np.zeros(n)
     for (position, span, _), root in zip(effects.terms.blocks, effects.roots, strict=True):
@@ -72,7 +74,7 @@ class RowPredictor:
 
 
 class MixedPredictions(ModelPredictions):
-    """With the groups' effects. `unseen` is what a level that the fit lacks gets: "raise", "nan" or "mean"."""
+    """With the groups' effects. `unseen` is what a new level gets: "raise", "nan" or "mean"."""
 
     model: MixedModel
 
