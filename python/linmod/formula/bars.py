@@ -60,7 +60,8 @@ def is_bar(node: Node) -> bool:
 def random_terms(bars: Sequence[Bar]) -> tuple[tuple[RandomTerm, ...], tuple[tuple[Node, ...], ...]]:
     """The terms, and their distinct grouping factors."""
     places: dict[frozenset[str], int] = {}
-    terms, groupings = [], []
+    groupings: list[tuple[Node, ...]] = []
+    terms = []
     for bar in bars:
         place = places.setdefault(frozenset(node.label for node in bar.variables), len(places))
         if place == len(groupings):

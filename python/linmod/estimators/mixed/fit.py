@@ -55,7 +55,7 @@ class MixedFit(Fit):
         """The intraclass correlation: the groups' share of the variance that the fixed effects leave."""
         return self.model.statistics["icc"]
 
-    def predict(  # type: ignore[override]
+    def predict(
         self,
         newdata: Any = None,
         type: Scale = "response",

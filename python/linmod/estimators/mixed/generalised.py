@@ -150,7 +150,8 @@ class GlmerEstimator(MixedEstimator):
             raise LinmodError(
                 f"nagq={described(nagq)} is not valid; give a whole number from 1 to {MAX_NODES}"
             )
-        self.family, self.nagq = family, int(nagq)
+        self.family = family
+        self.nagq: int = int(nagq)
 
     def changed(self, **options: Any) -> GlmerEstimator:
         family = families.resolve(options.get("family", self.family), options.get("link"))
