@@ -9,7 +9,7 @@ import pandas as pd
 
 from linmod import formula as formulas
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
-from linmod.model import labelling
+from linmod.model import labelling, simulation
 from linmod.model.abilities import Likelihood, require
 from linmod.model.layers import above
 from linmod.model.options import Clusters, CovarianceChoice, FormulaOptions, Interval, IntervalMethod
@@ -300,6 +300,37 @@ class Fit(Results):
         if not quiet:
             other.warn()
         return self.__class__(other)
+
+    def simulate(
+        self, draws: int = 1, seed: int | np.random.Generator | None = None, *, conditional: bool = False
+    ) -> pd.DataFrame:
+        """New responses for the fit's own rows, from the distribution that it estimated.
+
+        A row of weight `w` varies as the mean of `w` responses, and is NaN if `w` is zero. A binomial draw
+        is a share of the trials, or the number of successes if the response was a `cbind`.
+
+        Parameters
+        ----------
+        draws : int, default 1
+            How many responses to draw for each row.
+        seed : int or numpy.random.Generator, optional
+            The same number gives the same draws, and asking for more leaves the first ones as they were.
+        conditional : bool, default False
+            Whether a mixed model holds its groups at their estimated effects, in place of drawing new ones.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `sim_1`, `sim_2` and so on, on the data's index. A fit on a matrix gives an array.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
+        >>> fit.simulate(3, seed=1).columns.tolist()
+        ['sim_1', 'sim_2', 'sim_3']
+        """
+        return simulation.simulate(self.model, draws, seed, conditional)
 
     def __repr__(self) -> str:
         model, table = self.model, "No coefficients"

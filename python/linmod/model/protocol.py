@@ -28,6 +28,8 @@ from linmod.model.rows import FittedRows, fitted_rows
 from linmod.report.summary import CoefficientSummary
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from typing_extensions import Self
 
     from linmod._native import Floats
@@ -266,6 +268,11 @@ class Model(Fitted):
         """Row-by-row quantities as plain arrays. `need` names their use, in case the rows are not at hand."""
         frame = self.observations.frame(need)
         return fitted_rows(frame, self.observations.active, self.parameters, self.is_perfect, self.family)
+
+    def predictor_draws(self, rows: FittedRows, conditional: bool) -> Callable[[np.random.Generator], Floats]:
+        """What gives each simulation the linear predictor of the rows of positive weight."""
+        predictor = rows.active(rows.predictor)
+        return lambda rng: predictor
 
     def summary(self, covariance: Covariance) -> CoefficientSummary:
         """The printed report."""

@@ -14,6 +14,7 @@ from linmod.design import ModelFrame, Spec
 from linmod.design.observations import Observations
 from linmod.errors import ConvergenceWarning
 from linmod.estimators.mixed.prediction import MixedPredictions, RowPredictor
+from linmod.estimators.mixed.simulation import NewEffects
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model import problems, statistics
 from linmod.model.abilities import Likelihood
@@ -23,6 +24,8 @@ from linmod.model.protocol import Estimator
 from linmod.model.rows import FittedRows, fitted_rows
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from linmod._native import Floats, Products
 
 
@@ -127,6 +130,9 @@ class MixedModel(Likelihood):
     def rows(self, need: str = "this") -> FittedRows:
         frame = self.observations.frame(need)
         return fitted_rows(frame, self.observations.active, RowPredictor(self, frame), False, self.family)
+
+    def predictor_draws(self, rows: FittedRows, conditional: bool) -> Callable[[np.random.Generator], Floats]:
+        return super().predictor_draws(rows, conditional) if conditional else NewEffects(self, rows)
 
     def predict_rows(self, frame: ModelFrame) -> MixedPredictions:
         return MixedPredictions(self, frame, frame.unseen)
