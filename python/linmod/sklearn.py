@@ -27,6 +27,7 @@ from linmod.fitting import fit_observations
 from linmod.formula import Formula, parse, quote_name
 from linmod.model import prediction
 from linmod.model.options import Contrasts, Unseen
+from linmod.model.prediction import Target
 from linmod.model.protocol import Estimator
 
 import_extra("sklearn", "sklearn")
@@ -216,7 +217,7 @@ class _Estimator(BaseEstimator):
         if not hasattr(self, "model_"):
             check_is_fitted(self, "model_")
         source = self._source(X, reset=False)
-        found = self.model_.model.predictions(source, self.unseen)
+        found = self.model_.model.predictions(source, Target(self.unseen))
         found.warn()
         if not np.isfinite(eta := found.eta).all():
             self._require_finite(source)

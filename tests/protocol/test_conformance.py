@@ -35,6 +35,8 @@ NEW = pd.DataFrame(
 KINDS = {
     "lm": lambda data=DATA, **options: linmod.lm("y ~ x + g", data, **options),
     "glm": lambda data=DATA, **options: linmod.glm("y ~ x + g", data, "poisson", **options),
+    "lmer": lambda data=DATA, **options: linmod.lmer("y ~ x + g + (1 | unit)", data, **options),
+    "glmer": lambda data=DATA, **options: linmod.glmer("y ~ x + g + (1 | unit)", data, "poisson", **options),
     "known_errors": lambda data=DATA, **options: known_errors("y ~ x + g", data, 2.0, **options),
 }
 
@@ -42,6 +44,11 @@ KINDS = {
 @pytest.fixture(params=KINDS)
 def make(request):
     return KINDS[request.param]
+
+
+def fixed_only(fit):
+    """The keywords that leave any random effects out of a prediction."""
+    return {"random": False} if fit.model.spec.groupings else {}
 
 
 def test_every_registered_kind_is_here():
@@ -67,7 +74,7 @@ def test_the_tables_agree_with_each_other(make):
 def test_a_prediction_is_the_design_times_the_coefficients(make):
     fit = make()
     rows = np.array([[1, 0.5, 1, 0], [1, np.nan, 0, 0], [1, -1, 0, 1]])
-    link = fit.predict(NEW, type="link", se=True)
+    link = fit.predict(NEW, type="link", se=True, **fixed_only(fit))
     assert link.index.equals(NEW.index)
     assert_allclose(link["fit"], rows @ fit.coef)
     assert_allclose(link["se"] ** 2, np.diag(rows @ fit.vcov().to_numpy() @ rows.T))
@@ -149,7 +156,8 @@ def test_any_kind_takes_the_users_covariance(make):
     fit = make()
     doubled = fit.with_vcov(4 * fit.vcov())
     assert_allclose(doubled.se, 2 * fit.se)
-    assert_allclose(doubled.predict(NEW, se=True).se, 2 * fit.predict(NEW, se=True).se)
+    options = {"se": True, **fixed_only(fit)}
+    assert_allclose(doubled.predict(NEW, **options).se, 2 * fit.predict(NEW, **options).se)
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from linmod.data.combinations import Combinations
 from linmod.data.text import listing
-from linmod.data.values import level_label
 from linmod.design import Key, Source
 from linmod.errors import LinmodError, described
 
@@ -43,16 +43,10 @@ class Grouping:
     @classmethod
     def of_rows(cls, keys: Mapping[str, Key], rows: Rows | None = None) -> tuple[Grouping, Rows]:
         """The combinations that `rows` hold, and each row's group; -1 for other rows and a missing key."""
-        first, *others = keys.values()
-        codes = only_on(first.codes.astype(np.int64, copy=False), rows)
-        positions = [np.arange(len(first.levels))]
-        for key in others:
-            size = len(key.levels)
-            pairs = np.where((codes < 0) | (key.codes < 0), -1, codes * size + key.codes)
-            codes, found = _renumber(pairs, len(positions[0]) * size)
-            positions = [*(earlier[found // size] for earlier in positions), found % size]
-        columns = zip(keys.items(), positions, strict=True)
-        return cls({name: Key(places, key.levels) for (name, key), places in columns}), codes
+        found, codes = Combinations.of_rows(list(keys.values()), rows)
+        return cls(dict(zip(keys, found.keys, strict=True))), only_on(
+            codes.astype(np.int64, copy=False), rows
+        )
 
     def __len__(self) -> int:
         return len(next(iter(self.keys.values())).codes)
@@ -110,39 +104,22 @@ class Grouping:
 
     def match(self, source: Source, unseen: str) -> Rows:
         """The group of each row of new data; -1 where its key is missing or, if that is allowed, unknown."""
-        new, codes = self.of_rows({name: source.key(name, "by") for name in self.keys})
-        places = [self._find(name, key.levels)[key.codes] for name, key in new.keys.items()]
-        groups = places[0] if len(places) == 1 else self._combinations.get_indexer(_tuples(places))
-        if unseen == "raise" and len(unknown := np.flatnonzero(groups < 0)):
-            row = source.row_name(int((codes == unknown[0]).argmax()))
-            more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-            raise LinmodError(
-                f"the fit has not seen the group {new.describe(unknown[0])} ({row}){more}; "
-                f"it has {listing(self.positions, 4)}; unseen='nan' predicts NaN for such rows"
-            )
-        return np.append(groups, -1).astype(np.int64, copy=False)[codes]
-
-    def _find(self, name: str, levels: pd.Index) -> Rows:
-        """Where each of `levels` is among a key's own: by value, or else by label, as a factor's would be."""
-        known, new = _plain(self.keys[name].levels), _plain(levels)
-        if known.dtype == new.dtype != object:
-            return known.get_indexer(new)
-        place = self._places[name]
-        found = [place.get(value, place.get(label, -1)) for value, label in _labelled(new)]
-        return np.array(found, dtype=np.int64)
+        keys = {name: source.key(name, "by") for name in self.keys}
+        groups = self._combinations.find(list(keys.values())).astype(np.int64)
+        if unseen != "nan" and groups.min(initial=0) < 0:
+            new, codes = self.of_rows(keys)
+            if len(unknown := np.unique(codes[(groups < 0) & (codes >= 0)])):
+                row = source.row_name(int((codes == unknown[0]).argmax()))
+                more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
+                raise LinmodError(
+                    f"the fit has not seen the group {new.describe(unknown[0])} ({row}){more}; "
+                    f"it has {listing(self.positions, 4)}; unseen='nan' predicts NaN for such rows"
+                )
+        return groups
 
     @cached_property
-    def _places(self) -> dict[str, dict[Any, int]]:
-        """For each key column, its levels' positions by label and by value."""
-        places = {}
-        for name, key in self.keys.items():
-            levels = list(enumerate(_labelled(_plain(key.levels))))
-            places[name] = {label: j for j, (_, label) in levels} | {value: j for j, (value, _) in levels}
-        return places
-
-    @cached_property
-    def _combinations(self) -> pd.MultiIndex:
-        return _tuples([key.codes for key in self.keys.values()])
+    def _combinations(self) -> Combinations:
+        return Combinations(list(self.keys.values()))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"keys": self.keys}
@@ -150,26 +127,12 @@ class Grouping:
 
 @np.errstate(over="ignore")
 def _as_stored(value: Any, key: Key) -> Any:
-    kind = _plain(key.levels).dtype
+    kind = getattr(key.levels, "categories", key.levels).dtype
     return (
         float(np.float32(value))
         if isinstance(value, float) and kind.kind == "f" and kind.itemsize == 4
         else value
     )
-
-
-def _tuples(columns: Sequence[Rows]) -> pd.MultiIndex:
-    levels = [pd.RangeIndex(-1, column.max(initial=0) + 1) for column in columns]
-    return pd.MultiIndex(levels, [column + 1 for column in columns], verify_integrity=False)
-
-
-def _plain(levels: pd.Index) -> pd.Index:
-    return levels.astype(levels.categories.dtype) if isinstance(levels, pd.CategoricalIndex) else levels
-
-
-def _labelled(levels: pd.Index) -> list[tuple[Any, str]]:
-    values = levels.to_numpy() if levels.dtype == "f4" else levels.tolist()
-    return [(value, level_label(value)) for value in values]
 
 
 def only_on(codes: Rows, rows: Rows | None) -> Rows:
@@ -179,15 +142,3 @@ def only_on(codes: Rows, rows: Rows | None) -> Rows:
     kept = np.full(len(codes), -1, dtype=np.int64)
     kept[rows] = codes[rows]
     return kept
-
-
-def _renumber(codes: Rows, count: int) -> tuple[Rows, Rows]:
-    """Codes below `count` without gaps, and the old code of each new one; -1 stays."""
-    if count > 8 * len(codes):
-        codes, found = pd.factorize(codes, sort=True)
-        return (codes - 1, found[1:]) if len(found) and found[0] < 0 else (codes, found)
-    seen = np.zeros(count + 1, dtype=bool)
-    seen[codes] = True
-    numbers = seen.cumsum() - 1
-    numbers[-1] = -1
-    return numbers[codes], np.flatnonzero(seen[:-1])

@@ -24,6 +24,7 @@ from linmod.grouped.members import Members
 from linmod.grouped.predictions import GroupPredictions, MemberPredictions
 from linmod.grouped.rows import GroupedRows
 from linmod.model.covariance import sandwich
+from linmod.model.prediction import PLAIN, Target
 from linmod.model.problems import Problem
 from linmod.model.protocol import OWN, CoefficientTests, Estimator, Fitted, Model, Request
 from linmod.model.rows import label_rows
@@ -171,13 +172,13 @@ class GroupedModel(Fitted):
         """The predictions for the frame's `rows`, which `groups` and `codes` both sort into the groups."""
         return MemberPredictions(self, frame, groups, codes)
 
-    def predictions(self, newdata: Any, unseen: str = "raise", offset: Any = None) -> GroupPredictions:
+    def predictions(self, newdata: Any, target: Target = PLAIN) -> GroupPredictions:
         if newdata is None:
             rows = self.rows("predict without newdata")
-            return self.predict_rows(rows.frame, rows.used, rows.codes)
-        source = open_source(newdata, (*self.spec.data_columns, *self.grouping.keys))
-        frame = self.spec.encode(source, unseen=unseen, offset=offset)
-        codes = self.grouping.match(source, unseen)
+            return self.predict_rows(self.own_rows(rows.frame, target), rows.used, rows.codes)
+        source = open_source(newdata, (*self.spec.all_columns, *self.grouping.keys))
+        frame = self.encode(source, target)
+        codes = self.grouping.match(source, target.unseen)
         return self.predict_rows(frame, _native.Groups(codes, len(self.grouping)), codes)
 
     def residuals(self, type: str) -> tuple[Floats, pd.Index]:

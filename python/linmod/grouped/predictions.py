@@ -77,8 +77,11 @@ class MemberPredictions(GroupPredictions):
         return self.places([rows[part.separated()] for rows, part in self._parts])
 
     def uncertainty(self) -> Uncertainty:
-        whole = np.full((3, self.frame.n), np.nan)
+        whole, any_between = np.full((len(Uncertainty._fields), self.frame.n), np.nan), False
         for rows, part in self._parts:
-            for values, own in zip(whole, part.uncertainty(), strict=True):
-                values[rows] = own
-        return Uncertainty(*(take(values, self.frame.rows) for values in whole))
+            found = part.uncertainty()
+            any_between |= found.between is not None
+            for values, own in zip(whole, found, strict=True):
+                values[rows] = 0.0 if own is None else own
+        std_error, df, scale, between = (take(values, self.frame.rows) for values in whole)
+        return Uncertainty(std_error, df, scale, between if any_between else None)

@@ -6,13 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from linmod import _native
-from linmod.design import ModelFrame, Source
+from linmod.design import ModelFrame
 from linmod.design.observations import InMemory, take
 from linmod.errors import LinmodError
-from linmod.formula import Node
 from linmod.grouped.keys import only_on
 
 if TYPE_CHECKING:
@@ -70,54 +68,4 @@ class GroupedRows:
 
     def extract(self, group: int) -> ModelFrame:
         """A frame of copies of this group's rows, so that nothing done with it costs more than they do."""
-        whole, rows, used = self.frame, self.every.rows(group), self.used.rows(group)
-        arrays = {label: [array[rows] for array in held] for label, held in whole.arrays.items()}
-        frame = ModelFrame(whole.spec, _SomeRows(whole.source, rows), dict(arrays))
-        frame.n_missing = len(rows) - len(used)
-        frame.rows = np.searchsorted(rows, used) if frame.n_missing else None
-        frame.na_action, frame.response_levels = whole.na_action, whole.response_levels
-        for name in ("y", "weights", "offset", "trials"):
-            setattr(frame, name, take(getattr(whole, name), rows))
-        weights, offset = (
-            option if isinstance(option, Node) else take(option, rows)
-            for option in (whole.options.weights, whole.options.offset)
-        )
-        frame.options = whole.options._replace(weights=weights, offset=offset, subset=None, by=None)
-        frame.env = {
-            name: gather(whole.source.aligned(value, name), rows)
-            if name in whole.used_columns and whole.source.raw(name) is None
-            else value
-            for name, value in (whole.env or {}).items()
-        }
-        frame.hold(whole.used_columns)
-        return frame
-
-
-def gather(column: Any, rows: Rows) -> Any:
-    """Some rows of an array of any library."""
-    if isinstance(column, list | tuple | range):
-        return [column[row] for row in rows.tolist()]
-    return (
-        column[rows] if isinstance(column, np.ndarray) or not hasattr(column, "take") else column.take(rows)
-    )
-
-
-class _SomeRows(Source):
-    def __init__(self, source: Source, rows: Rows) -> None:
-        super().__init__(source, len(rows), source.isolated)
-        self.rows, self.reduced = rows, source.reduced
-
-    def names(self) -> list[str]:
-        return self.data.names()
-
-    def raw(self, name: str) -> Any:
-        column = self.data.raw(name)
-        return None if column is None else gather(column, self.rows)
-
-    @cached_property
-    def index(self) -> pd.Index:
-        return self.data.index.take(self.rows)
-
-    @cached_property
-    def numbered(self) -> int | None:
-        return self.data.numbered
+        return self.frame.take(self.every.rows(group), self.used.rows(group))

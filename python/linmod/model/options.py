@@ -54,6 +54,7 @@ NaAction: TypeAlias = Literal["omit", "exclude", "fail"]
 ResidualType: TypeAlias = Literal["response", "pearson", "deviance", "working"]
 Scale: TypeAlias = Literal["response", "link"]
 Unseen: TypeAlias = Literal["raise", "nan"]
+UnseenGroup: TypeAlias = Literal["raise", "nan", "mean"]
 
 
 class FormulaOptions(TypedDict, total=False):
@@ -71,6 +72,7 @@ class PredictOptions(TypedDict, total=False):
     """The keywords of `predict` that do not decide its result's type."""
 
     level: float
-    unseen: Unseen
+    unseen: UnseenGroup
+    random: bool
     offset: Any
     weights: Any

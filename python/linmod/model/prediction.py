@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmod.design import ModelFrame, Source
+from linmod.design import ModelFrame, Source, new_rows
 from linmod.design.observations import take
 from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_level, check_option, warn
 from linmod.model import statistics
@@ -21,6 +21,20 @@ if TYPE_CHECKING:
 
 NO_ROWS: Rows = np.empty(0, dtype=np.int64)
 _RANK_DEFICIENT = "the fit is rank-deficient, and its data say nothing about that combination of predictors"
+
+
+class Target(NamedTuple):
+    """What is to be predicted of some rows."""
+
+    unseen: str = "raise"
+    offset: Any = None
+    random: bool = True
+    """Whether with the effects of the rows' levels, where the model has random effects."""
+    new_response: bool = False
+    """Whether a response's own variance is wanted, to which the random effects add if they are left out."""
+
+
+PLAIN = Target()
 
 
 class Uncertainty(NamedTuple):
@@ -93,6 +107,9 @@ class ModelPredictions(Predictions):
         if frame.offset is not None:
             with np.errstate(all="ignore"):
                 eta += take(frame.offset, frame.rows)
+        if frame.unchecked:
+            new_rows.check_finite(frame, eta, parameters.centred_coef)
+            self.table = table = frame.table()
         if parameters.null_space.size:
             self.undetermined = np.flatnonzero(outside(table, parameters.null_space))
             eta[self.undetermined] = np.nan

@@ -9,13 +9,14 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from linmod.design import ModelFrame, Spec
+from linmod.design import ModelFrame, Spec, new_rows
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family, Gaussian
@@ -23,7 +24,7 @@ from linmod.model import labelling, problems, statistics
 from linmod.model.covariance import Covariance, sandwich
 from linmod.model.covariance.supplied import supplied
 from linmod.model.parameters import Mask, Parameters
-from linmod.model.prediction import ModelPredictions, Predictions
+from linmod.model.prediction import PLAIN, ModelPredictions, Predictions, Target
 from linmod.model.rows import FittedRows, fitted_rows
 from linmod.report.summary import CoefficientSummary
 
@@ -76,7 +77,7 @@ class Estimator(ABC):
 
     def without_estimates(self, observations: Observations, nobs: int) -> Model:
         """What stands for the fit of a group that has none: NaN throughout."""
-        return _WithoutEstimates(self, observations, Parameters.unknown(nobs, len(observations.spec.names)))
+        return WithoutEstimates(self, observations, Parameters.unknown(nobs, len(observations.spec.names)))
 
 
 class CoefficientTests(NamedTuple):
@@ -174,6 +175,29 @@ class Fitted(ABC):
     def _call_arguments(self) -> list[str]:
         return [*self.estimator.arguments, *self.spec.call_arguments]
 
+    def encode(self, newdata: Any, target: Target, defer: bool = False) -> ModelFrame:
+        """New rows, with what the target needs of them. They have memberships only if those are to count."""
+        unseen, offset, random, new_response = target
+        spec = self._ungrouped_spec if new_response and not random else self.spec
+        rule = "raise" if unseen == "mean" else unseen  # the level of a fixed effect has no mean to take
+        frame = spec.encode(
+            newdata, unseen=rule, offset=offset, groupings=random or new_response, defer=defer
+        )
+        frame.unseen = unseen
+        return frame
+
+    def own_rows(self, frame: ModelFrame, target: Target) -> ModelFrame:
+        """The same for the fit's own rows, where a level is new if all its rows have zero weight."""
+        if frame.memberships:
+            frame = copy.copy(frame)
+            frame.unseen = "mean" if target.unseen == "mean" else "nan"
+            frame.memberships = frame.memberships if target.random else ()
+        return frame
+
+    @cached_property
+    def _ungrouped_spec(self) -> Spec:
+        return replace(self.spec, parsed=replace(self.spec.parsed, groupings=()), groupings=())
+
     @abstractmethod
     def tests(
         self, request: Request = OWN, level: float | None = None, method: str | None = None
@@ -181,7 +205,7 @@ class Fitted(ABC):
         """The coefficients under a covariance; with a `level`, their intervals too."""
 
     @abstractmethod
-    def predictions(self, newdata: Any, unseen: str = "raise", offset: Any = None) -> Predictions:
+    def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
         """The linear predictor of each row of `newdata`, or of the fit's own rows if that is None."""
 
     @abstractmethod
@@ -363,10 +387,14 @@ class Model(Fitted):
             tests if level is None else tests._replace(bounds=self.bounds(tests, covariance, level, method))
         )
 
-    def predictions(self, newdata: Any, unseen: str = "raise", offset: Any = None) -> Predictions:
+    def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
         if newdata is None:
-            return self.predict_rows(self.observations.frame("predict without newdata"))
-        return self.predict_rows(self.spec.encode(newdata, unseen=unseen, offset=offset))
+            return self.predict_rows(
+                self.own_rows(self.observations.frame("predict without newdata"), target)
+            )
+        found = self.predict_rows(frame := self.encode(newdata, target, defer=True))
+        new_rows.check_finite(frame, found.eta)  # unless `predict_rows` has
+        return found
 
     def residuals(self, type: str) -> tuple[Floats, pd.Index]:
         rows = self.rows("residuals")
@@ -394,7 +422,9 @@ class Model(Fitted):
         }
 
 
-class _WithoutEstimates(Model):
+class WithoutEstimates(Model):
+    """What stands for the model of a group that has none."""
+
     converged = False
 
     def classical_covariance(self) -> Covariance:

@@ -24,7 +24,7 @@ from linmod.model.options import (
     PredictOptions,
     ResidualType,
     Scale,
-    Unseen,
+    UnseenGroup,
 )
 from linmod.model.protocol import Fitted, Request
 from linmod.model.rows import RESIDUAL_TYPES, label_rows
@@ -232,8 +232,9 @@ class Results:
         interval: Interval | None = ...,
         se: bool = ...,
         level: float = ...,
-        unseen: Unseen = ...,
+        unseen: UnseenGroup = ...,
         *,
+        random: bool = ...,
         offset: Any = ...,
         weights: Any = ...,
     ) -> pl.Series | pl.DataFrame: ...
@@ -283,8 +284,9 @@ class Results:
         interval: Interval | None = ...,
         se: bool = ...,
         level: float = ...,
-        unseen: Unseen = ...,
+        unseen: UnseenGroup = ...,
         *,
+        random: bool = ...,
         offset: Any = ...,
         weights: Any = ...,
     ) -> pd.Series | pd.DataFrame: ...
@@ -295,8 +297,9 @@ class Results:
         interval: Interval | None = None,
         se: bool = False,
         level: float = 0.95,
-        unseen: Unseen = "raise",
+        unseen: UnseenGroup = "raise",
         *,
+        random: bool = True,
         offset: Any = None,
         weights: Any = None,
     ) -> pd.Series | pd.DataFrame | pl.Series | pl.DataFrame | Floats:
@@ -315,8 +318,11 @@ class Results:
             Whether to add the standard error of the prediction.
         level : float, default 0.95
             The intervals' confidence level.
-        unseen : {"raise", "nan"}, default "raise"
-            What an unknown level or group gives.
+        unseen : {"raise", "nan", "mean"}, default "raise"
+            What an unknown level or group gives. `"mean"` is for a mixed model: a new level of a grouping
+            factor has the effect 0, and its variance widens a prediction interval.
+        random : bool, default True
+            Whether a mixed model adds its random effects. Without them, the grouping factors are not read.
         offset, weights : str or array, optional
             The new rows' offset and, for a prediction interval, their weights. One that the fit named is
             read from `newdata`; one that was an array must be given.
@@ -336,24 +342,15 @@ class Results:
              fit  lower  upper
         0  21.25  14.93  27.57
         """
-        family = self.model.family
-        prediction.check_request(family, newdata, type, interval, level, offset, weights)
-        check_option("unseen", unseen, ("raise", "nan"))
-        found = self.model.predictions(newdata, unseen, offset)
-        return self._predicted(found, newdata, type, interval, se, level, weights)
-
-    def _predicted(
-        self,
-        found: prediction.Predictions,
-        newdata: Any,
-        type: str,
-        interval: str | None,
-        se: bool,
-        level: float,
-        weights: Any,
-    ) -> Any:
-        """The result of `predict`, from the linear predictor."""
-        frame, family, names = found.frame, self.model.family, None
+        model = self.model
+        prediction.check_request(model.family, newdata, type, interval, level, offset, weights)
+        check_option("unseen", unseen, ("raise", "nan", "mean") if model.spec.groupings else ("raise", "nan"))
+        if random is not True:
+            check_option("random", random, (True, False) if model.spec.groupings else (True,))
+        found = model.predictions(
+            newdata, prediction.Target(unseen, offset, random, interval == "prediction")
+        )
+        frame, family, names = found.frame, model.family, None
         if newdata is None:
             weights = take(frame.weights, frame.rows)
         else:

@@ -16,6 +16,7 @@ from typing import Any
 _INTEGERS = frozenset(
     {"version", "max_iter", "reference", "codes", "nanoseconds"}
     | {"nobs", "n_missing", "aliased", "hidden", "iterations", "rows", "clusters"}
+    | {"nagq", "groupings", "grouping", "present", "part", "positions", "cells"}
 )
 # The calls that first learn a count, a mean and a norm. A model that was loaded saves that count as a float.
 _COUNTING = re.compile(r"(\w+\.)?(nan)?(mean|sd|std|var|scale|center|standardize|poly)\(")

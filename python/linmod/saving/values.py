@@ -51,6 +51,16 @@ def read_vector(saved: Any, size: int) -> Floats:
     return np.array(saved if set(map(type, saved)) == {float} else list(map(read_number, saved)))
 
 
+def write_array(array: Floats) -> list[Any]:
+    """An array of any shape as one list, the last axis varying fastest."""
+    return write_vector(array.ravel())
+
+
+def read_array(saved: Any, *shape: int) -> Floats:
+    """What `write_array` wrote of an array of this shape."""
+    return read_vector(saved, math.prod(shape)).reshape(shape)
+
+
 def write_triangle(matrix: Floats) -> list[Any]:
     """An upper triangular matrix by rows, each from the diagonal on."""
     return write_vector(matrix[_upper(len(matrix))])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from linmod.design.observations import Observations
 from linmod.errors import LinmodError
+from linmod.estimators.mixed.model import WithoutEffects
 from linmod.formula import Formula
-from linmod.model.protocol import Estimator
+from linmod.model.abilities import Record
+from linmod.model.parameters import Parameters
 
 
-class MixedEstimator(Estimator):
+class MixedEstimator(Record):
     """An estimator whose formula has random terms."""
 
     def check_formula(self, formula: Formula) -> None:
@@ -17,3 +20,6 @@ class MixedEstimator(Estimator):
                 f"{self.name} needs a random term in its formula, such as (1 | group); "
                 f"without one, use {self.name.removesuffix('er')}"
             )
+
+    def without_estimates(self, observations: Observations, nobs: int) -> WithoutEffects:
+        return WithoutEffects(self, observations, Parameters.unknown(nobs, len(observations.spec.names)))

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from linmod.errors import check_option, lists_keywords
+from linmod.errors import lists_keywords
 from linmod.estimators.mixed import tables
 from linmod.estimators.mixed.generalised import GlmerModel
 from linmod.estimators.mixed.linear import LmerModel
 from linmod.estimators.mixed.model import MixedModel
-from linmod.estimators.mixed.prediction import PopulationPredictions
-from linmod.model import prediction
 from linmod.model.fit import Fit
-from linmod.model.options import Interval, Scale
 
 if TYPE_CHECKING:
-    from typing import Literal
+    pass
 
 
 @lists_keywords
@@ -54,36 +51,6 @@ class MixedFit(Fit):
     def icc(self) -> float:
         """The intraclass correlation: the groups' share of the variance that the fixed effects leave."""
         return self.model.statistics["icc"]
-
-    def predict(
-        self,
-        newdata: Any = None,
-        type: Scale = "response",
-        interval: Interval | None = None,
-        se: bool = False,
-        level: float = 0.95,
-        unseen: Literal["raise", "nan", "mean"] = "raise",
-        *,
-        random: bool = True,
-        offset: Any = None,
-        weights: Any = None,
-    ) -> Any:
-        """Predict, with or without the groups' effects."""
-        model = self.model
-        prediction.check_request(model.family, newdata, type, interval, level, offset, weights)
-        check_option("unseen", unseen, ("raise", "nan", "mean"))
-        check_option("random", random, (True, False))
-        found: prediction.Predictions
-        if random:
-            found = model.predictions(newdata, unseen, offset)
-        elif newdata is None:
-            found = PopulationPredictions(model, model.observations.frame("predict without newdata"))
-        else:
-            spec = model.spec if interval != "prediction" else model.ungrouped_spec
-            unseen = "raise" if unseen == "mean" else unseen
-            frame = spec.encode(newdata, unseen=unseen, offset=offset, groupings=interval == "prediction")
-            found = PopulationPredictions(model, frame)
-        return self._predicted(found, newdata, type, interval, se, level, weights)
 
 
 class LmerFit(MixedFit, kind="lmer"):

@@ -11,7 +11,9 @@ import numpy as np
 
 from linmod import _native, families
 from linmod.design.observations import InMemory, Observations, take
+from linmod.design.record import require, typed
 from linmod.errors import LinmodError, described
+from linmod.estimators.mixed import record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.model import Effects, MixedModel
@@ -20,6 +22,8 @@ from linmod.families import Family
 from linmod.model import problems
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters, Solution, outside, uncentred
+from linmod.saving import values
+from linmod.saving.parameters import read_parameters
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Laplace
@@ -189,6 +193,33 @@ class GlmerEstimator(MixedEstimator):
         response = Response(found["extra"], integral.mean, integral.fractional)
         return GlmerModel(self, observations, parameters, effects, basis, response)
 
+    def settings(self) -> dict[str, Any]:
+        return {**values.write_family(self.family), "nagq": self.nagq}
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> GlmerEstimator:
+        return cls(values.read_family(settings), values.read_count(settings["nagq"]))
+
+    def write(self, model: GlmerModel) -> dict[str, Any]:
+        return {
+            **record.write_model(model, with_columns=False),
+            "basis": values.write_columns(model.basis),
+            "extra": values.write_number(model.response.extra),
+            "mean": values.write_number(model.response.mean),
+            "fractional": model.response.fractional,
+        }
+
+    def read(self, saved: dict[str, Any], observations: Observations, nobs: int) -> GlmerModel:
+        parameters = read_parameters(saved, nobs, p := len(observations.spec.names))
+        effects = record.read_effects(saved, observations.spec, nobs, 0)
+        extra, mean = (values.read_number(saved[name]) for name in ("extra", "mean"))
+        basis = values.read_matrix(saved["basis"], p)
+        require(basis.shape[1] <= p and not extra <= 0, "a size or shape is out of range")
+        response = Response(extra, mean, typed(saved["fractional"], bool))
+        model = GlmerModel(self, observations, parameters, effects, basis, response)
+        model.saved_quartiles = record.read_quartiles(saved)
+        return model
+
 
 def _fixed_root(information: Floats, first: int, count: int) -> Floats:
     """A root of the covariance of `count` parameters from the `first` on, the others being estimated too."""
@@ -196,9 +227,9 @@ def _fixed_root(information: Floats, first: int, count: int) -> Floats:
     own[first : first + count] = True
     if np.isfinite(information).all():
         shared = information[own][:, ~own] @ inverse_root(information[~own][:, ~own])
-        values, axes = np.linalg.eigh(information[own][:, own] - shared @ shared.T)
-        if (values > 0).all():
-            return axes / np.sqrt(values)
+        sizes, axes = np.linalg.eigh(information[own][:, own] - shared @ shared.T)
+        if (sizes > 0).all():
+            return axes / np.sqrt(sizes)
     return np.full((count, count), np.nan)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,9 @@ import numpy as np
 from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
+from linmod.design.record import require
 from linmod.errors import LinmodError, check_option
+from linmod.estimators.mixed import record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.degrees import Satterthwaite
 from linmod.estimators.mixed.estimator import MixedEstimator
@@ -20,11 +22,14 @@ from linmod.estimators.mixed.model import Effects, MixedModel
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
+from linmod.saving import values
+from linmod.saving.parameters import read_parameters
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Products, Rows
 
 DF_METHODS = ("satterthwaite", "kenward-roger")
+_SCALES = ("size", "mean_weight", "log_weights")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -156,6 +161,42 @@ class LmerEstimator(MixedEstimator):
             fixed_spread=math.hypot(*(reduced.spread @ centred)),
         )
         return LmerModel(self, observations, parameters, effects, reduced, found["fixed_root"])
+
+    def settings(self) -> dict[str, Any]:
+        return {"reml": self.reml, "df": self.df}
+
+    def write(self, model: LmerModel) -> dict[str, Any]:
+        reduced = model.reduced
+        return {
+            **record.write_model(model, with_columns=True),
+            **{
+                name: values.write_array(getattr(reduced, name)) for name in ("vectors", "loadings", "spread")
+            },
+            **{name: values.write_number(getattr(reduced, name)) for name in _SCALES},
+            "start": values.write_array(np.stack([reduced.start.coef, reduced.start.centred_coef])),
+            "fixed_root": values.write_array(model.fixed_root),
+        }
+
+    def read(self, saved: dict[str, Any], observations: Observations, nobs: int) -> LmerModel:
+        spec = observations.spec
+        parameters = read_parameters(saved, nobs, p := len(spec.names))
+        effects = record.read_effects(saved, spec, nobs, (rank := parameters.rank) + 1)
+        coef, centred = values.read_array(saved["start"], 2, p)
+        reduced = Reduced(
+            terms=effects.terms,
+            products=effects.products,
+            start=replace(parameters, coef=coef, centred_coef=centred),
+            vectors=values.read_array(saved["vectors"], p, rank),
+            loadings=values.read_array(saved["loadings"], rank, p),
+            spread=values.read_array(saved["spread"], p - spec.intercept, p),
+            **{name: values.read_number(saved[name]) for name in _SCALES},
+        )
+        scales = (reduced.size, reduced.mean_weight, effects.unit)
+        require(all(0 < one < math.inf for one in scales) and nobs > rank, "a scale or count is out of range")
+        root = values.read_array(saved["fixed_root"], rank, rank)
+        model = LmerModel(self, observations, parameters, effects, reduced, root)
+        model.saved_quartiles = record.read_quartiles(saved)
+        return model
 
 
 class LmerModel(MixedModel):

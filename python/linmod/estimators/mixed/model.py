@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.design import ModelFrame, Spec
+from linmod.design import ModelFrame
 from linmod.design.observations import Observations
-from linmod.errors import ConvergenceWarning
-from linmod.estimators.mixed.prediction import MixedPredictions, RowPredictor
+from linmod.errors import ConvergenceWarning, LinmodError
+from linmod.estimators.mixed.prediction import MixedPredictions, PopulationPredictions, RowPredictor
 from linmod.estimators.mixed.simulation import NewEffects
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model import problems, statistics
 from linmod.model.abilities import Likelihood
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
-from linmod.model.protocol import Estimator
+from linmod.model.prediction import ModelPredictions
+from linmod.model.protocol import Estimator, WithoutEstimates
 from linmod.model.rows import FittedRows, fitted_rows
 
 if TYPE_CHECKING:
@@ -53,11 +54,17 @@ class Effects:
     fixed_spread: float
     """The standard deviation, over the rows, of the fixed part of the linear predictor."""
 
+    @cached_property
+    def conditional(self) -> list[Floats]:
+        """For each grouping, the covariance of each level's effects given the data, over `unit` squared."""
+        return self.products.conditional(self.roots)
+
 
 class MixedModel(Likelihood):
     """Its parameters are the fixed effects."""
 
     tests_terms_by_wald = True
+    saved_quartiles: Floats | None = None
 
     def __init__(
         self, estimator: Estimator, observations: Observations, parameters: Parameters, effects: Effects
@@ -95,11 +102,6 @@ class MixedModel(Likelihood):
         parts = {block.part for (_, _, block), root in blocks if not root[:, -1].any()}
         return [random[part].label for part in sorted(parts)]
 
-    @cached_property
-    def ungrouped_spec(self) -> Spec:
-        """The design that reads the random terms' variables, but not their grouping factors."""
-        return replace(self.spec, parsed=replace(self.spec.parsed, groupings=()), groupings=())
-
     def measure(self) -> dict[str, Any]:
         effects = self.effects
         # The standard columns' mean squares are one, so this is Johnson's (2014) mean over the rows.
@@ -134,11 +136,25 @@ class MixedModel(Likelihood):
     def predictor_draws(self, rows: FittedRows, conditional: bool) -> Callable[[np.random.Generator], Floats]:
         return super().predictor_draws(rows, conditional) if conditional else NewEffects(self, rows)
 
-    def predict_rows(self, frame: ModelFrame) -> MixedPredictions:
-        return MixedPredictions(self, frame, frame.unseen)
+    def residual_quartiles(self) -> Floats | None:
+        """Those of the Pearson residuals over `scale`, if the rows are at hand or were when it was saved."""
+        if not self.observations.in_memory:
+            return self.saved_quartiles
+        rows = self.rows("summary")
+        return statistics.quartiles(rows.active(rows.pearson_residuals)) / self.scale
 
-    def predictions(self, newdata: Any, unseen: str = "raise", offset: Any = None) -> MixedPredictions:
-        if newdata is None:
-            return MixedPredictions(self, self.observations.frame("predict without newdata"), "nan")
-        frame = self.spec.encode(newdata, unseen="raise" if unseen == "mean" else unseen, offset=offset)
-        return MixedPredictions(self, frame, unseen)
+    def predict_rows(self, frame: ModelFrame) -> ModelPredictions:
+        return (MixedPredictions if frame.memberships else PopulationPredictions)(self, frame)
+
+
+class WithoutEffects(WithoutEstimates):
+    """What stands for the mixed model of a group that has none."""
+
+    singular_terms = ()
+
+    @property
+    def effects(self) -> Effects:
+        raise LinmodError(f"there are no random effects, as {self.observations.why_absent}")
+
+    def measure(self) -> dict[str, Any]:
+        return {"nobs": self.nobs, "icc": math.nan, "singular": False, "converged": False}

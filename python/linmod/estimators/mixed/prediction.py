@@ -74,13 +74,13 @@ class RowPredictor:
 
 
 class MixedPredictions(ModelPredictions):
-    """With the groups' effects. `unseen` is what a new level gets: "raise", "nan" or "mean"."""
+    """With the groups' effects. The frame's `unseen` is what a new level gets: "raise", "nan" or "mean"."""
 
     model: MixedModel
 
-    def __init__(self, model: MixedModel, frame: ModelFrame, unseen: str) -> None:
+    def __init__(self, model: MixedModel, frame: ModelFrame) -> None:
         super().__init__(model, frame)
-        terms = model.effects.terms
+        terms, unseen = model.effects.terms, frame.unseen
         self.factors = terms.factors(frame, frame.rows)
         self.eta += row_effects(self.factors, model.effects.modes)
         self.new = [codes >= levels for levels, codes, _ in self.factors]
