@@ -140,7 +140,9 @@ def test_what_cannot_be_drawn_is_refused(data):
         glm("count ~ x", data, "quasipoisson").simulate()
     with pytest.raises(LinmodError, match="Tweedie power"):
         glm("amount ~ x", data, families.Tweedie(2.5)).simulate()
+    with pytest.warns(LinmodWarning, match="not all whole"):
+        fractional = glm("I(g > 5) ~ 1", data, "binomial", weights=np.full(60, 1.5))
     with pytest.raises(LinmodError, match="whole number of trials"):
-        glm("I((g > 5) * 2 / 3) ~ 1", data, "binomial", weights=np.full(60, 1.5)).simulate()
+        fractional.simulate()
     with pytest.raises(LinmodError, match="GB of memory"):
         lm("y ~ 1", {"y": np.arange(1e6)}).simulate(10**7)

@@ -188,7 +188,8 @@ class Fit(Results):
             The intervals' confidence level.
         method : {"profile", "wald"}, optional
             A GLM's intervals are from the profile likelihood, unless this is `"wald"`, the covariance is
-            robust or the fit is Firth's. For least squares the two are the same.
+            robust or the fit is Firth's. For least squares the two are the same. A mixed model's are Wald's,
+            on its degrees of freedom, unless this is `"profile"`.
         vcov : str or matrix, optional
             A covariance in place of the fit's own: `type` in `with_vcov`.
         cluster : str, array or list of those, optional

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from linmod.errors import lists_keywords
-from linmod.estimators.mixed import tables
+from linmod.errors import check_level, lists_keywords
+from linmod.estimators.mixed import profile, tables
 from linmod.estimators.mixed.generalised import GlmerModel
 from linmod.estimators.mixed.linear import LmerModel
 from linmod.estimators.mixed.model import MixedModel
@@ -27,6 +27,40 @@ class MixedFit(Fit):
     def variances(self) -> pd.DataFrame:
         """`group`, `term`, `term2` and `estimate`: a standard deviation or, with `term2`, a correlation."""
         return tables.variances(self.model)
+
+    def confint_variances(self, level: float = 0.95) -> pd.DataFrame:
+        """Profile intervals for the standard deviations and correlations of `variances`.
+
+        The profile is of the criterion that the fit minimised, so a REML fit's is of the restricted
+        likelihood. lme4 profiles the full one, as a fit with `reml=False` does here.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The intervals' confidence level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `variances`, with `lower` and `upper`. A bound is exactly 0, -1 or 1 if the data allow that value.
+
+        References
+        ----------
+        Bates, Mächler, Bolker and Walker (2015). Fitting linear mixed-effects models using lme4. Journal of
+        Statistical Software 67(1).
+
+        Examples
+        --------
+        >>> from linmod import datasets, lmer
+        >>> fit = lmer("Reaction ~ Days + (1 | Subject)", datasets.load("sleepstudy"), reml=False)
+        >>> fit.confint_variances()[["group", "estimate", "lower", "upper"]].round(1)
+              group  estimate  lower  upper
+        0   Subject      36.0   26.0   52.9
+        1  Residual      30.9   27.8   34.6
+        """
+        check_level(level)
+        lower, upper = profile.variance_bounds(self.model, level).T
+        return self.variances.assign(lower=lower, upper=upper)
 
     def ranef(self) -> pd.DataFrame:
         """The random effects."""

@@ -13,10 +13,11 @@ from linmod import _native, families
 from linmod.design.observations import InMemory, Observations, take
 from linmod.design.record import require, typed
 from linmod.errors import LinmodError, described
-from linmod.estimators.mixed import record
+from linmod.estimators.mixed import profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.model import Effects, MixedModel
+from linmod.estimators.mixed.surface import GeneralisedSurface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.families import Family
 from linmod.model import problems
@@ -285,6 +286,14 @@ class GlmerModel(MixedModel):
 
     def classical_covariance(self) -> Covariance:
         return self.plain_covariance
+
+    def surface(self) -> GeneralisedSurface:
+        self.observations.check_in_memory("a profile interval")
+        estimator = self.estimator
+        return GeneralisedSurface(self, Integral.of(self.observations, estimator.family, estimator.nagq))
+
+    def profile_bounds(self, level: float) -> Floats:
+        return profile.generalised_bounds(self, self.surface(), level)
 
     def measure(self) -> dict[str, Any]:
         theta = {"theta": self.response.extra} if self.estimator.family.estimates_theta else {}

@@ -14,11 +14,12 @@ from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
 from linmod.design.record import require
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.mixed import record
+from linmod.estimators.mixed import profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.degrees import Satterthwaite
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.model import Effects, MixedModel
+from linmod.estimators.mixed.surface import LinearSurface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
@@ -238,6 +239,12 @@ class LmerModel(MixedModel):
 
     def classical_covariance(self) -> Covariance:
         return self.plain_covariance
+
+    def surface(self) -> LinearSurface:
+        return LinearSurface(self)
+
+    def profile_bounds(self, level: float) -> Floats:
+        return profile.linear_bounds(self, level)
 
     def at_maximum(self) -> LmerModel:
         if not self.estimator.reml:

@@ -12,16 +12,17 @@ import numpy as np
 
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations
-from linmod.errors import ConvergenceWarning, LinmodError
+from linmod.errors import ConvergenceWarning, LinmodError, check_option
 from linmod.estimators.mixed.prediction import MixedPredictions, PopulationPredictions, RowPredictor
 from linmod.estimators.mixed.simulation import NewEffects
+from linmod.estimators.mixed.surface import Surface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model import problems, statistics
 from linmod.model.abilities import Likelihood
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
 from linmod.model.prediction import ModelPredictions
-from linmod.model.protocol import Estimator, WithoutEstimates
+from linmod.model.protocol import CoefficientTests, Estimator, WithoutEstimates
 from linmod.model.rows import FittedRows, fitted_rows
 
 if TYPE_CHECKING:
@@ -81,6 +82,24 @@ class MixedModel(Likelihood):
     @abstractmethod
     def residual_spread(self) -> float:
         """The standard deviation of a typical row about its group, on the linear predictor's scale."""
+
+    @abstractmethod
+    def surface(self) -> Surface:
+        """The criterion that the fit minimised."""
+
+    @abstractmethod
+    def profile_bounds(self, level: float) -> Floats:
+        """The fixed effects' intervals from the profile likelihood."""
+
+    def bounds(
+        self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
+    ) -> Floats:
+        check_option("method", method, (None, "profile", "wald"))
+        if method != "profile":
+            return tests.wald_bounds(level)
+        if not covariance.is_classical:
+            raise LinmodError("a covariance other than the model's own has only method='wald' intervals")
+        return self.profile_bounds(level)
 
     @property
     def n_parameters(self) -> int:
