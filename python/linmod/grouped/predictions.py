@@ -77,11 +77,11 @@ class MemberPredictions(GroupPredictions):
         return self.places([rows[part.separated()] for rows, part in self._parts])
 
     def uncertainty(self) -> Uncertainty:
-        whole, any_between = np.full((len(Uncertainty._fields), self.frame.n), np.nan), False
+        whole = {name: np.full(self.frame.n, np.nan) for name in ("std_error", "df", "scale")}
         for rows, part in self._parts:
-            found = part.uncertainty()
-            any_between |= found.between is not None
-            for values, own in zip(whole, found, strict=True):
-                values[rows] = 0.0 if own is None else own
-        std_error, df, scale, between = (take(values, self.frame.rows) for values in whole)
-        return Uncertainty(std_error, df, scale, between if any_between else None)
+            for name, own in part.uncertainty()._asdict().items():
+                if own is not None:
+                    if name not in whole:
+                        whole[name] = np.full(self.frame.n, 0.0 if name == "between" else np.nan)
+                    whole[name][rows] = own
+        return Uncertainty(**{name: take(values, self.frame.rows) for name, values in whole.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from linmod.model.protocol import Model
 
 NO_ROWS: Rows = np.empty(0, dtype=np.int64)
+_MANY_QUANTILES = 5000
 _RANK_DEFICIENT = "the fit is rank-deficient, and its data say nothing about that combination of predictors"
 
 
@@ -47,6 +49,23 @@ class Uncertainty(NamedTuple):
     """The standard deviation of a new response of unit weight about its mean."""
     between: Floats | None = None
     """That of the effects of a new response's groups, where the prediction leaves those out."""
+    between_df: float | Floats = math.inf
+    scale_df: float | Floats | None = None
+    """The degrees of freedom of `scale`, where they are not `df`."""
+
+    def of_new_response(self, weights: Floats | None) -> tuple[Floats, float | Floats]:
+        """The standard deviation of a new response about its prediction, with its degrees of freedom."""
+        unit = np.where(self.scale > 0, self.scale, 1.0)  # so that the squares cannot overflow
+        estimated = np.square(self.std_error / unit)
+        residual = np.square(self.scale / unit) / (1 if weights is None else weights)
+        total, df, between = estimated + residual, self.df, 0.0
+        if self.between is not None:
+            total += (between := np.square(self.between / unit))
+        if self.scale_df is not None:
+            # Satterthwaite's. Both of the first two parts rise with the groups' variance, so their errors add.
+            shared = (estimated / np.sqrt(df) + between / np.sqrt(self.between_df)) / total
+            df = 1 / (np.square(shared) + np.square(1 - (estimated + between) / total) / self.scale_df)
+        return np.sqrt(total) * unit, df
 
 
 class Predictions(ABC):
@@ -167,7 +186,18 @@ def _critical_values(level: float, df: float | Floats) -> Any:
     if not isinstance(df, np.ndarray):
         return statistics.critical_value(level, df)
     codes, distinct = pd.factorize(df, use_na_sentinel=False)  # a quantile of t is slow, and rows share them
-    return statistics.critical_value(level, distinct)[codes]
+    if len(distinct) < _MANY_QUANTILES:
+        return statistics.critical_value(level, distinct)[codes]
+    # Its logarithm is so smooth in 1 / df that a polynomial through a few values has all its digits.
+    smooth, found = distinct >= 1, np.empty(len(distinct))
+    found[~smooth] = statistics.critical_value(level, distinct[~smooth])
+    if smooth.any():
+        inverse = 1 / distinct[smooth]
+        curve = np.polynomial.Chebyshev.interpolate(
+            lambda at: np.log(statistics.critical_value(level, 1 / at)), 47, [0, inverse.max()]
+        )
+        found[smooth] = np.exp(curve.trim(1e-13)(inverse))
+    return found[codes]
 
 
 @np.errstate(all="ignore")
@@ -184,17 +214,12 @@ def with_uncertainty(
 
     The interval is symmetric on the link scale.
     """
-    eta, (se, df, scale, between) = predictions.eta, predictions.uncertainty()
+    eta, uncertainty = predictions.eta, predictions.uncertainty()
+    se = uncertainty.std_error
     se[np.isnan(eta)] = se[predictions.separated()] = np.nan
     columns = {"fit": eta}
     if interval is not None:
-        half = se
-        if interval == "prediction":  # in units of the scale, so that the squares cannot overflow
-            unit = np.where(scale > 0, scale, 1.0)
-            half = np.sqrt(
-                np.square(se / unit) + np.square(scale / unit) / (1 if weights is None else weights)
-            )
-            half = half * unit if between is None else np.hypot(half * unit, between)
+        half, df = uncertainty.of_new_response(weights) if interval == "prediction" else (se, uncertainty.df)
         half = half * _critical_values(level, df)
         columns |= {"lower": eta - half, "upper": eta + half}
     if type == "response" and family.link != "identity":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,10 +25,14 @@ def row_effects(factors: Sequence[Factor], effects: Sequence[Floats]) -> Floats:
     """Each row's sum of its levels' effects, along the last axis. A row that has no level has no effect."""
     total = np.zeros((*effects[0].shape[:-2], len(factors[0][1])))
     for (_, codes, columns), own in zip(factors, effects, strict=True):
-        padded = np.concatenate([own, np.zeros((*own.shape[:-1], 1))], axis=-1)
+        places = codes.view(np.int32)
+        absent = np.flatnonzero(places < 0)
         for j, column in enumerate(columns):
-            values = padded[..., j, :].take(codes.view(np.int32), axis=-1, mode="wrap")
-            total += values if column is None else np.multiply(values, column, out=values)
+            values = own[..., j, :][..., places]
+            if column is not None:
+                values *= column
+            values[..., absent] *= 0  # a missing slope still makes the row NaN
+            total += values
     return total
 
 
@@ -36,21 +41,35 @@ def conditional_errors(
 ) -> Floats:
     """Henderson's error of each row's prediction, from the fixed effects and the modes together."""
     effects = model.effects
-    shifts = [np.tensordot(covariance.basis, own, (0, 0)) for own in effects.shifts]
-    directions = table.multiply(model.parameters.centre, covariance.basis) - row_effects(factors, shifts).T
-    given = effects.products.row_variances(effects.roots, factors)
+    directions = table.multiply(model.parameters.centre, covariance.basis)
+    directions -= row_effects(factors, effects.shifts).T @ covariance.basis
+    if len(factors) == 1:  # a row then has one level's effects, so nothing need be factored again
+        halves = row_effects(factors, effects.conditional)
+        given = sum(half if z is None else half * z for half, z in zip(halves, factors[0][2], strict=True))
+    else:
+        given = effects.products.row_variances(effects.roots, factors)
     return np.hypot(covariance.errors(directions), effects.unit * np.sqrt(np.maximum(given, 0)))
 
 
-def between_groups(
-    model: MixedModel, n: int, columns: Sequence[Sequence[Floats | None]], new: Sequence
-) -> Floats:
-    """The standard deviation of the effects on each row of those of its levels that are `new`."""
-    effects, variances = model.effects, np.zeros(n)
+def with_new_levels(
+    model: MixedModel, found: Uncertainty, columns: Sequence[Sequence[Floats | None]], new: Sequence[Any]
+) -> Uncertainty:
+    """`found`, with what a prediction interval needs. For each grouping, `new` marks the rows without effects."""
+    effects, n = model.effects, len(found.std_error)
+    groupings = effects.terms.groupings
+    if model.chosen is None:  # as in the analysis of variance that takes the effects for fixed
+        within = model.nobs - model.rank - sum((one.levels - 1) * one.width for one in groupings)
+        found = found._replace(scale_df=max(within, min(one.levels for one in groupings) - 1))
+    if not any(map(np.any, new)):
+        return found
+    variances, errors = np.zeros(n), np.zeros(n)
     for (position, span, _), root in zip(effects.terms.blocks, effects.roots, strict=True):
         z = np.stack([np.ones(n) if column is None else column for column in columns[position][span]])
-        variances += np.where(new[position], np.square(root.T @ z).sum(axis=0), 0)
-    return effects.unit * np.sqrt(variances)
+        own = np.where(new[position], np.square(root.T @ z).sum(axis=0), 0)
+        variances += own
+        errors += own / math.sqrt(groupings[position].levels - 1)
+    df = np.square(np.divide(variances, errors, out=np.ones(n), where=errors > 0))
+    return found._replace(between=effects.unit * np.sqrt(variances), between_df=df)
 
 
 class RowPredictor:
@@ -97,10 +116,8 @@ class MixedPredictions(ModelPredictions):
     def uncertainty(self) -> Uncertainty:
         model, covariance = self.model, self.model.covariance()
         errors = conditional_errors(model, covariance, self.table, self.factors)
-        df, between = covariance.row_df(self.table, model.parameters.centre), None
-        if any(new.any() for new in self.new):
-            between = between_groups(model, len(errors), [factor[2] for factor in self.factors], self.new)
-        return Uncertainty(errors, df, model.scale, between)
+        found = Uncertainty(errors, covariance.row_df(self.table, model.parameters.centre), model.scale)
+        return with_new_levels(model, found, [factor[2] for factor in self.factors], self.new)
 
 
 def _refusal(frame: ModelFrame, place: int, levels: int, rows: np.ndarray) -> Exception:
@@ -121,5 +138,4 @@ class PopulationPredictions(ModelPredictions):
         if len(frame.part_offsets) < len(frame.spec.parts):  # the random terms' variables were not read
             return found
         columns = [grouping.columns(frame, frame.rows) for grouping in self.model.effects.terms.groupings]
-        between = between_groups(self.model, len(self.eta), columns, [True] * len(columns))
-        return found._replace(between=between)
+        return with_new_levels(self.model, found, columns, [True] * len(columns))
