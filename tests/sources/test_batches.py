@@ -170,6 +170,34 @@ def test_a_change_is_seen_in_any_units_and_beside_missing_values(data, scale):
         fit.update()
 
 
+FAR_FROM_ZERO = {
+    "integer": lambda a: 10**13 + (100 * a).astype("i8"),
+    "identifier": lambda a: 2**60 + (2 * a).astype("i8"),
+    "unsigned": lambda a: np.uint64(2**63) + np.abs(2 * a).astype("u8"),
+    "seconds": lambda a: 1.7e9 + 0.01 * a,
+    "float32": lambda a: (40.7 + 0.002 * a).astype("f4"),
+    "huge": lambda a: 1e200 * (1.7e9 + 0.01 * a),
+    "datetime": lambda a: pd.to_datetime(17 * 10**17 + (20 * a).astype("i8")).to_numpy(),
+}
+
+
+@pytest.mark.parametrize("kind", FAR_FROM_ZERO)
+@pytest.mark.parametrize("change", ["redrawn", "permuted"])
+def test_a_change_is_seen_beside_a_large_origin_but_another_order_of_rows_is_not_one(data, kind, change):
+    rng = np.random.default_rng(0)
+    held, source = changeable(data[["z"]].assign(v=FAR_FROM_ZERO[kind](rng.normal(size=600))))
+    fit, order = lm("z ~ I(v - min(v))", source), rng.permutation(600)
+    held["z"], held["v"] = held.z.to_numpy()[order], held.v.to_numpy()[order]
+    np.testing.assert_allclose(fit.update().coef, fit.coef)
+    values = held.v.to_numpy(copy=True)
+    values[:200] = (
+        values[order[order < 200]] if change == "permuted" else FAR_FROM_ZERO[kind](rng.normal(size=200))
+    )
+    held["v"] = values
+    with pytest.raises(LinmodError, match="not the same"):
+        fit.update()
+
+
 def test_a_rewritten_file_is_refused(lazy, data, tmp_path):
     fit = glm("count ~ z", source := lazy(data), "poisson")
     if hasattr(source, "npartitions"):

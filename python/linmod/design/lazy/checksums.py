@@ -3,6 +3,7 @@
 Equal digests prove it, and cost nothing. But a query may return its rows in any order and in any batches, and
 round a computed column differently each time, so there are also sums, which are compared up to rounding: of
 each column's squares, and of its products with other columns, which change when values move to other rows.
+They are compared about the columns' means, so that a large origin hides nothing.
 """
 
 from __future__ import annotations
@@ -10,8 +11,9 @@ from __future__ import annotations
 import hashlib
 import math
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
+from decimal import Context, Decimal, localcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,26 +21,22 @@ import pandas as pd
 
 from linmod import _native
 from linmod.data.keys import Key
-from linmod.data.values import Array, Column, Factor, arrays_of, take
+from linmod.data.values import NANOS, Array, Factor, Matrix, Time, as_numbers, split_seconds, take
 from linmod.design.variables import Evaluation
 
 # The relative error allowed in a sum for the order of its terms.
-_ORDER = 1e-13
-# The relative error allowed in each value. Those of n rows are independent, so they add up as the root of n.
-_ROUNDING, _ROUNDING_FLOAT32 = 1e-10, 1e-5
+_ORDER = Decimal("1e-13")
+# The most and the least error allowed in a stored float, relative to its column's size. Integers, times and
+# levels have none. The errors of n rows are independent, so they add up as the root of n.
+_ROUNDING, _ROUNDING_FLOAT32, _EXACT = (1e-10, 1e-14), (1e-5, 5e-7), (0.0, 0.0)
+# Between those, this much of its standard deviation, which moves an estimate by as much of its error.
+_OF_SPREAD = Decimal("1e-3")
+# Enough digits that sums of products keep a column's spread beside any origin.
+_DIGITS = Context(prec=200)
 # BLAS multiplies this many values on one thread, and so leaves the other cores to the reader.
 _BLOCK = 4096
 # Batches' digests travel with each task, so only this many are kept.
 _MAX_BATCHES = 4096
-
-
-def _numbers(column: Column) -> Iterator[Array]:
-    """A column as numbers. A level's number comes from its label, since codes differ between batches."""
-    if isinstance(column, Factor):
-        hashes = [zlib.crc32(level.encode(errors="surrogatepass")) - 2**31 for level in column.levels]
-        yield np.array([*hashes, math.pi]).take(column.codes)
-    else:
-        yield from arrays_of(column)
 
 
 def _hashes(key: Key) -> Array:
@@ -53,17 +51,63 @@ def _dot(a: Array, b: Array) -> Any:
     return blocks.sum() + a[whole:] @ b[whole:]
 
 
-def _with_square(values: Array) -> tuple[Array, Any]:
-    """The values in a form whose products can be summed, and their sum of squares."""
-    values = np.ascontiguousarray(values, dtype=np.float64)
+class _Centred(NamedTuple):
+    """A column of numbers as origin + unit * values, in which form its products can be summed in float64."""
+
+    values: Array
+    total: float
+    square: float
+    origin: Decimal
+    unit: Decimal
+    rounding: tuple[float, float]
+
+    def product(self, other: _Centred) -> Decimal:
+        """The sum of the two columns' products."""
+        inner = self.square if other is self else _dot(self.values, other.values)
+        about_origins = self.unit * other.unit * Decimal(inner)
+        return about_origins + self.origin * other.sum() + other.origin * self.unit * Decimal(self.total)
+
+    def sum(self) -> Decimal:
+        """The sum of the column."""
+        return self.origin * len(self.values) + self.unit * Decimal(self.total)
+
+
+def _less(column: Array | Factor | Time, origin: int) -> Array:
+    """A column of integers or times less `origin`, rounded only afterwards."""
+    if isinstance(column, Factor):
+        return np.array([float(int(level) - origin) for level in column.levels]).take(column.codes)
+    if isinstance(column, Time):
+        split = column.values if column.nanos is None else split_seconds(column)
+        return split.real - origin + split.imag / NANOS
+    first = int(column[0])  # which, unlike a rounded mean, is sure to be an int64
+    return (column.astype(np.int64, copy=False) - first - (origin - first)).astype(np.float64)
+
+
+def _centred(column: Array | Factor | Time) -> _Centred:
+    """A column as numbers. A level's number comes from its label, since codes differ between batches."""
+    if isinstance(column, Factor) and column.origin != "integer":
+        hashes = [zlib.crc32(level.encode(errors="surrogatepass")) - 2**31 for level in column.levels]
+        column = np.array([*hashes, 3], dtype=np.int64).take(column.codes)
+    rounding = _EXACT
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        rounding = _ROUNDING if column.dtype == np.float64 else _ROUNDING_FLOAT32
+    values, origin, unit = np.ascontiguousarray(as_numbers(column)), 0.0, 1.0
     square = _dot(values, values)
-    if 1e-280 < square < 1e280 or not values.any():
-        return values, square
-    # A used row may hold NaN, as under is.na(x), and squares may need more range than float64 has.
-    size = np.abs(values[np.isfinite(values)]).max(initial=0) or 1.0
-    values = np.nan_to_num(values, nan=math.pi, posinf=math.e, neginf=-math.e)
-    values = values if 1e-130 < size < 1e130 else values.astype(np.longdouble)
-    return values, _dot(values, values)
+    if not 1e-280 < square < 1e280 and values.any():
+        # A used row may hold NaN, as under is.na(x), and squares may need more range than float64 has.
+        values = np.nan_to_num(values, nan=math.pi, posinf=math.e, neginf=-math.e)
+        unit, rounding = math.ldexp(0.5, math.frexp(np.abs(values).max())[1]), max(rounding, _ROUNDING)
+        values /= unit
+        square = _dot(values, values)
+    total = values.sum()
+    if total * total > 0.99 * len(values) * square:  # the mean is over ten standard deviations
+        origin = total / len(values)
+        if rounding is _EXACT:
+            values = _less(column, origin := round(origin))
+        else:
+            values, origin = values - origin, origin * unit
+        total, square = values.sum(), _dot(values, values)
+    return _Centred(values, total, square, Decimal(origin), Decimal(unit), rounding)
 
 
 def _digest(evaluation: Evaluation) -> int:
@@ -85,46 +129,57 @@ def _digest(evaluation: Evaluation) -> int:
 class Sums(NamedTuple):
     """Totals over the rows that are fitted, with a row for each column that the model reads."""
 
-    products: Array
-    """Its products with itself, the first column and the one before. Before the first is a column of ones."""
+    totals: Array
+    """As decimals: its products with itself, the first column and the one before; its sum; and the sum of
+    the squares that float64 added up, which bounds the error from their order."""
     rounding: Array
-    """The relative error allowed in each of its values."""
+    """The most and the least relative error allowed in each of its values."""
 
     @classmethod
     def of(cls, evaluation: Evaluation, rows: Array | None) -> Sums:
         """The sums over these rows of a batch."""
-        products, rounding = [], []
+        totals, rounding = [], []
         first = previous = None
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), localcontext(_DIGITS):
             for column in (
                 *evaluation.scope.columns.values(),
                 *map(_hashes, evaluation.grouping_keys.values()),
             ):
-                for stored in _numbers(column if rows is None else take(column, rows)):
-                    values, square = _with_square(stored)
-                    if first is None or previous is None:
-                        first = values
-                        products.append([square, square, values.sum()])
-                    else:
-                        products.append([square, _dot(values, first), _dot(values, previous)])
-                    rounding.append(_ROUNDING_FLOAT32 if stored.dtype == np.float32 else _ROUNDING)
-                    previous = values
-        return cls(np.array(products, dtype=np.longdouble).reshape(-1, 3), np.array(rounding))
+                used = column if rows is None else take(column, rows)
+                for one in map(_centred, used.columns if isinstance(used, Matrix) else [used]):
+                    first = first or one
+                    products = [one.product(partner) for partner in (one, first, previous or one)]
+                    totals.append([*products, one.sum(), one.unit**2 * Decimal(one.square)])
+                    rounding.append(one.rounding)
+                    previous = one
+        return cls(np.array(totals, dtype=object).reshape(-1, 5), np.array(rounding).reshape(-1, 2))
 
     def merge(self, other: Sums) -> Sums:
         """The sums over both sets of rows."""
-        return Sums(self.products + other.products, np.maximum(self.rounding, other.rounding))
+        with localcontext(_DIGITS):
+            return Sums(self.totals + other.totals, np.maximum(self.rounding, other.rounding))
 
     def matches(self, other: Sums, n: int) -> bool:
         """Whether these sums over `n` rows differ from the others by no more than rounding."""
-        own = np.arange(len(self.products))
-        partners = np.column_stack([own, np.zeros_like(own), own - 1])  # -1 is the column of ones
-        norms, rounding = np.sqrt(np.append(self.products[:, 0], n)), np.append(self.rounding, 0)
-        allowed = _ORDER + (rounding[own, None] + rounding[partners]) / math.sqrt(n)
-        with np.errstate(invalid="ignore"):  # no sum of products exceeds the product of the two norms
-            return not (
-                abs(self.products - other.products) > allowed * norms[own, None] * norms[partners]
-            ).any()
+        own = np.arange(len(self.totals))
+        partners = np.column_stack([own, np.zeros_like(own), np.maximum(own - 1, 0)])
+
+        def about_means(totals: Array) -> Array:
+            return totals[:, :3] - totals[:, 3:4] * totals[partners, 3] / n
+
+        def both_ways(a: Array, b: Array) -> Array:
+            return a[:, None] * b[partners] + b[:, None] * a[partners]
+
+        with localcontext(_DIGITS):
+            most, least = np.vectorize(Decimal, [object])(np.maximum(self.rounding, other.rounding)).T
+            products, root_n = about_means(self.totals), Decimal(n).sqrt()
+            size, spread = np.sqrt(self.totals[:, 0]) / root_n, np.sqrt(abs(products[:, 0]))
+            error = np.clip(_OF_SPREAD * spread / root_n, least * size, most * size)
+            summed = np.sqrt(np.maximum(self.totals[:, 4], other.totals[:, 4]))
+            # No sum of products exceeds the product of the two norms.
+            allowed = both_ways(error, spread + n * error) + _ORDER * both_ways(summed, summed)
+            moved = abs(self.totals[:, 3] - other.totals[:, 3]) > (error + _ORDER * summed) * root_n
+            return not (moved.any() or (abs(products - about_means(other.totals)) > allowed).any())
 
 
 @dataclass(frozen=True, eq=False)
