@@ -211,9 +211,63 @@ def test_a_longer_series_is_not_matched_to_an_index_that_only_counts_rows():
     assert_array_equal(build("y ~ x", kept, weights=whole.e).weights, kept.e)
     first = lm("y ~ x", whole, by="k")[0]  # its labels are 0 to 3, but are known to be the whole frame's
     for one in (first, pickle.loads(pickle.dumps(first))):
-        assert_array_equal(one.frame.align(whole.e, "cluster"), [1, 2, 3, 4])
+        assert_array_equal(one.model.observations.frame("clusters").align(whole.e, "cluster"), [1, 2, 3, 4])
 
 
 def test_dates_are_read_from_python_objects_beside_missing_ones():
     days = [datetime.date(1970, 1, 3), None, datetime.date(1970, 1, 9)]
     assert model_matrix("~ d", {"d": days}).d.tolist() == [2, 8]
+
+
+NEIGHBOURS = np.array([BIG, BIG + 1, BIG + 2] * 2)
+
+
+@pytest.mark.parametrize("library", ["numpy", "nullable", "polars", "pyarrow"])
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+@pytest.mark.parametrize(
+    ("expression", "exact"),
+    [
+        ("x + 1", lambda x: x + 1),
+        ("1000 + x - 1", lambda x: x + 999),
+        ("x + (x > min(x))", lambda x: x + (x > BIG)),
+        ("x * 3", lambda x: x * 3),
+        ("x * 8 + x * 8 + 1", lambda x: x * 16 + 1),
+        ("x %/% 2", lambda x: x // 2),
+        ("-x", lambda x: -x),
+        ("abs(-x)", lambda x: x),
+        ("as.integer(x)", lambda x: x),
+        ("as.numeric(as.character(x))", lambda x: x),
+        ("floor(ceiling(trunc(round(x))))", lambda x: x),
+        ("round(x + 8, -1)", lambda x: round(x + 8, -1)),
+        ("np.add(x, 1)", lambda x: x + 1),
+        ("ifelse(x == min(x), 0, x)", lambda x: 0 if x == BIG else x),
+        ("ifelse(x == min(x), 2^60 + 7, 2^60 + 8)", lambda x: BIG + 7 + (x > BIG)),
+        ("pmin(x, 2^60 + 1)", lambda x: min(x, BIG + 1)),
+        ("pmax(x, 0, median(x))", lambda x: max(x, BIG + 1)),
+        ("np.clip(x, 2^60 + 1, None)", lambda x: max(x, BIG + 1)),
+    ],
+)
+def test_functions_of_identifiers_keep_every_digit(library, dtype, expression, exact):
+    data, expected = stored(NEIGHBOURS.astype(dtype), library), [exact(x) for x in NEIGHBOURS.tolist()]
+    assert_array_equal(column(f"({expression}) == {expected[1]}", data), [x == expected[1] for x in expected])
+    names = model_matrix(f"~ 0 + factor({expression})", data).columns
+    assert [int(name.rpartition(")")[2]) for name in names] == sorted(set(expected))
+    assert_array_equal(column(expression, data), [float(x) for x in expected])
+
+
+def test_identifiers_stay_apart_beside_missing_values_and_when_made_of_small_numbers():
+    data = {
+        "x": pd.array([BIG, BIG + 1, None, BIG + 2]),
+        "k": np.arange(4, dtype="i4"),
+        "z": [1, 1, 1, np.nan],
+    }
+    assert_array_equal(column(f"x + z == {BIG + 1}", data), [1, 0])
+    assert_array_equal(column(f"ifelse(k == 0, NA, x) == {BIG + 1}", data), [1, 0])
+    assert_array_equal(column(f"ifelse(k == 2, 0, x) == {BIG + 1}", data), [0, 1, 0, 0])
+    assert model_matrix("~ factor((k > 9) + 2^60 + k)", data).shape == (4, 4)
+    assert model_matrix("~ factor((k * 0 + 12) * 10^15 + k)", data).shape == (4, 4)
+
+
+def test_a_lazy_subset_adds_to_identifiers_exactly():
+    data = pytest.importorskip("polars").LazyFrame({"y": Y, "x": NEIGHBOURS})
+    assert lm("y ~ 1", data, subset=f"abs(x) + 1 == {BIG + 1}").coef.iloc[0] == pytest.approx(3)

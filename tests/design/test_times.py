@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 
 from linmod import LinmodError, lm, load, model_matrix
 
@@ -106,3 +107,66 @@ def test_the_hour_that_clocks_repeat_makes_two_levels():
     t = pd.date_range("2024-10-27 00:00Z", periods=3, freq="h").tz_convert("Europe/Berlin")
     levels = [name[-14:] for name in model_matrix("~ 0 + factor(t)", {"t": t})]
     assert levels == ["02:00:00+01:00", "02:00:00+02:00", "10-27 03:00:00"]
+
+
+TICKS = np.array([0, 1, 2, 0, 1, 2])
+# Its second nanosecond is the last of 14 November 2023.
+CLOSE = pd.DataFrame({"t": pd.to_datetime(1700006400 * 10**9 - 2 + TICKS), "y": DATA.y})
+CLOSE = CLOSE.assign(
+    u=CLOSE.t[::-1].to_numpy(), gap=pd.to_timedelta(TICKS), long=pd.to_timedelta(10**17 + TICKS)
+)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("t == max(t)", TICKS == 2),
+        ("t > min(t)", TICKS > 0),
+        ("t >= median(t)", TICKS >= 1),
+        ("t < u", TICKS == 0),
+        ("t <= '2023-11-14T23:59:59.999999998'", TICKS == 0),
+        ("t %in% c('2023-11-14T23:59:59.999999999', NA)", TICKS == 1),
+        ("t < as.Date('2023-11-15')", TICKS < 2),
+        ("as.Date(t) == '2023-11-15'", TICKS == 2),
+        ("t + 1e-9 == max(t)", TICKS == 1),
+        ("t + 0.1 - u == 0.1", TICKS == 1),
+        ("t - gap == min(t)", TICKS >= 0),
+        ("t - min(t)", TICKS / 1e9),
+        ("long > min(long)", TICKS > 0),
+        ("pmin(t, u) == min(t)", TICKS != 1),
+        ("ifelse(y > 3, t, u) == max(t)", [1, 0, 0, 0, 0, 1]),
+        ("cut(t, quantile(t, c(0, 0.5, 1)), labels = FALSE, include.lowest = TRUE)", 1 + (TICKS == 2)),
+    ],
+)
+def test_times_keep_their_nanoseconds(library, expression, expected):
+    module = pytest.importorskip(library)
+    data = (
+        CLOSE
+        if library == "pandas"
+        else module.table(CLOSE)
+        if library == "pyarrow"
+        else module.from_pandas(CLOSE)
+    )
+    assert_array_equal(column(expression, data), expected)
+
+
+def test_times_a_nanosecond_apart_are_different_levels():
+    def levels(name, data):
+        return [level.partition(")")[2] for level in model_matrix(f"~ 0 + factor({name})", data)]
+
+    gappy = CLOSE.assign(t=CLOSE.t.where(CLOSE.index > 0))
+    assert levels("t", gappy) == [
+        "2023-11-14 23:59:59.999999998",
+        "2023-11-14 23:59:59.999999999",
+        "2023-11-15",
+    ]
+    tokyo = CLOSE.assign(t=CLOSE.t.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
+    assert levels("t", tokyo)[1:] == ["2023-11-15 08:59:59.999999999", "2023-11-15 09:00:00"]
+    assert levels("long", CLOSE) == ["100000000", "100000000.000000001", "100000000.000000002"]
+
+
+def test_learned_times_keep_their_nanoseconds_in_batches_and_when_saved(tmp_path):
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(CLOSE, npartitions=6)
+    lm("y ~ I(t == min(t)) + I(t == max(t))", lazy).save(tmp_path / "fit.json")
+    np.testing.assert_allclose(load(tmp_path / "fit.json").predict(CLOSE), [3, 3.5, 4.5] * 2)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from linmod.data.values import (
     LOGICAL,
+    NANOS,
     Array,
     Column,
     Factor,
@@ -162,7 +163,7 @@ def _times(values: Array, zone: Any = None) -> Time:
     whole, fraction = np.divmod(counts.view(np.int64), ticks)
     seconds = whole + fraction / ticks
     seconds[np.isnat(values)] = np.nan
-    return Time(seconds, kind, zone)
+    return Time(seconds, kind, zone, fraction.astype(np.int32) * np.int32(NANOS // ticks))
 
 
 def _list(values: Any) -> Column:

@@ -22,6 +22,7 @@ Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
 LOGICAL = ("FALSE", "TRUE")
 SECONDS_PER_DAY = 86400.0
+NANOS = 10**9
 
 
 @dataclass(slots=True)
@@ -47,6 +48,8 @@ class Time(NamedTuple):
     kind: str
     zone: Any = None
     """The time zone that the column was in, as pandas takes it."""
+    nanos: Array | None = None
+    """The nanoseconds past each whole second, which `values` holds only roughly; None if not known."""
 
 
 class Instant(float):
@@ -54,6 +57,7 @@ class Instant(float):
 
     kind: str
     zone: Any = None
+    nanos: float | None = None
 
 
 class Matrix(NamedTuple):
@@ -113,7 +117,7 @@ def take(value: Value, rows: slice | Array) -> Value:
     if isinstance(value, Matrix):
         return Matrix([column[rows] for column in value.columns], value.suffixes)
     if isinstance(value, Time):
-        return value._replace(values=value.values[rows])
+        return value._replace(values=value.values[rows], nanos=take(value.nanos, rows))
     return value[rows] if isinstance(value, np.ndarray) else value
 
 
@@ -190,11 +194,22 @@ def as_factor(value: Value) -> Factor:
         return replace(value, origin=origin.get(value.origin, value.origin))
     if not is_column(value):
         raise LinmodError("a factor needs a column, not a constant")
-    numbers = value if isinstance(value, np.ndarray) else as_numbers(value)
-    codes, distinct = pd.factorize(numbers)
-    if isinstance(value, Time) and value.kind != "duration":
-        return make_factor(codes, _time_labels(value._replace(values=distinct)), "sorted text")
+    if isinstance(value, Time):
+        codes, distinct = pd.factorize(value.values if value.nanos is None else split_seconds(value))
+        if value.kind == "duration":
+            return make_factor(codes, list(map(_duration_label, distinct.tolist())), "sorted number")
+        return make_factor(codes, _time_labels(distinct, value.kind, value.zone), "sorted text")
+    codes, distinct = pd.factorize(value if isinstance(value, np.ndarray) else as_numbers(value))
     return make_factor(codes, [level_label(number) for number in distinct], "sorted number")
+
+
+def split_seconds(time: Time | Instant) -> Any:
+    """Times that have their nanoseconds, exactly, as the complex numbers whole seconds + nanoseconds * i.
+
+    NumPy adds, matches and sorts complex numbers part by part, and orders them by the real part first.
+    """
+    nanos: Any = time.nanos
+    return np.rint(as_numbers(time) - nanos / NANOS) + 1j * nanos
 
 
 def zone_name(zone: Any) -> str:
@@ -212,19 +227,21 @@ def _moments(seconds: Floats) -> Array:
     return np.round(seconds * 1e6).astype("datetime64[us]")
 
 
-def _in_zone(seconds: Floats, zone: Any) -> pd.DatetimeIndex:
+def _in_zone(moments: Array, zone: Any) -> pd.DatetimeIndex:
     try:
-        return pd.DatetimeIndex(_moments(seconds), tz="UTC").tz_convert(zone)
+        return pd.DatetimeIndex(moments, tz="UTC").tz_convert(zone)
     except (KeyError, ValueError):
         raise LinmodError(f"the time zone {zone!r} is not known here") from None
 
 
 def wall_clock(time: Time) -> Time:
-    """Datetimes as the clocks of their zone show them."""
+    """Datetimes as the clocks of their zone show them, to the second."""
+    if time.nanos is not None:
+        time = Time(split_seconds(time).real, time.kind, time.zone)
     if time.zone is None:
         return time
     whole = np.floor(np.nan_to_num(time.values))
-    shown = _in_zone(whole, time.zone).tz_localize(None).to_numpy()
+    shown = _in_zone(_moments(whole), time.zone).tz_localize(None).to_numpy()
     return Time(time.values + (shown - _moments(whole)) / np.timedelta64(1, "s"), time.kind)
 
 
@@ -237,15 +254,32 @@ def from_wall_clock(seconds: Any, zone: Any) -> Any:
     return seconds + shift.reshape(np.shape(seconds))
 
 
-def _time_labels(time: Time) -> list[str]:
-    """Times as their zone's clocks show them, with the offset in an hour that the clocks repeat."""
-    if time.zone is None:
-        seconds = time.values * SECONDS_PER_DAY if time.kind == "date" else time.values
-        return [level_label(moment) for moment in _moments(seconds).tolist()]
-    local = _in_zone(time.values, time.zone)
-    shown = local.tz_localize(None)
-    repeated = shown.tz_localize(time.zone, ambiguous="NaT").isna()
-    return [level_label(local[j] if repeated[j] else moment) for j, moment in enumerate(shown)]
+def _time_labels(times: Array, kind: str, zone: Any) -> list[str]:
+    """Times, which may be split, as their zone's clocks show them, with the offset in a repeated hour."""
+    micros, nanos = np.divmod(times.imag.astype(np.int64), 1000)
+    moments = _moments(times.real * SECONDS_PER_DAY if kind == "date" else times.real)
+    moments += micros.astype("timedelta64[us]")
+    if zone is None:
+        shown = moments.tolist()
+    else:
+        local = _in_zone(moments, zone)
+        naive = local.tz_localize(None)
+        repeated = naive.tz_localize(zone, ambiguous="NaT").isna()
+        shown = [local[j] if repeated[j] else moment for j, moment in enumerate(naive)]
+    return [
+        level_label(pd.Timestamp(moment) + pd.Timedelta(rest, "ns") if rest else moment)
+        for moment, rest in zip(shown, nanos.tolist(), strict=True)
+    ]
+
+
+def _duration_label(length: complex) -> str:
+    """A length, which may be split, in seconds. Below a million, a number's 15 digits reach nanoseconds."""
+    if not length.imag:
+        return level_label(length.real)
+    nanos = int(length.real) * NANOS + int(length.imag)
+    if abs(nanos) < 10**6 * NANOS:
+        return level_label(nanos / NANOS)
+    return f"{'-' * (nanos < 0)}{abs(nanos) // NANOS}.{abs(nanos) % NANOS:09}".rstrip("0")
 
 
 def as_numbers(value: Value) -> Any:

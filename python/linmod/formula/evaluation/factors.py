@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from linmod.data.contrasts import Choice, choose
 from linmod.data.text import listing
 from linmod.data.values import (
     Factor,
+    Time,
     Value,
     as_factor,
     as_numbers,
@@ -27,11 +29,11 @@ from linmod.data.values import (
     recode,
 )
 from linmod.errors import LinmodError
-from linmod.formula.evaluation import exact, operators
+from linmod.formula.evaluation import exact, operators, times
 from linmod.formula.evaluation.builtin import builtin
 from linmod.formula.evaluation.operators import column_of_numbers, flag, whole
 from linmod.formula.evaluation.running_statistics import MAX_LEVELS, Range
-from linmod.formula.evaluation.times import same_unit
+from linmod.formula.evaluation.times import same_unit, time_kind
 
 if TYPE_CHECKING:
     from linmod.formula.evaluation.scope import Context
@@ -202,7 +204,10 @@ def _cut(
             ends = edges = np.array(sorted(breaks), dtype=object)
             x = np.zeros(len(x), dtype=object)
             x[~missing] = exact.integers(column, ~missing)
-    if len(ends) < 2 or not (ends[1:] > ends[:-1]).all():
+        elif isinstance(column, Time) and (split := times.split_all(column, *breaks)):
+            x, edges = split[0], np.sort(split[1:])
+    ordered = edges if edges.dtype == complex else ends
+    if len(ends) < 2 or not (ordered[1:] > ordered[:-1]).all():
         raise LinmodError("the breaks must be distinct numbers")
     codes: Any = np.searchsorted(edges, x, side="left" if right else "right") - 1
     if include_lowest:
@@ -235,7 +240,16 @@ def _ifelse(context: Context, test: Value, yes: Value, no: Value, /) -> Value:
             kind_of(value) == "logical" if is_column(value) else isinstance(value, bool) for value in given
         ):
             return logical(result == 1, np.isnan(result))
-        return result
+        if (
+            all(getattr(value, "nanos", None) is not None for value in given)
+            and len(kinds := set(map(time_kind, given))) == 1
+        ):
+            return times.redo(partial(np.where, chosen), branches, result, kinds.pop())
+        if not any(map(exact.is_wide, branches)):
+            return result
+        # A missing constant is never the value of a row that is redone.
+        whole = [value if is_column(value) or value == value else 0.0 for value in branches]
+        return exact.redo(np.where, (logical(chosen), *whole), result)
     labels: list[str] = []
     codes: list[Any] = []
     for value in branches:

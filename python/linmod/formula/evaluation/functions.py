@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from linmod.data.arrays import read_array
 from linmod.data.values import (
+    NANOS,
     Factor,
     Matrix,
     Time,
@@ -20,18 +24,29 @@ from linmod.data.values import (
     kind_of,
     logical,
     missing_in,
+    split_seconds,
     wall_clock,
 )
 from linmod.errors import LinmodError, described
-from linmod.formula.evaluation import exact, operators
+from linmod.formula.evaluation import exact, operators, times
 from linmod.formula.evaluation.builtin import builtin
 from linmod.formula.evaluation.operators import column_of_numbers, flag, number, whole
-from linmod.formula.evaluation.running_statistics import Moments, Range, Sums, quantiles
+from linmod.formula.evaluation.running_statistics import (
+    Moments,
+    Range,
+    Summary,
+    Sums,
+    TimeRange,
+    quantiles,
+    whole_quantiles,
+)
 from linmod.formula.evaluation.times import as_time, convert_time, read_day, same_unit, time_kind, zone_of
-from linmod.formula.nodes import Call, Name
+from linmod.formula.nodes import WIDE, Call, Name, read_number
 
 if TYPE_CHECKING:
     from linmod.formula.evaluation.scope import Context
+
+_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,80}\s*")
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -59,9 +74,6 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "np.square": np.square,
     "np.reciprocal": np.reciprocal,
     "sign np.sign": np.sign,
-    "floor np.floor": np.floor,
-    "ceiling np.ceil": np.ceil,
-    "trunc np.trunc": np.trunc,
     "np.radians np.deg2rad": np.radians,
     **{f"{name} np.{name}": getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"a{name} np.a{name} np.arc{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
@@ -76,13 +88,15 @@ _UNARY: dict[str, Callable[..., Any]] = {
 _BINARY: dict[str, Callable[..., Any]] = {
     "atan2 np.atan2 np.arctan2": np.arctan2,
     "np.power np.pow": operators.power,
-    "np.add": np.add,
-    "np.subtract": np.subtract,
-    "np.multiply": np.multiply,
     "np.divide": np.divide,
-    "np.mod": np.mod,
     "np.hypot": np.hypot,
 }
+_TO_WHOLE: dict[str, Callable[..., Any]] = {
+    "floor np.floor": np.floor,
+    "ceiling np.ceil": np.ceil,
+    "trunc np.trunc": np.trunc,
+}
+_OPERATORS = {"np.add": "+", "np.subtract": "-", "np.multiply": "*", "np.mod": "%%"}
 
 
 def _unary(function: Callable[..., Any]) -> Callable[..., Value]:
@@ -93,7 +107,17 @@ def _binary(function: Callable[..., Any]) -> Callable[..., Value]:
     return lambda context, x, y, /: context.apply(function, x, y)
 
 
-for _table, _wrap in ((_UNARY, _unary), (_BINARY, _binary)):
+def _to_whole(function: Callable[..., Any]) -> Callable[..., Value]:
+    return lambda context, x, /: x if exact.is_wide(x) else context.apply(function, x)
+
+
+def _operator(symbol: str) -> Callable[..., Value]:
+    return lambda context, x, y, /: context.scope.operate(symbol, x, y, context.node)
+
+
+for _name, _symbol in _OPERATORS.items():
+    builtin(_name, on_constants=True)(_operator(_symbol))
+for _table, _wrap in ((_UNARY, _unary), (_BINARY, _binary), (_TO_WHOLE, _to_whole)):
     for _names, _function in _table.items():
         builtin(*_names.split(), on_constants=True)(_wrap(_function))
 
@@ -105,7 +129,7 @@ def _identity(context: Context, x: Value, /) -> Value:
 
 @builtin("abs", "np.abs", "np.absolute", "np.fabs", on_constants=True)
 def _abs(context: Context, x: Value, /) -> Value:
-    return np.abs(x) if exact.is_narrow(x) else context.apply(np.abs, x)
+    return np.abs(x) if exact.is_narrow(x) else exact.redo(np.abs, (x,), context.apply(np.abs, x))
 
 
 @builtin("offset")
@@ -133,15 +157,20 @@ def _round(context: Context, x: Value, /, digits: Value = 0.0) -> Value:
         up = (above - x < x - below) | ((above - x == x - below) & (down % 2 == 1))
         return np.where(np.abs(down) < 2**53, np.where(up, above, below), x)
 
-    return context.apply(rounded if places else np.rint, x)
+    result = context.apply(rounded if places else np.rint, x)
+    return exact.redo(np.frompyfunc(lambda integer: round(int(integer), places), 1, 1), (x,), result)
 
 
 def _extreme(function: np.ufunc) -> Callable[..., Value]:
+    def pick(*numbers: Any) -> Any:
+        return reduce(function, numbers)
+
     def extreme(context: Context, x: Value, /, *others: Value) -> Value:
         values = same_unit(x, *others)
-        pick = partial(context.apply, lambda *numbers: reduce(function, numbers))
-        result = exact.select(pick, values, compares=True)
-        return as_time(result, next(filter(None, map(time_kind, values)), None), zone_of(*values))
+        result = exact.select(partial(context.apply, pick), values, compares=True)
+        if kind := next(filter(None, map(time_kind, values)), None):
+            return times.redo(pick, values, result, kind)
+        return exact.redo(pick, values, result)
 
     return extreme
 
@@ -153,7 +182,7 @@ builtin("pmax", "np.maximum", on_constants=True)(_extreme(np.maximum))
 @builtin("np.clip")
 def _clip(context: Context, x: Value, a_min: Value, a_max: Value, /) -> Value:
     values = (x, -np.inf if a_min is None else a_min, np.inf if a_max is None else a_max)
-    return exact.select(partial(context.apply, np.clip), values, compares=True)
+    return exact.redo(np.clip, values, exact.select(partial(context.apply, np.clip), values, compares=True))
 
 
 @builtin("is.na", "np.isnan")
@@ -163,12 +192,16 @@ def _is_na(context: Context, x: Value, /) -> Value:
 
 @builtin("as.numeric", "as.double")
 def _as_numeric(context: Context, x: Value, /) -> Value:
-    if exact.is_narrow(x):
+    if exact.is_narrow(x) or exact.is_wide(x):
         return x
     if not isinstance(x, Factor) or kind_of(x) != "factor":
         return context.apply(np.positive, x)
     if x.origin == "text":
-        return np.array([*map(_read_number, x.levels), np.nan]).take(x.codes)
+        numbers = np.array([*map(_read_number, x.levels), np.nan])
+        if context.scope.learned.rounded or not (np.abs(numbers) >= WIDE).any():
+            return numbers.take(x.codes)
+        held = [int(text) if _INTEGER.fullmatch(text) else _read_number(text) for text in x.levels]
+        return read_array(np.array([*held, None], dtype=object).take(x.codes))
     codes = context.level_numbers(x)
     return np.where(codes < 0, np.nan, codes + 1.0)
 
@@ -182,7 +215,7 @@ def _read_number(text: str) -> float:
 
 @builtin("as.integer")
 def _as_integer(context: Context, x: Value, /) -> Value:
-    return context.apply(np.trunc, _as_numeric(context, x))
+    return _to_whole(np.trunc)(context, _as_numeric(context, x))
 
 
 @builtin("as.logical")
@@ -279,11 +312,19 @@ def _sum(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
 
 @builtin("range")
 def _range(context: Context, x: Value, /, *, na_rm: Value = True) -> Value:
-    def summarise() -> Range:
+    def summarise() -> Summary:
         numbers = column_of_numbers(rows := context.weighted(x))
+        if isinstance(rows, Time) and rows.nanos is not None:
+            return TimeRange.of(rows)
         return Range(*exact.extremes(rows)) if exact.is_wide(rows) else Range.of(numbers)
 
-    return as_time(tuple(context.learn(summarise)), time_kind(x), zone_of(x))
+    return _like(x, context.learn(summarise), 2)
+
+
+def _like(x: Value, learned: list[Any], count: int) -> tuple[Value, ...]:
+    """The first `count` learned numbers as values of the column `x`. Any others are their nanoseconds."""
+    pairs = zip_longest(learned[:count], learned[count:])
+    return tuple(as_time(number, time_kind(x), zone_of(x), nanos) for number, nanos in pairs)
 
 
 @builtin("min", "np.min")
@@ -303,8 +344,21 @@ def _quantile(
     probabilities = as_numbers(as_tuple(probs))
     if not len(probabilities) or not ((probabilities >= 0) & (probabilities <= 1)).all():
         raise LinmodError("probs must lie between 0 and 1")
-    result = context.learn_whole(lambda: quantiles(column_of_numbers(context.weighted(x)), probabilities))
-    return as_time(result[0] if len(result) == 1 else tuple(result), time_kind(x), zone_of(x))
+
+    def compute() -> list[Any]:
+        numbers = column_of_numbers(rows := context.weighted(x))
+        held = ~np.isnan(numbers)
+        if exact.is_wide(rows):
+            return [*map(read_number, whole_quantiles(exact.integers(rows, held, np.int64), probabilities))]
+        if not isinstance(rows, Time) or rows.nanos is None:
+            return quantiles(numbers, probabilities)
+        ticks = whole_quantiles(
+            split_seconds(rows)[held], probabilities, lambda time: int(time.real) * NANOS + int(time.imag)
+        )
+        return [one / NANOS for one in ticks] + [float(one % NANOS) for one in ticks]
+
+    result = _like(x, context.learn_whole(compute), len(probabilities))
+    return result[0] if len(result) == 1 else result
 
 
 @builtin("median", "np.median")

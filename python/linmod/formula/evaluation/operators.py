@@ -10,7 +10,9 @@ import numpy as np
 
 from linmod import _native
 from linmod.data.values import (
+    NANOS,
     Factor,
+    Instant,
     Matrix,
     Time,
     Value,
@@ -25,7 +27,7 @@ from linmod.data.values import (
 )
 from linmod.errors import LinmodError, described
 from linmod.formula.evaluation import exact
-from linmod.formula.evaluation.times import same_unit
+from linmod.formula.evaluation.times import same_unit, split_all
 from linmod.formula.nodes import WIDE, read_number
 
 MAX_SEQUENCE = 100_000
@@ -130,6 +132,11 @@ def _compare_numbers(test: Callable[..., Any], left: Value, right: Value) -> Val
         a = exact.as_stored(a, right)
     elif not is_column(right):
         b = exact.as_stored(b, left)
+    if (isinstance(left, (Time, Instant)) or isinstance(right, (Time, Instant))) and (
+        split := split_all(left, right)
+    ):
+        gap = split[0] - split[1]
+        a, b = gap.real * NANOS + gap.imag, 0.0
     result = test(a, b)
     if exact.may_be_wide(left) and exact.may_be_wide(right):
         # Rounding keeps the order of integers, so only those that it has made equal need a second look.
@@ -168,7 +175,9 @@ def is_in(value: Value, choices: Value) -> Value:
     if numeric and not any(isinstance(choice, str) for choice in choices):
         x = as_numbers(value)
         found = np.isin(x, exact.as_stored(as_numbers(choices), value))
-        if exact.may_be_wide(value) and any(map(exact.is_wide, choices)):
+        if isinstance(value, Time) and (split := split_all(value, *choices)):
+            found = np.isin(split[0], split[1:])
+        elif exact.may_be_wide(value) and any(map(exact.is_wide, choices)):
             wanted = set(choices)
             found[found.copy()] = [number in wanted for number in exact.integers(value, found)]
         return logical(found, np.isnan(x))

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from linmod.data.values import Factor, Floats, present_levels, sort_levels
+from linmod.data.values import (
+    NANOS,
+    Array,
+    Factor,
+    Floats,
+    Time,
+    present_levels,
+    sort_levels,
+    split_seconds,
+    take,
+)
 from linmod.errors import LinmodError, described
 
 MAX_LEVELS = 1_000_000
@@ -117,6 +128,37 @@ class Range:
 
 
 @dataclass(frozen=True)
+class TimeRange:
+    """The first and the last time, each as its rounded seconds and its nanoseconds past the second."""
+
+    low: tuple[float, float]
+    high: tuple[float, float]
+
+    @classmethod
+    def of(cls, time: Time) -> TimeRange:
+        """The summary of times that have their nanoseconds."""
+        rounded = Range.of(time.values)
+
+        def end(seconds: float, pick: Any) -> tuple[float, float]:
+            tied = split_seconds(take(time, time.values == seconds))
+            return seconds, float(pick(tied).imag) if len(tied) else 0.0
+
+        return cls(end(rounded.low, np.min), end(rounded.high, np.max))
+
+    def merge(self, other: TimeRange) -> TimeRange:
+        """The summary of both sets of rows."""
+
+        def order(end: tuple[float, float]) -> tuple[float, float]:
+            return np.rint(end[0] - end[1] / NANOS), end[1]
+
+        return TimeRange(min(self.low, other.low, key=order), max(self.high, other.high, key=order))
+
+    def result(self) -> list[Any]:
+        """[low, high], and then the nanoseconds of each."""
+        return [*Range(self.low[0], self.high[0]).result(), self.low[1], self.high[1]]
+
+
+@dataclass(frozen=True)
 class Levels:
     """A factor's levels in order, and which of them count."""
 
@@ -153,3 +195,13 @@ def quantiles(x: Floats, probabilities: Any) -> list[Any]:
     x = finite(x)
     _require_values(len(x))
     return np.quantile(x, probabilities).tolist()
+
+
+def whole_quantiles(x: Array, probabilities: Floats, integer: Callable[[Any], int] = int) -> list[int]:
+    """The same of values that each stand for an `integer`, in every digit and rounded down."""
+    _require_values(len(x))
+    x, result = np.sort(x), []
+    for position in (probabilities * (len(x) - 1)).tolist():
+        below, above = integer(x[math.floor(position)]), integer(x[math.ceil(position)])
+        result.append(below + int((above - below) * (position % 1)))
+    return result

@@ -217,6 +217,8 @@ class Scope:
             column = conform(column, kinds[name], name)
         if kind == "datetime" and isinstance(column, Time):
             column = self._in_fitted_zone(column, name)
+        if self.learned.rounded and isinstance(column, Time):
+            column = column._replace(nanos=None)
         self.columns[name] = column
         return column
 
@@ -266,24 +268,27 @@ class Scope:
             if node.operator != "-":
                 return value
             value = exact.as_float64(value) if self.learned.rounded else value
-            return -value if type(value) is int or exact.is_narrow(value) else self.apply(np.negative, value)
+            if exact.is_narrow(value):
+                return -value
+            return exact.redo(np.negative, (value,), self.apply(np.negative, value))
         if not isinstance(node, Chain):
             raise LinmodError("'.' stands for other columns only as a term on the right of a formula")
         value = self.evaluate(node.first, option)
         for operator, operand in node.rest:
             right = self.evaluate(operand, option or operator == "%in%")
-            value = self._operate(SYNONYMS.get(operator, operator), value, right, node)
+            value = self.operate(SYNONYMS.get(operator, operator), value, right, node)
         return value
 
-    def _operate(self, operator: str, left: Value, right: Value, node: Node) -> Value:
+    def operate(self, operator: str, left: Value, right: Value, node: Node) -> Value:
+        """A binary operator of the expression `node`."""
         if self.learned.rounded:
             left, right = exact.as_float64(left), exact.as_float64(right)
         if operator in operators.ARITHMETIC:
             left, right = times.same_unit(left, right)
             result = self.apply(operators.ARITHMETIC[operator], left, right)
             if (kind := times.kind_after(operator, left, right)) is not None:
-                return times.as_time(result, kind, times.zone_of(left, right))
-            return exact.arithmetic(operator, left, right, result)
+                return times.redo(operators.ARITHMETIC[operator], (left, right), result, kind)
+            return result if self.learned.rounded else exact.arithmetic(operator, left, right, result)
         if operator in operators.COMPARISONS:
             return operators.compare(operator, left, right, Context(self, node).known_levels)
         if operator == "%in%":

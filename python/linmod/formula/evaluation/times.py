@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from linmod.data.values import SECONDS_PER_DAY, Instant, Time, Value, from_wall_clock
+from linmod.data.values import NANOS, SECONDS_PER_DAY, Instant, Time, Value, from_wall_clock, split_seconds
 from linmod.errors import LinmodError, described
 
 _POINTS = ("date", "datetime")
@@ -16,18 +20,53 @@ def time_kind(value: Value) -> str | None:
     return value.kind if isinstance(value, (Time, Instant)) else None
 
 
-def as_time(numbers: Value, kind: str | None, zone: object = None) -> Value:
+def as_time(numbers: Value, kind: str | None, zone: object = None, nanos: Any = None) -> Value:
     """A column or a constant of numbers as times of this kind, if there is one."""
     if kind is None:
         return numbers
     zone = zone if kind == "datetime" else None
     if isinstance(numbers, np.ndarray):
-        return Time(numbers, kind, zone)
+        return Time(numbers, kind, zone, nanos)
     if isinstance(numbers, tuple):
         return tuple(as_time(number, kind, zone) for number in numbers)
     instant = Instant(numbers)
-    instant.kind, instant.zone = kind, zone
+    instant.kind, instant.zone, instant.nanos = kind, zone, nanos
     return instant
+
+
+def _split(value: Value) -> Any:
+    if isinstance(value, (Time, Instant)):
+        return None if value.nanos is None else split_seconds(value)
+    if isinstance(value, np.ndarray):
+        return (
+            value + 0j if (np.isnan(value) | (np.trunc(value) == value) & np.isfinite(value)).all() else None
+        )
+    if type(value) is not float or abs(value) == np.inf:
+        return None
+    if value != value:
+        return complex(value)
+    # A number as it was written, unless it has so many digits that it must have been computed.
+    nanos = Decimal(f"{value:.15g}") * NANOS
+    return complex(*divmod(int(nanos), NANOS)) if int(nanos) / NANOS == value else None
+
+
+def split_all(*values: Value) -> list[Any] | None:
+    """Times and numbers of seconds as `split_seconds` gives them, if all are known to the nanosecond."""
+    if all(getattr(value, "nanos", None) is None for value in values):
+        return None
+    split = list(map(_split, values))
+    return None if any(one is None for one in split) else split
+
+
+def redo(function: Callable[..., Any], values: Sequence[Value], rounded: Value, kind: str | None) -> Value:
+    """`rounded`, a sum, a difference or a choice of `values`, as times that keep their nanoseconds."""
+    zone, split = zone_of(*values), split_all(*values)
+    if split is None:
+        return as_time(rounded, kind, zone)
+    result = function(*split)
+    carry, nanos = np.divmod(np.nan_to_num(result.imag).astype(np.int32), NANOS)
+    seconds = np.where(np.isnan(rounded), np.nan, result.real + carry + nanos / NANOS)
+    return as_time(seconds[()], kind, zone, nanos)
 
 
 def zone_of(*values: Value) -> object:
@@ -60,7 +99,9 @@ def read_time(text: str, kind: str, zone: object = None) -> Value:
                 f"{text!r} could be in UTC or in the column's time zone; write {local.isoformat()!r} "
                 f"or {moment.isoformat() + 'Z'!r}"
             )
-    return as_time(seconds / SECONDS_PER_DAY if kind == "date" else seconds, kind)
+    if kind == "date":
+        return as_time(seconds / SECONDS_PER_DAY, kind)
+    return as_time(seconds, kind, None, moment.microsecond * 1000 + moment.nanosecond)
 
 
 def convert_time(value: Value, kind: str, zone: object = None) -> Value:
@@ -76,7 +117,8 @@ def convert_time(value: Value, kind: str, zone: object = None) -> Value:
     if kind == "date":
         return as_time(numbers / SECONDS_PER_DAY, kind)
     seconds = numbers * SECONDS_PER_DAY
-    return as_time(seconds if zone is None else from_wall_clock(seconds, zone), kind, zone)
+    nanos = None if np.any(seconds % 1 > 0) else np.zeros(np.shape(seconds), np.int32)[()]
+    return as_time(seconds if zone is None else from_wall_clock(seconds, zone), kind, zone, nanos)
 
 
 def same_unit(*values: Value) -> tuple[Value, ...]:
