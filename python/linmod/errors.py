@@ -73,6 +73,18 @@ def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
         )
 
 
+# Keywords from R and statsmodels that differ from ours by more than their case and dots.
+_KEYWORD_HABITS = {
+    "re_form": "random=False to leave the groups out",
+    "allow_new_levels": "unseen='mean'",
+    "ddf": "df=",
+    "lmer_df": "df=",
+    "se_fit": "se=",
+    "groups": "formula='y ~ x + (1 | group)' in lmer or glmer",
+    "re_formula": "formula='y ~ x + (x | group)' in lmer or glmer",
+}
+
+
 def lists_keywords(public: _Public) -> _Public:
     """Make a function, or each public method of a class, answer an unknown keyword with the valid ones."""
     if isinstance(public, type):
@@ -91,8 +103,12 @@ def lists_keywords(public: _Public) -> _Public:
             unknown = [name for name in keywords if name not in valid]
             if not unknown or any(p.kind == p.VAR_KEYWORD for p in parameters):
                 raise
+        habit = unknown[0].lower().replace(".", "_")
+        instead = _KEYWORD_HABITS.get(habit, f"{habit}=")
+        advice = f"; use {instead}" if instead.partition("=")[0] in valid else ""
         raise KeywordError(
-            f"{public.__name__}() has no keyword {unknown[0]!r}; it takes {', '.join(valid) or 'none'}"
+            f"{public.__name__}() has no keyword {unknown[0]!r}{advice}; "
+            f"it takes {', '.join(valid) or 'none'}"
         )
 
     return cast(_Public, call)

@@ -86,14 +86,19 @@ class Spec:
         return self.offset_array or bool(self.offsets)
 
     @property
-    def call_arguments(self) -> list[str]:
-        """The fit's subset, weights and offset, as R prints them in a call of `lm`."""
+    def call_options(self) -> dict[str, str]:
+        """The text of any subset, weights and offset that the fit was given."""
         shown = {
             "subset": self.subset.label if isinstance(self.subset, Node) else self.subset,
             "weights": ARRAY if self.weights_array else self.weights and self.weights.label,
             "offset": ARRAY if self.offset_array else self.offset_column and self.offset_column.label,
         }
-        return [f"{name} = {text}" for name, text in shown.items() if text]
+        return {name: text for name, text in shown.items() if text}
+
+    @property
+    def call_arguments(self) -> list[str]:
+        """Those, as R prints them in a call of `lm`."""
+        return [f"{name} = {text}" for name, text in self.call_options.items()]
 
     @cached_property
     def data_columns(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
@@ -14,6 +14,11 @@ from linmod.model.protocol import Estimator, Model, Request
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    import pandas as pd
+
+    from linmod._native import Floats
+    from linmod.model.rows import FittedRows
 
 _Ability = TypeVar("_Ability")
 
@@ -136,6 +141,53 @@ class LeastSquares(Deviances):
     @property
     def scaled_deviance(self) -> float:
         return self.df_residual
+
+
+class LevelEffects(NamedTuple):
+    """One random effect, such as the slope in `(x | g)`, at each level of its grouping factor."""
+
+    group: str
+    term: str
+    levels: pd.Index
+    estimate: Floats
+    """The conditional modes."""
+    std_error: Floats
+    """The conditional standard deviations."""
+    sd: float
+    """The standard deviation of the distribution that the effects are drawn from."""
+
+
+class RandomEffects(Likelihood):
+    """Effects that are drawn for the levels of grouping factors: for `check`, `influence` and the plots.
+
+    Its `rows` are given the effects' modes, and their leverage counts the modes' part too.
+    """
+
+    lacking: ClassVar[str] = "random effects"
+
+    @abstractmethod
+    def level_effects(self) -> list[LevelEffects]:
+        """Each random effect, in the order of reports."""
+
+    @abstractmethod
+    def group_counts(self) -> dict[str, int]:
+        """Each grouping factor's number of levels, the largest first."""
+
+    @abstractmethod
+    def singularities(self) -> list[str]:
+        """In words, each variance that is 0 and each correlation that is perfect."""
+
+    @abstractmethod
+    def fixed_directions(self, rows: FittedRows) -> tuple[Floats, Floats]:
+        """A root of the fixed effects' covariance at unit dispersion, and the rows in that basis.
+
+        Each row is less what its levels' modes take up of it.
+        """
+
+    @property
+    @abstractmethod
+    def scaled_deviance(self) -> float:
+        """The rows' deviance and the effects' penalty together, over the dispersion."""
 
 
 class Record(Estimator):

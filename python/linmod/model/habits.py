@@ -5,7 +5,7 @@ from __future__ import annotations
 from linmod.data.text import suggestion
 
 _INSTEAD = {
-    "coefficients coefs coef_ params beta": "fit.coef",
+    "coefficients coefs coef_ params beta fixef fe_params fixed_effects": "fit.coef",
     "bse std_err stderr": "fit.se",
     "resid resid_response": "fit.residuals()",
     "resid_pearson": 'fit.residuals("pearson")',
@@ -26,6 +26,12 @@ _INSTEAD = {
     "rsquared_adj": "fit.adj_r_squared, on a fit from lm",
     "fvalue": "fit.f_statistic, on a fit from lm",
     "ssr": "fit.rss, on a fit from lm",
+    "VarCorr varcorr cov_re vcomp": "fit.variances, on a mixed model",
+    "random_effects ranefs blups": "fit.ranef(), on a mixed model",
+    "isSingular is_singular": "fit.singular, on a mixed model",
+    "REMLcrit": "fit.deviance",
+    "ngrps n_groups": "fit.summary().groups, on a mixed model",
+    "dotplot": "fit.plot_ranef(), on a mixed model",
     "summary2": "fit.summary()",
     "fit": "the fit as it is, since it has already been fitted",
     "anova Anova anova_lm": "linmod.anova(fit)",

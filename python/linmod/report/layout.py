@@ -71,6 +71,8 @@ class Grid:
     columns: Sequence[Sequence[str]]
     legend: str = ""
     line_width: float = LINE_WIDTH
+    left: bool = False
+    """Whether the cells are aligned left, as text is."""
 
     def _panels(self) -> Iterator[list[list[str]]]:
         """Runs of padded columns that fit the line, each led by the row labels."""
@@ -82,7 +84,7 @@ class Grid:
             if len(panel) > 1 and used + 1 + width >= self.line_width:
                 yield panel
                 panel, used = [stub], len(stub[0])
-            panel.append([pad(text, width) for text in column])
+            panel.append([pad(text, width, left=self.left) for text in column])
             used += 1 + width
         yield panel
 
@@ -105,13 +107,14 @@ class NamedVector:
 
     names: Sequence[str]
     cells: Sequence[str]
+    gap: int = 1
 
     def __str__(self) -> str:
         names = _visible(self.names)
         width = max(map(display_width, [*names, *self.cells]), default=0)
-        per_line = max(1, LINE_WIDTH // (width + 1))
+        per_line = max(1, LINE_WIDTH // (width + self.gap))
         return "\n".join(
-            "".join(pad(text, width) + " " for text in texts[start : start + per_line])
+            "".join(pad(text, width) + " " * self.gap for text in texts[start : start + per_line])
             for start in range(0, len(names), per_line)
             for texts in (names, self.cells)
         )

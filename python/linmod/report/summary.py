@@ -18,6 +18,8 @@ from linmod.report.numbers import (
 from linmod.report.tables import coefficient_grid
 
 DIGITS = 4
+QUARTILES = ("Min", "1Q", "Median", "3Q", "Max")
+NO_ROWS = "(not available: the rows are not held in memory)"
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -75,19 +77,26 @@ class CoefficientSummary(Report):
         yield from note_blocks(self)
 
 
-def coefficient_blocks(summary: CoefficientSummary) -> Iterator[Block]:
-    """The table of coefficients under its title."""
+def coefficient_blocks(
+    summary: CoefficientSummary, title: str = "Coefficients", df: NDArray[np.float64] | None = None
+) -> Iterator[Block]:
+    """The table of coefficients under its title, with a column for any `df`."""
     if not len(summary.names):
         yield "No Coefficients"
         return
     aliased = np.isnan(summary.estimate)
     singular = f" ({aliased.sum()} not defined because of singularities)" if aliased.any() else ""
-    yield f"Coefficients:{singular}"
+    yield f"{title}:{singular}"
+    measures = {"Estimate": summary.estimate, "Std. Error": summary.std_error}
+    if df is not None:
+        measures["df"] = df
     yield coefficient_grid(
         summary.names,
-        ["Estimate", "Std. Error", f"{summary.statistic_name} value", f"Pr(>|{summary.statistic_name}|)"],
-        np.column_stack([summary.estimate, summary.std_error, summary.statistic, summary.p_value]),
+        [*measures, f"{summary.statistic_name} value", f"Pr(>|{summary.statistic_name}|)"],
+        np.column_stack([*measures.values(), summary.statistic, summary.p_value]),
         digits=DIGITS,
+        estimates=range(len(measures)),
+        statistics=[len(measures)],
         nan=["NA" if absent else "NaN" for absent in aliased],
     )
 

@@ -17,7 +17,15 @@ from linmod.report.numbers import (
     signif,
     zapsmall,
 )
-from linmod.report.summary import DIGITS, CoefficientSummary, coefficient_blocks, dropped_blocks, note_blocks
+from linmod.report.summary import (
+    DIGITS,
+    NO_ROWS,
+    QUARTILES,
+    CoefficientSummary,
+    coefficient_blocks,
+    dropped_blocks,
+    note_blocks,
+)
 from linmod.report.tables import named_vector
 
 # With no more residual degrees of freedom than this, a summary lists every residual.
@@ -51,12 +59,10 @@ class LmSummary(CoefficientSummary):
             rank = np.count_nonzero(~np.isnan(self.estimate))
             return f"ALL {rank} residuals are 0: no residual degrees of freedom!"
         if self.residuals is None:
-            return "(not available: the rows are not held in memory)"
+            return NO_ROWS
         if self.residual_labels is not None:
             return named_vector(self.residual_labels, self.residuals, DIGITS)
-        return named_vector(
-            ["Min", "1Q", "Median", "3Q", "Max"], zapsmall(self.residuals, DIGITS + 1), DIGITS
-        )
+        return named_vector(QUARTILES, zapsmall(self.residuals, DIGITS + 1), DIGITS)
 
     def _blocks(self) -> Iterator[Block]:
         yield f"\nCall:\n{self.call}\n"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError
 from linmod.estimators.mixed.model import WithoutEffects
@@ -12,6 +14,15 @@ from linmod.model.parameters import Parameters
 
 class MixedEstimator(Record):
     """An estimator whose formula has random terms."""
+
+    reml = False
+    df_method: str | None = None
+    """Whose degrees of freedom its t tests have."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The kind of model and its criterion, as the summary's first line gives them."""
 
     def check_formula(self, formula: Formula) -> None:
         """Refuse a formula without one."""

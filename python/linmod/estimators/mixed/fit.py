@@ -11,7 +11,9 @@ from linmod.estimators.mixed import profile, tables
 from linmod.estimators.mixed.generalised import GlmerModel
 from linmod.estimators.mixed.linear import LmerModel
 from linmod.estimators.mixed.model import MixedModel
+from linmod.estimators.mixed.summary import MixedSummary, brief
 from linmod.model.fit import Fit
+from linmod.model.options import Clusters, CovarianceChoice
 
 if TYPE_CHECKING:
     pass
@@ -19,13 +21,49 @@ if TYPE_CHECKING:
 
 @lists_keywords
 class MixedFit(Fit):
-    """A model with random effects. Its coefficients are the fixed effects."""
+    """A model with random effects. Its coefficients are the fixed effects.
+
+    `fitted` and `residuals` include the groups' effects. `loglik`, `aic` and `bic` are restricted ones for a
+    REML fit, and `deviance` is minus twice `loglik`. `glance` also has the marginal and conditional R
+    squared: the share of the variance that the fixed effects explain, without and with the random ones.
+
+    References
+    ----------
+    Nakagawa, Johnson and Schielzeth (2017). The coefficient of determination R2 and intra-class correlation
+    coefficient from generalized linear mixed-effects models revisited and expanded. Journal of the Royal
+    Society Interface 14, 20170213.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lmer
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+    >>> round(fit.sigma, 2), fit.singular
+    (25.59, False)
+    """
 
     model: MixedModel
 
+    if TYPE_CHECKING:
+
+        def summary(self, vcov: CovarianceChoice | None = None, cluster: Clusters = None) -> MixedSummary: ...
+
+    def __repr__(self) -> str:
+        return brief(self.model) if self.model.parameters.is_known else super().__repr__()
+
     @property
     def variances(self) -> pd.DataFrame:
-        """`group`, `term`, `term2` and `estimate`: a standard deviation or, with `term2`, a correlation."""
+        """How much the random effects vary, as `VarCorr` gives in R.
+
+        The columns are `group`, `term`, `term2` and `estimate`, which is a standard deviation or, with
+        `term2`, a correlation. `Residual` is last, where the family has one.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lmer
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+        >>> fit.variances["estimate"].round(2).tolist()
+        [24.74, 5.92, 0.07, 25.59]
+        """
         return tables.variances(self.model)
 
     def confint_variances(self, level: float = 0.95) -> pd.DataFrame:
@@ -63,8 +101,24 @@ class MixedFit(Fit):
         return self.variances.assign(lower=lower, upper=upper)
 
     def ranef(self) -> pd.DataFrame:
-        """The random effects."""
-        return tables.random_effects(self.model)
+        """Each level's random effects: how far it is from the fixed effects.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `group`, `level`, `term`, `estimate` and `std_error`. These are the mode and the standard
+            deviation of the effect given the data, with the fixed effects and variances at their estimates.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lmer
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+        >>> fit.ranef().head(2).round(1)
+             group level         term  estimate  std_error
+        0  Subject   308  (Intercept)       2.3       12.1
+        1  Subject   309  (Intercept)     -40.4       12.1
+        """
+        return tables.random_effects(tables.level_effects(self.model))
 
     @property
     def sigma(self) -> float:
@@ -88,13 +142,30 @@ class MixedFit(Fit):
 
 
 class LmerFit(MixedFit, kind="lmer"):
-    """A linear mixed model, as `lmer` returns it."""
+    """A linear mixed model, as `lmer` returns it.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lmer
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+    >>> fit.tidy()["df"].round(1).tolist()
+    [17.0, 17.0]
+    """
 
     model: LmerModel
 
 
 class GlmerFit(MixedFit, kind="glmer"):
-    """A generalised linear mixed model, as `glmer` returns it."""
+    """A generalised linear mixed model, as `glmer` returns it.
+
+    Examples
+    --------
+    >>> from linmod import datasets, glmer
+    >>> cbpp = datasets.load("cbpp")
+    >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", cbpp, "binomial")
+    >>> round(fit.aic, 1)
+    194.1
+    """
 
     model: GlmerModel
 

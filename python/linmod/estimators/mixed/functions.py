@@ -65,7 +65,62 @@ def lmer(
     by: Keys | None = None,
     env: Mapping[str, Any] | None = None,
 ) -> LmerFit | GroupedFit[LmerFit]:
-    """Fit a linear mixed model, as `lmer` does in R's lme4 and lmerTest."""
+    """Fit a linear mixed model, as `lmer` does in R's lme4 and lmerTest.
+
+    The response is `X @ coef`, plus normal effects that are drawn for each group, plus normal errors. Use it
+    where rows are not independent: repeated measures, split plots and nested samples.
+
+    Parameters
+    ----------
+    formula : str
+        With at least one random term. `(1 | g)` gives each level of `g` an intercept, `(x | g)` a slope too,
+        and `(x || g)` makes the two uncorrelated. `(1 | a / b)` is for `b` nested in `a`.
+    data : data frame or dict
+        A pandas or Polars frame, an Arrow table, or a dict of arrays.
+    reml : bool, default True
+        Whether to maximise the restricted likelihood, whose variances allow for the estimated fixed effects.
+    df : {"satterthwaite", "kenward-roger"}, default "satterthwaite"
+        How every test and interval finds its degrees of freedom. The second needs REML, and also corrects
+        the standard errors, which matters with few and unbalanced groups.
+    weights : str or array, optional
+        The errors' precisions, as a column's name or an array. A row of zero weight counts for nothing.
+    offset : str or array, optional
+        Added to the linear predictor.
+    subset : str or array, optional
+        The rows to use, as a condition such as `"age > 18"` or a mask.
+    contrasts : str or dict, optional
+        A coding such as `"sum"` for every factor, or a dict from factors to codings or matrices.
+    na_action : {"omit", "exclude", "fail"}, default "omit"
+        Whether a row with a missing value is dropped, dropped but kept as NaN in row-wise results, or an
+        error.
+    by : str or list of str, optional
+        Key columns, to fit each group on its own.
+    env : dict, optional
+        Other values and functions that the formula may use.
+
+    Returns
+    -------
+    LmerFit or GroupedFit
+        The fit or, with `by`, one for each group.
+
+    References
+    ----------
+    Bates, Mächler, Bolker and Walker (2015). Fitting linear mixed-effects models using lme4. Journal of
+    Statistical Software 67(1).
+
+    Kuznetsova, Brockhoff and Christensen (2017). lmerTest package: tests in linear mixed effects models.
+    Journal of Statistical Software 82(13).
+
+    Kenward and Roger (1997). Small sample inference for fixed effects from restricted maximum likelihood.
+    Biometrics 53, 983-997.
+
+    Examples
+    --------
+    >>> from linmod import datasets, lmer
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+    >>> fit.coef.round(2).to_dict()
+    {'(Intercept)': 251.41, 'Days': 10.47}
+    """
     return _fit(
         LmerEstimator(reml, df),
         formula,
@@ -118,7 +173,60 @@ def glmer(
     by: Keys | None = None,
     env: Mapping[str, Any] | None = None,
 ) -> GlmerFit | GroupedFit[GlmerFit]:
-    """Fit a generalised linear mixed model, as `glmer` does in R's lme4."""
+    """Fit a generalised linear mixed model, as `glmer` does in R's lme4.
+
+    It is a GLM whose linear predictor also has normal effects that are drawn for each group. The fixed
+    effects are therefore those within a group, and their tests are Wald's z tests.
+
+    Parameters
+    ----------
+    formula : str
+        With at least one random term, as in `lmer`. A binomial response is as in `glm`.
+    data : data frame or dict
+        A pandas or Polars frame, an Arrow table, or a dict of arrays.
+    family : str or Family
+        `"binomial"`, `"poisson"`, `"negative_binomial"` or `"gamma"`, or one of those from `linmod.families`.
+    link : str or float, optional
+        In place of the family's usual link.
+    nagq : int, default 1
+        The number of nodes, up to 100, with which the effects are integrated out. One is Laplace's
+        approximation. More are more accurate, and need a model with a single effect, such as `(1 | g)`.
+    weights : str or array, optional
+        Prior weights or, for a proportion, the numbers of trials.
+    offset : str or array, optional
+        Added to the linear predictor.
+    subset : str or array, optional
+        The rows to use, as a condition such as `"age > 18"` or a mask.
+    contrasts : str or dict, optional
+        A coding such as `"sum"` for every factor, or a dict from factors to codings or matrices.
+    na_action : {"omit", "exclude", "fail"}, default "omit"
+        Whether a row with a missing value is dropped, dropped but kept as NaN in row-wise results, or an
+        error.
+    by : str or list of str, optional
+        Key columns, to fit each group on its own.
+    env : dict, optional
+        Other values and functions that the formula may use.
+
+    Returns
+    -------
+    GlmerFit or GroupedFit
+        The fit or, with `by`, one for each group.
+
+    References
+    ----------
+    Bates, Mächler, Bolker and Walker (2015). Fitting linear mixed-effects models using lme4. Journal of
+    Statistical Software 67(1).
+
+    Liu and Pierce (1994). A note on Gauss-Hermite quadrature. Biometrika 81, 624-629.
+
+    Examples
+    --------
+    >>> from linmod import datasets, glmer
+    >>> cbpp = datasets.load("cbpp")
+    >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", cbpp, "binomial")
+    >>> fit.coef.round(2).tolist()
+    [-1.4, -0.99, -1.13, -1.58]
+    """
     families.check_order("glmer", data)
     return _fit(
         GlmerEstimator(families.resolve(family, link), nagq),

@@ -163,6 +163,12 @@ class GlmerEstimator(MixedEstimator):
         return GlmerEstimator(family, options.get("nagq", self.nagq))
 
     @property
+    def title(self) -> str:
+        quadrature = f"Adaptive Gauss-Hermite Quadrature, nAGQ = {self.nagq}"
+        method = quadrature if self.nagq > 1 else "Laplace Approximation"
+        return f"Generalized linear mixed model fit by maximum likelihood ({method})"
+
+    @property
     def arguments(self) -> list[str]:
         return [f"family = {self.family!r}", *[f"nagq = {self.nagq}"] * (self.nagq > 1)]
 

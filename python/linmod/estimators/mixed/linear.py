@@ -121,12 +121,17 @@ class LmerEstimator(MixedEstimator):
         check_option("reml", reml, (True, False, np.True_, np.False_))
         check_option("df", df.lower() if isinstance(df, str) else df, DF_METHODS)
         self.reml, self.df = bool(reml), df.lower()
+        self.df_method = self.df.title()
         if self.df == "kenward-roger" and not reml:
             raise LinmodError("Kenward and Roger's method is for REML fits; leave out reml=False")
 
     def changed(self, **options: Any) -> LmerEstimator:
         reml = options.get("reml", self.reml)
         return LmerEstimator(reml, options.get("df", self.df if reml else DF_METHODS[0]))
+
+    @property
+    def title(self) -> str:
+        return f"Linear mixed model fit by {'REML' if self.reml else 'maximum likelihood'}"
 
     @property
     def arguments(self) -> list[str]:

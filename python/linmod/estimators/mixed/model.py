@@ -13,12 +13,19 @@ import numpy as np
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations
 from linmod.errors import ConvergenceWarning, LinmodError, check_option
-from linmod.estimators.mixed.prediction import MixedPredictions, PopulationPredictions, RowPredictor
+from linmod.estimators.mixed import tables
+from linmod.estimators.mixed.prediction import (
+    MixedPredictions,
+    PopulationPredictions,
+    RowPredictor,
+    row_directions,
+)
 from linmod.estimators.mixed.simulation import NewEffects
+from linmod.estimators.mixed.summary import MixedSummary, summarise
 from linmod.estimators.mixed.surface import Surface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model import problems, statistics
-from linmod.model.abilities import Likelihood
+from linmod.model.abilities import LevelEffects, RandomEffects
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
 from linmod.model.prediction import ModelPredictions
@@ -29,6 +36,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from linmod._native import Floats, Products
+    from linmod.estimators.mixed.estimator import MixedEstimator
 
 
 @dataclass(eq=False, kw_only=True)
@@ -61,9 +69,10 @@ class Effects:
         return self.products.conditional(self.roots)
 
 
-class MixedModel(Likelihood):
+class MixedModel(RandomEffects):
     """Its parameters are the fixed effects."""
 
+    estimator: MixedEstimator
     tests_terms_by_wald = True
     saved_quartiles: Floats | None = None
 
@@ -120,6 +129,27 @@ class MixedModel(Likelihood):
         blocks = zip(effects.terms.blocks, effects.roots, strict=True)
         parts = {block.part for (_, _, block), root in blocks if not root[:, -1].any()}
         return [random[part].label for part in sorted(parts)]
+
+    def singularities(self) -> list[str]:
+        return tables.singularities(self)
+
+    def level_effects(self) -> list[LevelEffects]:
+        return tables.level_effects(self)
+
+    def group_counts(self) -> dict[str, int]:
+        groupings = sorted(self.effects.terms.groupings, key=lambda one: (-one.levels, one.place))
+        return {self.spec.groupings[one.place].label: one.levels for one in groupings}
+
+    def fixed_directions(self, rows: FittedRows) -> tuple[Floats, Floats]:
+        basis, factors = self.plain_covariance.basis, self.effects.terms.factors(rows.frame, rows.positions)
+        return basis, row_directions(self, basis, rows.frame.table(rows.positions), factors)
+
+    @property
+    def scaled_deviance(self) -> float:
+        return self.nobs - self.estimator.reml * self.rank
+
+    def summary(self, covariance: Covariance) -> MixedSummary:
+        return summarise(self, covariance)
 
     def measure(self) -> dict[str, Any]:
         effects = self.effects

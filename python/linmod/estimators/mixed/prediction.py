@@ -36,13 +36,19 @@ def row_effects(factors: Sequence[Factor], effects: Sequence[Floats]) -> Floats:
     return total
 
 
+def row_directions(model: MixedModel, basis: Floats, table: Table, factors: Sequence[Factor]) -> Floats:
+    """How each row's prediction moves with the fixed effects along `basis`, as the modes follow them."""
+    directions = table.multiply(model.parameters.centre, basis)
+    directions -= row_effects(factors, model.effects.shifts).T @ basis
+    return directions
+
+
 def conditional_errors(
     model: MixedModel, covariance: Covariance, table: Table, factors: Sequence[Factor]
 ) -> Floats:
     """Henderson's error of each row's prediction, from the fixed effects and the modes together."""
     effects = model.effects
-    directions = table.multiply(model.parameters.centre, covariance.basis)
-    directions -= row_effects(factors, effects.shifts).T @ covariance.basis
+    directions = row_directions(model, covariance.basis, table, factors)
     if len(factors) == 1:  # a row then has one level's effects, so nothing need be factored again
         halves = row_effects(factors, effects.conditional)
         given = sum(half if z is None else half * z for half, z in zip(halves, factors[0][2], strict=True))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from linmod.estimators.mixed.model import MixedModel
+from linmod.model.abilities import LevelEffects
 from linmod.model.covariance import lengths
 
 if TYPE_CHECKING:
     from linmod._native import Floats
+    from linmod.estimators.mixed.model import MixedModel
 
 
 class Spread(NamedTuple):
@@ -44,36 +46,78 @@ def spreads(model: MixedModel) -> Iterator[Spread]:
         yield Spread(number, group, names, sizes * effects.unit, correlations)
 
 
+def residual_sd(model: MixedModel) -> float | None:
+    """None where the family fixes the dispersion."""
+    return model.scale if model.family.dispersion is None else None
+
+
 def variances(model: MixedModel) -> pd.DataFrame:
     """`MixedFit.variances`."""
+    return spread_table(spreads(model), residual_sd(model))
+
+
+def spread_table(found: Iterable[Spread], sigma: float | None) -> pd.DataFrame:
+    """A row for each standard deviation and correlation."""
     rows: list[tuple[Any, ...]] = []
-    for _, group, names, sd, correlations in spreads(model):
+    for _, group, names, sd, correlations in found:
         rows += ((group, name, None, value) for name, value in zip(names, sd, strict=True))
-        pairs = zip(*np.triu_indices(len(names), 1), strict=True)
+        pairs = combinations(range(len(names)), 2)
         rows += ((group, names[i], names[j], correlations[i, j]) for i, j in pairs)
-    if model.family.dispersion is None:
-        rows.append(("Residual", None, None, model.scale))
+    if sigma is not None:
+        rows.append(("Residual", None, None, sigma))
     return pd.DataFrame(rows, columns=["group", "term", "term2", "estimate"])
 
 
-def random_effects(model: MixedModel) -> pd.DataFrame:
-    """`MixedFit.ranef`."""
-    effects, terms = model.effects, model.effects.terms
-    conditional = effects.products.conditional(effects.roots)
-    labels, levels, estimates, errors = [], [], [], []
-    for number, group, names, _, _ in spreads(model):
+def singularities(model: MixedModel) -> list[str]:
+    """What is on its boundary, in each block that has something there."""
+    if not model.singular_terms:
+        return []
+    effects, found = model.effects, []
+    for number, _, names, sd, correlations in spreads(model):
+        if (rank := int(effects.roots[number].any(axis=0).sum())) == len(names):
+            continue
+        if zero := list(compress(names, sd == 0)):
+            cause = f"the variance is 0 for {', '.join(zero)}"
+        elif len(names) == 2:
+            cause = f"the correlation of {names[0]} and {names[1]} is {correlations[0, 1]:g}"
+        elif rank == 1:
+            cause = "every correlation is 1 or -1"
+        else:
+            cause = (
+                f"the {len(names)} effects vary in only {rank} directions, so some combination is constant"
+            )
+        found.append(f"in {model.spec.parsed.random[effects.terms.blocks[number][2].part].label}, {cause}")
+    return found
+
+
+def level_effects(model: MixedModel) -> list[LevelEffects]:
+    """Each effect's modes, with their errors."""
+    effects, terms, found = model.effects, model.effects.terms, []
+    for number, group, names, sd, _ in spreads(model):
         position, span, block = terms.blocks[number]
         grouping, turn = terms.groupings[position], block.to_effects
         sizes = lengths(turn)[:, None]  # taken out, so that the squares cannot overflow
-        spread = np.einsum("ai,ijl,aj->al", turn / sizes, conditional[position][span, span], turn / sizes)
-        estimates.append((turn @ effects.modes[position][span]).ravel())
-        errors.append((np.sqrt(np.maximum(spread, 0)) * (sizes * effects.unit)).ravel())
-        own = pd.Index(model.spec.groupings[grouping.place].levels)
-        levels += [own if grouping.present is None else own[grouping.present]] * len(names)
-        labels += [(group, name) for name in names]
-    places = np.repeat(np.arange(len(levels)), [len(own) for own in levels])
-    groups, names = (pd.Index(column).take(places) for column in zip(*labels, strict=True))
-    columns = {"group": groups, "level": levels[0].append(levels[1:]), "term": names}
-    return pd.DataFrame(
-        columns | {"estimate": np.concatenate(estimates), "std_error": np.concatenate(errors)}, copy=False
-    )
+        units, conditional = turn / sizes, effects.conditional[position][span, span]
+        squares = (units[:, :, None] * units[:, None, :]).reshape(len(units), -1)
+        errors = squares @ conditional.reshape(-1, grouping.levels)
+        np.sqrt(np.maximum(errors, 0, out=errors), out=errors)
+        errors *= sizes * effects.unit
+        levels = pd.Index(model.spec.groupings[grouping.place].levels)
+        levels = levels if grouping.present is None else levels[grouping.present]
+        columns = zip(names, turn @ effects.modes[position][span], errors, sd.tolist(), strict=True)
+        found += [LevelEffects(group, name, levels, *numbers) for name, *numbers in columns]
+    return found
+
+
+def random_effects(found: Sequence[LevelEffects]) -> pd.DataFrame:
+    """`MixedFit.ranef`."""
+    groups, terms, levels, estimates, errors, _ = zip(*found, strict=True)
+    counts = [len(own) for own in levels]
+    columns = {
+        "group": pd.Index(groups).repeat(counts),
+        "level": levels[0].append(list(levels[1:])),
+        "term": pd.Index(terms).repeat(counts),
+        "estimate": np.concatenate(estimates),
+        "std_error": np.concatenate(errors),
+    }
+    return pd.DataFrame(columns, copy=False)
