@@ -22,7 +22,8 @@ from linmod.design.spec import Spec
 from linmod.design.variables import RESPONSE, Evaluation, Options, no_rows_left, read_option
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.formula import Formula, Name, names_in, parse
-from linmod.formula.evaluation.scope import Learned, Scope
+from linmod.formula.evaluation.learned import Learned
+from linmod.formula.evaluation.scope import Scope
 
 NA_ACTIONS = ("omit", "exclude", "fail")
 

@@ -15,7 +15,7 @@ from linmod.design.terms import Variable, code_terms
 from linmod.design.variables import RESPONSE, Options
 from linmod.errors import LinmodError, described, warn
 from linmod.formula import Formula, Name, Node, names_in
-from linmod.formula.evaluation.scope import Learned
+from linmod.formula.evaluation.learned import Learned
 from linmod.formula.nodes import deparse, quoted_column
 
 

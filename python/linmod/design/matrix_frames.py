@@ -21,7 +21,8 @@ from linmod.design.spec import INTERCEPT, Spec
 from linmod.design.variables import Evaluation, Options, read_option
 from linmod.errors import LinmodError
 from linmod.formula import parse, quote_name
-from linmod.formula.evaluation.scope import Learned, Scope
+from linmod.formula.evaluation.learned import Learned
+from linmod.formula.evaluation.scope import Scope
 
 
 class _Design(NamedTuple):

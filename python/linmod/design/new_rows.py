@@ -18,7 +18,8 @@ from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.groupings import read_variables
 from linmod.design.terms import Variable
 from linmod.errors import LinmodError, check_option, warn
-from linmod.formula.evaluation.scope import Scope, check_seen
+from linmod.formula.evaluation.context import check_seen
+from linmod.formula.evaluation.scope import Scope
 
 if TYPE_CHECKING:
     from linmod.design.spec import Spec

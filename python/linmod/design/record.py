@@ -18,7 +18,8 @@ from linmod.design.terms import Term, Variable
 from linmod.errors import LinmodError
 from linmod.formula import Formula, deparse, names_in, parse, parse_expression
 from linmod.formula.evaluation.conversions import TYPES
-from linmod.formula.evaluation.scope import Learned, Scope
+from linmod.formula.evaluation.learned import Learned
+from linmod.formula.evaluation.scope import Scope
 from linmod.formula.nodes import WIDE, Call, Literal, Name, Node, read_number, walk
 from linmod.formula.parser import with_rounded_labels
 

@@ -19,7 +19,7 @@ from linmod.design.record import ARRAY
 from linmod.design.terms import Term, Variable, check_width, code_terms
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, names_in
-from linmod.formula.evaluation.scope import Learned
+from linmod.formula.evaluation.learned import Learned
 
 INTERCEPT = "(Intercept)"
 

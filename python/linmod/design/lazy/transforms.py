@@ -14,8 +14,9 @@ from linmod.design.building import prepare
 from linmod.design.variables import Evaluation, Options, read_option, weigh
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, names_in
+from linmod.formula.evaluation.learned import Learned, Pending, remember
 from linmod.formula.evaluation.running_statistics import Summary
-from linmod.formula.evaluation.scope import Learned, Pending, Scope, remember
+from linmod.formula.evaluation.scope import Scope
 
 # Types whose values are read as Python objects, which show what they are only when there are rows.
 _OBJECTS = re.compile(r"object|time(32|64|$)|(large_|fixed_size_)?binary", re.IGNORECASE)

@@ -17,7 +17,7 @@ from linmod.formula.evaluation.operators import column_of_numbers, flag, power, 
 from linmod.formula.evaluation.running_statistics import Moments, Range, Sums, quantiles
 
 if TYPE_CHECKING:
-    from linmod.formula.evaluation.scope import Context
+    from linmod.formula.evaluation.context import Context
 
 MAX_DEGREE = 100
 MAX_BASIS = 2000

@@ -36,7 +36,7 @@ from linmod.formula.evaluation.running_statistics import MAX_LEVELS, Range
 from linmod.formula.evaluation.times import same_unit, time_kind
 
 if TYPE_CHECKING:
-    from linmod.formula.evaluation.scope import Context
+    from linmod.formula.evaluation.context import Context
 
 
 def _labels(values: Value) -> list[str]:

@@ -44,7 +44,7 @@ from linmod.formula.evaluation.times import as_time, convert_time, read_day, sam
 from linmod.formula.nodes import WIDE, Call, Name, read_number
 
 if TYPE_CHECKING:
-    from linmod.formula.evaluation.scope import Context
+    from linmod.formula.evaluation.context import Context
 
 _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,80}\s*")
 

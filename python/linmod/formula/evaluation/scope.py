@@ -1,21 +1,17 @@
-"""Evaluating a formula's expressions on data: names, calls, and what transforms learn and replay."""
+"""Evaluating a formula's expressions on data: names, operators and calls."""
 
 from __future__ import annotations
 
-import copy
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from linmod.data.arrays import read_array, read_named
 from linmod.data.contrasts import Choice
-from linmod.data.errors import UnseenLevelError, within
+from linmod.data.errors import within
 from linmod.data.frames import Source, check_length
-from linmod.data.memory import check_memory, memory_limit
-from linmod.data.text import listing
+from linmod.data.memory import memory_limit
 from linmod.data.values import (
     Array,
     Column,
@@ -26,8 +22,6 @@ from linmod.data.values import (
     as_numbers,
     is_column,
     missing_in,
-    present_levels,
-    recode,
     take,
     type_of,
     zone_name,
@@ -35,8 +29,10 @@ from linmod.data.values import (
 from linmod.errors import LinmodError, described
 from linmod.formula.evaluation import bases, exact, factors, functions, operators, times  # noqa: F401 (they fill BUILTINS)
 from linmod.formula.evaluation.builtin import BUILTINS, unknown_function
+from linmod.formula.evaluation.context import Context, check_seen
 from linmod.formula.evaluation.conversions import call_supplied, conform, is_row_wise, read_constant
-from linmod.formula.evaluation.running_statistics import Levels, Summary
+from linmod.formula.evaluation.learned import Learned
+from linmod.formula.evaluation.running_statistics import Summary
 from linmod.formula.nodes import SYNONYMS, Call, Chain, Literal, Name, Node, Unary, quoted_column
 from linmod.formula.parser import parse_expression
 
@@ -66,35 +62,6 @@ _BY_LABEL = frozenset(
         "C",
     ]
 )
-
-
-@dataclass
-class Learned:
-    """Everything that evaluating a formula took from the data and from `env`, so that it can be replayed."""
-
-    kinds: dict[str, str] = field(default_factory=dict)
-    """The type of each column that was read."""
-    state: dict[str, list[list[Any]]] = field(default_factory=dict)
-    """By a call's label, each thing that it learned, in order."""
-    constants: dict[str, Value] = field(default_factory=dict)
-    functions: dict[str, Callable[..., Any] | None] = field(default_factory=dict)
-    """Functions from `env`; None for one that a loaded model has not been given again."""
-    entangled: set[str] = field(default_factory=set)
-    """The calls of those whose value in a row depends on other rows."""
-    zones: dict[str, str] = field(default_factory=dict)
-    """The time zone of each column that had one."""
-    rounded: bool = False
-    """Whether operators and functions take every number as float64, as in the oldest saved models."""
-
-    def copy(self) -> Learned:
-        """One that can go on learning without changing this."""
-        other = Learned(**{name: copy.copy(value) for name, value in vars(self).items()})
-        other.state = {label: list(steps) for label, steps in self.state.items()}
-        return other
-
-
-class Pending(Exception):
-    """A transform needs a summary of every batch before it can be evaluated."""
 
 
 class Scope:
@@ -394,104 +361,3 @@ class Scope:
         n = self.source.n if self.summaries is None else None
         short = hasattr(held, "__len__") and np.ndim(held) == 1 and len(held) != n  # type: ignore[arg-type]
         return self.evaluate(node, option=short)
-
-
-class Context:
-    """One call being evaluated, as a built-in function sees it."""
-
-    def __init__(self, scope: Scope, node: Node) -> None:
-        self.scope, self.node, self.step = scope, node, 0
-        self.apply, self.weighted = scope.apply, scope.weighted
-
-    def learn(self, summarise: Callable[[], Summary]) -> list[Any]:
-        """The next thing that this call learns from the rows of the fit, however they are batched."""
-
-        def result() -> list[Any]:
-            if self.scope.summaries is None:
-                return summarise().result()
-            self.scope.summaries[self.scope.prefix + self.node.label] = summarise()
-            raise Pending
-
-        return self._recall(result)
-
-    def learn_whole(self, compute: Callable[[], list[Any]]) -> list[Any]:
-        """As `learn`, for what needs every row at once."""
-        if self.scope.summaries is not None:
-            raise LinmodError(
-                "it depends on quantiles or on all rows at once, which cannot be exact on data read in "
-                "batches; give the values as numbers (for a spline, as knots=)"
-            )
-        return self._recall(compute)
-
-    def _recall(self, compute: Callable[[], list[Any]]) -> list[Any]:
-        state, label = self.scope.learned.state, self.scope.prefix + self.node.label
-        if self.step == len(state.get(label, ())):
-            if self.scope.frozen:
-                raise LinmodError("the model does not hold what this learned from the data")
-            remember(state, label, compute())
-        self.step += 1
-        return state[label][self.step - 1]
-
-    def reserve(self, columns: int) -> None:
-        """Refuse a basis of this many columns if it cannot fit in memory beside the earlier ones."""
-        scope = self.scope
-        what = "with the earlier ones, a basis" if scope.expanded else "a basis"
-        scope.expanded += columns
-        check_memory(scope.source.n, scope.expanded, what, "use fewer columns, or fewer rows at a time")
-
-    def constant_column(self, value: Value) -> Array:
-        """A number, repeated for each row."""
-        return np.full(self.scope.source.n, operators.number(value, "a constant"))
-
-    def fitted_levels(self, factor: Factor) -> tuple[Factor, int]:
-        """`factor` on the levels that it had in the fit and then any new ones, and how many are old."""
-        known = self.learn(lambda: Levels.of(factor))
-        return recode(factor, dict.fromkeys([*known, *factor.levels])), len(known)
-
-    def level_numbers(self, factor: Factor) -> Array:
-        """Each row's position among the levels that have any weight in the fit; the others come after."""
-
-        def summarise() -> Levels:
-            rows = self.weighted(factor)
-            return Levels.of(
-                rows if rows is factor or rows.origin == "category" else replace(rows, trim=True)
-            )
-
-        known = tuple(self.learn(summarise))
-        if not self.scope.frozen:
-            return recode(factor, dict.fromkeys([*known, *factor.levels])).codes
-        if self.scope.unseen == "raise":
-            check_seen(factor, known, "it")
-        return recode(factor, known).codes
-
-    def restrict(self, factor: Factor, levels: Sequence[str]) -> Factor:
-        """`factor` on the levels given. Any other value is missing in the fit, and unseen in new data."""
-        if self.scope.frozen and self.scope.unseen == "raise" and not set(levels).issuperset(factor.levels):
-            self.scope.restricted.append((factor, tuple(levels)))
-        return recode(factor, levels)
-
-    def known_levels(self, factor: Factor) -> Factor:
-        """`factor` on just the levels that it had in the fit."""
-        factor, count = self.fitted_levels(factor)
-        known = factor.levels[:count]
-        if count < len(factor.levels) and self.scope.unseen == "raise":
-            check_seen(factor, known, "it")
-        return recode(factor, known)
-
-
-def remember(state: dict[str, list[list[Any]]], label: str, result: list[Any]) -> None:
-    """Add the next thing that the call `label` has learned."""
-    if not all(isinstance(item, str) or (item is not None and math.isfinite(item)) for item in result):
-        raise LinmodError("its summary of the rows is not a finite number")
-    state.setdefault(label, []).append(result)
-
-
-def check_seen(factor: Factor, known: tuple[str, ...], label: str) -> None:
-    """Refuse rows whose level is not among `known`."""
-    seen = set(known)
-    if new := [level for level in present_levels(factor) if level not in seen]:
-        raise UnseenLevelError(
-            f"{label} has the level{'s' * (len(new) > 1)} {listing(new)}, which the fit has not seen "
-            f"(it has {listing(known)})",
-            "; unseen='nan' predicts NaN for such rows",
-        )
