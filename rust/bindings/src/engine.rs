@@ -4,7 +4,7 @@ use linmod_core::runtime;
 use linmod_core::{Error, Result};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::prelude::*;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 pyo3::import_exception!(linmod.errors, LinmodError);
 pyo3::create_exception!(linmod._native, ResponseError, PyValueError);
@@ -12,6 +12,8 @@ pyo3::create_exception!(linmod._native, ResponseError, PyValueError);
 thread_local! {
     /// The Python exception behind an `Error::Interrupted`.
     static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+    /// What shows that long work on this thread goes on.
+    static TICK: RefCell<Option<Py<PyAny>>> = const { RefCell::new(None) };
 }
 
 /// Carries a Python exception out through the engine.
@@ -22,8 +24,18 @@ pub fn interrupt_with(error: PyErr) -> Error {
 
 pub fn listen_for_interrupts() {
     runtime::threads::on_interrupt(|| {
-        Python::try_attach(|py| py.check_signals().map_err(interrupt_with).is_err()).unwrap_or(true)
+        let attend = |py: Python<'_>| {
+            py.check_signals()?;
+            let tick = TICK.with_borrow(|tick| tick.as_ref().map(|tick| tick.clone_ref(py)));
+            tick.map(|tick| tick.call0(py)).transpose()
+        };
+        Python::try_attach(|py| attend(py).map_err(interrupt_with).is_err()).unwrap_or(true)
     });
+}
+
+#[pyfunction]
+pub fn set_tick(tick: Option<Py<PyAny>>) -> Option<Py<PyAny>> {
+    TICK.replace(tick)
 }
 
 pub fn raise(error: Error) -> PyErr {

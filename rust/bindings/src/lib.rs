@@ -11,7 +11,7 @@ mod table;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::engine::{ResponseError, set_threads, simd, threads};
+    use crate::engine::{ResponseError, set_threads, set_tick, simd, threads};
     #[pymodule_export]
     use crate::fits::{apply_link, glm, glm_rows, lm, merge, profile, sequential_ss};
     #[pymodule_export]

@@ -165,7 +165,10 @@ impl Products {
         let found = run(py, || {
             let mut likelihood = Likelihood::new(&self.0, reml)?;
             likelihood.variance = variance;
-            derivatives(&mut likelihood, &point)
+            match derivatives(&mut likelihood, &point)? {
+                Some((.., state)) if likelihood.anchor_at(&point, &state) => derivatives(&mut likelihood, &point),
+                found => Ok(found),
+            }
         })?;
         let Some((value, gradient, _, state)) = found else { return Ok(None) };
         set!(dict, criterion = value, gradient = from_matrices(py, gradient), rss = state.rss());
@@ -263,7 +266,7 @@ impl Laplace {
     fn fit<'py>(&self, py: Python<'py>, widths: Vec<usize>, size: f64, free: Vec<f64>) -> PyResult<Bound<'py, PyDict>> {
         let (found, (products, effects), natural) = self.with(py, |laplace| {
             let found = laplace.fit(&widths, size, DVector::from_vec(free))?;
-            let natural = laplace.response.natural(found.point.free.iter().last().copied().unwrap_or(0.0));
+            let natural = laplace.response.natural(found.point.free.as_slice().last().copied().unwrap_or(0.0));
             laplace.products(&found.state).map(|products| (found, products, natural))
         })?;
         let dict = minimum(py, &found)?;

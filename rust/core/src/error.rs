@@ -22,6 +22,10 @@ pub enum Error {
     ResponseRange,
     /// With a variable's origin moved, other columns would be left out. The fit is made again without that.
     OriginMatters,
+    /// The random effects leave so little of the response that rounding hides it.
+    Swamped,
+    /// The random effects have no conditional modes at which every mean is in range.
+    NoModes,
     Memory {
         bytes: usize,
     },
@@ -61,6 +65,14 @@ impl fmt::Display for Error {
                  rescale them",
             ),
             Self::OriginMatters => f.write_str("the choice of aliased columns depends on a variable's origin"),
+            Self::Swamped => f.write_str(
+                "the groups and the fixed effects predict the response exactly, or to within a millionth of its \
+                 spread, so no residual variance can be estimated; fit the groups' means with lm instead",
+            ),
+            Self::NoModes => f.write_str(
+                "under this link the groups' effects take some fitted mean to the edge of its range; \
+                 use a link that has no edge, such as logit or log",
+            ),
             Self::Memory { bytes } => {
                 write!(f, "this model needs about {:.1} GB of memory, more than is available", *bytes as f64 / 1e9)
             }

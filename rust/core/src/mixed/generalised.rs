@@ -113,7 +113,7 @@ impl Laplace {
     /// The modes that the last ones' quadratic model gives here, which are right to the second order.
     fn guess(&self, coef: &DVector<f64>, roots: &[DMatrix<f64>]) -> Result<Option<Effects>> {
         let Some(last) = &self.last else { return Ok(None) };
-        let mut sums = last.blocks.times(&self.structure.pairs, &last.effects());
+        let mut sums = last.blocks.times(&self.structure, &last.effects());
         add(&mut sums, 1.0, &last.sums);
         if *coef != last.coef {
             let change = self.fixed(&(coef - &last.coef), false)?;
@@ -142,7 +142,9 @@ impl Laplace {
                 self.pattern.add_effects(&effects, first, eta);
             })?;
             let objective = rows.deviance + inner(&u, &u)[0];
-            if objective.is_nan() || objective > best + 1e-12 * best.abs() {
+            // So near the modes a step is safe, and the deviance of large counts too coarse to judge it.
+            let near = earlier * count < 1e-3 && objective.is_finite();
+            if objective.is_nan() || (objective > best + 1e-12 * best.abs() && !near) {
                 halvings += 1;
                 if halvings > 40 {
                     return Ok(None);
@@ -216,7 +218,10 @@ impl Laplace {
     /// The maximum likelihood, starting from effects of a typical `size` and these `free` parameters.
     pub fn fit(&mut self, widths: &[usize], size: f64, free: DVector<f64>) -> Result<Minimum<Arc<Mode>>> {
         let terms = Term::filling(&self.pattern.shapes, widths)?;
-        minimise(self, Point::spherical(terms, 0.7 * size, free), Some(size))
+        minimise(self, Point::spherical(terms, 0.7 * size, free), Some(size)).map_err(|error| match error {
+            Error::Overflow => Error::NoModes,
+            other => other,
+        })
     }
 
     /// The criterion's second derivatives: by the roots in natural units, and then by the free parameters.
@@ -309,7 +314,8 @@ impl Criterion for Laplace {
         Ok(curvature)
     }
 
-    fn noise(&self, _: &Arc<Mode>) -> f64 {
-        if self.response.extra == Extra::None { 5e-14 } else { 5e-13 }
+    fn noise(&self, mode: &Arc<Mode>) -> f64 {
+        let of_rows = 1e-15 * self.response.bulk(mode.extra) / (mode.rows.deviance + 100.0);
+        of_rows + if self.response.extra == Extra::None { 5e-14 } else { 5e-13 }
     }
 }

@@ -10,6 +10,8 @@ use std::f64::consts::TAU;
 
 /// Once the random effects explain all but this share of some column, subtraction costs too many digits.
 const CANCELLING: f64 = 1e-3;
+/// Past this factor fewer than three digits are left: for one grouping factor, and for several.
+const MOST_CANCELLATION: [f64; 2] = [2e13, 5e11];
 
 /// Effects `P` near the regression of `U` on `Z`, with the products of `U - Z P`, which is small.
 struct Anchor {
@@ -87,25 +89,19 @@ impl<'a> Likelihood<'a> {
         let Some(anchor) = &self.anchor else { return &self.products.totals - inner(sums, solved) };
         let mut gaps: Effects = solved.iter().zip(roots).map(|(solved, root)| solved.after(root)).collect();
         gaps.iter_mut().zip(&anchor.effects).for_each(|(gap, anchor)| gap.add(-1.0, anchor));
-        let mut sums = self.products.blocks.times(&self.products.structure.pairs, &gaps);
+        let mut sums = self.products.blocks.times(&self.products.structure, &gaps);
         sums.iter_mut().zip(&anchor.border).for_each(|(sums, border)| sums.add(-2.0, border));
         &anchor.totals + inner(&gaps, &sums) + inner(solved, solved)
     }
 
     /// Anchors the sums at `point` if they cancel there, which makes the value smooth near it. Says whether it did.
-    pub fn steady(&mut self, point: &Point) -> Result<bool> {
-        self.anchor = None;
-        let Some((_, state)) = self.value(point)? else { return Err(Error::Overflow) };
-        Ok(self.anchor_at(point, &state))
-    }
-
-    fn anchor_at(&mut self, point: &Point, state: &State) -> bool {
+    pub fn anchor_at(&mut self, point: &Point, state: &State) -> bool {
         if state.cancellation * CANCELLING < 1.0 {
             return false;
         }
         let Products { structure, blocks, border, totals, .. } = self.products;
         let (effects, mut left) = (state.effects(&point.factor_roots(&structure.shapes)), border.clone());
-        left.iter_mut().zip(blocks.times(&structure.pairs, &effects)).for_each(|(left, part)| left.add(-1.0, &part));
+        left.iter_mut().zip(blocks.times(structure, &effects)).for_each(|(left, part)| left.add(-1.0, &part));
         let totals = totals - inner(&effects, border) - inner(&left, &effects);
         self.anchor = Some(Anchor { effects, border: left, totals });
         true
@@ -114,20 +110,30 @@ impl<'a> Likelihood<'a> {
     /// The maximum likelihood, for terms of these widths.
     pub fn fit(&mut self, widths: &[usize]) -> Result<Minimum<State>> {
         let terms = Term::filling(&self.products.structure.shapes, widths)?;
-        let found = minimise(self, Point::spherical(terms, 1.0, DVector::zeros(0)), Some(1.0))?;
-        if !self.anchor_at(&found.point, &found.state) {
-            return Ok(found);
+        let most = MOST_CANCELLATION[usize::from(!self.products.structure.pairs.is_empty())];
+        let mut search = || {
+            let found = minimise(self, Point::spherical(terms, 1.0, DVector::zeros(0)), Some(1.0))?;
+            if !self.anchor_at(&found.point, &found.state) {
+                return Ok(found);
+            }
+            let again = minimise(self, found.point, None)?;
+            Ok(Minimum { evaluations: found.evaluations + again.evaluations, ..again })
+        };
+        match search() {
+            Ok(found) if found.state.cancellation < most => Ok(found),
+            // The columns are standardised, so nothing else can overflow.
+            Ok(_) | Err(Error::Overflow) => Err(Error::Swamped),
+            Err(other) => Err(other),
         }
-        let again = minimise(self, found.point, None)?;
-        Ok(Minimum { evaluations: found.evaluations + again.evaluations, ..again })
     }
 
     /// What Satterthwaite's degrees of freedom need: the criterion's second derivatives in natural units, and the
     /// derivative of the fixed effects' covariance by each of the same parameters.
     pub fn sensitivity(&mut self, point: Point) -> Result<(DMatrix<f64>, Vec<DMatrix<f64>>)> {
-        self.steady(&point)?;
+        let state = self.value(&point)?.ok_or(Error::Overflow)?.1;
+        let state = if self.anchor_at(&point, &state) { self.value(&point)?.ok_or(Error::Overflow)?.1 } else { state };
         let covariance = |state: &State| state.fixed_root() * state.fixed_root().transpose() * state.variance;
-        let here = covariance(&self.value(&point)?.ok_or(Error::Overflow)?.1);
+        let here = covariance(&state);
         let mut slopes = vec![&here * 0.0; point.entries().count()];
         let (hessian, scales) =
             differences(self, point, |a, weight, state| slopes[a] += (covariance(state) - &here) * weight)?;

@@ -25,6 +25,7 @@ pub struct Response {
     pub extra: Extra,
     y: Vec<f64>,
     weights: Option<Vec<f64>>,
+    bulk: f64,
 }
 
 /// What the linear predictors `eta` give each row. Derivatives are of the log-likelihood, by `eta`.
@@ -64,7 +65,14 @@ impl Response {
         if model.family == Family::Binomial && y.iter().all(|&y| y == 0.0 || y == 1.0) {
             model.family = Family::Bernoulli;
         }
-        Ok(Self { model, extra, y, weights })
+        let mean = if model.family == Family::Gamma { 0.0 } else { sum(&y) / y.len() as f64 };
+        let bulk = (1.0 + mean * mean.ln_1p()) * weights.as_deref().map_or(y.len() as f64, sum);
+        Ok(Self { model, extra, y, weights, bulk })
+    }
+
+    /// The size of the terms whose differences make the deviance, and so of its rounding.
+    pub(super) fn bulk(&self, extra: f64) -> f64 {
+        self.bulk * if self.extra == Extra::Shape { self.natural(extra) } else { 1.0 }
     }
 
     pub(super) fn len(&self) -> usize {

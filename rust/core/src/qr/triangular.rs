@@ -12,29 +12,37 @@ const PANEL: usize = 48;
 /// Rows are multiplied in strips of this height whatever the thread count, which fixes the rounding.
 const STRIP: usize = 192;
 
-/// `m[rows, panel] -= m[rows, ..right.nrows()] * right`. With `upper`, `m` is upper triangular.
-fn subtract_earlier(
+/// Works on the `rows` of `m`'s `panel`, strip by strip. Each loses `m[strip, ..right.nrows()] * right`, and then
+/// `finish` gets its first row and its part of each column. With `upper`, `m` is upper triangular.
+fn for_strips(
     m: &mut DMatrix<f64>,
-    rows: Range<usize>,
-    panel: Range<usize>,
+    (rows, panel): (Range<usize>, Range<usize>),
     right: &DMatrix<f64>,
     upper: bool,
+    finish: impl Fn(usize, &mut [&mut [f64]]) + Sync,
 ) -> Result<()> {
     let height = m.nrows();
     let (earlier, target) = m.as_mut_slice().split_at_mut(panel.start * height);
     let earlier = nalgebra::DMatrixView::from_slice(earlier, height, panel.start);
-    let work = |strip: usize| {
-        let top = rows.start + strip * STRIP;
+    let mut columns: Vec<_> =
+        target.chunks_mut(height).take(panel.len()).map(|column| column[rows.clone()].chunks_mut(STRIP)).collect();
+    let strips = rows.clone().step_by(STRIP).map(|top| (top, columns.iter_mut().filter_map(Iterator::next).collect()));
+    let cycles = rows.len() * (right.len() + 2 * panel.len().pow(2)) / 6;
+    threads::for_each(strips, cycles, |_, (top, mut strip): (usize, Vec<&mut [f64]>)| {
         let first = if upper { top } else { 0 };
-        let left = earlier.view_range(top..rows.end.min(top + STRIP), first..right.nrows());
-        Ok((top, left * right.rows_range(first..)))
-    };
-    let cycles = rows.len() * right.len() / 6;
-    threads::fold(rows.len().div_ceil(STRIP), cycles, work, |(top, product): (usize, DMatrix<f64>)| {
-        for (column, product) in target.chunks_mut(height).zip(product.as_slice().chunks(product.nrows())) {
-            axpy(&mut column[top..], -1.0, product);
+        if first < right.nrows() {
+            let left = earlier.view_range(top..rows.end.min(top + STRIP), first..right.nrows());
+            let product = left * right.rows_range(first..);
+            let parts = strip.iter_mut().zip(product.as_slice().chunks(product.nrows()));
+            vectorised!(parts.for_each(#[inline(always)] |(column, product)| axpy(column, -1.0, product)));
         }
+        finish(top, &mut strip);
     })
+}
+
+/// The columns of `l`'s `panel` of rows that come before it, transposed, up to the last that is not zero.
+fn before(l: &DMatrix<f64>, panel: &Range<usize>) -> DMatrix<f64> {
+    l.view_range(panel.clone(), ..last_kept(l, panel.start).map_or(0, |last| last + 1)).transpose()
 }
 
 /// The last column before `end` that is not zero. With fewer rows than columns, that is an early one.
@@ -72,49 +80,74 @@ pub fn factor_and_invert(
 fn cholesky(g: &mut DMatrix<f64>, columns: Range<usize>, keep: &mut impl FnMut(usize, f64) -> bool) -> Result<()> {
     let size = g.nrows();
     for panel in panels(columns) {
-        let start = panel.start;
-        if let Some(last) = last_kept(g, start) {
-            let right = g.view_range(panel.clone(), ..last + 1).transpose();
-            subtract_earlier(g, start..size, panel.clone(), &right, false)?;
+        let (start, end, right) = (panel.start, panel.end, before(g, &panel));
+        if !right.is_empty() {
+            for_strips(g, (panel.clone(), panel.clone()), &right, false, |_, _| ())?;
         }
-        let values = g.as_mut_slice();
+        let (values, mut norms) = (g.as_mut_slice(), [0.0; PANEL]);
         vectorised! {
-            for j in panel {
-                let (earlier, column) = values[start * size..(j + 1) * size].split_at_mut((j - start) * size);
+            for j in panel.clone() {
+                let (earlier, column) = values[start * size..j * size + end].split_at_mut((j - start) * size);
                 column[start..j].fill(0.0);
                 let column = &mut column[j..];
                 for earlier in earlier.chunks_exact(size).filter(|earlier| earlier[j] != 0.0) {
                     axpy(column, -earlier[j], &earlier[j..]);
                 }
-                if keep(j, column[0]) {
-                    let norm = column[0].sqrt();
-                    column.iter_mut().for_each(|value| *value /= norm);
-                } else {
-                    column.fill(0.0);
-                }
+                norms[j - start] = if keep(j, column[0]) { column[0].sqrt() } else { 0.0 };
+                divide(column, norms[j - start]);
             }
+        }
+        if end < size {
+            let corner = g.view_range(panel.clone(), panel.clone()).into_owned();
+            for_strips(g, (end..size, panel), &right, false, |_, strip| {
+                vectorised!((0..strip.len()).for_each(#[inline(always)] |j| {
+                    substitute(strip, j, |k| corner[(j, k)]);
+                    divide(strip[j], norms[j]);
+                }));
+            })?;
         }
     }
     Ok(())
 }
 
+/// A column that is left out has the norm zero, and becomes zero.
+#[inline(always)]
+fn divide(column: &mut [f64], norm: f64) {
+    if norm == 0.0 { column.fill(0.0) } else { column.iter_mut().for_each(|value| *value /= norm) }
+}
+
+/// Takes `share(k)` of each earlier column `k` of a strip from column `j`.
+#[inline(always)]
+fn substitute(strip: &mut [&mut [f64]], j: usize, share: impl Fn(usize) -> f64) {
+    let (earlier, column) = strip.split_at_mut(j);
+    for (k, earlier) in earlier.iter().enumerate().filter(|&(k, _)| share(k) != 0.0) {
+        axpy(column[0], -share(k), earlier);
+    }
+}
+
 fn invert(l: &DMatrix<f64>, columns: Range<usize>, inverse: &mut DMatrix<f64>) -> Result<()> {
     let size = inverse.nrows();
     for panel in panels(columns) {
-        let start = panel.start;
-        if let Some(last) = last_kept(l, start) {
-            let right = l.view_range(panel.clone(), ..last + 1).transpose();
-            subtract_earlier(inverse, 0..last + 1, panel.clone(), &right, true)?;
+        let (start, right) = (panel.start, before(l, &panel));
+        let reciprocal = |j: usize| if l[(j, j)] == 0.0 { 0.0 } else { 1.0 / l[(j, j)] };
+        if !right.is_empty() {
+            for_strips(inverse, (0..right.nrows(), panel.clone()), &right, true, |_, strip| {
+                vectorised!((0..strip.len()).for_each(#[inline(always)] |j| {
+                    substitute(strip, j, |k| l[(start + j, start + k)]);
+                    let reciprocal = reciprocal(start + j);
+                    strip[j].iter_mut().for_each(|value| *value *= reciprocal);
+                }));
+            })?;
         }
         let values = inverse.as_mut_slice();
         vectorised! {
             for j in panel {
                 let (earlier, column) = values[start * size..j * size + j + 1].split_at_mut((j - start) * size);
+                let (column, reciprocal) = (&mut column[start..], reciprocal(j));
                 for (k, earlier) in (start..).zip(earlier.chunks_exact(size)).filter(|&(k, _)| l[(j, k)] != 0.0) {
-                    axpy(column, -l[(j, k)], &earlier[..=k]);
+                    axpy(column, -l[(j, k)], &earlier[start..=k]);
                 }
-                column[j] = 1.0;
-                let reciprocal = if l[(j, j)] == 0.0 { 0.0 } else { 1.0 / l[(j, j)] };
+                column[j - start] = 1.0;
                 column.iter_mut().for_each(|value| *value *= reciprocal);
             }
         }

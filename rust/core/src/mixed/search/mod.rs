@@ -67,6 +67,6 @@ pub(crate) fn average_information(
             out.iter_mut().zip(modes[factor].at(first + from, 0)).for_each(|(out, mode)| *out = mode * scale);
         }
     }
-    let products = inner(&moves, &factored.solve(structure, factored.scaled.times(&structure.pairs, &moves)));
+    let products = inner(&moves, &factored.solve(structure, factored.scaled.times(structure, &moves)));
     (moves, products.symmetric_part())
 }

@@ -247,6 +247,7 @@ impl<C: Criterion> Search<'_, C> {
     /// The nearest minimum, whether it is one, and the least curvature there.
     fn descend(&mut self, mut place: Place<C::State>) -> Result<(Place<C::State>, bool, f64)> {
         let (mut curvature, mut kind) = (self.criterion.curvature(&place.point, &place.state)?, Curvature::Fresh);
+        let mut earlier = f64::NAN;
         for steps in 0..MOST_STEPS {
             let mut hessian = place.hessian(&curvature);
             let scales = place.scales();
@@ -263,6 +264,14 @@ impl<C: Criterion> Search<'_, C> {
             if level && !saddle {
                 return Ok((place, true, step.least.0));
             }
+            // Where steps shrink so fast that this one will end within the tolerance, its end needs no derivatives.
+            if step.decrement < 1e-7 && step.decrement.powi(2) < TOLERANCE * earlier && step.least.0 > 1.0 {
+                let point = place.point.moved(step.direction.component_mul(&scales).as_slice());
+                if let Some((value, state)) = self.value(&point)?.filter(|found| found.0 <= place.value + 4.0 * noise) {
+                    return Ok((Place { point, value, state, ..place }, true, step.least.0));
+                }
+            }
+            earlier = step.decrement;
             let escaping = saddle && step.decrement < 1e-3;
             let (direction, mut next) = (if escaping { &step.least.1 + &step.direction } else { step.direction }, None);
             let mut length = direction.amax().recip().min(1.0);

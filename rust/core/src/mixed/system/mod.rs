@@ -1,6 +1,7 @@
 //! The cross-products of the random effects' columns, and the linear algebra on them.
 
 mod factor;
+mod links;
 mod products;
 mod rows;
 mod stack;

@@ -1,5 +1,6 @@
 //! The blocks of `[Z U]' W [Z U]`, where `U` holds the fixed effects' columns and perhaps the response.
 
+use super::links::Links;
 use super::structure::pairs_among;
 use super::{Effects, Factored, Grouping, Pair, RowPattern, Shape, Stack, Structure};
 use crate::design::{Rows, Span};
@@ -37,9 +38,19 @@ impl Blocks {
         }
     }
 
-    pub(crate) fn times(&self, pairs: &[Pair], effects: &[Stack]) -> Effects {
+    pub(crate) fn times(&self, structure: &Structure, effects: &[Stack]) -> Effects {
         let mut out: Effects = self.own.iter().zip(effects).map(|(own, x)| own.view().product(x.view())).collect();
-        for (Pair { factors: [f, g], levels: [early, late], .. }, cross) in pairs.iter().zip(&self.cross) {
+        let mut dense = vec![];
+        for part in &structure.dense {
+            let links = Links::of(structure, part, &self.cross);
+            part.pack(effects, &mut dense);
+            links.add_to_first(part, 1.0, &dense, &mut out[0]);
+            part.pack(&out, &mut dense);
+            links.add_to_dense(part, 1.0, &effects[0], &mut dense);
+            part.unpack(&dense, &mut out);
+        }
+        let others = structure.pairs.iter().zip(&self.cross).skip(structure.links().len());
+        for (Pair { factors: [f, g], levels: [early, late], .. }, cross) in others {
             out[*f].scatter(early, 1.0, &cross.view().product(effects[*g].gather(late).view()));
             out[*g].scatter(late, 1.0, &cross.t().product(effects[*f].gather(early).view()));
         }
@@ -211,10 +222,10 @@ impl Products {
         if !shapes.eq(structure.shapes.iter().copied().map(Some)) {
             return Err(Error::Shape("the effects do not have the model's shape"));
         }
-        let mut plain = self.blocks.times(&structure.pairs, effects);
+        let mut plain = self.blocks.times(structure, effects);
         let explained = Factored::new(structure, &self.blocks, roots)?.regress(structure, &plain);
         let explained: Effects = explained.iter().zip(roots).map(|(u, root)| u.after(root)).collect();
-        let part = self.blocks.times(&structure.pairs, &explained);
+        let part = self.blocks.times(structure, &explained);
         plain.iter_mut().zip(&part).for_each(|(plain, part)| plain.add(-1.0, part));
         Ok(plain)
     }

@@ -15,6 +15,9 @@ pub struct Grouping<'a> {
     pub columns: Vec<Option<Cow<'a, [f64]>>>,
 }
 
+/// A pair of factors' cells, and the places among them of some that were known.
+type Cells = (Pair, Vec<u32>);
+
 pub struct RowPattern<'a> {
     pub len: usize,
     pub shapes: Vec<Shape>,
@@ -68,7 +71,7 @@ fn add_entries(out: &mut [f64], factor: f64, values: &[f64], places: &[u32], col
 
 impl<'a> RowPattern<'a> {
     /// The rows, and the cells that they fill. Those include any that are `known`, and which of them those are.
-    pub fn with_cells(groupings: Vec<Grouping<'a>>, known: &[Pair]) -> Result<(Self, Vec<(Pair, Vec<u32>)>)> {
+    pub fn with_cells(groupings: Vec<Grouping<'a>>, known: &[Pair]) -> Result<(Self, Vec<Cells>)> {
         let len = groupings.first().ok_or(Error::Shape("there must be a grouping factor"))?.codes.len();
         let fits = |g: &Grouping| g.codes.len() == len && g.columns.iter().flatten().all(|column| column.len() == len);
         if !groupings.iter().all(|g| fits(g) && g.levels > 0 && !g.columns.is_empty()) || len >= 1 << 31 {

@@ -85,6 +85,17 @@ impl Stack {
         }
     }
 
+    /// Takes from each matrix those of `other` from its own start to the next one's.
+    pub fn subtract_runs(&mut self, starts: &[u32], other: &Self) {
+        vectorised! {
+            for (i, j, out) in self.entries_mut() {
+                for (out, ends) in out.iter_mut().zip(starts.windows(2)) {
+                    *out -= lane_sum([&other.at(i, j)[ends[0] as usize..ends[1] as usize]], |[value]| value);
+                }
+            }
+        }
+    }
+
     /// Each matrix times `right`.
     pub fn times(&self, right: &DMatrix<f64>) -> Self {
         self.combine(self.rows, right.ncols(), self.columns, |i, j, l| (right[(l, j)], self.at(i, l)))
@@ -106,8 +117,17 @@ impl Stack {
         vectorised! {
             for run in runs(self.len) {
                 for (i, j, out) in out.entries_mut() {
-                    for (factor, values) in (0..depth).map(|l| term(i, j, l)).filter(|term| term.0 != 0.0) {
-                        axpy(&mut out[run.clone()], factor, &values[run.clone()]);
+                    let (out, mut l) = (&mut out[run.clone()], 0);
+                    let term = |l: usize| (term(i, j, l).0, &term(i, j, l).1[run.clone()]);
+                    while l + 1 < depth {
+                        let ((p, a), (q, b)) = (term(l), term(l + 1));
+                        if p != 0.0 || q != 0.0 {
+                            out.iter_mut().zip(a).zip(b).for_each(|((out, a), b)| *out += p * a + q * b);
+                        }
+                        l += 2;
+                    }
+                    if l < depth {
+                        axpy(out, term(l).0, term(l).1);
                     }
                 }
             }
@@ -173,8 +193,17 @@ impl<'a> View<'a> {
         vectorised! {
             for run in runs(self.stack.len) {
                 for (i, j, out) in out.entries_mut() {
-                    for l in 0..depth {
-                        add_products(&mut out[run.clone()], 1.0, &self.at(i, l)[run.clone()], &right.at(l, j)[run.clone()]);
+                    let (out, mut l) = (&mut out[run.clone()], 0);
+                    let term = |l: usize| (&self.at(i, l)[run.clone()], &right.at(l, j)[run.clone()]);
+                    // Two terms at a time halve the stores.
+                    while l + 1 < depth {
+                        let ((a, b), (c, d)) = (term(l), term(l + 1));
+                        let terms = a.iter().zip(b).zip(c.iter().zip(d));
+                        out.iter_mut().zip(terms).for_each(|(out, ((a, b), (c, d)))| *out += a * b + c * d);
+                        l += 2;
+                    }
+                    if l < depth {
+                        add_products(out, 1.0, term(l).0, term(l).1);
                     }
                 }
             }

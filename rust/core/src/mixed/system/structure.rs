@@ -3,6 +3,7 @@
 //! The first factor, which should be the largest, is eliminated level by level. What is left falls apart into
 //! the connected components of the levels that meet: many small ones where factors nest, and one where they cross.
 
+use super::Stack;
 use crate::runtime::zeros;
 
 /// A grouping factor's number of levels, and of random effects in each.
@@ -18,7 +19,7 @@ pub struct Pair {
     pub factors: [usize; 2],
     pub levels: [Vec<u32>; 2],
     /// Where the cells of each of the earlier factor's levels start.
-    starts: Vec<u32>,
+    pub(super) starts: Vec<u32>,
 }
 
 /// Stands for the cell of a row whose level is unknown.
@@ -83,6 +84,63 @@ pub(super) struct Dense {
     pub firsts: Vec<u32>,
     /// Each other factor and level in it, in the order of its columns.
     pub members: Vec<(usize, u32)>,
+    /// Whether each of `firsts` meets so many columns that it is quicker to take it as meeting all.
+    pub filled: bool,
+    /// Otherwise the columns that they meet, in ascending order for one after another.
+    met: Vec<u32>,
+    /// How many columns, of either sort, come before each one's.
+    pub starts: Vec<usize>,
+    /// Roughly the cycles that the products of a row of each take.
+    pub products: usize,
+}
+
+impl Dense {
+    /// The columns that the level at this place among `firsts` meets; `None` is all of them.
+    #[inline(always)]
+    pub fn met(&self, place: usize) -> Option<&[u32]> {
+        if self.filled { None } else { Some(&self.met[self.starts[place]..self.starts[place + 1]]) }
+    }
+
+    /// Replaces `out` with its members' rows of `effects`, a column after another.
+    pub fn pack(&self, effects: &[Stack], out: &mut Vec<f64>) {
+        out.clear();
+        for j in 0..effects[0].columns {
+            for &(f, level) in &self.members {
+                out.extend((0..effects[f].rows).map(|i| effects[f].at(i, j)[level as usize]));
+            }
+        }
+    }
+
+    /// The reverse.
+    pub fn unpack(&self, values: &[f64], effects: &mut [Stack]) {
+        let mut values = values.iter();
+        for j in 0..effects[0].columns {
+            for &(f, level) in &self.members {
+                (0..effects[f].rows).zip(&mut values).for_each(|(i, v)| effects[f].at_mut(i, j)[level as usize] = *v);
+            }
+        }
+    }
+
+    /// Lists the columns that `firsts` meet, and writes each of their cells' place among those.
+    fn link(&mut self, shapes: &[Shape], links: &[Pair], columns: &[Vec<u32>], places: &mut [Vec<u32>]) {
+        let count = |level: u32| links.iter().map(move |pair| pair.cells(level).len() * shapes[pair.factors[1]].width);
+        let sparse: usize = self.firsts.iter().map(|&level| count(level).sum::<usize>().pow(2)).sum();
+        // A product of dense matrices does some twelve multiplications in the time that a sparse one does one.
+        let dense = self.firsts.len().saturating_mul(self.size.saturating_pow(2)) / 12;
+        (self.filled, self.products, self.starts) = (dense < sparse, dense.min(sparse), vec![0]);
+        for (number, &level) in self.firsts.iter().enumerate() {
+            for (pair, places) in links.iter().zip(&mut *places) {
+                for cell in pair.cells(level) {
+                    let column = columns[pair.factors[1]][pair.levels[1][cell] as usize];
+                    places[cell] = if self.filled { column } else { (self.met.len() - self.starts[number]) as u32 };
+                    if !self.filled {
+                        self.met.extend(column..column + shapes[pair.factors[1]].width as u32);
+                    }
+                }
+            }
+            self.starts.push(if self.filled { (number + 1) * self.size } else { self.met.len() });
+        }
+    }
 }
 
 /// Smaller components are gathered up to this size, which spares a matrix for each.
@@ -96,6 +154,8 @@ pub struct Structure {
     pub(super) dense: Vec<Dense>,
     /// For each factor but the first, each level's first column in its dense matrix.
     pub(super) columns: Vec<Vec<u32>>,
+    /// For each pair that includes the first factor, each cell's place among the columns that its level meets.
+    pub(super) places: Vec<Vec<u32>>,
 }
 
 impl Structure {
@@ -128,7 +188,10 @@ impl Structure {
                 columns.push(labels.iter().enumerate().map(place).collect());
             }
         }
-        Self { shapes, pairs, components, dense, columns }
+        let links = &pairs[..shapes.len() - 1];
+        let mut places: Vec<_> = links.iter().map(|pair| zeros(pair.count())).collect();
+        dense.iter_mut().for_each(|dense| dense.link(&shapes, links, &columns, &mut places));
+        Self { shapes, pairs, components, dense, columns, places }
     }
 
     /// The pairs that include the first factor.
@@ -141,7 +204,8 @@ impl Structure {
         let sizes = self.dense.iter().map(|dense| dense.size.saturating_mul(dense.size));
         let (all, largest) =
             sizes.fold((0usize, 0), |(all, largest), size| (all.saturating_add(size), size.max(largest)));
-        all.saturating_add(largest).saturating_mul(2).saturating_add(8 * self.entries(border))
+        let links: usize = self.dense.iter().map(|dense| dense.starts[dense.firsts.len()] * self.shapes[0].width).sum();
+        all.saturating_add(largest).saturating_add(links).saturating_mul(2).saturating_add(8 * self.entries(border))
     }
 
     /// Roughly the cycles of one factorisation with its selected inverse.
