@@ -27,7 +27,7 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
     if isinstance(array, Factor):
         codes, levels = array.codes, pd.Index(array.levels)
     elif isinstance(array, pd.Categorical):
-        codes, levels = array.codes.copy(), pd.CategoricalIndex(array.categories, dtype=array.dtype)
+        codes, levels = array.codes.copy(), _categories(array.dtype)
     elif (dense := _dense_integers(array)) is not None:
         codes, levels = dense
     else:
@@ -46,6 +46,12 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
             return Key(codes, levels)
     seen = seen[:-1]
     return Key(np.append(np.where(seen, seen.cumsum() - 1, -1), -1).take(codes), levels[seen])
+
+
+def _categories(dtype: pd.CategoricalDtype) -> pd.Index:
+    """Each category once. They are given by position, since looking them up is slow."""
+    places = np.arange(len(dtype.categories))
+    return pd.CategoricalIndex(pd.Categorical.from_codes(places, dtype=dtype, validate=False))
 
 
 def _dense_integers(array: Any) -> Key | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -157,7 +156,7 @@ def finish(evaluation: Evaluation, response: bool = True) -> ModelFrame:
     if not evaluation.formula.groupings:
         return evaluation.frame(spec, response_levels)
     groupings, memberships = evaluation.find_groupings()
-    return evaluation.frame(replace(spec, groupings=groupings), response_levels, memberships)
+    return evaluation.frame(spec.with_groupings(groupings), response_levels, memberships)
 
 
 def rebuild(frame: ModelFrame, formula: str | Formula, data: Any = None, **changes: Any) -> ModelFrame:

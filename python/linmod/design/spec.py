@@ -221,6 +221,12 @@ class Spec:
             self, parsed=parsed, variables=variables, terms=terms, intercept=intercept, given_names=names
         )
 
+    def with_groupings(self, groupings: tuple[GroupingFactor, ...]) -> Spec:
+        """The same design with its grouping factors' levels. What is known of its columns carries over."""
+        other = object.__new__(Spec)
+        vars(other).update(vars(self), names=self.names, layout=self.layout, groupings=groupings)
+        return other
+
     def with_terms(self, terms: Iterable[Term], names: Iterable[str] | None = None) -> Spec:
         """The same variables under terms ordered and coded, and columns named, by rules other than R's."""
         return replace(self, terms=tuple(terms), given_names=None if names is None else tuple(names))

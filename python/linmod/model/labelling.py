@@ -5,25 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from linmod.data import shortcuts
-from linmod.design import Spec
 
-_INDEXES: WeakKeyDictionary[Spec, pd.Index] = WeakKeyDictionary()
 series = shortcuts.series
 
 
-def coefficient_index(spec: Spec, names: tuple[str, ...] | None = None) -> pd.Index:
-    """The coefficients' names. Fits of one design share the labels, but not the Index's own name."""
-    if names is not None and names is not spec.names:
-        return _columns(names).view()
-    if (index := _INDEXES.get(spec)) is None:
-        index = _INDEXES[spec] = pd.Index(spec.names)
-    return index.view()
+def coefficient_index(names: tuple[str, ...]) -> pd.Index:
+    """The coefficients' names. Fits share the labels, but not the Index's own name."""
+    return _columns(names).view()
 
 
 @lru_cache(maxsize=256)

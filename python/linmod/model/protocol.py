@@ -163,7 +163,7 @@ class Fitted(ABC):
     @property
     def index(self) -> pd.Index:
         """Those names as pandas labels."""
-        return labelling.coefficient_index(self.spec, self.names)
+        return labelling.coefficient_index(self.names)
 
     @property
     def call(self) -> str:

@@ -315,7 +315,7 @@ class ModelData(Guarded):
         """The columns' names as an Index, made afresh only if `xnames` could have been edited."""
         if "xnames" not in self.__dict__:
             if self.info is not None:
-                return labelling.coefficient_index(self.info.spec)
+                return labelling.coefficient_index(self.info.spec.names)
             if self._columns is not None and self._columns.name is None:
                 return self._columns.view()
         return pd.Index(self.xnames)

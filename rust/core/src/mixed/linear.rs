@@ -111,7 +111,7 @@ impl<'a> Likelihood<'a> {
     pub fn fit(&mut self, widths: &[usize]) -> Result<Minimum<State>> {
         let terms = Term::filling(&self.products.structure.shapes, widths)?;
         let most = MOST_CANCELLATION[usize::from(!self.products.structure.pairs.is_empty())];
-        let mut search = || {
+        let search = || {
             let found = minimise(self, Point::spherical(terms, 1.0, DVector::zeros(0)), Some(1.0))?;
             if !self.anchor_at(&found.point, &found.state) {
                 return Ok(found);

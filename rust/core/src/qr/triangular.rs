@@ -34,7 +34,10 @@ fn for_strips(
             let left = earlier.view_range(top..rows.end.min(top + STRIP), first..right.nrows());
             let product = left * right.rows_range(first..);
             let parts = strip.iter_mut().zip(product.as_slice().chunks(product.nrows()));
-            vectorised!(parts.for_each(#[inline(always)] |(column, product)| axpy(column, -1.0, product)));
+            vectorised!(parts.for_each(
+                #[inline(always)]
+                |(column, product)| axpy(column, -1.0, product)
+            ));
         }
         finish(top, &mut strip);
     })
@@ -100,10 +103,13 @@ fn cholesky(g: &mut DMatrix<f64>, columns: Range<usize>, keep: &mut impl FnMut(u
         if end < size {
             let corner = g.view_range(panel.clone(), panel.clone()).into_owned();
             for_strips(g, (end..size, panel), &right, false, |_, strip| {
-                vectorised!((0..strip.len()).for_each(#[inline(always)] |j| {
-                    substitute(strip, j, |k| corner[(j, k)]);
-                    divide(strip[j], norms[j]);
-                }));
+                vectorised!((0..strip.len()).for_each(
+                    #[inline(always)]
+                    |j| {
+                        substitute(strip, j, |k| corner[(j, k)]);
+                        divide(strip[j], norms[j]);
+                    }
+                ));
             })?;
         }
     }
@@ -132,11 +138,14 @@ fn invert(l: &DMatrix<f64>, columns: Range<usize>, inverse: &mut DMatrix<f64>) -
         let reciprocal = |j: usize| if l[(j, j)] == 0.0 { 0.0 } else { 1.0 / l[(j, j)] };
         if !right.is_empty() {
             for_strips(inverse, (0..right.nrows(), panel.clone()), &right, true, |_, strip| {
-                vectorised!((0..strip.len()).for_each(#[inline(always)] |j| {
-                    substitute(strip, j, |k| l[(start + j, start + k)]);
-                    let reciprocal = reciprocal(start + j);
-                    strip[j].iter_mut().for_each(|value| *value *= reciprocal);
-                }));
+                vectorised!((0..strip.len()).for_each(
+                    #[inline(always)]
+                    |j| {
+                        substitute(strip, j, |k| l[(start + j, start + k)]);
+                        let reciprocal = reciprocal(start + j);
+                        strip[j].iter_mut().for_each(|value| *value *= reciprocal);
+                    }
+                ));
             })?;
         }
         let values = inverse.as_mut_slice();
