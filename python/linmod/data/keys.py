@@ -51,7 +51,7 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
 def _categories(dtype: pd.CategoricalDtype) -> pd.Index:
     """Each category once. They are given by position, since looking them up is slow."""
     places = np.arange(len(dtype.categories))
-    return pd.CategoricalIndex(pd.Categorical.from_codes(places, dtype=dtype, validate=False))
+    return pd.CategoricalIndex(pd.Categorical.from_codes(places, dtype=dtype, validate=False), copy=False)
 
 
 def _dense_integers(array: Any) -> Key | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from linmod.data.frames import SMALL, Copied, Source, open_source
 from linmod.data.memory import check_memory
 from linmod.design.coding import code_design, contrasts_for, make_spec
 from linmod.design.frame import ModelFrame
+from linmod.design.groupings import find_groupings, read_variables
 from linmod.design.reference_levels import common_levels
 from linmod.design.spec import Spec
 from linmod.design.variables import RESPONSE, Evaluation, Options, no_rows_left, read_option
@@ -47,9 +49,10 @@ def build(
     unweighted = weights is None and offset is None and subset is None
     plain = unweighted and contrasts is None and by is None and type(source) is Copied
     if plain and (spec := plain_spec(parsed)) is not None:
-        columns = list(map(source.raw, parsed.names))
+        columns = list(map(source.raw, spec.learned.kinds))
         options = Options(None, None, None, None, na_action, binomial)
-        if (frame := plain_frame(spec, source, columns, parsed.names, options)) is not None:
+        frame = plain_frame(spec, source, columns, parsed.names, options)
+        if frame is not None and (not (parsed.parts or parsed.groupings) or _add_groupings(frame)):
             frame.env = env
             return frame
     scope = Scope(source, Learned(), env)
@@ -77,17 +80,26 @@ def _pin(env: Mapping[str, Any], scope: Scope) -> Mapping[str, Any]:
 @lru_cache(maxsize=256)
 def plain_spec(formula: Formula) -> Spec | None:
     """The design that a formula of bare names has whenever those are numeric columns."""
-    if (
-        formula.offsets
-        or formula.parts
-        or formula.groupings
-        or not all(isinstance(node, Name) for node in (formula.response, *formula.variables.values()))
-    ):
+    nodes = (formula.response, *formula.all_variables.values())
+    names = [node.name for node in chain(nodes, *formula.groupings) if isinstance(node, Name)]
+    if formula.all_offsets or len(names) < len(nodes) + sum(map(len, formula.groupings)):
         return None
-    if len(formula.names) != 1 + len(formula.variables):  # the response is in an interaction
+    if len(kinds := dict.fromkeys(names[: len(nodes)], "number")) < len(
+        nodes
+    ):  # the response recurs
         return None
-    learned = Learned(dict.fromkeys(formula.names, "number"))
-    return make_spec(formula, dict.fromkeys(formula.variables), {}, learned, Options())[0]
+    return make_spec(formula, dict.fromkeys(formula.all_variables), {}, Learned(kinds), Options())[0]
+
+
+def _add_groupings(frame: ModelFrame) -> bool:
+    """Give a plain frame its grouping factors, if every row has a level of each."""
+    spec, source = frame.spec, frame.source
+    if any(source.raw(name) is None for name in spec.parsed.names):
+        return False
+    keys = read_variables(spec.parsed.groupings, Scope(source, spec.learned, frozen=True))
+    groupings, frame.memberships = find_groupings(spec.parsed.groupings, keys, None)
+    frame.spec, frame.part_offsets = spec.with_groupings(groupings), (None,) * len(spec.parts)
+    return not any(membership.keys for membership in frame.memberships)
 
 
 def plain_frame(
@@ -104,7 +116,7 @@ def plain_frame(
     scan = _native.scan(source.n, columns, (), ())
     if not source.n or scan.rows is not None or scan.infinite is not None:
         return None
-    frame = ModelFrame(spec, source, dict(zip(spec.variables, zip(columns[1:]), strict=True)))
+    frame = ModelFrame(spec, source, dict(zip(spec.all_variables, zip(columns[1:]), strict=True)))
     frame.y, frame.used_columns = columns[0].astype(np.float64, copy=False), names
     frame.options, frame.na_action = options, options.na_action
     return frame

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -120,3 +120,16 @@ def read_variables(groupings: Sequence[Sequence[Node]], scope: Scope) -> dict[st
     """Every variable of some grouping factors, by label."""
     nodes = {node.label: node for grouping in groupings for node in grouping}
     return {label: read_variable(node, scope) for label, node in nodes.items()}
+
+
+def find_groupings(
+    groupings: Sequence[tuple[Node, ...]], variables: Mapping[str, Key], rows: Array | None
+) -> tuple[tuple[GroupingFactor, ...], tuple[Membership, ...]]:
+    """The grouping factors that `rows` give, and every row's level of each."""
+    factors, memberships = [], []
+    for nodes in groupings:
+        keys = [variables[node.label] for node in nodes]
+        combinations, codes = Combinations.of_rows(keys, rows)
+        factors.append(GroupingFactor(nodes, combinations))
+        memberships.append(Membership.of(codes, keys))
+    return tuple(factors), tuple(memberships)

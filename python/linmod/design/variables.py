@@ -12,7 +12,7 @@ import numpy as np
 
 from linmod import _native
 from linmod.data.arrays import read_named
-from linmod.data.combinations import Combinations, compact
+from linmod.data.combinations import compact
 from linmod.data.errors import MissingValueError, within
 from linmod.data.frames import SMALL, Source
 from linmod.data.keys import Key
@@ -28,7 +28,7 @@ from linmod.data.values import (
     take,
 )
 from linmod.design.frame import ModelFrame, read_numbers
-from linmod.design.groupings import GroupingFactor, Membership, read_variables
+from linmod.design.groupings import GroupingFactor, Membership, find_groupings, read_variables
 from linmod.design.spec import Spec
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, names_in
@@ -240,13 +240,7 @@ class Evaluation:
 
     def find_groupings(self) -> tuple[tuple[GroupingFactor, ...], tuple[Membership, ...]]:
         """The grouping factors that the rows of positive weight give, and every row's level of each."""
-        factors, memberships = [], []
-        for nodes in self.formula.groupings:
-            keys = self._keys_of(nodes)
-            combinations, codes = Combinations.of_rows(keys, self._weighted)
-            factors.append(GroupingFactor(nodes, combinations))
-            memberships.append(Membership.of(codes, keys))
-        return tuple(factors), tuple(memberships)
+        return find_groupings(self.formula.groupings, self.grouping_keys, self._weighted)
 
     def take(self, rows: Array) -> Evaluation:
         """A copy of some usable rows that can make a frame, and holds nothing else of the data."""

@@ -191,6 +191,12 @@ impl Criterion for Likelihood<'_> {
         Ok((products - absorbed.tr_mul(&absorbed)) / state.variance)
     }
 
+    fn runs_off(&self, state: &State) -> bool {
+        // With as many effects as rows, the fit can be exact.
+        let effects: usize = self.products.structure.shapes.iter().map(|shape| shape.levels * shape.width).sum();
+        state.cancellation > 1e9 && effects + state.width() >= self.products.count
+    }
+
     fn noise(&self, state: &State) -> f64 {
         // An anchor steadies the sums, but not the determinant of factors that overlap.
         let steady = self.anchor.is_some() && self.products.structure.pairs.is_empty();

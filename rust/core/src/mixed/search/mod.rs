@@ -42,6 +42,11 @@ pub trait Criterion {
     /// A positive approximation to the second derivatives by [`Point::entries`], and then the free parameters.
     fn curvature(&mut self, point: &Point, state: &Self::State) -> Result<DMatrix<f64>>;
 
+    /// Whether the value is low only because it falls without limit here, so that any true minimum is better.
+    fn runs_off(&self, _state: &Self::State) -> bool {
+        false
+    }
+
     /// How far rounding alone can move a value at this point, relative to its size.
     fn noise(&self, _state: &Self::State) -> f64 {
         2e-15

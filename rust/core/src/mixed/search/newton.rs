@@ -252,7 +252,10 @@ impl<C: Criterion> Search<'_, C> {
             let mut hessian = place.hessian(&curvature);
             let scales = place.scales();
             if kind == Curvature::Exact {
-                hessian = differenced(self.criterion, &place, &scales, |_, _, _| ())?;
+                hessian = match differenced(self.criterion, &place, &scales, |_, _, _| ()) {
+                    Err(Error::Overflow) => break,
+                    found => found?,
+                };
             }
             let gradient = place.by_covariances(&place.gradient, &place.free).component_mul(&place.jacobian());
             let hessian = hessian.map_with_location(|a, b, value| value * scales[a] * scales[b]);
@@ -373,7 +376,9 @@ pub fn minimise<C: Criterion>(criterion: &mut C, start: Point, explore: Option<f
         {
             if let Some(place) = search.place(start, f64::INFINITY)? {
                 let (other, reached, _) = search.descend(place)?;
-                if other.value < best.value + if reached && !converged { 1e-7 } else { -1e-7 } {
+                let lower = other.value < best.value + if reached && !converged { 1e-7 } else { -1e-7 };
+                let [new, old] = [&other, &best].map(|place| search.criterion.runs_off(&place.state));
+                if (new == old && lower) || (old && !new && reached) {
                     (best, converged) = (other, reached);
                 }
             }
