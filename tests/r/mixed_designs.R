@@ -32,6 +32,12 @@ with_lme4 <- function(case, formula, data) {
     criterion <- criterion - 2 * sum(saturated)
   }
   table <- coef(summary(fit))
+  if (case$family != "gaussian" && isSingular(fit)) {  # lme4's errors then hold the variances fixed
+    deviance <- glmer(formula, data, case$family, nAGQ = case$nagq, control = control, devFunOnly = TRUE)
+    curvature <- numDeriv::hessian(function(step) deviance(unlist(getME(fit, c("theta", "beta"))) + step),
+                                   numeric(length(fit@theta) + nrow(table)), method.args = list(eps = 0.01, r = 3))
+    table[, 2] <- sqrt(tail(diag(MASS::ginv(curvature / 2)), nrow(table)))
+  }
   list(criterion = criterion, coef = I(table[, 1]), se = I(table[, 2]), sigma = sigma(fit),
        df = if (case$family == "gaussian") I(table[, "df"]), spreads = spreads(VarCorr(fit)))
 }
