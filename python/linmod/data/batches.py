@@ -114,6 +114,15 @@ def progress(title: str, unit: str, total: int | None = None) -> AbstractContext
     )
 
 
+def counted(items: Sequence[T], title: str, unit: str) -> Iterator[T]:
+    """`items`, with a `progress` bar that counts them."""
+    with progress(title, unit, len(items)) as bar:
+        for item in items:
+            yield item
+            if bar is not None:
+                bar.update()
+
+
 class PolarsReader(Reader):
     """A Polars LazyFrame, run by its streaming engine."""
 

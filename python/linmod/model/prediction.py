@@ -62,7 +62,7 @@ class Uncertainty(NamedTuple):
         if self.between is not None:
             total += (between := np.square(self.between / unit))
         if self.scale_df is not None:
-            # Satterthwaite's. Both of the first two parts rise with the groups' variance, so their errors add.
+            # Satterthwaite's. The first two parts both rise with the groups' variance, so their errors add.
             shared = (estimated / np.sqrt(df) + between / np.sqrt(self.between_df)) / total
             df = 1 / (np.square(shared) + np.square(1 - (estimated + between) / total) / self.scale_df)
         return np.sqrt(total) * unit, df

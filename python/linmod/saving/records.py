@@ -48,7 +48,9 @@ def _parts(nodes: Iterable[Node]) -> list[Node]:
 
 
 def _predictors(spec: Spec) -> list[Node]:
-    return [*(variable.node for variable in spec.variables.values()), *spec.offsets]
+    nodes = [variable.node for variable in spec.all_variables.values()]
+    nodes += (node for one in (spec, *spec.parts) for node in one.offsets)
+    return nodes + [node for grouping in spec.parsed.groupings for node in grouping]
 
 
 def _without_row_choices(spec: Spec) -> Spec:

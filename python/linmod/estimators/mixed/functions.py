@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from linmod import families
-from linmod.errors import lists_keywords
+from linmod.data.frames import is_lazy
+from linmod.errors import LinmodError, lists_keywords
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.fit import GlmerFit, LmerFit
 from linmod.estimators.mixed.generalised import GlmerEstimator
@@ -228,6 +229,11 @@ def glmer(
     [-1.4, -0.99, -1.13, -1.58]
     """
     families.check_order("glmer", data)
+    if is_lazy(data):
+        raise LinmodError(
+            "glmer goes through the rows hundreds of times, so it needs them in memory and cannot take "
+            f"lazy data (this {type(data).__name__}); collect the columns that it uses first"
+        )
     return _fit(
         GlmerEstimator(families.resolve(family, link), nagq),
         formula,

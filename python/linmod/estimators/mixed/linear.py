@@ -20,6 +20,7 @@ from linmod.estimators.mixed.degrees import Satterthwaite
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.model import Effects, MixedModel
 from linmod.estimators.mixed.surface import LinearSurface
+from linmod.estimators.mixed.sums import Sums, narrowed
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
@@ -71,7 +72,7 @@ class Reduced:
         task = partial(_products, terms, start.centre, columns, size, fixed.mean_weight)
         return cls(
             terms=terms,
-            products=observations.fold(task, _merge),
+            products=observations.fold(task, Sums.merge).whole(),
             start=start,
             vectors=vectors,
             loadings=fixed.loadings(),
@@ -100,14 +101,11 @@ def _products(
     mean_weight: float,
     frame: ModelFrame,
     rows: Rows | None,
-) -> Products:
+) -> Sums:
     weights = None if frame.weights is None else take(frame.weights, rows) / mean_weight
     table, response = frame.fitting_table(rows), (centre[-1], 1 / size)
-    return _native.Products.of_rows(table, centre, columns, response, weights, terms.factors(frame, rows))
-
-
-def _merge(earlier: Products, later: Products) -> Products:
-    return earlier.merge(later)
+    factors, levels = narrowed(terms.factors(frame, rows))
+    return Sums(_native.Products.of_rows(table, centre, columns, response, weights, factors), levels)
 
 
 class LmerEstimator(MixedEstimator):
@@ -200,6 +198,7 @@ class LmerEstimator(MixedEstimator):
         scales = (reduced.size, reduced.mean_weight, effects.unit)
         require(all(0 < one < math.inf for one in scales) and nobs > rank, "a scale or count is out of range")
         root = values.read_array(saved["fixed_root"], rank, rank)
+        require(np.linalg.slogdet(root)[0], "the fixed effects' covariance is singular")
         model = LmerModel(self, observations, parameters, effects, reduced, root)
         model.saved_quartiles = record.read_quartiles(saved)
         return model

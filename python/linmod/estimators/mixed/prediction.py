@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from linmod._native import Factor, Floats, Table
     from linmod.estimators.mixed.model import MixedModel
 
+_ROWS_AT_ONCE = 2**15
 _ADVICE = "; unseen='mean' gives a new level the effect 0, and random=False leaves the groups out"
 
 
@@ -25,14 +26,14 @@ def row_effects(factors: Sequence[Factor], effects: Sequence[Floats]) -> Floats:
     """Each row's sum of its levels' effects, along the last axis. A row that has no level has no effect."""
     total = np.zeros((*effects[0].shape[:-2], len(factors[0][1])))
     for (_, codes, columns), own in zip(factors, effects, strict=True):
-        places = codes.view(np.int32)
-        absent = np.flatnonzero(places < 0)
-        for j, column in enumerate(columns):
-            values = own[..., j, :][..., places]
-            if column is not None:
-                values *= column
-            values[..., absent] *= 0  # a missing slope still makes the row NaN
-            total += values
+        own = np.ascontiguousarray(own)
+        for first in range(0, len(codes), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            places = codes[rows].view(np.int32)
+            values = own.take(places, axis=-1, mode="clip")
+            values[..., places < 0] = 0
+            for j, column in enumerate(columns):
+                total[..., rows] += values[..., j, :] if column is None else values[..., j, :] * column[rows]
     return total
 
 
@@ -60,7 +61,7 @@ def conditional_errors(
 def with_new_levels(
     model: MixedModel, found: Uncertainty, columns: Sequence[Sequence[Floats | None]], new: Sequence[Any]
 ) -> Uncertainty:
-    """`found`, with what a prediction interval needs. For each grouping, `new` marks the rows without effects."""
+    """`found`, with what a prediction interval needs. `new` marks each grouping's rows of no level."""
     effects, n = model.effects, len(found.std_error)
     groupings = effects.terms.groupings
     if model.chosen is None:  # as in the analysis of variance that takes the effects for fixed
