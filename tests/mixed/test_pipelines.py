@@ -2,9 +2,12 @@
 
 import copy
 import hashlib
+import io
 import json
 import pickle
 import re
+import signal
+import threading
 from functools import cache
 
 import numpy as np
@@ -15,7 +18,18 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from support import fixture
 
-from linmod import GroupedFit, LinmodError, LinmodWarning, RankWarning, anova, emmeans, glmer, lmer, load
+from linmod import (
+    GroupedFit,
+    LinmodError,
+    LinmodWarning,
+    RankWarning,
+    _native,
+    anova,
+    emmeans,
+    glmer,
+    lmer,
+    load,
+)
 
 R = fixture("mixed_predict")
 DATA, NEW = pd.DataFrame(R["data"]), pd.DataFrame(R["new"]).assign(site="p")
@@ -158,7 +172,7 @@ def test_a_record_whose_factor_would_not_fit_in_memory_is_refused(path, monkeypa
     model("poisson").save(path)
     monkeypatch.setattr("linmod.data.memory._SLIGHT", 0)
     monkeypatch.setattr("linmod.data.memory.memory_limit", lambda: 1000)
-    with pytest.raises(LinmodError, match="cannot load.*random effects.*GB of memory"):
+    with pytest.raises(LinmodError, match=r"cannot load.*random effects.*GB of memory"):
         load(path)
 
 
@@ -212,7 +226,55 @@ def test_a_group_without_a_fit_says_why():
     assert failed.coef.isna().all() and not failed.converged and np.isnan(failed.icc)
     assert "two levels" in str(failed.summary()) and failed.predict(NEW, unseen="mean").isna().all()
     for use in (failed.ranef, lambda: failed.variances):
-        with pytest.raises(LinmodError, match="this group has no fit.*two levels"):
+        with pytest.raises(LinmodError, match=r"this group has no fit.*two levels"):
             use()
     with pytest.warns(RankWarning, match="site = 'one'"):
         assert fits.predict(NEW.assign(site="one"), interval="prediction").isna().all(axis=None)
+
+
+def crossed(kind, levels):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(levels, size=(2, 10 * levels))
+    y = rng.poisson(np.exp(rng.normal(size=levels)[a] + rng.normal(size=levels)[b]))
+    options = {"family": "poisson"} if kind is glmer else {}
+    return kind("y ~ (1 | a) + (1 | b)", {"y": y, "a": a, "b": b}, **options)
+
+
+def shown(monkeypatch, work, terminal, patience):
+    """What `work` writes to standard error."""
+    pytest.importorskip("tqdm")
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr("linmod.data.batches.PATIENCE", patience)
+    work()
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("kind", [lmer, glmer])
+@pytest.mark.parametrize(("terminal", "patience"), [(True, 0), (False, 0), (True, 600)])
+def test_only_a_long_fit_on_a_terminal_shows_its_time(kind, terminal, patience, monkeypatch):
+    def work():
+        threading.Event().wait(0.11)  # the engine ticks ten times a second at most
+        crossed(kind, 300)
+
+    text = shown(monkeypatch, work, terminal, patience)
+    assert "fitting: 00:00" in text if terminal and not patience else text == ""
+
+
+def test_a_grouped_fit_counts_its_groups(monkeypatch):
+    assert "0/2" in shown(monkeypatch, lambda: KINDS["lmer"](DATA, by="site"), terminal=True, patience=0)
+
+
+@pytest.mark.parametrize("kind", [lmer, glmer])
+def test_ctrl_c_stops_the_search(kind, monkeypatch):
+    """The signal comes from another thread once the engine is at work, and the search must not finish."""
+    started, set_tick = threading.Event(), _native.set_tick
+    monkeypatch.setattr(_native, "set_tick", lambda tick: set_tick(tick and started.set))
+    threading.Thread(
+        target=lambda: started.wait(30) and signal.raise_signal(signal.SIGINT), daemon=True
+    ).start()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        crossed(kind, 2500)
+    assert ".fit(" in str(caught.traceback[-1].statement) and set_tick(None) is None
+    assert model("slopes").update().converged

@@ -120,7 +120,7 @@ def test_a_new_level_is_refused_unless_it_is_asked_for():
     fit = fitted("crossed")
     with pytest.raises(LinmodError, match=r"a has the level '99' in row 3.*unseen='mean'"):
         fit.predict(NEW)
-    with pytest.raises(LinmodError, match="has the level '1:f'|has the level 'f:1'"):
+    with pytest.raises(LinmodError, match=r"has the level '1:f'|has the level 'f:1'"):
         fitted("nested").predict(NEW[:2])
     found = fit.predict(NEW, **EVERYTHING | {"unseen": "nan"})
     assert_frame_equal(found[:2], fit.predict(NEW, **EVERYTHING)[:2])

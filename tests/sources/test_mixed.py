@@ -76,5 +76,5 @@ def test_testing_and_comparing_fits_reads_no_rows(lazy, grouped, monkeypatch):
 
 def test_glmer_refuses_before_it_reads(lazy, grouped, monkeypatch):
     monkeypatch.setattr(Batched, "__init__", pytest.fail)
-    with pytest.raises(LinmodError, match="glmer .* cannot take lazy data.*collect"):
+    with pytest.raises(LinmodError, match=r"glmer .* cannot take lazy data.*collect"):
         glmer("count ~ z + (1 | run)", lazy(grouped), "poisson")

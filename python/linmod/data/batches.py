@@ -103,14 +103,22 @@ class Reader:
         return stack[0][1] if stack else None
 
 
-def progress(title: str, unit: str, total: int | None = None) -> AbstractContextManager[Any]:
+def progress(
+    title: str, unit: str, total: int | None = None, layout: str | None = None
+) -> AbstractContextManager[Any]:
     """A tqdm bar that appears on a terminal once a pass has been running for a while; otherwise None."""
     if sys.stderr is None or not sys.stderr.isatty() or find_spec("tqdm") is None:
         return nullcontext()
     from tqdm import tqdm
 
     return tqdm(
-        desc=title, total=total, unit=f" {unit}", unit_scale=total is None, delay=PATIENCE, leave=False
+        desc=title,
+        total=total,
+        unit=f" {unit}",
+        unit_scale=total is None,
+        delay=PATIENCE,
+        leave=False,
+        bar_format=layout,
     )
 
 

@@ -84,9 +84,7 @@ def plain_spec(formula: Formula) -> Spec | None:
     names = [node.name for node in chain(nodes, *formula.groupings) if isinstance(node, Name)]
     if formula.all_offsets or len(names) < len(nodes) + sum(map(len, formula.groupings)):
         return None
-    if len(kinds := dict.fromkeys(names[: len(nodes)], "number")) < len(
-        nodes
-    ):  # the response recurs
+    if len(kinds := dict.fromkeys(names[: len(nodes)], "number")) < len(nodes):  # the response recurs
         return None
     return make_spec(formula, dict.fromkeys(formula.all_variables), {}, Learned(kinds), Options())[0]
 

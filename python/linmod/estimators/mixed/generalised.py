@@ -17,6 +17,7 @@ from linmod.estimators.mixed import profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.model import Effects, MixedModel
+from linmod.estimators.mixed.progress import showing_time
 from linmod.estimators.mixed.surface import GeneralisedSurface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.families import Family
@@ -180,7 +181,9 @@ class GlmerEstimator(MixedEstimator):
         self.check_formula(observations.spec.parsed)
         integral = Integral.of(observations, self.family, self.nagq)
         start, vectors, laplace = integral.start, integral.vectors, integral.laplace
-        found = laplace.fit(integral.terms.widths, integral.size, integral.free)
+        with showing_time("fitting"):
+            found = laplace.fit(integral.terms.widths, integral.size, integral.free)
+            hessian = laplace.hessian(found["roots"], found["free"]) / 2
         change = vectors @ found["free"][: vectors.shape[1]]
         parameters = start.moved(change)
         centred = parameters.centred_coef
@@ -195,7 +198,6 @@ class GlmerEstimator(MixedEstimator):
             converged=found["converged"],
             fixed_spread=math.hypot(*(integral.spread @ centred)),
         )
-        hessian = laplace.hessian(found["roots"], found["free"]) / 2
         basis = vectors @ _fixed_root(hessian, integral.terms.n_parameters, vectors.shape[1])
         response = Response(found["extra"], integral.mean, integral.fractional)
         return GlmerModel(self, observations, parameters, effects, basis, response)

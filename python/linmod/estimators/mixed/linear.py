@@ -19,8 +19,9 @@ from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.degrees import Satterthwaite
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.model import Effects, MixedModel
-from linmod.estimators.mixed.surface import LinearSurface
+from linmod.estimators.mixed.progress import showing_time
 from linmod.estimators.mixed.sums import Sums, narrowed
+from linmod.estimators.mixed.surface import LinearSurface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
@@ -141,11 +142,9 @@ class LmerEstimator(MixedEstimator):
 
     def fit_reduced(self, observations: Observations, reduced: Reduced) -> LmerModel:
         """The model of rows that have been read already."""
-        found, start, size = (
-            reduced.products.fit(reduced.terms.widths, self.reml),
-            reduced.start,
-            reduced.size,
-        )
+        with showing_time("fitting"):
+            found = reduced.products.fit(reduced.terms.widths, self.reml)
+        start, size = reduced.start, reduced.size
         residual = found["residual"][:, 0] * size
         change = reduced.vectors @ -residual[:-1]
         parameters = start.moved(change)
@@ -261,7 +260,8 @@ class LmerModel(MixedModel):
 
 def _variation(products: Products, roots: list[Floats], reml: bool, root: Floats, df: int) -> Floats:
     """`Satterthwaite.variation`: from the relative variances, and from the residual one given those."""
-    hessian, slopes = products.sensitivity(roots, reml)
+    with showing_time("degrees of freedom"):
+        hessian, slopes = products.sensitivity(roots, reml)
     inverse = np.linalg.inv(root)
     relative = np.tensordot(inverse_root(hessian / 2), inverse @ np.array(slopes) @ inverse.T, (0, 0))
     return np.concatenate([relative, math.sqrt(2 / df) * np.eye(len(root))[None]])

@@ -310,7 +310,7 @@ class ReferenceGrid:
         grid = {name: values.ravel() for name, values in zip(names, mesh, strict=True)}
 
         def values(changes: dict[str, Floats]) -> NDArray[Any]:
-            return read(spec.encode(grid | changes)).reshape(*mesh[0].shape, -1)
+            return read(spec.encode(grid | changes, groupings=False)).reshape(*mesh[0].shape, -1)
 
         if not (slope and self.trend):
             return _Tensor(values({}), names)
