@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from linmod.diagnostics.pairs_plot import plot_pairs
     from linmod.inference.anova.ez import ez_anova
     from linmod.inference.anova.levene import levene_test
+    from linmod.inference.anova.random_terms import ranova
     from linmod.inference.anova.terms import anova
     from linmod.inference.correlation import cor_test
     from linmod.inference.hypotheses import linear_hypothesis
@@ -51,6 +52,7 @@ _ON_FIRST_USE = {
     "breusch_pagan": "diagnostics.breusch_pagan",
     "durbin_watson": "diagnostics.durbin_watson",
     "add1": "inference.selection",
+    "ranova": "inference.anova.random_terms",
     "drop1": "inference.selection",
     "step": "inference.selection",
     "tukey_hsd": "inference.means.tukey",
@@ -98,6 +100,7 @@ __all__ = [
     "load",
     "model_matrix",
     "plot_pairs",
+    "ranova",
     "set_threads",
     "shapiro_test",
     "step",

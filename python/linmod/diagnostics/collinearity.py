@@ -8,22 +8,36 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from linmod.errors import check_option, lists_keywords, warn
+from linmod.errors import LinmodError, check_option, lists_keywords, warn
+from linmod.inference.anova.term_hypotheses import information_factor
 from linmod.model import labelling
-from linmod.model.abilities import Factored, require
+from linmod.model.abilities import Factored, RandomEffects, require
 from linmod.model.fit import Fit, model_of
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
 
-def _standardised(model: Factored) -> tuple[Floats, Floats]:
+def _factor_and_root(model: Factored | RandomEffects) -> tuple[Floats, Floats]:
+    """The triangular factor and its inverse. A mixed model's come from its fixed effects' covariance."""
+    if isinstance(model, Factored):
+        return model.parameters.centred_r[:-1, :-1], model.parameters.centred_root
+    basis, kept = model.classical_covariance().basis, ~model.parameters.aliased
+    if model.parameters.separated.any() or not np.isfinite(basis).all():
+        raise LinmodError("vif of a mixed model needs a standard error for every coefficient")
+    factor, root = np.zeros((2, len(kept), len(kept)))
+    factor[kept] = information_factor(model, basis)
+    root[np.ix_(kept, kept)] = np.linalg.inv(factor[np.ix_(kept, kept)])
+    return factor, root
+
+
+def _standardised(model: Factored | RandomEffects) -> tuple[Floats, Floats]:
     """The predictors' factor and its inverse, once each is centred (given an intercept) and of length 1."""
-    solution, first = model.parameters, int(model.spec.intercept)
-    factor = solution.centred_r[first:-1, first:-1]
+    first = int(model.spec.intercept)
+    factor, root = (matrix[first:, first:] for matrix in _factor_and_root(model))
     lengths = np.hypot.reduce(factor, axis=0, initial=0.0)
     lengths[lengths == 0] = 1
-    return factor / lengths, solution.centred_root[first:, first:] * lengths[:, None]
+    return factor / lengths, root * lengths[:, None]
 
 
 def _log_volume(columns: Floats) -> float:
@@ -31,7 +45,7 @@ def _log_volume(columns: Floats) -> float:
     return float(np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
 
 
-def inflation(model: Factored) -> tuple[Floats, np.ndarray]:
+def inflation(model: Factored | RandomEffects) -> tuple[Floats, np.ndarray]:
     """Each term's generalised variance inflation factor and number of columns."""
     factor, inverse = _standardised(model)
     first = int(model.spec.intercept)
@@ -103,7 +117,8 @@ def vif(fit: Fit) -> pd.DataFrame:
     >>> vif(fit)["vif"].round(2).to_dict()
     {'wt': 4.84, 'hp': 2.74, 'disp': 7.32}
     """
-    model = require(model_of(fit, "vif"), Factored, "vif")
+    given = model_of(fit, "vif")
+    model = given if isinstance(given, RandomEffects) else require(given, Factored, "vif")
     if not model.spec.intercept:
         warn("the model has no intercept, so its variance inflation factors are of uncentred predictors")
     values, widths = inflation(model)

@@ -13,6 +13,7 @@ from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.formula.nodes import format_number
 from linmod.inference.anova.sums_of_squares import enter
 from linmod.inference.anova.table import TableTest, chi_squared_p, f_test, wrap_formula
+from linmod.inference.anova.term_hypotheses import free_of_units, have_one_unit
 from linmod.inference.arguments import is_replaced
 from linmod.inference.hypothesis_parser import parse_hypotheses
 from linmod.model.abilities import LeastSquares
@@ -100,7 +101,8 @@ def linear_hypothesis(
     rhs : float or array, optional
         The right side for a matrix; 0 by default.
     test : {"F", "Chisq"}, optional
-        By default F for a linear model, and chi-squared for a GLM unless it is clustered.
+        By default F for a linear model, and chi-squared for a GLM unless it is clustered. The F of
+        `lmer` is Satterthwaite's or Kenward and Roger's, as the fit's own tests are.
     vcov : str or array, optional
         Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
     cluster : str, array or list, optional
@@ -141,12 +143,21 @@ def linear_hypothesis(
     kept = list(range(len(target))) if infinite else _independent(unscaled, target, equations)
     request = Request(vcov, cluster)
     covariance = model.covariance(request)
-    found = Estimates(model, matrix[kept], covariance).wald(target[kept])
+    matrix, target = matrix[kept], target[kept]
+    if covariance.df_vary and len(kept) > 1 and not infinite:
+        # The joint degrees of freedom are of the rows as they were written, if those share their units.
+        involved = np.flatnonzero(matrix.any(axis=0)).tolist()
+        same = names == model.spec.names and have_one_unit(model.spec, involved)
+        change = np.diag(sizes[kept] / sizes.max()) if same else free_of_units(model, matrix)
+        matrix, target = change @ matrix, change @ target
+    found = Estimates(model, matrix, covariance).wald(target)
 
     wald, df, robust = found.chi_squared, len(kept), is_replaced(model, request, covariance)
     test = test or ("F" if model.tests_jointly_by_f(covariance) else "Chisq")
     df_error = found.df_error if math.isfinite(found.df_error) else model.df_residual
-    statistic, p_value = f_test(wald, df, 1.0, df_error) if test == "F" else (wald, chi_squared_p(wald, df))
+    statistic, p_value = (
+        f_test(wald * found.f_scale, df, 1.0, df_error) if test == "F" else (wald, chi_squared_p(wald, df))
+    )
     columns = {"df_residual": ("Res.Df", df_error + df, df_error), "df": ("Df", math.nan, df)}
     if isinstance(model, LeastSquares) and not robust:
         ss = wald * model.dispersion

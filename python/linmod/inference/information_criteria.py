@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, warn
 from linmod.inference.anova.nesting import match_rows
 from linmod.model import labelling
-from linmod.model.abilities import Likelihood, require
+from linmod.model.abilities import Likelihood, RandomEffects, require
 from linmod.model.fit import Fit, model_of
 
-if TYPE_CHECKING:
-    pass
+
+def _share_restriction(first: Likelihood, other: Likelihood) -> bool:
+    """Whether two fits are by REML with the same fixed columns, on whose units its likelihood depends."""
+    return (
+        isinstance(first, RandomEffects)
+        and isinstance(other, RandomEffects)
+        and first.is_restricted
+        and other.is_restricted
+        and first.rank == other.rank
+        and math.isclose(first.criterion_without_groups(), other.criterion_without_groups(), rel_tol=1e-11)
+    )
 
 
 def _criteria(name: str, given: Sequence[Fit], named: dict[str, Fit]) -> pd.DataFrame:
@@ -29,6 +38,14 @@ def _criteria(name: str, given: Sequence[Fit], named: dict[str, Fit]) -> pd.Data
         ]
     for label, model in zip(labels[1:], fits[1:], strict=True):
         match_rows(fits[0], model, f"the models {labels[0]!r} and {label!r}")
+    if any(model.is_restricted for model in fits) and not all(
+        _share_restriction(fits[0], model) for model in fits[1:]
+    ):
+        warn(
+            f"these are the {name}s of refits by maximum likelihood: "
+            "REML's compare only REML fits with the same fixed effects"
+        )
+        fits = [model.at_maximum() if model.is_restricted else model for model in fits]
     values = np.array([model.statistics[use] for model in fits])
     return labelling.frame(
         {"df": np.array([model.n_parameters for model in fits]), name: values}, pd.Index(labels)
@@ -37,6 +54,8 @@ def _criteria(name: str, given: Sequence[Fit], named: dict[str, Fit]) -> pd.Data
 
 def aic(*fits: Fit, **named: Fit) -> pd.DataFrame:
     """Akaike's information criterion for fits of one response on the same rows; lower is better.
+
+    REML fits are refitted by maximum likelihood, with a warning, unless all have the same fixed effects.
 
     Parameters
     ----------
@@ -69,6 +88,8 @@ def aic(*fits: Fit, **named: Fit) -> pd.DataFrame:
 
 def bic(*fits: Fit, **named: Fit) -> pd.DataFrame:
     """The Bayesian information criterion for fits of one response on the same rows; lower is better.
+
+    REML fits are refitted by maximum likelihood, with a warning, unless all have the same fixed effects.
 
     Parameters
     ----------

@@ -19,6 +19,7 @@ from linmod.design.terms import code_terms
 from linmod.errors import LinmodError, check_option, described, lists_keywords, warn
 from linmod.formula import Formula
 from linmod.inference.anova.comparison import choose_test
+from linmod.inference.anova.random_terms import REFITTED
 from linmod.inference.anova.submodels import Submodels, Variables, without
 from linmod.inference.anova.table import (
     AnovaTable,
@@ -29,8 +30,9 @@ from linmod.inference.anova.table import (
     term_index,
     wrap_formula,
 )
+from linmod.inference.anova.wald import f_tests
 from linmod.inference.arguments import check_classical
-from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
+from linmod.model.abilities import Deviances, LeastSquares, Likelihood, RandomEffects, require
 from linmod.model.fit import Fit, as_fit, model_of
 from linmod.report.numbers import format_number, round_to
 
@@ -131,6 +133,8 @@ def _weigh(
     if not isinstance(model, LeastSquares):
         with np.errstate(invalid="ignore"):
             misfit += model.statistics["aic"] - 2 * (model.rank + len(model.nuisance)) - misfit[0]
+    if isinstance(model, RandomEffects):  # its variances are parameters too
+        misfit += (k - 2) * (model.n_parameters - model.rank)
     df[0] = change[0] = np.nan
     return {"df": df, "change": change, "deviance": deviance, "aic": misfit + k * rank}
 
@@ -150,16 +154,46 @@ def _table(
     return numeric_table(columns, term_index(["<none>", *labels])), headers
 
 
+def _own_f_tests(
+    model: Likelihood, observations: Observations, moved: Sequence[Term], adding: bool
+) -> Floats:
+    """Each term's `f_tests`, in the fit that has it."""
+    if not adding:
+        return f_tests(model, [[term] for term in moved])
+    specs = (_moved(model.spec, observations.spec, term, True) for term in moved)
+    larger = (model.refit(observations.with_spec(spec)) for spec in specs)
+    return np.vstack(
+        [
+            f_tests(fit, [[own for own in fit.spec.terms if set(own.variables) == set(term.variables)]])
+            for fit, term in zip(larger, moved, strict=True)
+        ]
+    )
+
+
 def _single_terms(
-    models: Submodels, moved: Sequence[Term], adding: bool, test: str | None, k: float
+    original: Likelihood,
+    observations: Observations,
+    moved: Sequence[Term],
+    adding: bool,
+    test: str | None,
+    k: float,
 ) -> AnovaTable:
-    model, terms = models.model, models.model.spec.terms
     check_option("test", test, (None, *get_args(TermTest)))
+    model, terms = original.at_maximum(), original.spec.terms
+    models = Submodels(model, observations if adding else None)
     linear, shown = isinstance(model, LeastSquares), test not in (None, "none")
-    test = choose_test(model, test if shown else "F" if linear else "Chisq")
+    own_f = test in (None, "F", "none") and model.tests_terms_by_wald and original.covariance().df_vary
+    shown |= test is None and own_f
+    test = "F" if own_f else choose_test(model, test if shown else "F" if linear else "Chisq")
+    notes = [REFITTED] * original.is_restricted
     columns = _weigh(models, terms, () if adding else moved, moved if adding else (), k)
     df, change, deviance = columns["df"], columns["change"], columns["deviance"]
-    if test == "F":
+    if own_f:
+        found = np.vstack([np.full(4, np.nan), _own_f_tests(original, observations, moved, adding)])
+        _, columns["df_error"], statistic, p_value = found.T
+        test_headers = {"df_error": "DenDF", "statistic": "F value", "p_value": "Pr(>F)"}
+        notes += [f"The F tests are by {original.covariance().method}'s method."] * shown
+    elif test == "F":
         df_error, error = (model.df_residual - df, deviance) if adding else (model.df_residual, deviance[0])
         variance = per_df(np.where(error > 0, error, np.nan), df_error)
         statistic, p_value = f_test(change, df, variance, df_error)
@@ -181,7 +215,7 @@ def _single_terms(
     heading = (
         f"Single term {'additions' if adding else 'deletions'}\n\nModel:\n{wrap_formula(model.spec.formula)}"
     )
-    return AnovaTable(table, heading, headers | test_headers if shown else headers)
+    return AnovaTable(table, heading, headers | test_headers if shown else headers, notes=notes)
 
 
 def _check_penalty(k: float) -> None:
@@ -203,7 +237,8 @@ def drop1(fit: Fit, scope: Scope | None = None, *, test: TermTest | None = None,
         The terms to drop, as a formula or a list. By default, all that no other term contains.
     test : {"F", "Chisq", "LRT", "LR", "Rao", "none"}, optional
         The test to print. `.table` always has one: by default F for a linear model, and otherwise the
-        likelihood ratio.
+        likelihood ratio. `lmer` prints its F, on the fit's own kind of degrees of freedom; its AIC and
+        likelihood ratio are by maximum likelihood. Random terms stay as they are.
     k : float
         The penalty for each coefficient: 2 for AIC, `log(n)` for BIC.
 
@@ -230,7 +265,7 @@ def drop1(fit: Fit, scope: Scope | None = None, *, test: TermTest | None = None,
     terms = model.spec.terms
     named = None if scope is None else _own_terms(model, scope)
     dropped = _outermost(terms) if named is None else [t for t in terms if frozenset(t.variables) in named]
-    return _single_terms(Submodels(model.at_maximum()), dropped, False, test, k)
+    return _single_terms(model, model.observations, dropped, False, test, k)
 
 
 @lists_keywords
@@ -248,7 +283,8 @@ def add1(fit: Fit, scope: Scope, *, test: TermTest | None = None, k: float = 2) 
         are already in the fit are tried.
     test : {"F", "Chisq", "LRT", "LR", "Rao", "none"}, optional
         The test to print. `.table` always has one: by default F for a linear model, and otherwise the
-        likelihood ratio.
+        likelihood ratio. `lmer` prints its F, on the fit's own kind of degrees of freedom; its AIC and
+        likelihood ratio are by maximum likelihood. Random terms stay as they are.
     k : float
         The penalty for each coefficient: 2 for AIC, `log(n)` for BIC.
 
@@ -276,7 +312,7 @@ def add1(fit: Fit, scope: Scope, *, test: TermTest | None = None, k: float = 2) 
     model, observations = _widen(model, upper)
     if not (added := _adds(model.spec, upper, observations.spec)):
         raise LinmodError(f"scope has no term to add to {model.spec.formula}")
-    return _single_terms(Submodels(model.at_maximum(), observations), added, True, test, k)
+    return _single_terms(model, observations, added, True, test, k)
 
 
 def _moved(spec: Spec, envelope: Spec, term: Term, adding: bool) -> Spec:
@@ -303,6 +339,9 @@ def step(
 
     Every model is fitted to the rows of `fit`, less (with a warning) any in which a variable of `scope`
     is missing. The p-values of a model that is chosen in this way are too small.
+
+    A mixed model keeps its random terms. A REML fit is scored by maximum likelihood, and the chosen model
+    is fitted by REML again.
 
     Parameters
     ----------
@@ -361,6 +400,8 @@ def step(
     model, observations = (model, model.observations) if upper is None else _widen(model, upper)
     models, spec = Submodels(model.at_maximum(), observations), model.spec
     title, previous = "Start", math.inf
+    if trace and model.is_restricted:
+        print(f"{REFITTED}\n")
     for remaining in range(steps, -1, -1):
         free = [term for term in _outermost(spec.terms) if frozenset(term.variables) not in lower]
         drops = free if remaining and direction != "forward" else []

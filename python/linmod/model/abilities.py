@@ -13,7 +13,9 @@ from linmod.model.parameters import Solution
 from linmod.model.protocol import Estimator, Model, Request
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator, Set
+
+    from linmod._native import Floats
 
     import pandas as pd
 
@@ -60,6 +62,11 @@ class Likelihood(Model):
     def nuisance(self) -> dict[str, float]:
         """Estimates that the deviance depends on. Fits that each have their own compare by their `loglik`."""
         return {}
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether the likelihood is REML's, which compares only fits with the same fixed effects."""
+        return False
 
     def nested(self, observations: Observations) -> Likelihood:
         """The maximum likelihood under another design, with the `nuisance` held where it is."""
@@ -157,6 +164,17 @@ class LevelEffects(NamedTuple):
     """The standard deviation of the distribution that the effects are drawn from."""
 
 
+class Simpler(NamedTuple):
+    """A fit with one random term, or one random slope, left out."""
+
+    label: str
+    fewer: int
+    """How many fewer parameters it has."""
+    criterion: float
+    """Minus twice the fit's own kind of log-likelihood."""
+    converged: bool
+
+
 class RandomEffects(Likelihood):
     """Effects that are drawn for the levels of grouping factors: for `check`, `influence` and the plots.
 
@@ -188,6 +206,22 @@ class RandomEffects(Likelihood):
     @abstractmethod
     def scaled_deviance(self) -> float:
         """The rows' deviance and the effects' penalty together, over the dispersion."""
+
+    @abstractmethod
+    def criterion_without_groups(self) -> float:
+        """What the `deviance` would be with the fixed effects alone."""
+
+    @abstractmethod
+    def simpler_models(self) -> Iterator[Simpler]:
+        """The fits that test the random terms."""
+
+    @abstractmethod
+    def variance_labels(self) -> Set[Any]:
+        """What each variance and covariance is of, in a form that two fits can compare without their rows."""
+
+    @abstractmethod
+    def covariance_products(self, values: Floats) -> Floats:
+        """A row for each of them: the derivative of the rows' covariance by it, times `values`."""
 
 
 class Record(Estimator):

@@ -26,6 +26,16 @@ class Satterthwaite(Covariance):
 
     find_errors: Callable[[], Floats] = field(kw_only=True)
     """Gives `variation`, which a fit that is never tested does not pay for."""
+    design: Floats = field(kw_only=True)
+    """A root of the covariance that least squares would give, so that terms' hypotheses are those of `lm`."""
+
+    @property
+    def method(self) -> str:
+        return "Satterthwaite"
+
+    @property
+    def design_basis(self) -> Floats:
+        return self.design
 
     @cached_property
     def variation(self) -> Floats:
@@ -46,6 +56,8 @@ class Satterthwaite(Covariance):
         return self.degrees(table.multiply(centre, self.basis))
 
     def joint_df(self, directions: Floats) -> float:
+        if len(directions) == 1:
+            return float(self.degrees(directions)[0])
         # The statistic is a sum of independent squared t statistics, along the principal axes.
         df = self.degrees(np.linalg.svd(directions, full_matrices=False)[2])
         if np.isnan(df).any():

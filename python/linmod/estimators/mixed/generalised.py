@@ -21,7 +21,7 @@ from linmod.estimators.mixed.progress import showing_time
 from linmod.estimators.mixed.surface import GeneralisedSurface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.families import Family
-from linmod.model import problems
+from linmod.model import gamma_shape, problems
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters, Solution, outside, uncentred
 from linmod.saving import values
@@ -61,8 +61,10 @@ class Integral:
     fractional: bool
 
     @classmethod
-    def of(cls, observations: Observations, family: Family, nodes: int) -> Integral:
-        """That of these rows."""
+    def of(
+        cls, observations: Observations, family: Family, nodes: int, terms: RandomTerms | None = None
+    ) -> Integral:
+        """That of these rows, under their formula's random terms unless others are given."""
         observations.check_in_memory("glmer")
         try:
             table = observations.engine("fitting")[0]
@@ -70,7 +72,7 @@ class Integral:
         except _native.ResponseError as error:
             raise observations.response_error(family, error) from None
         start, fixed = Solution(**fields), LeastSquares.of(observations)
-        terms, spread = RandomTerms.learn(observations, fixed), fixed.spread
+        terms, spread = terms or RandomTerms.learn(observations, fixed), fixed.spread
         _check(observations, terms, family, nodes, start.nobs)
         frame, rows = observations.frame("fitting"), observations.active
 
@@ -175,7 +177,7 @@ class GlmerEstimator(MixedEstimator):
 
     @property
     def kind(self) -> str:
-        return repr(self.family)
+        return ", ".join([repr(self.family), *self.arguments[1:]])
 
     def fit(self, observations: Observations) -> GlmerModel:
         self.check_formula(observations.spec.parsed)
@@ -302,6 +304,18 @@ class GlmerModel(MixedModel):
 
     def profile_bounds(self, level: float) -> Floats:
         return profile.generalised_bounds(self, self.surface(), level)
+
+    def criterion_without_groups(self) -> float:
+        family, table = self.estimator.family, self.observations.engine("a test of a random term")[0]
+        outcome = _native.glm(table, family.engine_options(False, None, 200))[1]
+        if family.name == "gamma":
+            return gamma_shape.least_criterion(self.observations, outcome["deviance"])
+        return -2 * outcome["loglik"]
+
+    def criterion_under(self, terms: RandomTerms) -> tuple[float, bool]:
+        integral = Integral.of(self.observations, self.estimator.family, self.estimator.nagq, terms)
+        found = integral.laplace.fit(terms.widths, integral.size, integral.free)
+        return found["criterion"] + integral.constant, found["converged"]
 
     def measure(self) -> dict[str, Any]:
         theta = {"theta": self.response.extra} if self.estimator.family.estimates_theta else {}

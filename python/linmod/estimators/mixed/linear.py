@@ -14,7 +14,7 @@ from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
 from linmod.design.record import require
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.mixed import profile, record
+from linmod.estimators.mixed import kenward_roger, profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.degrees import Satterthwaite
 from linmod.estimators.mixed.estimator import MixedEstimator
@@ -58,10 +58,10 @@ class Reduced:
     log_weights: float
 
     @classmethod
-    def of(cls, observations: Observations) -> Reduced:
-        """Those of these rows."""
+    def of(cls, observations: Observations, terms: RandomTerms | None = None) -> Reduced:
+        """Those of these rows, under their formula's random terms unless others are given."""
         fixed = LeastSquares.of(observations)
-        start, terms = fixed.solution, RandomTerms.learn(observations, fixed)
+        start, terms = fixed.solution, terms or RandomTerms.learn(observations, fixed)
         terms.check_replicated(observations.spec, start.nobs)
         if not fixed.residual_norm:
             raise LinmodError(
@@ -142,6 +142,8 @@ class LmerEstimator(MixedEstimator):
 
     def fit_reduced(self, observations: Observations, reduced: Reduced) -> LmerModel:
         """The model of rows that have been read already."""
+        if self.df == "kenward-roger":
+            kenward_roger.check_size(reduced.products, reduced.terms)
         with showing_time("fitting"):
             found = reduced.products.fit(reduced.terms.widths, self.reml)
         start, size = reduced.start, reduced.size
@@ -238,10 +240,31 @@ class LmerModel(MixedModel):
         basis = reduced.vectors @ self.fixed_root / math.sqrt(reduced.mean_weight)
         root, df = self.fixed_root * (effects.unit / reduced.size), self.nobs - reml * self.rank
         find = partial(_variation, reduced.products, effects.roots, reml, root, df)
-        return Satterthwaite(basis, self.scale, float(self.nobs - self.rank), find_errors=find)
+        return Satterthwaite(
+            basis, self.scale, float(self.nobs - self.rank), find_errors=find, design=reduced.vectors
+        )
+
+    @cached_property
+    def _adjusted_covariance(self) -> Covariance:
+        root, centred = self.fixed_root, self.reduced.vectors @ self.fixed_root
+        return kenward_roger.adjusted(self.plain_covariance, self.effects, root, centred, self.nobs)
 
     def classical_covariance(self) -> Covariance:
-        return self.plain_covariance
+        return self._adjusted_covariance if self.estimator.df == "kenward-roger" else self.plain_covariance
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.estimator.reml
+
+    def criterion_without_groups(self) -> float:
+        reml, zeros = self.estimator.reml, [np.zeros_like(root) for root in self.effects.roots]
+        found = self.reduced.products.evaluate(zeros, reml)
+        return math.nan if found is None else found["criterion"] + self.reduced.constant(reml)
+
+    def criterion_under(self, terms: RandomTerms) -> tuple[float, bool]:
+        reduced, reml = Reduced.of(self.observations, terms), self.estimator.reml
+        found = reduced.products.fit(terms.widths, reml)
+        return found["criterion"] + reduced.constant(reml), found["converged"]
 
     def surface(self) -> LinearSurface:
         return LinearSurface(self)

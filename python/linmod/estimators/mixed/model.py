@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ import numpy as np
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations
 from linmod.errors import ConvergenceWarning, LinmodError, check_option
-from linmod.estimators.mixed import tables
+from linmod.estimators.mixed import comparison, tables
 from linmod.estimators.mixed.prediction import (
     MixedPredictions,
     PopulationPredictions,
@@ -25,7 +26,7 @@ from linmod.estimators.mixed.summary import MixedSummary, summarise
 from linmod.estimators.mixed.surface import Surface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.model import problems, statistics
-from linmod.model.abilities import LevelEffects, RandomEffects
+from linmod.model.abilities import LevelEffects, RandomEffects, Simpler
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
 from linmod.model.prediction import ModelPredictions
@@ -109,6 +110,24 @@ class MixedModel(RandomEffects):
         if not covariance.is_classical:
             raise LinmodError("a covariance other than the model's own has only method='wald' intervals")
         return self.profile_bounds(level)
+
+    @abstractmethod
+    def criterion_under(self, terms: RandomTerms) -> tuple[float, bool]:
+        """The least criterion with other random terms on the same rows, and whether it was reached."""
+
+    def simpler_models(self) -> Iterator[Simpler]:
+        own = self.effects.terms
+        for label, terms in comparison.simpler_terms(self.spec, own):
+            found = (
+                self.criterion_under(terms) if terms.groupings else (self.criterion_without_groups(), True)
+            )
+            yield Simpler(label, own.n_parameters - terms.n_parameters, *found)
+
+    def variance_labels(self) -> Set[Any]:
+        return comparison.variance_labels(self.spec, self.effects.terms)
+
+    def covariance_products(self, values: Floats) -> Floats:
+        return comparison.covariance_products(self.observations, self.effects.terms, values)
 
     @property
     def n_parameters(self) -> int:

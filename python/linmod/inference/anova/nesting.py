@@ -13,7 +13,7 @@ import pandas as pd
 from linmod.design.observations import take
 from linmod.errors import LinmodError
 from linmod.inference.anova.submodels import regress
-from linmod.model.abilities import Likelihood
+from linmod.model.abilities import Likelihood, RandomEffects
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -120,7 +120,7 @@ def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
         return True
     # A random mix of the small design's orthonormal directions is in the large one's span only if all are.
     solution = small.parameters
-    basis = small.classical_covariance().basis
+    basis = small.classical_covariance().design_basis
     mix = basis @ np.random.default_rng(0).uniform(1, 2, (basis.shape[1], 1))
     probe = _on_active(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
     probe = sum((part / np.abs(part).max() for part in (probe, shift) if part.any()), np.zeros(len(shift)))
@@ -128,22 +128,47 @@ def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     return residual <= 1e-14 * explained
 
 
-def check_nested(fits: Sequence[Likelihood]) -> None:
-    """Refuse fits unless each and the next are of the same data, and one is a special case of the other."""
-    kinds = [model.estimator.kind for model in fits]
-    for (i, first), (j, second) in itertools.pairwise(enumerate(fits)):
-        names = f"models {i + 1} and {j + 1}"
-        if kinds[i] != kinds[j]:
+def _has_nested_variances(small: Likelihood, large: Likelihood, order: Any) -> bool:
+    """Whether the random terms of `large` can give the rows every covariance that those of `small` can."""
+    if not (isinstance(small, RandomEffects) and isinstance(large, RandomEffects)):
+        return not isinstance(small, RandomEffects)
+    if not (small.observations.in_memory and large.observations.in_memory):
+        return small.variance_labels() <= large.variance_labels()
+    # A random mix of the small one's matrices is in the large one's span only if all are. A vector probes it.
+    rng = np.random.default_rng(0)
+    values, own = rng.normal(size=large.nobs), np.empty(large.nobs)
+    own[order] = values
+    parts, span = small.covariance_products(own), large.covariance_products(values).T
+    probe = (rng.uniform(1, 2, len(parts)) @ parts)[order]
+    rest = probe - span @ np.linalg.lstsq(span, probe, rcond=None)[0]
+    return bool(rest @ rest <= 1e-14 * (probe @ probe))
+
+
+def _kinds(*pair: Likelihood) -> list[str]:
+    """What two fits must share. One without random terms is a mixed model whose variances are zero."""
+    if sum(isinstance(model, RandomEffects) for model in pair) == 1:
+        return [repr(model.estimator.family) for model in pair]
+    return [model.estimator.kind for model in pair]
+
+
+def check_nested(fits: Sequence[Likelihood], numbers: Sequence[int] = ()) -> None:
+    """Refuse fits unless each and the next are of the same data, and one is a special case of the other.
+
+    `numbers` are their places among the user's arguments, if they have been sorted.
+    """
+    for (i, first), (j, second) in itertools.pairwise(zip(numbers or itertools.count(1), fits, strict=False)):
+        names, kinds = f"models {i} and {j}", _kinds(first, second)
+        if kinds[0] != kinds[1]:
             raise LinmodError(
-                f"{names} are of different kinds ({kinds[i]} and {kinds[j]}); compare them with aic"
+                f"{names} are of different kinds ({kinds[0]} and {kinds[1]}); compare them with aic"
             )
         order = match_rows(first, second, names)
         in_memory = first.observations.in_memory and second.observations.in_memory
         if in_memory and not _same_weights(first, second, order):
             raise LinmodError(f"{names} have different weights")
-        if first.rank < second.rank:
+        if first.n_parameters < second.n_parameters:
             first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
-        if not _is_nested(second, first, order):
+        if not (_is_nested(second, first, order) and _has_nested_variances(second, first, order)):
             raise LinmodError(
                 f"{names} are not nested: {second.spec.formula} is not a special case of "
                 f"{first.spec.formula}; compare them with aic"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from linmod.design import Spec, Term
 from linmod.inference.anova.submodels import term_columns, term_labels
 from linmod.inference.anova.sums_of_squares import TOLERANCE, adjusted_for, enter
-from linmod.model.covariance import lengths
+from linmod.model.covariance import Covariance, lengths
+from linmod.model.estimates import Estimates
 from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
@@ -36,14 +39,14 @@ def coefficient_hypotheses(model: Model, coding: Floats | None) -> Iterator[Hypo
             yield Hypothesis(labels[term], identity[left_out + own], len(left_out))
 
 
-def _information_factor(model: Model) -> Floats:
-    """An upper triangular R, rank by p, where R'R inverts the classical covariance: X'X in least squares.
+def information_factor(model: Model, basis: Floats | None = None) -> Floats:
+    """An upper triangular R, rank by p, where R'R is the design's X'X, or else inverts `basis @ basis.T`.
 
     The intercept's row is shrunk, as in `factor_and_tolerance`; no other row depends on it.
     """
     parameters = model.parameters
     kept, null_space = ~parameters.aliased, parameters.null_space
-    root = model.classical_covariance().basis[kept]
+    root = (model.classical_covariance().design_basis if basis is None else basis)[kept]
     sizes = lengths(root)
     # Factoring the covariance from its last row up gives U U' with U upper triangular, and R = U^-1.
     upper = np.asarray(np.linalg.qr((root / sizes[:, None])[::-1].T, mode="r")).T[::-1, ::-1]
@@ -64,7 +67,7 @@ def _unit_rows(rows: Floats, pivots: list[int]) -> Floats:
 
 def sequential_hypotheses(model: Model) -> Iterator[Hypothesis]:
     """Type I: each term's rows of the factor. A term that adds nothing to the earlier ones is left out."""
-    r, labels = _information_factor(model), term_labels(model.spec)
+    r, labels = information_factor(model), term_labels(model.spec)
     kept = ~model.parameters.aliased
     row = np.cumsum(kept) - 1
     for term, columns in term_columns(model.spec).items():
@@ -74,21 +77,62 @@ def sequential_hypotheses(model: Model) -> Iterator[Hypothesis]:
 
 def partial_hypotheses(model: Model) -> Iterator[Hypothesis]:
     """Type II, at any rank: each term's rows of the factor, once it follows those that do not contain it."""
-    r, columns, labels = _information_factor(model), term_columns(model.spec), term_labels(model.spec)
-    full_rank = len(r) == r.shape[1]
+    r, columns, labels = information_factor(model), term_columns(model.spec), term_labels(model.spec)
     for term, own in columns.items():
         if not term:
             continue
         before = [j for other in adjusted_for(term, columns, 2) for j in columns[other]]
         after = [j for other in columns if term < other for j in columns[other]]
-        if full_rank and not after:
-            yield Hypothesis(labels[term], np.eye(len(r))[own], 0)
-            continue
-        order = before + own + after
-        if not full_rank:
-            added = enter(np.column_stack([r, np.zeros(len(r))]), [[j] for j in order], TOLERANCE).df
-            order = [j for j, new in zip(order, added, strict=True) if new]
-        rows = _unit_rows(np.linalg.qr(r[:, order])[0].T @ r, order)
-        rows[:, before] = 0.0
-        containing, tested = rows[np.isin(order, after)], rows[np.isin(order, own)]
-        yield Hypothesis(labels[term], np.vstack([containing, tested]), len(containing))
+        yield Hypothesis(labels[term], *_entered(r, before, own, after))
+
+
+def _entered(r: Floats, before: list[int], own: list[int], after: list[int]) -> tuple[Floats, int]:
+    """With the columns in this order, the factor's rows for `after` and then `own`, and the first's count."""
+    full_rank = len(r) == r.shape[1]
+    if full_rank and not after:
+        return np.eye(len(r))[own], 0
+    order = before + own + after
+    if not full_rank:
+        added = enter(np.column_stack([r, np.zeros(len(r))]), [[j] for j in order], TOLERANCE).df
+        order = [j for j, new in zip(order, added, strict=True) if new]
+    rows = _unit_rows(np.linalg.qr(r[:, order])[0].T @ r, order)
+    rows[:, before] = 0.0
+    containing, tested = rows[np.isin(order, after)], rows[np.isin(order, own)]
+    return np.vstack([containing, tested]), len(containing)
+
+
+def last_functions(model: Model, terms: Sequence[Term]) -> Floats:
+    """The functions that are zero where these terms add nothing to all the others."""
+    columns = term_columns(model.spec)
+    own = [j for term in terms for j in columns[frozenset(term.variables)]]
+    return _entered(information_factor(model), sorted(set(range(len(model.names))) - set(own)), own, [])[0]
+
+
+# Satterthwaite's joint degrees of freedom depend on which functions span a hypothesis. These choose them.
+
+
+def against_first_levels(spec: Spec, term: Term, functions: Floats) -> Floats:
+    """The functions that give a term's coefficients, as they would be under treatment contrasts."""
+    changes = []
+    for label, full in zip(term.variables[::-1], term.full[::-1], strict=True):
+        variable = spec.variables[label]
+        change = np.eye(len(variable.suffixes(full)))
+        if not full and len(variable.levels) == len(change) + 1:
+            change = variable.contrast_matrix[1:] - variable.contrast_matrix[0]
+        changes.append(change)
+    return reduce(np.kron, changes) @ functions
+
+
+def have_one_unit(spec: Spec, columns: Sequence[int]) -> bool:
+    """Whether these columns' coefficients are in the same units, whatever those of the predictors."""
+    numeric = {
+        frozenset(pair for pair in spec.structure[j] if not spec.variables[pair[0]].levels) for j in columns
+    }
+    return len(numeric) <= 1
+
+
+def free_of_units(model: Model, functions: Floats) -> Floats:
+    """The matrix that makes these functions orthonormal under the design, and so free of any units."""
+    directions = Estimates(model, functions, Covariance(model.classical_covariance().design_basis)).directions
+    sizes = lengths(directions)
+    return np.linalg.inv(np.linalg.qr((directions / sizes[:, None]).T, mode="r")).T / sizes

@@ -13,6 +13,7 @@ from linmod.data.text import listing
 from linmod.design import Spec
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.inference.anova.comparison import choose_test, compare, deviance_tests
+from linmod.inference.anova.random_terms import REFITTED, compare_mixed
 from linmod.inference.anova.submodels import (
     Submodels,
     factor_and_tolerance,
@@ -37,7 +38,7 @@ from linmod.inference.anova.term_hypotheses import coefficient_hypotheses
 from linmod.inference.anova.wald import wald_table
 from linmod.inference.arguments import check_classical, check_squares, is_replaced
 from linmod.inference.means.scales import link_name
-from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
+from linmod.model.abilities import Deviances, LeastSquares, Likelihood, RandomEffects, require
 from linmod.model.fit import Fit, model_of
 from linmod.model.protocol import Model, Request
 
@@ -62,6 +63,10 @@ def anova(
     The tests are of sums of squares for a linear model, and of deviances for any other with a
     likelihood. They are Wald tests for a model with none, and under a robust covariance.
 
+    A mixed model's terms get Wald tests: F on the fit's own kind of degrees of freedom for `lmer`, and
+    chi-squared for `glmer`. Several fits, of which `lm` or `glm` may be the smallest, get likelihood
+    ratios. REML fits whose fixed effects differ are refitted by maximum likelihood, and a note says so.
+
     Parameters
     ----------
     fit : Fit
@@ -74,7 +79,8 @@ def anova(
         numerals work too.
     test : {"F", "Chisq", "LRT", "LR", "Rao", "Wald"}, optional
         For a GLM: the F test, the likelihood ratio (three spellings), the score test, or Wald's. The
-        default is R's.
+        default is R's. For `lmer`, `"LRT"` tests terms by likelihood ratios, and `"F"` compares fits
+        that differ in their fixed terms by the larger one's F test.
     vcov : str or array, optional
         Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
     cluster : str, array or list, optional
@@ -110,7 +116,10 @@ def anova(
             raise LinmodError("vcov= and cluster= are for the terms of one fit; see also linear_hypothesis")
         for each in models if vcov is None else ():
             check_classical(each, "a comparison of fits")
-        return compare([require(each, Likelihood, "a comparison of fits") for each in models], test)
+        fits = [require(each, Likelihood, "a comparison of fits") for each in models]
+        return (compare_mixed if any(isinstance(each, RandomEffects) for each in fits) else compare)(
+            fits, test
+        )
     if number < 3:
         return _of_terms(model, number, None, test, request)
     model, coding = _for_type_three(model)
@@ -129,14 +138,18 @@ def _of_terms(
     if isinstance(model, LeastSquares):
         return wald_table(model, type, coding, covariance) if replaced else _variance(model, type, coding)
     by_wald = replaced or model.tests_terms_by_wald or not isinstance(model, Likelihood)
-    if test == "Wald" or (test is None and by_wald):
+    own_f = test == "F" and model.tests_terms_by_wald and model.tests_jointly_by_f(covariance)
+    if test == "Wald" or own_f or (test is None and by_wald):
         return wald_table(model, type, coding, covariance)
     if replaced:
         check_option("with a robust covariance, test", test, (None, "Wald"))
     likelihood = require(model, Likelihood, f"test={test!r}")
     if type == 1:
-        return _sequential_deviance(likelihood.at_maximum(), choose_test(likelihood, test))
-    return _partial_deviance(likelihood.at_maximum(), type, choose_test(likelihood, test or "Chisq"))
+        table = _sequential_deviance(likelihood.at_maximum(), choose_test(likelihood, test))
+    else:
+        table = _partial_deviance(likelihood.at_maximum(), type, choose_test(likelihood, test or "Chisq"))
+    table.notes += [REFITTED] * likelihood.is_restricted
+    return table
 
 
 def _for_type_three(model: Model) -> tuple[Model, Floats]:
@@ -243,7 +256,7 @@ def _sequential_deviance(model: Likelihood, test: str) -> AnovaTable:
         df,
         "deviance",
         deviance,
-        df_residual=[model.nobs - size.rank for size in nested],
+        df_residual=[model.df_residual + model.rank - size.rank for size in nested],
         residual_deviance=[size.deviance for size in nested],
         **tests,
     )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linmod.design import INTERCEPT
+from linmod.design import Term
+from linmod.inference.anova.submodels import term_columns
 from linmod.inference.anova.table import (
     AnovaTable,
     chi_squared_p,
@@ -19,7 +20,11 @@ from linmod.inference.anova.table import (
 )
 from linmod.inference.anova.term_hypotheses import (
     Hypothesis,
+    against_first_levels,
     coefficient_hypotheses,
+    free_of_units,
+    have_one_unit,
+    last_functions,
     partial_hypotheses,
     sequential_hypotheses,
 )
@@ -33,14 +38,18 @@ if TYPE_CHECKING:
 
 def wald_table(model: Model, type: int, coding: Floats | None, covariance: Covariance) -> AnovaTable:
     """Each term's test. Type III needs the `coding` that sums to zero."""
-    with np.errstate(all="ignore"):
-        df_vary = isinstance(covariance.degrees(covariance.basis[:1]), np.ndarray)
-    if type == 1:
+    df_vary = covariance.df_vary
+    if type == 1 or (df_vary and len(model.spec.terms) == 1 and model.rank > 1):  # the types then agree
         hypotheses = sequential_hypotheses(model)
     elif type == 2 and (df_vary or model.parameters.aliased.any()):
         hypotheses = partial_hypotheses(model)
     else:
         hypotheses = coefficient_hypotheses(model, coding)
+        if df_vary:
+            own = zip(model.spec.terms, list(hypotheses)[model.spec.intercept :], strict=True)
+            hypotheses = (
+                Hypothesis(t.label, against_first_levels(model.spec, t, h.functions), 0) for t, h in own
+            )
     table = (_on_own_df if df_vary else _on_common_df)(model, type, hypotheses, covariance)
     table.notes += [covariance.note] * bool(
         covariance.clusters or (type == 1 and not df_vary and covariance.note)
@@ -51,14 +60,19 @@ def wald_table(model: Model, type: int, coding: Floats | None, covariance: Covar
 def _tests(
     model: Model, hypotheses: Iterable[Hypothesis], covariance: Covariance
 ) -> tuple[list[str], Floats]:
-    """The labels, and rows of the statistics, their degrees of freedom and their denominators'."""
-    labels, tests = [], []
+    """The labels, and rows of the statistics, their degrees of freedom and their denominators'.
+
+    A statistic has any scale that the covariance gives its F form.
+    """
+    labels = []
+    tests: list[tuple[float, float, float]] = []
     for label, functions, given in hypotheses:
         labels.append(label)
         if len(functions) == given:
             tests.append((math.nan, 0, math.nan))
         else:
-            tests.append(Estimates(model, functions, covariance).wald(0.0, given, f"the test of {label}")[:3])
+            test = Estimates(model, functions, covariance).wald(0.0, given, f"the test of {label}")
+            tests.append((test.chi_squared * test.f_scale, test.df, test.df_error))
     return labels, np.array(tests, dtype=float).reshape(-1, 3).T
 
 
@@ -79,11 +93,28 @@ def _on_common_df(
     return AnovaTable(table, terms_heading(model, title, type), headers)
 
 
+def _own_hypothesis(model: Model, terms: Sequence[Term], functions: Floats) -> Hypothesis:
+    """That of some terms, in functions whose joint degrees of freedom no predictor's units can change."""
+    if len(functions) > 1:
+        columns = term_columns(model.spec)
+        if not have_one_unit(model.spec, [j for term in terms for j in columns[frozenset(term.variables)]]):
+            functions = free_of_units(model, functions) @ functions
+    return Hypothesis(" + ".join(term.label for term in terms), functions, 0)
+
+
+def f_tests(model: Model, sets: Iterable[Sequence[Term]]) -> Floats:
+    """For each set of terms, after all the others: a row of df, the denominator's df, F and its p-value."""
+    own = (_own_hypothesis(model, terms, last_functions(model, terms)) for terms in sets)
+    chi_squared, df, df_error = _tests(model, own, model.covariance())[1]
+    return np.column_stack([df, df_error, *f_test(chi_squared, df, 1.0, df_error)])
+
+
 def _on_own_df(
     model: Model, type: int, hypotheses: Iterable[Hypothesis], covariance: Covariance
 ) -> AnovaTable:
     """In lmerTest's layout. Only a term's own functions are tested, since the df depend on them."""
-    own = (Hypothesis(label, rows[given:], 0) for label, rows, given in hypotheses if label != INTERCEPT)
+    terms = {term.label: term for term in model.spec.terms}
+    own = (_own_hypothesis(model, [terms[label]], rows[given:]) for label, rows, given in hypotheses)
     labels, (chi_squared, df, df_error) = _tests(model, own, covariance)
     statistic, p_value = f_test(chi_squared, df, 1.0, df_error)
     mean_sq = statistic * model.scale**2
@@ -97,6 +128,6 @@ def _on_own_df(
     }
     return AnovaTable(
         numeric_table({name: values for name, (_, values) in columns.items()}, term_index(labels)),
-        f"Type {'I' * type} Analysis of Variance Table with {covariance.label}'s method",
+        f"Type {'I' * type} Analysis of Variance Table with {covariance.method}'s method",
         {name: header for name, (header, _) in columns.items()},
     )

@@ -31,6 +31,8 @@ class JointTest(NamedTuple):
     """The denominator's degrees of freedom in the test's F form; infinite for the chi-squared test."""
     refusal: str = ""
     """Why the statistic is NaN, where the covariance is the cause."""
+    f_scale: float = 1.0
+    """What the F form multiplies the statistic by, besides dividing it by `df`."""
 
 
 @dataclass(eq=False)
@@ -61,6 +63,21 @@ class Covariance:
     def is_classical(self) -> bool:
         """Whether this is the covariance that the model's own assumptions give."""
         return self.label == "classical"
+
+    @property
+    def df_vary(self) -> bool:
+        """Whether the degrees of freedom depend on the function that is tested."""
+        return type(self).degrees is not Covariance.degrees
+
+    @property
+    def method(self) -> str:
+        """Whose degrees of freedom they are, if so."""
+        return self.label
+
+    @property
+    def design_basis(self) -> Floats:
+        """The `basis` whose inner product says what it means to adjust one term for another."""
+        return self.basis
 
     @property
     def note(self) -> str:
