@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -78,5 +77,5 @@ def _with_blocks(terms: RandomTerms, part: int, blocks: list[Block]) -> RandomTe
     for one in terms.groupings:
         others = [block for block in one.blocks if block.part != part]
         if own := others + blocks * (len(others) < len(one.blocks)):
-            groupings.append(replace(one, blocks=tuple(own)))
+            groupings.append(one._replace(blocks=tuple(own)))
     return RandomTerms(tuple(sorted(groupings, key=lambda one: -one.levels * one.width)))

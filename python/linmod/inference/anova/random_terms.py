@@ -78,7 +78,7 @@ def compare_mixed(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
         "df": ("Df", df),
         "p_value": ("Pr(>Chisq)", chi_squared_p(statistic, df)),
     }
-    notes += [_BOUNDARY] * (npar[0] - fits[0].rank < npar[-1] - fits[-1].rank)
+    notes += [_BOUNDARY] * bool(npar[0] - fits[0].rank < npar[-1] - fits[-1].rank)
     table = numeric_table({name: values for name, (_, values) in columns.items()}, pd.Index(numbers))
     headers = {name: header for name, (header, _) in columns.items()}
     return AnovaTable(table, f"Likelihood ratio tests\n\n{models}", headers, notes=notes)

@@ -103,6 +103,8 @@ def _entered(r: Floats, before: list[int], own: list[int], after: list[int]) -> 
 
 def last_functions(model: Model, terms: Sequence[Term]) -> Floats:
     """The functions that are zero where these terms add nothing to all the others."""
+    if len(model.spec.terms) == 1 and (alone := list(sequential_hypotheses(model))):
+        return alone[0].functions
     columns = term_columns(model.spec)
     own = [j for term in terms for j in columns[frozenset(term.variables)]]
     return _entered(information_factor(model), sorted(set(range(len(model.names))) - set(own)), own, [])[0]
@@ -113,10 +115,10 @@ def last_functions(model: Model, terms: Sequence[Term]) -> Floats:
 
 def against_first_levels(spec: Spec, term: Term, functions: Floats) -> Floats:
     """The functions that give a term's coefficients, as they would be under treatment contrasts."""
-    changes = []
+    changes: list[Floats] = []
     for label, full in zip(term.variables[::-1], term.full[::-1], strict=True):
         variable = spec.variables[label]
-        change = np.eye(len(variable.suffixes(full)))
+        change: Floats = np.eye(len(variable.suffixes(full)))
         if not full and len(variable.levels) == len(change) + 1:
             change = variable.contrast_matrix[1:] - variable.contrast_matrix[0]
         changes.append(change)

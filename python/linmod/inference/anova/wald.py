@@ -15,6 +15,7 @@ from linmod.inference.anova.table import (
     chi_squared_p,
     f_test,
     numeric_table,
+    per_df,
     term_index,
     terms_heading,
 )
@@ -60,27 +61,24 @@ def wald_table(model: Model, type: int, coding: Floats | None, covariance: Covar
 def _tests(
     model: Model, hypotheses: Iterable[Hypothesis], covariance: Covariance
 ) -> tuple[list[str], Floats]:
-    """The labels, and rows of the statistics, their degrees of freedom and their denominators'.
-
-    A statistic has any scale that the covariance gives its F form.
-    """
+    """The labels, and rows of the statistics, their degrees of freedom, their denominators' and F's scales."""
     labels = []
-    tests: list[tuple[float, float, float]] = []
+    tests: list[tuple[float, ...]] = []
     for label, functions, given in hypotheses:
         labels.append(label)
         if len(functions) == given:
-            tests.append((math.nan, 0, math.nan))
+            tests.append((math.nan, 0, math.nan, 1))
         else:
             test = Estimates(model, functions, covariance).wald(0.0, given, f"the test of {label}")
-            tests.append((test.chi_squared * test.f_scale, test.df, test.df_error))
-    return labels, np.array(tests, dtype=float).reshape(-1, 3).T
+            tests.append((test.chi_squared, test.df, test.df_error, test.f_scale))
+    return labels, np.array(tests, dtype=float).reshape(-1, 4).T
 
 
 def _on_common_df(
     model: Model, type: int, hypotheses: Iterable[Hypothesis], covariance: Covariance
 ) -> AnovaTable:
     """In the layout of car's `Anova`."""
-    labels, (statistic, df, _) = _tests(model, hypotheses, covariance)
+    labels, (statistic, df, _, _) = _tests(model, hypotheses, covariance)
     headers = {"df": "Df", "statistic": "Chisq", "p_value": "Pr(>Chisq)"}
     if model.tests_jointly_by_f(covariance):
         labels, df = [*labels, "Residuals"], np.append(df, covariance.df)
@@ -105,8 +103,8 @@ def _own_hypothesis(model: Model, terms: Sequence[Term], functions: Floats) -> H
 def f_tests(model: Model, sets: Iterable[Sequence[Term]]) -> Floats:
     """For each set of terms, after all the others: a row of df, the denominator's df, F and its p-value."""
     own = (_own_hypothesis(model, terms, last_functions(model, terms)) for terms in sets)
-    chi_squared, df, df_error = _tests(model, own, model.covariance())[1]
-    return np.column_stack([df, df_error, *f_test(chi_squared, df, 1.0, df_error)])
+    chi_squared, df, df_error, scale = _tests(model, own, model.covariance())[1]
+    return np.column_stack([df, df_error, *f_test(chi_squared * scale, df, 1.0, df_error)])
 
 
 def _on_own_df(
@@ -115,9 +113,9 @@ def _on_own_df(
     """In lmerTest's layout. Only a term's own functions are tested, since the df depend on them."""
     terms = {term.label: term for term in model.spec.terms}
     own = (_own_hypothesis(model, [terms[label]], rows[given:]) for label, rows, given in hypotheses)
-    labels, (chi_squared, df, df_error) = _tests(model, own, covariance)
-    statistic, p_value = f_test(chi_squared, df, 1.0, df_error)
-    mean_sq = statistic * model.scale**2
+    labels, (chi_squared, df, df_error, scale) = _tests(model, own, covariance)
+    statistic, p_value = f_test(chi_squared * scale, df, 1.0, df_error)
+    mean_sq = per_df(chi_squared, df) * model.scale**2
     columns = {
         "sum_sq": ("Sum Sq", mean_sq * df),
         "mean_sq": ("Mean Sq", mean_sq),
