@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from linmod.errors import ConvergenceWarning, LinmodError, check_option, warn
+from linmod.errors import ConvergenceWarning, LinmodError, check_option, lists_keywords, warn
 from linmod.inference.anova.nesting import check_nested
 from linmod.inference.anova.table import (
     AnovaTable,
@@ -106,6 +106,7 @@ def _compare_by_f(fits: Sequence[Likelihood], index: pd.Index, models: str) -> A
     return AnovaTable(table, f"F tests with {covariance.method}'s method\n\n{models}", headers)
 
 
+@lists_keywords
 def ranova(fit: Fit) -> AnovaTable:
     """Test each random term of a mixed model by its likelihood ratio, as lmerTest's `ranova`.
 
