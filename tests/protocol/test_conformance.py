@@ -13,6 +13,7 @@ from scipy import stats
 
 import linmod
 from linmod import LinmodError, protocol
+from linmod.model.abilities import RandomEffects
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -174,7 +175,7 @@ def test_any_kind_takes_the_users_covariance(make):
             ),
         ),
         (protocol.Likelihood, lambda fit: linmod.anova(fit.update(". ~ . - g"), fit)),
-        (protocol.Factored, linmod.vif),
+        ((protocol.Factored, RandomEffects), linmod.vif),
         (protocol.Factored, linmod.condition_number),
         (protocol.Scores, lambda fit: fit.vcov("HC1")),
         (protocol.Scores, lambda fit: fit.with_vcov(cluster="unit")),
