@@ -112,6 +112,60 @@ def repeated(spherical: bool, part: str, effect: str, column: str, rng: Rng) -> 
     return {"rejections": getattr(result, part).loc[effect, column]}
 
 
+def grouped(rng: Rng, groups: int) -> dict[str, np.ndarray]:
+    """Groups of 2 to 9 rows. `x` and the three-level `a` are constant in a group; `w` and `z` are not."""
+    group = np.repeat(np.arange(groups), 2 + np.arange(groups) * 5 % 8)
+    data = dict(zip("wz", rng.normal(size=(2, len(group))), strict=True))
+    return data | {"id": group, "x": rng.normal(size=groups)[group], "a": np.array(list("pqr"))[group % 3]}
+
+
+def mixed_tests(formula: str, data: Any, term: str, ungrouped: Any) -> dict[str, float]:
+    """The t test of `x` and the F test of `term`, and the last random term's test in data without it."""
+    found = {}
+    for df in ("Satterthwaite", "Kenward-Roger"):
+        fit = linmod.lmer(formula, data, df=df.lower())
+        found[f"{df} t"] = fit.tidy().set_index("term").loc["x", "p_value"]
+        found[f"{df} F"] = linmod.anova(fit, type=2).table.loc[term, "p_value"]
+    random = linmod.ranova(linmod.lmer(formula, data | {"y": ungrouped}))
+    return found | {"`ranova`": random.table["p_value"].iloc[1]}
+
+
+def intercepts(groups: int, rng: Rng) -> dict[str, Any]:
+    data = grouped(rng, groups)
+    plain = rng.normal(data["z"] / 2)
+    data["y"] = plain + rng.normal(size=groups)[data["id"]]
+    return mixed_tests("y ~ x + a + z + (1 | id)", data, "a", plain)
+
+
+def slopes(groups: int, rng: Rng) -> dict[str, Any]:
+    data = grouped(rng, groups)
+    data["x"], (level, slope) = data["w"], rng.normal(size=(2, groups))[:, data["id"]]
+    plain = rng.normal(level)
+    return mixed_tests("y ~ x + a + (x | id)", data | {"y": plain + slope * data["x"]}, "a", plain)
+
+
+def split_plot(lost: int, rng: Rng) -> dict[str, Any]:
+    """Four blocks of three plots, which have the levels of `a`, each with four subplots, which have `x`."""
+    plot, x = np.divmod(np.sort(rng.permutation(48)[lost:]), 4)
+    data = {"block": plot // 3, "a": np.array(list("pqr"))[plot % 3], "x": x}
+    plain = rng.normal(rng.normal(size=4)[plot // 3])
+    return mixed_tests(
+        "y ~ x + a + (1 | block / a)", data | {"y": plain + rng.normal(size=12)[plot]}, "a", plain
+    )
+
+
+def generalised(model: str, groups: int, rng: Rng) -> dict[str, Any]:
+    data, respond = grouped(rng, groups), MODELS[model].respond
+    fit, plain = (
+        linmod.glmer(
+            f"{FORMULA} + (1 | id)", data | {"y": respond(rng, data["z"] / 2 + shift)}, model.lower()
+        )
+        for shift in (0.7 * rng.normal(size=groups)[data["id"]], 0.0)
+    )
+    ratios = {"`drop1`": linmod.drop1(fit, ["x"]), "`ranova`": linmod.ranova(plain)}
+    return wald(fit) | {name: found.table["p_value"].iloc[1] for name, found in ratios.items()}
+
+
 def cases() -> Iterator[Case]:
     for model in MODELS:
         for n in (30, 300):
@@ -132,6 +186,17 @@ def cases() -> Iterator[Case]:
     }
     for name, run in others.items():
         yield Case("Families and designs", name, run)
+    designs = {
+        "intercepts, 9 groups": partial(intercepts, 9),
+        "slopes, 9 groups": partial(slopes, 9),
+        "split plot": partial(split_plot, 0),
+        "split plot, 10 of 48 rows lost": partial(split_plot, 10),
+    }
+    for name, run in designs.items():
+        yield Case("`lmer`", name, run)
+    for model in ("binomial", "Poisson"):
+        for count in (12, 50):
+            yield Case("`glmer`", f"{model}, {count} groups", partial(generalised, model, count))
 
 
 def rates(case: Case, runs: int) -> dict[str, float]:

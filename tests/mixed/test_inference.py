@@ -281,6 +281,24 @@ def test_ranova_needs_random_terms():
         ranova(lm("y ~ x", DATA))
 
 
+def test_levenes_test_refuses_rows_that_are_not_independent():
+    with pytest.raises(LinmodError, match="needs independent rows"):
+        linmod.levene_test(lmer("y ~ a + (1 | g)"))
+
+
+def test_loaded_fits_are_tested_and_compared_without_their_rows(tmp_path):
+    def loaded(formula):
+        lmer(formula, "kenward-roger").save(tmp_path / "fit.json")
+        return linmod.load(tmp_path / "fit.json")
+
+    agree(anova(loaded(SLOPES), type=2).table, R["terms"][SLOPES]["kenward-roger"]["anova"][1])
+    agree(anova(*map(loaded, [SMALL, "y ~ b + x + (1 | g)", SLOPES])).table, R["refitted"])
+    with pytest.raises(LinmodError, match="not nested"):
+        anova(loaded(SMALL), loaded("y ~ x + (x | h)"))
+    with pytest.raises(LinmodError, match="a test of the random terms needs the data's rows"):
+        ranova(loaded(SLOPES))
+
+
 def test_aic_refits_reml_only_where_the_fixed_columns_differ():
     agree(linmod.aic(lmer("y ~ a + b + (1 | g)"), lmer(CROSSED))["AIC"], [row[1] for row in R["restricted"]])
     expected = np.array(R["refitted"], dtype=float)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from linmod.estimators.mixed.terms import RandomTerms
 
 MAX_WORK = 1e9
-"""The most entries of M, or their like in time, that a fit may ask for: about half a minute's worth."""
+"""The most entries of M, or their like in time, that a fit may ask for: under a minute's worth."""
 _ENTRIES_AT_ONCE = 1 << 21
 
 

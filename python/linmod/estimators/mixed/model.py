@@ -117,6 +117,7 @@ class MixedModel(RandomEffects):
 
     def simpler_models(self) -> Iterator[Simpler]:
         own = self.effects.terms
+        self.observations.engine("a test of the random terms")  # refuses a fit that has no rows
         for label, terms in comparison.simpler_terms(self.spec, own):
             found = (
                 self.criterion_under(terms) if terms.groupings else (self.criterion_without_groups(), True)

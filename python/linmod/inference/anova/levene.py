@@ -13,6 +13,7 @@ from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.inference.anova.cells import Codes, cell_means, number_cells, rounding_floor
 from linmod.inference.anova.sums_of_squares import enter
 from linmod.inference.anova.table import TableTest, f_test
+from linmod.model.abilities import RandomEffects
 from linmod.model.fit import Fit
 
 if TYPE_CHECKING:
@@ -83,6 +84,10 @@ def levene_test(
         if max((len(term.variables) for term in frame.spec.terms), default=0) < len(frame.spec.variables):
             raise LinmodError("levene_test compares the cells of all its groupings, so join them with '*'")
     elif data is None and isinstance(formula, Fit):
+        if isinstance(formula.model, RandomEffects):
+            raise LinmodError(
+                "levene_test needs independent rows, which a mixed model's are not; use fit.check()"
+            )
         frame = formula.model.observations.frame("levene_test")
     else:
         raise LinmodError("levene_test takes a formula such as 'y ~ group' with its data, or a fit alone")

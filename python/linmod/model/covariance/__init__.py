@@ -195,6 +195,11 @@ class Covariance:
         if not (count and self.scale > 0 and np.isfinite(directions).all()):
             return undefined
         sizes = lengths(directions)
+        if count == 1 and not given and self.signs is None and sizes[0] > 0:  # a t statistic, squared
+            unit = 1.0 if self.half is None else lengths(directions / sizes @ self.half)[0]
+            if unit > self.noise:
+                ratio = float(gaps[0] / sizes[0] / self.scale / unit)
+                return JointTest(ratio * ratio, 1, self.joint_df(directions))
         axes, factor = np.linalg.qr((directions / np.where(sizes > 0, sizes, 1)[:, None]).T)
         singular = len(factor) < count or np.abs(factor.diagonal()).min() < 1e-14
         if not singular and self.half is not None:
