@@ -32,7 +32,10 @@ DIFFERENCES = ["coef", "se", "sd", "df"]
 
 def compare(design: mixed_designs.Design, answer: dict) -> dict:
     """How our fit differs from R's: estimates in standard errors, and the rest relative to their size."""
-    found = {"case": design.case, "reference": design.reference if design.family != "gaussian" else "lmerTest"}
+    found = {
+        "case": design.case,
+        "reference": design.reference if design.family != "gaussian" else "lmerTest",
+    }
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", linmod.LinmodWarning)
@@ -45,10 +48,15 @@ def compare(design: mixed_designs.Design, answer: dict) -> dict:
     if answer.get("criterion") is None:
         return found | {"outcome": "only R fails"}
     excess = -2 * fit.loglik - answer["criterion"]
-    found |= {"excess": excess, "outcome": "better" if excess < -SAME else "same" if excess <= SAME else "worse"}
+    found |= {
+        "excess": excess,
+        "outcome": "better" if excess < -SAME else "same" if excess <= SAME else "worse",
+    }
     if found["outcome"] == "same":
         se, ours = fit.se.to_numpy(), mixed_likelihood.spreads(fit)
-        sd = np.array([(ours[name], value) for name, value in answer["spreads"].items() if name.count(" ") == 1])
+        sd = np.array(
+            [(ours[name], value) for name, value in answer["spreads"].items() if name.count(" ") == 1]
+        )
         found["coef"] = np.max(np.abs(fit.coef.to_numpy() - answer["coef"]) / se)
         found["se"] = np.max(np.abs(np.array(answer["se"], float) / se - 1))
         found["sd"] = np.max(np.abs(sd[:, 0] - sd[:, 1])) / max(sd.max(), fit.sigma)
@@ -63,7 +71,10 @@ def main() -> int:
     parser.add_argument("--designs", type=int, default=2040)
     parser.add_argument("--rscript", default="Rscript")
     options = parser.parse_args()
-    designs, answers = [mixed_designs.draw(case) for case in range(options.designs)], options.folder / "answers.jsonl"
+    designs, answers = (
+        [mixed_designs.draw(case) for case in range(options.designs)],
+        options.folder / "answers.jsonl",
+    )
     if not answers.exists() or len(answers.read_text().splitlines()) < len(designs):
         options.folder.mkdir(parents=True, exist_ok=True)
         mixed_designs.write(designs, options.folder)

@@ -42,7 +42,12 @@ _GENERALISED = [
     ("negative_binomial", "log", 1, "glmmTMB"),
     ("gamma", "log", 1, "glmmTMB"),
 ]
-MEANS = {"logit": special.expit, "probit": special.ndtr, "cloglog": lambda eta: -np.expm1(-np.exp(eta)), "log": np.exp}
+MEANS = {
+    "logit": special.expit,
+    "probit": special.ndtr,
+    "cloglog": lambda eta: -np.expm1(-np.exp(eta)),
+    "log": np.exp,
+}
 
 
 class Design(NamedTuple):
@@ -102,7 +107,9 @@ def draw(case: int) -> Design:
     """The design of this number. One in four is a generalised model."""
     rng = np.random.default_rng([14, case])
     linear = case % 4 != 3
-    family, link, nagq, reference = ("gaussian", "identity", 1, "lme4") if linear else _GENERALISED[case // 4 % 10]
+    family, link, nagq, reference = (
+        ("gaussian", "identity", 1, "lme4") if linear else _GENERALISED[case // 4 % 10]
+    )
     choices = _SIMPLE + _RICH if linear else [_INTERCEPT] if nagq > 1 else _SIMPLE
     random = choices[rng.integers(len(choices))]
     wide = any("f" in effects or "x + z" in effects or ":" in group for group, _, effects in random)
@@ -114,7 +121,9 @@ def draw(case: int) -> Design:
     for group, _, effects in random:
         z, level = columns(rows, effects).to_numpy(), codes(rows, group)
         k = z.shape[1]
-        root = rng.normal(size=(k, k)) * rng.choice([0, 0.1, 0.5, 1, 1, 3] if linear else [0, 0.2, 0.4, 0.6], k)
+        root = rng.normal(size=(k, k)) * rng.choice(
+            [0, 0.1, 0.5, 1, 1, 3] if linear else [0, 0.2, 0.4, 0.6], k
+        )
         eta += (z * (rng.normal(size=(level.max() + 1, k)) @ root.T)[level]).sum(axis=1)
     if rng.random() < 0.2:
         fixed, eta = fixed + " + offset(o)", eta + rows.o.to_numpy()

@@ -22,6 +22,7 @@ _PLACEHOLDER = re.compile(
 )
 # From this many levels on, text that nearly all looks like amounts or dates is not a set of codes.
 _MANY = 8
+_INSIST = "To use it as categories as it is, write factor({})"
 _SAMPLE = 2000
 
 
@@ -98,7 +99,7 @@ def why_not_numbers(levels: Sequence[str], origin: str) -> str:
 
 def check_categories(label: str, levels: Sequence[str]) -> None:
     """Refuse a text column that would silently become the wrong factor."""
-    insist = f"To use it as categories as it is, write factor({label})"
+    insist = _INSIST.format(label)
     if problem := _misread_numbers(levels):
         raise LinmodError(f"the column {label} holds {problem}. {insist}")
     if len(levels) >= 4 * _MANY and sum(bool(_DATE.match(level)) for level in levels[:_SAMPLE]) > 3 * _MANY:
@@ -106,6 +107,14 @@ def check_categories(label: str, levels: Sequence[str]) -> None:
             f"the column {label} holds dates as text ({listing(levels[:2])}); "
             f"convert them with pd.to_datetime. {insist}"
         )
+    check_look_alikes(label, levels)
+
+
+def check_look_alikes(label: str, levels: Sequence[str]) -> None:
+    """Refuse distinct levels that a reader would take for one."""
+    joined = f"|{'|'.join(levels)}|"
+    if joined.isascii() and joined.isprintable() and not any(gap in joined for gap in ("  ", "| ", " |")):
+        return
     if twins := _twins(levels, _as_it_looks):
         first, second = twins
         if first.strip() == second.strip():
@@ -115,7 +124,7 @@ def check_categories(label: str, levels: Sequence[str]) -> None:
                 f"{first!a} and {second!a}, which differ only in spaces, invisible characters or Unicode "
                 "form; make them alike, as with .str.normalize('NFKC')"
             )
-        raise LinmodError(f"the column {label} holds {cause}. {insist}")
+        raise LinmodError(f"the column {label} holds {cause}. {_INSIST.format(label)}")
 
 
 def _as_it_looks(text: str) -> str:

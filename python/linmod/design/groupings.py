@@ -13,7 +13,7 @@ import pandas as pd
 from linmod.data.combinations import Combinations, level_labels
 from linmod.data.errors import UnseenLevelError
 from linmod.data.keys import Key, read_key
-from linmod.data.text import listing
+from linmod.data.text import check_look_alikes, listing
 from linmod.data.values import Array, Factor, Matrix
 from linmod.errors import LinmodError
 from linmod.formula import Name, Node
@@ -80,6 +80,20 @@ class GroupingFactor:
             else pd.MultiIndex.from_arrays(columns, names=names)
         )
 
+    def checked(self) -> GroupingFactor:
+        """Itself, unless a column of text spells one group in two ways, such as "a" and " a"."""
+        for node, key in zip(self.nodes, self.combinations.keys, strict=True):
+            levels = key.levels
+            if isinstance(node, Name) and levels.dtype.kind in "OU" and type(levels) is pd.Index:
+                texts = levels.tolist()
+                if levels.dtype == object and len(set(texts := list(map(str, texts)))) < len(levels):
+                    raise LinmodError(
+                        f"the column {node.label} holds some level both as a number and as text; "
+                        "make them alike, as with .astype(str)"
+                    )
+                check_look_alikes(node.label, texts)
+        return self
+
     def match(self, keys: Sequence[Key]) -> Membership:
         """The level of each row that has these values of its variables."""
         return Membership.of(self.combinations.find(keys), keys)
@@ -130,6 +144,6 @@ def find_groupings(
     for nodes in groupings:
         keys = [variables[node.label] for node in nodes]
         combinations, codes = Combinations.of_rows(keys, rows)
-        factors.append(GroupingFactor(nodes, combinations))
+        factors.append(GroupingFactor(nodes, combinations).checked())
         memberships.append(Membership.of(codes, keys))
     return tuple(factors), tuple(memberships)

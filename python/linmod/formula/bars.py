@@ -9,6 +9,7 @@ from linmod.errors import LinmodError
 from linmod.formula.nodes import Chain, Node, Unary
 
 BARS = ("|", "||")
+MAX_RANDOM_TERMS = 100
 
 
 class Bar(Unary):

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from itertools import chain
 
 from linmod.errors import LinmodError
-from linmod.formula.bars import Bar, RandomTerm, is_bar, random_terms, refusal
+from linmod.formula.bars import MAX_RANDOM_TERMS, Bar, RandomTerm, is_bar, random_terms, refusal
 from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary, deparse, names_in
 from linmod.formula.parser import PRECEDENCE, parse_sides
 
@@ -151,6 +151,8 @@ class _Expansion:
         self.intercept = True
         self.warnings: list[str] = []
         self.work = 0
+        self.random: dict[tuple[object, ...], Bar] = {}
+        """The first spelling of each random term, by its meaning."""
 
     def terms(self, node: Node, adding: bool) -> _Terms:
         """The terms of `node`. Under an odd number of minus signs `adding` is False, and 0 and 1 swap."""
@@ -195,18 +197,25 @@ class _Expansion:
         """The random terms that `node` stands for. As in lme4, a / b gives b:a and then a."""
         assert isinstance(node.operand, Chain)
         effects, ((operator, right), *others) = node.operand.first, node.operand.rest
-        factors = _Expansion(None)
+        factors, inner = _Expansion(None), _Expansion(None)
         found = list(factors.terms(right, adding=True).values())
         plain = not any(isinstance(one, Bar | Dot) or _is_offset(one) for one in factors.variables.values())
-        if others or not found or not plain:
+        if others or not found or not plain or factors.warnings or not factors.intercept:
             raise LinmodError(
                 f"in {node.label}, one bar must be followed by the groups: g, a:b, or a / b for b within a"
             )
+        while isinstance(right, Unary):
+            right = right.operand
         if isinstance(right, Chain) and right.rest[0][0] == "/":
             found = [labels[::-1] for labels in reversed(found)]
-        self.spend(100 * len(found), {})
-        groupings = (_join(":", [factors.variables[label] for label in labels]) for labels in found)
-        return [Bar.of(effects, operator, grouping) for grouping in groupings]
+        meaning, bars = (frozenset(inner.terms(effects, adding=True)), inner.intercept, operator), []
+        self.spend(factors.work + inner.work, {})
+        for labels in found:
+            bar = Bar.of(effects, operator, _join(":", [factors.variables[label] for label in labels]))
+            bars.append(self.random.setdefault((*meaning, frozenset(labels)), bar))
+            if len(self.random) > MAX_RANDOM_TERMS:
+                raise LinmodError(f"the formula has too many random terms; the limit is {MAX_RANDOM_TERMS}")
+        return bars
 
     def combine(self, left: _Terms, operator: str, operand: Node, adding: bool, whole: Node) -> _Terms:
         if operator == "-":
@@ -246,6 +255,7 @@ class _Expansion:
         return left
 
     def merged(self, terms: _Terms) -> _Terms:
+        self.spend(sum(map(len, terms)), terms)
         labels = tuple(dict.fromkeys(chain.from_iterable(terms.values())))
         return {frozenset(labels): labels}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from linmod.data.text import listing
 from linmod.design import Spec
-from linmod.errors import LinmodWarning, RankWarning, SeparationWarning, warn
+from linmod.errors import ConvergenceWarning, LinmodWarning, RankWarning, SeparationWarning, warn
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -69,6 +69,13 @@ def degenerate(spec: Spec, null_space: Floats, nobs: int, perfect: bool, constan
         parts.append(f"{cause}, so the residuals are 0 and the tests are NaN")
     category = RankWarning if exhausted or null_space.shape[1] else LinmodWarning
     return [Problem(category, "; and ".join(parts))] if parts else []
+
+
+NOT_OVERDISPERSED = Problem(
+    ConvergenceWarning,
+    "theta has no finite estimate, because the counts are not overdispersed; use the poisson family",
+    noted=True,
+)
 
 
 def separation(spec: Spec, family: Family, divergent: Floats, remedy: str = "") -> list[Problem]:

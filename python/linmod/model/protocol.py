@@ -363,7 +363,8 @@ class Model(Fitted):
     def std_error(self, covariance: Covariance) -> Floats:
         """The coefficients' standard errors; NaN where there is no finite estimate."""
         if covariance.unit_errors is None:
-            return covariance.errors(self.parameters.directions(covariance.basis))
+            errors = covariance.errors(self.parameters.directions(covariance.basis))
+            return errors if covariance.basis.size else self.parameters.masked(errors, errors=True)
         with np.errstate(all="ignore"):
             return self.parameters.masked(covariance.unit_errors * covariance.scale, errors=True)
 

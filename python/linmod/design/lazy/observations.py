@@ -165,7 +165,7 @@ class Batched(Observations):
         values = {**survey.sample[0].values, **survey.factors}
         spec, response_levels = code_design(plan.formula, values, counts, plan.learned, plan.options)
         if survey.groupings:
-            spec = replace(spec, groupings=survey.groupings)
+            spec = replace(spec, groupings=tuple(one.checked() for one in survey.groupings))
         super().__init__(spec, survey.n_kept - survey.n_used, _WHY_ABSENT)
         known = None if reader.repeatable else survey.tally.batches
         self.tally, self.encoder = survey.tally, _Encoder(plan, spec, response_levels, known)

@@ -99,9 +99,5 @@ class Outcome:
             )
             found.append(Problem(ConvergenceWarning, message, noted=True))
         elif not math.isnan(self.theta) and math.isnan(self.theta_se):
-            message = (
-                "theta has no finite estimate, because the counts are not overdispersed; "
-                "use the poisson family"
-            )
-            found.append(Problem(ConvergenceWarning, message, noted=True))
+            found.append(problems.NOT_OVERDISPERSED)
         return found + problems.not_whole(family, self.fractional == 1, self.loglik)

@@ -16,6 +16,7 @@ from linmod.errors import LinmodError, described
 from linmod.estimators.mixed import profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.estimator import MixedEstimator
+from linmod.estimators.mixed.identification import check_varies_within
 from linmod.estimators.mixed.model import Effects, MixedModel
 from linmod.estimators.mixed.progress import showing_time
 from linmod.estimators.mixed.surface import GeneralisedSurface
@@ -101,6 +102,9 @@ class Integral:
             extra, constant = ("shape", 0.0), 2 * float(np.log(y).sum())
             free.append(math.log(2 * len(y) / outcome["deviance"]))
             size *= min(1.0, math.sqrt(outcome["deviance"] / (len(y) if weights is None else weights.sum())))
+        factors = terms.factors(frame, rows)
+        if family.is_binomial and 0 < mean < 1 and (informative is None or informative.any()):
+            check_varies_within(frame.spec, terms, factors, y)
         laplace = _native.Laplace(
             table,
             centre=start.centre,
@@ -108,7 +112,7 @@ class Integral:
             base=base,
             y=y,
             weights=weights,
-            factors=terms.factors(frame, rows),
+            factors=factors,
             named=family.model,
             extra=extra,
             nodes=nodes,
@@ -324,4 +328,7 @@ class GlmerModel(MixedModel):
     def problems(self) -> list[problems.Problem]:
         found = problems.separation(self.spec, self.family, self.parameters.divergent)
         whole = problems.not_whole(self.family, self.response.fractional, -self.deviance)
+        # The variance is mean * (1 + mean / theta), and the search ends far beyond this if theta is infinite.
+        if self.estimator.family.estimates_theta and self.response.extra > 1e8 * (self.response.mean + 1):
+            found.append(problems.NOT_OVERDISPERSED)
         return found + super().problems() + whole

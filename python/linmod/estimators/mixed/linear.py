@@ -18,6 +18,7 @@ from linmod.estimators.mixed import kenward_roger, profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.degrees import Satterthwaite
 from linmod.estimators.mixed.estimator import MixedEstimator
+from linmod.estimators.mixed.identification import check_not_absorbed
 from linmod.estimators.mixed.model import Effects, MixedModel
 from linmod.estimators.mixed.progress import showing_time
 from linmod.estimators.mixed.sums import Sums, narrowed
@@ -142,6 +143,8 @@ class LmerEstimator(MixedEstimator):
 
     def fit_reduced(self, observations: Observations, reduced: Reduced) -> LmerModel:
         """The model of rows that have been read already."""
+        if self.reml:
+            check_not_absorbed(observations.spec, reduced.terms, reduced.products, reduced.start.rank)
         if self.df == "kenward-roger":
             kenward_roger.check_size(reduced.products, reduced.terms)
         with showing_time("fitting"):

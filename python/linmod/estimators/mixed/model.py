@@ -15,6 +15,7 @@ from linmod.design import ModelFrame
 from linmod.design.observations import Observations
 from linmod.errors import ConvergenceWarning, LinmodError, check_option
 from linmod.estimators.mixed import comparison, tables
+from linmod.estimators.mixed.identification import confounded
 from linmod.estimators.mixed.prediction import (
     MixedPredictions,
     PopulationPredictions,
@@ -191,7 +192,7 @@ class MixedModel(RandomEffects):
         }
 
     def problems(self) -> list[problems.Problem]:
-        found = super().problems()
+        found = super().problems() + confounded(self.spec, self.effects.terms, self.effects.products)
         if not self.converged:
             message = "the fit did not reach a maximum of the likelihood, so its estimates are not reliable"
             advice = "There may be none, as when the groups alone predict the response exactly."
