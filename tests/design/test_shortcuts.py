@@ -24,6 +24,17 @@ def test_a_shortcut_that_is_gone_or_changed_is_not_taken(private):
     assert shortcuts.choose(private, public, np.ones(2), pd.Index([5, 3])) is public
 
 
+def test_copies_are_of_each_column_and_share_nothing_with_the_frame():
+    times = pd.date_range("2020-01-01", periods=3)
+    columns = [[1.5, 2, 3], times, list("abc"), [4.5, 5, 6], times.tz_localize("UTC"), times[::-1]]
+    data = pd.DataFrame(dict(enumerate([*columns, pd.Categorical(list("xyx")), pd.array([1, None, 3])])))
+    before = data.copy()
+    for position, array in enumerate(shortcuts.copies(data)):
+        pd.testing.assert_series_equal(pd.Series(array, name=position), data[position])
+        array[0] = array[1]
+    pd.testing.assert_frame_equal(data, before)
+
+
 def test_the_public_calls_give_the_same_results(monkeypatch):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"y": rng.normal(size=12), "g": list("abc") * 4, "h": pd.Categorical([1, 2] * 6)})
@@ -34,7 +45,7 @@ def test_the_public_calls_give_the_same_results(monkeypatch):
         return fit.tidy(), fit.coef.to_frame(), fit.predict(data).to_frame()
 
     expected = results()
-    for name in ("column", "series", "frame"):
+    for name in ("column", "copies", "series", "frame"):
         monkeypatch.setattr(shortcuts, name, getattr(shortcuts, f"public_{name}"))
     monkeypatch.setattr(labelling, "series", shortcuts.public_series)
     for found, wanted in zip(results(), expected, strict=True):

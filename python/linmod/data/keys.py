@@ -32,7 +32,7 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
         codes, levels = dense
     else:
         try:
-            codes, distinct = factorize(array, sort=True)
+            codes, distinct = _sorted_codes(array)
         except TypeError as error:
             raise LinmodError(f"{what} must hold values that can be sorted ({error})") from None
         levels = pd.Index(distinct, dtype=distinct.dtype)
@@ -52,6 +52,16 @@ def _categories(dtype: pd.CategoricalDtype) -> pd.Index:
     """Each category once. They are given by position, since looking them up is slow."""
     places = np.arange(len(dtype.categories))
     return pd.CategoricalIndex(pd.Categorical.from_codes(places, dtype=dtype, validate=False), copy=False)
+
+
+def _sorted_codes(array: Any) -> tuple[Array, Any]:
+    """Each value's position among the sorted distinct ones. A few floats sort faster than pandas hashes."""
+    if type(array) is np.ndarray and array.dtype.kind == "f" and 0 < len(array) <= 512:
+        ordered = np.sort(array)
+        if ordered[-1] == ordered[-1]:  # none is missing
+            distinct = ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
+            return distinct.searchsorted(array), distinct
+    return factorize(array, sort=True)
 
 
 def _dense_integers(array: Any) -> Key | None:

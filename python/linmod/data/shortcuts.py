@@ -25,6 +25,8 @@ def choose(private: Callable[..., Any], public: Callable[..., Any], *sample: Any
 
 
 def _contents(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_contents, value))
     if isinstance(value, pd.DataFrame):
         return type(value), [_contents(column) for _, column in value.items()]
     if isinstance(value, pd.Series):
@@ -38,6 +40,11 @@ def public_column(data: pd.DataFrame, position: int) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
+def public_copies(data: pd.DataFrame) -> list[Any]:
+    """A copy of each column's array."""
+    return [public_column(data, position).copy() for position in range(len(data.columns))]
+
+
 def public_series(values: Any, index: pd.Index) -> pd.Series:
     """A Series that takes over an array."""
     return pd.Series(values, index, copy=False)
@@ -46,6 +53,15 @@ def public_series(values: Any, index: pd.Index) -> pd.Series:
 def public_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.DataFrame:
     """A DataFrame of equally long arrays."""
     return pd.DataFrame(dict(zip(names, columns, strict=True)), index, copy=False)
+
+
+def _private_copies(data: pd.DataFrame) -> list[Any]:
+    arrays: list[Any] = [None] * len(data.columns)
+    for block in data._mgr.blocks:
+        values = block.values.copy()
+        for row, position in enumerate(block.mgr_locs.as_array.tolist()):
+            arrays[position] = values[row] if values.ndim == 2 else values
+    return arrays
 
 
 def _private_series(values: Any, index: pd.Index) -> pd.Series:
@@ -63,5 +79,7 @@ _ARRAYS, _LABELS = [np.array([0.5, 1.5]), np.array([2, 3])], pd.Index([7, 4])
 _MANAGER: Any = type(getattr(public_series(_ARRAYS[0], _LABELS), "_mgr", None))
 _private_column: Any = getattr(pd.DataFrame, "_get_column_array", None)
 column = choose(_private_column, public_column, public_frame(_ARRAYS, _LABELS, _LABELS), 1)
+_MIXED = pd.DataFrame({0: _ARRAYS[0], 1: pd.array([2, 3]), 2: -_ARRAYS[0]})
+copies = choose(_private_copies, public_copies, _MIXED)
 series = choose(_private_series, public_series, _ARRAYS[0], _LABELS)
 frame = choose(_private_frame, public_frame, _ARRAYS, _LABELS, _LABELS)

@@ -30,7 +30,7 @@ def common_levels(evaluation: Evaluation) -> dict[str, str]:
     for label, factor in factors.items():
         k = len(factor.levels)
         cells, size = groups * k + factor.codes[chosen], (int(groups.max()) + 1) * k
-        held = np.flatnonzero(np.bincount(cells)) if size <= 4 * len(cells) else pd.unique(cells)
+        held = np.bincount(cells).nonzero()[0] if size <= 4 * len(cells) else pd.unique(cells)
         found[label] = factor.levels[np.bincount(held % k).argmax()]
     return found
 
@@ -62,5 +62,7 @@ def _is_chosen(node: Node, evaluation: Evaluation) -> bool:
 
 def _is_arranged(factor: Factor) -> bool:
     """Whether its first level is not the one that sorting, as text or as numbers, would put first."""
+    if factor.levels[0] == min(factor.levels):
+        return False
     numbers = pd.to_numeric(np.array(factor.levels, dtype=object), errors="coerce")
-    return factor.levels[0] != min(factor.levels) and numbers[0] != numbers.min()
+    return bool(numbers[0] != numbers.min())

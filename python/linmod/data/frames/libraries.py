@@ -50,7 +50,7 @@ class Copied(PandasSource):
 
     def __init__(self, data: pd.DataFrame) -> None:
         super().__init__(data, isolated=True)
-        self.data = [shortcuts.column(data, j).copy() for j in range(len(self.labels))]
+        self.data = shortcuts.copies(data)
 
     def at(self, position: int) -> Any:
         return self.data[position]
