@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from linmod import datasets, families
+from linmod import families
 from linmod._native import VERSION as __version__
 from linmod.design import model_matrix
 from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
@@ -16,6 +16,7 @@ from linmod.saving import load
 from linmod.settings import get_simd, get_threads, set_threads
 
 if TYPE_CHECKING:
+    from linmod import datasets
     from linmod.diagnostics.box_cox import box_cox
     from linmod.diagnostics.breusch_pagan import breusch_pagan
     from linmod.diagnostics.collinearity import condition_number, vif
@@ -112,6 +113,8 @@ __all__ = [
 if not TYPE_CHECKING:  # or type checkers would accept any name
 
     def __getattr__(name: str) -> Any:
+        if name == "datasets":
+            return importlib.import_module("linmod.datasets")
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module 'linmod' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"linmod.{_ON_FIRST_USE[name]}"), name)

@@ -42,10 +42,10 @@ def test_the_public_calls_give_the_same_results(monkeypatch):
 
     def results():
         fit = lm("y ~ .", data.set_axis(range(5, 17)))
-        return fit.tidy(), fit.coef.to_frame(), fit.predict(data).to_frame()
+        return fit.tidy(), fit.coef.to_frame(), fit.vcov(), fit.predict(data).to_frame()
 
     expected = results()
-    for name in ("column", "copies", "series", "frame"):
+    for name in ("column", "copies", "matrix", "series", "frame"):
         monkeypatch.setattr(shortcuts, name, getattr(shortcuts, f"public_{name}"))
     monkeypatch.setattr(labelling, "series", shortcuts.public_series)
     for found, wanted in zip(results(), expected, strict=True):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,11 @@ def public_series(values: Any, index: pd.Index) -> pd.Series:
     return pd.Series(values, index, copy=False)
 
 
+def public_matrix(values: Any, index: pd.Index, names: pd.Index) -> pd.DataFrame:
+    """A DataFrame that takes over a two-dimensional array."""
+    return pd.DataFrame(values, index, names, copy=False)
+
+
 def public_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.DataFrame:
     """A DataFrame of equally long arrays."""
     return pd.DataFrame(dict(zip(names, columns, strict=True)), index, copy=False)
@@ -64,8 +70,28 @@ def _private_copies(data: pd.DataFrame) -> list[Any]:
     return arrays
 
 
+@cache
+def _internals() -> tuple[Any, ...]:
+    """The classes of a Series' manager, a frame's manager, a block of numbers and a block's place."""
+    manager = public_matrix(_SQUARE, _LABELS, _LABELS)._mgr
+    (block,) = manager.blocks
+    return type(public_series(_ARRAYS[0], _LABELS)._mgr), type(manager), type(block), type(block.mgr_locs)
+
+
+def _private_matrix(values: Any, index: pd.Index, names: pd.Index) -> pd.DataFrame:
+    if type(values) is not np.ndarray or values.dtype.char != "d" or not values.size:
+        return public_matrix(values, index, names)
+    _, several, block, place = _internals()
+    manager = several((block(values.T, place(slice(0, values.shape[1])), 2),), [names, index], False)
+    return pd.DataFrame._from_mgr(manager, manager.axes)
+
+
 def _private_series(values: Any, index: pd.Index) -> pd.Series:
-    manager = _MANAGER.from_array(values, index)
+    single, _, block, place = _internals()
+    if type(values) is np.ndarray and values.dtype.char == "d":
+        manager = single(block(values, place(slice(0, len(values))), 1), index)
+    else:
+        manager = single.from_array(values, index)
     made = pd.Series._from_mgr(manager, manager.axes)
     object.__setattr__(made, "_name", None)
     return made
@@ -76,10 +102,11 @@ def _private_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.D
 
 
 _ARRAYS, _LABELS = [np.array([0.5, 1.5]), np.array([2, 3])], pd.Index([7, 4])
-_MANAGER: Any = type(getattr(public_series(_ARRAYS[0], _LABELS), "_mgr", None))
+_SQUARE = np.array([[0.5, 1.5], [2.5, 3.5]])
 _private_column: Any = getattr(pd.DataFrame, "_get_column_array", None)
 column = choose(_private_column, public_column, public_frame(_ARRAYS, _LABELS, _LABELS), 1)
 _MIXED = pd.DataFrame({0: _ARRAYS[0], 1: pd.array([2, 3]), 2: -_ARRAYS[0]})
 copies = choose(_private_copies, public_copies, _MIXED)
 series = choose(_private_series, public_series, _ARRAYS[0], _LABELS)
+matrix = choose(_private_matrix, public_matrix, _SQUARE, _LABELS, _LABELS[::-1])
 frame = choose(_private_frame, public_frame, _ARRAYS, _LABELS, _LABELS)

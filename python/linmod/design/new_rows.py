@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod import _native
-from linmod.data.arrays import read_named
+from linmod.data.arrays import is_in_place, read_named
 from linmod.data.frames import Source, open_source
 from linmod.data.matrices import matrix_source
 from linmod.data.values import Array, Column, Factor, Floats, Matrix, as_factor, as_numbers, lookup, recode
@@ -38,7 +38,11 @@ def encode(spec: Spec, newdata: Any, unseen: str, offset: Any, groupings: bool, 
     scope = Scope(source, spec.learned, frozen=True)
     scope.unseen = unseen
     values: dict[str, Sequence[Array]] = {}
+    numbers = spec.numeric_columns
     for label, variable in (spec.all_variables if whole else spec.variables).items():
+        if label in numbers and is_in_place(raw := source.raw(numbers[label])):
+            values[label] = (raw,)  # what the scope would give, without its share of one row's time
+            continue
         value = scope.variable(variable.node)
         if variable.contrast is not None:
             values[label] = (_codes(variable, value, unseen),)

@@ -245,6 +245,17 @@ class Spec:
         parts = tuple(part.with_contrasts(contrasts) for part in self.parts)
         return spec if parts == self.parts else replace(spec, parts=parts)
 
+    @cached_property
+    def numeric_columns(self) -> dict[str, str]:
+        """By label, the column of each variable that is just a column of numbers."""
+        return {
+            label: variable.node.name
+            for label, variable in self.variables.items()
+            if isinstance(variable.node, Name)
+            and self.learned.kinds.get(variable.node.name) == "number"
+            and variable.contrast is None
+        }
+
     def to_dict(self) -> dict[str, Any]:
         """This design as plain JSON values, with no row of data."""
         return record.write(self)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
+from linmod.data import shortcuts
 from linmod.errors import check_level, lists_keywords
 from linmod.grouped.model import GroupedModel
 from linmod.model import labelling
@@ -79,7 +80,7 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
         return self.model.grouping.in_front_of(columns, repeats)
 
     def _by_group(self, values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(values, self.model.grouping.index, self.model.index, copy=False)
+        return shortcuts.matrix(values, self.model.grouping.index, self.model.index)
 
     def _by_group_and_term(self, values: Floats, columns: Any) -> pd.DataFrame:
         model, p = self.model, len(self.model.names)

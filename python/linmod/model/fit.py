@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linmod import formula as formulas
+from linmod.data import shortcuts
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.model import labelling, simulation
 from linmod.model.abilities import Likelihood, require
@@ -167,7 +168,7 @@ class Fit(Results):
         if model.spec.matrix_columns is not None:
             return matrix
         index = model.index
-        labelled = pd.DataFrame(matrix, index, index.view(), copy=False)
+        labelled = shortcuts.matrix(matrix, index, index.view())
         if covariance.clusters:
             labelled.attrs["clusters"] = covariance.clusters
         return labelled

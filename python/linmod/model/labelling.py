@@ -38,7 +38,7 @@ def frame(columns: Mapping[str, Any], index: pd.Index | None = None) -> pd.DataF
 
 def matrix(values: Any, index: pd.Index, names: tuple[str, ...]) -> pd.DataFrame:
     """A DataFrame that takes over a two-dimensional array."""
-    return pd.DataFrame(values, index, _columns(names).view(), copy=False)
+    return shortcuts.matrix(values, index, _columns(names).view())
 
 
 def for_polars(values: Any, names: tuple[str, ...] | None) -> Any:

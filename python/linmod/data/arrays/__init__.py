@@ -23,7 +23,7 @@ from linmod.data.values import (
 )
 from linmod.errors import LinmodError
 
-__all__ = ["IN_PLACE", "factorize", "library_of", "plain", "read_array", "read_named"]
+__all__ = ["IN_PLACE", "factorize", "is_in_place", "library_of", "plain", "read_array", "read_named"]
 
 
 def library_of(value: Any) -> str:
@@ -31,14 +31,17 @@ def library_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
+def is_in_place(values: Any) -> bool:
+    """Whether `values` is already a column of numbers that the engine can read."""
+    return (
+        type(values) is np.ndarray and values.ndim == 1 and values.dtype in IN_PLACE and values.flags.aligned
+    )
+
+
 def read_array(values: Any) -> Column:
     """A NumPy, pandas, Polars or Arrow array, or a list, as a column."""
     if type(values) is np.ndarray:
-        return (
-            values
-            if values.ndim == 1 and values.dtype in IN_PLACE and values.flags.aligned
-            else read_numpy(values)
-        )
+        return values if is_in_place(values) else read_numpy(values)
     if isinstance(values, pd.Categorical):
         return read_categorical(values)
     if isinstance(values, list | tuple | range):

@@ -34,7 +34,7 @@ class PandasSource(Source):
             if columns.inferred_type == "string" or name not in (names := self.names()):
                 return None
             position = names.index(name) if names.count(name) == 1 else None
-        if not isinstance(position, (int, np.integer)):
+        if type(position) is not int and not isinstance(position, np.integer):
             if isinstance(columns, pd.MultiIndex):
                 raise LinmodError(f"{name!r} heads a group of columns; flatten the column labels first")
             raise _ambiguous(name)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.data import capsules
-from linmod.data.arrays import IN_PLACE, read_named
+from linmod.data.arrays import is_in_place, read_named
 from linmod.data.keys import Key, read_key
 from linmod.data.text import listing, suggestion
 from linmod.data.values import Array, Column, length_of
@@ -79,8 +79,8 @@ class Source:
     def column(self, name: str) -> Column | None:
         """A column in our own terms, or None if there is none of that name."""
         raw = self.raw(name)
-        if type(raw) is np.ndarray and raw.ndim == 1 and raw.dtype in IN_PLACE and raw.flags.aligned:
-            return raw  # the usual case, where two more calls would show in the time of one row's prediction
+        if is_in_place(raw):
+            return raw
         return None if raw is None else read_named(raw, f"the column {name!r}")
 
     def aligned(self, values: Any, what: str) -> Any:
