@@ -122,7 +122,7 @@ def progress(
     )
 
 
-def counted(items: Sequence[T], title: str, unit: str) -> Iterator[T]:
+def with_progress(items: Sequence[T], title: str, unit: str) -> Iterator[T]:
     """`items`, with a `progress` bar that counts them."""
     with progress(title, unit, len(items)) as bar:
         for item in items:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from linmod.data.batches import counted
+from linmod.data.batches import with_progress
 from linmod.design import ModelFrame
 from linmod.design.observations import InMemory, Observations
 from linmod.errors import LinmodError
@@ -44,7 +44,7 @@ def fit_groups(estimator: Estimator, frame: ModelFrame) -> GroupedModel:
 def _one_by_one(estimator: Estimator, rows: GroupedRows) -> tuple[list[Model], dict[int, str]]:
     """Each group's model, and why some have none. What stops every group is an error of the whole call."""
     models, errors, first_refusal = [], {}, None
-    for group, nobs in enumerate(counted(rows.active.sizes().tolist(), "fitting", "groups")):
+    for group, nobs in enumerate(with_progress(rows.active.sizes().tolist(), "fitting", "groups")):
         observations = InMemory(rows.view(group))
         try:
             if nobs:
