@@ -3,9 +3,15 @@
 import re
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from mixed_designs import MEANS, codes, columns
+
+_LOG_FAILURE = {
+    "logit": lambda eta: special.log_expit(-eta),
+    "probit": lambda eta: special.log_ndtr(-eta),
+    "cloglog": lambda eta: -np.exp(eta),
+}
 
 
 def spreads(fit):
@@ -31,7 +37,8 @@ def _loadings(design, found):
 def _log_density(design, fit):
     y, mean = design.rows.y.to_numpy(), MEANS[design.link]
     if design.family == "binomial":
-        return lambda eta: stats.binom.logpmf(y, design.rows.n.to_numpy(), mean(eta))
+        n, log_failure = design.rows.n.to_numpy(), _LOG_FAILURE[design.link]
+        return lambda eta: np.log(special.comb(n, y)) + y * np.log(mean(eta)) + (n - y) * log_failure(eta)
     if design.family == "gamma":
         return lambda eta: stats.gamma.logpdf(y, fit.sigma**-2, scale=mean(eta) * fit.sigma**2)
     if design.family == "poisson" or fit.theta > 1e7:
