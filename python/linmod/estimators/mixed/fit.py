@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from linmod.errors import check_level, lists_keywords
 from linmod.estimators.mixed import profile, tables
+from linmod.estimators.mixed.bootstrap import Bootstrap, bootstrap
 from linmod.estimators.mixed.generalised import GlmerModel
 from linmod.estimators.mixed.linear import LmerModel
 from linmod.estimators.mixed.model import MixedModel
@@ -16,6 +17,11 @@ from linmod.model.fit import Fit
 from linmod.model.options import Clusters, CovarianceChoice
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    import numpy as np
+    from typing_extensions import Self
+
     pass
 
 
@@ -99,6 +105,44 @@ class MixedFit(Fit):
         check_level(level)
         lower, upper = profile.variance_bounds(self.model, level).T
         return self.variances.assign(lower=lower, upper=upper)
+
+    def bootstrap(
+        self,
+        draws: int = 1000,
+        seed: int | np.random.Generator | None = None,
+        statistic: Callable[[Self], Any] | None = None,
+    ) -> Bootstrap:
+        """The parametric bootstrap: fit the model again to each response of `simulate`, on all the threads.
+
+        Parameters
+        ----------
+        draws : int, default 1000
+            How many responses to simulate, each with new random effects.
+        seed : int or numpy.random.Generator, optional
+            The same number gives the same result, on any number of threads.
+        statistic : callable, optional
+            A function of a fit that returns a number, or a Series, dict or list of numbers. It is called on
+            this fit and then on each refit in turn, in the caller's thread. By default the quantities are the
+            coefficients, the `variances` and any estimated theta.
+
+        Returns
+        -------
+        Bootstrap
+            Its `draws` are a DataFrame, and `confint()` gives percentile intervals.
+
+        References
+        ----------
+        Davison and Hinkley (1997). Bootstrap Methods and their Application. Cambridge University Press.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lmer
+        >>> fit = lmer("Reaction ~ Days + (1 | Subject)", datasets.load("sleepstudy"))
+        >>> found = fit.bootstrap(200, seed=1, statistic=lambda refit: {"icc": refit.icc})
+        >>> found.draws.shape, found.failed
+        ((200, 1), 0)
+        """
+        return bootstrap(self.model, draws, seed, statistic)
 
     def ranef(self) -> pd.DataFrame:
         """Each level's random effects: how far it is from the fixed effects.

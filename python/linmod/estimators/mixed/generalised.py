@@ -63,16 +63,24 @@ class Integral:
 
     @classmethod
     def of(
-        cls, observations: Observations, family: Family, nodes: int, terms: RandomTerms | None = None
+        cls,
+        observations: Observations,
+        family: Family,
+        nodes: int,
+        terms: RandomTerms | None = None,
+        fixed: LeastSquares | None = None,
     ) -> Integral:
-        """That of these rows, under their formula's random terms unless others are given."""
+        """That of these rows, under their formula's random terms unless others are given.
+
+        `fixed` may come from the same rows under another response.
+        """
         observations.check_in_memory("glmer")
         try:
             table = observations.engine("fitting")[0]
             fields, outcome = _native.glm(table, family.engine_options(False, None, 200))
         except _native.ResponseError as error:
             raise observations.response_error(family, error) from None
-        start, fixed = Solution(**fields), LeastSquares.of(observations)
+        start, fixed = Solution(**fields), fixed or LeastSquares.of(observations)
         terms, spread = terms or RandomTerms.learn(observations, fixed), fixed.spread
         _check(observations, terms, family, nodes, start.nobs)
         frame, rows = observations.frame("fitting"), observations.active

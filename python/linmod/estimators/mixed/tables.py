@@ -48,7 +48,7 @@ def spreads(model: MixedModel) -> Iterator[Spread]:
 
 def residual_sd(model: MixedModel) -> float | None:
     """None where the family fixes the dispersion."""
-    return model.scale if model.family.dispersion is None else None
+    return model.scale if model.family.name in ("gaussian", "gamma") else None
 
 
 def variances(model: MixedModel) -> pd.DataFrame:
