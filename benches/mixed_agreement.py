@@ -44,15 +44,18 @@ def compare(design: mixed_designs.Design, answer: dict) -> dict:
         return found | {"outcome": "both refuse" if "error" in answer else "only we refuse"}
     found |= {"converged": fit.converged, "singular": fit.singular}
     if design.nagq == 1:  # a lower criterion counts only if it is the true one at our estimates
-        found["definition"] = abs(mixed_likelihood.criterion(design, fit) + 2 * fit.loglik)
+        defined = mixed_likelihood.criterion(design, mixed_likelihood.estimates(fit))
+        found["definition"] = abs(defined + 2 * fit.loglik)
     if answer.get("criterion") is None:
         return found | {"outcome": "only R fails"}
     excess = -2 * fit.loglik - answer["criterion"]
+    if excess > SAME and design.nagq == 1:  # and so does R's: glmmTMB's loses digits at a correlation of 1
+        excess = -2 * fit.loglik - mixed_likelihood.criterion(design, answer)
     found |= {
         "excess": excess,
         "outcome": "better" if excess < -SAME else "same" if excess <= SAME else "worse",
     }
-    if found["outcome"] == "same":
+    if found["outcome"] == "same" and fit.se.notna().all():  # separation leaves no estimates to compare
         se, ours = fit.se.to_numpy(), mixed_likelihood.spreads(fit)
         sd = np.array(
             [(ours[name], value) for name, value in answer["spreads"].items() if name.count(" ") == 1]

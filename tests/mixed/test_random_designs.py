@@ -19,7 +19,8 @@ def test_the_optimum_is_r_s_or_a_better_one(r):
     criterion = -2 * fit.loglik
     assert fit.converged and criterion < r["criterion"] + 1e-6
     if design.nagq == 1:
-        assert criterion == pytest.approx(mixed_likelihood.criterion(design, fit), abs=1e-6)
+        defined = mixed_likelihood.criterion(design, mixed_likelihood.estimates(fit))
+        assert criterion == pytest.approx(defined, abs=1e-6)
     if criterion > r["criterion"] - 1e-6:
         assert_allclose(fit.coef, r["coef"], atol=1e-5)
         assert_allclose(fit.se, r["se"], rtol=1e-4)

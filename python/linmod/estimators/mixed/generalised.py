@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from linmod._native import Floats, Laplace
 
 MAX_NODES = 100
+MAX_COUNT = 1e8
+"""The largest mean count. Beyond it, rounding in the likelihood reaches the standard errors."""
 _FAMILIES = ("binomial", "poisson", "negative_binomial", "gamma", "exponential")
 # The variance of the latent variable whose sign a binary response is.
 _LATENT = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
@@ -93,6 +95,11 @@ class Integral:
         y, weights, base = take(frame.y, rows), take(frame.weights, rows), start.centred_predictor(table)
         base += start.level if frame.offset is None else start.level + take(frame.offset, rows)
         mean = float(np.average(y, weights=weights))
+        if family.name in ("poisson", "negative_binomial") and mean > MAX_COUNT:
+            raise LinmodError(
+                f"the counts in {frame.spec.response} average more than {MAX_COUNT:,.0f}, which is glmer's "
+                "limit; counts so large are as good as continuous, so use the gamma family with link='log'"
+            )
         size = 1.0 if family.link in (*_LATENT, "cauchit", "log") else 0.5 * float(np.abs(base).mean())
         scale, shift = size * math.sqrt(len(y)), fixed.solution.centre - start.centre
         vectors, loadings = uncentred(fixed.vectors(), shift) * scale, fixed.loadings() / scale
