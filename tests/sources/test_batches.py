@@ -198,6 +198,18 @@ def test_a_change_is_seen_beside_a_large_origin_but_another_order_of_rows_is_not
         fit.update()
 
 
+@pytest.mark.parametrize("formula", ["y ~ mean_t", "y ~ mean_s"])
+def test_means_of_timestamps_may_be_rounded_otherwise_on_each_pass(formula):
+    pl, rng, n = pytest.importorskip("polars"), np.random.default_rng(0), 20_000
+    columns = {"g": rng.integers(0, 100, n), "y": rng.normal(size=n), "s": 1.7e9 + rng.random(n)}
+    data = pl.DataFrame({**columns, "t": (17 * 10**17 + rng.integers(0, 10**16, n)).astype("M8[ns]")})
+    means = {f"mean_{name}": pl.col(name).mean().over("g") for name in "ts"}
+    shuffled = data.lazy().map_batches(lambda whole: whole[rng.permutation(n)], projection_pushdown=False)
+    expected = lm(formula, data.with_columns(**means)).predict(data.with_columns(**means))
+    fit = lm(formula, shuffled.with_columns(**means)).update()
+    np.testing.assert_allclose(fit.predict(data.with_columns(**means)), expected, atol=1e-4)
+
+
 def test_a_rewritten_file_is_refused(lazy, data, tmp_path):
     fit = glm("count ~ z", source := lazy(data), "poisson")
     if hasattr(source, "npartitions"):

@@ -209,7 +209,9 @@ def split_seconds(time: Time | Instant) -> Any:
     NumPy adds, matches and sorts complex numbers part by part, and orders them by the real part first.
     """
     nanos: Any = time.nanos
-    return np.rint(as_numbers(time) - nanos / NANOS) + 1j * nanos
+    split = np.empty(np.shape(nanos), dtype=complex)
+    split.real, split.imag = np.rint(as_numbers(time) - nanos / NANOS), nanos
+    return split[()]
 
 
 def zone_name(zone: Any) -> str:

@@ -26,11 +26,13 @@ from linmod.design.variables import Evaluation
 
 # The relative error allowed in a sum for the order of its terms.
 _ORDER = Decimal("1e-13")
-# The most and the least error allowed in a stored float, relative to its column's size. Integers, times and
-# levels have none. The errors of n rows are independent, so they add up as the root of n.
-_ROUNDING, _ROUNDING_FLOAT32, _EXACT = (1e-10, 1e-14), (1e-5, 5e-7), (0.0, 0.0)
-# Between those, this much of its standard deviation, which moves an estimate by as much of its error.
-_OF_SPREAD = Decimal("1e-3")
+# The most and the least error allowed in a value, relative to its column's size. Integers and levels have
+# none, but a time may be a mean. The errors of n rows are independent, so they add up as the root of n.
+_ROUNDING, _ROUNDING_FLOAT32 = (1e-10, 1e-14), (1e-5, 5e-7)
+_ROUNDING_TIME, _EXACT = (1e-10, 0.0), (0.0, 0.0)
+# Between those, this much of its standard deviation. That leaves room for rows that share one error, as
+# they do a group's mean.
+_OF_SPREAD = Decimal("0.02")
 # Enough digits that sums of products keep a column's spread beside any origin.
 _DIGITS = Context(prec=200)
 # BLAS multiplies this many values on one thread, and so leaves the other cores to the reader.
@@ -88,7 +90,7 @@ def _centred(column: Array | Factor | Time) -> _Centred:
     if isinstance(column, Factor) and column.origin != "integer":
         hashes = [zlib.crc32(level.encode(errors="surrogatepass")) - 2**31 for level in column.levels]
         column = np.array([*hashes, 3], dtype=np.int64).take(column.codes)
-    rounding = _EXACT
+    rounding = _ROUNDING_TIME if isinstance(column, Time) else _EXACT
     if isinstance(column, np.ndarray) and column.dtype.kind == "f":
         rounding = _ROUNDING if column.dtype == np.float64 else _ROUNDING_FLOAT32
     values, origin, unit = np.ascontiguousarray(as_numbers(column)), 0.0, 1.0
@@ -102,7 +104,7 @@ def _centred(column: Array | Factor | Time) -> _Centred:
     total = values.sum()
     if total * total > 0.99 * len(values) * square:  # the mean is over ten standard deviations
         origin = total / len(values)
-        if rounding is _EXACT:
+        if rounding in (_EXACT, _ROUNDING_TIME):
             values = _less(column, origin := round(origin))
         else:
             values, origin = values - origin, origin * unit
@@ -172,14 +174,15 @@ class Sums(NamedTuple):
 
         with localcontext(_DIGITS):
             most, least = np.vectorize(Decimal, [object])(np.maximum(self.rounding, other.rounding)).T
-            products, root_n = about_means(self.totals), Decimal(n).sqrt()
-            size, spread = np.sqrt(self.totals[:, 0]) / root_n, np.sqrt(abs(products[:, 0]))
+            products, others, root_n = about_means(self.totals), about_means(other.totals), Decimal(n).sqrt()
+            size = np.sqrt(self.totals[:, 0]) / root_n
+            spread = np.sqrt(np.maximum(abs(products[:, 0]), abs(others[:, 0])))
             error = np.clip(_OF_SPREAD * spread / root_n, least * size, most * size)
             summed = np.sqrt(np.maximum(self.totals[:, 4], other.totals[:, 4]))
             # No sum of products exceeds the product of the two norms.
-            allowed = both_ways(error, spread + n * error) + _ORDER * both_ways(summed, summed)
+            allowed = both_ways(error, spread) + _ORDER * both_ways(summed, summed)
             moved = abs(self.totals[:, 3] - other.totals[:, 3]) > (error + _ORDER * summed) * root_n
-            return not (moved.any() or (abs(products - about_means(other.totals)) > allowed).any())
+            return not (moved.any() or (abs(products - others) > allowed).any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -162,7 +162,7 @@ def _may_make_key(value: Value) -> bool:
 
 def extremes(column: Value) -> tuple[Any, Any]:
     """The least and the greatest of a column of wide integers."""
-    held = integers(column, ~np.isnan(as_numbers(column)))
+    held = column if isinstance(column, np.ndarray) else integers(column, column.codes >= 0)
     return (read_number(held.min()), read_number(held.max())) if len(held) else (np.inf, -np.inf)
 
 

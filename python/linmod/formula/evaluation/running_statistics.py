@@ -200,8 +200,9 @@ def quantiles(x: Floats, probabilities: Any) -> list[Any]:
 def whole_quantiles(x: Array, probabilities: Floats, integer: Callable[[Any], int] = int) -> list[int]:
     """The same of values that each stand for an `integer`, in every digit and rounded down."""
     _require_values(len(x))
-    x, result = np.sort(x), []
-    for position in (probabilities * (len(x) - 1)).tolist():
+    positions, result = probabilities * (len(x) - 1), []
+    x = np.partition(x, np.union1d(np.floor(positions), np.ceil(positions)).astype(int))
+    for position in positions.tolist():
         below, above = integer(x[math.floor(position)]), integer(x[math.ceil(position)])
         result.append(below + int((above - below) * (position % 1)))
     return result

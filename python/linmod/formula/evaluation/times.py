@@ -64,7 +64,7 @@ def redo(function: Callable[..., Any], values: Sequence[Value], rounded: Value, 
     if split is None:
         return as_time(rounded, kind, zone)
     result = function(*split)
-    carry, nanos = np.divmod(np.nan_to_num(result.imag).astype(np.int32), NANOS)
+    carry, nanos = np.divmod(result.imag.astype(np.int32), NANOS)
     seconds = np.where(np.isnan(rounded), np.nan, result.real + carry + nanos / NANOS)
     return as_time(seconds[()], kind, zone, nanos)
 
