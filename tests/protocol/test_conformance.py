@@ -68,7 +68,7 @@ def test_the_tables_agree_with_each_other(make):
     assert_allclose(np.diag(fit.vcov()), fit.se**2)
     assert_allclose(tidy[["lower", "upper"]], fit.confint(method="wald"))
     assert_allclose(fit.summary().table.p_value, tidy.p_value)
-    assert all("gb" in text and fit.model.call in text for text in (str(fit.summary()), repr(fit)))
+    assert all("gb" in text and fit.formula in text for text in (str(fit.summary()), repr(fit)))
     assert "gb" in fit.summary()._repr_html_()
 
 
@@ -179,8 +179,8 @@ def test_any_kind_takes_the_users_covariance(make):
         (protocol.Factored, linmod.condition_number),
         (protocol.Scores, lambda fit: fit.vcov("HC1")),
         (protocol.Scores, lambda fit: fit.with_vcov(cluster="unit")),
-        (protocol.Deviances, lambda fit: fit.check()),
-        (protocol.Deviances, lambda fit: fit.influence()),
+        ((protocol.Deviances, RandomEffects), lambda fit: fit.check()),
+        ((protocol.Deviances, RandomEffects), lambda fit: fit.influence()),
         (protocol.LeastSquares, linmod.box_cox),
         (protocol.LeastSquares, linmod.breusch_pagan),
     ],

@@ -1,5 +1,5 @@
 # What lmerTest and lme4 print for mixed models, without R's class tags, the data's name
-# and the optimiser's remarks.
+# and the optimiser's remarks; and their leverages and variance inflation.
 source("tests/r/write_fixture.R")
 suppressMessages(library(lmerTest))
 options(useFancyQuotes = FALSE)
@@ -36,5 +36,6 @@ names <- c("(Intercept)", "VMarvellous:N0.2cwt", "VMarvellous:N0.4cwt", "poly(x,
 write_fixture(list(
   fits = Map(function(fit, ddf) list(fit = printed(fit), summary = printed(summary(fit, ddf = ddf))),
              fits, ifelse(names(fits) == "split_plot", "Kenward-Roger", "Satterthwaite")),
+  hat = unname(hatvalues(fits$slopes)), vif = unname(car::vif(fits$split_plot)[, 1]),
   abbreviated = list(names = names, "6" = unname(abbreviate(names, 6)), "11" = unname(abbreviate(names, 11)))
-), "tests/fixtures/mixed_summary.json")
+), "tests/fixtures/mixed_summary.json", digits = I(10))

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linmod import _native
-from linmod.diagnostics.projection import Projection, scaled_residuals
+from linmod.diagnostics.projection import Projection, Selection, scaled_residuals
 from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.inference.arguments import normal_model
-from linmod.model.abilities import Deviances
 from linmod.model.fit import Fit
+from linmod.model.protocol import Model
 from linmod.report.base import HypothesisTest
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def variance_trend(
-    model: Deviances, design: Projection, residuals: Floats, studentize: bool = True
+    model: Model, design: Selection, residuals: Floats, studentize: bool = True
 ) -> HypothesisTest:
     """The Breusch-Pagan test of any fit's scaled residuals."""
     from scipy.special import chdtrc

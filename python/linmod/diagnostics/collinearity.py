@@ -13,12 +13,13 @@ from linmod.inference.anova.term_hypotheses import information_factor
 from linmod.model import labelling
 from linmod.model.abilities import Factored, RandomEffects, require
 from linmod.model.fit import Fit, model_of
+from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
     from linmod._native import Floats
 
 
-def _factor_and_root(model: Factored | RandomEffects) -> tuple[Floats, Floats]:
+def _factor_and_root(model: Model) -> tuple[Floats, Floats]:
     """The triangular factor and its inverse. A mixed model's come from its fixed effects' covariance."""
     if isinstance(model, Factored):
         return model.parameters.centred_r[:-1, :-1], model.parameters.centred_root
@@ -31,7 +32,7 @@ def _factor_and_root(model: Factored | RandomEffects) -> tuple[Floats, Floats]:
     return factor, root
 
 
-def _standardised(model: Factored | RandomEffects) -> tuple[Floats, Floats]:
+def _standardised(model: Model) -> tuple[Floats, Floats]:
     """The predictors' factor and its inverse, once each is centred (given an intercept) and of length 1."""
     first = int(model.spec.intercept)
     factor, root = (matrix[first:, first:] for matrix in _factor_and_root(model))
@@ -45,7 +46,7 @@ def _log_volume(columns: Floats) -> float:
     return float(np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
 
 
-def inflation(model: Factored | RandomEffects) -> tuple[Floats, np.ndarray]:
+def inflation(model: Model) -> tuple[Floats, np.ndarray]:
     """Each term's generalised variance inflation factor and number of columns."""
     factor, inverse = _standardised(model)
     first = int(model.spec.intercept)
@@ -55,7 +56,7 @@ def inflation(model: Factored | RandomEffects) -> tuple[Floats, np.ndarray]:
     return _inflation(factor, inverse, widths, dependent, infinite), widths
 
 
-def inflation_among(model: Factored, kept: np.ndarray) -> Floats:
+def inflation_among(model: Model, kept: np.ndarray) -> Floats:
     """The factors that the `kept` terms, none aliased or separated, would have without the others."""
     assign = np.array(model.spec.assign[int(model.spec.intercept) :]) - 1
     factor = np.asarray(np.linalg.qr(_standardised(model)[0][:, kept[assign]], mode="r"))

@@ -1,4 +1,8 @@
-"""What leaving out each row would change, in closed form; for a GLM, by one step, as in R."""
+"""What leaving out each row would change, in closed form; for a GLM, by one step, as in R.
+
+A mixed model's variances keep their ratios, and Cook's distance is that of its fixed effects (Christensen,
+Pearson and Johnson, 1992).
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from linmod.model import labelling
-from linmod.model.abilities import Deviances, require
+from linmod.model.abilities import Deviances, RandomEffects, require
+from linmod.model.covariance import lengths
 from linmod.model.protocol import Model
 
 COLUMNS = ("hat", "cooks_d", "std_resid", "student_resid", "dffits")
@@ -14,8 +19,8 @@ COLUMNS = ("hat", "cooks_d", "std_resid", "student_resid", "dffits")
 
 def influence(given: Model, dfbetas: bool) -> pd.DataFrame:
     """The table of `Fit.influence`."""
-    model = require(given, Deviances, "influence")
-    rows, df = model.rows("influence"), model.df_residual
+    model = given if isinstance(given, RandomEffects) else require(given, Deviances, "influence")
+    rows, df = model.rows("influence"), model.nobs - model.rank
     names = [*COLUMNS, *(f"dfbetas_{name}" for name in model.spec.names if dfbetas)]
     table = np.empty((len(names), model.nobs))
     hat, cooks, standard, student, dffits = table[:5]
@@ -39,14 +44,23 @@ def influence(given: Model, dfbetas: bool) -> pd.DataFrame:
             np.copysign(np.sqrt(np.square(standard) * (1 - hat) + cooks * hat), deviance, out=student)
         if model.family.name not in ("binomial", "poisson"):  # as in R, even where the dispersion is fixed
             student /= without
-        cooks *= odds
+        if isinstance(model, RandomEffects):
+            basis, directions = model.fixed_directions(rows)
+            own = np.einsum("ij,ij->i", directions, directions) * rows.active(rows.working_weights)
+            cooks *= own / (1 - hat)
+        else:
+            cooks *= odds
         cooks /= model.rank
         np.divide(standard, without, out=dffits)
         if dfbetas:
-            solution = model.parameters
-            changes = solution.centred_root @ (solution.root.T / solution.unit_se)
-            changes[:, solution.aliased] = 0
-            table[5:] = rows.frame.table(rows.positions).multiply(solution.centre, changes).T
+            if isinstance(model, RandomEffects):
+                root = model.parameters.directions(basis)
+                table[5:] = (root / lengths(root)[:, None]) @ directions.T
+            else:
+                solution = model.parameters
+                changes = solution.centred_root @ (solution.root.T / solution.unit_se)
+                changes[:, solution.aliased] = 0
+                table[5:] = rows.frame.table(rows.positions).multiply(solution.centre, changes).T
             table[5:] *= dffits * np.sqrt(rows.active(rows.working_weights) / (1 - hat))
             table[5:][model.parameters.without_error] = np.nan
         dffits *= np.sqrt(odds, out=odds)

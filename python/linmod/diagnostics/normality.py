@@ -47,7 +47,7 @@ def _coefficients(n: int) -> Floats:
     return scores
 
 
-def _p_value(shortfall: float, n: int) -> float:
+def shapiro_p_value(shortfall: float, n: int) -> float:
     """The chance that 1 - W exceeds `shortfall` in a normal sample."""
     if shortfall == 0:
         return 1.0
@@ -114,7 +114,7 @@ def shapiro_test(x: Any) -> HypothesisTest:
         data_name=name,
         statistic_name="W",
         statistic=1 - shortfall,
-        p_value=_p_value(shortfall, n),
+        p_value=shapiro_p_value(shortfall, n),
     )
 
 

@@ -13,10 +13,11 @@ import pandas as pd
 from linmod.data.text import listing, suggestion
 from linmod.data.values import Time, as_numbers, level_label
 from linmod.design.observations import take
+from linmod.diagnostics.effects import standardised
 from linmod.diagnostics.influence import influence
 from linmod.errors import LinmodError, LinmodWarning, check_option, described
 from linmod.inference.arguments import column_name
-from linmod.model.abilities import Deviances, require
+from linmod.model.abilities import Deviances, RandomEffects, require
 from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Model
 from linmod.model.rows import FittedRows
@@ -36,10 +37,11 @@ _SECONDS = {"date": 86400.0, "datetime": 1.0}
 
 def plot_diagnostics(given: Model, which: Any, *, ax: Any, labels: int) -> Figure:
     """The figure of `Fit.plot`."""
-    model = require(given, Deviances, "plot")
+    model = given if isinstance(given, RandomEffects) else require(given, Deviances, "plot")
+    effects = model.level_effects() if isinstance(model, RandomEffects) else []
     panels = [which] if isinstance(which, pd.Series | pd.DataFrame) else np.ravel(which).tolist()
     for panel in panels or [which]:
-        check_option("which", panel, PANELS)
+        check_option("which", panel, list(PANELS)[: None if effects else -1])
     if not (isinstance(labels, numbers.Integral) and 0 <= labels <= _MAX_LABELS):
         raise LinmodError(
             f"labels={described(labels)} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
@@ -66,6 +68,7 @@ def plot_diagnostics(given: Model, which: Any, *, ax: Any, labels: int) -> Figur
         rank=model.rank,
         generalised=generalised,
         labelled=labels,
+        effects={f"{one.term} by {one.group}": standardised(one) for one in effects},
     )
     return draw_diagnostics(
         shown, list(dict.fromkeys(panels)), title=textwrap.shorten(model.spec.formula, 70), ax=ax
@@ -116,6 +119,11 @@ def _read_predictor(model: Model, rows: FittedRows, name: str) -> _Predictor:
     return _Predictor(name, np.where(codes < 0, np.nan, codes), kind, levels)
 
 
+def _population(model: Model) -> dict[str, Any]:
+    """The keywords of `predict` for a typical group."""
+    return {"random": False} if isinstance(model, RandomEffects) else {}
+
+
 def _predict(
     model: Model, rows: FittedRows, columns: dict[str, Any], interval: Any, level: float
 ) -> tuple[Floats, tuple[Floats, Floats] | None]:
@@ -131,7 +139,13 @@ def _predict(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LinmodWarning)
         found = as_fit(model).predict(
-            newdata, interval=interval, level=level, unseen="nan", offset=offset, weights=weight
+            newdata,
+            interval=interval,
+            level=level,
+            unseen="nan",
+            offset=offset,
+            weights=weight,
+            **_population(model),
         )
     if interval is None:
         return np.asarray(found), None
@@ -144,7 +158,9 @@ def plot_fit(
     """The figure of `Fit.plot_fit`."""
     model = fit.model
     rows = model.rows("plot_fit")
-    predictors = {name: _read_predictor(model, rows, name) for name in model.spec.data_columns}
+    parts = model.spec.parts if interval == "prediction" else ()  # random slopes widen that band
+    names = (name for spec in (model.spec, *parts) for name in spec.data_columns)
+    predictors = {name: _read_predictor(model, rows, name) for name in dict.fromkeys(names)}
     in_terms = list(
         dict.fromkeys(name for variable in model.spec.variables.values() for name in variable.columns)
     )
@@ -160,6 +176,11 @@ def plot_fit(
     groups = next(few, None)
     held = {p.name: p.typical() for p in predictors.values() if p is not groups}
     y, fitted = rows.active(rows.y), rows.active(rows.fitted)
+    settings = [f"{name} = {predictors[name].describe(at)}" for name, at in held.items()]
+    if isinstance(model, RandomEffects):
+        settings.append("random effects of 0")
+        fixed_part = model.parameters.centred_predictor(rows.table) - rows.centred + rows.predictor
+        fitted = rows.active(model.family.evaluate("mean", fixed_part))
     dates = across.levels is None and across.kind in _SECONDS
     unit = _SECONDS[across.kind] / _SECONDS["date"] if dates else 1.0
     traces = []
@@ -182,12 +203,11 @@ def plot_fit(
                 fitted=fitted[members] if residuals else None,
             )
         )
-    settings = ", ".join(f"{name} = {predictors[name].describe(at)}" for name, at in held.items())
     return draw_fit(
         traces,
         xlabel=x,
         ylabel=model.spec.response or "y",
-        title=textwrap.shorten(f"At {settings}", 70) if held else "",
+        title=textwrap.shorten(f"At {', '.join(settings)}", 70) if settings else "",
         legend_title="" if groups is None else groups.name,
         levels=None if across.levels is None else [level_label(value) for value in across.levels],
         dates=dates,

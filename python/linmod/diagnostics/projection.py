@@ -11,6 +11,7 @@ from linmod.design.observations import take
 from linmod.errors import LinmodError
 from linmod.model.abilities import Deviances
 from linmod.model.parameters import outside
+from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Table
@@ -19,13 +20,13 @@ if TYPE_CHECKING:
 _BLOCK = 1 << 17
 
 
-class Projection:
-    """A fit's design on its rows of positive weight that are not separated, under its (working) weights W.
+class Selection:
+    """A fit's rows of positive weight that are not separated, with their (working) weights."""
 
-    The columns of `Z = sqrt(W) (X - centre) root` are orthonormal, so projecting needs no new factorisation.
-    """
+    df: float
+    """What the fit leaves of their `n` degrees of freedom."""
 
-    def __init__(self, model: Deviances, need: str) -> None:
+    def __init__(self, model: Model, need: str) -> None:
         self.rows = rows = model.rows(need)
         self.positions, self._kept = rows.positions, None
         if model.parameters.divergent.size:
@@ -34,18 +35,38 @@ class Projection:
             )
             self.positions = self._kept if rows.positions is None else rows.positions[self._kept]
         self.weights = self.select(rows.working_weights)
-        self._root_weights = (
-            None if rows.weights is None and model.family.is_normal else np.sqrt(self.weights)
-        )
-        self._centre = model.parameters.centre
-        root = model.parameters.centred_root  # with a zero column for each aliased or infinite coefficient
-        self._root = np.ascontiguousarray(root[:, root.any(axis=0)])
         self.n = len(self.weights)
-        self.df = self.n - self._root.shape[1]
 
     def select(self, values: Floats) -> Floats:
         """These rows' entries, of values for every row that the fit used."""
         return take(self.rows.active(values), self._kept)
+
+    def scatter(self, values: Floats) -> Floats:
+        """These rows' values at their places among all the data's rows, as the engine reads a column."""
+        if self.positions is None:
+            return values
+        whole = np.zeros(self.rows.frame.n)
+        whole[self.positions] = values
+        return whole
+
+
+class Projection(Selection):
+    """A fit's design on those rows, under their weights W.
+
+    The columns of `Z = sqrt(W) (X - centre) root` are orthonormal, so projecting needs no new factorisation.
+    """
+
+    df: int
+
+    def __init__(self, model: Deviances, need: str) -> None:
+        super().__init__(model, need)
+        self._root_weights = (
+            None if self.rows.weights is None and model.family.is_normal else np.sqrt(self.weights)
+        )
+        self._centre = model.parameters.centre
+        root = model.parameters.centred_root  # with a zero column for each aliased or infinite coefficient
+        self._root = np.ascontiguousarray(root[:, root.any(axis=0)])
+        self.df = self.n - self._root.shape[1]
 
     def weighted(self, values: Floats, rows: slice = slice(None)) -> Floats:
         """`values`, whose last axis runs over these rows, times sqrt(W)."""
@@ -65,14 +86,6 @@ class Projection:
         """`((X - centre) root)' values`, which is Z'v for the values `sqrt(W) v`."""
         table = self.rows.frame.table(self.positions)
         return table.group_sums(self._centre, values, np.zeros(self.n, dtype=np.int64), 1)[0] @ self._root
-
-    def scatter(self, values: Floats) -> Floats:
-        """These rows' values at their places among all the data's rows, as the engine reads a column."""
-        if self.positions is None:
-            return values
-        whole = np.zeros(self.rows.frame.n)
-        whole[self.positions] = values
-        return whole
 
     def _blocks(self, responses: Callable[[slice], Floats]) -> Iterator[tuple[Floats, Floats]]:
         """The centred design, and the responses as rows, both weighted and a few observations at a time."""
@@ -105,11 +118,11 @@ def _squared_lengths(rows: Floats) -> Floats:
     return np.einsum("ij,ij->i", rows, rows)
 
 
-def scaled_residuals(design: Projection) -> Floats:
+def scaled_residuals(design: Selection) -> Floats:
     """The Pearson residuals of the design's rows, over the largest so that no power overflows."""
     residuals = design.select(design.rows.pearson_residuals)
     if design.df < 2:
-        raise LinmodError(f"a test of the residuals needs 2 degrees of freedom, not {design.df}")
+        raise LinmodError(f"a test of the residuals needs 2 degrees of freedom, not {design.df:.2g}")
     if not (largest := max(residuals.max(), -residuals.min())):
         raise LinmodError("the fit is perfect, so it has no residuals to test")
     return residuals / largest

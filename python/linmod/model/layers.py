@@ -15,6 +15,7 @@ ABOVE = {
     "check": "linmod.diagnostics.check",
     "influence": "linmod.diagnostics.influence",
     "plot_diagnostics": "linmod.diagnostics.plots",
+    "plot_ranef": "linmod.diagnostics.effects",
     "plot_fit": "linmod.diagnostics.plots",
 }
 

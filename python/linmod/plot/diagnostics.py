@@ -1,10 +1,10 @@
-"""R's six diagnostic panels for a fitted model."""
+"""R's six diagnostic panels for a fitted model, and a seventh for random effects."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DASHED: dict[str, Any] = {"color": GUIDE, "linestyle": "--", "linewidth": 0.9}
+# One for each colour of matplotlib's cycle.
+_MAX_LEGEND = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +28,8 @@ class Diagnostics:
 
     For a `generalised` model, `fitted` is the linear predictor, `residuals` and `std_resid` are Pearson's,
     and `qq_resid` is the standardised deviance residual. The `labelled` most extreme points of each panel
-    are named from `labels`.
+    are named from `labels`. `effects` has the standardised modes of any random effects; with those, Cook's
+    distance does not follow from the residual and the leverage, and so has no contours.
     """
 
     labels: Sequence[object]
@@ -39,6 +42,7 @@ class Diagnostics:
     rank: int
     generalised: bool
     labelled: int
+    effects: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
 
     @property
     def fitted_name(self) -> str:
@@ -99,6 +103,27 @@ def _residuals_vs_fitted(ax: Axes, model: Diagnostics) -> None:
     name_axes(ax, model.fitted_name, ylabel, "Residuals vs Fitted")
 
 
+def _plotting_positions(n: int) -> NDArray[np.float64]:
+    shift = 3 / 8 if n <= 10 else 1 / 2
+    return (np.arange(1, n + 1) - shift) / (n + 1 - 2 * shift)
+
+
+def _effect_quantiles(ax: Axes, model: Diagnostics) -> None:
+    from scipy.special import ndtri
+
+    shown = {name: np.sort(own[~np.isnan(own)]) for name, own in model.effects.items()}
+    shown = {name: own for name, own in shown.items() if len(own)}
+    for i, values in enumerate(shown.values()):
+        draw_points(ax, ndtri(_plotting_positions(len(values))), values, f"C{i}" if len(shown) > 1 else INK)
+    if shown:
+        names = [f" {literal(name)}" for name in shown][:_MAX_LEGEND]
+        ax.legend(ax.lines[: len(names)], names, loc="upper left", frameon=False, fontsize="x-small")
+        ax.axline((0, 0), slope=1, **_DASHED)
+    else:
+        ax.text(0.5, 0.5, "Every variance is 0", ha="center", color=GUIDE, transform=ax.transAxes)
+    name_axes(ax, "Theoretical quantiles", "Standardized effects", "Q-Q Random Effects")
+
+
 def _quantile_quantile(ax: Axes, model: Diagnostics) -> None:
     """Against the normal; for a generalised model, the absolute values against the half-normal."""
     from scipy.special import ndtri
@@ -109,9 +134,8 @@ def _quantile_quantile(ax: Axes, model: Diagnostics) -> None:
     observed = np.abs(model.qq_resid) if model.generalised else model.qq_resid
     order = np.argsort(observed)[: np.count_nonzero(~np.isnan(observed))]
     n = len(order)
-    shift = 3 / 8 if n <= 10 else 1 / 2
     expected = np.full(len(observed), np.nan)
-    expected[order] = quantile((np.arange(1, n + 1) - shift) / (n + 1 - 2 * shift))
+    expected[order] = quantile(_plotting_positions(n))
     draw_points(ax, expected, observed)
     if n > 1:
         quartiles = np.array([0.25, 0.75])
@@ -160,6 +184,9 @@ def _residuals_vs_leverage(ax: Axes, model: Diagnostics) -> None:
         return
     ax.update_datalim([(0, 0)])
     _smoothed_cloud(ax, model, model.leverage, model.std_resid, model.cooks_d)
+    name_axes(ax, "Leverage", model.std_name, "Residuals vs Leverage")
+    if model.effects:
+        return
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     end = min(ax.get_xlim()[1], 1.0)
     leverage = np.linspace(0, end, 201)[1:]
@@ -170,7 +197,6 @@ def _residuals_vs_leverage(ax: Axes, model: Diagnostics) -> None:
             (contour,) = ax.plot(leverage, sign * bound, **_DASHED)
             _edge_label(ax, f"{distance:g}", end, sign * bound[-1])
     ax.legend([contour], ["Cook's distance"], loc="lower left", frameon=False, fontsize="x-small")
-    name_axes(ax, "Leverage", model.std_name, "Residuals vs Leverage")
 
 
 def _cooks_vs_leverage(ax: Axes, model: Diagnostics) -> None:
@@ -182,7 +208,7 @@ def _cooks_vs_leverage(ax: Axes, model: Diagnostics) -> None:
     # On these axes, rows with one size of standardised residual r lie on a ray of slope r^2 / p.
     largest = np.nanmax(np.abs(model.std_resid), initial=1.0)
     step = math.ceil(largest / 3) / 2
-    for residual in np.arange(step, largest + step, step) if model.rank else ():
+    for residual in np.arange(step, largest + step, step) if model.rank and not model.effects else ():
         slope = residual**2 / model.rank
         end = min(right, top / slope)
         ax.plot([0, end], [0, slope * end], **_DASHED)
@@ -197,6 +223,7 @@ PANELS = {
     4: _cooks_distance,
     5: _residuals_vs_leverage,
     6: _cooks_vs_leverage,
+    7: _effect_quantiles,
 }
 
 

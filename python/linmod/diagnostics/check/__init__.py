@@ -2,31 +2,35 @@
 
 Each check gives `Evidence`, or raises a `LinmodError` with the reason why it cannot be made. The level is
 divided equally among the assumptions that were tested, and each one's part among its tests, so by
-Bonferroni's inequality a correct model has any problem reported with a chance of at most the level.
+Bonferroni's inequality a correct model fails any test with a chance of at most the level.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from linmod.diagnostics.check.collinearity import collinearity
 from linmod.diagnostics.check.counts import excess_zeros, overdispersion
-from linmod.diagnostics.check.evidence import Evidence
+from linmod.diagnostics.check.evidence import Evidence, Finding
 from linmod.diagnostics.check.independence import independence
 from linmod.diagnostics.check.linearity import linearity
 from linmod.diagnostics.check.outliers import influence
+from linmod.diagnostics.check.random_effects import convergence, few_levels, normal_effects, singular_fit
 from linmod.diagnostics.check.report import Checks, judge
-from linmod.diagnostics.check.residuals import Residuals
+from linmod.diagnostics.check.residuals import Conditional, Independent
 from linmod.diagnostics.check.spread import equal_variance, normality
 from linmod.errors import LinmodError, check_level
-from linmod.model.abilities import Deviances, require
+from linmod.model.abilities import Deviances, RandomEffects, require
 from linmod.model.protocol import Model
 
+_Checks: TypeAlias = dict[str, Callable[[Any], Evidence | Finding]]
 
-def _assumptions(model: Deviances) -> dict[str, Callable[[Residuals], Evidence]]:
+
+def _assumptions(model: Model) -> _Checks:
     """The checks that apply to the fit's family."""
     family = model.family
-    chosen: dict[str, Callable[[Residuals], Evidence]] = {"linearity": linearity}
+    chosen: _Checks = {"linearity": linearity}
     if family.name == "gaussian":
         chosen["normality"] = normality
     if family.dispersion is None:
@@ -35,15 +39,26 @@ def _assumptions(model: Deviances) -> dict[str, Callable[[Residuals], Evidence]]
         chosen["overdispersion"] = overdispersion
     if family.name in ("poisson", "negative_binomial"):
         chosen["excess zeros"] = excess_zeros
+    if isinstance(model, RandomEffects):
+        first: _Checks = {"convergence": convergence, "singular fit": singular_fit, "levels": few_levels}
+        last: _Checks = {
+            "normal effects": normal_effects,
+            "collinearity": collinearity,
+            "outliers": influence,
+        }
+        return first | chosen | last
     return chosen | {"independence": independence, "collinearity": collinearity, "influence": influence}
 
 
-def check(given: Model, level: float) -> Checks:
+def check(model: Model, level: float) -> Checks:
     """The report of `Fit.check`."""
     check_level(level)
-    model = require(given, Deviances, "check")
-    residuals = Residuals(model)
-    found: dict[str, Evidence | LinmodError] = {}
+    residuals = (
+        Conditional(model)
+        if isinstance(model, RandomEffects)
+        else Independent(require(model, Deviances, "check"))
+    )
+    found: dict[str, Evidence | Finding | LinmodError] = {}
     for name, run in _assumptions(model).items():
         try:
             found[name] = run(residuals)

@@ -14,11 +14,11 @@ def suggest(remedies: Iterable[str]) -> str:
 
 
 def transformation(found: Residuals) -> str:
-    """Box-Cox, which needs least squares, a positive response and no offset."""
+    """Box-Cox or the like, which needs normal errors, a positive response and no offset."""
     model = found.model
-    return (
-        "box_cox(fit)" if model.family.is_normal and not model.spec.has_offset and found.y.min() > 0 else ""
-    )
+    if not (model.family.is_normal and not model.spec.has_offset and found.y.min() > 0):
+        return ""
+    return "transforming the response" if found.mixed else "box_cox(fit)"
 
 
 def other_family(found: Residuals) -> str:
@@ -34,9 +34,14 @@ def other_family(found: Residuals) -> str:
         names = ["negative_binomial", "quasipoisson"]
     else:
         names = ["gamma", "inverse_gaussian"] if y.min() > 0 else ["quasipoisson"]
-    return next((f'a glm with family="{name}"' for name in names if name != found.family.name), "")
+    if found.mixed:
+        names = [name for name in names[:1] if name != "quasipoisson"]
+    model = "glmer" if found.mixed else "glm"
+    return next((f'a {model} with family="{name}"' for name in names if name != found.family.name), "")
 
 
 def robust_errors(found: Residuals) -> str:
     """HC3, or HC1 where a leverage of 1 leaves that undefined."""
+    if found.mixed:
+        return ""
     return f'robust errors with summary(vcov="{"HC1" if found.rows.leverage.max() == 1 else "HC3"}")'

@@ -53,7 +53,7 @@ def _basic(spec: Spec) -> np.ndarray:
 def _tests(found: Residuals, terms: Sequence[Term], values: Floats, widths: np.ndarray) -> list[Test]:
     """A test of each term that has a figure, the most inflated first."""
     sizes = adjusted(values, widths)
-    columns = min(int(widths.sum()), found.n - found.df - found.model.spec.intercept)
+    columns = min(int(widths.sum()), round(found.n - found.df) - found.model.spec.intercept)
     # Unequal weights leave fewer rows in effect: Kish's (sum w)^2 / sum w^2.
     weights = found.design.weights / found.design.weights.max(initial=1e-300)
     df = found.df * float(weights.sum() ** 2 / max(weights @ weights, 1.0)) / max(found.n, 1)

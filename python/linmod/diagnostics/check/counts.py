@@ -8,7 +8,7 @@ import numpy as np
 
 from linmod.diagnostics.check.advice import robust_errors, suggest
 from linmod.diagnostics.check.evidence import Evidence, Test
-from linmod.diagnostics.check.residuals import Residuals, whole
+from linmod.diagnostics.check.residuals import Independent, Residuals, whole
 from linmod.errors import LinmodError
 
 
@@ -32,6 +32,9 @@ def overdispersion(found: Residuals) -> Evidence:
         "poisson": (1, 0, 'family="negative_binomial" or "quasipoisson"'),
         "exponential": (0, 1, 'family="gamma"'),
     }.get(family.name) or (1, 1 / family.model[1], "")
+    if found.mixed and family.name != "exponential":
+        wider = 'family="negative_binomial"' if family.name == "poisson" else ""
+        remedy = " or ".join(filter(None, [wider, "a random term with a level for each row"]))
     variance = np.maximum(weights * mean * (a + b * mean), 1e-300)
     total = float(pearson @ (pearson - (a + 2 * b * mean) / np.sqrt(variance)))
     information = float(np.sum(1 + b / weights))
@@ -39,6 +42,8 @@ def overdispersion(found: Residuals) -> Evidence:
         raise LinmodError("a binary response cannot show it")
     df = information * found.df / found.n
     test = Test("Pearson", ratio, float(chdtrc(df, max(0.0, total - found.n + information))))
+    if found.mixed:  # shrunken modes bias the skewness term upwards, so the plain statistic must agree
+        test = test._replace(p_value=max(test.p_value, float(chdtrc(found.df, ratio * found.df))))
     return Evidence(
         [test],
         lambda _: f"no evidence of it: the variance is {ratio:.3g} times the family's {test.cited}",
@@ -66,11 +71,18 @@ def excess_zeros(found: Residuals) -> Evidence:
         raise LinmodError("with weights on whole counts, the chance of a zero is not defined")
     theta = found.family.model[1] if found.family.name == "negative_binomial" else None
     logarithm = -mean if theta is None else -theta * np.log1p(mean / theta)
+    if found.mixed:
+        # A group's mean is known only to within a share h of the row's variance. Taking it for a Gamma
+        # variable makes the count negative binomial, with this much more variance.
+        more = mean / (theta or math.inf) * (1 + found.leverage) + found.leverage
+        logarithm = -mean * np.divide(np.log1p(more), more, out=np.ones(found.n), where=more > 0)
     chance = np.exp(weights * logarithm)
     # The derivative of a zero's chance in the linear predictor is that chance times a zero's score.
     score = found.family.evaluate("score", design.select(found.rows.predictor), np.zeros(found.n))
-    effects = design.effects(chance * weights * score)
-    variance = float(chance @ (1 - chance) - effects @ effects)
+    variance = float(chance @ (1 - chance))
+    if isinstance(found, Independent):
+        effects = found.design.effects(chance * weights * score)
+        variance -= float(effects @ effects)
     if theta is not None and (theta_se := getattr(found.model, "theta_se", None)) and math.isfinite(theta_se):
         # The error of theta is itself rough, so it may take no more than most of the variance.
         slope = float((chance * weights) @ (logarithm / theta + mean / (theta + mean)))
@@ -82,6 +94,16 @@ def excess_zeros(found: Residuals) -> Evidence:
 
     def failed(_: list[Test]) -> tuple[Test, str, str]:
         wider = 'family="negative_binomial"' if theta is None else ""
-        return test, counts, suggest([wider, "a binomial glm of which rows are zero", robust_errors(found)])
+        return (
+            test,
+            counts,
+            suggest(
+                [
+                    wider,
+                    f"a binomial {'glmer' if found.mixed else 'glm'} of which rows are zero",
+                    robust_errors(found),
+                ]
+            ),
+        )
 
     return Evidence([test], lambda _: f"no evidence of them: {counts}", failed)

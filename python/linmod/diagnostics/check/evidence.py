@@ -42,6 +42,14 @@ class Evidence(NamedTuple):
     """The test to show for a pass, in place of the nearest."""
 
 
+class Finding(NamedTuple):
+    """What is plain from the fit itself, and so takes no part of the level."""
+
+    verdict: str
+    advice: str = ""
+    """There is some only for a problem."""
+
+
 def no_evidence_of(fault: str) -> Callable[[Test], str]:
     """The usual verdict for a pass."""
     return lambda nearest: f"no evidence of {fault} {nearest.cited}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.diagnostics.check.evidence import Evidence, Test, no_evidence_of
-from linmod.diagnostics.check.residuals import Residuals
+from linmod.diagnostics.check.residuals import Independent
 from linmod.diagnostics.durbin_watson import durbin_watson_statistic, serial_correlation
 from linmod.errors import LinmodError
 
@@ -68,7 +68,7 @@ def _sorted_by(values: Floats, numbers: list[Any], factors: list[Any]) -> bool:
     return False
 
 
-def _sorted_by_response(found: Residuals) -> bool:
+def _sorted_by_response(found: Independent) -> bool:
     """Whether the rows are in the order of the response, of its count of successes, or of its rate."""
     numbers: list[Any] = []
     factors: list[Any] = []
@@ -84,7 +84,7 @@ def _sorted_by_response(found: Residuals) -> bool:
     return any(_sorted_by(key, numbers, factors) for key in keys)
 
 
-def independence(found: Residuals) -> Evidence:
+def independence(found: Independent) -> Evidence:
     """The two-sided Durbin-Watson test, with the rows in the data's order."""
     from scipy.special import ndtr, ndtri
 

@@ -1,11 +1,14 @@
 """Curvature in each numeric predictor, and in the linear predictor as a whole.
 
 Each is the F test of added columns, which for a GLM is their score test on the working residuals.
-RESET is Ramsey's (1969) test of the linear predictor's square and cube together.
+RESET is Ramsey's (1969) test of the linear predictor's square and cube together. A mixed model is
+fitted again with the columns, which then have Wald's test.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +16,14 @@ import numpy as np
 
 from linmod import _native
 from linmod.design import ModelFrame, Term, Variable
+from linmod.design.observations import InMemory, take
 from linmod.diagnostics.check.advice import suggest, transformation
 from linmod.diagnostics.check.evidence import Evidence, Test, first_few
 from linmod.diagnostics.check.residuals import Residuals
 from linmod.errors import LinmodError
 from linmod.formula import Name
 from linmod.model import statistics
+from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -72,21 +77,33 @@ def _standardised(values: Any, centred: bool) -> Floats:
     return values if 1e-20 < largest < 1e20 else values / largest
 
 
+def _with_powers(found: Residuals, columns: list[Any], powers: Sequence[int]) -> ModelFrame:
+    """The fit's frame, with these powers of each column after its own terms."""
+    design, spec, frame = found.design, found.model.spec, found.rows.frame
+    # The design holds what centring adds to a square only if it has a constant.
+    centred = spec.intercept or any(all(term.full) for term in spec.terms)
+    nodes = {node.label: node for node in (Name(f"~{j}") for j in range(len(columns)))}
+    arrays = {
+        label: (design.scatter(_standardised(column, centred)),)
+        for label, column in zip(nodes, columns, strict=True)
+    }
+    variables = {label: Variable(label, node, ()) for label, node in nodes.items()}
+    terms = [Term(f"{label}^{k}", (label,) * k, (False,) * k) for label in arrays for k in powers]
+    extended = frame.with_spec(spec)
+    extended.borrowed = None
+    extended.replace_arrays({**frame.arrays, **arrays})
+    parsed = replace(spec.parsed, variables={**spec.parsed.variables, **nodes})
+    wider = replace(spec, parsed=parsed, variables=spec.variables | variables, terms=(*spec.terms, *terms))
+    return extended.with_spec(wider)
+
+
 def _beyond_design(found: Residuals, columns: list[Any]) -> tuple[Floats, Floats, Floats]:
     """The direction that each column's square adds to the design, then that of its cube; and the residuals.
 
     All are read off the triangular factor of the design extended by the powers, which is one pass of the
     engine. A power that adds nothing has the direction zero.
     """
-    design, spec, frame = found.design, found.model.spec, found.rows.frame
-    # The design holds what centring adds to a square only if it has a constant.
-    centred = spec.intercept or any(all(term.full) for term in spec.terms)
-    arrays = {f"~{j}": (design.scatter(_standardised(column, centred)),) for j, column in enumerate(columns)}
-    variables = {label: Variable(label, Name(label), ()) for label in arrays}
-    terms = [Term(f"{label}^{k}", (label,) * k, (False,) * k) for label in arrays for k in (2, 3)]
-    wider = replace(spec, variables=spec.variables | variables, terms=(*spec.terms, *terms))
-    extended = ModelFrame(wider, frame.source, {**frame.arrays, **arrays})
-
+    design, spec, extended = found.design, found.model.spec, _with_powers(found, columns, (2, 3))
     response, weights = found.scaled, None
     if found.rows.weights is not None or not found.model.family.is_normal:
         root = np.sqrt(design.weights / design.weights.max())
@@ -127,6 +144,55 @@ def _tests(found: Residuals) -> list[Test]:
     return tests
 
 
+def _wald_test(found: Residuals, wider: Model, columns: np.ndarray, groups: int) -> tuple[float, float]:
+    """The F test of those of these added columns that have an estimate; NaN if none has.
+
+    Where the fit gives z tests, a column may still vary only between as few as `groups` levels.
+    """
+    covariance, parameters = wider.classical_covariance(), wider.parameters
+    if not (len(columns := columns[~parameters.without_error[columns]]) and wider.converged):
+        return math.nan, math.nan
+    test = covariance.joint_test(parameters.coef[columns], parameters.directions(covariance.basis)[columns])
+    df = test.df_error if found.family.is_normal else max(groups - test.df - 2, 1)
+    statistic = test.chi_squared / test.df
+    if found.family.dispersion is not None:  # or overdispersion would pass for a curve
+        statistic /= max(1.0, float(found.pearson @ found.pearson) / found.df)
+    return statistic, float(statistics.f_test(statistic, test.df, df))
+
+
+def _fewest_levels(found: Residuals, column: Any) -> int:
+    """How many independent values a column has: the levels of a grouping that fixes it, or else the rows."""
+    counts = [found.n]
+    for place, grouping in enumerate(found.model.spec.groupings):
+        codes, own = (
+            take(found.rows.frame.grouping_codes(place), found.design.positions),
+            np.zeros(len(grouping)),
+        )
+        own[codes] = column
+        if (own[codes] == column).all():
+            counts.append(int(np.count_nonzero(np.bincount(codes))))
+    return min(counts)
+
+
+def _refitted_tests(found: Residuals) -> list[Test]:
+    """The predictors' squares in one fit, and RESET in another.
+
+    RESET is of the fixed part alone, since the groups' effects are themselves made from the response.
+    """
+    model, predictors, tests = found.model, _predictors(found), []
+    if not predictors:
+        return []
+    fixed = model.parameters.centred_predictor(found.rows.frame.table(found.design.positions))
+    width, estimator = len(model.names), model.estimator.changed()
+    wider = estimator.fit(InMemory(_with_powers(found, list(predictors.values()), (2,))))
+    for j, (label, column) in enumerate(predictors.items(), width):
+        result = _wald_test(found, wider, np.array([j]), _fewest_levels(found, column))
+        tests.append(Test("square", *result, _SQUARES / len(predictors), label))
+    wider = estimator.fit(InMemory(_with_powers(found, [fixed], (2, 3))))
+    result = _wald_test(found, wider, np.arange(width, width + 2), _fewest_levels(found, fixed))
+    return [test for test in (*tests, Test("RESET", *result, _RESET)) if not math.isnan(test.p_value)]
+
+
 def _remedies(found: Residuals, label: str) -> list[str]:
     """Ways to let the model bend in this variable."""
     spec = found.model.spec
@@ -144,7 +210,7 @@ def _remedies(found: Residuals, label: str) -> list[str]:
 def linearity(found: Residuals) -> Evidence:
     """Would a power of a predictor, or of the linear predictor, improve the fit?"""
     found.require()
-    if not (tests := _tests(found)):
+    if not (tests := _refitted_tests(found) if found.mixed else _tests(found)):
         raise LinmodError("the model leaves no curvature to test")
 
     def passed(nearest: Test) -> str:

@@ -43,7 +43,8 @@ def influence(found: Residuals) -> Evidence:
     """Bonferroni's test of the largest studentised residual, and the same weighted towards high leverage.
 
     The second gives each row a part of the level in proportion to `h / (1 - h)`, and counts only where Cook's
-    distance is past the median of F. A quasi family has no distribution, and so has only the second.
+    distance is past the median of F. A quasi family has no distribution, and so has only the second. A
+    mixed model, most of whose leverage is on a row's own group, has only the first.
     """
     from scipy.special import fdtri
 
@@ -75,10 +76,12 @@ def influence(found: Residuals) -> Evidence:
     cook = Test("Cook's distance", largest, 1.0, matters=False)
     if len(heavy):
         cook = Test(cook.name, float(distance[heavy[0]]), float(heavy_p[0]), subject=row(heavy))
-    tests = [outlier, cook] if found.family.has_likelihood else [cook]
+    tests = [outlier] if found.mixed else [outlier, cook] if found.family.has_likelihood else [cook]
 
     def passed(_: Test) -> str:
-        where = f" in row {row(distance.argmax(keepdims=True))}" if len(heavy) else ""
+        if found.mixed:
+            return f"no evidence of an outlier {outlier.cited}"
+        where = f" in row {row(_largest(distance))}" if len(heavy) else ""
         alone = f"; leverage 1 in {_rows(found, pinned)}" if len(pinned) else ""
         return f"no evidence of an outlier (largest Cook's distance {largest:.2g}{where}){alone}"
 
@@ -89,7 +92,7 @@ def influence(found: Residuals) -> Evidence:
             rows = far[far_p < threshold]
             verdict = f"{_rows(found, rows)} {'is an outlier' if len(rows) == 1 else 'are outliers'}"
             pull = f", with Cook's distance up to {largest:.2g}" if np.isin(rows, heavy).any() else ""
-            return outlier, f"{verdict} {outlier.cited}{pull}", advice
+            return outlier, f"{verdict} {outlier.cited}{'' if found.mixed else pull}", advice
         rows = heavy[heavy_p < threshold]
         return cook, f"Cook's distance up to {distance[rows].max():.2g} in {_rows(found, rows)}", advice
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from linmod.diagnostics.check.evidence import Evidence
+from linmod.diagnostics.check.evidence import Evidence, Finding
 from linmod.errors import LinmodError
 from linmod.report.base import Block, Report
 from linmod.report.layout import LINE_WIDTH
@@ -27,7 +27,7 @@ class Checks(Report):
     formula : str
         The model's formula.
     level : float
-        The most chance that a correct model has any problem reported.
+        The most chance that a correct model fails any test.
     table : pandas.DataFrame
         A row for each assumption: `ok`, `verdict`, `advice`, `test`, `statistic` and `p_value`.
     tests : pandas.DataFrame
@@ -61,7 +61,7 @@ class Checks(Report):
 
 
 def judge(
-    formula: str, found: Mapping[str, Evidence | LinmodError], level: float, notes: list[str]
+    formula: str, found: Mapping[str, Evidence | Finding | LinmodError], level: float, notes: list[str]
 ) -> Checks:
     """Hold each test to its part of `level`. An error stands for an assumption that could not be tested."""
     tested = sum(isinstance(evidence, Evidence) for evidence in found.values())
@@ -70,6 +70,9 @@ def judge(
     for assumption, evidence in found.items():
         if isinstance(evidence, LinmodError):
             rows.append((None, f"not tested: {evidence}", "", "", math.nan, math.nan))
+            continue
+        if isinstance(evidence, Finding):
+            rows.append((not evidence.advice, *evidence, "", math.nan, math.nan))
             continue
         unit = level / tested / sum(test.weight for test in evidence.tests)
         tests = [test._replace(threshold=unit * test.weight) for test in evidence.tests]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.design.observations import take
-from linmod.diagnostics.projection import Projection, scaled_residuals
+from linmod.diagnostics.projection import Projection, Selection, scaled_residuals
 from linmod.errors import LinmodError
-from linmod.model.abilities import Deviances
+from linmod.model.abilities import Deviances, RandomEffects
+from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -21,10 +22,10 @@ _MAX_SEPARATED = 0.1
 class Residuals:
     """A fit on its rows that have a residual: those of positive weight that are not separated."""
 
-    def __init__(self, model: Deviances) -> None:
-        self.model, self.family = model, model.family
-        self.design = Projection(model, "check")
-        self.rows, self.n, self.df = self.design.rows, self.design.n, self.design.df
+    def __init__(self, model: Model, design: Selection) -> None:
+        self.model, self.family, self.design = model, model.family, design
+        self.rows, self.n, self.df = design.rows, design.n, design.df
+        self.mixed = isinstance(model, RandomEffects)
 
     @cached_property
     def scaled(self) -> Floats:
@@ -81,6 +82,27 @@ class Residuals:
         """The data's labels for these of the rows."""
         positions = self.design.positions
         return self.rows.frame.index[rows if positions is None else positions[rows]].tolist()
+
+
+class Independent(Residuals):
+    """Those of a model without random effects."""
+
+    model: Deviances
+    design: Projection
+
+    def __init__(self, model: Deviances) -> None:
+        super().__init__(model, Projection(model, "check"))
+
+
+class Conditional(Residuals):
+    """Those about each group's own effects, which take up the sum of the leverages in degrees of freedom."""
+
+    model: RandomEffects
+
+    def __init__(self, model: RandomEffects) -> None:
+        design = Selection(model, "check")
+        design.df = design.n - float(design.select(design.rows.leverage).sum())
+        super().__init__(model, design)
 
 
 def whole(values: Floats) -> bool:

@@ -11,7 +11,7 @@ from linmod.diagnostics.breusch_pagan import variance_trend
 from linmod.diagnostics.check.advice import other_family, robust_errors, suggest, transformation
 from linmod.diagnostics.check.evidence import Evidence, Test, no_evidence_of
 from linmod.diagnostics.check.residuals import Residuals
-from linmod.diagnostics.normality import MAX_SHAPIRO, jarque_bera, shapiro_test
+from linmod.diagnostics.normality import MAX_SHAPIRO, jarque_bera, shapiro_p_value, shapiro_test
 from linmod.errors import LinmodError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def _crowded(found: Residuals) -> bool:
     deviations.
     """
     rank = found.n - found.df
-    return rank / found.df * math.sqrt(rank / 2) > 0.35
+    return found.mixed or rank / found.df * math.sqrt(rank / 2) > 0.35
 
 
 def _standardised(found: Residuals, residuals: Floats) -> Floats:
@@ -36,26 +36,38 @@ def _standardised(found: Residuals, residuals: Floats) -> Floats:
     return np.where(free, residuals, math.sqrt(np.square(residuals[free]).mean()))
 
 
+def normal_sample(values: Floats, share: float) -> tuple[Test, str]:
+    """Shapiro-Wilk, or Jarque-Bera on more values than that takes, and the values' shape in words.
+
+    Correlated values are judged as a sample that is only this `share` as large.
+    """
+    if (moments := jarque_bera(values)) is None:
+        raise LinmodError("the values are all equal")
+    if len(values) <= MAX_SHAPIRO:
+        shapiro = shapiro_test(values)
+        size = max(round(share * len(values)), 3)
+        p_value = shapiro.p_value if share == 1 else shapiro_p_value(1 - shapiro.statistic, size)
+        test = Test("Shapiro-Wilk", shapiro.statistic, p_value)
+    else:
+        test = Test("Jarque-Bera", moments.statistic, moments.p_value**share)
+    skewness, excess = moments.skewness, moments.kurtosis - 3
+    if 4 * skewness**2 < excess**2:
+        return test, f"{'heavy' if excess > 0 else 'light'}-tailed"
+    return test, f"skewed {'right' if skewness > 0 else 'left'}"
+
+
 def normality(found: Residuals) -> Evidence:
-    """Shapiro-Wilk, or Jarque-Bera on more rows than that takes. A row of leverage 1 has no residual."""
+    """Are the residuals a normal sample? A row of leverage 1 has no residual."""
     residuals = found.scaled
     if _crowded(found):
         residuals = _standardised(found, residuals)
     if found.leverage.max() == 1:
         residuals = residuals[found.leverage < 1]
-    if (moments := jarque_bera(residuals)) is None:
+    if not np.ptp(residuals):
         raise LinmodError("the residuals are all equal")
-    if len(residuals) <= MAX_SHAPIRO:
-        shapiro = shapiro_test(residuals)
-        test = Test("Shapiro-Wilk", shapiro.statistic, shapiro.p_value)
-    else:
-        test = Test("Jarque-Bera", moments.statistic, moments.p_value)
+    test, shape = normal_sample(residuals, found.df / found.n if found.mixed else 1.0)
 
     def failed(_: list[Test]) -> tuple[Test, str, str]:
-        skewness, excess = moments.skewness, moments.kurtosis - 3
-        shape = f"skewed {'right' if skewness > 0 else 'left'}"
-        if 4 * skewness**2 < excess**2:
-            shape = f"{'heavy' if excess > 0 else 'light'}-tailed"
         remedies = [transformation(found), other_family(found)]
         advice = suggest(remedies) if any(remedies) else "Look for outliers or a missing term in plot()."
         if found.df >= 100:
@@ -74,8 +86,11 @@ def _against_fit(found: Residuals, residuals: Floats, inflation: float) -> tuple
     from scipy.special import chdtrc
 
     fitted = found.predictor if found.rows.offset is None else found.design.select(found.rows.predictor)
-    fitted = fitted - fitted.mean()
-    if not (largest := np.abs(fitted).max()) or not (found.model.spec.terms or found.model.spec.has_offset):
+    if found.mixed:  # a row's own error is part of its group's effect, so predict it from the other rows
+        odds = np.divide(found.leverage, 1 - found.leverage, out=np.zeros(found.n), where=found.leverage < 1)
+        fitted = fitted - odds * found.design.select(found.rows.working_residuals)
+    fitted, spec = fitted - fitted.mean(), found.model.spec
+    if not (largest := np.abs(fitted).max()) or not (spec.terms or spec.has_offset or found.mixed):
         return [], False
     fitted /= largest
     excess = residuals * residuals
@@ -106,6 +121,8 @@ def equal_variance(found: Residuals) -> Evidence:
         # A level of m rows has h = 1 / m and inflates its own part by m / (m - 1); this is their average.
         leverage = found.leverage[found.leverage < 1]
         inflation = 1 + float((leverage**2 / (1 - leverage)).sum() / max(leverage.sum(), 1.0))
+        if found.mixed:
+            inflation = found.n / found.df
         residuals = _standardised(found, residuals)
     tests, rising = _against_fit(found, residuals, inflation)
     if near_normal and tests and found.model.spec.terms:
@@ -120,7 +137,9 @@ def equal_variance(found: Residuals) -> Evidence:
         if any(test.name == tests[0].name for test in failures):
             shown, fault = tests[0], f"{'rises' if rising else 'falls'} with the fit"
         family = other_family(found) if rising or name != "gaussian" else ""
-        advice = suggest([robust_errors(found), "weights", transformation(found) or family])
+        advice = suggest(
+            [robust_errors(found), "a random slope" * found.mixed, "weights", transformation(found) or family]
+        )
         return shown, f"the variance {fault} {shown.cited}", advice
 
     return Evidence(tests, no_evidence_of("unequal variance"), failed)

@@ -14,15 +14,15 @@ from linmod.estimators.mixed.linear import LmerModel
 from linmod.estimators.mixed.model import MixedModel
 from linmod.estimators.mixed.summary import MixedSummary, brief
 from linmod.model.fit import Fit
+from linmod.model.layers import above
 from linmod.model.options import Clusters, CovarianceChoice
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     import numpy as np
+    from matplotlib.figure import Figure
     from typing_extensions import Self
-
-    pass
 
 
 @lists_keywords
@@ -163,6 +163,60 @@ class MixedFit(Fit):
         1  Subject   309  (Intercept)     -40.4       12.1
         """
         return tables.random_effects(tables.level_effects(self.model))
+
+    def plot_ranef(self, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Figure:
+        """Draw the random effects in rising order with their intervals, a panel for each term.
+
+        Up to 50 levels are named. Beyond 500, evenly spaced ranks stand for the rest.
+
+        Parameters
+        ----------
+        group : str, optional
+            One grouping factor, as `variances` names it. By default, all.
+        level : float, default 0.95
+            The intervals' level; they are normal, with the errors of `ranef`.
+        ax : matplotlib Axes or sequence of those, optional
+            Where to draw, one for each panel. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that holds the panels.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lmer
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+        >>> fit.plot_ranef().savefig("subjects.png")
+        """
+        return above("plot_ranef")(self.model, group, level=level, ax=ax)
+
+    def plot(self, which: int | Sequence[int] = (1, 2, 3, 7), *, ax: Any = None, labels: int = 3) -> Figure:
+        """Draw diagnostic panels, of the residuals within groups and of the random effects.
+
+        Parameters
+        ----------
+        which : int or sequence of int, default (1, 2, 3, 7)
+            The panels: 1 residuals against fitted values, 2 normal quantiles, 3 scale and location, 4 Cook's
+            distance, 5 residuals against leverage, 6 Cook's distance against leverage, and 7 the random
+            effects' normal quantiles.
+        ax : matplotlib Axes or sequence of those, optional
+            Where to draw, one for each panel. By default, a new figure.
+        labels : int, default 3
+            How many of the most extreme rows to name.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that holds the panels.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lmer
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+        >>> fit.plot().savefig("diagnostics.png")
+        """
+        return super().plot(which, ax=ax, labels=labels)
 
     @property
     def sigma(self) -> float:

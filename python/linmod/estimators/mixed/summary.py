@@ -97,7 +97,7 @@ class MixedSummary(CoefficientSummary):
         if len(kept) > MAX_CORRELATED:
             yield f"\nCorrelation matrix not shown, as p = {len(kept)} > {MAX_CORRELATED}; see vcov()."
         elif len(kept) > 1:
-            names = [self.names[j] for j in kept]
+            names = [self.names[j] for j in kept.tolist()]
             rows = _lower_triangle(self.correlation[np.ix_(kept, kept)], 3)[1:]
             yield "\nCorrelation of Fixed Effects:"
             columns = list(zip(*rows, strict=True))[:-1]
