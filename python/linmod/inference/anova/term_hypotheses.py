@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -115,14 +114,14 @@ def last_functions(model: Model, terms: Sequence[Term]) -> Floats:
 
 def against_first_levels(spec: Spec, term: Term, functions: Floats) -> Floats:
     """The functions that give a term's coefficients, as they would be under treatment contrasts."""
-    changes: list[Floats] = []
+    whole: Floats = np.eye(1)
     for label, full in zip(term.variables[::-1], term.full[::-1], strict=True):
         variable = spec.variables[label]
         change: Floats = np.eye(len(variable.suffixes(full)))
         if not full and len(variable.levels) == len(change) + 1:
             change = variable.contrast_matrix[1:] - variable.contrast_matrix[0]
-        changes.append(change)
-    return reduce(np.kron, changes) @ functions
+        whole = np.kron(whole, change).astype(np.float64)
+    return whole @ functions
 
 
 def have_one_unit(spec: Spec, columns: Sequence[int]) -> bool:
