@@ -61,7 +61,7 @@ def wald_table(model: Model, type: int, coding: Floats | None, covariance: Covar
 def _tests(
     model: Model, hypotheses: Iterable[Hypothesis], covariance: Covariance
 ) -> tuple[list[str], Floats]:
-    """The labels, and rows of the statistics, their degrees of freedom, their denominators' and F's scales."""
+    """The labels, and rows of the statistics, their df, their denominators' df and F's scales."""
     labels = []
     tests: list[tuple[float, ...]] = []
     for label, functions, given in hypotheses:
