@@ -107,6 +107,8 @@ class Combinations:
 def level_labels(levels: pd.Index) -> list[str]:
     """Values as a factor names its levels."""
     levels = _plain(levels)
+    if levels.dtype.kind in "iu":  # a grouping factor may have a million of these
+        return list(map(str, levels.tolist()))
     return list(map(level_label, levels.to_numpy() if levels.dtype == "f4" else levels.tolist()))
 
 
