@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from linmod import get_threads, set_threads
+
 
 class Restated(NamedTuple):
     fit: Any
@@ -66,6 +68,8 @@ def storage(problem, rng):
         "w": ["float32", "int8", "int64"],
         "g": ["category", "object", "string"],
     }
+    if problem.kind.random:
+        choices |= {"u": ["int8", "uint64", "float32", "Int64", "category", "string"], "v": choices["g"]}
     types = {name: str(rng.choice(options)) for name, options in choices.items()}
     return Restated(problem.fit(problem.data.astype(types)), problem.new.astype(types))
 
@@ -118,6 +122,28 @@ def one_group_of_several(problem, rng):
     return Restated(problem.fit(together, by="key")[1], problem.new)
 
 
+def level_labels(problem, rng):
+    """Numbers become text and text becomes large numbers, each in another order."""
+    labels = {
+        "u": {j: f"id {k}" for j, k in enumerate(rng.permutation(12))},
+        "v": dict(zip("abcde", rng.permutation(5) + 2**60, strict=True)),
+    }
+    data, new = (
+        rows.assign(**{name: rows[name].map(own) for name, own in labels.items()})
+        for rows in (problem.data, problem.new)
+    )
+    return Restated(problem.fit(data), new)
+
+
+def threads(problem, rng):
+    before = get_threads()
+    set_threads(1 if before > 1 else 3)
+    try:
+        return Restated(problem.fit(), problem.new)
+    finally:
+        set_threads(before)
+
+
 CHANGES = {
     "origin 2000": partial(shift, origin=2000),
     "origin 1.7e9": partial(shift, origin=1.7e9),
@@ -133,5 +159,14 @@ CHANGES = {
     "arrow": partial(library, module="pyarrow", maker="table"),
     "partitions": partitions,
     "one group of several": one_group_of_several,
+    "level labels": level_labels,
+    "threads": threads,
 }
-NEED_A_DISPERSION = ("response units", "weight units")
+
+
+def applies(change, kind):
+    if change in ("response units", "weight units"):
+        return kind.has_dispersion
+    if change in ("level labels", "threads"):  # tests/engine has the other kinds' threads
+        return bool(kind.random)
+    return kind.reads_batches or change != "partitions"

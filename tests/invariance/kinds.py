@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from linmod import glm, lm
+from linmod import glm, glmer, lm, lmer
 
 
 class Kind(NamedTuple):
@@ -19,6 +19,9 @@ class Kind(NamedTuple):
     """Whether the units of the response and of the weights are arbitrary."""
     limits: tuple[int, ...] = ()
     """The responses that only an infinite predictor fits exactly, so that they can be separated."""
+    random: tuple[str, ...] = ()
+    """Random terms in the grouping factors u and v, of which a problem takes one."""
+    reads_batches: bool = True
 
 
 def _normal(rng, eta):
@@ -37,6 +40,10 @@ def _counts(rng, eta):
     return rng.poisson(np.exp(eta))
 
 
+# Not `||`, since effects that are uncorrelated at one origin are not at another.
+RANDOM = ("(1 | u)", "(t | u)", "(1 | u) + (1 | v)", "(x | u) + (1 | v)", "(1 | v / u)")
+_GLMER = {"random": RANDOM, "reads_batches": False}
+
 KINDS = {
     "lm": Kind(lm, _normal, has_dispersion=True),
     "gaussian": Kind(glm, _normal, has_dispersion=True),
@@ -46,4 +53,7 @@ KINDS = {
     "cloglog": Kind(partial(glm, family="binomial", link="cloglog"), _binary, limits=(0, 1)),
     "poisson": Kind(partial(glm, family="poisson"), _counts, limits=(0,)),
     "quasipoisson": Kind(partial(glm, family="quasipoisson"), _counts, has_dispersion=True, limits=(0,)),
+    "lmer": Kind(lmer, _normal, has_dispersion=True, random=RANDOM),
+    "logit glmer": Kind(partial(glmer, family="binomial"), _binary, limits=(0, 1), **_GLMER),
+    "poisson glmer": Kind(partial(glmer, family="poisson"), _counts, limits=(0,), **_GLMER),
 }

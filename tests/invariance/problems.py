@@ -54,6 +54,7 @@ def random_problem(name, seed):
     place, kind = list(KINDS).index(name), KINDS[name]
     rng = np.random.default_rng([seed, *name.encode()])
     n, levels = LENGTHS[(seed + 4 * place) % len(LENGTHS)], rng.choice(LEVELS)
+    n = min(max(n, 200), 9000) if kind.random else n
     g, h = rng.integers(levels, size=n), rng.integers(2, size=n)
     t, x = rng.integers(60, size=n), np.round(16 * rng.normal(size=n)) / 16
     g[:levels], h[:2] = np.arange(levels), [0, 1]
@@ -65,7 +66,11 @@ def random_problem(name, seed):
         t[g == odd] = rng.integers(60)
     if rng.random() < 0.25:  # an empty cell
         h[g == odd] = h[odd]
-    y = kind.draw(rng, rng.normal(0, 0.3, levels)[g] + (t / 60 - 0.5) * np.cos(g) + 0.3 * x + 0.2 * h)
+    eta = rng.normal(0, 0.3, levels)[g] + (t / 60 - 0.5) * np.cos(g) + 0.3 * x + 0.2 * h
+    if kind.random:
+        u, v, effects = rng.integers(12, size=n), rng.integers(5, size=n), rng.normal(0, 0.5, (4, 12))
+        eta += effects[0, u] + effects[1, u] * t / 60 + effects[2, u] * x / 2 + effects[3, v]
+    y = kind.draw(rng, eta)
     if kind.limits and rng.random() < 0.6:  # a level that is separated, as a whole or by its slope
         cut = rng.choice([60, rng.choice(t[g == odd]), t[g == odd].max()])
         y[(g == odd) & (t < cut)] = kind.limits[0]
@@ -74,10 +79,15 @@ def random_problem(name, seed):
     names = {"g": np.array(list("abcdefgh")), "h": np.array(list("uv"))}
     columns = {"y": y, "t": t, "x": x, "w": rng.integers(1, 4, n), "g": names["g"][g], "h": names["h"][h]}
     data = pd.DataFrame(columns).astype(dict.fromkeys("ytxw", float))
+    if kind.random:
+        data = data.assign(u=u, v=names["g"][v])
     if rng.random() < 0.4:  # so that a sample of consecutive rows is not typical
         data = data.sort_values(["g", "t"], ignore_index=True)
     own = pd.concat([data[data["g"] == names["g"][odd]][:10], data.sample(OWN_ROWS, random_state=rng)])
     own = own[:OWN_ROWS]
     others = [own.assign(t=own["t"] + 1), own.assign(h=own["h"].map({"u": "v", "v": "u"}))]
     new = pd.concat([own, *others], ignore_index=True)
-    return Problem(kind, f"y ~ {rng.choice(TERMS)}", str(rng.choice(["treatment"] * 3 + ["sum"])), data, new)
+    formula = f"y ~ {rng.choice(TERMS)}" + (
+        f" + {kind.random[seed % len(kind.random)]}" if kind.random else ""
+    )
+    return Problem(kind, formula, str(rng.choice(["treatment"] * 3 + ["sum"])), data, new)

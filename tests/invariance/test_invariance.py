@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
-from invariance.changes import CHANGES, NEED_A_DISPERSION, Restated
+from invariance.changes import CHANGES, Restated, applies
 from invariance.kinds import KINDS
 from invariance.problems import OWN_ROWS, SEEDS, random_problem
 from numpy.testing import assert_allclose, assert_array_equal
@@ -86,7 +86,7 @@ HARD = [("lm", 41), ("probit", 33)]
         (kind, seed, change)
         for kind, seed in dict.fromkeys([*product(KINDS, SEEDS), *HARD])
         for change in CHANGES
-        if KINDS[kind].has_dispersion or change not in NEED_A_DISPERSION
+        if applies(change, KINDS[kind])
     ],
 )
 def test_the_answer_does_not_depend_on_how_the_problem_is_stated(kind, seed, change):
@@ -96,7 +96,7 @@ def test_the_answer_does_not_depend_on_how_the_problem_is_stated(kind, seed, cha
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.limits])
+@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.limits and not kind.random])
 def test_the_separated_coefficients_are_those_of_the_linear_programme(kind, seed):
     """The programme sees the problem near the origin; the test above carries its verdict elsewhere."""
     problem = random_problem(kind, seed)
