@@ -58,7 +58,8 @@ class Uncertainty(NamedTuple):
         unit = np.where(self.scale > 0, self.scale, 1.0)  # so that the squares cannot overflow
         estimated = np.square(self.std_error / unit)
         residual = np.square(self.scale / unit) / (1 if weights is None else weights)
-        total, df, between = estimated + residual, self.df, 0.0
+        total, df = estimated + residual, self.df
+        between: float | Floats = 0.0
         if self.between is not None:
             total += (between := np.square(self.between / unit))
         if self.scale_df is not None:

@@ -50,6 +50,8 @@ class Integral:
     laplace: Laplace
     start: Solution
     vectors: Floats
+    unbounded: Floats
+    """The other directions, which move only rows that separation predicts perfectly."""
     loadings: Floats
     """The centred columns in terms of `vectors`."""
     spread: Floats
@@ -88,6 +90,7 @@ class Integral:
         frame, rows = observations.frame("fitting"), observations.active
 
         # A row that separation predicts perfectly says nothing of anything else.
+        every_direction = uncentred(fixed.vectors(), fixed.solution.centre - start.centre)
         informative = ~outside(table, start.divergent) if start.divergent.size else None
         if informative is not None and informative.any():
             rows = np.flatnonzero(informative) if rows is None else rows[informative]
@@ -106,6 +109,11 @@ class Integral:
         loadings += loadings[:, :1] * shift[:-1]
         if informative is not None and not informative.any():
             vectors, loadings = vectors[:, :0], loadings[:0]
+        unbounded = vectors[:, :0]
+        if informative is not None:  # of the changes that do the same to the others, move those rows least
+            left, sizes, right = np.linalg.svd(loadings @ every_direction)
+            vectors = every_direction @ (right[: len(sizes)].T / sizes) @ left.T
+            unbounded = every_direction @ right[len(sizes) :].T * scale
 
         free, extra, constant = [0.0] * len(loadings), None, -2 * outcome["loglik"] - outcome["deviance"]
         if family.estimates_theta:
@@ -137,6 +145,7 @@ class Integral:
             laplace=laplace,
             start=start,
             vectors=vectors,
+            unbounded=unbounded,
             loadings=loadings,
             spread=spread,
             size=size,
@@ -220,6 +229,7 @@ class GlmerEstimator(MixedEstimator):
             fixed_spread=math.hypot(*(integral.spread @ centred)),
         )
         basis = vectors @ _fixed_root(hessian, integral.terms.n_parameters, vectors.shape[1])
+        basis = np.concatenate([basis, integral.unbounded], axis=1)  # what rests on those has no error anyway
         response = Response(found["extra"], integral.mean, integral.fractional)
         return GlmerModel(self, observations, parameters, effects, basis, response)
 
