@@ -76,8 +76,9 @@ def compare(found: Answer, expected: Answer, restated: Restated, change: str) ->
 
 
 # Problems with what the first few seeds lack: a term tested beside an aliased one far from
-# the origin, and a column that only separated rows have.
-HARD = [("lm", 41), ("probit", 33)]
+# the origin, and a column that only separated rows have. For mixed models, sequential tests beside a
+# three-way interaction, and under separation.
+HARD = [("lm", 41), ("probit", 33), ("lmer", 11), ("logit glmer", 12)]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -266,6 +267,11 @@ class GlmerFit(MixedFit, kind="glmer"):
     """
 
     model: GlmerModel
+
+    @property
+    def separated(self) -> list[str]:
+        """The coefficients that have no finite estimate."""
+        return list(compress(self.model.names, self.model.parameters.separated))
 
     @property
     def theta(self) -> float | None:

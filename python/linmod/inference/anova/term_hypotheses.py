@@ -43,6 +43,8 @@ def information_factor(model: Model, basis: Floats | None = None) -> Floats:
 
     The intercept's row is shrunk, as in `factor_and_tolerance`; no other row depends on it.
     """
+    from scipy.linalg import solve_triangular
+
     parameters = model.parameters
     kept, null_space = ~parameters.aliased, parameters.null_space
     root = (model.classical_covariance().design_basis if basis is None else basis)[kept]
@@ -50,7 +52,8 @@ def information_factor(model: Model, basis: Floats | None = None) -> Floats:
     # Factoring the covariance from its last row up gives U U' with U upper triangular, and R = U^-1.
     upper = np.asarray(np.linalg.qr((root / sizes[:, None])[::-1].T, mode="r")).T[::-1, ::-1]
     r = np.zeros((len(root), len(kept)))
-    r[:, kept] = np.linalg.inv(upper) / sizes
+    # Row by row, so that R U is the identity to rounding even where a distant origin makes U near singular.
+    r[:, kept] = solve_triangular(upper, np.eye(len(upper)), trans="T", check_finite=False).T / sizes
     if not kept.all():
         if model.spec.intercept:
             r[0, 1:] += r[0, 0] * parameters.centre[1:-1]
@@ -71,7 +74,10 @@ def sequential_hypotheses(model: Model) -> Iterator[Hypothesis]:
     row = np.cumsum(kept) - 1
     for term, columns in term_columns(model.spec).items():
         if term and (own := [j for j in columns if kept[j]]):
-            yield Hypothesis(labels[term], _unit_rows(r[row[own]], own), 0)
+            rows = _unit_rows(r[row[own]], own)
+            if model.parameters.separated[own[0] :].any():  # they take in the later coefficients too
+                rows[:] = np.nan
+            yield Hypothesis(labels[term], rows, 0)
 
 
 def partial_hypotheses(model: Model) -> Iterator[Hypothesis]:
