@@ -27,7 +27,7 @@ _POWERS = {"gaussian": 0.0, "poisson": 1.0, "gamma": 2.0, "exponential": 2.0, "i
 
 def check_draws(draws: Any) -> int:
     """The number of draws, if it is valid."""
-    if isinstance(draws, bool) or not (isinstance(draws, numbers.Integral) and 1 <= draws <= MAX_DRAWS):
+    if isinstance(draws, bool) or not (isinstance(draws, numbers.Integral) and 1 <= int(draws) <= MAX_DRAWS):
         raise LinmodError(
             f"draws={described(draws)} is not valid; give a whole number from 1 to {MAX_DRAWS:,}"
         )
@@ -37,7 +37,9 @@ def check_draws(draws: Any) -> int:
 def _entropy(seed: Any) -> Any:
     if isinstance(seed, np.random.Generator):
         return seed.integers(2**32, size=4).tolist()
-    if isinstance(seed, bool) or not (seed is None or (isinstance(seed, numbers.Integral) and seed >= 0)):
+    if isinstance(seed, bool) or not (
+        seed is None or (isinstance(seed, numbers.Integral) and int(seed) >= 0)
+    ):
         raise LinmodError(
             f"seed={described(seed)} is not valid; give a whole number from 0 up, or a NumPy Generator"
         )
@@ -127,7 +129,8 @@ def simulate(model: Model, draws: int, seed: Any, conditional: bool = False) -> 
     rows, frame = responses.rows, responses.rows.frame
     padded = frame.rows is not None and frame.na_action == "exclude"  # which takes a second copy
     check_memory(frame.n * (1 + padded), draws, "a simulation", "ask for fewer draws at a time")
-    values, places = np.full((draws, len(rows.y)), np.nan), rows.active(np.arange(len(rows.y)))
+    values = np.full((draws, len(rows.y)), np.nan)
+    places = slice(None) if rows.weights is None else rows.weights > 0
     trials = take(frame.trials, frame.rows)
     lost = 0
     for number, row in enumerate(values):
