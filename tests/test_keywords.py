@@ -10,6 +10,7 @@ RESULTS = [
     FIT,
     linmod.glm("y ~ x", D, "poisson"),
     linmod.lm("y ~ x", D, by="b"),
+    linmod.lmer("y ~ x + (1 | a)", D),
     linmod.emmeans(FIT, "a"),
     linmod.tukey_hsd(FIT),
     linmod.box_cox(FIT),

@@ -1,4 +1,4 @@
-"""R's linear modelling for Python: lm, glm, ANOVA, post-hoc tests and diagnostics."""
+"""R's linear modelling for Python: lm, glm, mixed models, ANOVA, post-hoc tests and diagnostics."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

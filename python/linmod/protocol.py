@@ -3,7 +3,16 @@
 from linmod.design.observations import Observations
 from linmod.fitting import fit_formula
 from linmod.grouped import GroupedFit
-from linmod.model.abilities import Deviances, Factored, LeastSquares, Likelihood, Record, Scores, require
+from linmod.model.abilities import (
+    Deviances,
+    Factored,
+    LeastSquares,
+    Likelihood,
+    RandomEffects,
+    Record,
+    Scores,
+    require,
+)
 from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit
 from linmod.model.options import FormulaOptions, Keys
@@ -30,6 +39,7 @@ __all__ = [
     "Observations",
     "Parameters",
     "Problem",
+    "RandomEffects",
     "Record",
     "Scores",
     "Solution",

@@ -77,7 +77,8 @@ def lmer(
         With at least one random term. `(1 | g)` gives each level of `g` an intercept, `(x | g)` a slope too,
         and `(x || g)` makes the two uncorrelated. `(1 | a / b)` is for `b` nested in `a`.
     data : data frame or dict
-        A pandas or Polars frame, an Arrow table, or a dict of arrays.
+        A pandas or Polars frame, an Arrow table or stream, or a dict of arrays. Beyond memory: a Polars
+        LazyFrame, a PyArrow dataset or a Dask frame.
     reml : bool, default True
         Whether to maximise the restricted likelihood, whose variances allow for the estimated fixed effects.
     df : {"satterthwaite", "kenward-roger"}, default "satterthwaite"
