@@ -41,7 +41,8 @@ fn check(rows: usize, factors: &[(usize, usize, bool)], seed: u64, reml: bool) {
         totals: u.tr_mul(&u),
         count: rows,
     };
-    let root = |(f, &(_, k, _)): (usize, &(usize, usize, bool))| DMatrix::from_fn(k, k, |i, j| noise(seed, i + 7 * f, j));
+    let root =
+        |(f, &(_, k, _)): (usize, &(usize, usize, bool))| DMatrix::from_fn(k, k, |i, j| noise(seed, i + 7 * f, j));
     let roots: Vec<_> = factors.iter().enumerate().map(root).collect();
     let point = Point::new(&pattern.shapes, roots.clone(), DVector::zeros(0)).unwrap();
     let mut likelihood = Likelihood::new(&products, reml).unwrap();
@@ -57,7 +58,8 @@ fn check(rows: usize, factors: &[(usize, usize, bool)], seed: u64, reml: bool) {
     let (x, y, factor) = (u.columns(0, 2), u.column(2), v.cholesky().unwrap());
     let (precision, df) = (factor.inverse(), (rows - 2 * usize::from(reml)) as f64);
     let information = x.transpose() * &precision * x;
-    let projection = &precision - &precision * x * information.clone().try_inverse().unwrap() * x.transpose() * &precision;
+    let projection =
+        &precision - &precision * x * information.clone().try_inverse().unwrap() * x.transpose() * &precision;
     let (left, restriction) = (&projection * y, f64::from(reml) * information.determinant().ln());
     let variance = y.dot(&left) / df;
     let expected = factor.ln_determinant() + restriction + df * (1.0 + (std::f64::consts::TAU * variance).ln());

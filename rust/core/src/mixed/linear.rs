@@ -1,7 +1,7 @@
 //! The linear mixed model's likelihood, with the fixed effects and the residual variance profiled out.
 //! It works on cross-products alone, so no evaluation looks at a row.
 
-use super::search::{Criterion, Minimum, Point, Slope, Term, average_information, differences, minimise};
+use super::search::{Criterion, Minimum, Point, Root, Slope, Term, average_information, differences, minimise};
 use super::system::{Effects, Factored, Products, Structure, inner};
 use crate::runtime::ensure_memory;
 use crate::{Error, Result};
@@ -107,16 +107,45 @@ impl<'a> Likelihood<'a> {
         true
     }
 
+    /// Roots from a fit to each factor alone, in which the others' effects pass for residuals. That is nearly right
+    /// where factors cross, and costs nothing beside one evaluation of the whole.
+    fn separate_roots(&self, terms: &[Term]) -> Result<Option<Vec<Root>>> {
+        let (mut roots, mut variances) = (vec![], vec![]);
+        for factor in 0..self.products.structure.shapes.len() {
+            let own = terms.iter().filter(|term| term.factor == factor).map(|&term| Term { factor: 0, ..term });
+            let (alone, start) = (self.products.alone(factor), Point::spherical(own.collect(), 1.0, DVector::zeros(0)));
+            let Minimum { point, state, .. } = match minimise(&mut Likelihood::new(&alone, self.reml)?, (start, true), None) {
+                Ok(found) if found.state.cancellation < 1e6 => found,
+                Ok(_) | Err(Error::Overflow) => return Ok(None),
+                Err(other) => return Err(other),
+            };
+            let between: f64 = point.roots.iter().flat_map(|root| &root.sizes).map(|size| size * size).sum();
+            variances.push((state.variance, between * state.variance));
+            roots.extend(point.roots.into_iter().map(|root| (root, state.variance)));
+        }
+        let others: f64 = variances[1..].iter().map(|(_, between)| between).sum();
+        let residual = (variances[0].0 - others).max(0.05 * variances[0].0);
+        let relative = |(mut root, variance): (Root, f64)| {
+            root.sizes.iter_mut().for_each(|size| *size = (*size * (variance / residual).sqrt()).max(0.02));
+            root
+        };
+        Ok(Some(roots.into_iter().map(relative).collect()))
+    }
+
     /// The maximum likelihood, for terms of these widths.
     pub fn fit(&mut self, widths: &[usize]) -> Result<Minimum<State>> {
         let terms = Term::filling(&self.products.structure.shapes, widths)?;
         let most = MOST_CANCELLATION[usize::from(!self.products.structure.pairs.is_empty())];
+        let mut start = Point::spherical(terms, 1.0, DVector::zeros(0));
+        if self.products.structure.is_densely_crossed() {
+            start.roots = self.separate_roots(&start.terms)?.unwrap_or(start.roots);
+        }
         let search = || {
-            let found = minimise(self, Point::spherical(terms, 1.0, DVector::zeros(0)), Some(1.0))?;
+            let found = minimise(self, (start, true), Some(1.0))?;
             if !self.anchor_at(&found.point, &found.state) {
                 return Ok(found);
             }
-            let again = minimise(self, found.point, None)?;
+            let again = minimise(self, (found.point, false), None)?;
             Ok(Minimum { evaluations: found.evaluations + again.evaluations, ..again })
         };
         match search() {

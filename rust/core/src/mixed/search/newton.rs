@@ -12,7 +12,7 @@ const PATIENCE: usize = 40;
 /// The squared distance to the minimum, in standard errors, at which to stop.
 const TOLERANCE: f64 = 2e-13;
 /// The cycles that further starts may take, for each evaluation of the first.
-const SPARE_CYCLES: usize = 3_000_000;
+const SPARE_CYCLES: usize = 1_000_000;
 const MOST_STARTS: usize = 16;
 
 pub struct Minimum<S> {
@@ -114,6 +114,16 @@ impl<S> Place<S> {
             curvature.ger(along.recip(), &surprise, &surprise, 1.0);
         }
         curvature
+    }
+
+    /// Whether this is just uphill of `other`.
+    fn approaches(&self, other: &Self) -> bool {
+        let is_near = |((own, root), units): ((&Root, &Root), &Vec<f64>)| {
+            let turned = root.axes.tr_mul(&own.matrix());
+            let gap = |i: usize, j: usize| turned.row(i).dot(&turned.row(j)) - f64::from(i == j) * root.sizes[i].powi(2);
+            (0..units.len()).all(|i| (0..=i).all(|j| gap(i, j).abs() < 0.05 * units[i] * units[j]))
+        };
+        self.value > other.value && self.point.roots.iter().zip(&other.point.roots).zip(&other.units).all(is_near)
     }
 
     /// The variances that would match the modes' spread if every level had the same information.
@@ -244,8 +254,8 @@ impl<C: Criterion> Search<'_, C> {
         Ok(place)
     }
 
-    /// The nearest minimum, whether it is one, and the least curvature there.
-    fn descend(&mut self, mut place: Place<C::State>) -> Result<(Place<C::State>, bool, f64)> {
+    /// The nearest minimum, whether it is one, and the least curvature there. It gives up on nearing a `known` one.
+    fn descend(&mut self, mut place: Place<C::State>, known: Option<&Place<C::State>>) -> Result<(Place<C::State>, bool, f64)> {
         let (mut curvature, mut kind) = (self.criterion.curvature(&place.point, &place.state)?, Curvature::Fresh);
         let mut earlier = f64::NAN;
         for steps in 0..MOST_STEPS {
@@ -260,6 +270,10 @@ impl<C: Criterion> Search<'_, C> {
             let gradient = place.by_covariances(&place.gradient, &place.free).component_mul(&place.jacobian());
             let hessian = hessian.map_with_location(|a, b, value| value * scales[a] * scales[b]);
             let Some(step) = Step::new(hessian, &gradient.component_mul(&scales)) else { break };
+
+            if step.decrement < 0.1 && step.least.0 > 0.1 && known.is_some_and(|known| place.approaches(known)) {
+                break;
+            }
 
             // What rounding does to the value limits what can be seen of a fall in it.
             let noise = self.criterion.noise(&place.state) * (place.value.abs() + 100.0);
@@ -356,13 +370,13 @@ fn other_starts(mut point: Point, size: f64) -> impl Iterator<Item = Point> {
     })
 }
 
-/// The minimum from `start`. If `explore` gives a typical size, a small problem whose minimum is on the boundary
+/// The minimum from `start`, which is taken to be near it unless `rough`. If `explore` gives a typical size, a small problem whose minimum is on the boundary
 /// or poorly determined, and so may have others, is also tried from elsewhere.
-pub fn minimise<C: Criterion>(criterion: &mut C, start: Point, explore: Option<f64>) -> Result<Minimum<C::State>> {
+pub fn minimise<C: Criterion>(criterion: &mut C, (start, rough): (Point, bool), explore: Option<f64>) -> Result<Minimum<C::State>> {
     let mut search = Search { criterion, evaluations: 0 };
     let place = search.place(start, f64::INFINITY)?.ok_or(Error::Overflow)?;
-    let place = if explore.is_some() { search.match_moments(place)? } else { place };
-    let (mut best, mut converged, least) = search.descend(place)?;
+    let place = if rough { search.match_moments(place)? } else { place };
+    let (mut best, mut converged, least) = search.descend(place, None)?;
     let faint = best
         .point
         .roots
@@ -375,7 +389,7 @@ pub fn minimise<C: Criterion>(criterion: &mut C, start: Point, explore: Option<f
             other_starts(best.point.clone(), size).take(wanted.min(SPARE_CYCLES / search.criterion.cost().max(1)))
         {
             if let Some(place) = search.place(start, f64::INFINITY)? {
-                let (other, reached, _) = search.descend(place)?;
+                let (other, reached, _) = search.descend(place, converged.then_some(&best))?;
                 let lower = other.value < best.value + if reached && !converged { 1e-7 } else { -1e-7 };
                 let [new, old] = [&other, &best].map(|place| search.criterion.runs_off(&place.state));
                 if (new == old && lower) || (old && !new && reached) {

@@ -182,6 +182,17 @@ impl Products {
         Ok(Self { structure: Structure::new(shapes.clone(), joined), blocks, border, totals, count })
     }
 
+    /// Those of a model that has only this grouping factor.
+    pub(crate) fn alone(&self, factor: usize) -> Self {
+        Self {
+            structure: Structure::new(vec![self.structure.shapes[factor]], vec![]),
+            blocks: Blocks { own: vec![self.blocks.own[factor].clone()], cross: vec![] },
+            border: vec![self.border[factor].clone()],
+            totals: self.totals.clone(),
+            count: self.count,
+        }
+    }
+
     fn check(&self, roots: &[DMatrix<f64>]) -> Result<()> {
         let shapes = &self.structure.shapes;
         let fits =

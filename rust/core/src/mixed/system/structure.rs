@@ -199,6 +199,11 @@ impl Structure {
         &self.pairs[..self.shapes.len() - 1]
     }
 
+    /// Whether factoring the dense parts is most of an evaluation.
+    pub fn is_densely_crossed(&self) -> bool {
+        self.dense.iter().any(|dense| dense.size >= 100)
+    }
+
     /// Roughly the most floats that a fit holds at once, beside `border` columns of fixed effects and response.
     pub fn memory(&self, border: usize) -> usize {
         let sizes = self.dense.iter().map(|dense| dense.size.saturating_mul(dense.size));
