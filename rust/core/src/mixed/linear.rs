@@ -114,11 +114,12 @@ impl<'a> Likelihood<'a> {
         for factor in 0..self.products.structure.shapes.len() {
             let own = terms.iter().filter(|term| term.factor == factor).map(|&term| Term { factor: 0, ..term });
             let (alone, start) = (self.products.alone(factor), Point::spherical(own.collect(), 1.0, DVector::zeros(0)));
-            let Minimum { point, state, .. } = match minimise(&mut Likelihood::new(&alone, self.reml)?, (start, true), None) {
-                Ok(found) if found.state.cancellation < 1e6 => found,
-                Ok(_) | Err(Error::Overflow) => return Ok(None),
-                Err(other) => return Err(other),
-            };
+            let Minimum { point, state, .. } =
+                match minimise(&mut Likelihood::new(&alone, self.reml)?, (start, true), None) {
+                    Ok(found) if found.state.cancellation < 1e6 => found,
+                    Ok(_) | Err(Error::Overflow) => return Ok(None),
+                    Err(other) => return Err(other),
+                };
             let between: f64 = point.roots.iter().flat_map(|root| &root.sizes).map(|size| size * size).sum();
             variances.push((state.variance, between * state.variance));
             roots.extend(point.roots.into_iter().map(|root| (root, state.variance)));

@@ -120,7 +120,8 @@ impl<S> Place<S> {
     fn approaches(&self, other: &Self) -> bool {
         let is_near = |((own, root), units): ((&Root, &Root), &Vec<f64>)| {
             let turned = root.axes.tr_mul(&own.matrix());
-            let gap = |i: usize, j: usize| turned.row(i).dot(&turned.row(j)) - f64::from(i == j) * root.sizes[i].powi(2);
+            let gap =
+                |i: usize, j: usize| turned.row(i).dot(&turned.row(j)) - f64::from(i == j) * root.sizes[i].powi(2);
             (0..units.len()).all(|i| (0..=i).all(|j| gap(i, j).abs() < 0.05 * units[i] * units[j]))
         };
         self.value > other.value && self.point.roots.iter().zip(&other.point.roots).zip(&other.units).all(is_near)
@@ -255,7 +256,11 @@ impl<C: Criterion> Search<'_, C> {
     }
 
     /// The nearest minimum, whether it is one, and the least curvature there. It gives up on nearing a `known` one.
-    fn descend(&mut self, mut place: Place<C::State>, known: Option<&Place<C::State>>) -> Result<(Place<C::State>, bool, f64)> {
+    fn descend(
+        &mut self,
+        mut place: Place<C::State>,
+        known: Option<&Place<C::State>>,
+    ) -> Result<(Place<C::State>, bool, f64)> {
         let (mut curvature, mut kind) = (self.criterion.curvature(&place.point, &place.state)?, Curvature::Fresh);
         let mut earlier = f64::NAN;
         for steps in 0..MOST_STEPS {
@@ -372,7 +377,11 @@ fn other_starts(mut point: Point, size: f64) -> impl Iterator<Item = Point> {
 
 /// The minimum from `start`, which is taken to be near it unless `rough`. If `explore` gives a typical size, a small problem whose minimum is on the boundary
 /// or poorly determined, and so may have others, is also tried from elsewhere.
-pub fn minimise<C: Criterion>(criterion: &mut C, (start, rough): (Point, bool), explore: Option<f64>) -> Result<Minimum<C::State>> {
+pub fn minimise<C: Criterion>(
+    criterion: &mut C,
+    (start, rough): (Point, bool),
+    explore: Option<f64>,
+) -> Result<Minimum<C::State>> {
     let mut search = Search { criterion, evaluations: 0 };
     let place = search.place(start, f64::INFINITY)?.ok_or(Error::Overflow)?;
     let place = if rough { search.match_moments(place)? } else { place };
