@@ -3,9 +3,8 @@
 import re
 
 import numpy as np
-from scipy import special, stats
-
 from mixed_designs import MEANS, codes, columns
+from scipy import special, stats
 
 _LOG_FAILURE = {
     "logit": lambda eta: special.log_expit(-eta),

@@ -5,9 +5,9 @@ from functools import cache
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import fixture
 
 from linmod import datasets, glmer, lmer
-from support import fixture
 
 R = fixture("mixed_examples")
 CASES = R["cases"]

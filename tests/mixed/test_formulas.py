@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import fixture
 
 import linmod
 from linmod import LinmodError, lmer
 from linmod.formula import parse
 from linmod.sklearn import LinearModel
 from linmod.statsmodels.formula import api as smf
-from support import fixture
 
 D = pd.DataFrame(fixture("mixed_examples")["data"]["crossed"])[["y", "x", "a", "b", "o", "hit"]]
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from support import fixture
 
 from linmod import datasets, emmeans, glmer, lmer
-from support import fixture
 
 R = fixture("mixed_hard_cases")
 D = pd.DataFrame(R["data"])

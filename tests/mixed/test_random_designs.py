@@ -2,11 +2,10 @@
 
 import json
 
-import pytest
-from numpy.testing import assert_allclose
-
 import mixed_designs
 import mixed_likelihood
+import pytest
+from numpy.testing import assert_allclose
 from support import ROOT
 
 ANSWERS = list(map(json.loads, (ROOT / "tests/fixtures/mixed_designs.jsonl").read_text().splitlines()))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from linmod import ConvergenceWarning, LinmodError, RankWarning, SeparationWarning, glmer, lmer
+from linmod import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning, glmer, lmer
 
 rng = np.random.default_rng(1)
 G = np.repeat(np.arange(10), 12)
@@ -166,3 +166,10 @@ def test_a_gamma_fit_is_the_same_in_any_unit(link):
     fit, small = (glmer(f"I(time * {unit}) ~ x + (1 | g)", D, "gamma", link=link) for unit in (1, 1e-8))
     assert small.loglik == pytest.approx(fit.loglik + 120 * np.log(1e8), abs=1e-6)
     assert_allclose(small.tidy().statistic[1], fit.tidy().statistic[1], rtol=1e-4)
+
+
+def test_group_names_that_differ_only_in_case_are_pointed_out():
+    data = D.assign(g=["Anna", "Bert", "ANNA"] * 40)
+    with pytest.warns(LinmodWarning, match="'ANNA' and 'Anna'"):
+        fit = lmer("y ~ (1 | g)", data)
+    assert_same(fit, lmer("y ~ (1 | factor(g))", data))

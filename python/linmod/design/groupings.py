@@ -13,9 +13,9 @@ import pandas as pd
 from linmod.data.combinations import Combinations, level_labels
 from linmod.data.errors import UnseenLevelError
 from linmod.data.keys import Key, read_key
-from linmod.data.text import check_look_alikes, listing
+from linmod.data.text import check_look_alikes, listing, near_twins
 from linmod.data.values import Array, Factor, Matrix
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, warn
 from linmod.formula import Name, Node
 from linmod.formula.evaluation.scope import Scope
 
@@ -92,6 +92,8 @@ class GroupingFactor:
                         "make them alike, as with .astype(str)"
                     )
                 check_look_alikes(node.label, texts)
+                if doubt := near_twins(node.label, texts):
+                    warn(doubt)
         return self
 
     def match(self, keys: Sequence[Key]) -> Membership:
