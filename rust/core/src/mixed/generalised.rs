@@ -218,8 +218,9 @@ impl Laplace {
     /// The maximum likelihood, starting from effects of a typical `size` and these `free` parameters.
     pub fn fit(&mut self, widths: &[usize], size: f64, free: DVector<f64>) -> Result<Minimum<Arc<Mode>>> {
         let terms = Term::filling(&self.pattern.shapes, widths)?;
+        let failure = if self.response.has_edge() { Error::NoModes } else { Error::Swamped };
         minimise(self, (Point::spherical(terms, 0.7 * size, free), true), Some(size)).map_err(|error| match error {
-            Error::Overflow => Error::NoModes,
+            Error::Overflow => failure,
             other => other,
         })
     }

@@ -221,6 +221,10 @@ impl Criterion for Likelihood<'_> {
         Ok((products - absorbed.tr_mul(&absorbed)) / state.variance)
     }
 
+    fn slope_noise(&self, state: &State) -> f64 {
+        2e-16 * state.cancellation
+    }
+
     fn runs_off(&self, state: &State) -> bool {
         // With as many effects as rows, the fit can be exact.
         let effects: usize = self.products.structure.shapes.iter().map(|shape| shape.levels * shape.width).sum();

@@ -75,6 +75,14 @@ impl Response {
         self.bulk * if self.extra == Extra::Shape { self.natural(extra) } else { 1.0 }
     }
 
+    /// Whether some finite linear predictor has no valid mean.
+    pub(super) fn has_edge(&self) -> bool {
+        match self.model.link {
+            Link::Log => matches!(self.model.family, Family::Binomial | Family::Bernoulli),
+            link => !matches!(link, Link::Logit | Link::Probit | Link::Cloglog | Link::Cauchit),
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.y.len()
     }

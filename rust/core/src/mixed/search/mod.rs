@@ -42,6 +42,11 @@ pub trait Criterion {
     /// A positive approximation to the second derivatives by [`Point::entries`], and then the free parameters.
     fn curvature(&mut self, point: &Point, state: &Self::State) -> Result<DMatrix<f64>>;
 
+    /// The relative error of the gradient at this point.
+    fn slope_noise(&self, state: &Self::State) -> f64 {
+        self.noise(state)
+    }
+
     /// Whether the value is low only because it falls without limit here, so that any true minimum is better.
     fn runs_off(&self, _state: &Self::State) -> bool {
         false

@@ -170,11 +170,13 @@ fn differenced<C: Criterion>(
     mut visit: impl FnMut(usize, f64, &C::State),
 ) -> Result<DMatrix<f64>> {
     // One-sided differences halve the time of a large fit, and leave six digits.
-    let central = criterion.cost() * scales.len() < 20_000_000 || criterion.noise(&place.state) > 1e-13;
+    let noise = criterion.slope_noise(&place.state);
+    let central = criterion.cost() * scales.len() < 20_000_000 || noise > 1e-13;
+    let share = if central { noise.cbrt().clamp(1e-4, 0.03) } else { 1e-6 };
     let here = place.by_covariances(&place.gradient, &place.free).component_mul(&place.jacobian());
     let mut hessian = DMatrix::zeros(scales.len(), scales.len());
     for (a, scale) in scales.iter().enumerate() {
-        let (length, mut step) = (scale * if central { 1e-4 } else { 1e-6 }, vec![0.0; scales.len()]);
+        let (length, mut step) = (scale * share, vec![0.0; scales.len()]);
         let sides: &[(f64, f64)] = if central { &[(1.0, 0.5), (-1.0, -0.5)] } else { &[(1.0, 1.0)] };
         for (side, weight) in sides {
             step[a] = side * length;
@@ -282,7 +284,9 @@ impl<C: Criterion> Search<'_, C> {
 
             // What rounding does to the value limits what can be seen of a fall in it.
             let noise = self.criterion.noise(&place.state) * (place.value.abs() + 100.0);
-            let (level, saddle) = (step.decrement < TOLERANCE.max(noise * 1e-2), step.least.0 < -1e-6);
+            // The gradient keeps more digits than the value does, so steps go on for as long as they shrink.
+            let floor = if step.decrement > 0.3 * earlier { noise * 1e-2 } else { (noise * 1e-2).min(1e-9) };
+            let (level, saddle) = (step.decrement < TOLERANCE.max(floor), step.least.0 < -1e-6);
             if level && !saddle {
                 return Ok((place, true, step.least.0));
             }
