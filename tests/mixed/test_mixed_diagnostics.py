@@ -179,6 +179,14 @@ def test_plot_fit_draws_the_line_of_the_fixed_effects():
     assert line == pytest.approx(251.405105 + 10.467286 * days)
 
 
+def test_a_group_without_a_fit_gives_that_as_the_reason():
+    with pytest.warns(linmod.LinmodWarning):
+        fit = lmer(SLOPES, SLEEP.assign(first=SLEEP.index < 3), by="first")[True]
+    for method in (fit.check, fit.plot, fit.influence, fit.plot_ranef):
+        with pytest.raises(LinmodError, match="this group has no fit"):
+            method()
+
+
 def test_a_loaded_fit_draws_its_effects_and_says_why_it_cannot_be_checked(tmp_path):
     lmer(SLOPES, SLEEP).save(tmp_path / "fit.json")
     fit = linmod.load(tmp_path / "fit.json")

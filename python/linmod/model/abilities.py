@@ -15,8 +15,6 @@ from linmod.model.protocol import Estimator, Model, Request
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Set
 
-    from linmod._native import Floats
-
     import pandas as pd
 
     from linmod._native import Floats
@@ -251,6 +249,8 @@ def require(subject: Model | Estimator, ability: Callable[..., _Ability], use: s
     """`subject`, if it has the `ability` that `use` needs."""
     kind: Any = ability
     if not isinstance(subject, kind):
+        if isinstance(subject, Model) and not subject.parameters.is_known:
+            raise LinmodError(f"{use} needs estimates, but {subject.observations.why_absent}")
         name = subject.name if isinstance(subject, Estimator) else subject.estimator.name
         raise LinmodError(f"{use} needs a model that has {kind.lacking}, and a fit from {name} does not")
     return subject
