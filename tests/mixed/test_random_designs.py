@@ -11,6 +11,7 @@ from support import ROOT
 ANSWERS = list(map(json.loads, (ROOT / "tests/fixtures/mixed_designs.jsonl").read_text().splitlines()))
 
 
+@pytest.mark.filterwarnings("ignore:the groups' effects predict")
 @pytest.mark.parametrize("r", ANSWERS, ids=lambda r: r["case"])
 def test_the_optimum_is_r_s_or_a_better_one(r):
     design = mixed_designs.draw(r["case"])

@@ -173,3 +173,12 @@ def test_group_names_that_differ_only_in_case_are_pointed_out():
     with pytest.warns(LinmodWarning, match="'ANNA' and 'Anna'"):
         fit = lmer("y ~ (1 | g)", data)
     assert_same(fit, lmer("y ~ (1 | factor(g))", data))
+
+
+def test_a_response_that_is_separated_within_every_group_is_flagged():
+    """No finite slope is the maximum, though Laplace's approximation has one."""
+    rng = np.random.default_rng(3)
+    g, x = np.arange(200) % 10, rng.standard_normal(200)
+    data = {"y": x > np.linspace(-1, 1, 10)[g], "x": x, "g": g}
+    with pytest.warns(SeparationWarning, match="almost perfectly"):
+        glmer("y ~ x + (1 | g)", data, "binomial")

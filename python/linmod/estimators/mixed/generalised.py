@@ -12,13 +12,13 @@ import numpy as np
 from linmod import _native, families
 from linmod.design.observations import InMemory, Observations, take
 from linmod.design.record import require, typed
-from linmod.errors import LinmodError, described
+from linmod.errors import LinmodError, SeparationWarning, described
 from linmod.estimators.mixed import profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.identification import check_varies_within
 from linmod.estimators.mixed.model import Effects, MixedModel
-from linmod.estimators.mixed.progress import showing_time
+from linmod.estimators.mixed.progress import ShowingTime
 from linmod.estimators.mixed.surface import GeneralisedSurface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.families import Family
@@ -37,6 +37,13 @@ MAX_COUNT = 1e8
 _FAMILIES = ("binomial", "poisson", "negative_binomial", "gamma", "exponential")
 # The variance of the latent variable whose sign a binary response is.
 _LATENT = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+_NEARLY_SEPARATED = problems.Problem(
+    SeparationWarning,
+    "the groups' effects predict the response almost perfectly, so the estimates are not reliable",
+    "Their variance may have no finite estimate, and the likelihood's approximation is poor where it is so "
+    "large. Use fewer random effects or, if there is one, see whether nagq=50 and nagq=100 agree.",
+    noted=True,
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -211,7 +218,7 @@ class GlmerEstimator(MixedEstimator):
         self.check_formula(observations.spec.parsed)
         integral = Integral.of(observations, self.family, self.nagq)
         start, vectors, laplace = integral.start, integral.vectors, integral.laplace
-        with showing_time("fitting"):
+        with ShowingTime("fitting"):
             found = laplace.fit(integral.terms.widths, integral.size, integral.free)
             hessian = laplace.hessian(found["roots"], found["free"]) / 2
         change = vectors @ found["free"][: vectors.shape[1]]
@@ -356,4 +363,6 @@ class GlmerModel(MixedModel):
         # The variance is mean * (1 + mean / theta), and the search ends far beyond this if theta is infinite.
         if self.estimator.family.estimates_theta and self.response.extra > 1e8 * (self.response.mean + 1):
             found.append(problems.NOT_OVERDISPERSED)
+        if self.family.link in _LATENT and self.effects.spread > 5 * self.residual_spread:
+            found.append(_NEARLY_SEPARATED)
         return found + super().problems() + whole

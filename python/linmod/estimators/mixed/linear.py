@@ -20,7 +20,7 @@ from linmod.estimators.mixed.degrees import Satterthwaite
 from linmod.estimators.mixed.estimator import MixedEstimator
 from linmod.estimators.mixed.identification import check_not_absorbed
 from linmod.estimators.mixed.model import Effects, MixedModel
-from linmod.estimators.mixed.progress import showing_time
+from linmod.estimators.mixed.progress import ShowingTime
 from linmod.estimators.mixed.sums import Sums, narrowed
 from linmod.estimators.mixed.surface import LinearSurface
 from linmod.estimators.mixed.terms import RandomTerms
@@ -147,7 +147,7 @@ class LmerEstimator(MixedEstimator):
             check_not_absorbed(observations.spec, reduced.terms, reduced.products, reduced.start.rank)
         if self.df == "kenward-roger":
             kenward_roger.check_size(reduced.products, reduced.terms)
-        with showing_time("fitting"):
+        with ShowingTime("fitting"):
             found = reduced.products.fit(reduced.terms.widths, self.reml)
         start, size = reduced.start, reduced.size
         residual = found["residual"][:, 0] * size
@@ -286,7 +286,7 @@ class LmerModel(MixedModel):
 
 def _variation(products: Products, roots: list[Floats], reml: bool, root: Floats, df: int) -> Floats:
     """`Satterthwaite.variation`: from the relative variances, and from the residual one given those."""
-    with showing_time("degrees of freedom"):
+    with ShowingTime("degrees of freedom"):
         hessian, slopes = products.sensitivity(roots, reml)
     inverse = np.linalg.inv(root)
     relative = np.tensordot(inverse_root(hessian / 2), inverse @ np.array(slopes) @ inverse.T, (0, 0))

@@ -65,6 +65,11 @@ class Effects:
     fixed_spread: float
     """The standard deviation, over the rows, of the fixed part of the linear predictor."""
 
+    @property
+    def spread(self) -> float:
+        """The standard deviation of a row's effects, as Johnson's (2014) mean over the rows."""
+        return self.unit * math.sqrt(sum(float(np.vdot(root, root)) for root in self.roots))
+
     @cached_property
     def conditional(self) -> list[Floats]:
         """For each grouping, the covariance of each level's effects given the data, over `unit` squared."""
@@ -173,9 +178,7 @@ class MixedModel(RandomEffects):
         return summarise(self, covariance)
 
     def measure(self) -> dict[str, Any]:
-        effects = self.effects
-        # The standard columns' mean squares are one, so this is Johnson's (2014) mean over the rows.
-        between = effects.unit * math.sqrt(sum(float(np.vdot(root, root)) for root in effects.roots))
+        effects, between = self.effects, self.effects.spread
         random = math.hypot(between, self.residual_spread)
         total = math.hypot(effects.fixed_spread, random)
         return {

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from linmod import _native
 from linmod.data.batches import progress
 
 
-@contextmanager
-def showing_time(title: str) -> Iterator[None]:
-    """Show how long the engine has worked within this block, wherever a pass over lazy data shows a bar."""
-    with ExitStack() as stack:
-        # The engine ticks only in long work, so a quick fit never makes a bar.
-        bars: list[Any] = []
+class ShowingTime:
+    """Shows how long the engine has worked within a block, wherever a pass over lazy data shows a bar."""
 
-        def tick() -> None:
-            if not bars:
-                bars.append(stack.enter_context(progress(title, "", layout="{desc}: {elapsed}")))
-            if bars[0] is not None:
-                bars[0].update()
+    stack: ExitStack | None = None
+    bar: Any = None
 
-        stack.callback(_native.set_tick, _native.set_tick(tick))
-        yield
+    def __init__(self, title: str) -> None:
+        self.title = title
+
+    def __enter__(self) -> None:
+        self.earlier = _native.set_tick(self.tick)
+
+    def tick(self) -> None:
+        """The engine calls this only in long work, so a quick fit never makes a bar."""
+        if self.stack is None:
+            self.stack = ExitStack()
+            self.bar = self.stack.enter_context(progress(self.title, "", layout="{desc}: {elapsed}"))
+        if self.bar is not None:
+            self.bar.update()
+
+    def __exit__(self, *raised: object) -> None:
+        _native.set_tick(self.earlier)
+        if self.stack is not None:
+            self.stack.close()

@@ -90,7 +90,8 @@ impl Plan {
         };
         let dense = reserve(targets.len() * targets.len());
         let cells = |block: usize| layout.blocks[block].cells.len() + 1;
-        let has_counts = |b: usize| layout.intercept && plain.first() == Some(&0) && layout.blocks[b].numerics.is_empty();
+        let has_counts =
+            |b: usize| layout.intercept && plain.first() == Some(&0) && layout.blocks[b].numerics.is_empty();
         let place = |b| (reserve(cells(b) * width), (!has_counts(b)).then(|| reserve(cells(b))));
         let blocks = (0..layout.blocks.len()).map(place).collect();
         let pairs = (0..layout.blocks.len()).flat_map(|b| (0..b).map(move |a| (a, b)));

@@ -172,7 +172,7 @@ fn differenced<C: Criterion>(
     // One-sided differences halve the time of a large fit, and leave six digits.
     let noise = criterion.slope_noise(&place.state);
     let central = criterion.cost() * scales.len() < 20_000_000 || noise > 1e-13;
-    let share = if central { noise.cbrt().clamp(1e-4, 0.03) } else { 1e-6 };
+    let share = if central { (0.1 * noise.cbrt()).clamp(1e-4, 0.03) } else { 1e-6 };
     let here = place.by_covariances(&place.gradient, &place.free).component_mul(&place.jacobian());
     let mut hessian = DMatrix::zeros(scales.len(), scales.len());
     for (a, scale) in scales.iter().enumerate() {
