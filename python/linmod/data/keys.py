@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from linmod.data import shortcuts
 from linmod.data.arrays import factorize, plain, read_named
 from linmod.data.values import Array, Factor, Time, as_numbers, as_objects, kind_of
 from linmod.errors import LinmodError
@@ -27,7 +28,8 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
     if isinstance(array, Factor):
         codes, levels = array.codes, pd.Index(array.levels)
     elif isinstance(array, pd.Categorical):
-        codes, levels = array.codes.copy(), _categories(array.dtype)
+        codes, dtype = array.codes.copy(), array.dtype
+        levels = shortcuts.categories(np.arange(len(dtype.categories), dtype=codes.dtype), dtype)
     elif (dense := _dense_integers(array)) is not None:
         codes, levels = dense
     else:
@@ -46,12 +48,6 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
             return Key(codes, levels)
     seen = seen[:-1]
     return Key(np.append(np.where(seen, seen.cumsum() - 1, -1), -1).take(codes), levels[seen])
-
-
-def _categories(dtype: pd.CategoricalDtype) -> pd.Index:
-    """Each category once. They are given by position, since looking them up is slow."""
-    places = np.arange(len(dtype.categories))
-    return pd.CategoricalIndex(pd.Categorical.from_codes(places, dtype=dtype, validate=False), copy=False)
 
 
 def _sorted_codes(array: Any) -> tuple[Array, Any]:

@@ -61,6 +61,15 @@ def public_frame(columns: list[Any], names: pd.Index, index: pd.Index) -> pd.Dat
     return pd.DataFrame(dict(zip(names, columns, strict=True)), index, copy=False)
 
 
+def public_categories(places: Any, dtype: pd.CategoricalDtype) -> pd.Index:
+    """The categories at these positions, which take the type that pandas would store them in."""
+    return pd.CategoricalIndex(pd.Categorical.from_codes(places, dtype=dtype, validate=False))
+
+
+def _private_categories(places: Any, dtype: pd.CategoricalDtype) -> pd.Index:
+    return pd.CategoricalIndex._simple_new(pd.Categorical._simple_new(places, dtype))
+
+
 def _private_copies(data: pd.DataFrame) -> list[Any]:
     arrays: list[Any] = [None] * len(data.columns)
     for block in data._mgr.blocks:
@@ -107,6 +116,7 @@ _private_column: Any = getattr(pd.DataFrame, "_get_column_array", None)
 column = choose(_private_column, public_column, public_frame(_ARRAYS, _LABELS, _LABELS), 1)
 _MIXED = pd.DataFrame({0: _ARRAYS[0], 1: pd.array([2, 3]), 2: -_ARRAYS[0]})
 copies = choose(_private_copies, public_copies, _MIXED)
+categories = choose(_private_categories, public_categories, np.int8([1, 0]), pd.CategoricalDtype(_LABELS))
 series = choose(_private_series, public_series, _ARRAYS[0], _LABELS)
 matrix = choose(_private_matrix, public_matrix, _SQUARE, _LABELS, _LABELS[::-1])
 frame = choose(_private_frame, public_frame, _ARRAYS, _LABELS, _LABELS)

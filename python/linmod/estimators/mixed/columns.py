@@ -49,7 +49,8 @@ class LeastSquares(NamedTuple):
     def loadings(self) -> Floats:
         """The centred columns in terms of `vectors`."""
         solution = self.solution
-        return solution.centred_r[:-1, :-1][~solution.aliased] / math.sqrt(self.mean_weight)
+        r = solution.centred_r[:-1, :-1]
+        return (r if solution.rank == len(r) else r[~solution.aliased]) / math.sqrt(self.mean_weight)
 
 
 def inverse_root(matrix: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -61,7 +62,7 @@ def confounded(spec: Spec, terms: RandomTerms, products: Products) -> list[Probl
     if len({one.levels for one in groupings}) == sum(terms.widths):  # one effect each, on different groups
         return []
     own, cross = products.__getnewargs__()[:2]
-    if len(own) == 1 and np.linalg.det(first := own[0][..., 0]) > 1e-6 * first.diagonal().prod():
+    if len(own) == 1 and _is_dominant(own[0][..., 0].tolist()):
         return []  # the first level alone tells them apart
 
     entries: list[list[tuple[int, int, int]]] = [[] for _ in groupings]
@@ -88,6 +89,15 @@ def confounded(spec: Spec, terms: RandomTerms, products: Products) -> list[Probl
     message = f"the variances of {labels} cannot all be told apart, because {cause}"
     advice = "Other values fit as well as those shown. The fixed effects and their tests are not affected."
     return [Problem(RankWarning, message, advice, noted=True)]
+
+
+def _is_dominant(gram: list[list[float]]) -> bool:
+    """Whether each column's cosines with the others add up to less than one, so that none depends on them."""
+    sizes = [math.sqrt(row[i]) for i, row in enumerate(gram)]
+    return min(sizes) > 0 and all(
+        sum(abs(entry) / other for entry, other in zip(row, sizes, strict=True)) < 1.999 * size
+        for row, size in zip(gram, sizes, strict=True)
+    )
 
 
 def _overlaps(cells: Floats, left: Array, right: Array) -> Floats:

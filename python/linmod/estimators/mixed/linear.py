@@ -91,7 +91,8 @@ class Reduced:
             n * math.log(self.mean_weight) - self.log_weights + 2 * (n - reml * rank) * math.log(self.size)
         )
         if reml:
-            found -= 2 * float(np.log(np.abs(self.vectors[~self.start.aliased].diagonal())).sum())
+            square = self.vectors if rank == len(self.vectors) else self.vectors[~self.start.aliased]
+            found -= 2 * sum(math.log(abs(entry)) for entry in square.diagonal().tolist())
         return found
 
 

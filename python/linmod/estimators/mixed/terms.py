@@ -180,14 +180,14 @@ def _blocks(observations: Observations, part: int, fixed: LeastSquares) -> Seque
     if k > MAX_EFFECTS:
         raise _too_wide(whole.groupings[term.grouping].label, k)
     solution = fixed.solution
-    if spec.names != whole.names[:k] or solution.aliased[:k].any():  # else their factor is the fixed part's
+    if spec.names != whole.names[:k] or solution.null_space.size:  # else their factor is the fixed part's
         solution = Solution(**_native.lm(*observations.with_spec(spec).engine("fitting"))[0])
     total = math.sqrt(fixed.mean_weight * solution.nobs)
-    if solution.aliased[:k].any():
+    if solution.null_space.size:
         raise LinmodError(f"{term.label} has an effect too many: {dependencies(spec, solution.null_space)}")
     if term.correlated:
-        centre = np.append(solution.centre[:k], 0.0)
-        vectors = solution.centred_root[:k, :k] * total
+        centre, vectors = solution.centre[: k + 1].copy(), solution.centred_root[:k, :k] * total
+        centre[k] = 0.0
         if spec.intercept:
             vectors[0, 0] = 1.0
         return [Block(part, tuple(range(k)), centre, vectors)]
