@@ -50,7 +50,9 @@ def maximal() -> pd.DataFrame:
     subject, item = np.indices((56, 32)).reshape(2, -1)
     a, b = (subject + item) % 2 - 0.5, (subject + item) // 2 % 2 - 0.5
     root = np.linalg.cholesky(0.7 * np.eye(4) + 0.3) * np.array([[0.8], [0.5], [0.4], [0.4]])
-    effects = (root @ rng.standard_normal((4, 56)))[:, subject] + (root @ rng.standard_normal((4, 32)))[:, item]
+    effects = (root @ rng.standard_normal((4, 56)))[:, subject] + (root @ rng.standard_normal((4, 32)))[
+        :, item
+    ]
     y = ((effects + 0.3) * [np.ones(len(a)), a, b, a * b]).sum(axis=0) + rng.standard_normal(len(a))
     groups = {"subject": categories(subject), "item": categories(item)}
     return pd.DataFrame({"y": y, "a": a, "b": b, "ab": a * b, **groups})  # glmm takes no a:b among effects
@@ -236,7 +238,16 @@ def main() -> None:
         tables["mixed-large"].append([name, *printed.strip().split("|")])
         print(" | ".join(tables["mixed-large"][-1]), flush=True)
     headers = {
-        "mixed": ["Workload", "Shape", "linmod", "Fastest peer", "Ratio", "Target", "Other peers", "Criterion"],
+        "mixed": [
+            "Workload",
+            "Shape",
+            "linmod",
+            "Fastest peer",
+            "Ratio",
+            "Target",
+            "Other peers",
+            "Criterion",
+        ],
         "mixed-after": ["After", "`summary`", "`anova`", "`emmeans`", "`ranef`"],
         "mixed-large": ["Fit", "Time", "Memory beyond the input"],
     }

@@ -254,11 +254,12 @@ def shown(monkeypatch, work, terminal, patience):
 @pytest.mark.parametrize("kind", [lmer, glmer])
 @pytest.mark.parametrize(("terminal", "patience"), [(True, 0), (False, 0), (True, 600)])
 def test_only_a_long_fit_on_a_terminal_shows_its_time(kind, terminal, patience, monkeypatch):
-    def work():
+    def after_a_pause(tick, set_tick=_native.set_tick):
         threading.Event().wait(0.11)  # the engine ticks ten times a second at most
-        crossed(kind, 300)
+        return set_tick(tick)
 
-    text = shown(monkeypatch, work, terminal, patience)
+    monkeypatch.setattr(_native, "set_tick", after_a_pause)
+    text = shown(monkeypatch, lambda: crossed(kind, 300), terminal, patience)
     assert "fitting: 00:00" in text if terminal and not patience else text == ""
 
 
