@@ -64,12 +64,12 @@ class Combinations:
             keys.append(Key(union.codes[np.concatenate([own.codes, more.codes + len(a)])], union.levels))
         return self.of_rows(keys)[0]
 
-    def find(self, keys: Sequence[Key]) -> Array:
+    def find(self, keys: Sequence[Key], dtype: type = np.int32) -> Array:
         """Each row's number among these combinations; -1 if it is not one, or a key is missing."""
         new, codes = self.of_rows(keys)
         places = [self._places(j, key.levels)[key.codes] for j, key in enumerate(new.keys)]
         found = places[0] if len(places) == 1 else self._tuples.get_indexer(_tuples(places))
-        return np.append(found, -1).astype(np.int32).take(codes)
+        return np.append(found, -1).astype(dtype).take(codes)
 
     def _places(self, j: int, levels: pd.Index) -> Array:
         """Where each of `levels` is among a key's own: by value, or else by label, as a factor's would be."""

@@ -105,7 +105,7 @@ class Grouping:
     def match(self, source: Source, unseen: str) -> Rows:
         """The group of each row of new data; -1 where its key is missing or, if that is allowed, unknown."""
         keys = {name: source.key(name, "by") for name in self.keys}
-        groups = self._combinations.find(list(keys.values())).astype(np.int64)
+        groups = self._combinations.find(list(keys.values()), np.int64)
         if unseen != "nan" and groups.min(initial=0) < 0:
             new, codes = self.of_rows(keys)
             if len(unknown := np.unique(codes[(groups < 0) & (codes >= 0)])):

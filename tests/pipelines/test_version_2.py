@@ -1,0 +1,42 @@
+"""Files in version 2 of the format. They, and the values that they gave, are never written again."""
+
+import json
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from support import ROOT, fixture
+
+from linmod import load
+
+FOLDER = ROOT / "tests" / "fixtures" / "saved" / "version_2"
+SAVED = json.loads((FOLDER / "values.json").read_text())
+
+
+def numbers(fit, new):
+    """What a fit of any kind gives without its rows."""
+    interval = "prediction" if fit.family.name == "gaussian" else "confidence"
+    mixed = bool(fit.model.spec.groupings)
+    tables = {
+        "tidy": fit.tidy(),
+        "glance": fit.glance(),
+        "predict": fit.predict(new, interval=interval, se=True, unseen="mean" if mixed else "raise"),
+    }
+    if mixed:
+        one = fit[new.site[0]] if "site" in tables["tidy"] else fit
+        tables |= {"variances": one.variances, "ranef": one.ranef()}
+    return {name: table.select_dtypes("number") for name, table in tables.items()}
+
+
+@pytest.mark.parametrize("name", SAVED["values"])
+def test_a_file_gives_what_it_gave_when_it_was_saved(name):
+    found = numbers(load(FOLDER / f"{name}.json"), pd.DataFrame(SAVED["new"]))
+    for table, columns in SAVED["values"][name].items():
+        expected = pd.DataFrame(columns, dtype=float)
+        assert_allclose(found[table][expected.columns], expected, rtol=1e-6, atol=1e-12, err_msg=table)
+
+
+@pytest.mark.parametrize(("name", "case"), [("lmer", "crossed"), ("glmer", "poisson")])
+def test_a_file_of_a_mixed_model_predicts_as_lme4_does(name, case):
+    found = load(FOLDER / f"{name}.json").predict(SAVED["new"], unseen="mean")
+    assert_allclose(found, fixture("mixed_predict")["cases"][case]["response"], rtol=1e-5, atol=1e-5)
