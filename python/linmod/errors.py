@@ -80,6 +80,7 @@ _KEYWORD_HABITS = {
     "ddf": "df=",
     "lmer_df": "df=",
     "se_fit": "se=",
+    "family": "glm, or glmer for a formula with random terms",
     "groups": "formula='y ~ x + (1 | group)' in lmer or glmer",
     "re_formula": "formula='y ~ x + (x | group)' in lmer or glmer",
 }
@@ -105,7 +106,7 @@ def lists_keywords(public: _Public) -> _Public:
                 raise
         habit = unknown[0].lower().replace(".", "_")
         instead = _KEYWORD_HABITS.get(habit, f"{habit}=")
-        advice = f"; use {instead}" if instead.partition("=")[0] in valid else ""
+        advice = f"; use {instead}" if "=" not in instead or instead.partition("=")[0] in valid else ""
         raise KeywordError(
             f"{public.__name__}() has no keyword {unknown[0]!r}{advice}; "
             f"it takes {', '.join(valid) or 'none'}"

@@ -145,6 +145,28 @@ def near_twins(label: str, levels: Sequence[str]) -> str | None:
     twins = _twins(
         (level for level in levels if len(level) > 2), lambda level: level.casefold().rstrip(".,;")
     )
+    return _doubt(label, twins)
+
+
+def numeral_twins(label: str, levels: Sequence[str]) -> str | None:
+    """The same if two are one whole number, as "1", "001" and "1.0" are."""
+    padded = {_whole(level): level for level in levels if level[:1] == "0" or level[-2:] == ".0"}
+    plain = next((one for one in levels if padded.get(one, one) != one), None) if padded else None
+    return _doubt(label, None if plain is None else (plain, padded[plain]))
+
+
+def _whole(text: str) -> str:
+    """Digits without leading zeros or a final ".0"; any other text as it is."""
+    digits = text.removesuffix(".0")
+    return (digits.lstrip("0") or "0") if digits.isdigit() else text
+
+
+def gist(text: str) -> str:
+    """What the spellings of one identifier have in common."""
+    return _whole(_as_it_looks(text).casefold())
+
+
+def _doubt(label: str, twins: tuple[str, str] | None) -> str | None:
     if twins is None:
         return None
     return (

@@ -13,7 +13,7 @@ import pandas as pd
 from linmod.data.combinations import Combinations, level_labels
 from linmod.data.errors import UnseenLevelError
 from linmod.data.keys import Key, read_key
-from linmod.data.text import check_look_alikes, listing, near_twins
+from linmod.data.text import check_look_alikes, gist, listing, near_twins, numeral_twins
 from linmod.data.values import Array, Factor, Matrix
 from linmod.errors import LinmodError, warn
 from linmod.formula import Name, Node
@@ -92,13 +92,31 @@ class GroupingFactor:
                         "make them alike, as with .astype(str)"
                     )
                 check_look_alikes(node.label, texts)
-                if doubt := near_twins(node.label, texts):
+                if doubt := near_twins(node.label, texts) or numeral_twins(node.label, texts):
                     warn(doubt)
         return self
 
     def match(self, keys: Sequence[Key]) -> Membership:
         """The level of each row that has these values of its variables."""
         return Membership.of(self.combinations.find(keys), keys)
+
+    def look_alike(self, membership: Membership) -> str:
+        """A remark on a new value that looks like another spelling of a known one, if there is any."""
+        rows = np.flatnonzero(membership.unseen())
+        for place, (node, key) in enumerate(zip(self.nodes, membership.keys, strict=False)):
+            known = self.combinations.keys[place].levels
+            if known.dtype.kind in "iu" and key.levels.dtype.kind in "iu":
+                continue
+            labels, spellings = self._spellings[place]
+            for new in level_labels(key.levels.take(np.unique(key.codes[rows]))):
+                if new not in labels and (old := spellings.get(gist(new))) is not None:
+                    return f"{node.label} is {new!r}, which looks like the fit's level {old!r}"
+        return ""
+
+    @cached_property
+    def _spellings(self) -> list[tuple[set[str], dict[str, str]]]:
+        each = (level_labels(key.levels) for key in self.combinations.keys)
+        return [(set(labels), {gist(label): label for label in labels}) for labels in each]
 
     def unseen_error(self, membership: Membership, place: str, advice: str, seen: int) -> UnseenLevelError:
         """The refusal of the unseen levels in `membership`, the first of which is in the row `place`."""
@@ -107,7 +125,7 @@ class GroupingFactor:
         return UnseenLevelError(
             f"{self.label} has the level {listing(new)} in {place}, which is not among the {seen:,} "
             "that the fit has seen",
-            advice,
+            f"; {alike}" if (alike := self.look_alike(membership)) else advice,
         )
 
 
@@ -115,16 +133,28 @@ def _joined(keys: Sequence[Key]) -> list[str]:
     return list(map(":".join, zip(*(level_labels(key.levels.take(key.codes)) for key in keys), strict=True)))
 
 
+def _as_printed(key: Key) -> Key:
+    """Fractions that print alike, as 0.1 * 3 and 0.3 do, are one level, as they are in a factor."""
+    if key.levels.dtype.kind != "f" or key.levels.dtype.itemsize < 8:
+        return key
+    values = key.levels.to_numpy(np.float64, copy=True)
+    if not (fractions := values != np.floor(values)).any():
+        return key
+    values[fractions] = [float(f"{value:.15g}") for value in values[fractions].tolist()]
+    levels, places = np.unique(values, return_inverse=True)
+    return Key(np.append(places, -1).take(key.codes), pd.Index(levels))
+
+
 def read_variable(node: Node, scope: Scope) -> Key:
     """A variable of a grouping factor. A column keeps its own type, so its values need no labels."""
     what = f"the grouping variable {node.label}"
     if isinstance(node, Name) and (raw := scope.source.raw(node.name)) is not None:
-        return read_key(raw, what)
+        return _as_printed(read_key(raw, what))
     value = scope.variable(node)
     if isinstance(value, Matrix):
         raise LinmodError(f"{what} must be one column")
     if not isinstance(value, Factor):
-        return read_key(value, what)
+        return _as_printed(read_key(value, what))
     levels = pd.Index(value.levels)
     # As numbers, so that the levels of different batches merge in numerical order.
     if value.origin == "sorted number" and (numbers := pd.to_numeric(levels)).is_unique:

@@ -18,6 +18,7 @@ from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.groupings import read_variables
 from linmod.design.terms import Variable
 from linmod.errors import LinmodError, check_option, warn
+from linmod.formula import Name
 from linmod.formula.evaluation.context import check_seen
 from linmod.formula.evaluation.scope import Scope
 
@@ -62,6 +63,9 @@ def encode(spec: Spec, newdata: Any, unseen: str, offset: Any, groupings: bool, 
         frame.part_offsets = tuple(
             _offset(part, scope, None) if part.has_offset else None for part in spec.parts
         )
+        for name in (node.name for one in spec.groupings for node in one.nodes if isinstance(node, Name)):
+            if spec.parsed.random and source.raw(name) is None and name not in spec.learned.kinds:
+                raise LinmodError(f"{source.unknown(name)}; random=False predicts without the groups")
         keys = read_variables(spec.parsed.groupings, scope)
         frame.memberships = tuple(
             one.match([keys[node.label] for node in one.nodes]) for one in spec.groupings

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from linmod.data import shortcuts
 from linmod.errors import check_level, lists_keywords
 from linmod.grouped.model import GroupedModel
 from linmod.model import labelling
+from linmod.model.abilities import RandomEffects, require
 from linmod.model.fit import Fit, as_fit
 from linmod.model.options import Clusters, CovarianceChoice, IntervalMethod
 from linmod.model.protocol import Request
@@ -193,6 +194,37 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
         reasons[list(self.model.reasons)] = list(self.model.reasons.values())
         columns = {name: values.copy() for name, values in self.model.statistics.items()}
         return labelling.frame(self._in_front_of({**columns, "reason": pd.Series(reasons, dtype=object)}, 1))
+
+    def _of_each(self, use: str, table: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
+        """The tables of the groups that have a mixed model, one after another behind their keys."""
+        model, groups = self.model, self.model.estimates.fitted
+        members = (require(model.members.shared(group), RandomEffects, use) for group in groups.tolist())
+        tables = [table(as_fit(member)) for member in members]
+        stacked, repeats = pd.concat(tables, ignore_index=True), np.zeros(len(self), dtype=np.int64)
+        repeats[groups] = [len(one) for one in tables]
+        columns = {name: column.array for name, column in stacked.items()}
+        return pd.DataFrame(model.grouping.in_front_of(columns, repeats))
+
+    def ranef(self) -> pd.DataFrame:
+        """The random effects of each group's mixed model.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The keys, then the columns of `MixedFit.ranef`.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lmer
+        >>> lmer("Y ~ N + (1 | B)", datasets.load("oats"), by="V").ranef().shape
+        (18, 6)
+        """
+        return self._of_each("ranef", lambda fit: fit.ranef())
+
+    @property
+    def variances(self) -> pd.DataFrame:
+        """Of mixed models: the keys, then the columns of `MixedFit.variances`."""
+        return self._of_each("variances", lambda fit: fit.variances)
 
     def __repr__(self) -> str:
         table = self.coef.to_string(max_rows=_GROUPS_PRINTED, max_cols=12, float_format="{:.4g}".format)

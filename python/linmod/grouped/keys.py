@@ -92,7 +92,7 @@ class Grouping:
             f"{name} = {repr(value) if isinstance(value, str) else value}" for name, value in values.items()
         )
 
-    def in_front_of(self, columns: Mapping[str, Any], repeats: int = 1) -> dict[str, Any]:
+    def in_front_of(self, columns: Mapping[str, Any], repeats: int | Rows = 1) -> dict[str, Any]:
         """The key columns, each value `repeats` times, then `columns`, which keep their names in a clash."""
         keys = {}
         for name, key in self.keys.items():

@@ -10,7 +10,8 @@ import pandas as pd
 
 from linmod.errors import LinmodError, warn
 from linmod.inference.anova.nesting import match_rows
-from linmod.model import labelling
+from linmod.inference.anova.random_terms import mixed_criterion
+from linmod.model import labelling, statistics
 from linmod.model.abilities import Likelihood, RandomEffects, require
 from linmod.model.fit import Fit, model_of
 
@@ -47,9 +48,10 @@ def _criteria(name: str, given: Sequence[Fit], named: dict[str, Fit]) -> pd.Data
         )
         fits = [model.at_maximum() if model.is_restricted else model for model in fits]
     values = np.array([model.statistics[use] for model in fits])
-    return labelling.frame(
-        {"df": np.array([model.n_parameters for model in fits]), name: values}, pd.Index(labels)
-    )
+    df = np.array([model.n_parameters for model in fits])
+    if any(isinstance(model, RandomEffects) for model in fits):
+        values = statistics.criteria(-np.array(list(map(mixed_criterion, fits))) / 2, df, fits[0].nobs)[use]
+    return labelling.frame({"df": df, name: values}, pd.Index(labels))
 
 
 def aic(*fits: Fit, **named: Fit) -> pd.DataFrame:

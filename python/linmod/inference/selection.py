@@ -53,7 +53,15 @@ def _scope_formula(model: Likelihood, scope: Any) -> Formula:
         raise LinmodError(
             f"scope must be a formula such as '~ a * b' or a list of terms, not {described(scope)}"
         )
-    return formulas.update(model.spec.parsed, scope if "~" in scope else f"~ {scope}")
+    text = scope if "~" in scope else f"~ {scope}"
+    found, own = formulas.update(model.spec.parsed, text), model.spec.parsed.random
+    new = [term for term in found.random if term.label not in (one.label for one in own)]
+    if new or (found.random and not found.terms and "." not in text):
+        raise LinmodError(
+            f"scope is for fixed terms, and {(new or found.random)[0].label} is a random one; ranova(fit) "
+            "tests those of a fit, and anova(small, large) a new one"
+        )
+    return found
 
 
 def _sets(terms: Iterable[Sequence[str]]) -> dict[Variables, tuple[str, ...]]:

@@ -215,7 +215,7 @@ class RandomEffects(Likelihood):
 
     @abstractmethod
     def variance_labels(self) -> Set[Any]:
-        """What each variance and covariance is of, in a form that two fits can compare without their rows."""
+        """What each variance and covariance is of: sets of grouping variables and of effects' names."""
 
     @abstractmethod
     def covariance_products(self, values: Floats) -> Floats:

@@ -71,7 +71,7 @@ impl fmt::Display for Error {
             ),
             Self::NoModes => f.write_str(
                 "under this link the groups' effects take some fitted mean to the edge of its range; \
-                 use a link that has no edge, such as logit or log",
+                 use the logit link for a binomial response, and the log link for any other",
             ),
             Self::Memory { bytes } => {
                 write!(f, "this model needs about {:.1} GB of memory, more than is available", *bytes as f64 / 1e9)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from linmod._native import Floats
 
 # A thread takes draws with about this many rows in all at a time, which is a few milliseconds' work.
+_OUT_OF_RANGE = "new effects took a mean out of the family's range, as a logit or log link prevents"
 _ROWS_AT_A_TIME = 4000
 
 
@@ -173,12 +174,16 @@ def bootstrap(model: MixedModel, draws: int, seed: Any, statistic: Callable[[Any
     estimate = _own_estimates(model) if statistic is None else pd.Series(*_measured(statistic, model))
     check_memory(draws, len(estimate), "a bootstrap", "ask for fewer draws")
 
+    causes: dict[int, str] = {}
+
     def refit(number: int) -> Any:
         if np.isnan(y := responses.draw(number)).any():
+            causes[number] = _OUT_OF_RANGE
             return None
         try:
             found = refits.estimates(y) if statistic is None else refits.whole(y)
-        except LinmodError:
+        except LinmodError as error:
+            causes[number] = str(error)
             return None
         return found if found.converged else None
 
@@ -194,10 +199,19 @@ def bootstrap(model: MixedModel, draws: int, seed: Any, statistic: Callable[[Any
                 kept[number] = found
             if bar is not None:
                 bar.update()
-    if not kept:
-        raise LinmodError(f"none of the {draws:,} simulated responses could be fitted")
+    lost = Counter(causes.get(number, "it did not converge") for number in range(draws) if number not in kept)
+    cause = max(lost, key=lost.__getitem__, default="")
+    if 2 * len(kept) < draws:
+        raise LinmodError(
+            f"only {len(kept):,} of the {draws:,} responses could be fitted, which is no fair sample; "
+            f"most often, {cause}"
+        )
     if failed := draws - len(kept):
-        warn(f"{failed:,} of the {draws:,} refits failed, and are left out", ConvergenceWarning)
+        warn(
+            f"{failed:,} of the {draws:,} refits failed, and leaving them out may bias the intervals; "
+            f"most often, {cause}",
+            ConvergenceWarning,
+        )
     rows = list(kept.values())
     values = _stacked(model, rows) if statistic is None else np.array(rows)
     table = pd.DataFrame(values, pd.Index(list(kept), name="draw"), estimate.index)

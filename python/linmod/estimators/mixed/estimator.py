@@ -8,8 +8,15 @@ from linmod.design.observations import Observations
 from linmod.errors import LinmodError
 from linmod.estimators.mixed.model import WithoutEffects
 from linmod.formula import Formula
+from linmod.formula.nodes import Call
 from linmod.model.abilities import Record
 from linmod.model.parameters import Parameters
+
+_HABITS = {
+    "Error": "write aov's Error(a / b) as (1 | a / b)",
+    "diag": "write diag(x | g) as (x || g)",
+    "us": "write us(x | g) as (x | g)",
+}
 
 
 class MixedEstimator(Record):
@@ -27,6 +34,9 @@ class MixedEstimator(Record):
     def check_formula(self, formula: Formula) -> None:
         """Refuse a formula without one."""
         if not formula.random:
+            for node in formula.variables.values():
+                if isinstance(node, Call) and node.function in _HABITS:
+                    raise LinmodError(f"{self.name} has no {node.function}(); {_HABITS[node.function]}")
             raise LinmodError(
                 f"{self.name} needs a random term in its formula, such as (1 | group); "
                 f"without one, use {self.name.removesuffix('er')}"

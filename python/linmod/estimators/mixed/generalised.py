@@ -12,7 +12,7 @@ import numpy as np
 from linmod import _native, families
 from linmod.design.observations import InMemory, Observations, take
 from linmod.design.record import require, typed
-from linmod.errors import LinmodError, SeparationWarning, described
+from linmod.errors import LinmodError, LinmodWarning, SeparationWarning, described
 from linmod.estimators.mixed import profile, record
 from linmod.estimators.mixed.columns import LeastSquares, inverse_root
 from linmod.estimators.mixed.estimator import MixedEstimator
@@ -22,7 +22,7 @@ from linmod.estimators.mixed.progress import ShowingTime
 from linmod.estimators.mixed.surface import GeneralisedSurface
 from linmod.estimators.mixed.terms import RandomTerms
 from linmod.families import Family
-from linmod.model import gamma_shape, problems
+from linmod.model import criteria, problems
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters, Solution, outside, uncentred
 from linmod.saving import values
@@ -37,6 +37,17 @@ MAX_COUNT = 1e8
 _FAMILIES = ("binomial", "poisson", "negative_binomial", "gamma", "exponential")
 # The variance of the latent variable whose sign a binary response is.
 _LATENT = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+_NOT_WHOLE = [
+    problems.Problem(
+        LinmodWarning,
+        f"{what} are not all whole",
+        f"Errors and tests take them to vary as counts of that size do; {advice}.",
+    )
+    for what, advice in (
+        ("the counts", "for a rate, give the count with offset(log(exposure))"),
+        ("the numbers of successes (response times weight)", "for shares, give the trials as weights"),
+    )
+]
 _NEARLY_SEPARATED = problems.Problem(
     SeparationWarning,
     "the groups' effects predict the response almost perfectly, so the estimates are not reliable",
@@ -123,6 +134,7 @@ class Integral:
             unbounded = every_direction @ right[len(sizes) :].T * scale
 
         free, extra, constant = [0.0] * len(loadings), None, -2 * outcome["loglik"] - outcome["deviance"]
+        fractional = bool(outcome["fractional"] or outcome["loglik"] == -math.inf)
         if family.estimates_theta:
             extra, constant = ("theta", mean + 1), 0.0
             free.append(max(math.asinh(math.sqrt((mean + 1) / outcome["theta"] / 2)), 0.3))
@@ -132,6 +144,8 @@ class Integral:
             extra, constant = ("shape", 0.0), 2 * float(np.log(y).sum())
             free.append(math.log(2 * len(y) / outcome["deviance"]))
             size *= min(1.0, math.sqrt(outcome["deviance"] / (len(y) if weights is None else weights.sum())))
+        elif fractional:
+            constant = criteria.saturated(observations, family)
         factors = terms.factors(frame, rows)
         if family.is_binomial and 0 < mean < 1 and (informative is None or informative.any()):
             check_varies_within(frame.spec, terms, factors, y)
@@ -159,7 +173,7 @@ class Integral:
             free=free,
             constant=constant,
             mean=mean,
-            fractional=bool(outcome["fractional"]),
+            fractional=fractional,
         )
 
 
@@ -288,7 +302,7 @@ class Response:
     """The negative binomial's estimated theta, or the Gamma's shape; NaN where there is neither."""
     mean: float
     fractional: bool
-    """Whether some binomial count is not whole."""
+    """Whether some count is not whole."""
 
 
 class GlmerModel(MixedModel):
@@ -344,9 +358,7 @@ class GlmerModel(MixedModel):
     def criterion_without_groups(self) -> float:
         family, table = self.estimator.family, self.observations.engine("a test of a random term")[0]
         outcome = _native.glm(table, family.engine_options(False, None, 200))[1]
-        if family.name == "gamma":
-            return gamma_shape.least_criterion(self.observations, outcome["deviance"])
-        return -2 * outcome["loglik"]
+        return criteria.unrounded(self.observations, family, outcome["deviance"], outcome["loglik"])
 
     def criterion_under(self, terms: RandomTerms) -> tuple[float, bool]:
         integral = Integral.of(self.observations, self.estimator.family, self.estimator.nagq, terms)
@@ -359,10 +371,11 @@ class GlmerModel(MixedModel):
 
     def problems(self) -> list[problems.Problem]:
         found = problems.separation(self.spec, self.family, self.parameters.divergent)
-        whole = problems.not_whole(self.family, self.response.fractional, -self.deviance)
+        if self.response.fractional:
+            found.append(_NOT_WHOLE[self.family.is_binomial])
         # The variance is mean * (1 + mean / theta), and the search ends far beyond this if theta is infinite.
         if self.estimator.family.estimates_theta and self.response.extra > 1e8 * (self.response.mean + 1):
             found.append(problems.NOT_OVERDISPERSED)
         if self.family.link in _LATENT and self.effects.spread > 5 * self.residual_spread:
             found.append(_NEARLY_SEPARATED)
-        return found + super().problems() + whole
+        return found + super().problems()

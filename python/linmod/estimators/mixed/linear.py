@@ -24,6 +24,7 @@ from linmod.estimators.mixed.progress import ShowingTime
 from linmod.estimators.mixed.sums import Sums, narrowed
 from linmod.estimators.mixed.surface import LinearSurface
 from linmod.estimators.mixed.terms import RandomTerms
+from linmod.families import Family
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
 from linmod.saving import values
@@ -119,7 +120,10 @@ class LmerEstimator(MixedEstimator):
     reports_df = True
 
     def __init__(self, reml: bool = True, df: str = "satterthwaite") -> None:
-        check_option("reml", reml, (True, False, np.True_, np.False_))
+        if not isinstance(reml, np.bool_):
+            if isinstance(reml, str | Family):
+                raise LinmodError("lmer's third argument is reml, True or False; for a family, use glmer")
+            check_option("reml", reml, (True, False))
         check_option("df", df.lower() if isinstance(df, str) else df, DF_METHODS)
         self.reml, self.df = bool(reml), df.lower()
         self.df_method = self.df.title()

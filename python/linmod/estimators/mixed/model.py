@@ -110,6 +110,8 @@ class MixedModel(RandomEffects):
     def bounds(
         self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
     ) -> Floats:
+        if method == "boot":
+            raise LinmodError("for a bootstrap's intervals, use fit.bootstrap(1000, seed=1).confint()")
         check_option("method", method, (None, "profile", "wald"))
         if method != "profile":
             return tests.wald_bounds(level)

@@ -9,6 +9,7 @@ import numpy as np
 
 from linmod.design import ModelFrame
 from linmod.design.groupings import Membership
+from linmod.errors import warn
 from linmod.model.covariance import Covariance
 from linmod.model.prediction import ModelPredictions, Uncertainty
 
@@ -118,13 +119,24 @@ class MixedPredictions(ModelPredictions):
             named = (membership.codes >= 0) | membership.unseen()  # the others' level is missing
             if unseen == "raise" and named.any():
                 raise _refusal(frame, grouping.place, grouping.levels, rows[named])
+            if alike := frame.spec.groupings[grouping.place].look_alike(membership):
+                warn(f"{alike}, but is taken for a new one")
             self.eta[np.flatnonzero(new)[~named] if unseen == "mean" else new] = np.nan
 
     def uncertainty(self) -> Uncertainty:
         model, covariance = self.model, self.model.covariance()
         errors = conditional_errors(model, covariance, self.table, self.factors)
         found = Uncertainty(errors, covariance.row_df(self.table, model.parameters.centre), model.scale)
-        return with_new_levels(model, found, [factor[2] for factor in self.factors], self.new)
+        found = with_new_levels(model, found, [factor[2] for factor in self.factors], self.new)
+        if found.between is None:
+            return found
+        # What is predicted is the new level's own mean, so its unknown effect is part of the error.
+        errors, df = np.hypot(errors, found.between), found.df
+        if model.estimator.reports_df:
+            with np.errstate(all="ignore"):
+                share = np.square(found.between / errors)
+                df = ((1 - share) / np.sqrt(df) + share / np.sqrt(found.between_df)) ** -2
+        return Uncertainty(errors, df, found.scale, scale_df=found.scale_df)
 
 
 def _refusal(frame: ModelFrame, place: int, levels: int, rows: np.ndarray) -> Exception:

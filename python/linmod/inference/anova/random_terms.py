@@ -20,8 +20,9 @@ from linmod.inference.anova.table import (
     wrap_formula,
 )
 from linmod.inference.anova.wald import f_tests
-from linmod.model import gamma_shape, statistics
+from linmod.model import statistics
 from linmod.model.abilities import Likelihood, RandomEffects, require
+from linmod.model.criteria import unrounded
 from linmod.model.fit import Fit, model_of
 
 if TYPE_CHECKING:
@@ -31,11 +32,16 @@ REFITTED = "The likelihoods are of refits by maximum likelihood, as REML's canno
 _BOUNDARY = "A variance of 0 is on the boundary, so its p-value is too large: about twice, for one variance."
 
 
-def _criterion(model: Likelihood) -> float:
+def mixed_criterion(model: Likelihood) -> float:
     """Minus twice the log-likelihood, on the terms of a mixed model's."""
-    if model.family.name == "gamma" and not isinstance(model, RandomEffects):
-        return gamma_shape.least_criterion(model.observations, model.deviance)
-    return -2 * model.statistics["loglik"]
+    if isinstance(model, RandomEffects):
+        return model.deviance
+    return unrounded(model.observations, model.estimator.family, model.deviance, model.statistics["loglik"])
+
+
+def _variance_count(model: Likelihood) -> int:
+    labels = model.variance_labels() if isinstance(model, RandomEffects) else ()
+    return sum(len(effects) == 1 for _, effects in labels)
 
 
 def _gains(differences: ArrayLike) -> ArrayLike:
@@ -63,7 +69,7 @@ def compare_mixed(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
         criteria += [base + model.deviance - model.criterion_without_groups() for model in mixed]
         notes = ["The fixed effects are the same, so these are the REML likelihoods."]
     else:
-        criteria = [_criterion(model.at_maximum()) for model in fits]
+        criteria = [mixed_criterion(model.at_maximum()) for model in fits]
         notes = [REFITTED] * any(model.is_restricted for model in mixed)
     npar, deviance = np.array([model.n_parameters for model in fits]), np.array(criteria)
     df, statistic = np.diff(npar, prepend=np.nan), _gains(-np.diff(deviance, prepend=np.nan))
@@ -78,7 +84,7 @@ def compare_mixed(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
         "df": ("Df", df),
         "p_value": ("Pr(>Chisq)", chi_squared_p(statistic, df)),
     }
-    notes += [_BOUNDARY] * bool(npar[0] - fits[0].rank < npar[-1] - fits[-1].rank)
+    notes += [_BOUNDARY] * (_variance_count(fits[0]) < _variance_count(fits[-1]))
     table = numeric_table({name: values for name, (_, values) in columns.items()}, pd.Index(numbers))
     headers = {name: header for name, (header, _) in columns.items()}
     return AnovaTable(table, f"Likelihood ratio tests\n\n{models}", headers, notes=notes)
