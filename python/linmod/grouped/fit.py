@@ -224,6 +224,8 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
     @property
     def variances(self) -> pd.DataFrame:
         """Of mixed models: the keys, then the columns of `MixedFit.variances`."""
+        if not self.model.spec.parsed.random:
+            raise AttributeError("variances")
         return self._of_each("variances", lambda fit: fit.variances)
 
     def __repr__(self) -> str:
