@@ -97,7 +97,7 @@ def test_an_update_in_a_statistic_keeps_the_simulated_response(sleep):
 
 def test_failed_refits_are_counted_and_left_out():
     rng, g = np.random.default_rng(1), np.repeat(np.arange(8), 6)
-    data = {"y": rng.gamma(20, np.exp(np.linspace(-2, 1, 8))[g]), "g": g}
+    data = {"y": rng.gamma(20, np.exp(np.linspace(-1, 1, 8))[g]), "g": g}
     fit = glmer("y ~ 1 + (1 | g)", data, "gamma", link="identity")
     with pytest.warns(linmod.LinmodWarning, match="outside the range"):
         impossible = np.flatnonzero(fit.simulate(40, 1).isna().any()) + 1

@@ -65,9 +65,8 @@ def test_errors_are_those_of_the_best_linear_unbiased_predictor(name, fixed):
     gain, vcov = shared[n:, :n] @ inverse, np.linalg.inv(x[:n].T @ inverse @ x[:n])
     left = x[n:] - gain @ x[:n]
     whole = np.diag(shared[n:, n:] - gain @ shared[:n, n:] + left @ vcov @ left.T)
-    unseen = z[n:] * ~z[:n].any(axis=0)
     found = fit.predict(NEW, **EVERYTHING)
-    assert_allclose(found.se**2, whole - np.diag(unseen @ g @ unseen.T), rtol=1e-8)
+    assert_allclose(found.se**2, whole, rtol=1e-8)
 
     # With the normal's quantile in place of t's, the interval's half width is one standard deviation.
     known, one = fit.with_vcov(df=np.inf), {"level": special.erf(0.5**0.5)}

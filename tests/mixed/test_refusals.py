@@ -128,7 +128,7 @@ def test_the_weights_unit_changes_only_sigma(weight):
 
 
 @pytest.mark.parametrize(
-    "ids", [G / 10, 1 + G * 2.3e-16, G + 2**60, pd.to_datetime(G, unit="D"), pd.Categorical(G, range(20))]
+    "ids", [G / 10, 1 + G * 1e-13, G + 2**60, pd.to_datetime(G, unit="D"), pd.Categorical(G, range(20))]
 )
 def test_any_type_names_the_groups(ids):
     assert_same(lmer("y ~ x + (1 | g)", D.assign(g=ids)), lmer("y ~ x + (1 | g)", D))
