@@ -320,7 +320,7 @@ class Results:
             The intervals' confidence level.
         unseen : {"raise", "nan", "mean"}, default "raise"
             What an unknown level or group gives. `"mean"` is for a mixed model: a new level of a grouping
-            factor has the effect 0, and its variance widens a prediction interval.
+            factor has the effect 0, and its variance widens the errors and intervals.
         random : bool, default True
             Whether a mixed model adds its random effects. Without them, the grouping factors are not read.
         offset, weights : str or array, optional

@@ -132,7 +132,7 @@ class MixedPredictions(ModelPredictions):
             return found
         # What is predicted is the new level's own mean, so its unknown effect is part of the error.
         errors, df = np.hypot(errors, found.between), found.df
-        if model.estimator.reports_df:
+        if model.estimator.reports_df and model.chosen is None:
             with np.errstate(all="ignore"):
                 share = np.square(found.between / errors)
                 df = ((1 - share) / np.sqrt(df) + share / np.sqrt(found.between_df)) ** -2
