@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from linmod.errors import check_level, lists_keywords
-from linmod.estimators.mixed import profile, tables
-from linmod.estimators.mixed.bootstrap import Bootstrap, bootstrap
 from linmod.estimators.mixed.generalised import GlmerModel
 from linmod.estimators.mixed.linear import LmerModel
 from linmod.estimators.mixed.model import MixedModel
-from linmod.estimators.mixed.summary import MixedSummary, brief
+from linmod.estimators.mixed.reports import tables
+from linmod.estimators.mixed.reports.summary import MixedSummary, brief
+from linmod.estimators.mixed.uncertainty import profile
+from linmod.estimators.mixed.uncertainty.bootstrap import Bootstrap, bootstrap
 from linmod.model.fit import Fit
 from linmod.model.layers import above
 from linmod.model.options import Clusters, CovarianceChoice

@@ -1,29 +1,28 @@
-"""The linear mixed model. One pass over the rows gives cross-products, and the rest follows from those."""
+"""The linear mixed model. All of it follows from the rows' cross-products."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod import _native
-from linmod.design import ModelFrame
-from linmod.design.observations import Observations, take
+from linmod.design.observations import Observations
 from linmod.design.record import require
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.mixed import kenward_roger, profile, record
-from linmod.estimators.mixed.columns import LeastSquares, inverse_root
-from linmod.estimators.mixed.degrees import Satterthwaite
+from linmod.estimators.mixed import record
 from linmod.estimators.mixed.estimator import MixedEstimator
-from linmod.estimators.mixed.identification import check_not_absorbed
+from linmod.estimators.mixed.fitting.columns import inverse_root
+from linmod.estimators.mixed.fitting.identification import check_not_absorbed
+from linmod.estimators.mixed.fitting.progress import ShowingTime
+from linmod.estimators.mixed.fitting.reduced import Reduced
+from linmod.estimators.mixed.fitting.terms import RandomTerms
 from linmod.estimators.mixed.model import Effects, MixedModel
-from linmod.estimators.mixed.progress import ShowingTime
-from linmod.estimators.mixed.sums import Sums, narrowed
-from linmod.estimators.mixed.surface import LinearSurface
-from linmod.estimators.mixed.terms import RandomTerms
+from linmod.estimators.mixed.uncertainty import kenward_roger, profile
+from linmod.estimators.mixed.uncertainty.degrees import Satterthwaite
+from linmod.estimators.mixed.uncertainty.surface import LinearSurface
 from linmod.families import Family
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Parameters
@@ -31,85 +30,10 @@ from linmod.saving import values
 from linmod.saving.parameters import read_parameters
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Products, Rows
+    from linmod._native import Floats, Products
 
 DF_METHODS = ("satterthwaite", "kenward-roger")
 _SCALES = ("size", "mean_weight", "log_weights")
-
-
-@dataclass(eq=False, kw_only=True)
-class Reduced:
-    """The rows as cross-products, with what leads back from the engine's units to the data's.
-
-    The engine's columns are orthonormal under weights whose mean is one. Its response is the least-squares
-    residual over `size`, so it finds a change in the coefficients.
-    """
-
-    terms: RandomTerms
-    products: Products
-    start: Parameters
-    """The least-squares estimates."""
-    vectors: Floats
-    """The engine's columns are the centred ones times these."""
-    loadings: Floats
-    """And the centred columns are the engine's times these."""
-    spread: Floats
-    """A root of the columns' covariance."""
-    size: float
-    mean_weight: float
-    log_weights: float
-
-    @classmethod
-    def of(cls, observations: Observations, terms: RandomTerms | None = None) -> Reduced:
-        """Those of these rows, under their formula's random terms unless others are given."""
-        fixed = LeastSquares.of(observations)
-        start, terms = fixed.solution, terms or RandomTerms.learn(observations, fixed)
-        terms.check_replicated(observations.spec, start.nobs)
-        if not fixed.residual_norm:
-            raise LinmodError(
-                f"the fixed effects fit {observations.spec.response} exactly, or it is constant, so there is "
-                "no variance to share between the groups and the residuals"
-            )
-        vectors, size = fixed.vectors(), fixed.residual_norm / math.sqrt(fixed.mean_weight)
-        columns = np.concatenate([vectors, start.centred_coef[:, None] / -size], axis=1)
-        task = partial(_products, terms, start.centre, columns, size, fixed.mean_weight)
-        return cls(
-            terms=terms,
-            products=observations.fold(task, Sums.merge).whole(),
-            start=start,
-            vectors=vectors,
-            loadings=fixed.loadings(),
-            spread=fixed.spread,
-            size=size,
-            mean_weight=fixed.mean_weight,
-            log_weights=fixed.log_weights,
-        )
-
-    def constant(self, reml: bool) -> float:
-        """What minus twice the log-likelihood has besides the engine's criterion."""
-        n, rank = self.start.nobs, self.start.rank
-        found = (
-            n * math.log(self.mean_weight) - self.log_weights + 2 * (n - reml * rank) * math.log(self.size)
-        )
-        if reml:
-            square = self.vectors if rank == len(self.vectors) else self.vectors[~self.start.aliased]
-            found -= 2 * sum(math.log(abs(entry)) for entry in square.diagonal().tolist())
-        return found
-
-
-def _products(
-    terms: RandomTerms,
-    centre: Floats,
-    columns: Floats,
-    size: float,
-    mean_weight: float,
-    frame: ModelFrame,
-    rows: Rows | None,
-) -> Sums:
-    weights = None if frame.weights is None else take(frame.weights, rows) / mean_weight
-    table, response = frame.fitting_table(rows), (centre[-1], 1 / size)
-    factors, levels = narrowed(terms.factors(frame, rows))
-    return Sums(_native.Products.of_rows(table, centre, columns, response, weights, factors), levels)
 
 
 class LmerEstimator(MixedEstimator):

@@ -14,18 +14,19 @@ import numpy as np
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations
 from linmod.errors import ConvergenceWarning, LinmodError, check_option
-from linmod.estimators.mixed import comparison, tables
-from linmod.estimators.mixed.identification import confounded
+from linmod.estimators.mixed.fitting.identification import confounded
+from linmod.estimators.mixed.fitting.terms import RandomTerms
 from linmod.estimators.mixed.prediction import (
     MixedPredictions,
     PopulationPredictions,
     RowPredictor,
     row_directions,
 )
+from linmod.estimators.mixed.reports import tables
+from linmod.estimators.mixed.reports.summary import MixedSummary, summarise
 from linmod.estimators.mixed.simulation import NewEffects
-from linmod.estimators.mixed.summary import MixedSummary, summarise
-from linmod.estimators.mixed.surface import Surface
-from linmod.estimators.mixed.terms import RandomTerms
+from linmod.estimators.mixed.uncertainty import comparison
+from linmod.estimators.mixed.uncertainty.surface import Surface
 from linmod.model import problems, statistics
 from linmod.model.abilities import LevelEffects, RandomEffects, Simpler
 from linmod.model.covariance import Covariance

@@ -11,8 +11,8 @@ from linmod import _native
 from linmod.data.memory import check_memory
 from linmod.design import Spec
 from linmod.design.record import each, require, typed
+from linmod.estimators.mixed.fitting.terms import MAX_EFFECTS, Block, Grouping, RandomTerms
 from linmod.estimators.mixed.model import Effects, MixedModel
-from linmod.estimators.mixed.terms import MAX_EFFECTS, Block, Grouping, RandomTerms
 from linmod.saving.parameters import write_parameters
 from linmod.saving.values import (
     read_array,

@@ -17,15 +17,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linmod.errors import LinmodError
-from linmod.estimators.mixed.columns import inverse_root
-from linmod.estimators.mixed.degrees import Satterthwaite
+from linmod.estimators.mixed.fitting.columns import inverse_root
+from linmod.estimators.mixed.uncertainty.degrees import Satterthwaite
 from linmod.model.covariance import JointTest
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Products
     from linmod.data.values import Array
+    from linmod.estimators.mixed.fitting.terms import RandomTerms
     from linmod.estimators.mixed.model import Effects
-    from linmod.estimators.mixed.terms import RandomTerms
 
 MAX_WORK = 1e9
 """The most entries of M, or their like in time, that a fit may ask for: under a minute's worth."""

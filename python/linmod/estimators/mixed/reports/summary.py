@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from linmod.estimators.mixed import tables
+from linmod.estimators.mixed.reports import tables
 from linmod.model.covariance import Covariance, lengths
 from linmod.report.abbreviate import abbreviate
 from linmod.report.base import Block

@@ -10,7 +10,7 @@ import numpy as np
 
 from linmod.design import INTERCEPT, Spec
 from linmod.design.observations import Observations
-from linmod.estimators.mixed.terms import Block, RandomTerms
+from linmod.estimators.mixed.fitting.terms import Block, RandomTerms
 
 if TYPE_CHECKING:
     from linmod._native import Floats

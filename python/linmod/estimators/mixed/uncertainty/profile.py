@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linmod.errors import ConvergenceWarning, LinmodError, warn
-from linmod.estimators.mixed.charts import Chart, CorrelationChart
-from linmod.estimators.mixed.surface import GeneralisedSurface, HeldCoefficient
+from linmod.estimators.mixed.reports.charts import Chart, CorrelationChart
+from linmod.estimators.mixed.uncertainty.surface import GeneralisedSurface, HeldCoefficient
 from linmod.model import statistics
 from linmod.model.covariance import lengths
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from linmod.design import Spec
 from linmod.errors import LinmodError, RankWarning
-from linmod.estimators.mixed.terms import RandomTerms
+from linmod.estimators.mixed.fitting.terms import RandomTerms
 from linmod.model.problems import Problem
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from linmod.model.parameters import uncentred
 
 if TYPE_CHECKING:
     from linmod._native import Floats
-    from linmod.estimators.mixed.generalised import GlmerModel, Integral
+    from linmod.estimators.mixed.fitting.integral import Integral
+    from linmod.estimators.mixed.generalised import GlmerModel
     from linmod.estimators.mixed.linear import LmerModel
 
 

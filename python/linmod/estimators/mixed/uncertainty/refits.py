@@ -14,8 +14,9 @@ from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import InMemory, take
 from linmod.errors import LinmodError
-from linmod.estimators.mixed.columns import LeastSquares
-from linmod.estimators.mixed.generalised import GlmerModel, Integral
+from linmod.estimators.mixed.fitting.columns import LeastSquares
+from linmod.estimators.mixed.fitting.integral import Integral
+from linmod.estimators.mixed.generalised import GlmerModel
 from linmod.estimators.mixed.linear import LmerModel
 from linmod.estimators.mixed.model import MixedModel
 from linmod.formula import Formula

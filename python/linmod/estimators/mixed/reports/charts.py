@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linmod.estimators.mixed.surface import Surface
+from linmod.estimators.mixed.uncertainty.surface import Surface
 
 if TYPE_CHECKING:
     from linmod._native import Floats

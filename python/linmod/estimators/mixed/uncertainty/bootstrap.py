@@ -14,9 +14,9 @@ import pandas as pd
 from linmod.data.batches import progress
 from linmod.data.memory import check_memory
 from linmod.errors import ConvergenceWarning, LinmodError, check_level, described, lists_keywords, warn
-from linmod.estimators.mixed import tables
 from linmod.estimators.mixed.model import MixedModel
-from linmod.estimators.mixed.refits import Estimates, refits_of
+from linmod.estimators.mixed.reports import tables
+from linmod.estimators.mixed.uncertainty.refits import Estimates, refits_of
 from linmod.model.fit import as_fit
 from linmod.model.simulation import Responses, check_draws
 from linmod.report.base import Block, Report

@@ -14,7 +14,7 @@ from linmod import _native
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError
-from linmod.estimators.mixed.columns import LeastSquares
+from linmod.estimators.mixed.fitting.columns import LeastSquares
 from linmod.model.covariance import lengths
 from linmod.model.parameters import Solution, uncentred
 from linmod.model.problems import dependencies

@@ -1,0 +1,1 @@
+"""The summary, the tables and the charts."""

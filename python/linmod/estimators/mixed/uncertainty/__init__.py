@@ -1,0 +1,1 @@
+"""Degrees of freedom, profiles, the bootstrap and the comparison of fits."""
