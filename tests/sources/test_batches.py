@@ -87,7 +87,7 @@ def test_refits_read_the_data_again(lazy, data):
 def test_what_needs_the_rows_says_so(lazy, data):
     fit = lm("y ~ x", lazy(data))
     assert "not held in memory" in str(fit.summary())
-    for call in (fit.residuals, fit.influence, fit.predict, lambda: fit.vcov("HC1")):
+    for call in (fit.residuals, fit.influence, fit.predict):
         with pytest.raises(LinmodError, match="read in batches"):
             call()
 

@@ -37,7 +37,8 @@ def test_workers_do_the_reading_and_the_fit_equals_the_one_in_memory(client, par
     formula = "count ~ g + scale(f(x))"
     fit = glm(formula, partitioned(data), "poisson", env={"f": elsewhere})
     whole = glm(formula, data, "poisson", env={"f": np.asarray})
-    pd.testing.assert_frame_equal(fit.tidy(), whole.tidy(), rtol=1e-7, atol=0)
+    for how in ({}, {"vcov": "HC3"}, {"cluster": "k"}):
+        pd.testing.assert_frame_equal(fit.tidy(**how), whole.tidy(**how), rtol=1e-7, atol=0)
 
 
 def test_only_small_results_travel(client):

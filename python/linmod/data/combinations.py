@@ -53,16 +53,18 @@ class Combinations:
         """Those that either has. Categories keep their order if both declare the same, or else are sorted."""
         if not (len(self) and len(other)):
             return self if len(self) else other
+        return self.union(other)[0]
+
+    def union(self, other: Combinations) -> tuple[Combinations, Array]:
+        """As `merge`, of two that are not empty, with the new number of each of these and then of those."""
         keys = []
         for own, more in zip(self.keys, other.keys, strict=True):
             a, b = own.levels, more.levels
             declared = isinstance(a, pd.CategoricalIndex) and isinstance(b, pd.CategoricalIndex)
-            both = (
-                a.append(b) if declared and a.categories.equals(b.categories) else _plain(a).append(_plain(b))
-            )
+            both = a.append(b) if declared and a.categories.equals(b.categories) else _joined(a, b)
             union = read_key(both.to_numpy() if isinstance(both.dtype, np.dtype) else both.array, "a key")
             keys.append(Key(union.codes[np.concatenate([own.codes, more.codes + len(a)])], union.levels))
-        return self.of_rows(keys)[0]
+        return self.of_rows(keys)
 
     def find(self, keys: Sequence[Key], dtype: type = np.int32) -> Array:
         """Each row's number among these combinations; -1 if it is not one, or a key is missing."""
@@ -124,6 +126,16 @@ def _is_zoned(levels: pd.Index) -> bool:
 
 def _plain(levels: pd.Index) -> pd.Index:
     return levels.categories.take(levels.codes) if isinstance(levels, pd.CategoricalIndex) else levels
+
+
+def _joined(a: pd.Index, b: pd.Index) -> pd.Index:
+    """The values of both. pandas would round signed and unsigned integers together to floats."""
+    a, b = _plain(a), _plain(b)
+    return (
+        a.astype(object).append(b.astype(object))
+        if {a.dtype.kind, b.dtype.kind} == {"i", "u"}
+        else a.append(b)
+    )
 
 
 def _tuples(columns: Sequence[Array]) -> pd.MultiIndex:

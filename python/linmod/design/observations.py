@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ class Observations:
     """The rows of a fit that no longer has them. Subclasses have more to offer."""
 
     in_memory = False
+    in_batches = False
     active: Rows | None = None
     """Of rows in memory, the positions of those with a positive weight; None when that is all of them."""
 
@@ -47,10 +48,16 @@ class Observations:
         """The engine's view of the rows that have a positive weight."""
         raise self._refusal(need)
 
-    def fold(self, task: Callable[[ModelFrame, Rows | None], T], merge: Callable[[T, T], T]) -> T:
+    def fold(
+        self,
+        task: Callable[[ModelFrame, Rows | None], T],
+        merge: Callable[[T, T], T],
+        also: Sequence[str] = (),
+    ) -> T:
         """`task` of each batch's frame and its rows of positive weight (None for all), merged in row order.
 
         Rows in memory are one batch, and a batch with no such row is skipped. Both functions must pickle.
+        `also` names the columns that `task` reads from the frame's source, besides the model's.
         """
         return task(self.frame("a pass over the data"), self.active)
 

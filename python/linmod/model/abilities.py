@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
-from linmod.model.covariance import Covariance, sandwich
+from linmod.model.covariance import Covariance, batched, sandwich
 from linmod.model.parameters import Solution
 from linmod.model.protocol import Estimator, Model, Request
 
@@ -102,6 +102,9 @@ class Scores(Factored):
         type = "classical" if request.type is None else request.type
         check_option("type", type, sandwich.TYPES)
         wanted = sandwich.Sandwich(self.cluster_type if type == "classical" else type, request.cluster)
+        # A batch has the scores of the family's likelihood, which a kind with `rows` of its own may not.
+        if self.observations.in_batches and self.__class__.rows is Model.rows:
+            return batched.sandwich_in_batches(self, wanted, self.robust_df)
         return sandwich.sandwich(self, wanted, self.robust_df)
 
 

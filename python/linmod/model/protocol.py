@@ -21,7 +21,7 @@ from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
-from linmod.model.covariance import Covariance, sandwich
+from linmod.model.covariance import Covariance, batched, sandwich
 from linmod.model.covariance.supplied import supplied
 from linmod.model.parameters import Mask, Parameters
 from linmod.model.prediction import PLAIN, ModelPredictions, Predictions, Target
@@ -138,6 +138,8 @@ class Request(NamedTuple):
         """
         if self.cluster is None:
             return self
+        if observations.in_batches:
+            return self._replace(cluster=batched.column_names(self.cluster))
         frame = observations.frame("a robust covariance")
         given = sandwich.clusterings(self.cluster, frame.n)
         kept = [one if isinstance(one, str) else sandwich.numbered(frame, one) for one in given]

@@ -71,7 +71,8 @@ class Results:
             itself; its labels, if it has any, say which row is which.
         cluster : str, array or list of those, optional
             A column's name or each row's cluster; a list clusters in several ways. Unless `type` names an HC
-            type, a linear model takes HC1 and a GLM HC0.
+            type, a linear model takes HC1 and a GLM HC0. Lazy data, which is read once more, takes only
+            names, and only those two types with them.
         df : float, optional
             The degrees of freedom of tests; `math.inf` gives z tests. By default they are one less than the
             fewest clusters or, without clusters, `df_residual` for a linear model and infinite for a GLM.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -137,6 +137,7 @@ def _first(earlier: str, later: str) -> str:
 class Batched(Observations):
     """The rows of a Polars LazyFrame, a PyArrow dataset or a Dask frame."""
 
+    in_batches = True
     encoder: _Encoder
 
     def __init__(
@@ -177,13 +178,24 @@ class Batched(Observations):
     def _fold(self, request: bytes) -> bytes:
         return self.fold(partial(_engine_task, request), _engine_merge)
 
-    def fold(self, task: Callable[[ModelFrame, Array | None], T], merge: Callable[[T, T], T]) -> T:
+    def fold(
+        self,
+        task: Callable[[ModelFrame, Array | None], T],
+        merge: Callable[[T, T], T],
+        also: Sequence[str] = (),
+    ) -> T:
+        others = [name for name in dict.fromkeys(also) if name not in self.columns]
+        if others:
+            empty = self.reader.empty()
+            for name in others:
+                if name not in empty.names():
+                    raise empty.unknown(name)
         reply = self.reader.fold(
-            self.columns, partial(self.encoder.run, task), partial(_merge_replies, merge), "fitting"
+            self.columns + others, partial(self.encoder.run, task), partial(_merge_replies, merge), "fitting"
         )
         if reply is None:
             raise LinmodError(_CHANGED)
-        return reply[1][0] if self.confirm(reply[0]) else self.fold(task, merge)
+        return reply[1][0] if self.confirm(reply[0]) else self.fold(task, merge, also)
 
     def confirm(self, tally: Tally) -> bool:
         """Refuse a pass that did not read what the first one did. False means that it must be repeated."""

@@ -12,11 +12,13 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from linmod import _native
+from linmod.data.keys import Key
 from linmod.design import ModelFrame
 from linmod.design.observations import take
 from linmod.errors import LinmodError, warn
@@ -35,7 +37,7 @@ TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
 MAX_CLUSTERINGS = 8
 # The power of 1 - leverage that each type divides the scores by.
 _INFLATION = {"HC2": 0.5, "HC3": 1.0}
-_MOST_VALUES = 1 << 21
+MOST_VALUES = 1 << 21
 _BLOCK_ROWS = 1 << 14
 _FEW_COLUMNS = 6
 _ROUNDING = 16 * float(np.finfo(float).eps)
@@ -95,35 +97,74 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     counts = tuple(int(one.max()) + 1 for one in codes)
     label = type if wanted.lag_weights is None else f"HAC up to lag {len(wanted.lag_weights)}"
     if counts:
-        by = f" by {' and '.join(given)}" if all(isinstance(one, str) for one in given) else ""
-        label, df = f"{label}, clustered{by}; {' and '.join(map(str, counts))} clusters", min(counts) - 1
-    scale, basis = float(np.abs(scores).max()), model.parameters.centred_root
+        label, df = with_clusters(label, given, counts)
+    scale = float(np.abs(scores).max())
     nobs = model.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
-    if nobs <= model.rank or not math.isfinite(scale):
-        return Covariance(basis, math.nan, df, label, clusters=counts)
-    if not (scale and model.rank):
-        return Covariance(basis, scale, df, label, clusters=counts)
+    found = without_meat(model, nobs, scale, df, label, counts)
+    if not needs_meat(model, found):
+        return found
     scores, signs = scores / scale, None
 
     def noise() -> float:
         return _noise(model, rows, scores, scale)
 
     if codes:
-        half, signs = _clustered(model, rows, codes, scores, wanted, noise)
+        half, signs = clustered(codes, lambda one: _one_way(model, rows, one, scores, wanted), noise)
     elif wanted.lag_weights is not None:
         half, signs = _serial(model, rows, scores, wanted.lag_weights, noise())
-    elif type in _INFLATION and (alone := rows.active(rows.leverage) == 1).any():
-        row = frame.row_name(int(take(np.arange(frame.n), rows.positions)[alone.argmax()]))
-        warn(f"{type} is undefined because {row} has leverage 1; use HC0 or HC1")
-        return Covariance(basis, math.nan, df, label)
+    elif obstacle := why_undefined(rows, type):
+        warn(obstacle)
+        return replace(found, scale=math.nan)
     else:
         # A row that stands for f has f times the square of one's score, not f^2 times.
         own = scores if wanted.frequencies is None else scores / np.sqrt(wanted.frequencies)
         half = _independent(model, rows, inflated(own, rows, type))
+    bread = observed_bread(model, rows) if wanted.observed else None
+    return with_meat(model, found, (half, signs), noise, type, nobs, bread)
+
+
+def with_clusters(label: str, given: Sequence[Any], counts: tuple[int, ...]) -> tuple[str, int]:
+    """The label and the degrees of freedom of a covariance with these clusterings."""
+    by = f" by {' and '.join(given)}" if all(isinstance(one, str) for one in given) else ""
+    return f"{label}, clustered{by}; {' and '.join(map(str, counts))} clusters", min(counts) - 1
+
+
+def without_meat(
+    model: Scores, nobs: float, scale: float, df: float, label: str, counts: tuple[int, ...]
+) -> Covariance:
+    """The start of a sandwich, on the `scale` of the largest score; NaN if the scores say nothing."""
+    scale = scale if nobs > model.rank and math.isfinite(scale) else math.nan
+    return Covariance(model.parameters.centred_root, scale, df, label, clusters=counts)
+
+
+def needs_meat(model: Scores, start: Covariance) -> bool:
+    """Whether that is not already the whole answer, as it is when it is zero or undefined."""
+    return start.scale > 0 and model.rank > 0
+
+
+def why_undefined(rows: FittedRows, type: str) -> str:
+    """What keeps this type from allowing for these rows' leverage, if anything does."""
+    if type not in _INFLATION or not (alone := rows.active(rows.leverage) == 1).any():
+        return ""
+    row = rows.frame.row_name(int(take(np.arange(rows.frame.n), rows.positions)[alone.argmax()]))
+    return f"{type} is undefined because {row} has leverage 1; use HC0 or HC1"
+
+
+def with_meat(
+    model: Scores,
+    start: Covariance,
+    meat: _Meat,
+    noise: Callable[[], float],
+    type: str,
+    nobs: float,
+    bread: Floats | None = None,
+) -> Covariance:
+    """The sandwich of a meat whose scores were divided by the scale of `start`."""
+    (half, signs), scale, counts = meat, start.scale, start.clusters
     floor = 0.0
     if not _is_far_from_singular(half, model.rank, model.scale / scale):
         floor = noise() + _ROUNDING * float(np.linalg.norm(half))
-    if wanted.observed and (bread := observed_bread(model, rows)) is not None:
+    if bread is not None:
         half = bread @ half
     if signs is not None:
         root = model.parameters.root @ half
@@ -132,8 +173,8 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
             warn(REPAIRED)
             half, signs = model.parameters.r[:-1, :-1] @ positive_root(root, signs), None
             floor = noise() + _ROUNDING * float(np.linalg.norm(half))
-    scale *= math.sqrt(correction(type, nobs - bool(codes), nobs - model.rank))
-    return Covariance(basis, scale, df, label, half, signs, floor, counts)
+    scale *= math.sqrt(correction(type, nobs - bool(counts), nobs - model.rank))
+    return Covariance(start.basis, scale, start.df, start.label, half, signs, floor, counts)
 
 
 def _is_far_from_singular(half: Floats, rank: int, usual: float) -> bool:
@@ -170,14 +211,23 @@ def _totals(model: Scores, table: Table, scores: Floats, codes: Rows, count: int
 
 def _noise(model: Scores, rows: FittedRows, scores: Floats, scale: float) -> float:
     """How much the errors in the fit and in its residuals can add to a row of `half`."""
-    weights, root_n = rows.active(rows.working_weights), math.sqrt(len(scores))
-    root = np.sqrt(weights)
-    residual = float(lengths(np.divide(scores, root, out=np.zeros_like(root), where=root > 0))) / root_n
-    level = float(lengths(root * rows.active(rows.predictor))) / root_n / scale
+    (residual, level), root_n = weighted_lengths(rows, scores), math.sqrt(len(scores))
+    total = _totals(model, rows.frame.table(rows.positions), scores, np.zeros(len(scores), np.int64), 1)
+    return noise_of(residual / root_n, level / root_n / scale, total)
+
+
+def weighted_lengths(rows: FittedRows, scores: Floats) -> tuple[float, float]:
+    """The lengths of the weighted residuals that give these scores, and of the weighted linear predictor."""
+    root = np.sqrt(rows.active(rows.working_weights))
+    residual = float(lengths(np.divide(scores, root, out=np.zeros_like(root), where=root > 0)))
+    return residual, float(lengths(root * rows.active(rows.predictor)))
+
+
+def noise_of(residual: float, level: float, sums: Floats) -> float:
+    """That noise, from the root mean squares of those two, and the `sums` of `s z` over all the rows."""
     # At the exact estimates the scores add up to zero, so their total measures the fit's own error. It is
     # more than that under Firth's adjustment and on a boundary.
-    table = rows.frame.table(rows.positions)
-    total = float(np.linalg.norm(_totals(model, table, scores, np.zeros(len(scores), np.int64), 1)))
+    total = float(np.linalg.norm(sums))
     return _ROUNDING * (residual + level) + (8 * total if total < 1e-6 * residual + 1e-12 * level else 0)
 
 
@@ -219,17 +269,28 @@ def observed_bread(model: Scores, rows: FittedRows) -> Floats | None:
 
 def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:
     """Each active row's cluster, numbered without gaps."""
-    codes = take(frame.groups(cluster, "cluster").codes, rows)
+    return without_gaps(active_key(frame, rows, cluster).codes)
+
+
+def active_key(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Key:
+    """Each active row's cluster, which must not be missing."""
+    key = frame.groups(cluster, "cluster")
+    codes = take(key.codes, rows)
     if codes.min() < 0:
         row = take(np.arange(frame.n), rows)[codes.argmin()]
         raise LinmodError(f"cluster is missing in {frame.row_name(int(row))}, which the fit uses")
+    return Key(codes, key.levels)
+
+
+def without_gaps(codes: Rows) -> Rows:
+    """Clusters numbered from 0, of which there must be two."""
     numbers = (np.bincount(codes) > 0).cumsum(dtype=np.int64) - 1
     if numbers[-1] == 0:
         raise LinmodError("cluster has only one group in the rows used; it needs at least two")
     return numbers[codes]
 
 
-def _shortened(rows: Floats) -> Floats:
+def shortened(rows: Floats) -> Floats:
     """At most p rows with the same cross-products."""
     if len(rows) <= rows.shape[1]:
         return rows
@@ -240,13 +301,18 @@ def _shortened(rows: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
+def for_few_clusters(count: int) -> float:
+    """What HC0 and HC1 multiply the totals of `count` clusters by."""
+    return math.sqrt(count / (count - 1))
+
+
 def _one_way(model: Scores, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sandwich) -> Floats:
     """Rows whose cross-products are those of the clusters' total scores."""
     frame, solution, type, count = rows.frame, model.parameters, wanted.type, int(codes.max()) + 1
-    step = 1 if type in _INFLATION else max(1, _MOST_VALUES // len(solution.coef))
-    factor = math.sqrt(count / (count - 1)) if wanted.count_clusters and type not in _INFLATION else 1.0
+    step = 1 if type in _INFLATION else max(1, MOST_VALUES // len(solution.coef))
+    factor = for_few_clusters(count) if wanted.count_clusters and type not in _INFLATION else 1.0
     if step >= count:
-        return _shortened(_totals(model, frame.table(rows.positions), scores, codes, count)) * factor
+        return shortened(_totals(model, frame.table(rows.positions), scores, codes, count)) * factor
 
     order, weights = np.argsort(codes, kind="stable"), rows.active(rows.working_weights)
     bounds = np.searchsorted(codes[order], np.arange(0, count + step, step))
@@ -262,26 +328,22 @@ def _one_way(model: Scores, rows: FittedRows, codes: Rows, scores: Floats, wante
             left = np.where(singular**2 > 1 - 1e-10, 1, 1 - singular**2)
             totals += (totals @ axes.T * (left ** -_INFLATION[type] - 1)) @ axes
         parts.append(totals)
-        if len(parts) * totals.size >= _MOST_VALUES:
-            parts = [_shortened(np.vstack(parts))]
-    return _shortened(np.vstack(parts)) * factor
+        if len(parts) * totals.size >= MOST_VALUES:
+            parts = [shortened(np.vstack(parts))]
+    return shortened(np.vstack(parts)) * factor
 
 
-def _clustered(
-    model: Scores,
-    rows: FittedRows,
-    clusters: list[Rows],
-    scores: Floats,
-    wanted: Sandwich,
-    noise: Callable[[], float],
-) -> _Meat:
-    """Several clusterings combine by inclusion and exclusion of their intersections."""
+def clustered(clusters: list[Rows], one_way: Callable[[Rows], Floats], noise: Callable[[], float]) -> _Meat:
+    """Several clusterings combine by inclusion and exclusion of their intersections.
+
+    `one_way` gives rows whose cross-products are the meat of one clustering.
+    """
     parts, signs = [], []
     for size in range(1, len(clusters) + 1):
         for codes, *others in itertools.combinations(clusters, size):
             for other in others:
                 codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
-            parts.append(_one_way(model, rows, codes, scores, wanted))
+            parts.append(one_way(codes))
             signs += [1.0 if size % 2 else -1.0] * len(parts[-1])
     if len(parts) == 1:
         return parts[0].T, None
