@@ -53,7 +53,8 @@ def information_factor(model: Model, basis: Floats | None = None) -> Floats:
     upper = np.asarray(np.linalg.qr((root / sizes[:, None])[::-1].T, mode="r")).T[::-1, ::-1]
     r = np.zeros((len(root), len(kept)))
     # Row by row, so that R U is the identity to rounding even where a distant origin makes U near singular.
-    r[:, kept] = solve_triangular(upper, np.eye(len(upper)), trans="T", check_finite=False).T / sizes
+    if len(upper):  # SciPy 1.13 refuses an empty system
+        r[:, kept] = solve_triangular(upper, np.eye(len(upper)), trans="T", check_finite=False).T / sizes
     if not kept.all():
         if model.spec.intercept:
             r[0, 1:] += r[0, 0] * parameters.centre[1:-1]

@@ -60,12 +60,14 @@ def spread_table(found: Iterable[Spread], sigma: float | None) -> pd.DataFrame:
     """A row for each standard deviation and correlation."""
     rows: list[tuple[Any, ...]] = []
     for _, group, names, sd, correlations in found:
-        rows += ((group, name, None, value) for name, value in zip(names, sd, strict=True))
+        rows += ((group, name, np.nan, value) for name, value in zip(names, sd, strict=True))
         pairs = combinations(range(len(names)), 2)
         rows += ((group, names[i], names[j], correlations[i, j]) for i, j in pairs)
     if sigma is not None:
-        rows.append(("Residual", None, None, sigma))
-    return pd.DataFrame(rows, columns=["group", "term", "term2", "estimate"])
+        rows.append(("Residual", np.nan, np.nan, sigma))
+    *labels, estimates = zip(*rows, strict=True)
+    columns = zip(("group", "term", "term2"), labels, strict=True)
+    return pd.DataFrame({name: pd.Series(own, dtype=str) for name, own in columns} | {"estimate": estimates})
 
 
 def singularities(model: MixedModel) -> list[str]:
