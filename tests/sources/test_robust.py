@@ -112,11 +112,13 @@ def test_an_error_that_is_only_rounding_is_zero(lazy, panel):
 
 @pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
 @pytest.mark.parametrize(
-    "formula", ["I(2 * x) ~ x + g", "I(0 * x) ~ g", "y ~ 0 + offset(x) + I(0 * (g > 'b'))"]
+    "formula", ["I(2 * x) ~ x + g", "I(0 * x) ~ g", "y ~ 0", "y ~ 0 + offset(x) + I(0 * (g > 'b'))"]
 )
 def test_a_fit_with_no_residuals_or_no_rank(lazy, panel, formula):
+    frame = panel.assign(firm=panel.number)
+    fits = [lm(formula, source) for source in (lazy(frame), frame)]
     for choice in CHOICES:
-        errors = [under(lm(formula, source), choice)[1].std_error for source in (lazy(panel), panel)]
+        errors = [under(fit, choice)[1].std_error for fit in fits]
         pd.testing.assert_series_equal(*errors, atol=0)
 
 

@@ -109,7 +109,7 @@ def _sum_batch(
         keys = [compact(sandwich.active_key(frame, positions, name)) for name in names]
         cells, codes = Combinations.of_rows(keys)
         parts = totals(codes.astype(np.int64, copy=False), len(cells))
-    elif usable and not obstacle:
+    elif usable and solution.rank and not obstacle:
         parts = _root_of_products(frame, solution, sandwich.inflated(scores, rows, type))
     else:
         parts = np.empty((0, len(solution.coef)))
