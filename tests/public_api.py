@@ -35,7 +35,7 @@ def result_classes():
 METHODS = {
     method.__qualname__: method
     for cls in result_classes()
-    for name, method in inspect.getmembers(cls, inspect.isroutine)
+    for name, method in inspect.getmembers(cls, lambda one: inspect.isfunction(one) or inspect.ismethod(one))
     if not name.startswith("_") and getattr(method, "__module__", "").startswith("linmod.")
 }
 
