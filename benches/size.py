@@ -92,8 +92,10 @@ def robust(model: str, n: int, rng: Rng) -> dict[str, Any]:
 
 def clustered(model: str, clusters: int, rng: Rng) -> dict[str, Any]:
     fit = draw(rng, model, 20 * clusters, clusters)
-    jackknife = wald(fit, vcov="HC3", cluster="id")
-    return wald(fit, cluster="id") | {f"HC3 {test}": p_value for test, p_value in jackknife.items()}
+    found = wald(fit, cluster="id")
+    for kind in ("HC3", "CR2"):
+        found |= {f"{kind} {test}": p_value for test, p_value in wald(fit, vcov=kind, cluster="id").items()}
+    return found
 
 
 def tukey(sizes: list[int], formula: str, rng: Rng) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from linmod.grouped.rows import GroupedRows
 from linmod.model.covariance import sandwich
 from linmod.model.prediction import PLAIN, Target
 from linmod.model.problems import Problem
-from linmod.model.protocol import OWN, CoefficientTests, Estimator, Fitted, Model, Request
+from linmod.model.protocol import COVARIANCES, OWN, CoefficientTests, Estimator, Fitted, Model, Request
 from linmod.model.rows import label_rows
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class GroupedModel(Fitted):
             return []
         if not isinstance(request.type, str | None):
             raise LinmodError("a covariance matrix belongs to one fit; give it to fits[key].with_vcov")
-        check_option("vcov", request.type, (None, *sandwich.TYPES))
+        check_option("vcov", request.type, (None, *COVARIANCES))
         if request.is_classical:
             return []
         frame = self.rows("a robust covariance").frame
@@ -143,12 +143,11 @@ class GroupedModel(Fitted):
         estimate = self.estimates.shown(self.estimates.coef)
         bounds = None if level is None else np.full((*estimate.shape, 2), np.nan)
         tests = CoefficientTests(estimate, np.full_like(estimate, np.nan), np.ones_like(estimate), bounds)
-        self.fill_tests(tests, self.estimates.fitted, request, level, method)
-        return tests
+        return self.fill_tests(tests, self.estimates.fitted, request, level, method)
 
     def fill_tests(
         self, tests: CoefficientTests, groups: Rows, request: Request, level: float | None, method: str | None
-    ) -> None:
+    ) -> CoefficientTests:
         """Put these groups' own results in `tests`, whose `df` must be an array."""
         df: Any = tests.df
         found = self.each(request, groups.tolist(), lambda model, own: model.tests(own, level, method))
@@ -156,6 +155,7 @@ class GroupedModel(Fitted):
             tests.std_error[group], df[group] = own.std_error, own.df
             if tests.bounds is not None:
                 tests.bounds[group] = own.bounds
+        return tests._replace(df_vary=any(own.df_vary for own in found.values()))
 
     def matrices(self, request: Request) -> Floats:
         """Each group's covariance matrix."""

@@ -24,6 +24,7 @@ from linmod.grouped.model import GroupedModel
 from linmod.grouped.predictions import GroupPredictions
 from linmod.grouped.rows import GroupedRows
 from linmod.grouped.stacked_rows import OwnRows, StackedPredictions
+from linmod.model.covariance import sandwich
 from linmod.model.problems import Problem
 from linmod.model.protocol import OWN, CoefficientTests, Estimator, Model, Request
 
@@ -206,7 +207,7 @@ class VectorisedModel(GroupedModel):
         df = self.estimator.robust_df(df) if robust else df
         if profiled := level is not None and self.estimator.profiles(method, robust):
             self.rows("a profile interval (unlike method='wald')")
-        if profiled or self.clusters(request):
+        if profiled or self.clusters(request) or (robust and request.type not in sandwich.TYPES):
             return super().tests(request, level, method)
         errors = (
             self._own_rows().robust_errors(request.type)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
 from linmod.model.covariance import Covariance, batched, sandwich
+from linmod.model.covariance.bias_reduced import bias_reduced
 from linmod.model.parameters import Solution
-from linmod.model.protocol import Estimator, Model, Request
+from linmod.model.protocol import COVARIANCES, Estimator, Model, Request
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Set
@@ -100,7 +101,9 @@ class Scores(Factored):
 
     def robust_covariance(self, request: Request) -> Covariance:
         type = "classical" if request.type is None else request.type
-        check_option("type", type, sandwich.TYPES)
+        check_option("type", type, COVARIANCES)
+        if type == "CR2":
+            return bias_reduced(self, request.cluster)
         wanted = sandwich.Sandwich(self.cluster_type if type == "classical" else type, request.cluster)
         # A batch has the scores of the family's likelihood, which a kind with `rows` of its own may not.
         if self.observations.in_batches and self.__class__.rows is Model.rows:

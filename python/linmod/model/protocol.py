@@ -88,6 +88,8 @@ class CoefficientTests(NamedTuple):
     df: float | Floats
     bounds: Floats | None = None
     """Confidence intervals, along a last axis of two, if they were asked for."""
+    df_vary: bool = False
+    """Whether each coefficient has degrees of freedom of its own."""
 
     def columns(self, with_df: bool = False) -> dict[str, Floats]:
         """Those of `tidy`, after `term`."""
@@ -106,6 +108,9 @@ class CoefficientTests(NamedTuple):
         """The intervals that are symmetric about the estimates."""
         half = self.std_error * statistics.critical_value(level, self.df)
         return np.stack([self.estimate - half, self.estimate + half], axis=-1)
+
+
+COVARIANCES = (*sandwich.TYPES, "CR2")
 
 
 class Request(NamedTuple):
@@ -379,7 +384,9 @@ class Model(Fitted):
 
     def _tests(self, covariance: Covariance) -> CoefficientTests:
         df = covariance.coefficient_df(self.parameters)
-        return CoefficientTests(self.parameters.shown, self.std_error(covariance), df)
+        return CoefficientTests(
+            self.parameters.shown, self.std_error(covariance), df, None, covariance.df_vary
+        )
 
     def tests(
         self, request: Request = OWN, level: float | None = None, method: str | None = None
@@ -421,6 +428,7 @@ class Model(Fitted):
             "notes": notes + [covariance.note] * bool(covariance.note),
             "df_residual": self.df_residual,
             "dropped": self.observations.n_missing,
+            "coefficient_df": tests.df if tests.df_vary and not self.estimator.reports_df else None,
             **tests.columns(),
         }
 

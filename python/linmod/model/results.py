@@ -66,12 +66,13 @@ class Results:
 
         Parameters
         ----------
-        type : {"classical", "HC0", "HC1", "HC2", "HC3"} or matrix, default "classical"
-            The HC types allow each row a variance of its own. A matrix is the coefficients' covariance
-            itself; its labels, if it has any, say which row is which.
+        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2"} or matrix, default "classical"
+            The HC types allow each row a variance of its own. CR2 is for few or unequal clusters, and gives
+            each test its own degrees of freedom. A matrix is the coefficients' covariance itself; its
+            labels, if it has any, say which row is which.
         cluster : str, array or list of those, optional
-            A column's name or each row's cluster; a list clusters in several ways. Unless `type` names an HC
-            type, a linear model takes HC1 and a GLM HC0. Lazy data, which is read once more, takes only
+            A column's name or each row's cluster; a list clusters in several ways. Unless `type` names
+            another, a linear model takes HC1 and a GLM HC0. Lazy data, which is read once more, takes only
             names, and only those two types with them.
         df : float, optional
             The degrees of freedom of tests; `math.inf` gives z tests. By default they are one less than the
@@ -84,6 +85,9 @@ class Results:
 
         References
         ----------
+        Pustejovsky and Tipton (2018). Small-sample methods for cluster-robust variance estimation and
+        hypothesis testing in fixed effects models. Journal of Business and Economic Statistics 36, 672-683.
+
         MacKinnon and White (1985). Some heteroskedasticity-consistent covariance matrix estimators with
         improved finite sample properties. Journal of Econometrics 29, 305-325.
 
@@ -138,7 +142,7 @@ class Results:
         -------
         pandas.DataFrame
             A row for each coefficient: `term`, `estimate`, `std_error`, `statistic` and `p_value`. A grouped
-            fit's keys come first.
+            fit's keys come first. Where each coefficient has its own degrees of freedom, they are in `df`.
 
         Examples
         --------
@@ -153,7 +157,7 @@ class Results:
         check_option("method", method, (None, "profile", "wald"))
         model = self.model
         tests = model.tests(Request(vcov, cluster), level if conf_int else None, method)
-        columns, terms = tests.columns(model.estimator.reports_df), model.index.array
+        columns, terms = tests.columns(model.estimator.reports_df or tests.df_vary), model.index.array
         if exponentiate:
             columns = statistics.exponentiated(columns)
         if tests.estimate.ndim == 1:

@@ -34,6 +34,8 @@ class CoefficientSummary(Report):
         The coefficients' names.
     estimate, std_error, statistic, p_value : numpy.ndarray
         The columns of `table`. An estimate of NaN marks an aliased column.
+    coefficient_df : numpy.ndarray or None
+        Each coefficient's degrees of freedom, under CR2.
     df_residual : int
         The residual degrees of freedom.
     statistic_name : str
@@ -53,6 +55,7 @@ class CoefficientSummary(Report):
     statistic: NDArray[np.float64]
     p_value: NDArray[np.float64]
     df_residual: int
+    coefficient_df: NDArray[np.float64] | None = None
     statistic_name: str = "t"
     dropped: int = 0
     notes: list[str] = field(default_factory=list)
@@ -61,7 +64,10 @@ class CoefficientSummary(Report):
     @property
     def table(self) -> pd.DataFrame:
         """The coefficients at full precision, by term: `estimate`, `std_error`, `statistic`, `p_value`."""
-        columns = {name: getattr(self, name) for name in ("estimate", "std_error", "statistic", "p_value")}
+        columns = {name: getattr(self, name) for name in ("estimate", "std_error", "statistic")}
+        if self.coefficient_df is not None:
+            columns["df"] = self.coefficient_df
+        columns["p_value"] = self.p_value
         return pd.DataFrame(columns, index=pd.Index(self.names, name="term"))
 
     def _blocks(self) -> Iterator[Block]:
@@ -88,7 +94,7 @@ def coefficient_blocks(
     singular = f" ({aliased.sum()} not defined because of singularities)" if aliased.any() else ""
     yield f"{title}:{singular}"
     measures = {"Estimate": summary.estimate, "Std. Error": summary.std_error}
-    if df is not None:
+    if (df := summary.coefficient_df if df is None else df) is not None:
         measures["df"] = df
     yield coefficient_grid(
         summary.names,

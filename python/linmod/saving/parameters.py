@@ -8,6 +8,7 @@ import numpy as np
 
 from linmod.design.record import each, require, typed
 from linmod.model.covariance import Covariance
+from linmod.model.covariance.bias_reduced import BiasReduced, tabulated
 from linmod.model.parameters import Mask, Parameters, Solution
 from linmod.saving import values
 
@@ -70,7 +71,11 @@ def read_solution(saved: dict[str, Any], nobs: int, p: int) -> Solution:
 def write_covariance(covariance: Covariance) -> dict[str, Any]:
     """Any covariance."""
     half, signs = covariance.half, covariance.signs
+    moments = {}
+    if isinstance(covariance, BiasReduced):
+        moments = {"mean": covariance.mean, "variation": tabulated(covariance)}
     return {
+        **{name: values.write_columns(matrix) for name, matrix in moments.items()},
         "label": covariance.label,
         "basis": values.write_columns(covariance.basis),
         "half": None if half is None else values.write_columns(half),
@@ -88,4 +93,12 @@ def read_covariance(saved: dict[str, Any], p: int) -> Covariance:
         signs = None if saved["signs"] is None else values.read_vector(saved["signs"], half.shape[1])
     scale, df, noise = (values.read_number(saved[name]) for name in ("scale", "df", "noise"))
     label, clusters = typed(saved["label"], str), tuple(each(saved["clusters"], int))
-    return Covariance(basis, scale, df, label, half, signs, noise, clusters)
+    parts = (basis, scale, df, label, half, signs, noise, clusters)
+    if "variation" not in saved:
+        return Covariance(*parts)
+    rank = basis.shape[1]
+    entries = rank * (rank + 1) // 2
+    mean, variation = values.read_matrix(saved["mean"], rank), values.read_matrix(saved["variation"], entries)
+    require(rank > 0 and mean.shape[1] == rank and variation.shape[1] == entries, "a matrix is not square")
+    require(bool(np.isfinite(mean).all() and np.isfinite(variation).all()), "CR2's moments are not finite")
+    return BiasReduced(*parts, mean=mean, variation=variation)

@@ -107,8 +107,10 @@ class LinearModel(LeastSquares):
         found = self.norms.measure(self.nobs, self.rank, self.spec.intercept)
         return found if self.chosen is None else found | self._overall(self.chosen, found)[0]
 
-    def _overall(self, covariance: Covariance, classical: dict[str, Any]) -> tuple[dict[str, float], str]:
-        """The F test of all the slopes, and why it is NaN if the covariance is the cause."""
+    def _overall(
+        self, covariance: Covariance, classical: dict[str, Any]
+    ) -> tuple[dict[str, float], JointTest]:
+        """The F test of all the slopes, and the Wald test behind it."""
         df, test = classical["df"], JointTest(math.nan, 0, covariance.df)
         if df and not math.isnan(classical["statistic"]):
             # The rows of R that belong to the slopes are orthonormal functions of them.
@@ -116,11 +118,11 @@ class LinearModel(LeastSquares):
             r = solution.centred_r[np.flatnonzero(~solution.aliased)[int(self.spec.intercept) :]]
             with np.errstate(all="ignore"):
                 test = covariance.joint_test(r[:, -1], r[:, :-1] @ covariance.basis)
-        statistic = test.chi_squared / df if df else math.nan
+        statistic = test.chi_squared * test.f_scale / df if df else math.nan
         return {
             "statistic": statistic,
             "p_value": float(statistics.f_test(statistic, df, test.df_error)),
-        }, test.refusal
+        }, test
 
     def bounds(
         self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
@@ -154,8 +156,10 @@ class LinearModel(LeastSquares):
             if self.chosen is None
             else self.norms.measure(self.nobs, self.rank, self.spec.intercept)
         )
-        overall, refusal = (found, "") if covariance.is_classical else self._overall(covariance, found)
-        fields["notes"] += [f"The F test is NaN: {refusal}."] * bool(refusal)
+        overall, test = found, JointTest(math.nan, 0, covariance.df)
+        if not covariance.is_classical:
+            overall, test = self._overall(covariance, found)
+        fields["notes"] += [f"The F test is NaN: {test.refusal}."] * bool(test.refusal)
         return LmSummary(
             **fields,
             **self.residual_fields(),
@@ -164,6 +168,6 @@ class LinearModel(LeastSquares):
             adj_r_squared=float(found["adj_r_squared"]),
             f_statistic=float(overall["statistic"]) if found["df"] else None,
             f_df=found["df"],
-            f_df_error=covariance.df,
+            f_df_error=test.df_error if test.df_error > 0 else covariance.df,
             f_p_value=float(overall["p_value"]),
         )

@@ -29,6 +29,7 @@ from linmod.inference.anova.term_hypotheses import (
     partial_hypotheses,
     sequential_hypotheses,
 )
+from linmod.model.abilities import Scores
 from linmod.model.covariance import Covariance
 from linmod.model.estimates import Estimates
 from linmod.model.protocol import Model
@@ -124,6 +125,8 @@ def _on_own_df(
         "statistic": ("F value", statistic),
         "p_value": ("Pr(>F)", p_value),
     }
+    if isinstance(model, Scores):  # a sandwich has no sums of squares
+        del columns["sum_sq"], columns["mean_sq"]
     return AnovaTable(
         numeric_table({name: values for name, (_, values) in columns.items()}, term_index(labels)),
         f"Type {'I' * type} Analysis of Variance Table with {covariance.method}'s method",
