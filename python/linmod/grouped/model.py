@@ -23,7 +23,7 @@ from linmod.grouped.keys import Grouping
 from linmod.grouped.members import Members
 from linmod.grouped.predictions import GroupPredictions, MemberPredictions
 from linmod.grouped.rows import GroupedRows
-from linmod.model.covariance import sandwich
+from linmod.model.covariance import autocorrelated, sandwich
 from linmod.model.prediction import PLAIN, Target
 from linmod.model.problems import Problem
 from linmod.model.protocol import COVARIANCES, OWN, CoefficientTests, Estimator, Fitted, Model, Request
@@ -95,16 +95,20 @@ class GroupedModel(Fitted):
         A refusal becomes a warning, unless it stops every group.
         """
         clusters = self.clusters(request)
+        panel = self._panel(request)
         found, problems, refusals = {}, {}, []
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for group in groups:
                 try:
-                    if not clusters:
+                    if not (clusters or panel):
                         found[group] = compute(self.members.shared(group), request)
                     else:
                         rows = self.rows("a robust covariance").every.rows(group)
-                        share = request._replace(cluster=sandwich.Clusterings(one[rows] for one in clusters))
+                        own: dict[str, Any] = {name: one[rows] for name, one in panel.items()}
+                        if clusters:
+                            own["cluster"] = sandwich.Clusterings(one[rows] for one in clusters)
+                        share = request._replace(**own)
                         found[group] = compute(self.members.standalone(group), share)
                 except LinmodError as error:
                     refusals.append(str(error))
@@ -117,6 +121,14 @@ class GroupedModel(Fitted):
         warn_by_category(self.grouping, problems)
         return found
 
+    def _panel(self, request: Request) -> dict[str, Floats]:
+        """Any times and units, as numbers."""
+        if request.time is None:
+            return {}
+        frame = self.rows("a robust covariance").frame
+        units = {} if request.unit is None else {"unit": sandwich.numbered(frame, request.unit, "unit")}
+        return {"time": autocorrelated.periods(frame, request.time), **units}
+
     def clusters(self, request: Request) -> list[Floats]:
         """Check a request once for all the groups. Its clusters are numbers, which each reads quickly."""
         if request.is_default:
@@ -124,6 +136,7 @@ class GroupedModel(Fitted):
         if not isinstance(request.type, str | None):
             raise LinmodError("a covariance matrix belongs to one fit; give it to fits[key].with_vcov")
         check_option("vcov", request.type, (None, *COVARIANCES))
+        request.check()
         if request.is_classical:
             return []
         frame = self.rows("a robust covariance").frame

@@ -134,7 +134,7 @@ class Fit(Results):
 
         Parameters
         ----------
-        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2"} or matrix, optional
+        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC"} or matrix, optional
             A covariance in place of the fit's own, as in `with_vcov`.
         cluster : str, array or list of those, optional
             Each row's cluster, as in `with_vcov`.
@@ -294,8 +294,8 @@ class Fit(Results):
                 raise LinmodError(f"update cannot take new data because {why}; fit it afresh")
             if model.request.has_arrays:
                 raise LinmodError(
-                    "the clusters were given as an array for the old rows; call with_vcov() to drop them, "
-                    "then update, and then give the new rows' clusters"
+                    "the clusters, times or units were given as an array for the old rows; call with_vcov() "
+                    "to drop them, then update, and then give those of the new rows"
                 )
             changes["data"] = data
         other = model.refit(model.observations.rebuild(parsed, **changes), **own)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
+import numbers
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
@@ -18,10 +19,10 @@ import pandas as pd
 
 from linmod.design import ModelFrame, Spec, new_rows
 from linmod.design.observations import Observations
-from linmod.errors import LinmodError, check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
-from linmod.model.covariance import Covariance, batched, sandwich
+from linmod.model.covariance import Covariance, autocorrelated, batched, sandwich
 from linmod.model.covariance.supplied import supplied
 from linmod.model.parameters import Mask, Parameters
 from linmod.model.prediction import PLAIN, ModelPredictions, Predictions, Target
@@ -110,7 +111,10 @@ class CoefficientTests(NamedTuple):
         return np.stack([self.estimate - half, self.estimate + half], axis=-1)
 
 
-COVARIANCES = (*sandwich.TYPES, "CR2")
+COVARIANCES = (*sandwich.TYPES, "CR2", "HAC", "DK")
+# The covariances that take each option, and the range of those that are whole numbers.
+_TAKEN_BY = {"lags": ("HAC", "DK"), "time": ("HAC", "DK"), "unit": ("HAC",)}
+_RANGES = {"lags": (0, autocorrelated.MAX_LAGS)}
 
 
 class Request(NamedTuple):
@@ -121,6 +125,35 @@ class Request(NamedTuple):
     cluster: Any = None
     df: float | None = None
     """The degrees of freedom of tests, in place of the usual."""
+    lags: int | None = None
+    time: Any = None
+    unit: Any = None
+
+    def check(self) -> None:
+        """Refuse options that do not go with the type, or are out of range."""
+        type = self.type if isinstance(self.type, str) else None
+        for name, types in _TAKEN_BY.items():
+            if (value := getattr(self, name)) is None:
+                continue
+            if type not in types:
+                raise LinmodError(f"{name}= goes with type={' or '.join(map(repr, types))}")
+            if name in _RANGES:
+                low, high = _RANGES[name]
+                if isinstance(value, bool) or not (
+                    isinstance(value, numbers.Integral) and low <= int(value) <= high
+                ):
+                    raise LinmodError(
+                        f"{name}={described(value)} is not valid; give a whole number from {low} to {high:,}"
+                    )
+        if type in ("HAC", "DK"):
+            if self.cluster is not None:
+                raise LinmodError(
+                    f"{type} does not take cluster=; a panel is described by time= and, for HAC, unit="
+                )
+            if self.time is None and (type == "DK" or self.unit is not None):
+                raise LinmodError(
+                    f"{type} in a panel needs each row's period, as in with_vcov({type!r}, time='year')"
+                )
 
     @property
     def is_default(self) -> bool:
@@ -133,14 +166,19 @@ class Request(NamedTuple):
 
     @property
     def has_arrays(self) -> bool:
-        """Of a request that is `without_labels`: whether some clustering is tied to the fit's own rows."""
-        return self.cluster is not None and not all(isinstance(one, str) for one in self.cluster)
+        """Of a request that is `without_labels`: whether some array in it is tied to the fit's own rows."""
+        return not all(isinstance(one, str | None) for one in (*(self.cluster or ()), self.time, self.unit))
 
     def without_labels(self, observations: Observations) -> Request:
         """The request as a fit keeps it: a tuple of clusterings, each a column's name or else numbers.
 
         The labels are data, which a pickle must not carry, and the user may edit the array later.
         """
+        if self.time is not None:
+            frame, time, unit = observations.frame("a robust covariance"), self.time, self.unit
+            time = time if isinstance(time, str) else autocorrelated.periods(frame, time)
+            unit = unit if isinstance(unit, str | None) else sandwich.numbered(frame, unit, "unit")
+            return self._replace(time=time, unit=unit)
         if self.cluster is None:
             return self
         if observations.in_batches:

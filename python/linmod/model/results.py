@@ -60,16 +60,24 @@ class Results:
         return self.model.family
 
     def with_vcov(
-        self, type: CovarianceChoice = "classical", cluster: Clusters = None, *, df: float | None = None
+        self,
+        type: CovarianceChoice = "classical",
+        cluster: Clusters = None,
+        *,
+        df: float | None = None,
+        lags: int | None = None,
+        time: Any = None,
+        unit: Any = None,
     ) -> Self:
         """The same fit under another covariance, which all its tests, intervals and means then use.
 
         Parameters
         ----------
-        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2"} or matrix, default "classical"
+        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC", "DK"} or matrix, default "classical"
             The HC types allow each row a variance of its own. CR2 is for few or unequal clusters, and gives
-            each test its own degrees of freedom. A matrix is the coefficients' covariance itself; its
-            labels, if it has any, say which row is which.
+            each test its own degrees of freedom. HAC is Newey and West's, for errors correlated over time;
+            DK is Driscoll and Kraay's, which also lets a panel's units be correlated. A matrix is the
+            coefficients' covariance itself; its labels, if it has any, say which row is which.
         cluster : str, array or list of those, optional
             A column's name or each row's cluster; a list clusters in several ways. Unless `type` names
             another, a linear model takes HC1 and a GLM HC0. Lazy data, which is read once more, takes only
@@ -77,6 +85,15 @@ class Results:
         df : float, optional
             The degrees of freedom of tests; `math.inf` gives z tests. By default they are one less than the
             fewest clusters or, without clusters, `df_residual` for a linear model and infinite for a GLM.
+            DK has one less than the periods.
+        lags : int, optional
+            For HAC and DK, how many periods apart errors may be correlated. By default, the fourth root of
+            the number of periods, rounded down.
+        time : str or array, optional
+            For HAC and DK, each row's period, as a number or a date. Without it, HAC takes the rows used as
+            consecutive periods.
+        unit : str or array, optional
+            For HAC in a panel, the series that each row belongs to.
 
         Returns
         -------
@@ -87,6 +104,12 @@ class Results:
         ----------
         Pustejovsky and Tipton (2018). Small-sample methods for cluster-robust variance estimation and
         hypothesis testing in fixed effects models. Journal of Business and Economic Statistics 36, 672-683.
+
+        Newey and West (1987). A simple, positive semi-definite, heteroskedasticity and autocorrelation
+        consistent covariance matrix. Econometrica 55, 703-708.
+
+        Driscoll and Kraay (1998). Consistent covariance matrix estimation with spatially dependent panel
+        data. Review of Economics and Statistics 80, 549-560.
 
         MacKinnon and White (1985). Some heteroskedasticity-consistent covariance matrix estimators with
         improved finite sample properties. Journal of Econometrics 29, 305-325.
@@ -101,7 +124,9 @@ class Results:
         >>> fit.with_vcov("HC3").se.round(3).tolist()
         [2.427, 0.738]
         """
-        return self.__class__(self.model.under(Request("classical" if type is None else type, cluster, df)))
+        request = Request("classical" if type is None else type, cluster, df, lags, time, unit)
+        request.check()
+        return self.__class__(self.model.under(request))
 
     def _in_front_of(self, columns: dict[str, Any], repeats: int) -> dict[str, Any]:
         """A table's columns, after any that say which group each run of `repeats` rows is about."""

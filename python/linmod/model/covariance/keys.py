@@ -8,7 +8,7 @@ import numpy as np
 
 from linmod.design.observations import take
 from linmod.errors import LinmodError
-from linmod.model.covariance.sandwich import Clusterings, clusterings
+from linmod.model.covariance.sandwich import Clusterings, clusterings, numbered
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
@@ -35,8 +35,8 @@ def on_active_rows(rows: FittedRows, numbers: Floats, what: str) -> Rows:
 
 def active_codes(rows: FittedRows, values: Any, what: str) -> Rows:
     """Each active row's group, numbered without gaps."""
-    codes = rows.frame.groups(values[0] if isinstance(values, Clusterings) else values, what).codes
-    own = on_active_rows(rows, np.where(codes < 0, np.nan, codes), what)
+    numbers = numbered(rows.frame, values[0] if isinstance(values, Clusterings) else values, what)
+    own = on_active_rows(rows, numbers, what)
     return ((np.bincount(own) > 0).cumsum(dtype=np.int64) - 1)[own]
 
 

@@ -43,6 +43,13 @@ _FEW_COLUMNS = 6
 _ROUNDING = 16 * float(np.finfo(float).eps)
 
 
+class Timeline(NamedTuple):
+    """The active rows in the order of time, and their periods in that order, no two the same."""
+
+    order: Rows
+    moments: Rows
+
+
 class Sandwich(NamedTuple):
     """Which sandwich is wanted."""
 
@@ -57,15 +64,17 @@ class Sandwich(NamedTuple):
     """How many identical rows each active row stands for; its weight includes that."""
     observed: bool = False
     """Whether the bread is the observed information rather than the expected."""
+    timeline: Timeline | None = None
+    """For autocorrelation, when the rows were; by default they are consecutive periods."""
 
 
 class Clusterings(tuple[Any, ...]):
     """Names or arrays that are known to be several clusterings, rather than one's labels."""
 
 
-def numbered(frame: ModelFrame, cluster: Any) -> Floats:
+def numbered(frame: ModelFrame, cluster: Any, what: str = "cluster") -> Floats:
     """A number for each row's cluster; NaN where that is missing."""
-    codes = frame.groups(cluster, "cluster").codes
+    codes = frame.groups(cluster, what).codes
     return np.where(codes < 0, np.nan, codes)
 
 
@@ -111,7 +120,7 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     if codes:
         half, signs = clustered(codes, lambda one: _one_way(model, rows, one, scores, wanted), noise)
     elif wanted.lag_weights is not None:
-        half, signs = _serial(model, rows, scores, wanted.lag_weights, noise())
+        half, signs = _serial(model, rows, scores, wanted.lag_weights, wanted.timeline, noise())
     elif obstacle := why_undefined(rows, type):
         warn(obstacle)
         return replace(found, scale=math.nan)
@@ -362,7 +371,33 @@ def _signed_half(outer: Floats, inner: Floats, noise: float) -> _Meat:
     return half, np.sign(values)
 
 
-def _serial(model: Scores, rows: FittedRows, scores: Floats, lag_weights: Floats, noise: float) -> _Meat:
+def bartlett(lags: int, span: int) -> Floats:
+    """The weights of rows 1, 2, ... periods apart, where none are further apart than `span`."""
+    return 1 - np.arange(1.0, min(lags, span) + 1) / (lags + 1)
+
+
+def lagged_products(z: Floats, count: int, lag_weights: Floats, moments: Rows | None) -> Floats:
+    """The first `count` rows' weighted products with later rows, and half of those with themselves."""
+    own = z[:count]
+    ahead, by_distance = own / 2, np.concatenate([[1], lag_weights, [0]])
+    for lag, weight in enumerate(lag_weights[: len(z) - 1], 1):
+        later = z[lag : lag + count]
+        if moments is not None:
+            weight = by_distance.take(moments[lag : lag + count] - moments[: len(later)], mode="clip")[
+                :, None
+            ]
+        ahead[: len(later)] += later * weight
+    return own.T @ ahead
+
+
+def _serial(
+    model: Scores,
+    rows: FittedRows,
+    scores: Floats,
+    lag_weights: Floats,
+    timeline: Timeline | None,
+    noise: float,
+) -> _Meat:
     """Newey and West's (1987) estimator, a block of rows at a time."""
     # In a basis in which the scores themselves are orthonormal, as for several clusterings.
     axes, sizes, _ = np.linalg.svd(_independent(model, rows, scores))
@@ -371,14 +406,12 @@ def _serial(model: Scores, rows: FittedRows, scores: Floats, lag_weights: Floats
         return axes[:, kept], None
     basis = model.parameters.centred_root @ (axes[:, kept] / sizes[kept])
     positions = np.arange(len(scores)) if rows.positions is None else rows.positions
+    if timeline is not None:
+        positions, scores = positions[timeline.order], scores[timeline.order]
     inner = np.zeros((basis.shape[1],) * 2)
     for start in range(0, len(scores), _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS + len(lag_weights))
         z = rows.frame.table(positions[block]).multiply(model.parameters.centre, basis) * scores[block, None]
-        own = z[:_BLOCK_ROWS]
-        ahead = own / 2
-        for lag, weight in enumerate(lag_weights[: len(z) - 1], 1):
-            later = z[lag : lag + _BLOCK_ROWS]
-            ahead[: len(later)] += later * weight
-        inner += own.T @ ahead
+        moments = None if timeline is None else timeline.moments[block]
+        inner += lagged_products(z, _BLOCK_ROWS, lag_weights, moments)
     return _signed_half(axes[:, kept] * sizes[kept], inner + inner.T, noise)

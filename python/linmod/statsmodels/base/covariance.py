@@ -18,7 +18,7 @@ from linmod.data.masks import unmasked
 from linmod.errors import LinmodError, check_option, described
 from linmod.model.abilities import Deviances, LeastSquares
 from linmod.model.covariance import Covariance
-from linmod.model.covariance.sandwich import Sandwich, observed_bread, sandwich
+from linmod.model.covariance.sandwich import Sandwich, bartlett, observed_bread, sandwich
 from linmod.statsmodels.base.data import ModelData, rows_of, warn_if_reordered
 from linmod.statsmodels.unsupported import NotSupportedError, differs, refuse
 
@@ -85,8 +85,8 @@ def _lag_weights(lags: Any, kernel: Any, nobs: int) -> Floats:
     if not isinstance(lags, int | np.integer) or lags < 0:
         raise LinmodError("cov_type='HAC' needs a number of lags, as in cov_kwds={'maxlags': 4}")
     check_option("kernel", kernel, ("bartlett", "uniform"))
-    apart = np.arange(1.0, min(int(lags), nobs - 1) + 1)
-    return 1 - apart / (lags + 1) if kernel == "bartlett" else np.ones_like(apart)
+    weights = bartlett(int(lags), nobs - 1)
+    return weights if kernel == "bartlett" else np.ones_like(weights)
 
 
 def _columns(groups: Any) -> list[Any]:
