@@ -1,4 +1,4 @@
-# CR2, Newey-West and Driscoll-Kraay covariances on an unbalanced panel with gaps.
+# CR2, Newey-West, Driscoll-Kraay and bootstrap covariances on an unbalanced panel with gaps.
 # Usage: Rscript tests/r/panels.R
 source("tests/r/write_fixture.R")
 suppressMessages({library(estimatr); library(sandwich); library(fixest)})
@@ -29,6 +29,7 @@ write_fixture(list(
     rows = cr2(lm_robust(y ~ x + z, d, clusters = seq_len(n))),
     poisson = cr2(lm_robust(working ~ 0 + I(root * model.matrix(counts)), clusters = d$id))
   ),
+  bootstrap = unname(sqrt(diag(vcovBS(series, ~ id, R = 20000)))),
   series = plain(NeweyWest(series, lag = 3, prewhite = FALSE, adjust = TRUE)),
   series_poisson = plain(NeweyWest(counts, lag = 3, prewhite = FALSE)),
   panel = plain(vcov(feols(y ~ x + z, d, weights = ~w), NW(3) ~ id + t, ssc = none)) * n / (n - 3),

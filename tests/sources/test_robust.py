@@ -173,6 +173,7 @@ def test_what_one_pass_cannot_give_is_refused(lazy, panel):
         ({"type": "CR2", "cluster": "year"}, "CR2 needs the data's rows"),
         ({"type": "HAC"}, "HAC needs the data's rows"),
         ({"type": "DK", "time": "year"}, "DK needs the data's rows"),
+        ({"type": "bootstrap"}, "bootstrap needs the data's rows"),
         ({"cluster": "yeer"}, "no column 'yeer'.*year"),
         ({"cluster": "firm"}, "cluster is missing in .*150"),
         ({"cluster": "same"}, "only one group"),

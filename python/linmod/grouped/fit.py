@@ -148,7 +148,7 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
 
         Parameters
         ----------
-        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC"}, optional
+        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC", "bootstrap"}, optional
             A covariance in place of the fit's own, as in `with_vcov`.
         cluster : str, array or list of those, optional
             Each row's cluster, as in `with_vcov`.

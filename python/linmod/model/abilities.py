@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
-from linmod.model.covariance import Covariance, autocorrelated, batched, sandwich
+from linmod.model.covariance import Covariance, autocorrelated, batched, resampled, sandwich
 from linmod.model.covariance.bias_reduced import bias_reduced
 from linmod.model.parameters import Solution
 from linmod.model.protocol import COVARIANCES, Estimator, Model, Request
@@ -107,6 +107,8 @@ class Scores(Factored):
             return autocorrelated.newey_west(self, request.lags, request.time, request.unit)
         if type == "DK":
             return autocorrelated.driscoll_kraay(self, request.lags, request.time)
+        if type == "bootstrap":
+            return resampled.bootstrap(self, request.cluster, request.draws, request.seed)
         if type == "CR2":
             return bias_reduced(self, request.cluster)
         wanted = sandwich.Sandwich(self.cluster_type if type == "classical" else type, request.cluster)

@@ -134,7 +134,7 @@ class Fit(Results):
 
         Parameters
         ----------
-        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC"} or matrix, optional
+        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC", "bootstrap"} or matrix, optional
             A covariance in place of the fit's own, as in `with_vcov`.
         cluster : str, array or list of those, optional
             Each row's cluster, as in `with_vcov`.

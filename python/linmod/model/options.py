@@ -26,7 +26,9 @@ class PolarsFrame(Protocol):
 
 
 CovarianceChoice: TypeAlias = (
-    Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC", "DK"] | Array | Sequence[Sequence[float]]
+    Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC", "DK", "bootstrap"]
+    | Array
+    | Sequence[Sequence[float]]
 )
 Clusters: TypeAlias = Any
 """A column's name, an array of any library, or a list of those."""

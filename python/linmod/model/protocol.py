@@ -22,7 +22,7 @@ from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option, described
 from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
-from linmod.model.covariance import Covariance, autocorrelated, batched, sandwich
+from linmod.model.covariance import Covariance, autocorrelated, batched, resampled, sandwich
 from linmod.model.covariance.supplied import supplied
 from linmod.model.parameters import Mask, Parameters
 from linmod.model.prediction import PLAIN, ModelPredictions, Predictions, Target
@@ -111,10 +111,16 @@ class CoefficientTests(NamedTuple):
         return np.stack([self.estimate - half, self.estimate + half], axis=-1)
 
 
-COVARIANCES = (*sandwich.TYPES, "CR2", "HAC", "DK")
+COVARIANCES = (*sandwich.TYPES, "CR2", "HAC", "DK", "bootstrap")
 # The covariances that take each option, and the range of those that are whole numbers.
-_TAKEN_BY = {"lags": ("HAC", "DK"), "time": ("HAC", "DK"), "unit": ("HAC",)}
-_RANGES = {"lags": (0, autocorrelated.MAX_LAGS)}
+_TAKEN_BY = {
+    "lags": ("HAC", "DK"),
+    "time": ("HAC", "DK"),
+    "unit": ("HAC",),
+    "draws": ("bootstrap",),
+    "seed": ("bootstrap",),
+}
+_RANGES = {"lags": (0, autocorrelated.MAX_LAGS), "draws": (2, resampled.MAX_DRAWS), "seed": (0, 2**64 - 1)}
 
 
 class Request(NamedTuple):
@@ -128,6 +134,8 @@ class Request(NamedTuple):
     lags: int | None = None
     time: Any = None
     unit: Any = None
+    draws: int | None = None
+    seed: int | None = None
 
     def check(self) -> None:
         """Refuse options that do not go with the type, or are out of range."""

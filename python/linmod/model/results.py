@@ -68,16 +68,19 @@ class Results:
         lags: int | None = None,
         time: Any = None,
         unit: Any = None,
+        draws: int | None = None,
+        seed: int | None = None,
     ) -> Self:
         """The same fit under another covariance, which all its tests, intervals and means then use.
 
         Parameters
         ----------
-        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC", "DK"} or matrix, default "classical"
+        type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "HAC", "DK", "bootstrap"} or matrix, optional
             The HC types allow each row a variance of its own. CR2 is for few or unequal clusters, and gives
             each test its own degrees of freedom. HAC is Newey and West's, for errors correlated over time;
-            DK is Driscoll and Kraay's, which also lets a panel's units be correlated. A matrix is the
-            coefficients' covariance itself; its labels, if it has any, say which row is which.
+            DK is Driscoll and Kraay's, which also lets a panel's units be correlated. The bootstrap refits
+            the model to resampled rows or clusters. A matrix is the coefficients' covariance itself; its
+            labels, if it has any, say which row is which.
         cluster : str, array or list of those, optional
             A column's name or each row's cluster; a list clusters in several ways. Unless `type` names
             another, a linear model takes HC1 and a GLM HC0. Lazy data, which is read once more, takes only
@@ -94,6 +97,10 @@ class Results:
             consecutive periods.
         unit : str or array, optional
             For HAC in a panel, the series that each row belongs to.
+        draws : int, optional
+            How many resamples the bootstrap fits; 999 by default.
+        seed : int, optional
+            What chooses them; 0 by default, so that the same call gives the same errors.
 
         Returns
         -------
@@ -124,7 +131,7 @@ class Results:
         >>> fit.with_vcov("HC3").se.round(3).tolist()
         [2.427, 0.738]
         """
-        request = Request("classical" if type is None else type, cluster, df, lags, time, unit)
+        request = Request("classical" if type is None else type, cluster, df, lags, time, unit, draws, seed)
         request.check()
         return self.__class__(self.model.under(request))
 
