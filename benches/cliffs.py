@@ -6,8 +6,10 @@ python benches/cliffs.py [--write]
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -141,7 +143,9 @@ def import_time() -> str:
     code = (
         "import time, pandas; start = time.perf_counter(); import linmod; print(time.perf_counter() - start)"
     )
-    runs = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+    with tempfile.TemporaryDirectory() as cache:  # with bytecode, as an installed wheel has
+        env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = [float(subprocess.check_output([sys.executable, "-c", code], env=env)) for _ in range(7)]
     print(text := f"`import linmod` adds {show(float(np.median(runs)))} to `import pandas`.")
     return text
 

@@ -183,8 +183,7 @@ def compare(workload: Workload, frame: pd.DataFrame) -> list[str]:
 
 def afterwards(workload: Workload, frame: pd.DataFrame) -> list[str]:
     """Each call is the first on its fit, so it pays for the degrees of freedom."""
-    first = linmod.model_matrix(workload.formula.partition(" + (")[0], frame.head(1000)).attrs["contrasts"]
-    by = next(iter(first), None) or workload.formula.split()[2]
+    by = workload.formula.split()[2]  # the first predictor
     calls = [
         lambda fit: str(fit.summary()),
         lambda fit: linmod.anova(fit, type=3),

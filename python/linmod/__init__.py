@@ -9,7 +9,6 @@ from linmod.design import model_matrix
 from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning
 from linmod.estimators.glm import GlmFit, glm, glm_fit
 from linmod.estimators.linear import LinearFit, lm, lm_fit
-from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
 from linmod.grouped.fit import GroupedFit
 from linmod.model.fit import Fit
 from linmod.saving import load
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from linmod.diagnostics.durbin_watson import durbin_watson
     from linmod.diagnostics.normality import shapiro_test
     from linmod.diagnostics.pairs_plot import plot_pairs
+    from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
     from linmod.inference.anova.ez import ez_anova
     from linmod.inference.anova.levene import levene_test
     from linmod.inference.anova.random_terms import ranova
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 # These are imported when first used, which a program that only fits and predicts never pays for.
 _ON_FIRST_USE = {
+    **dict.fromkeys(["lmer", "glmer", "LmerFit", "GlmerFit", "MixedFit"], "estimators.mixed"),
     "anova": "inference.anova.terms",
     "box_cox": "diagnostics.box_cox",
     "levene_test": "inference.anova.levene",

@@ -252,3 +252,9 @@ def test_robust_tests_of_a_perfect_fit_are_undefined():
     with pytest.warns(LinmodWarning, match="perfect"):
         fit = lm("I(2 * x) ~ x + a", D)
     assert anova(fit, type=2, vcov="HC3").table["p_value"].isna().all()
+
+
+@pytest.mark.filterwarnings("ignore::linmod.SeparationWarning")
+def test_wald_tables_under_complete_separation_are_nan_with_no_other_warning():
+    fit = glm("am ~ wt + factor(gear)", datasets.load("mtcars"), "binomial")
+    assert anova(fit, vcov="HC0").table.p_value.isna().all()

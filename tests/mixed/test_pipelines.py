@@ -7,6 +7,8 @@ import json
 import pickle
 import re
 import signal
+import subprocess
+import sys
 import threading
 from functools import cache
 
@@ -16,7 +18,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from support import fixture
+from support import ROOT, fixture
 
 from linmod import (
     GroupedFit,
@@ -279,3 +281,9 @@ def test_ctrl_c_stops_the_search(kind, monkeypatch):
         crossed(kind, 2500)
     assert ".fit(" in str(caught.traceback[-1].statement) and set_tick(None) is None
     assert model("slopes").update().converged
+
+
+def test_a_new_process_loads_a_file_without_naming_the_kind():
+    path = ROOT / "tests/fixtures/saved/version_2/lmer.json"
+    code = "import sys, linmod; print(type(linmod.load(sys.argv[1])).__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "LmerFit"

@@ -19,6 +19,15 @@ ABOVE = {
     "plot_fit": "linmod.diagnostics.plots",
 }
 
+# The kinds that are not imported with the package, by their estimators' names.
+LATE_KINDS = dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed")
+
+
+def register(kind: str) -> None:
+    """Import one of the `LATE_KINDS`, if that is what this is."""
+    if kind in LATE_KINDS:
+        importlib.import_module(LATE_KINDS[kind])
+
 
 def above(function: str) -> Callable[..., Any]:
     """One of the functions in `ABOVE`."""

@@ -18,7 +18,7 @@ from linmod.grouped.fitting import assemble
 from linmod.grouped.keys import Grouping
 from linmod.grouped.members import without_estimates
 from linmod.grouped.model import GroupedModel
-from linmod.model import abilities
+from linmod.model import abilities, layers
 from linmod.model.abilities import Record
 from linmod.model.protocol import KINDS, Fitted, Model
 from linmod.saving import migration, values
@@ -110,7 +110,8 @@ def read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel:
 
 
 def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel:
-    kind = KINDS.get(typed(saved["kind"], str))
+    layers.register(name := typed(saved["kind"], str))
+    kind = KINDS.get(name)
     if kind is None or not issubclass(kind, Record):
         raise LinmodError(
             f"its kind of model, {saved['kind'][:40]!r}, is not one that linmod has; import the module that "

@@ -38,6 +38,7 @@ def coefficient_hypotheses(model: Model, coding: Floats | None) -> Iterator[Hypo
             yield Hypothesis(labels[term], identity[left_out + own], len(left_out))
 
 
+@np.errstate(invalid="ignore")  # complete separation leaves no information, and so NaN
 def information_factor(model: Model, basis: Floats | None = None) -> Floats:
     """An upper triangular R, rank by p, where R'R is the design's X'X, or else inverts `basis @ basis.T`.
 
