@@ -1,6 +1,7 @@
 """Newey-West and Driscoll-Kraay covariances, against sandwich and fixest."""
 
 import pickle
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -118,3 +119,37 @@ def test_bad_panels_are_refused(options, message):
 def test_lags_that_reach_no_row_warn():
     with pytest.warns(LinmodWarning, match="no two rows"):
         fitted().with_vcov("DK", time=PANEL.t * 1000 + PANEL.t**2)
+
+
+@pytest.mark.parametrize("type", ["HAC", "DK"])
+def test_more_lags_than_periods_warn(type):
+    fit, time = lm("y ~ x", PANEL[:20]), np.arange(20)
+    fit.with_vcov(type, lags=19, time=time)
+    with pytest.warns(LinmodWarning, match="more than the 19 steps"):
+        fit.with_vcov(type, lags=20, time=time)
+
+
+@pytest.mark.parametrize(("step", "pattern"), [("MS", "%Y%m"), ("D", "%Y%m%d"), ("ME", "%Y%m%d")])
+@pytest.mark.parametrize("kind", [int, float])
+def test_dates_written_as_numbers_warn(step, pattern, kind):
+    time = pd.date_range("2020-01-25", periods=21, freq=step).strftime(pattern).astype(kind)[STEP]
+    with pytest.warns(LinmodWarning) as caught:
+        fitted().with_vcov("DK", time=time)
+    assert any(f"format='{pattern}'" in str(one.message) for one in caught)
+
+
+@pytest.mark.parametrize("time", [202001 + STEP, 200012 + 100 * STEP, 20200101 + STEP, 20200125 + STEP])
+def test_numbers_that_count_periods_do_not_warn(time):
+    assert_allclose(fitted().with_vcov("DK", time=time).se, fitted().with_vcov("DK", time="t").se)
+
+
+def test_time_may_be_arrow_timestamps():
+    pytest.importorskip("pyarrow")
+    time = pd.array(TIMES["months"], dtype="timestamp[us][pyarrow]")
+    assert_allclose(fitted().with_vcov("DK", time=time).se, fitted().with_vcov("DK", time="t").se)
+
+
+def test_mixed_time_zones_are_refused():
+    time = [datetime.fromisoformat(f"2020-01-{t + 1:02}T00:00+0{t % 2}:00") for t in STEP]
+    with pytest.raises(LinmodError, match="mixes time zones"):
+        fitted().with_vcov("DK", time=pd.Series(time, PANEL.index, dtype=object))

@@ -35,8 +35,14 @@ def _ticks(levels: pd.Index) -> tuple[Any, bool]:
     """Distinct times as numbers, and whether those count something, such as years, months or days."""
     if isinstance(levels, pd.PeriodIndex):
         return np.array([period.ordinal for period in levels]), True
-    if levels.inferred_type in ("date", "datetime"):
-        levels = pd.DatetimeIndex(levels)
+    if levels.inferred_type in ("date", "datetime") or levels.dtype.kind == "M":
+        try:
+            levels = pd.DatetimeIndex(levels)
+        except ValueError:
+            raise LinmodError(
+                "time mixes time zones, or its dates are out of pandas' range; give them all one zone, or "
+                "give each row's period as a whole number"
+            ) from None
     if isinstance(levels, pd.DatetimeIndex):
         local = levels.tz_localize(None)  # a day is a day, even when the clocks change
         if (local - local.normalize()).nunique() > 1:
@@ -54,12 +60,29 @@ def _ticks(levels: pd.Index) -> tuple[Any, bool]:
     return (numbers.astype(np.int64), True) if whole else (numbers, False)
 
 
+def _check_not_digits(ticks: Rows) -> None:
+    """Warn of dates written as 202012 or 20201231, which jump where a year or a month ends."""
+    for form, pattern in (("YYYYMM", "%Y%m"), ("YYYYMMDD", "%Y%m%d")):
+        year = 10 ** (len(form) - 4)
+        # Within one year, or one month, the digits do count the periods.
+        if not 1700 * year < ticks[0] < ticks[-1] < 2200 * year or ticks[0] // 100 == ticks[-1] // 100:
+            continue
+        dates = pd.to_datetime(ticks.astype(str), format=pattern, errors="coerce")
+        if dates.notna().all() and (np.diff(ticks) % year).any():  # so they do when whole years apart
+            warn(
+                f"time looks like dates written as {form}, but is taken as numbers, which have false gaps; "
+                f"convert it with pd.to_datetime(..., format='{pattern}')"
+            )
+
+
 def periods(frame: ModelFrame, time: Any) -> Floats:
     """How many steps each row is after the first time; NaN where its time is missing."""
     codes, levels = frame.groups(time, "time")
     if len(levels) < 2:
         raise LinmodError("time needs at least two values")
     ticks, counts = _ticks(levels)
+    if counts and levels.dtype.kind in "iuf":
+        _check_not_digits(ticks)
     gaps = np.diff(ticks)
     steps = gaps / (np.gcd.reduce(gaps) if counts else gaps.min())
     if not (np.abs(steps - np.round(steps)).max() < 0.02 and steps.min() > 0 and steps.sum() < 2**31):
@@ -80,6 +103,15 @@ def _check_reach(lags: int, gaps: Rows) -> None:
         )
 
 
+def _check_span(lags: int, moments: Rows) -> None:
+    """The scores of one series add up to zero, and so does its covariance as all the weights near 1."""
+    if lags > (span := int(np.ptp(moments))):
+        warn(
+            f"lags={lags} is more than the {span:,} steps from the first period to the last, so the errors "
+            "shrink towards 0; lags counts periods, and should be a small share of them"
+        )
+
+
 def newey_west(model: Scores, lags: int | None, time: Any, unit: Any) -> Covariance:
     """Rows of one unit may be correlated. Without `time`, the rows used are consecutive periods."""
     rows, timeline = model.rows("HAC"), None
@@ -87,6 +119,8 @@ def newey_west(model: Scores, lags: int | None, time: Any, unit: Any) -> Covaria
         np.arange(model.nobs) if time is None else on_active_rows(rows, periods(rows.frame, time), "time")
     )
     lags, weights = _lag_weights(lags, moments)
+    if unit is None:
+        _check_span(lags, moments)
     if time is not None:
         if unit is not None:  # the units follow one another, further apart than any lag reaches
             moments += active_codes(rows, unit, "unit") * (moments.max() + lags + 1)
@@ -113,6 +147,7 @@ def driscoll_kraay(model: Scores, lags: int | None, time: Any) -> Covariance:
         raise LinmodError("time needs at least two values in the rows used")
     lags, weights = _lag_weights(lags, moments)
     _check_reach(lags, np.diff(moments))
+    _check_span(lags, moments)
     found = sandwich(model, Sandwich("HC0", Clusterings([numbers])), model.robust_df)
     found = replace(found, label=f"Driscoll-Kraay up to lag {lags}; {count} periods")
     if found.half is None:
