@@ -25,6 +25,8 @@ class Observations:
     """The rows of a fit that no longer has them. Subclasses have more to offer."""
 
     in_memory = False
+    is_share = False
+    """Whether these are only some of the rows that the design was learned from."""
     in_batches = False
     active: Rows | None = None
     """Of rows in memory, the positions of those with a positive weight; None when that is all of them."""
@@ -88,7 +90,7 @@ class InMemory(Observations):
 
     def __init__(self, frame: ModelFrame) -> None:
         self._frame, self.spec, self.n_missing = frame, frame.spec, frame.n_missing
-        self._just_scanned = True
+        self._just_scanned, self.is_share = True, frame.is_share
         self.active = rows = frame.rows
         if frame.weights is not None and not (positive := take(frame.weights, rows) > 0).all():
             self.active = np.flatnonzero(positive) if rows is None else rows[positive]

@@ -47,10 +47,11 @@ def _criteria(name: str, given: Sequence[Fit], named: dict[str, Fit]) -> pd.Data
             "REML's compare only REML fits with the same fixed effects"
         )
         fits = [model.at_maximum() if model.is_restricted else model for model in fits]
-    values = np.array([model.statistics[use] for model in fits])
     df = np.array([model.n_parameters for model in fits])
     if any(isinstance(model, RandomEffects) for model in fits):
         values = statistics.criteria(-np.array(list(map(mixed_criterion, fits))) / 2, df, fits[0].nobs)[use]
+    else:
+        values = np.array([model.statistics[use] for model in fits])
     return labelling.frame({"df": df, name: values}, pd.Index(labels))
 
 

@@ -166,9 +166,9 @@ def _too_wide(label: str, width: int) -> LinmodError:
 
 def _present(observations: Observations, place: int) -> Array | None:
     """One group of a fit with `by` has only some of the design's levels."""
-    if not (observations.in_memory and (frame := observations.frame("fitting")).is_share):
+    if not observations.is_share:
         return None
-    present = np.unique(take(frame.grouping_codes(place), observations.active))
+    present = np.unique(take(observations.frame("fitting").grouping_codes(place), observations.active))
     return None if len(present) == len(observations.spec.groupings[place]) else present
 
 
