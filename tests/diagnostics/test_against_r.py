@@ -62,7 +62,7 @@ def test_negative_binomial_summary_equals_glm_nbs():
 def test_influence_measures_equal_rs(name):
     fit, case = fitted(name)
     table = fit.influence(dfbetas=True).drop(
-        columns=[f"dfbetas_{term}" for term in fit.coef.index[fit.coef.isna()]]
+        columns=["covratio", "sigma", *(f"dfbetas_{term}" for term in fit.coef.index[fit.coef.isna()])]
     )
     expected = np.array(case["influence"], dtype=float)
     # R reports no change in the coefficients where leaving the row out would leave one undefined.

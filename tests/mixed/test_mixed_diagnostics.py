@@ -44,7 +44,7 @@ def test_influence_is_that_of_deleting_the_row_at_the_same_variance_ratio():
     x, y, n = np.c_[np.ones(len(d)), d.x, d.w], d.y.to_numpy(), len(d)
     ratio = (fit.variances["estimate"][0] / fit.sigma) ** 2
     v = np.diag(1 / d.p) + ratio * np.equal.outer(d.g.to_numpy(), d.g.to_numpy())
-    information, found = x.T @ np.linalg.solve(v, x), fit.influence(dfbetas=True)
+    information, found = x.T @ np.linalg.solve(v, x), fit.influence(dfbetas=True, dfbeta=True)
     for i in (0, 9, 31):
         rest = np.arange(n) != i
         root = np.linalg.cholesky(v[np.ix_(rest, rest)])
@@ -52,7 +52,12 @@ def test_influence_is_that_of_deleting_the_row_at_the_same_variance_ratio():
         change, sigma = fit.coef.to_numpy() - coef, np.sqrt(rss[0] / (n - 4))
         assert found["cooks_d"][i] == pytest.approx(change @ information @ change / 3 / fit.sigma**2)
         errors = sigma * np.sqrt(np.linalg.inv(information).diagonal())
-        assert found.iloc[i, 5:].to_numpy() == pytest.approx(change / errors)
+        assert found.filter(like="dfbetas_").iloc[i].to_numpy() == pytest.approx(change / errors)
+        assert found.filter(like="dfbeta_").iloc[i].to_numpy() == pytest.approx(change)
+        assert found["sigma"][i] == pytest.approx(sigma)
+        left = np.linalg.solve(root, x[rest])
+        ratio = (sigma / fit.sigma) ** 6 * np.linalg.det(information) / np.linalg.det(left.T @ left)
+        assert found["covratio"][i] == pytest.approx(ratio)
         assert abs(found["student_resid"][i]) == pytest.approx(
             np.sqrt((n - 3) * fit.sigma**2 - rss[0]) / sigma
         )

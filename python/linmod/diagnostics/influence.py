@@ -14,16 +14,17 @@ from linmod.model.abilities import Deviances, RandomEffects, require
 from linmod.model.covariance import lengths
 from linmod.model.protocol import Model
 
-COLUMNS = ("hat", "cooks_d", "std_resid", "student_resid", "dffits")
+COLUMNS = ("hat", "cooks_d", "std_resid", "student_resid", "dffits", "covratio", "sigma")
 
 
-def influence(given: Model, dfbetas: bool) -> pd.DataFrame:
+def influence(given: Model, dfbetas: bool, dfbeta: bool = False) -> pd.DataFrame:
     """The table of `Fit.influence`."""
     model = given if isinstance(given, RandomEffects) else require(given, Deviances, "influence")
     rows, df = model.rows("influence"), model.nobs - model.rank
-    names = [*COLUMNS, *(f"dfbetas_{name}" for name in model.spec.names if dfbetas)]
+    prefixes = ["dfbetas"] * bool(dfbetas) + ["dfbeta"] * bool(dfbeta)
+    names = [*COLUMNS, *(f"{prefix}_{name}" for prefix in prefixes for name in model.spec.names)]
     table = np.empty((len(names), model.nobs))
-    hat, cooks, standard, student, dffits = table[:5]
+    hat, cooks, standard, student, dffits, covratio, without = table[: len(COLUMNS)]
     hat[:] = rows.active(rows.leverage)
     deviance, pearson = rows.active(rows.deviance_residuals), rows.active(rows.pearson_residuals)
     with np.errstate(all="ignore"):
@@ -35,9 +36,13 @@ def influence(given: Model, dfbetas: bool) -> pd.DataFrame:
         odds = hat / (1 - hat)
         np.square(standard if pearson is deviance else pearson / inflation, out=cooks)
         # The residual standard deviation without the row, over the fit's own scale.
-        without = model.scaled_deviance - np.square(standard)
+        np.subtract(model.scaled_deviance, np.square(standard), out=without)
         without[without < 1e-13 * model.scaled_deviance] = 0
         np.sqrt(without / (df - 1 if df > 1 else np.nan), out=without)
+        # The determinant of the covariance changes with the variance, and with the information that is lost.
+        np.multiply(without, np.sqrt(np.divide(df, model.scaled_deviance)), out=covratio)
+        covratio **= 2 * model.rank
+        covratio /= 1 - hat
         if pearson is deviance:
             student[:] = standard
         else:
@@ -48,21 +53,31 @@ def influence(given: Model, dfbetas: bool) -> pd.DataFrame:
             basis, directions = model.fixed_directions(rows)
             own = np.einsum("ij,ij->i", directions, directions) * rows.active(rows.working_weights)
             cooks *= own / (1 - hat)
+            covratio *= 1 - hat + own
         else:
             cooks *= odds
         cooks /= model.rank
         np.divide(standard, without, out=dffits)
-        if dfbetas:
+        if prefixes:
             if isinstance(model, RandomEffects):
                 root = model.parameters.directions(basis)
-                table[5:] = (root / lengths(root)[:, None]) @ directions.T
+                unit_se = lengths(root)
+                moves = (root / unit_se[:, None]) @ directions.T
             else:
                 solution = model.parameters
                 changes = solution.centred_root @ (solution.root.T / solution.unit_se)
                 changes[:, solution.aliased] = 0
-                table[5:] = rows.frame.table(rows.positions).multiply(solution.centre, changes).T
-            table[5:] *= dffits * np.sqrt(rows.active(rows.working_weights) / (1 - hat))
-            table[5:][model.parameters.without_error] = np.nan
+                moves = rows.frame.table(rows.positions).multiply(solution.centre, changes).T
+                unit_se = solution.unit_se
+            moves[model.parameters.without_error] = np.nan
+            pull, first = np.sqrt(rows.active(rows.working_weights) / (1 - hat)), len(COLUMNS)
+            if dfbetas:
+                np.multiply(moves, dffits * pull, out=table[first : first + len(moves)])
+            if dfbeta:
+                moves *= deviance * pull / np.sqrt(1 - hat)
+                np.multiply(moves, unit_se[:, None], out=table[len(table) - len(moves) :])
+                table[len(table) - len(moves) :, hat == 1] = np.nan
         dffits *= np.sqrt(odds, out=odds)
+        without *= model.scale
     values, index = rows.label(table.T, active=True)
     return labelling.matrix(values, index, tuple(names))

@@ -342,18 +342,22 @@ class Fit(Results):
 
     # Diagnostics.
 
-    def influence(self, dfbetas: bool = False) -> pd.DataFrame:
+    def influence(self, dfbetas: bool = False, *, dfbeta: bool = False) -> pd.DataFrame:
         """How much each row of positive weight bears on the fit.
 
         Parameters
         ----------
         dfbetas : bool, default False
-            Whether to add a column `dfbetas_<name>` for each coefficient.
+            Whether to add a column `dfbetas_<name>` for each coefficient: how far the row moves it, in
+            standard errors.
+        dfbeta : bool, default False
+            Whether to add `dfbeta_<name>`: the same in the coefficient's own units.
 
         Returns
         -------
         pandas.DataFrame
-            `hat`, `cooks_d`, `std_resid`, `student_resid` and `dffits`, on the data's index.
+            `hat`, `cooks_d`, `std_resid`, `student_resid`, `dffits`, `covratio`, and `sigma` without the
+            row, on the data's index.
 
         References
         ----------
@@ -368,7 +372,7 @@ class Fit(Results):
         >>> fit.influence()["cooks_d"].idxmax()
         'Chrysler Imperial'
         """
-        return above("influence")(self.model, dfbetas)
+        return above("influence")(self.model, dfbetas, dfbeta)
 
     def check(self, level: float = 0.05) -> Checks:
         """Test each of the model's assumptions.

@@ -351,6 +351,13 @@ class Model(Fitted):
         predictor = rows.active(rows.predictor)
         return lambda rng: predictor
 
+    def table_rows(self) -> dict[str, float | int | bool | str]:
+        """What `model_table` shows of this kind under the coefficients, by each row's label.
+
+        An `int` is a count. True shows as "Yes", and then as "No" for the fits that lack the row.
+        """
+        return {}
+
     def summary(self, covariance: Covariance) -> CoefficientSummary:
         """The printed report."""
         return CoefficientSummary(**self.summary_fields(covariance), statistics=self.statistics)

@@ -42,18 +42,31 @@ def _visible(texts: Iterable[str]) -> list[str]:
     return [text if text.isprintable() else text.translate(_ESCAPES) for text in texts]
 
 
-def _html_cells(tag: str, texts: Iterable[str]) -> str:
-    return "".join(f"<{tag}>{escape(text.strip())}</{tag}>" for text in texts)
+def _html_cells(tag: str, texts: Iterable[str], style: str = "") -> str:
+    opening = f'<{tag} style="{style}">' if style else f"<{tag}>"
+    return "".join(f"{opening}{escape(text.strip())}</{tag}>" for text in texts)
 
 
-def _html_table(header: Iterable[str], rows: Iterable[str]) -> str:
+def _html_table(header: Iterable[str], rows: Iterable[str], style: str = "") -> str:
     # The two classes stop a notebook from typesetting the text between dollar signs.
     return (
         '<table class="dataframe tex2jax_ignore mathjax_ignore" style="text-align: right">\n'
-        f"<thead><tr>{_html_cells('th', header)}</tr></thead>\n<tbody>\n"
+        f"<thead><tr>{_html_cells('th', header, style)}</tr></thead>\n<tbody>\n"
         + "".join(f"<tr>{row}</tr>\n" for row in rows)
         + "</tbody></table>"
     )
+
+
+def html_prose_table(header: Sequence[str], rows: Iterable[Sequence[str]], stressed: Iterable[bool]) -> str:
+    """A table of sentences. Each row has a label and a status, which stands out where it is `stressed`."""
+    left = "text-align: left; vertical-align: top"
+    lines = (
+        _html_cells("th", row[:1], f"{left}; white-space: nowrap")
+        + _html_cells("td", row[1:2], left + "; color: #d1352b; font-weight: bold" * stress)
+        + _html_cells("td", row[2:], left)
+        for row, stress in zip(rows, stressed, strict=True)
+    )
+    return _html_table(header, lines, left)
 
 
 def html_text(text: str) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 from linmod.diagnostics.check.evidence import Evidence, Finding
 from linmod.errors import LinmodError
 from linmod.report.base import Block, Report
-from linmod.report.layout import LINE_WIDTH
+from linmod.report.layout import LINE_WIDTH, html_prose_table, html_text
 
 _INDENT = 23
 
@@ -48,16 +48,29 @@ class Checks(Report):
         """The assumptions that the data speak against."""
         return self.table.index[~self.table["ok"].fillna(True)].tolist()
 
+    def _rows(self) -> Iterator[tuple[str, str, str, str]]:
+        for assumption, ok, verdict, advice in self.table[["ok", "verdict", "advice"]].itertuples():
+            yield assumption, "-" if pd.isna(ok) else "ok" if ok else "PROBLEM", verdict, advice
+
     def _blocks(self) -> Iterator[Block]:
         yield f"Checks of {self.formula}\n"
-        for assumption, ok, verdict, advice in self.table[["ok", "verdict", "advice"]].itertuples():
-            status = "-" if pd.isna(ok) else "ok" if ok else "PROBLEM"
+        for assumption, status, verdict, advice in self._rows():
             yield f"{assumption:<15}{status:<8}{verdict}"
             if advice:
                 yield textwrap.indent(textwrap.fill(advice, LINE_WIDTH - _INDENT), " " * _INDENT)
+        yield from self._closing()
+
+    def _closing(self) -> Iterator[str]:
         yield f"\nThe tests share a level of {self.level:g}, so each needs a smaller p-value than that."
         for note in self.notes:
             yield "\n" + textwrap.fill(f"Warning: {note}", LINE_WIDTH)
+
+    def _repr_html_(self) -> str:
+        rows = list(self._rows())
+        failed = [status == "PROBLEM" for _, status, _, _ in rows]
+        table = html_prose_table(["assumption", "status", "verdict", "advice"], rows, failed)
+        title, closing = f"Checks of {self.formula}", "\n".join(self._closing()).strip()
+        return f"<div>\n{html_text(title)}\n{table}\n{html_text(closing)}\n</div>"
 
 
 def judge(

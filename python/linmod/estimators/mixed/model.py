@@ -177,6 +177,9 @@ class MixedModel(RandomEffects):
     def scaled_deviance(self) -> float:
         return self.nobs - self.estimator.reml * self.rank
 
+    def table_rows(self) -> dict[str, float | int | bool | str]:
+        return tables.table_rows(self)
+
     def summary(self, covariance: Covariance) -> MixedSummary:
         return summarise(self, covariance)
 

@@ -118,7 +118,7 @@ class OLSInfluence(_Influence):
             differs("these measures of influence use the weights", "they do not")
         self._index = self._labels if labelled and results._labelled else None
         table = influence(results._fit, False).to_numpy(copy=True)
-        self.hat_matrix_diag, cooks, standard, student, dffits = table.T
+        self.hat_matrix_diag, cooks, standard, student, dffits = table.T[:5]
         self._resid = self._rows.active(self._rows.pearson_residuals).copy()
         self.resid, self._cooks, self._dffits = map(self._by_row, (self._resid.copy(), cooks, dffits))
         self.resid_studentized = self.resid_studentized_internal = self._by_row(standard)

@@ -70,6 +70,18 @@ def spread_table(found: Iterable[Spread], sigma: float | None) -> pd.DataFrame:
     return pd.DataFrame({name: pd.Series(own, dtype=str) for name, own in columns} | {"estimate": estimates})
 
 
+def table_rows(model: MixedModel) -> dict[str, float | int | bool | str]:
+    """The standard deviations and correlations, and then each grouping factor's number of levels."""
+    rows: dict[str, float | int | bool | str] = {}
+    for _, group, names, sd, correlations in spreads(model):
+        rows |= {f"SD: {name} | {group}": float(value) for name, value in zip(names, sd, strict=True)}
+        for i, j in combinations(range(len(names)), 2):
+            rows[f"Cor: {names[i]}, {names[j]} | {group}"] = float(correlations[i, j])
+    if (sigma := residual_sd(model)) is not None:
+        rows["SD: Residual"] = sigma
+    return rows | {f"Groups: {group}": int(count) for group, count in model.group_counts().items()}
+
+
 def singularities(model: MixedModel) -> list[str]:
     """What is on its boundary, in each block that has something there."""
     if not model.singular_terms:
