@@ -16,6 +16,7 @@ from linmod.model.abilities import (
 )
 from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit
+from linmod.model.mean import LinearPredictor, MeanFunction
 from linmod.model.options import FormulaOptions, Keys
 from linmod.model.parameters import Parameters, Solution
 from linmod.model.problems import Problem
@@ -36,6 +37,8 @@ __all__ = [
     "Keys",
     "LeastSquares",
     "Likelihood",
+    "LinearPredictor",
+    "MeanFunction",
     "Model",
     "Observations",
     "Parameters",
