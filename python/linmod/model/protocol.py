@@ -24,6 +24,7 @@ from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
 from linmod.model.covariance import Covariance, autocorrelated, batched, resampled, sandwich
 from linmod.model.covariance.supplied import supplied
+from linmod.model.mean import LinearPredictor, MeanFunction
 from linmod.model.parameters import Mask, Parameters
 from linmod.model.prediction import PLAIN, ModelPredictions, Predictions, Target
 from linmod.model.rows import FittedRows, fitted_rows
@@ -282,6 +283,8 @@ class Model(Fitted):
     converged = True
     tests_terms_by_wald: ClassVar[bool] = False
     """Whether `anova` of one fit gives Wald tests by default, even though the model has a likelihood."""
+    emmeans_mode: ClassVar[str | None] = None
+    """Which of the `mean_functions` marginal means are of by default, where that is not the first."""
 
     def __init__(self, estimator: Estimator, observations: Observations, parameters: Parameters) -> None:
         self.estimator, self.observations, self.parameters = estimator, observations, parameters
@@ -340,6 +343,10 @@ class Model(Fitted):
     def predict_rows(self, frame: ModelFrame) -> Predictions:
         """The linear predictor of the frame's `rows`."""
         return ModelPredictions(self, frame)
+
+    def mean_functions(self) -> dict[str, MeanFunction]:
+        """What effects and marginal means can be of, by the name that `mode=` takes; the response's first."""
+        return {"response": MeanFunction.of_link(LinearPredictor(self.parameters.centre), self.family)}
 
     def rows(self, need: str = "this") -> FittedRows:
         """Row-by-row quantities as plain arrays. `need` names their use, in case the rows are not at hand."""
