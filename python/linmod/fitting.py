@@ -9,7 +9,8 @@ from linmod.data.frames import is_lazy
 from linmod.design import build, from_arrays
 from linmod.design.observations import InMemory, Observations
 from linmod.formula import Formula
-from linmod.grouped import GroupedFit, fit_groups, key_names
+from linmod.grouped import fit_groups, key_names
+from linmod.grouped.fit import as_grouped_fit
 from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Estimator
 
@@ -27,7 +28,8 @@ def fit_formula(
     """
     options["binomial"] = estimator.family.is_binomial
     if by is not None:
-        return GroupedFit(fit_groups(estimator, build(formula, data, by=key_names(by), **options)))
+        frame = build(formula, data, by=key_names(by), **options)
+        return as_grouped_fit(fit_groups(estimator.for_design(frame.spec), frame))
     if is_lazy(data):
         from linmod.design.lazy import observe
 
@@ -44,6 +46,6 @@ def fit_matrix(estimator: Estimator, X: Any, y: Any, **options: Any) -> Any:
 def fit_observations(estimator: Estimator, observations: Observations) -> Fit:
     """The same for rows that have been read."""
     observations.spec.check_response()
-    model = estimator.fit(observations)
+    model = estimator.for_design(observations.spec).fit(observations)
     model.warn()
     return as_fit(model)

@@ -41,6 +41,7 @@ def build(
     env: Mapping[str, Any] | None = None,
     binomial: bool = False,
     by: Sequence[str] | None = None,
+    several: bool = False,
 ) -> ModelFrame:
     """Evaluate `formula` on `data`, and learn its design from the rows that can be used."""
     parsed = parse(formula)
@@ -50,7 +51,7 @@ def build(
     plain = unweighted and contrasts is None and by is None and type(source) is Copied
     if plain and (spec := plain_spec(parsed)) is not None:
         columns = list(map(source.raw, spec.learned.kinds))
-        options = Options(None, None, None, None, na_action, binomial)
+        options = Options(None, None, None, None, na_action, binomial, None, several)
         frame = plain_frame(spec, source, columns, parsed.names, options)
         if frame is not None and (not (parsed.parts or parsed.groupings) or _add_groupings(frame)):
             frame.env = env
@@ -59,7 +60,7 @@ def build(
     if not unweighted:
         weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
         subset = read_option(subset, scope, "subset")
-    options = Options(weights, offset, subset, contrasts, na_action, binomial, by)
+    options = Options(weights, offset, subset, contrasts, na_action, binomial, by, several)
     frame = finish(Evaluation(parsed, scope, options))
     frame.options, frame.env = options, env and _pin(env, scope)
     keys = [name for nodes in parsed.groupings for node in nodes for name in names_in(node)]

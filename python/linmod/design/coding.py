@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +18,7 @@ from linmod.design.variables import RESPONSE, Options
 from linmod.errors import LinmodError, described, warn
 from linmod.formula import Formula, Name, Node, names_in
 from linmod.formula.evaluation.learned import Learned
-from linmod.formula.nodes import deparse, quoted_column
+from linmod.formula.nodes import Call, deparse, quoted_column
 
 
 class _Levels(NamedTuple):
@@ -84,7 +86,25 @@ def code_design(
             _SPECS[key] = entry
     for message in entry[1]:
         warn(message)
+    if options.several and formula.response and isinstance(response := values.get(RESPONSE), Matrix):
+        return replace(entry[0], responses=_response_names(formula.response, response)), None
     return entry[0], response_levels
+
+
+def _response_names(node: Node, matrix: Matrix) -> tuple[str, ...]:
+    """Each response's name: its own, or else the expression that made it, or else its number."""
+    names = matrix.suffixes
+    if isinstance(node, Call) and node.function == "cbind" and len(node.arguments) == len(names):
+        names = tuple(
+            keyword or (value.name if isinstance(value, Name) else value.label)
+            for keyword, value in node.arguments
+        )
+    elif names[0] == "1" or "" in names:
+        names = tuple(f"{node.name if isinstance(node, Name) else 'Y'}{j + 1}" for j in range(len(names)))
+    if len(set(names)) < len(names):
+        repeated = next(name for name, count in Counter(names).items() if count > 1)
+        raise LinmodError(f"the response {repeated} is given more than once")
+    return names
 
 
 def _asked(shape: _Levels, given: Choice | None) -> Choice:

@@ -37,6 +37,8 @@ class ModelFrame:
     n_missing = 0
     na_action = "omit"
     y: Floats | None = None
+    responses: tuple[Array, ...] = ()
+    """Where there are several, all of them. The design says which one `y` is."""
     weights: Floats | None = None
     """The user's weights, times `trials` if there are any."""
     offset: Floats | None = None
@@ -165,6 +167,8 @@ class ModelFrame:
         frame = object.__new__(ModelFrame)
         frame.__dict__.update(self.__dict__)
         frame._arrange(spec)
+        if spec.response_column != self.spec.response_column and self.responses:
+            frame.y = self.responses[spec.response_column].astype(np.float64, copy=False)
         return frame
 
     def on_rows(self, rows: Array) -> ModelFrame:
@@ -215,6 +219,7 @@ class ModelFrame:
         frame.na_action, frame.response_levels, frame.is_share = self.na_action, self.response_levels, True
         for name in _BY_ROW:
             setattr(frame, name, take(getattr(self, name), rows))
+        frame.responses = tuple(column[rows] for column in self.responses)
         frame.part_offsets = tuple(take(offset, rows) for offset in self.part_offsets)
         frame.memberships = tuple(membership.take(rows) for membership in self.memberships)
         weights, offset = take(self.options.weights, rows), take(self.options.offset, rows)
@@ -246,6 +251,7 @@ class ModelFrame:
         whole = cls(first.spec, Source(None, sum(frame.n for frame in frames)), arrays)
         for name in _BY_ROW:
             setattr(whole, name, joined(getattr(frame, name) for frame in frames))
+        whole.responses = each_joined(frame.responses for frame in frames)
         whole.part_offsets = each_joined(frame.part_offsets for frame in frames)
         codes = each_joined([one.codes for one in frame.memberships] for frame in frames)
         whole.memberships = tuple(Membership(one, ()) for one in codes)

@@ -99,10 +99,14 @@ class InMemory(Observations):
         self._frame.verify()
         return self._frame
 
-    def engine(self, need: str) -> tuple[_native.Table, Remote]:
+    def frame_to_fit(self, need: str) -> ModelFrame:
+        """`frame`, without looking for edits the first time, when the rows have only just been read."""
         frame = self._frame if self._just_scanned else self.frame(need)
         self._just_scanned = False
-        return frame.fitting_table(self.active), None
+        return frame
+
+    def engine(self, need: str) -> tuple[_native.Table, Remote]:
+        return self.frame_to_fit(need).fitting_table(self.active), None
 
     def with_spec(self, spec: Spec) -> InMemory:
         return InMemory(self.frame("refitting").with_spec(spec))

@@ -50,6 +50,10 @@ class Spec:
     parts: tuple[Spec, ...] = ()
     """The designs of the formula's parts, which share `learned` and any variable in common."""
     groupings: tuple[GroupingFactor, ...] = ()
+    responses: tuple[str, ...] = ()
+    """The responses' names, where there are several."""
+    response_column: int = 0
+    """Which of a frame's `responses` is its `y`."""
 
     def __post_init__(self) -> None:
         check_width(self.terms, self.variables)

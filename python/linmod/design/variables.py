@@ -48,6 +48,8 @@ class Options(NamedTuple):
     na_action: str = "omit"
     binomial: bool = False
     by: Sequence[str] | None = None
+    several: bool = False
+    """Whether a response of several columns is several responses."""
 
 
 def weigh(formula: Formula, scope: Scope, options: Options) -> tuple[Floats | None, Column | None]:
@@ -115,7 +117,8 @@ class Evaluation:
     def scan(self) -> dict[str, list[int]]:
         """Find the rows to use, and count those of positive weight at each level of each factor."""
         n, values, undefined = self.source.n, self.values, self.scope.undefined
-        self.small = n * (len(values) + 1) < SMALL
+        responses = len(y.columns) if isinstance(y := values.get(RESPONSE), Matrix) else 1
+        self.small = n * (len(values) + responses) < SMALL
         numerics: list[Array] = []
         codes: list[Array] = []
         levels: list[int] = []
@@ -311,10 +314,13 @@ class Evaluation:
                 frame.trials = trials = successes + failures
                 frame.y = successes / np.where(trials == 0, 1.0, trials)
                 frame.weights = trials if frame.weights is None else frame.weights * trials
+        elif isinstance(value, Matrix) and self.options.several:
+            frame.responses = tuple(column.copy() if self.small else column for column in value.columns)
+            frame.y = frame.responses[frame.spec.response_column].astype(np.float64, copy=False)
         else:
             raise LinmodError(
                 f"the response {self._label(RESPONSE)} has {len(arrays_of(value))} columns; only a binomial "
-                "model takes two, as cbind(successes, failures)"
+                "model takes two, as cbind(successes, failures), and only a plain lm takes several responses"
             )
 
 

@@ -28,6 +28,7 @@ else:  # a default needs Python 3.13
     _Fit = TypeVar("_Fit", bound=Fit, covariant=True)
 
 _GROUPS_PRINTED = 10
+_CLASSES: dict[str, type[GroupedFit]] = {}
 
 
 @lists_keywords
@@ -52,6 +53,11 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
 
     model: GroupedModel
     __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__()
+        if kind is not None:
+            _CLASSES[kind] = cls
 
     def __len__(self) -> int:
         return len(self.model.grouping)
@@ -233,3 +239,8 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
         count, wrong = f"{len(self):,} group{'s' * (len(self) > 1)}", len(self.model.reasons)
         note = f"\nSee .reasons for what is wrong with {wrong:,} of them.\n" * bool(wrong)
         return f"\nCall:\n{self.model.call}\n\nCoefficients of {count}:\n{table}\n{note}"
+
+
+def as_grouped_fit(model: GroupedModel) -> GroupedFit:
+    """`model` behind the documented members of its kind, which are seldom any but the common ones."""
+    return _CLASSES.get(model.estimator.name, GroupedFit)(model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from abc import ABC, abstractmethod
 from typing import Literal, TypeAlias
 
 from linmod.errors import LinmodError, check_option, described
@@ -12,6 +13,19 @@ from linmod.model.fit import model_of
 from linmod.model.protocol import Model, Request
 
 Alternative: TypeAlias = Literal["two-sided", "two.sided", "less", "greater"]
+
+
+class HasMeans(ABC):
+    """A report, such as that of `aov`, whose marginal means can be compared although it is not a fit."""
+
+    @abstractmethod
+    def _means_model(self) -> Model:
+        """The estimates, with the covariance and degrees of freedom that the report's tests assume."""
+
+
+def means_model(fit: object, use: str) -> Model:
+    """The model behind an argument that is a fit or a report with means."""
+    return fit._means_model() if isinstance(fit, HasMeans) else model_of(fit, use)
 
 
 def normal_model(fit: object, use: str) -> Deviances:

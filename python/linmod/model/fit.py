@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -301,7 +301,7 @@ class Fit(Results):
         other = model.refit(model.observations.rebuild(parsed, **changes), **own)
         if not quiet:
             other.warn()
-        return self.__class__(other)
+        return self.__class__(other) if other.estimator.name == estimator.name else cast(Any, as_fit(other))
 
     def simulate(
         self, draws: int = 1, seed: int | np.random.Generator | None = None, *, conditional: bool = False
@@ -468,11 +468,21 @@ def as_fit(model: Model) -> Fit:
     return _CLASSES.get(model.estimator.name, Fit)(model)
 
 
-def model_of(fit: object, use: str) -> Model:
-    """The model behind a function's argument, which must be one fit."""
+def one_response_only(model: Model, use: str) -> LinmodError:
+    """The refusal of a model that has several responses."""
+    names = model.spec.responses
+    return LinmodError(
+        f"{use} is for one response, and this fit has {len(names):,}; fit[{names[0]!r}] is the first's fit"
+    )
+
+
+def model_of(fit: object, use: str, several: bool = False) -> Model:
+    """The model behind a function's argument, which must be one fit, of one response unless `several`."""
     if not isinstance(fit, Fit):
         advice = "; unpack it with *" if isinstance(fit, list | tuple) else ""
         if isinstance(fit, Results):
             advice = "; fits[key] is one group's"
         raise LinmodError(f"{use} takes one fit from lm or the like, not a {type(fit).__name__}{advice}")
+    if fit.model.spec.responses and not several:
+        raise one_response_only(fit.model, use)
     return fit.model

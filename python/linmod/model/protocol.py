@@ -67,6 +67,10 @@ class Estimator(ABC):
         """The estimator for another fit, with any of its `options` changed."""
         return self
 
+    def for_design(self, spec: Spec) -> Estimator:
+        """The estimator that fits this design: itself, unless the design calls for a relative."""
+        return self
+
     @property
     def arguments(self) -> list[str]:
         """Its settings as a call shows them, after the formula."""
@@ -424,7 +428,7 @@ class Model(Fitted):
         """The same kind of fit to other observations, under the same choice of covariance."""
         if self.chosen is not None and not isinstance(self.request.type, str | None):
             raise LinmodError("a covariance matrix belongs to one fit; refit first, and then call with_vcov")
-        model: Any = self.estimator.changed(**options).fit(observations)
+        model: Any = self.estimator.changed(**options).for_design(observations.spec).fit(observations)
         return model if self.chosen is None else model.under(self.request)
 
     def std_error(self, covariance: Covariance) -> Floats:

@@ -15,7 +15,7 @@ from typing import Any
 from linmod._native import VERSION
 from linmod.design.building import check_env
 from linmod.errors import LinmodError, lists_keywords
-from linmod.grouped.fit import GroupedFit
+from linmod.grouped.fit import GroupedFit, as_grouped_fit
 from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Model
 from linmod.model.results import Results
@@ -109,7 +109,7 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
         model = records.read(_document(Path(path).expanduser()), env or {})
     except LinmodError as error:
         raise LinmodError(f"cannot load {os.fspath(path)!r}: {error}") from None
-    return as_fit(model) if isinstance(model, Model) else GroupedFit(model)
+    return as_fit(model) if isinstance(model, Model) else as_grouped_fit(model)
 
 
 def _document(path: Path) -> dict[str, Any]:

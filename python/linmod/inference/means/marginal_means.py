@@ -11,7 +11,7 @@ import pandas as pd
 
 from linmod.data.values import level_label
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
-from linmod.inference.arguments import column_name
+from linmod.inference.arguments import HasMeans, column_name, means_model
 from linmod.inference.distributions.multiplicity import ADJUSTMENTS, Adjustment
 from linmod.inference.means.contrast_sets import ALL_PAIRS, NamedSet, contrast_set
 from linmod.inference.means.differences import Means, Tests
@@ -24,7 +24,7 @@ from linmod.inference.means.reference_grid import (
 )
 from linmod.inference.means.scales import check_invertible, logarithm, scale_of
 from linmod.model import labelling
-from linmod.model.fit import Fit, model_of
+from linmod.model.fit import Fit
 from linmod.model.protocol import Model
 from linmod.plot.comparisons import draw_differences, draw_interaction, draw_means
 from linmod.report.base import Block, Report
@@ -389,7 +389,7 @@ class Contrasts(Report):
 
 @lists_keywords
 def emmeans(
-    fit: Fit,
+    fit: Fit | HasMeans,
     term: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     *,
@@ -407,8 +407,8 @@ def emmeans(
 
     Parameters
     ----------
-    fit : Fit
-        The fitted model.
+    fit : Fit or report
+        The fitted model, or the result of `aov` or `ez_anova`.
     term : str or list of str
         A predictor, several (`"a:b"` or a list), `"1"` for none, or `"a | b"` for `by="b"`.
     by : str or list of str, optional
@@ -455,7 +455,7 @@ def emmeans(
     6       19.42       0.97  28.0  17.44  21.41
     8       17.61       0.90  28.0  15.76  19.46
     """
-    model = model_of(fit, "emmeans")
+    model = means_model(fit, "emmeans")
     check_option("type", type, ("link", "response"))
     check_level(level)
     if type == "response":
@@ -466,7 +466,7 @@ def emmeans(
 
 @lists_keywords
 def emtrends(
-    fit: Fit,
+    fit: Fit | HasMeans,
     term: str | Sequence[str],
     var: str,
     *,
@@ -481,8 +481,8 @@ def emtrends(
 
     Parameters
     ----------
-    fit : Fit
-        The fitted model.
+    fit : Fit or report
+        The fitted model, or the result of `aov` or `ez_anova`.
     term : str or list of str
         A predictor, several (`"a:b"` or a list), `"1"` for none, or `"a | b"` for `by="b"`.
     var : str
@@ -519,7 +519,7 @@ def emtrends(
     >>> emtrends(fit, "cyl", "wt").table["estimate"].round(2).to_dict()
     {'4': -5.65, '6': -2.78, '8': -2.19}
     """
-    model = model_of(fit, "emtrends")
+    model = means_model(fit, "emtrends")
     check_level(level)
     grid, families = _grid(model, term, by, at, weights, column_name(var, "var"))
     return MarginalMeans(model, Means(grid, families, vcov, cluster), level, trend=var)

@@ -11,10 +11,11 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.formula import quote_name
+from linmod.inference.arguments import HasMeans, means_model
 from linmod.inference.means.differences import Means
 from linmod.inference.means.reference_grid import ReferenceGrid, read_names
 from linmod.model import labelling
-from linmod.model.fit import Fit, model_of
+from linmod.model.fit import Fit
 from linmod.model.protocol import Model
 from linmod.plot.comparisons import draw_differences, draw_means
 from linmod.report.base import Block, Report
@@ -179,7 +180,7 @@ class TukeyHsdByTerm(Report):
 
 @overload
 def tukey_hsd(
-    fit: Fit,
+    fit: Fit | HasMeans,
     term: str,
     *,
     at: Mapping[str, Any] | None = ...,
@@ -190,7 +191,7 @@ def tukey_hsd(
 ) -> TukeyHsd: ...
 @overload
 def tukey_hsd(
-    fit: Fit,
+    fit: Fit | HasMeans,
     term: Sequence[str] | None = ...,
     *,
     at: Mapping[str, Any] | None = ...,
@@ -201,7 +202,7 @@ def tukey_hsd(
 ) -> TukeyHsd | TukeyHsdByTerm: ...
 @lists_keywords
 def tukey_hsd(
-    fit: Fit,
+    fit: Fit | HasMeans,
     term: str | Sequence[str] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
@@ -217,8 +218,8 @@ def tukey_hsd(
 
     Parameters
     ----------
-    fit : Fit
-        The fitted model.
+    fit : Fit or report
+        The fitted model, or the result of `aov` or `ez_anova`.
     term : str or list of str, optional
         A factor, `"a:b"` for the cells of an interaction, or a list for a family each. By default, every
         term that is made of factors.
@@ -258,7 +259,7 @@ def tukey_hsd(
     8-4   -10.068 -13.661 -6.475    0.000
     8-6    -3.911  -7.549 -0.274    0.033
     """
-    model = model_of(fit, "tukey_hsd")
+    model = means_model(fit, "tukey_hsd")
     check_level(level)
     spec = model.spec
     if term is None:
