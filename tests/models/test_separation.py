@@ -106,10 +106,22 @@ def test_a_few_separated_rows_are_found_among_many(family, rare):
 
 @pytest.mark.parametrize("case", fixture("firth"), ids=lambda case: f"{case['link']}, {case['formula']}")
 def test_firth_equals_brglm2(case):
-    fit = glm(case["formula"], case["data"], "binomial", link=case["link"], weights="w", firth=True)
+    family = case.get("family", "binomial")
+    fit = glm(case["formula"], case["data"], family, link=case["link"], weights="w", firth=True)
     assert_allclose(
         [*fit.coef, *fit.se, fit.deviance], [*case["coef"], *case["se"], case["deviance"]], 1e-7, 1e-9
     )
+
+
+@pytest.mark.parametrize("size", [1, 10**9])
+def test_firth_adds_half_a_count_to_each_level(size):
+    data = {"y": [0, 0, 0, size, 2 * size, 0], "g": list("aaabbc")}
+    with pytest.warns(SeparationWarning, match="firth=True"):
+        glm("y ~ g", data, "poisson")
+    means = np.array([0.5 / 3, (3 * size + 0.5) / 2, 0.5])
+    assert_allclose(np.exp(glm("y ~ 0 + g", data, "poisson", firth=True).coef), means, rtol=1e-6)
+    grouped = glm("y ~ g", pd.DataFrame(data).assign(k=0), "poisson", firth=True, by="k")
+    assert_allclose(grouped.coef.iloc[0, 1:], np.log(means[1:] / means[0]), rtol=1e-6)
 
 
 def test_a_row_whose_cloglog_weight_underflows_is_still_found_separated():

@@ -17,7 +17,7 @@ from linmod.design.observations import Observations
 from linmod.design.record import require, typed
 from linmod.errors import LinmodError, check_option, described
 from linmod.estimators.glm.model import GlmModel
-from linmod.estimators.glm.outcome import STATUSES, Outcome
+from linmod.estimators.glm.outcome import STATUSES, Outcome, takes_firth
 from linmod.families import Family, GlmOptions
 from linmod.grouped.estimates import GroupEstimates
 from linmod.grouped.rows import GroupedRows
@@ -47,9 +47,10 @@ class GlmEstimator(Vectorised, Record):
     ) -> None:
         if firth is not False:
             check_option("firth", firth, (False, True, np.False_, np.True_))
-            if firth and (family.name != "binomial" or family.link in ("log", "identity")):
+            if firth and not takes_firth(family):
                 raise LinmodError(
-                    "firth=True needs the binomial family with a logit, probit, cloglog or cauchit link"
+                    "firth=True needs the binomial family with a logit, probit, cloglog or cauchit link, or "
+                    "the poisson family with a log or sqrt link"
                 )
         if max_iter is not MAX_ITER and not (
             isinstance(max_iter, numbers.Integral) and 1 <= max_iter <= 10**6

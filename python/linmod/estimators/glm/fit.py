@@ -141,7 +141,7 @@ def glm(
     start : array or dict, optional
         Starting coefficients, in order or by name. They are seldom needed.
     firth : bool, default False
-        Whether to give bias-reduced binomial estimates, which are finite even under separation.
+        Whether to give bias-reduced binomial or Poisson estimates, which are finite even under separation.
     max_iter : int, default 200
         The most steps to take.
     weights : str or array, optional

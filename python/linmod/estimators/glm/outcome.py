@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 STATUSES = ("converged", "boundary", "not converged")
 
 
+def takes_firth(family: Family) -> bool:
+    """Whether Firth's adjustment is offered: where it keeps every mean off the edge of its range."""
+    if family.name == "poisson":
+        return family.link in ("log", "sqrt")
+    return family.name == "binomial" and family.link not in ("log", "identity")
+
+
 class Keywords(NamedTuple):
     """How the caller's interface spells the options that advice names."""
 
@@ -80,7 +87,7 @@ class Outcome:
         self, spec: Spec, family: Family, divergent: Floats, keywords: Keywords = _OWN_KEYWORDS
     ) -> list[Problem]:
         """One fit's separation, failure to converge, and responses that its likelihood does not describe."""
-        remedy = f"{keywords.firth} gives finite estimates." if family.is_binomial else ""
+        remedy = f"{keywords.firth} gives finite estimates." if takes_firth(family) else ""
         found = problems.separation(spec, family, divergent, remedy)
         if self.status == "not converged":
             message = (

@@ -1,4 +1,4 @@
-//! Bias-reduced binomial estimates, which are finite even under separation.
+//! Bias-reduced binomial and Poisson estimates, which are finite even under separation.
 
 use super::irls::{Irls, Iterate, MOST_HALVINGS, Status};
 use super::working::Point;
@@ -22,7 +22,7 @@ impl Irls<'_> {
         Ok(adjusted.map(|factor| Iterate { step: factor.coef(), decrement: factor.explained(), ..at }))
     }
 
-    /// Except under the logit link the adjusted score is not the gradient of anything, so a step is judged by
+    /// Except under a canonical link the adjusted score is not the gradient of anything, so a step is judged by
     /// the decrement that it leaves. A shorter step may leave more, as the way to a zero is not always downhill.
     fn advance_firth(&mut self, at: &Iterate, mut step: DVector<f64>) -> Result<Option<Iterate>> {
         self.iterations += 1;

@@ -206,6 +206,12 @@ fn add_firth(link: Link, prior: &[f64], eta: &[f64], spread: &[f64], weights: &m
     for i in (0..prior.len()).filter(|&i| prior[i] > 0.0) {
         let leverage = weights[i] * spread[i];
         score[i] += 0.5 * leverage * link.mean(eta[i]).bend;
-        weights[i] *= 1.0 + leverage / prior[i];
+        weights[i] = match link {
+            // The adjusted count is at least half the leverage, so no row asks for a step of more than its size.
+            Link::Log => weights[i].max(0.5 * leverage),
+            // The observed information of the adjusted count, which near zero far exceeds the expected.
+            Link::Sqrt => weights[i] + score[i] / eta[i],
+            _ => weights[i] * (1.0 + leverage / prior[i]),
+        };
     }
 }
