@@ -240,6 +240,16 @@ def lm(table: Table, remote: Remote = None) -> list[dict[str, Any]]:
 def glm(table: Table, options: GlmOptions, remote: Remote = None) -> list[dict[str, Any]]:
     """A `Solution`'s fields and an `Outcome`'s."""
 
+def rlm(table: Table, psi: str, k: float, quartile: float, max_iter: int) -> list[dict[str, Any]]:
+    """A `Solution`'s fields, and `scale`, weighted `residuals`, `iterations`, `converged` and `determined`."""
+
+def rq(table: Table, tau: float, bandwidth: float | None) -> list[dict[str, Any]]:
+    """A `Solution`'s fields, and `objective`, the `exact` rows, `unique` and `converged`.
+
+    Where there are densities, also `sparsity`, `crossed`, `pooled`, a root of the `bread`'s inverse, and the
+    `meat`'s transposed factor or None.
+    """
+
 def profile(
     table: Table,
     named: Model,

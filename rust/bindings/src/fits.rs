@@ -38,7 +38,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 /// The number of rows held elsewhere, and the Python function that folds them.
 type RemoteRows = Option<(usize, Py<PyAny>)>;
 
-fn with_source<T: Send>(
+pub fn with_source<T: Send>(
     py: Python<'_>,
     table: &Table,
     remote: RemoteRows,
@@ -122,7 +122,7 @@ pub fn status(status: Status) -> &'static str {
     }
 }
 
-fn solution<'py>(py: Python<'py>, solution: Solution, divergent: &[Vec<f64>]) -> PyResult<Bound<'py, PyDict>> {
+pub fn solution<'py>(py: Python<'py>, solution: Solution, divergent: &[Vec<f64>]) -> PyResult<Bound<'py, PyDict>> {
     let (dict, p) = (PyDict::new(py), solution.coef.len());
     set!(
         dict,

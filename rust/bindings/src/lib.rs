@@ -6,6 +6,7 @@ mod engine;
 mod fits;
 mod groups;
 mod mixed;
+mod robust;
 mod table;
 
 #[pyo3::pymodule]
@@ -18,6 +19,8 @@ mod _native {
     use crate::groups::Groups;
     #[pymodule_export]
     use crate::mixed::{Laplace, Products};
+    #[pymodule_export]
+    use crate::robust::{rlm, rq};
     #[pymodule_export]
     use crate::table::{Layout, Scan, Table, is_all_ones, power, scan};
     use pyo3::prelude::*;

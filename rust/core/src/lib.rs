@@ -14,6 +14,7 @@ pub mod lm;
 pub mod mixed;
 pub mod pass;
 pub mod qr;
+pub mod robust;
 pub mod rowwise;
 pub mod runtime;
 pub mod sums_of_squares;

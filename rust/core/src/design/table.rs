@@ -71,6 +71,16 @@ impl<'a> Rows<'a> {
         Self { first: self.first + first, count, ..*self }
     }
 
+    /// The same rows of another table of the same length.
+    pub(crate) fn of(&self, table: &'a Table<'a>) -> Self {
+        Self { table, ..*self }
+    }
+
+    /// Whether these are all the table's rows, in order.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.index.is_none() && self.count == self.table.len
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

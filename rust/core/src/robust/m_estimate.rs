@@ -1,0 +1,109 @@
+//! M-estimates, with the median absolute residual as the scale, by iteratively reweighted least squares.
+//!
+//! The equations of a redescending estimate have several roots. This is the one that reweighting reaches from least
+//! squares with the scale renewed at every step, which is why it takes no Newton steps.
+
+use super::design::Design;
+use crate::Result;
+use crate::pass::Source;
+use crate::qr::Solution;
+use crate::runtime::simd::vectorised;
+use crate::runtime::zeros;
+use nalgebra::DVector;
+
+/// Each has its tuning constant, in units of the scale.
+#[derive(Clone, Copy)]
+pub enum Psi {
+    Huber(f64),
+    Bisquare(f64),
+}
+
+impl Psi {
+    /// `psi(u) / u`, for `u` of this size.
+    #[inline(always)]
+    fn weight(self, size: f64) -> f64 {
+        match self {
+            Self::Huber(k) => (k / size).min(1.0),
+            Self::Bisquare(k) => (1.0 - (size / k).min(1.0).powi(2)).powi(2),
+        }
+    }
+}
+
+pub struct Options {
+    pub psi: Psi,
+    /// The median absolute residual over the scale.
+    pub quartile: f64,
+    pub most_iterations: usize,
+}
+
+pub struct MEstimate {
+    pub solution: Solution,
+    /// Zero if most rows are fitted exactly.
+    pub scale: f64,
+    /// Each residual times the root of its prior weight.
+    pub residuals: Vec<f64>,
+    pub iterations: usize,
+    pub converged: bool,
+    /// Whether the rows that keep some weight determine every coefficient.
+    pub determined: bool,
+}
+
+/// The median of values that are not negative, whose bits are therefore in their order.
+fn median(values: &[f64], bits: &mut Vec<u64>) -> f64 {
+    bits.clear();
+    bits.extend(values.iter().map(|value| value.to_bits()));
+    let (below, &mut middle, _) = bits.select_nth_unstable(values.len() / 2);
+    let lower = below.iter().copied().max().filter(|_| values.len().is_multiple_of(2)).unwrap_or(middle);
+    f64::from_bits(lower).midpoint(f64::from_bits(middle))
+}
+
+/// Fits the rows of `source`, which must be in memory. Their weights are inverse variances.
+pub fn fit(source: Source, options: &Options) -> Result<MEstimate> {
+    Design::with(source, |design| iterate(design, options))
+}
+
+fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
+    let (n, norms) =
+        (design.count(), DVector::from_column_slice(&design.factor.squared_norms[..design.factor.width()]));
+    let (root_n, roots) = ((n as f64).sqrt(), design.weights.iter().map(|w| w.sqrt()).collect::<Vec<_>>());
+    let (mut coef, mut residuals, mut weights, mut bits) = (design.factor.coef(), zeros(n), zeros(n), vec![]);
+    let (mut iterations, mut converged, mut determined) = (0, false, true);
+    let mut last: Option<(DVector<f64>, DVector<f64>, f64)> = None;
+    let scale = loop {
+        design.residuals(&coef, &mut residuals)?;
+        vectorised!(
+            weights.iter_mut().zip(&residuals).zip(&roots).for_each(|((out, r), root)| *out = f64::abs(r * root))
+        );
+        let scale = median(&weights, &mut bits) / options.quartile;
+        let rounding = 4.0 * f64::EPSILON * design.size(&coef) / root_n;
+        if scale <= 8.0 * rounding + f64::EPSILON * design.level() * design.factor.totals.weights.sqrt() / root_n {
+            converged = true;
+            break 0.0;
+        }
+        if converged || iterations == options.most_iterations {
+            break scale;
+        }
+        iterations += 1;
+        let (psi, inverse) = (options.psi, scale.recip());
+        vectorised!(weights.iter_mut().zip(&design.weights).for_each(|(out, w)| *out = w * psi.weight(*out * inverse)));
+        let factor = design.reweighted(&weights, Some(&residuals))?;
+        let (mut step, length) = (factor.coef(), factor.explained().sqrt() / root_n);
+        determined = !design.is_lost_in(&factor);
+        // While the scale collapses on an exact fit, the steps stay in proportion to it.
+        converged = length <= 1e-11 * scale || length <= rounding && length <= 1e-3 * scale;
+        // Reweighting converges linearly. Close to the root, Anderson's extrapolation removes the slowest part.
+        let earlier = last.replace((coef.clone(), step.clone(), length));
+        if let Some((old, old_step, _)) = earlier.filter(|earlier| length < earlier.2 && length < 1e-3 * scale) {
+            let change = &step - old_step;
+            let weighted = change.component_mul(&norms);
+            let share = (weighted.dot(&step) / weighted.dot(&change)).clamp(-10.0, 0.9);
+            if share.is_finite() {
+                step -= share * (&coef - old + change);
+            }
+        }
+        coef += step;
+    };
+    residuals.iter_mut().zip(&roots).for_each(|(r, root)| *r = design.unscaled(*r * root));
+    let scale = design.unscaled(scale);
+    Ok(MEstimate { solution: design.into_solution(&coef, scale)?, scale, residuals, iterations, converged, determined })
+}
