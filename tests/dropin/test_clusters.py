@@ -54,7 +54,7 @@ def test_a_negative_two_way_variance_is_repaired():
     data = pd.DataFrame({"y": [6, 9, 3, 8, 7, 1, 4, 8, 5], "x": range(1, 10)})
     with pytest.warns(LinmodWarning, match="negative eigenvalues"):
         results = clustered(smf.ols("y ~ x", data), [np.tile([1, 2, 3], 3), np.repeat([1, 2, 3], 3)])
-    close(results.bse["x"], 0.1800, atol=5e-5)
+    close(results.bse["x"], 0.2211, atol=5e-5)
 
 
 def test_frequencies_count_in_the_small_sample_correction():

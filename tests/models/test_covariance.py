@@ -1,5 +1,7 @@
 """Robust and clustered covariances: their degrees of freedom, exact zeros, and very unequal variances."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,8 +119,51 @@ def test_a_negative_variance_is_repaired_with_a_warning():
     fit = lm("y ~ x", data)
     with pytest.warns(LinmodWarning, match="negative eigenvalues"):
         assert_allclose(fit.vcov(cluster=["i", "t"]), R["repaired"], rtol=1e-10)
-    with pytest.warns(LinmodWarning, match="negative eigenvalues"):
-        assert fit.tidy(cluster=["i", "t"]).std_error[1] == pytest.approx(0.1800, abs=5e-5)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_repair_is_free_of_origins_units_order_and_reference_levels(seed, family):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"i": np.tile(range(12), 5), "t": np.repeat(list("abcde"), 12)})
+    data = data.assign(x=rng.integers(20, size=60), z=rng.normal(size=60), y=rng.poisson(4, 60))
+
+    def errors(formula, frame):
+        with pytest.warns(LinmodWarning, match="negative eigenvalues"):
+            fit = glm(formula, frame, family).with_vcov(cluster=["i", "t"])
+        return fit.predict(frame, se=True)["se"]
+
+    expected = errors("y ~ x + z + t", data)
+    for formula, frame in (
+        ("y ~ x + z + t", data.assign(x=data.x + 1.7e9, z=data.z * 1e-9)),
+        ("y ~ t + z + x", data.assign(t=pd.Categorical(data.t, list("dbeac")))),
+        ("y ~ 0 + t + I(x + z) + z", data),
+    ):
+        assert_allclose(errors(formula, frame), expected, rtol=1e-7)
+
+
+def test_a_repaired_test_holds_its_size():
+    """Setting the negative eigenvalues to 0 rejects about a fifth of the time here."""
+    rng, ways, p_values = np.random.default_rng(0), np.divmod(np.arange(25), 5), []
+    while len(p_values) < 150:
+        fit = lm("y ~ x", {"x": rng.normal(size=25), "y": rng.normal(size=25)})
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            p_values += [fit.tidy(cluster=ways).p_value[1]] * len(caught)
+    assert np.mean(np.less(p_values, 0.05)) < 0.08
+
+
+def test_the_repair_keeps_small_variances_beside_a_huge_one():
+    rng = np.random.default_rng(3)
+    calm = pd.DataFrame({"i": [1, 2, 3] * 3, "t": np.repeat([1, 2, 3], 3), "x": range(1, 10), "g": "a"})
+    calm["y"] = [6, 9, 3, 8, 7, 1, 4, 8, 5]
+    wild = pd.DataFrame({"i": range(4, 13), "t": range(4, 13), "x": range(9), "g": "b"})
+    found = []
+    for sd in (1, 1e7):
+        data = pd.concat([calm, wild.assign(y=rng.normal(size=9) * sd)], ignore_index=True)
+        with pytest.warns(LinmodWarning, match="negative eigenvalues"):
+            found.append(lm("y ~ 0 + g + g:x", data).with_vcov(cluster=["i", "t"]).se[["ga", "ga:x"]])
+    assert_allclose(*found, rtol=1e-6)
 
 
 def test_too_few_clusters_leave_every_joint_test_undefined():

@@ -11,9 +11,10 @@ describe <- function(fit, cluster, df) {
        f = f, p = pf(f, 2, df, lower.tail = FALSE), df = df)
 }
 small <- data.frame(i = rep(1:3, 3), t = rep(1:3, each = 3), x = 1:9, y = c(6, 9, 3, 8, 7, 1, 4, 8, 5))
+source("tests/r/repaired.R")
 write_fixture(list(
   lm = describe(lm(mpg ~ wt + hp, mtcars), ~ carb, 5),
   poisson = describe(glm(gear ~ wt + hp, poisson, mtcars, control = tight), ~ carb, 5),
   gamma = describe(glm(mpg ~ wt + hp, Gamma, mtcars, control = tight), ~ carb, 5),
-  repaired = unname(vcovCL(lm(y ~ x, small), ~ i + t, fix = TRUE))
+  repaired = repaired(lm(y ~ x, small), small[c("i", "t")])
 ), "tests/fixtures/covariance.json", digits = I(15), auto_unbox = TRUE)

@@ -1,5 +1,6 @@
 # Summaries, influence, robust covariances and diagnostic tests of assorted fits.
 source("tests/r/write_fixture.R")
+source("tests/r/repaired.R")
 suppressMessages({ library(sandwich); library(lmtest) })
 options(useFancyQuotes = FALSE, warn = -1)
 set.seed(3)
@@ -66,8 +67,9 @@ record <- function(m) {
   found$clustered <- sapply(types, function(type) {
     variances(vcovCL(if (type %in% c("HC2", "HC3")) unweighted else fit, data$firm, type))
   }, simplify = FALSE)
-  found$repaired <- any(diag(vcovCL(fit, data[c("firm", "year")])) < 0)
-  found$two_way <- variances(vcovCL(fit, data[c("firm", "year")], fix = found$repaired))
+  ways <- data[c("firm", "year")]
+  found$repaired <- min(relative_eigen(fit, ways)$values) < -1e-10
+  found$two_way <- variances(if (found$repaired) repaired(fit, ways) else vcovCL(fit, ways))
   if (all(kept)) {
     v <- suppressMessages(car::vif(fit))
     found$vif <- as.list(if (is.matrix(v)) v[, 1] else v)

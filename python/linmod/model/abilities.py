@@ -14,11 +14,11 @@ from linmod.model.parameters import Solution
 from linmod.model.protocol import COVARIANCES, Estimator, Model, Request
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Set
+    from collections.abc import Callable, Iterator, Sequence, Set
 
     import pandas as pd
 
-    from linmod._native import Floats
+    from linmod._native import Floats, Rows
     from linmod.model.rows import FittedRows
 
 _Ability = TypeVar("_Ability")
@@ -98,6 +98,10 @@ class Scores(Factored):
     lacking: ClassVar[str] = "a score for each row"
     cluster_type: ClassVar[str] = "HC0"
     """The type that `cluster=` alone asks for."""
+
+    def counted_parameters(self, clusters: Sequence[Rows]) -> int:
+        """How many parameters HC1's factor counts, given each clustering's codes on the active rows."""
+        return self.rank
 
     def robust_covariance(self, request: Request) -> Covariance:
         type = "classical" if request.type is None else request.type

@@ -16,10 +16,6 @@ if TYPE_CHECKING:
     from linmod.model.parameters import Parameters
 
 SUPPLIED = "supplied"
-REPAIRED = (
-    "the covariance has negative eigenvalues, which were set to 0. Its errors are then unreliable, and "
-    "depend on the predictors' origins and units; one-way clustering, or Bartlett's lag weights, avoid that"
-)
 
 
 class JointTest(NamedTuple):
@@ -171,7 +167,7 @@ class Covariance:
         if self.signs is not None:
             errors, spread = signed_lengths(spread, self.signs), positive_root(spread, self.signs)
             if not np.allclose(lengths(spread), errors, rtol=1e-6, atol=0):
-                warn(REPAIRED)
+                warn("the covariance of these estimates has negative eigenvalues, which were set to 0")
         return spread * self.scale
 
     def _why_zero(self, count: int, effect: str) -> str:
@@ -242,12 +238,22 @@ def signed_lengths(rows: Floats, signs: Floats | None) -> Floats:
         return np.sqrt(above - below) * np.sqrt(above + below)
 
 
-def positive_root(rows: Floats, signs: Floats) -> Floats:
+def positive_root(rows: Floats, signs: Floats, instead: Floats | None = None) -> Floats:
     """A root of `rows * signs @ rows.T` once its negative eigenvalues, if it has any, are set to zero.
 
-    That repair is Cameron, Gelbach and Miller's (2011), "Robust inference with multiway clustering".
+    That repair is Cameron, Gelbach and Miller's (2011), "Robust inference with multiway clustering". It can
+    leave an error near zero, so the span of those eigenvectors may take the covariance `instead @ instead.T`.
+    Both commute with rotations, and with no other change of basis.
     """
     size = np.abs(rows).max(initial=0.0) or 1.0
-    axes, factor = np.linalg.qr(rows / size)
-    values, turned = np.linalg.eigh((factor * signs) @ factor.T)
-    return axes @ (turned * np.sqrt(np.maximum(values, 0))) * size
+    # With the largest entries first, small eigenvalues keep their digits.
+    axes, sizes, mixing = np.linalg.svd(rows / size, full_matrices=False)
+    values, turned = np.linalg.eigh((mixing * signs) @ mixing.T * np.outer(sizes, sizes))
+    axes = axes @ turned
+    root = axes * np.sqrt(np.maximum(values, 0)) * size
+    if instead is not None:
+        # Any beyond the number of negative signs are only rounding.
+        count = min(np.count_nonzero(signs < 0), np.count_nonzero(values < 0))
+        factor = np.asarray(np.linalg.qr(instead.T @ axes[:, :count], mode="r"))
+        root[:, : len(factor)] = axes[:, :count] @ factor.T
+    return root

@@ -161,5 +161,5 @@ def sandwich_in_batches(model: Scores, wanted: sandwich.Sandwich, df: float) -> 
         totals /= scale
         return sandwich.shortened(totals) * sandwich.for_few_clusters(len(totals))
 
-    meat = sandwich.clustered(codes, one_way, noise) if codes else (sums.parts.T / scale, None)
-    return sandwich.with_meat(model, found, meat, noise, type, model.nobs)
+    meat = sandwich.clustered(codes, one_way, noise) if codes else sandwich.Meat(sums.parts.T / scale)
+    return sandwich.with_meat(model, found, meat, noise, wanted, model.nobs, model.rank)

@@ -22,15 +22,12 @@ from linmod.data.keys import Key
 from linmod.design import ModelFrame
 from linmod.design.observations import take
 from linmod.errors import LinmodError, warn
-from linmod.model.covariance import REPAIRED, Covariance, lengths, positive_root, signed_lengths
+from linmod.model.covariance import Covariance, lengths, positive_root, signed_lengths
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
     from linmod.model.abilities import Scores
     from linmod.model.rows import FittedRows
-
-    # A `Covariance`'s `half` and `signs`.
-    _Meat = tuple[Floats, Floats | None]
 
 TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
 # Each further clustering doubles the number of intersections to be summed.
@@ -50,6 +47,15 @@ class Timeline(NamedTuple):
     moments: Rows
 
 
+class Meat(NamedTuple):
+    """A `Covariance`'s `half` and `signs`."""
+
+    half: Floats
+    signs: Floats | None = None
+    instead: Floats | None = None
+    """With `signs`, a root of a simpler meat that has no negative eigenvalue."""
+
+
 class Sandwich(NamedTuple):
     """Which sandwich is wanted."""
 
@@ -66,6 +72,8 @@ class Sandwich(NamedTuple):
     """Whether the bread is the observed information rather than the expected."""
     timeline: Timeline | None = None
     """For autocorrelation, when the rows were; by default they are consecutive periods."""
+    indefinite: bool = False
+    """Whether negative eigenvalues stay, as in statsmodels, while no coefficient's variance is negative."""
 
 
 class Clusterings(tuple[Any, ...]):
@@ -112,24 +120,25 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     found = without_meat(model, nobs, scale, df, label, counts)
     if not needs_meat(model, found):
         return found
-    scores, signs = scores / scale, None
+    scores = scores / scale
 
     def noise() -> float:
         return _noise(model, rows, scores, scale)
 
     if codes:
-        half, signs = clustered(codes, lambda one: _one_way(model, rows, one, scores, wanted), noise)
+        meat = clustered(codes, lambda one: _one_way(model, rows, one, scores, wanted), noise)
     elif wanted.lag_weights is not None:
-        half, signs = _serial(model, rows, scores, wanted.lag_weights, wanted.timeline, noise())
+        meat = _serial(model, rows, scores, wanted.lag_weights, wanted.timeline, noise())
     elif obstacle := why_undefined(rows, type):
         warn(obstacle)
         return replace(found, scale=math.nan)
     else:
         # A row that stands for f has f times the square of one's score, not f^2 times.
         own = scores if wanted.frequencies is None else scores / np.sqrt(wanted.frequencies)
-        half = _independent(model, rows, inflated(own, rows, type))
+        meat = Meat(_independent(model, rows, inflated(own, rows, type)))
+    counted = model.counted_parameters(codes)
     bread = observed_bread(model, rows) if wanted.observed else None
-    return with_meat(model, found, (half, signs), noise, type, nobs, bread)
+    return with_meat(model, found, meat, noise, wanted, nobs, counted, bread)
 
 
 def with_clusters(label: str, given: Sequence[Any], counts: tuple[int, ...]) -> tuple[str, int]:
@@ -162,28 +171,37 @@ def why_undefined(rows: FittedRows, type: str) -> str:
 def with_meat(
     model: Scores,
     start: Covariance,
-    meat: _Meat,
+    meat: Meat,
     noise: Callable[[], float],
-    type: str,
+    wanted: Sandwich,
     nobs: float,
+    counted: int,
     bread: Floats | None = None,
 ) -> Covariance:
     """The sandwich of a meat whose scores were divided by the scale of `start`."""
-    (half, signs), scale, counts = meat, start.scale, start.clusters
+    (half, signs, instead), scale, counts = meat, start.scale, start.clusters
     floor = 0.0
     if not _is_far_from_singular(half, model.rank, model.scale / scale):
         floor = noise() + _ROUNDING * float(np.linalg.norm(half))
     if bread is not None:
-        half = bread @ half
-    if signs is not None:
-        root = model.parameters.root @ half
-        real = lengths(root) > floor * model.parameters.unit_se
-        if np.isnan(signed_lengths(root, signs)[real & ~model.parameters.without_error]).any():
-            warn(REPAIRED)
-            half, signs = model.parameters.r[:-1, :-1] @ positive_root(root, signs), None
-            floor = noise() + _ROUNDING * float(np.linalg.norm(half))
-    scale *= math.sqrt(correction(type, nobs - bool(counts), nobs - model.rank))
+        half, instead = bread @ half, None if instead is None else bread @ instead
+    if signs is not None and (not wanted.indefinite or _has_negative_variance(model, half, signs, floor)):
+        simpler = "the one-way covariances' sum" if counts else "the covariance without lags"
+        warn(
+            f"the covariance has negative eigenvalues; in their directions {simpler} is used, "
+            "which raises the errors"
+        )
+        # Another origin, unit, order or contrast only rotates `z`, and so leaves this repair as it is.
+        half, signs = positive_root(half, signs, instead), None
+        floor = noise() + _ROUNDING * float(np.linalg.norm(half))
+    scale *= math.sqrt(correction(wanted.type, nobs - bool(counts), nobs - counted))
     return Covariance(start.basis, scale, start.df, start.label, half, signs, floor, counts)
+
+
+def _has_negative_variance(model: Scores, half: Floats, signs: Floats, floor: float) -> bool:
+    root = model.parameters.root @ half
+    real = lengths(root) > floor * model.parameters.unit_se
+    return bool(np.isnan(signed_lengths(root, signs)[real & ~model.parameters.without_error]).any())
 
 
 def _is_far_from_singular(half: Floats, rank: int, usual: float) -> bool:
@@ -342,7 +360,7 @@ def _one_way(model: Scores, rows: FittedRows, codes: Rows, scores: Floats, wante
     return shortened(np.vstack(parts)) * factor
 
 
-def clustered(clusters: list[Rows], one_way: Callable[[Rows], Floats], noise: Callable[[], float]) -> _Meat:
+def clustered(clusters: list[Rows], one_way: Callable[[Rows], Floats], noise: Callable[[], float]) -> Meat:
     """Several clusterings combine by inclusion and exclusion of their intersections.
 
     `one_way` gives rows whose cross-products are the meat of one clustering.
@@ -355,20 +373,20 @@ def clustered(clusters: list[Rows], one_way: Callable[[Rows], Floats], noise: Ca
             parts.append(one_way(codes))
             signs += [1.0 if size % 2 else -1.0] * len(parts[-1])
     if len(parts) == 1:
-        return parts[0].T, None
+        return Meat(parts[0].T)
     # Added in a basis in which all the parts together are orthonormal, small variances keep their digits.
     axes, factor = np.linalg.qr(np.vstack(parts))
-    return _signed_half(factor.T, (axes.T * signs) @ axes, noise())
+    return _signed_half(factor.T, (axes.T * signs) @ axes, noise(), np.vstack(parts[: len(clusters)]).T)
 
 
-def _signed_half(outer: Floats, inner: Floats, noise: float) -> _Meat:
+def _signed_half(outer: Floats, inner: Floats, noise: float, instead: Floats) -> Meat:
     """The meat `outer @ inner @ outer.T`, which may have negative eigenvalues."""
     values, axes = np.linalg.eigh(inner)
     values[np.abs(values) < 1e-13 * max(1.0, np.abs(values).max())] = 0
     half = outer @ (axes * np.sqrt(np.abs(values)))
     if np.linalg.norm(half[:, values < 0]) <= 4 * (noise + _ROUNDING * np.linalg.norm(outer)):
-        return half[:, values > 0], None
-    return half, np.sign(values)
+        return Meat(half[:, values > 0])
+    return Meat(half, np.sign(values), instead)
 
 
 def bartlett(lags: int, span: int) -> Floats:
@@ -397,13 +415,13 @@ def _serial(
     lag_weights: Floats,
     timeline: Timeline | None,
     noise: float,
-) -> _Meat:
+) -> Meat:
     """Newey and West's (1987) estimator, a block of rows at a time."""
     # In a basis in which the scores themselves are orthonormal, as for several clusterings.
     axes, sizes, _ = np.linalg.svd(_independent(model, rows, scores))
     kept = sizes > noise + _ROUNDING * sizes[0]
     if not kept.any():
-        return axes[:, kept], None
+        return Meat(axes[:, kept])
     basis = model.parameters.centred_root @ (axes[:, kept] / sizes[kept])
     positions = np.arange(len(scores)) if rows.positions is None else rows.positions
     if timeline is not None:
@@ -414,4 +432,5 @@ def _serial(
         z = rows.frame.table(positions[block]).multiply(model.parameters.centre, basis) * scores[block, None]
         moments = None if timeline is None else timeline.moments[block]
         inner += lagged_products(z, _BLOCK_ROWS, lag_weights, moments)
-    return _signed_half(axes[:, kept] * sizes[kept], inner + inner.T, noise)
+    outer = axes[:, kept] * sizes[kept]
+    return _signed_half(outer, inner + inner.T, noise, outer)

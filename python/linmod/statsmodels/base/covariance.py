@@ -77,7 +77,7 @@ def robust(fit: Deviances, data: ModelData, cov_type: Any, keywords: Mapping[str
     if "freq_weights" in data.extras:
         active = data.used(data.design.weights) > 0
         wanted = wanted._replace(frequencies=data.values("freq_weights")[active])
-    covariance = sandwich(fit, wanted._replace(observed=True), math.inf)
+    covariance = sandwich(fit, wanted._replace(observed=True, indefinite=True), math.inf)
     return covariance if cluster_df else replace(covariance, df=math.inf)
 
 
