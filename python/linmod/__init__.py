@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from linmod.diagnostics.collinearity import condition_number, vif
     from linmod.diagnostics.durbin_watson import durbin_watson
     from linmod.diagnostics.normality import shapiro_test
+    from linmod.diagnostics.outlier_test import outlier_test
     from linmod.diagnostics.pairs_plot import plot_pairs
     from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
     from linmod.inference.anova.ez import ez_anova
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from linmod.inference.means.marginal_means import emmeans, emtrends
     from linmod.inference.means.tukey import tukey_hsd
     from linmod.inference.selection import add1, drop1, step
+    from linmod.inference.side_by_side.forest import plot_coef
+    from linmod.inference.side_by_side.table import model_table
 
 # These are imported when first used, which a program that only fits and predicts never pays for.
 _ON_FIRST_USE = {
@@ -46,6 +49,9 @@ _ON_FIRST_USE = {
     "bic": "inference.information_criteria",
     "cor_test": "inference.correlation",
     "ez_anova": "inference.anova.ez",
+    "outlier_test": "diagnostics.outlier_test",
+    "model_table": "inference.side_by_side.table",
+    "plot_coef": "inference.side_by_side.forest",
     "plot_pairs": "diagnostics.pairs_plot",
     "linear_hypothesis": "inference.hypotheses",
     "emmeans": "inference.means.marginal_means",
@@ -101,6 +107,9 @@ __all__ = [
     "lmer",
     "load",
     "model_matrix",
+    "model_table",
+    "outlier_test",
+    "plot_coef",
     "plot_pairs",
     "ranova",
     "set_threads",

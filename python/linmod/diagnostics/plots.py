@@ -16,6 +16,7 @@ from linmod.design.observations import take
 from linmod.diagnostics.effects import standardised
 from linmod.diagnostics.influence import influence
 from linmod.errors import LinmodError, LinmodWarning, check_option, described
+from linmod.families import Family
 from linmod.inference.arguments import column_name
 from linmod.model.abilities import Deviances, RandomEffects, require
 from linmod.model.fit import Fit, as_fit
@@ -35,6 +36,14 @@ _MAX_TRACES = 10
 _SECONDS = {"date": 86400.0, "datetime": 1.0}
 
 
+def check_label_count(labels: int) -> None:
+    """Refuse a number of rows to name that is none, or is too many."""
+    if not (isinstance(labels, numbers.Integral) and 0 <= labels <= _MAX_LABELS):
+        raise LinmodError(
+            f"labels={described(labels)} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
+        )
+
+
 def plot_diagnostics(given: Model, which: Any, *, ax: Any, labels: int) -> Figure:
     """The figure of `Fit.plot`."""
     model = given if isinstance(given, RandomEffects) else require(given, Deviances, "plot")
@@ -42,10 +51,7 @@ def plot_diagnostics(given: Model, which: Any, *, ax: Any, labels: int) -> Figur
     panels = [which] if isinstance(which, pd.Series | pd.DataFrame) else np.ravel(which).tolist()
     for panel in panels or [which]:
         check_option("which", panel, list(PANELS)[: None if effects else -1])
-    if not (isinstance(labels, numbers.Integral) and 0 <= labels <= _MAX_LABELS):
-        raise LinmodError(
-            f"labels={described(labels)} is not valid; give how many rows to name, from 0 to {_MAX_LABELS}"
-        )
+    check_label_count(labels)
     rows, generalised = model.rows("plot"), not model.family.is_normal
     table = influence(model, False)
     if len(table) > model.nobs:  # the rows that na_action="exclude" keeps in place
@@ -83,6 +89,15 @@ class _Predictor(NamedTuple):
     kind: str
     levels: pd.Index | None = None
 
+    @property
+    def is_date(self) -> bool:
+        return self.levels is None and self.kind in _SECONDS
+
+    @property
+    def unit(self) -> float:
+        """What turns its numbers into places on an axis, where dates count days."""
+        return _SECONDS[self.kind] / _SECONDS["date"] if self.is_date else 1.0
+
     def values(self, numbers: Floats) -> Any:
         """Numbers back in the column's own type."""
         if self.levels is not None:
@@ -104,14 +119,15 @@ class _Predictor(NamedTuple):
         return f"{value:.4g}" if self.kind == "number" else str(value.round("s"))
 
 
-def _read_predictor(model: Model, rows: FittedRows, name: str) -> _Predictor:
+def read_predictor(model: Model, rows: FittedRows, name: str, as_factor: bool = True) -> _Predictor:
+    """A column on the rows of positive weight."""
     frame, kind = rows.frame, model.spec.learned.kinds[name]
     # A numeric column counts as a factor if the formula makes a level of each of its values.
     most = max((len(v.levels) for v in model.spec.variables.values() if name in v.columns), default=0)
     if not (coded := kind in ("text", "factor", "ordered", "logical")):
         column = frame.source.column(name)
         values = take(column.values if isinstance(column, Time) else as_numbers(column), rows.positions)
-        coded = most > 0 and len(pd.unique(values)) <= most
+        coded = as_factor and most > 0 and len(pd.unique(values)) <= most
     if not coded:
         return _Predictor(name, values, kind)
     codes, levels = frame.source.key(name, name, rows.positions)
@@ -152,15 +168,24 @@ def _predict(
     return found["fit"].to_numpy(), (found["lower"].to_numpy(), found["upper"].to_numpy())
 
 
+@np.errstate(all="ignore")
+def _moved(family: Family, y: Floats, fitted: Floats, held: Floats) -> Floats:
+    """Each response as it would be about the mean `held` in place of its own, and with that expectation.
+
+    Under a log link the residual is scaled with the mean, so that counts stay positive and zeros stay 0.
+    """
+    return y * np.where(y == 0, 1, held / fitted) if family.link == "log" else y - fitted + held
+
+
 def plot_fit(
-    fit: Fit, x: str | None, *, interval: str | None, level: float, residuals: bool, ax: Any
+    fit: Fit, x: str | None, *, interval: str | None, level: float, residuals: bool, partial: bool, ax: Any
 ) -> Figure:
     """The figure of `Fit.plot_fit`."""
     model = fit.model
     rows = model.rows("plot_fit")
     parts = model.spec.parts if interval == "prediction" else ()  # random slopes widen that band
     names = (name for spec in (model.spec, *parts) for name in spec.data_columns)
-    predictors = {name: _read_predictor(model, rows, name) for name in dict.fromkeys(names)}
+    predictors = {name: read_predictor(model, rows, name) for name in dict.fromkeys(names)}
     in_terms = list(
         dict.fromkeys(name for variable in model.spec.variables.values() for name in variable.columns)
     )
@@ -181,35 +206,42 @@ def plot_fit(
         settings.append("random effects of 0")
         fixed_part = model.parameters.centred_predictor(rows.table) - rows.centred + rows.predictor
         fitted = rows.active(model.family.evaluate("mean", fixed_part))
-    dates = across.levels is None and across.kind in _SECONDS
-    unit = _SECONDS[across.kind] / _SECONDS["date"] if dates else 1.0
-    traces = []
+    partial = partial and (bool(held) or model.spec.offset_array)
+    unit, traces = across.unit, []
+
+    def along(places: Floats, fixed: dict[str, float]) -> dict[str, Any]:
+        others = {name: predictors[name].values(np.full(len(places), at)) for name, at in fixed.items()}
+        return {across.name: across.values(places), **others}
+
     for code in range(1 if groups is None or groups.levels is None else len(groups.levels)):
         members = np.isfinite(across.numbers) & (groups is None or groups.numbers == code)
         if not len(places := across.numbers[members]):
             continue
         grid = np.linspace(places.min(), places.max(), 200) if across.levels is None else np.unique(places)
         fixed = held if groups is None else {**held, groups.name: code}
-        columns = {name: predictors[name].values(np.full(len(grid), at)) for name, at in fixed.items()}
-        curve, band = _predict(model, rows, {x: across.values(grid), **columns}, interval, level)
+        curve, band = _predict(model, rows, along(grid, fixed), interval, level)
+        points, means = y[members], fitted[members]
+        if partial:
+            means = _predict(model, rows, along(places, fixed), None, level)[0]
+            points = _moved(model.family, points, fitted[members], means)
         traces.append(
             Trace(
                 name="" if groups is None else groups.describe(code),
                 x=places * unit,
-                y=y[members],
+                y=points,
                 grid=grid * unit,
                 curve=curve,
                 band=band,
-                fitted=fitted[members] if residuals else None,
+                fitted=means if residuals else None,
             )
         )
     return draw_fit(
         traces,
         xlabel=x,
-        ylabel=model.spec.response or "y",
+        ylabel=(model.spec.response or "y") + " (partial residuals)" * partial,
         title=textwrap.shorten(f"At {', '.join(settings)}", 70) if settings else "",
         legend_title="" if groups is None else groups.name,
         levels=None if across.levels is None else [level_label(value) for value in across.levels],
-        dates=dates,
+        dates=across.is_date,
         ax=ax,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -432,6 +432,7 @@ class Fit(Results):
         interval: Interval | None = "confidence",
         level: float = 0.95,
         residuals: bool = False,
+        partial: bool = True,
         ax: Any = None,
     ) -> Figure:
         """Draw the data against one predictor, with the fitted line.
@@ -446,6 +447,9 @@ class Fit(Results):
             The intervals' confidence level.
         residuals : bool, default False
             Whether to join each point to the line.
+        partial : bool, default True
+            Whether, where the line holds other predictors fixed, the points are moved to those values too.
+            They are then partial residuals. Otherwise they are the responses as observed.
         ax : matplotlib Axes, optional
             Where to draw. By default, a new figure.
 
@@ -460,7 +464,90 @@ class Fit(Results):
         >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
         >>> fit.plot_fit("wt").savefig("economy.png")
         """
-        return above("plot_fit")(self, x, interval=interval, level=level, residuals=residuals, ax=ax)
+        return above("plot_fit")(
+            self, x, interval=interval, level=level, residuals=residuals, partial=partial, ax=ax
+        )
+
+    def plot_terms(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        residuals: bool = True,
+        smooth: bool = True,
+        interval: Literal["confidence"] | None = "confidence",
+        level: float = 0.95,
+        ax: Any = None,
+    ) -> Figure:
+        """Draw each term against its predictor, with the partial residuals: component-plus-residual plots.
+
+        Parameters
+        ----------
+        terms : str or sequence of str, optional
+            The terms, or the columns that they are made from. By default, all.
+        residuals : bool, default True
+            Whether to draw the partial residuals.
+        smooth : bool, default True
+            Whether to draw a dashed lowess curve through them. It leaves the term where the form is wrong.
+        interval : {"confidence"} or None, default "confidence"
+            The band about each term.
+        level : float, default 0.95
+            The band's confidence level.
+        ax : matplotlib Axes or sequence of those, optional
+            Where to draw, one for each panel. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that holds the panels.
+
+        References
+        ----------
+        Larsen and McCleary (1972). The use of partial residual plots in regression analysis. Technometrics
+        14, 781-790.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt + hp", datasets.load("mtcars"))
+        >>> fit.plot_terms().savefig("terms.png")
+        """
+        draw = above("plot_terms")
+        return draw(
+            self.model, terms, residuals=residuals, smooth=smooth, interval=interval, level=level, ax=ax
+        )
+
+    def plot_added(
+        self, terms: str | Sequence[str] | None = None, *, labels: int = 2, ax: Any = None
+    ) -> Figure:
+        """Draw added-variable plots: the response against each column, both adjusted for all the others.
+
+        The line's slope is the column's coefficient.
+
+        Parameters
+        ----------
+        terms : str or sequence of str, optional
+            The coefficients or terms. By default, all but the intercept.
+        labels : int, default 2
+            How many rows to name in each panel, of those that pull most on its line.
+        ax : matplotlib Axes or sequence of those, optional
+            Where to draw, one for each panel. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that holds the panels.
+
+        References
+        ----------
+        Cook and Weisberg (1982). Residuals and Influence in Regression. Chapman and Hall.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> fit = lm("mpg ~ wt + hp", datasets.load("mtcars"))
+        >>> fit.plot_added().savefig("added.png")
+        """
+        return above("plot_added")(self.model, terms, labels=labels, ax=ax)
 
 
 def as_fit(model: Model) -> Fit:

@@ -17,6 +17,8 @@ ABOVE = {
     "plot_diagnostics": "linmod.diagnostics.plots",
     "plot_ranef": "linmod.diagnostics.effects",
     "plot_fit": "linmod.diagnostics.plots",
+    **dict.fromkeys(["predict_terms", "partial_residuals"], "linmod.diagnostics.terms"),
+    **dict.fromkeys(["plot_terms", "plot_added"], "linmod.diagnostics.term_plots"),
 }
 
 # The kinds that are not imported with the package, by their estimators' names.

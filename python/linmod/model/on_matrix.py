@@ -7,9 +7,11 @@ As a subtype, that goes wherever the kind's own class does.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from linmod._native import Floats
     from linmod.model.fit import Fit
     from linmod.model.options import Clusters, CovarianceChoice, IntervalMethod, ResidualType
@@ -24,7 +26,11 @@ if TYPE_CHECKING:
         @property
         def fitted(self) -> Floats: ...
 
+        @overload
         def residuals(self, type: ResidualType | None = None) -> Floats: ...
+        @overload
+        def residuals(self, type: Literal["partial"]) -> pd.DataFrame: ...
+        def residuals(self, type: str | None = None) -> Floats | pd.DataFrame: ...
 
         def vcov(self, type: CovarianceChoice | None = None, cluster: Clusters = None) -> Floats: ...
 

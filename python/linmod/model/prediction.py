@@ -156,7 +156,7 @@ def check_request(
     weights: Any,
 ) -> None:
     """Refuse options that `predict` does not have, or that make no sense without `newdata`."""
-    check_option("type", type, ("response", "link"))
+    check_option("type", type, ("response", "link", "terms"))
     if interval is not None:
         check_option("interval", interval, (None, "confidence", "prediction"))
         check_level(level)

@@ -362,6 +362,10 @@ class Model(Fitted):
         predictor = rows.active(rows.predictor)
         return lambda rng: predictor
 
+    def designs(self) -> dict[str, Spec]:
+        """Each linear predictor's design, by what its coefficients' names start with, such as "zero_"."""
+        return {"": self.spec}
+
     def table_rows(self) -> dict[str, float | int | bool | str]:
         """What `model_table` shows of this kind under the coefficients, by each row's label.
 

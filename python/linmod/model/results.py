@@ -204,18 +204,24 @@ class Results:
         self.model.observations.check_in_memory("fitted")
         return self.predict()
 
-    def residuals(self, type: ResidualType | None = None) -> pd.Series:
+    @overload
+    def residuals(self, type: ResidualType | None = None) -> pd.Series: ...
+    @overload
+    def residuals(self, type: Literal["partial"]) -> pd.DataFrame: ...
+    def residuals(self, type: ResidualType | Literal["partial"] | None = None) -> pd.Series | pd.DataFrame:
         """The residual of each row that was used.
 
         Parameters
         ----------
-        type : {"response", "pearson", "deviance", "working"}, optional
-            By default `"response"` for a linear model and `"deviance"` for a GLM, as in R.
+        type : {"response", "pearson", "deviance", "working", "partial"}, optional
+            By default `"response"` for a linear model and `"deviance"` for a GLM, as in R. A partial
+            residual is the working one plus a term of `predict(type="terms")`.
 
         Returns
         -------
         pandas.Series
-            On the data's index. A fit on a matrix gives an array.
+            On the data's index. A fit on a matrix gives an array. Partial residuals are a DataFrame, with a
+            column for each term.
 
         References
         ----------
@@ -229,7 +235,9 @@ class Results:
         {'Mazda RX4': -2.283, 'Mazda RX4 Wag': -0.92}
         """
         chosen = self.model.estimator.residual_type if type is None else type
-        check_option("type", chosen, RESIDUAL_TYPES)
+        check_option("type", chosen, (*RESIDUAL_TYPES, "partial"))
+        if chosen == "partial":
+            return above("partial_residuals")(self.model)
         return self._by_row(*self.model.residuals(chosen))
 
     @overload
@@ -327,10 +335,38 @@ class Results:
         offset: Any = ...,
         weights: Any = ...,
     ) -> pd.Series | pd.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        newdata: PolarsFrame,
+        type: Literal["terms"],
+        interval: Literal["confidence"] | None = ...,
+        se: bool = ...,
+        **options: Unpack[PredictOptions],
+    ) -> pl.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        newdata: Any,
+        type: Literal["terms"],
+        interval: Literal["confidence"] | None = ...,
+        se: bool = ...,
+        **options: Unpack[PredictOptions],
+    ) -> pd.DataFrame: ...
+    @overload
     def predict(
         self,
         newdata: Any = None,
-        type: Scale = "response",
+        *,
+        type: Literal["terms"],
+        interval: Literal["confidence"] | None = ...,
+        se: bool = ...,
+        **options: Unpack[PredictOptions],
+    ) -> pd.DataFrame: ...
+    def predict(
+        self,
+        newdata: Any = None,
+        type: Scale | Literal["terms"] = "response",
         interval: Interval | None = None,
         se: bool = False,
         level: float = 0.95,
@@ -346,8 +382,8 @@ class Results:
         ----------
         newdata : data frame, dict or matrix, optional
             The predictors, and a grouped fit's keys. By default, the rows of the fit.
-        type : {"response", "link"}, default "response"
-            The mean, or the linear predictor.
+        type : {"response", "link", "terms"}, default "response"
+            The mean, the linear predictor, or each term's part of that.
         interval : {"confidence", "prediction"}, optional
             An interval for the mean, or for a new response. The second needs normal errors and the identity
             link.
@@ -369,7 +405,8 @@ class Results:
         Series or DataFrame
             A Series or, with `interval` or `se`, a frame of `fit`, then `lower` and `upper`, then `se`. They
             are Polars' for a Polars frame, and otherwise pandas'. A fit on a matrix gives an array in place
-            of a pandas Series.
+            of a pandas Series. Terms are a frame with a column for each, and then any `lower_<term>`,
+            `upper_<term>` and `se_<term>`; pandas' `.attrs["constant"]` is what their sum leaves out.
 
         Examples
         --------
@@ -384,6 +421,8 @@ class Results:
         check_option("unseen", unseen, ("raise", "nan", "mean") if model.spec.groupings else ("raise", "nan"))
         if random is not True:
             check_option("random", random, (True, False) if model.spec.groupings else (True,))
+        if type == "terms":
+            return above("predict_terms")(model, newdata, interval, se, level, unseen)
         found = model.predictions(
             newdata, prediction.Target(unseen, offset, random, interval == "prediction")
         )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linmod.errors import LinmodError, import_extra
+from linmod.report.layout import wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +26,16 @@ MAX_POINTS = 10_000
 def literal(text: object) -> str:
     """Text that matplotlib shows as it is, and does not read as mathematics between dollar signs."""
     return str(text).replace("$", r"\$")
+
+
+def folded(text: object, width: int, most: int) -> str:
+    """Literal text on at most this many lines. A longer one keeps its end, where names tend to differ."""
+    whole = " ".join(str(text).split())
+    lines = wrapped(whole, width)
+    if len(lines) > most:
+        kept = width // 2
+        lines = [*lines[: most - 1], f"{lines[most - 1][: width - kept - 1]}…{whole[-kept:]}"]
+    return literal("\n".join(lines))
 
 
 def _show_once(figure: Figure, **_: Any) -> dict[str, Any]:
@@ -94,7 +105,8 @@ def name_traces(ax: Axes, lines: Sequence[Any], names: Sequence[object], title: 
     """A legend of literal names beside the axes, where it hides no data."""
     legend = ax.legend(
         lines,
-        [f" {literal(name)}" for name in names],  # a name that starts with "_" would be left out
+        # A name that starts with "_" would be left out.
+        [" " + folded(name, 24, 3).replace("\n", "\n ") for name in names],
         loc="upper left",
         bbox_to_anchor=(1, 1),
         ncols=-(-len(names) // 20),
@@ -141,3 +153,40 @@ def draw_points(ax: Axes, x: NDArray[np.float64], y: NDArray[np.float64], color:
         markeredgewidth=0.7,
         alpha=alpha,
     )
+
+
+def _extremes(size: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+    """The rows of the `count` largest finite sizes."""
+    rows = np.flatnonzero(np.isfinite(size))
+    return rows if len(rows) <= count else rows[np.argpartition(-size[rows], count)[:count]]
+
+
+def label_extremes(
+    ax: Axes,
+    names: Sequence[object],
+    count: int,
+    x: NDArray[np.float64],
+    y: NDArray[np.float64],
+    size: NDArray[np.float64],
+) -> None:
+    """Name the points of largest `size` on the side facing the middle, stacking names that would collide."""
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi
+    # Where each name starts and ends, and how high it is, in points.
+    taken: list[tuple[float, float, float]] = []
+    for row in sorted(_extremes(size, count), key=lambda row: -y[row]):
+        name = folded(names[row], 24, 1)
+        across, up = (x[row] - left) / (right - left) * width, (y[row] - bottom) / (top - bottom) * height
+        side = -1 if across > width / 2 else 1
+        start, end = sorted((across, across + side * (4 + 4.5 * len(name))))
+        level = min([up, *(other - 7 for first, last, other in taken if first < end and start < last)])
+        taken.append((start, end, level))
+        ax.annotate(
+            name,
+            (x[row], y[row]),
+            xytext=(4 * side, level - up),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            fontsize="x-small",
+        )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linmod.plot.canvas import ACCENT, GUIDE, INK, draw_points, literal, name_axes, open_axes
+from linmod.plot.canvas import ACCENT, GUIDE, INK, draw_points, label_extremes, literal, name_axes, open_axes
 from linmod.plot.lowess import lowess
 
 if TYPE_CHECKING:
@@ -55,45 +55,13 @@ class Diagnostics:
         return "Std. Pearson residuals" if self.generalised else "Standardized residuals"
 
 
-def _extremes(size: NDArray[np.float64], count: int) -> NDArray[np.intp]:
-    """The rows of the `count` largest finite sizes."""
-    rows = np.flatnonzero(np.isfinite(size))
-    return rows if len(rows) <= count else rows[np.argpartition(-size[rows], count)[:count]]
-
-
-def _label_extremes(
-    ax: Axes, model: Diagnostics, x: NDArray[np.float64], y: NDArray[np.float64], size: NDArray[np.float64]
-) -> None:
-    """Name the points of largest `size` on the side facing the middle, stacking names that would collide."""
-    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-    width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi
-    # Where each name starts and ends, and how high it is, in points.
-    taken: list[tuple[float, float, float]] = []
-    for row in sorted(_extremes(size, model.labelled), key=lambda row: -y[row]):
-        name = literal(model.labels[row])
-        across, up = (x[row] - left) / (right - left) * width, (y[row] - bottom) / (top - bottom) * height
-        side = -1 if across > width / 2 else 1
-        start, end = sorted((across, across + side * (4 + 4.5 * len(name))))
-        level = min([up, *(other - 7 for first, last, other in taken if first < end and start < last)])
-        taken.append((start, end, level))
-        ax.annotate(
-            name,
-            (x[row], y[row]),
-            xytext=(4 * side, level - up),
-            textcoords="offset points",
-            ha="left" if side > 0 else "right",
-            va="center",
-            fontsize="x-small",
-        )
-
-
 def _smoothed_cloud(
     ax: Axes, model: Diagnostics, x: NDArray[np.float64], y: NDArray[np.float64], size: NDArray[np.float64]
 ) -> None:
     draw_points(ax, x, y)
     # Robust steps would discard the rarer outcome of a binary or count response as outliers.
     ax.plot(*lowess(x, y, 0 if model.generalised else 3), color=ACCENT, linewidth=1.3)
-    _label_extremes(ax, model, x, y, size)
+    label_extremes(ax, model.labels, model.labelled, x, y, size)
 
 
 def _residuals_vs_fitted(ax: Axes, model: Diagnostics) -> None:
@@ -141,7 +109,7 @@ def _quantile_quantile(ax: Axes, model: Diagnostics) -> None:
         quartiles = np.array([0.25, 0.75])
         (x1, x3), (y1, y3) = quantile(quartiles), np.quantile(observed[order], quartiles)
         ax.axline((x1, y1), (x3, y3), **_DASHED)
-    _label_extremes(ax, model, expected, observed, np.abs(observed))
+    label_extremes(ax, model.labels, model.labelled, expected, observed, np.abs(observed))
     ylabel = "|Std. deviance residuals|" if model.generalised else model.std_name
     name_axes(ax, "Theoretical quantiles", ylabel, "Q-Q Residuals")
 
@@ -160,7 +128,7 @@ def _cooks_distance(ax: Axes, model: Diagnostics) -> None:
     starts = np.arange(0, len(position), -(-len(position) // 2000))
     ax.vlines(position[starts], 0, np.fmax.reduceat(model.cooks_d, starts), color=INK, linewidth=0.9)
     ax.set_ylim(bottom=0)
-    _label_extremes(ax, model, position, model.cooks_d, model.cooks_d)
+    label_extremes(ax, model.labels, model.labelled, position, model.cooks_d, model.cooks_d)
     name_axes(ax, "Observation number", "Cook's distance", "Cook's distance")
 
 

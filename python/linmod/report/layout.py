@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
 LINE_WIDTH = 80
+_NAME_PARTS = re.compile(r"[^_:./-]*[_:./-]\s*|.+", re.DOTALL)
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | str.maketrans(
     {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 )
@@ -37,9 +39,23 @@ def align_left(texts: Iterable[str]) -> list[str]:
     return [pad(text, width, left=True) for text in texts]
 
 
-def _visible(texts: Iterable[str]) -> list[str]:
+def visible(texts: Iterable[str]) -> list[str]:
     """Control characters spelt out, so that a name cannot break the table's lines."""
     return [text if text.isprintable() else text.translate(_ESCAPES) for text in texts]
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    """Lines of at most a display width. A long name breaks after `_`, `:` or the like where it can."""
+    if display_width(text) <= width:
+        return [text]
+    lines = [""]
+    for word in re.findall(r"\S+\s*", text):
+        for piece in [word] if display_width(word.rstrip()) <= width else _NAME_PARTS.findall(word):
+            for part in [piece] if display_width(piece.rstrip()) <= width else piece:
+                if lines[-1] and display_width((lines[-1] + part).rstrip()) > width:
+                    lines.append("")
+                lines[-1] += part
+    return [line.rstrip() for line in lines]
 
 
 def _html_cells(tag: str, texts: Iterable[str], style: str = "") -> str:
@@ -59,7 +75,7 @@ def _html_table(header: Iterable[str], rows: Iterable[str], style: str = "") -> 
 
 def html_prose_table(header: Sequence[str], rows: Iterable[Sequence[str]], stressed: Iterable[bool]) -> str:
     """A table of sentences. Each row has a label and a status, which stands out where it is `stressed`."""
-    left = "text-align: left; vertical-align: top"
+    left = "text-align: left; vertical-align: top; padding: 0.3em 0.5em"
     lines = (
         _html_cells("th", row[:1], f"{left}; white-space: nowrap")
         + _html_cells("td", row[1:2], left + "; color: #d1352b; font-weight: bold" * stress)
@@ -89,10 +105,10 @@ class Grid:
 
     def _panels(self) -> Iterator[list[list[str]]]:
         """Runs of padded columns that fit the line, each led by the row labels."""
-        stub = align_left(["", *_visible(self.labels)])
+        stub = align_left(["", *visible(self.labels)])
         panel, used = [stub], len(stub[0])
         for header, cells in zip(self.headers, self.columns, strict=True):
-            column = _visible([header, *cells])
+            column = visible([header, *cells])
             width = max(map(display_width, column))
             if len(panel) > 1 and used + 1 + width >= self.line_width:
                 yield panel
@@ -123,7 +139,7 @@ class NamedVector:
     gap: int = 1
 
     def __str__(self) -> str:
-        names = _visible(self.names)
+        names = visible(self.names)
         width = max(map(display_width, [*names, *self.cells]), default=0)
         per_line = max(1, LINE_WIDTH // (width + self.gap))
         return "\n".join(

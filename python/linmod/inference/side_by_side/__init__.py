@@ -1,0 +1,1 @@
+"""Several fits' coefficients together: as a table for a paper, and as a forest plot."""

@@ -1,0 +1,1 @@
+"""One table for a paper, as text, HTML, Markdown and LaTeX."""
