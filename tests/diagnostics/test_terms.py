@@ -70,6 +70,18 @@ def test_the_outlier_test_equals_cars(name):
     assert ("No studentized residual" in str(found)) == (found.p_value >= 0.05)
 
 
+def test_outliers_have_the_residuals_of_influence():
+    mixed = lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy"))
+    for fit in (mixed, glm("count ~ z", DATA, "quasipoisson"), lm("y ~ I(x == max(x))", DATA)):
+        found = outlier_test(fit, 0.9).table["student_resid"]
+        close(found, fit.influence()["student_resid"][found.index])
+
+
+def test_errors_of_terms_do_not_depend_on_the_number_of_new_rows():
+    fit, case = fitted("factors")
+    close(fit.predict(pd.concat([DATA] * 100), "terms", se=True).iloc[:22, 3:], case["se"])
+
+
 def test_outliers_are_listed_from_the_worst_and_counted():
     y = np.random.default_rng(0).normal(size=500)
     y[[3, 9, 20]] = 9, -12, 10

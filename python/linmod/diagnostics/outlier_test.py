@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from linmod.diagnostics.influence import influence
 from linmod.errors import LinmodError, check_level, described, lists_keywords
 from linmod.model import labelling, statistics
 from linmod.model.abilities import Deviances, RandomEffects, require
 from linmod.model.fit import Fit, model_of
+from linmod.model.rows import FittedRows
 from linmod.report.base import Block, Report
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_numbers
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows
 
 
 @dataclass(repr=False, eq=False)
@@ -26,11 +30,8 @@ class OutlierTest(Report):
 
     Attributes
     ----------
-    table : pandas.DataFrame
-        The outliers, the worst first, or else the one most extreme row: `student_resid`, its own
-        `p_unadjusted`, and Bonferroni's `p_value`.
     statistic, p_value : float
-        Those of the most extreme row.
+        The most extreme row's studentised residual, and Bonferroni's p-value for it.
     df : float
         The degrees of freedom of a studentised residual; infinite where the dispersion is known.
     level : float
@@ -39,12 +40,23 @@ class OutlierTest(Report):
         How many rows are outliers, which may be more than `table` holds.
     """
 
-    table: pd.DataFrame
     statistic: float
     p_value: float
     df: float
     level: float
     count: int
+    _values: Floats
+    _index: pd.Index
+    _places: Rows
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The outliers, the worst first, or else the one most extreme row.
+
+        The columns are `student_resid`, the row's own `p_unadjusted`, and Bonferroni's `p_value`.
+        """
+        names = ("student_resid", "p_unadjusted", "p_value")
+        return labelling.matrix(self._values, self._index[self._places], names)
 
     def _blocks(self) -> Iterator[Block]:
         if not self.count:
@@ -55,6 +67,23 @@ class OutlierTest(Report):
         )
         if self.count > len(self.table):
             yield f"and {self.count - len(self.table):,} more"
+
+
+@np.errstate(all="ignore")
+def _studentised(model: Deviances | RandomEffects, rows: FittedRows) -> Floats:
+    """The `student_resid` of `influence` alone, which takes a fraction of the time of all its columns."""
+    hat, deviance = rows.active(rows.leverage), rows.active(rows.deviance_residuals)
+    left = 1 - hat
+    left[left == 0] = np.nan  # a row of leverage 1 has no residual to judge
+    # How far the scaled deviance falls without the row.
+    fall = standard = np.square(deviance / model.scale) / left
+    if not model.family.is_normal:
+        fall = standard * left + np.square(rows.active(rows.pearson_residuals) / model.scale) * hat / left
+    if model.family.name not in ("binomial", "poisson"):
+        without, df = model.scaled_deviance - standard, model.nobs - model.rank - 1
+        without[without < 1e-13 * model.scaled_deviance] = 0
+        fall = fall * (df if df > 0 else np.nan) / without
+    return np.copysign(np.sqrt(fall), deviance)
 
 
 @lists_keywords
@@ -89,23 +118,27 @@ def outlier_test(fit: Fit, level: float = 0.05, max_rows: int = 10) -> OutlierTe
         student_resid  p_unadjusted  p_value
     48          3.185        0.0026   0.1285
     """
-    model = model_of(fit, "outlier_test")
-    if not isinstance(model, RandomEffects):
-        require(model, Deviances, "outlier_test")
+    given = model_of(fit, "outlier_test")
+    model = given if isinstance(given, RandomEffects) else require(given, Deviances, "outlier_test")
     check_level(level)
-    if isinstance(max_rows, bool) or not (isinstance(max_rows, numbers.Integral) and max_rows > 0):
+    if isinstance(max_rows, bool) or not (isinstance(max_rows, int | np.integer) and max_rows > 0):
         raise LinmodError(f"max_rows={described(max_rows)} is not valid; give a positive whole number")
-    model.observations.check_in_memory("outlier_test")
-    measures = influence(model, False)
-    student = measures["student_resid"].to_numpy()
+    rows = model.rows("outlier_test")
+    student = _studentised(model, rows)
     sizes = np.abs(student)
     df = float(model.df_residual - 1) if model.family.dispersion is None else math.inf
-    if df < 1 or not (n := len(sizes) - int(np.isnan(sizes).sum())):
+    if df < 1 or not (n := int(np.count_nonzero(sizes >= 0))):
         raise LinmodError("outlier_test needs residuals that are not all 0, with 2 degrees of freedom")
-    rows = np.flatnonzero(sizes > statistics.critical_value(1 - level / n, df))
-    count = len(rows)
-    rows = rows[np.argsort(-sizes[rows], kind="stable")[:max_rows]] if count else np.nanargmax(sizes)[None]
-    alone = statistics.wald_test(student[rows], 1.0, df)[1]
-    values = np.array([student[rows], alone, np.minimum(alone * n, 1.0)])
-    table = labelling.matrix(values.T, measures.index[rows], ("student_resid", "p_unadjusted", "p_value"))
-    return OutlierTest(table, float(values[0, 0]), float(values[2, 0]), df, level, count)
+    from scipy.special import stdtr
+
+    worst = np.fmax(sizes, -1).argmax(keepdims=True)
+    alone, count = 2 * stdtr(df, -sizes[worst]), 0
+    if alone[0] * n < level:
+        beyond = np.flatnonzero(sizes >= min(sizes[worst[0]], statistics.critical_value(1 - level / n, df)))
+        worst, count = beyond[np.argsort(-sizes[beyond], kind="stable")[:max_rows]], len(beyond)
+        alone = 2 * stdtr(df, -sizes[worst])
+    values = np.array([student[worst], alone, np.minimum(alone * n, 1.0)]).T
+    places = worst if rows.positions is None else rows.positions[worst]
+    return OutlierTest(
+        float(values[0, 0]), float(values[0, 2]), df, level, count, values, rows.frame.index, places
+    )

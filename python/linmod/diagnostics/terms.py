@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
     from linmod._native import Floats, Rows, Table
 
+_MANY_ROWS = 2000
+
 
 def with_one_predictor(model: Fitted, use: str) -> Model:
     """`model`, if its coefficients are those of its design's columns and no others."""
@@ -89,7 +91,8 @@ class Terms:
         parameters, own = self.model.parameters, self.members[:, k]
         covariance = copy.copy(self.model.covariance())
         root = covariance.basis[own]
-        if covariance.half is None and not covariance.df_vary:  # any root will do, so take the narrowest
+        if covariance.half is None and not covariance.df_vary and len(table) > _MANY_ROWS:
+            # Any root will do, so take the narrowest.
             root = np.linalg.qr(root.T, mode="r").T
         covariance.basis = np.zeros((len(own), root.shape[1]))
         covariance.basis[own] = root
