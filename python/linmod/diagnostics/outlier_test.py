@@ -131,7 +131,7 @@ def outlier_test(fit: Fit, level: float = 0.05, max_rows: int = 10) -> OutlierTe
         raise LinmodError("outlier_test needs residuals that are not all 0, with 2 degrees of freedom")
     from scipy.special import stdtr
 
-    worst = np.fmax(sizes, -1).argmax(keepdims=True)
+    worst = np.fmax(sizes, -1).argmax(0, keepdims=True)
     alone, count = 2 * stdtr(df, -sizes[worst]), 0
     if alone[0] * n < level:
         beyond = np.flatnonzero(sizes >= min(sizes[worst[0]], statistics.critical_value(1 - level / n, df)))

@@ -93,7 +93,7 @@ class Terms:
         root = covariance.basis[own]
         if covariance.half is None and not covariance.df_vary and len(table) > _MANY_ROWS:
             # Any root will do, so take the narrowest.
-            root = np.linalg.qr(root.T, mode="r").T
+            root = np.asarray(np.linalg.qr(root.T, mode="r")).T
         covariance.basis = np.zeros((len(own), root.shape[1]))
         covariance.basis[own] = root
         self._by_columns(covariance.basis)

@@ -50,7 +50,7 @@ def _ratio_ticks(ax: Axes, left: float, right: float) -> None:
 
     decades = np.log10(right) - np.log10(left)
     if decades < 0.9:
-        ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(left, right)
+        ticks = np.asarray(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(left, right))
     else:
         step = int(np.ceil(decades / 7))
         powers = 10.0 ** (step * np.arange(np.log10(left) // step, np.log10(right) / step + 1))

@@ -154,6 +154,7 @@ class Entry:
 
 def _design_entries(prefix: str, spec: Spec) -> Iterable[tuple[Entry, bool]]:
     """The design's columns in order, with each reference level in its place and marked as one."""
+    pieces: tuple[tuple[str, str], ...]
     if spec.given_names is not None:
         for j, name in enumerate(spec.names):
             pieces = () if spec.intercept and not j else ((name, ""),)

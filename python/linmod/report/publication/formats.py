@@ -96,7 +96,8 @@ def as_html(sheet: Sheet) -> str:
         )
         found.append(
             f'<tr style="{rule * (row.ruled or not i)}background: none">'
-            f'<th scope="row" style="{left}; {inset}; min-width: {stub:.0f}em">{escape(row.label)}</th>{cells}</tr>'
+            f'<th scope="row" style="{left}; {inset}; min-width: {stub:.0f}em">'
+            f'{escape(row.label)}</th>{cells}</tr>'
         )
     found.append("</tbody>")
     if sheet.notes:
