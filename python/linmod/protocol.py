@@ -7,6 +7,7 @@ from linmod.grouped import GroupedFit
 from linmod.model.abilities import (
     Deviances,
     Factored,
+    JointScores,
     LeastSquares,
     Likelihood,
     RandomEffects,
@@ -34,6 +35,7 @@ __all__ = [
     "Fit",
     "FormulaOptions",
     "GroupedFit",
+    "JointScores",
     "Keys",
     "LeastSquares",
     "Likelihood",

@@ -6,10 +6,14 @@ import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
+
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError, check_option
-from linmod.model.covariance import Covariance, autocorrelated, batched, resampled, sandwich
+from linmod.model.covariance import Covariance, autocorrelated, batched, joint, lengths, resampled, sandwich
 from linmod.model.covariance.bias_reduced import bias_reduced
+from linmod.model.covariance.keys import ActiveRows
+from linmod.model.covariance.sandwich import Sandwich
 from linmod.model.parameters import Solution
 from linmod.model.protocol import COVARIANCES, Estimator, Model, Request
 
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from linmod._native import Floats, Rows
+    from linmod.design import ModelFrame
     from linmod.model.rows import FittedRows
 
 _Ability = TypeVar("_Ability")
@@ -92,8 +97,8 @@ class Factored(Model):
         return Covariance(solution.centred_root, self.scale, self.test_df, unit_errors=solution.unit_se)
 
 
-class Scores(Factored):
-    """Each row's score, in `rows`, with the factor as the bread: for every sandwich covariance."""
+class Sandwiches(Model):
+    """Robust covariances. A kind derives from `Scores` or `JointScores`, which write these methods."""
 
     lacking: ClassVar[str] = "a score for each row"
     cluster_type: ClassVar[str] = "HC0"
@@ -102,6 +107,22 @@ class Scores(Factored):
     def counted_parameters(self, clusters: Sequence[Rows]) -> int:
         """How many parameters HC1's factor counts, given each clustering's codes on the active rows."""
         return self.rank
+
+    @abstractmethod
+    def sandwich(self, wanted: Sandwich) -> Covariance:
+        """HC0 to HC3, perhaps with clusters or lags."""
+
+    @abstractmethod
+    def score_totals(self, codes: Rows, count: int, scale: float) -> Floats:
+        """The scores along a sandwich's basis, over `scale`, summed in each of `count` sets of rows."""
+
+    @abstractmethod
+    def along_basis(self, changes: Floats) -> Floats:
+        """Rows of changes in the centred coefficients, as multiples of that basis."""
+
+    @abstractmethod
+    def bias_reduced(self, cluster: Any) -> Covariance:
+        """CR2."""
 
     def robust_covariance(self, request: Request) -> Covariance:
         type = "classical" if request.type is None else request.type
@@ -114,12 +135,59 @@ class Scores(Factored):
         if type == "bootstrap":
             return resampled.bootstrap(self, request.cluster, request.draws, request.seed)
         if type == "CR2":
-            return bias_reduced(self, request.cluster)
-        wanted = sandwich.Sandwich(self.cluster_type if type == "classical" else type, request.cluster)
+            return self.bias_reduced(request.cluster)
+        return self.sandwich(Sandwich(self.cluster_type if type == "classical" else type, request.cluster))
+
+
+class Scores(Sandwiches, Factored):
+    """Each row's score, in `rows`, with the factor as the bread: for every sandwich covariance."""
+
+    def sandwich(self, wanted: Sandwich) -> Covariance:
         # A batch has the scores of the family's likelihood, which a kind with `rows` of its own may not.
         if self.observations.in_batches and self.__class__.rows is Model.rows:
-            return batched.sandwich_in_batches(self, wanted, self.robust_df)
+            return batched.sandwich_in_batches(self, wanted)
         return sandwich.sandwich(self, wanted, self.robust_df)
+
+    def score_totals(self, codes: Rows, count: int, scale: float) -> Floats:
+        rows = self.rows()
+        scores = rows.active(rows.scores) / scale
+        return sandwich.totals(self, rows.frame.table(rows.positions), scores, codes, count)
+
+    def along_basis(self, changes: Floats) -> Floats:
+        return changes @ self.parameters.centred_r[:-1, :-1].T
+
+    def bias_reduced(self, cluster: Any) -> Covariance:
+        return bias_reduced(self, cluster)
+
+
+class JointScores(Sandwiches):
+    """Each row's score for all the parameters, as with several linear predictors: for HC0, HC1 and the rest.
+
+    The bread is the classical covariance, whose scale is 1. HC2, HC3 and CR2 need leverage, and are refused.
+    """
+
+    @abstractmethod
+    def scorer(self) -> Callable[[ModelFrame], Floats]:
+        """What gives a frame's `rows` their scores. It must pickle, and those rows have positive weights.
+
+        They are the derivatives of each row's weighted log-likelihood along each column of the classical
+        covariance's `basis`.
+        """
+
+    def sandwich(self, wanted: Sandwich) -> Covariance:
+        return joint.joint_sandwich(self, wanted)
+
+    def score_totals(self, codes: Rows, count: int, scale: float) -> Floats:
+        width = self.classical_covariance().basis.shape[1]
+        return joint.totals(self.scorer(), width, ActiveRows.of(self, "DK"), codes, count) / scale
+
+    def along_basis(self, changes: Floats) -> Floats:
+        basis = self.classical_covariance().basis
+        units = np.where((sizes := lengths(basis)) > 0, sizes, 1)
+        return np.linalg.lstsq(basis / units[:, None], (changes / units).T, rcond=1e-15)[0].T
+
+    def bias_reduced(self, cluster: Any) -> Covariance:
+        raise joint.refuse_leverage(self, "CR2")
 
 
 class Deviances(Likelihood, Scores):

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.design.observations import take
 from linmod.errors import LinmodError, warn
 from linmod.model.covariance import Covariance
-from linmod.model.covariance.keys import active_codes, on_active_rows
+from linmod.model.covariance.keys import ActiveRows, active_codes, on_active_rows
 from linmod.model.covariance.sandwich import (
     Clusterings,
     Sandwich,
@@ -20,13 +19,12 @@ from linmod.model.covariance.sandwich import (
     bartlett,
     correction,
     lagged_products,
-    sandwich,
 )
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
     from linmod.design import ModelFrame
-    from linmod.model.abilities import Scores
+    from linmod.model.abilities import Sandwiches
 
 MAX_LAGS = 100_000
 
@@ -112,9 +110,9 @@ def _check_span(lags: int, moments: Rows) -> None:
         )
 
 
-def newey_west(model: Scores, lags: int | None, time: Any, unit: Any) -> Covariance:
+def newey_west(model: Sandwiches, lags: int | None, time: Any, unit: Any) -> Covariance:
     """Rows of one unit may be correlated. Without `time`, the rows used are consecutive periods."""
-    rows, timeline = model.rows("HAC"), None
+    rows, timeline = ActiveRows.of(model, "HAC"), None
     moments = (
         np.arange(model.nobs) if time is None else on_active_rows(rows, periods(rows.frame, time), "time")
     )
@@ -128,19 +126,17 @@ def newey_west(model: Scores, lags: int | None, time: Any, unit: Any) -> Covaria
         timeline, gaps = Timeline(order, moments[order]), np.diff(moments[order])
         if not gaps.all():
             first = int(gaps.argmin())
-            pair = take(np.arange(rows.frame.n), rows.positions)[order[first : first + 2]]
+            pair = rows.in_data[order[first : first + 2]]
             same = "time; in a panel, give unit=" if unit is None else "unit and time"
             raise LinmodError(f"{' and '.join(map(rows.frame.row_name, pair.tolist()))} have the same {same}")
         _check_reach(lags, gaps)
-    found = sandwich(
-        model, Sandwich(model.cluster_type, lag_weights=weights, timeline=timeline), model.robust_df
-    )
+    found = model.sandwich(Sandwich(model.cluster_type, lag_weights=weights, timeline=timeline))
     return replace(found, label=f"Newey-West up to lag {lags}{', within units' * (unit is not None)}")
 
 
-def driscoll_kraay(model: Scores, lags: int | None, time: Any) -> Covariance:
+def driscoll_kraay(model: Sandwiches, lags: int | None, time: Any) -> Covariance:
     """Newey and West's estimator on each period's total score, with the factors of clustering by period."""
-    rows, solution = model.rows("DK"), model.parameters
+    rows = ActiveRows.of(model, "DK")
     numbers = periods(rows.frame, time)
     moments, codes = np.unique(on_active_rows(rows, numbers, "time"), return_inverse=True)
     if (count := len(moments)) < 2:
@@ -148,13 +144,12 @@ def driscoll_kraay(model: Scores, lags: int | None, time: Any) -> Covariance:
     lags, weights = _lag_weights(lags, moments)
     _check_reach(lags, np.diff(moments))
     _check_span(lags, moments)
-    found = sandwich(model, Sandwich("HC0", Clusterings([numbers])), model.robust_df)
+    found = model.sandwich(Sandwich("HC0", Clusterings([numbers])))
     found = replace(found, label=f"Driscoll-Kraay up to lag {lags}; {count} periods")
     if found.half is None:
         return found
-    scores = rows.active(rows.scores) / found.scale
-    totals = rows.frame.table(rows.positions).group_sums(solution.centre, scores, codes, count)
-    axes, factor = np.linalg.qr(totals @ solution.centred_root)  # so that small variances keep their digits
+    totals = model.score_totals(codes, count, found.scale)
+    axes, factor = np.linalg.qr(totals)  # so that small variances keep their digits
     inner = lagged_products(axes, count, weights, moments)
     values, turned = np.linalg.eigh(inner + inner.T)
     size = count / (count - 1) * correction(model.cluster_type, model.nobs - 1, model.df_residual)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,12 +19,12 @@ if TYPE_CHECKING:
     from linmod._native import Floats, Rows
     from linmod.design import ModelFrame
     from linmod.families import Family
-    from linmod.model.abilities import Scores
+    from linmod.model.abilities import Sandwiches, Scores
     from linmod.model.parameters import Solution
 
 
 @dataclass(frozen=True)
-class _Sums:
+class Sums:
     """What some batches add to a sandwich."""
 
     scale: float
@@ -41,7 +42,7 @@ class _Sums:
     """Why the covariance is undefined, if it is."""
 
     @np.errstate(all="ignore")
-    def merge(self, later: _Sums) -> _Sums:
+    def merge(self, later: Sums) -> Sums:
         """The sums over both sets of rows."""
         parts, cells = np.vstack([self.parts, later.parts]), None
         if self.cells is None or later.cells is None:
@@ -49,7 +50,7 @@ class _Sums:
         else:
             cells, codes = self.cells.union(later.cells)
             parts = _added_by(codes, parts)
-        return _Sums(
+        return Sums(
             float(np.maximum(self.scale, later.scale)),
             math.hypot(self.residual, later.residual),
             math.hypot(self.level, later.level),
@@ -66,6 +67,11 @@ def _added_by(codes: Rows, parts: Floats) -> Floats:
     for j, column in enumerate(parts.T):
         sums[:, j] = np.bincount(codes, column)
     return sums
+
+
+def cells_of(frame: ModelFrame, positions: Rows | None, clusters: Sequence[Any]) -> tuple[Combinations, Rows]:
+    """The intersections of the clusterings, and which of them each active row is in."""
+    return Combinations.of_rows([compact(sandwich.active_key(frame, positions, one)) for one in clusters])
 
 
 def _root_of_products(frame: ModelFrame, solution: Solution, scores: Floats) -> Floats:
@@ -92,7 +98,7 @@ def _sum_batch(
     names: tuple[str, ...],
     frame: ModelFrame,
     positions: Rows | None,
-) -> _Sums:
+) -> Sums:
     if positions is not None:
         frame = frame.on_rows(positions)
     rows = fitted_rows(frame, positions, solution, perfect, family)
@@ -106,8 +112,7 @@ def _sum_batch(
 
     cells, obstacle = None, sandwich.why_undefined(rows, type)
     if names:
-        keys = [compact(sandwich.active_key(frame, positions, name)) for name in names]
-        cells, codes = Combinations.of_rows(keys)
+        cells, codes = cells_of(frame, positions, names)
         parts = totals(codes.astype(np.int64, copy=False), len(cells))
     elif usable and solution.rank and not obstacle:
         parts = _root_of_products(frame, solution, sandwich.inflated(scores, rows, type))
@@ -116,7 +121,7 @@ def _sum_batch(
     parts *= unit
     residual, level = sandwich.weighted_lengths(rows, scores)
     total = totals(np.zeros(len(scores), np.int64), 1)
-    return _Sums(scale, residual * unit, level, total * unit, parts, cells, obstacle)
+    return Sums(scale, residual * unit, level, total * unit, parts, cells, obstacle)
 
 
 def column_names(cluster: Any) -> sandwich.Clusterings:
@@ -131,19 +136,32 @@ def column_names(cluster: Any) -> sandwich.Clusterings:
 
 
 @np.errstate(all="ignore")
-def sandwich_in_batches(model: Scores, wanted: sandwich.Sandwich, df: float) -> Covariance:
+def sandwich_in_batches(model: Scores, wanted: sandwich.Sandwich) -> Covariance:
     """What `sandwich` would give with all the rows in memory, for a `type` and a `cluster`."""
-    label = type = wanted.type
+    type = wanted.type
     names = () if wanted.cluster is None else tuple(column_names(wanted.cluster))
     if type not in (("HC0", "HC1") if names else ("HC0", "HC1", "HC2", "HC3")):
         model.observations.check_in_memory(f"clustered {type}, unlike HC0 and HC1," if names else type)
     task = partial(_sum_batch, model.parameters, model.is_perfect, model.family, type, names)
-    sums = model.observations.fold(task, _Sums.merge, names)
+    sums = model.observations.fold(task, Sums.merge, names)
+    return from_sums(model, model.parameters.centred_root, wanted, names, sums)
+
+
+def from_sums(
+    model: Sandwiches,
+    basis: Floats,
+    wanted: sandwich.Sandwich,
+    names: Sequence[Any],
+    sums: Sums,
+    serial: Callable[[Floats, float], sandwich.Meat] | None = None,
+) -> Covariance:
+    """The sandwich of scores along `basis`. `serial` adds the lags to a root of the meat, given its noise."""
+    label, df = wanted.type, model.robust_df
     codes = [] if sums.cells is None else [sandwich.without_gaps(key.codes) for key in sums.cells.keys]
     counts = tuple(int(one.max()) + 1 for one in codes)
     if counts:
         label, df = sandwich.with_clusters(label, names, counts)
-    found = sandwich.without_meat(model, model.nobs, sums.scale, df, label, counts)
+    found = sandwich.without_meat(model, basis, model.nobs, sums.scale, df, label, counts)
     if not sandwich.needs_meat(model, found):
         return found
     if sums.obstacle:
@@ -162,4 +180,6 @@ def sandwich_in_batches(model: Scores, wanted: sandwich.Sandwich, df: float) -> 
         return sandwich.shortened(totals) * sandwich.for_few_clusters(len(totals))
 
     meat = sandwich.clustered(codes, one_way, noise) if codes else sandwich.Meat(sums.parts.T / scale)
+    if serial is not None:
+        meat = serial(meat.half, noise())
     return sandwich.with_meat(model, found, meat, noise, wanted, model.nobs, model.rank)

@@ -19,7 +19,7 @@ import numpy as np
 
 from linmod.errors import LinmodError
 from linmod.model.covariance import Covariance, JointTest, lengths
-from linmod.model.covariance.keys import active_codes, one_clustering, short_root
+from linmod.model.covariance.keys import ActiveRows, active_codes, one_clustering, short_root
 from linmod.model.covariance.sandwich import Sandwich, sandwich
 
 if TYPE_CHECKING:
@@ -173,7 +173,11 @@ def bias_reduced(model: Scores, cluster: Any) -> Covariance:
     plain = replace(plain, label=plain.label.replace("HC0", "CR2", 1))
     if plain.half is None:
         return plain
-    codes = np.arange(model.nobs) if cluster is None else active_codes(rows, cluster, "cluster")
+    codes = (
+        np.arange(model.nobs)
+        if cluster is None
+        else active_codes(ActiveRows(rows.frame, rows.positions), cluster, "cluster")
+    )
     columns, factor, signs = _columns(model, rows)
     p, stacks, totals, mean = model.rank, [], [], np.zeros_like(factor)
     for members in _by_size(codes, len(signs)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,26 @@ from linmod.model.covariance.sandwich import Clusterings, clusterings, numbered
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
-    from linmod.model.rows import FittedRows
+    from linmod.design import ModelFrame
+    from linmod.model.protocol import Model
+
+
+class ActiveRows(NamedTuple):
+    """A fit's rows of positive weight."""
+
+    frame: ModelFrame
+    positions: Rows | None
+    """Where in the data they are; None when that is every row."""
+
+    @classmethod
+    def of(cls, model: Model, need: str) -> ActiveRows:
+        """Those of a model; `need` names their use, in case they are not at hand."""
+        return cls(model.observations.frame(need), model.observations.active)
+
+    @property
+    def in_data(self) -> Rows:
+        """The `positions`, spelled out."""
+        return np.arange(self.frame.n) if self.positions is None else self.positions
 
 
 def one_clustering(cluster: Any, n: int, use: str) -> Clusterings | None:
@@ -24,16 +43,16 @@ def one_clustering(cluster: Any, n: int, use: str) -> Clusterings | None:
     return Clusterings(given)
 
 
-def on_active_rows(rows: FittedRows, numbers: Floats, what: str) -> Rows:
+def on_active_rows(rows: ActiveRows, numbers: Floats, what: str) -> Rows:
     """Whole numbers for all the data's rows, on those of positive weight, where none may be NaN."""
     own = take(numbers, rows.positions)
     if (missing := np.isnan(own)).any():
-        row = take(np.arange(rows.frame.n), rows.positions)[missing.argmax()]
+        row = rows.in_data[missing.argmax()]
         raise LinmodError(f"{what} is missing in {rows.frame.row_name(int(row))}, which the fit uses")
     return own.astype(np.int64)
 
 
-def active_codes(rows: FittedRows, values: Any, what: str) -> Rows:
+def active_codes(rows: ActiveRows, values: Any, what: str) -> Rows:
     """Each active row's group, numbered without gaps."""
     numbers = numbered(rows.frame, values[0] if isinstance(values, Clusterings) else values, what)
     own = on_active_rows(rows, numbers, what)

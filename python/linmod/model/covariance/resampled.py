@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.design.observations import InMemory, take
+from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, warn
 from linmod.model.covariance import Covariance
-from linmod.model.covariance.keys import active_codes, one_clustering, short_root
-from linmod.model.covariance.sandwich import Sandwich, sandwich
+from linmod.model.covariance.keys import ActiveRows, active_codes, one_clustering, short_root
+from linmod.model.covariance.sandwich import Sandwich
 
 if TYPE_CHECKING:
     from linmod._native import Floats
     from linmod.design import ModelFrame
-    from linmod.model.abilities import Scores
+    from linmod.model.abilities import Sandwiches
     from linmod.model.protocol import Estimator, Model
 
 DRAWS = 999
@@ -31,32 +31,32 @@ def _fault(model: Model) -> str:
     return "separated" if model.parameters.separated.any() else "" if model.converged else "not converged"
 
 
-def _change(model: Scores, estimator: Estimator, frame: ModelFrame) -> Floats | str:
+def _change(model: Model, estimator: Estimator, frame: ModelFrame) -> Floats | str:
     """How the fit to these rows differs in the model's own centred coefficients, or else why it failed."""
     try:
         other = estimator.fit(InMemory(frame))
     except LinmodError:
         return "refused"
     old, new = model.parameters, other.parameters
-    if fault := _fault(other) or "rank-deficient" * bool((new.aliased != old.aliased).any()):
+    if fault := _fault(other) or "rank-deficient" * (not np.array_equal(new.aliased, old.aliased)):
         return fault
     change, shift = new.centred_coef - old.centred_coef, new.centre - old.centre
     change[0] += shift[-1] - shift[:-1] @ new.centred_coef
     return change if np.isfinite(change).all() else "not converged"
 
 
-def bootstrap(model: Scores, cluster: Any, draws: int | None, seed: int | None) -> Covariance:
+def bootstrap(model: Sandwiches, cluster: Any, draws: int | None, seed: int | None) -> Covariance:
     """Each resample draws as many rows, or whole clusters, as there are, with replacement."""
-    rows, draws = model.rows("the bootstrap"), DRAWS if draws is None else int(draws)
+    rows, draws = ActiveRows.of(model, "the bootstrap"), DRAWS if draws is None else int(draws)
     cluster = one_clustering(cluster, rows.frame.n, "the bootstrap")
     if fault := _fault(model):
         raise LinmodError(f"the bootstrap needs finite estimates, but the fit is {fault}")
     # The sandwich that the bootstrap tends to has the same degrees of freedom, and is zero where it is.
-    found = sandwich(model, Sandwich("HC0", cluster), model.robust_df)
+    found = model.sandwich(Sandwich("HC0", cluster))
     if found.half is None:
         return replace(found, label=found.label.replace("HC0", "bootstrap", 1))
     codes = np.arange(model.nobs) if cluster is None else active_codes(rows, cluster, "cluster")
-    positions, count = take(np.arange(rows.frame.n), rows.positions), int(codes.max()) + 1
+    positions, count = rows.in_data, int(codes.max()) + 1
     rng, estimator = np.random.default_rng(seed or 0), model.estimator.changed()
     changes, faults = [], Counter[str]()
     for _ in range(draws):
@@ -74,6 +74,6 @@ def bootstrap(model: Scores, cluster: Any, draws: int | None, seed: int | None) 
             raise LinmodError(f"{failed}, too many for a bootstrap; HC0 to HC3 and CR2 need no resamples")
         warn(f"{failed} and are left out, so the bootstrap's errors may be too small")
         name += f", of which {faults.total():,} failed"
-    spread = (changes - np.mean(changes, axis=0)) @ model.parameters.centred_r[:-1, :-1].T
+    spread = model.along_basis(changes - np.mean(changes, axis=0))
     half = short_root(spread / found.scale) / math.sqrt(len(changes) - 1)
     return replace(found, half=half, label=found.label.replace("HC0", name, 1))

@@ -13,6 +13,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from linmod.model.covariance import Covariance, lengths, positive_root, signed_l
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
     from linmod.model.abilities import Scores
+    from linmod.model.protocol import Model
     from linmod.model.rows import FittedRows
 
 TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
@@ -117,7 +119,7 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
         label, df = with_clusters(label, given, counts)
     scale = float(np.abs(scores).max())
     nobs = model.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
-    found = without_meat(model, nobs, scale, df, label, counts)
+    found = without_meat(model, model.parameters.centred_root, nobs, scale, df, label, counts)
     if not needs_meat(model, found):
         return found
     scores = scores / scale
@@ -128,7 +130,8 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     if codes:
         meat = clustered(codes, lambda one: _one_way(model, rows, one, scores, wanted), noise)
     elif wanted.lag_weights is not None:
-        meat = _serial(model, rows, scores, wanted.lag_weights, wanted.timeline, noise())
+        along = partial(_along, model, frame, take(np.arange(frame.n), rows.positions), scores)
+        meat = serial(along, len(scores), wanted, _independent(model, rows, scores), noise())
     elif obstacle := why_undefined(rows, type):
         warn(obstacle)
         return replace(found, scale=math.nan)
@@ -148,14 +151,14 @@ def with_clusters(label: str, given: Sequence[Any], counts: tuple[int, ...]) -> 
 
 
 def without_meat(
-    model: Scores, nobs: float, scale: float, df: float, label: str, counts: tuple[int, ...]
+    model: Model, basis: Floats, nobs: float, scale: float, df: float, label: str, counts: tuple[int, ...]
 ) -> Covariance:
     """The start of a sandwich, on the `scale` of the largest score; NaN if the scores say nothing."""
     scale = scale if nobs > model.rank and math.isfinite(scale) else math.nan
-    return Covariance(model.parameters.centred_root, scale, df, label, clusters=counts)
+    return Covariance(basis, scale, df, label, clusters=counts)
 
 
-def needs_meat(model: Scores, start: Covariance) -> bool:
+def needs_meat(model: Model, start: Covariance) -> bool:
     """Whether that is not already the whole answer, as it is when it is zero or undefined."""
     return start.scale > 0 and model.rank > 0
 
@@ -169,7 +172,7 @@ def why_undefined(rows: FittedRows, type: str) -> str:
 
 
 def with_meat(
-    model: Scores,
+    model: Model,
     start: Covariance,
     meat: Meat,
     noise: Callable[[], float],
@@ -185,7 +188,9 @@ def with_meat(
         floor = noise() + _ROUNDING * float(np.linalg.norm(half))
     if bread is not None:
         half, instead = bread @ half, None if instead is None else bread @ instead
-    if signs is not None and (not wanted.indefinite or _has_negative_variance(model, half, signs, floor)):
+    if signs is not None and (
+        not wanted.indefinite or _has_negative_variance(model, start.basis, half, signs, floor)
+    ):
         simpler = "the one-way covariances' sum" if counts else "the covariance without lags"
         warn(
             f"the covariance has negative eigenvalues; in their directions {simpler} is used, "
@@ -198,10 +203,10 @@ def with_meat(
     return Covariance(start.basis, scale, start.df, start.label, half, signs, floor, counts)
 
 
-def _has_negative_variance(model: Scores, half: Floats, signs: Floats, floor: float) -> bool:
-    root = model.parameters.root @ half
-    real = lengths(root) > floor * model.parameters.unit_se
-    return bool(np.isnan(signed_lengths(root, signs)[real & ~model.parameters.without_error]).any())
+def _has_negative_variance(model: Model, basis: Floats, half: Floats, signs: Floats, floor: float) -> bool:
+    directions = model.parameters.directions(basis)
+    root = directions @ half
+    return bool(np.isnan(signed_lengths(root, signs)[lengths(root) > floor * lengths(directions)]).any())
 
 
 def _is_far_from_singular(half: Floats, rank: int, usual: float) -> bool:
@@ -231,7 +236,7 @@ def correction(type: str, nobs: Any, df_residual: Any) -> Any:
     return nobs / df_residual if type == "HC1" else 1
 
 
-def _totals(model: Scores, table: Table, scores: Floats, codes: Rows, count: int) -> Floats:
+def totals(model: Scores, table: Table, scores: Floats, codes: Rows, count: int) -> Floats:
     """The sum of `s z` over each of `count` sets of rows."""
     return table.group_sums(model.parameters.centre, scores, codes, count) @ model.parameters.centred_root
 
@@ -239,7 +244,7 @@ def _totals(model: Scores, table: Table, scores: Floats, codes: Rows, count: int
 def _noise(model: Scores, rows: FittedRows, scores: Floats, scale: float) -> float:
     """How much the errors in the fit and in its residuals can add to a row of `half`."""
     (residual, level), root_n = weighted_lengths(rows, scores), math.sqrt(len(scores))
-    total = _totals(model, rows.frame.table(rows.positions), scores, np.zeros(len(scores), np.int64), 1)
+    total = totals(model, rows.frame.table(rows.positions), scores, np.zeros(len(scores), np.int64), 1)
     return noise_of(residual / root_n, level / root_n / scale, total)
 
 
@@ -339,7 +344,7 @@ def _one_way(model: Scores, rows: FittedRows, codes: Rows, scores: Floats, wante
     step = 1 if type in _INFLATION else max(1, MOST_VALUES // len(solution.coef))
     factor = for_few_clusters(count) if wanted.count_clusters and type not in _INFLATION else 1.0
     if step >= count:
-        return shortened(_totals(model, frame.table(rows.positions), scores, codes, count)) * factor
+        return shortened(totals(model, frame.table(rows.positions), scores, codes, count)) * factor
 
     order, weights = np.argsort(codes, kind="stable"), rows.active(rows.working_weights)
     bounds = np.searchsorted(codes[order], np.arange(0, count + step, step))
@@ -347,15 +352,15 @@ def _one_way(model: Scores, rows: FittedRows, codes: Rows, scores: Floats, wante
     for first, (start, end) in zip(range(0, count, step), itertools.pairwise(bounds), strict=True):
         members = order[start:end]
         table = frame.table(members if rows.positions is None else rows.positions[members])
-        totals = _totals(model, table, scores[members], codes[members] - first, step)
+        sums = totals(model, table, scores[members], codes[members] - first, step)
         if type in _INFLATION:
             z = table.multiply(solution.centre, solution.centred_root) * np.sqrt(weights[members])[:, None]
             _, singular, axes = np.linalg.svd(z, full_matrices=False)
             # An axis that this cluster alone determines has no residual, and so no score to inflate.
             left = np.where(singular**2 > 1 - 1e-10, 1, 1 - singular**2)
-            totals += (totals @ axes.T * (left ** -_INFLATION[type] - 1)) @ axes
-        parts.append(totals)
-        if len(parts) * totals.size >= MOST_VALUES:
+            sums += (sums @ axes.T * (left ** -_INFLATION[type] - 1)) @ axes
+        parts.append(sums)
+        if len(parts) * sums.size >= MOST_VALUES:
             parts = [shortened(np.vstack(parts))]
     return shortened(np.vstack(parts)) * factor
 
@@ -408,29 +413,32 @@ def lagged_products(z: Floats, count: int, lag_weights: Floats, moments: Rows | 
     return own.T @ ahead
 
 
-def _serial(
-    model: Scores,
-    rows: FittedRows,
-    scores: Floats,
-    lag_weights: Floats,
-    timeline: Timeline | None,
-    noise: float,
+def _along(
+    model: Scores, frame: ModelFrame, positions: Rows, scores: Floats, members: Rows | slice, axes: Floats
+) -> Floats:
+    basis = model.parameters.centred_root @ axes
+    return frame.table(positions[members]).multiply(model.parameters.centre, basis) * scores[members, None]
+
+
+def serial(
+    along: Callable[[Rows | slice, Floats], Floats], n: int, wanted: Sandwich, half: Floats, noise: float
 ) -> Meat:
-    """Newey and West's (1987) estimator, a block of rows at a time."""
+    """Newey and West's (1987) estimator, a block of rows at a time, where `half` is its root without lags.
+
+    `along` gives the scores of some of the `n` active rows, times a matrix.
+    """
+    lag_weights, timeline = wanted.lag_weights, wanted.timeline
+    assert lag_weights is not None
     # In a basis in which the scores themselves are orthonormal, as for several clusterings.
-    axes, sizes, _ = np.linalg.svd(_independent(model, rows, scores))
+    axes, sizes, _ = np.linalg.svd(half, full_matrices=False)
     kept = sizes > noise + _ROUNDING * sizes[0]
     if not kept.any():
         return Meat(axes[:, kept])
-    basis = model.parameters.centred_root @ (axes[:, kept] / sizes[kept])
-    positions = np.arange(len(scores)) if rows.positions is None else rows.positions
-    if timeline is not None:
-        positions, scores = positions[timeline.order], scores[timeline.order]
-    inner = np.zeros((basis.shape[1],) * 2)
-    for start in range(0, len(scores), _BLOCK_ROWS):
+    outer, inverse = axes[:, kept] * sizes[kept], axes[:, kept] / sizes[kept]
+    inner = np.zeros((outer.shape[1],) * 2)
+    for start in range(0, n, _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS + len(lag_weights))
-        z = rows.frame.table(positions[block]).multiply(model.parameters.centre, basis) * scores[block, None]
+        z = along(block if timeline is None else timeline.order[block], inverse)
         moments = None if timeline is None else timeline.moments[block]
         inner += lagged_products(z, _BLOCK_ROWS, lag_weights, moments)
-    outer = axes[:, kept] * sizes[kept]
     return _signed_half(outer, inner + inner.T, noise, outer)
