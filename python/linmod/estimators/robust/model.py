@@ -1,0 +1,88 @@
+"""What M-estimates and quantiles share: rows in memory, and sandwiches with a bread of their own."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linmod import _native
+from linmod.design.observations import Observations, take
+from linmod.errors import LinmodError, check_option, warn
+from linmod.model.abilities import Scores
+from linmod.model.covariance import REPAIRED, Covariance, positive_root, signed_lengths
+from linmod.model.protocol import COVARIANCES, Request
+from linmod.model.rows import FittedRows
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
+# CR2's adjustment and degrees of freedom are derived for least squares.
+_COVARIANCES = tuple(name for name in COVARIANCES if name != "CR2")
+
+
+def table_of(observations: Observations, name: str) -> _native.Table:
+    """The engine's view of the rows of positive weight, which must be in memory."""
+    observations.check_in_memory(f"{name}, which ranks the residuals,")
+    table, rows = observations.engine("fitting")[0], observations.active
+    if rows is None or 4 * len(rows) > (frame := observations.frame("fitting")).n:
+        return table
+    # Reweighting takes a column as long as the data, which one group of many must not pay for.
+    numerics, codes = ([column[rows] for column in held] for held in (frame.numerics, frame.codes))
+    by_row = (take(column, rows) for column in (frame.y, frame.weights, frame.offset))
+    return _native.Table(frame.spec.layout, len(rows), numerics, codes, None, *by_row)
+
+
+class ScoredRows(FittedRows):
+    """The rows of a linear model, with the scores of its own loss."""
+
+    def __init__(self, model: RobustModel, need: str) -> None:
+        observations = model.observations
+        super().__init__(observations.frame(need), observations.active, model.parameters, model.is_perfect)
+        self._score: Callable[[ScoredRows], Floats] = model.scores_of
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self._score(self)
+
+
+class RobustModel(Scores):
+    """Its factor is that of least squares, so the rows `z = x @ root` are orthonormal under the prior weights."""
+
+    @property
+    def test_df(self) -> float:
+        return self.df_residual
+
+    @abstractmethod
+    def scores_of(self, rows: FittedRows) -> Floats:
+        """What multiplies each row in the estimating equations, in the response's units."""
+
+    @abstractmethod
+    def bread(self) -> Floats | None:
+        """The inverse of minus the derivative of `sum(scores * z)`; None where there is none."""
+
+    def rows(self, need: str = "this") -> FittedRows:
+        return ScoredRows(self, need)
+
+    def robust_covariance(self, request: Request) -> Covariance:
+        check_option("type", request.type or "classical", _COVARIANCES)
+        found = super().robust_covariance(request)
+        if request.type == "bootstrap" or found.half is None:
+            return found
+        if (bread := self.bread()) is None:
+            raise LinmodError(
+                "a sandwich needs the loss's curvature in every direction, which this fit does not "
+                "determine; with_vcov('bootstrap') does without it"
+            )
+        half, signs = bread @ found.half, found.signs
+        if signs is not None:
+            root = self.parameters.root @ half
+            if np.isnan(signed_lengths(root, signs)).any():
+                warn(REPAIRED)
+                half, signs = self.parameters.r[:-1, :-1] @ positive_root(root, signs), None
+        noise = found.noise and found.noise * float(np.linalg.norm(bread, 2))
+        return replace(found, half=half, signs=signs, noise=noise)

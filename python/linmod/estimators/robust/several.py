@@ -1,0 +1,279 @@
+"""Several quantiles of the same rows, each fitted on its own."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmod.design.observations import Observations
+from linmod.design.record import each, require, typed
+from linmod.errors import LinmodError, described, warn
+from linmod.estimators.robust.quantile import QuantileEstimator, QuantileModel, check_tau
+from linmod.estimators.robust.summary import RqSummaries
+from linmod.model import statistics
+from linmod.model.abilities import Record
+from linmod.model.covariance import Covariance
+from linmod.model.fit import Fit, as_fit
+from linmod.model.problems import Problem
+from linmod.model.protocol import Model, Request
+from linmod.report.base import HypothesisTest
+from linmod.report.layout import Grid
+from linmod.report.numbers import format_numbers
+from linmod.saving.parameters import read_covariance, write_covariance
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from linmod.estimators.robust.functions import RqFit
+    from linmod.model.options import Clusters, CovarianceChoice, ResidualType
+
+MAX_QUANTILES = 10_000
+
+
+def estimator_for(tau: Any) -> QuantileEstimator | SeveralEstimator:
+    """That of one quantile, or of a list of them."""
+    if isinstance(tau, list | tuple | range) or getattr(tau, "shape", ()):
+        return SeveralEstimator(tau)
+    return QuantileEstimator(tau)
+
+
+class SeveralEstimator(Record):
+    """The quantiles to fit, in rising order."""
+
+    name = "rqs"
+    options = ("tau",)
+
+    def __init__(self, tau: Sequence[float]) -> None:
+        if not 0 < len(tau) <= MAX_QUANTILES:
+            raise LinmodError(f"tau lists {len(tau):,} quantiles; give from 1 to {MAX_QUANTILES:,}")
+        self.each = [QuantileEstimator(one) for one in sorted(set(map(check_tau, tau)))]
+
+    def changed(self, **options: Any) -> SeveralEstimator:
+        return SeveralEstimator(np.atleast_1d(options["tau"]).tolist()) if options else self
+
+    def fit(self, observations: Observations) -> SeveralModel:
+        return SeveralModel(self, [one.fit(observations) for one in self.each])
+
+    def settings(self) -> dict[str, Any]:
+        return {"tau": [one.tau for one in self.each]}
+
+    def write(self, model: SeveralModel) -> dict[str, Any]:
+        members = model.members
+        return {
+            "quantiles": [one.estimator.write(one) for one in members],
+            "covariances": [None if one.chosen is None else write_covariance(one.chosen) for one in members],
+        }
+
+    def read(self, record: dict[str, Any], observations: Observations, nobs: int) -> SeveralModel:
+        saved, covariances = each(record["quantiles"], dict), typed(record["covariances"], list)
+        require(len(saved) == len(covariances) == len(self.each), "the fits do not match the quantiles")
+        members = [one.read(own, observations, nobs) for one, own in zip(self.each, saved, strict=True)]
+        for member, own in zip(members, covariances, strict=True):
+            member.chosen = None if own is None else read_covariance(typed(own, dict), len(member.names))
+        return SeveralModel(self, members)
+
+
+class SeveralModel(Model):
+    """It has its members' design and rank, but no estimates of its own to test or predict from."""
+
+    def __init__(self, estimator: SeveralEstimator, members: list[QuantileModel]) -> None:
+        super().__init__(estimator, members[0].observations, members[0].parameters)
+        self.members, self.converged = members, all(one.converged for one in members)
+
+    def _refusal(self) -> LinmodError:
+        return LinmodError(
+            f"this takes one quantile's fit, such as fits[{self.members[0].tau:g}]; fits.equal_slopes() tests "
+            "whether the quantiles' slopes differ"
+        )
+
+    @property
+    def call(self) -> str:
+        taus = ", ".join(f"{one.tau:.15g}" for one in self.members)
+        return (
+            f"rq({', '.join([f'formula = {self.spec.formula}', f'tau = [{taus}]', *self._call_arguments()])})"
+        )
+
+    def classical_covariance(self) -> Covariance:
+        raise self._refusal()
+
+    def robust_covariance(self, request: Request) -> Covariance:
+        raise self._refusal()
+
+    def predict_rows(self, frame: Any) -> Any:
+        raise self._refusal()
+
+    def rows(self, need: str = "this") -> Any:
+        raise self._refusal()
+
+    def measure(self) -> dict[str, Any]:
+        return {"nobs": self.nobs}
+
+    def problems(self) -> list[Problem]:
+        return list(dict.fromkeys(problem for one in self.members for problem in one.problems()))
+
+    def under(self, request: Request) -> Self:
+        other = copy.copy(self)
+        other.members = [one.under(request) for one in self.members]
+        other.request = other.members[0].request
+        return other
+
+    def refit(self, observations: Observations, **options: Any) -> Self:
+        model: Any = self.estimator.changed(**options).fit(observations)
+        return model if self.members[0].chosen is None else model.under(self.request)
+
+
+class RqFits(Fit, kind="rqs"):
+    """Several quantiles, as `rq` returns them for a list of `tau`. `fits[0.5]` is one of them, an `RqFit`.
+
+    What is a Series for one quantile has a column for each. What is a table gains `tau` as its first column or as
+    the first level of its index.
+
+    Examples
+    --------
+    >>> from linmod import datasets, rq
+    >>> fits = rq("dist ~ speed", datasets.load("cars"), tau=[0.25, 0.75])
+    >>> fits.coef.loc["speed"].round(2).to_dict(), fits[0.75].tau
+    ({0.25: 3.38, 0.75: 4.4}, 0.75)
+    """
+
+    model: SeveralModel
+
+    @property
+    def tau(self) -> list[float]:
+        """The quantiles' levels, in rising order."""
+        return [one.tau for one in self.model.members]
+
+    def __len__(self) -> int:
+        return len(self.model.members)
+
+    def __iter__(self) -> Iterator[float]:
+        return iter(self.tau)
+
+    def __getitem__(self, tau: float) -> RqFit:
+        nearest = min(self.model.members, key=lambda one: abs(one.tau - check_tau(tau)))
+        if not math.isclose(nearest.tau, tau, rel_tol=1e-12):  # `arange` rounds
+            raise LinmodError(f"tau={described(tau)} was not fitted; the quantiles are {self.tau}")
+        fit: Any = as_fit(nearest)
+        return fit
+
+    def _each(self, get: Callable[[Any], Any]) -> dict[float, Any]:
+        return {one.tau: get(as_fit(one)) for one in self.model.members}
+
+    def _beside(self, get: Callable[[Any], Any]) -> Any:
+        found = self._each(get)
+        if isinstance(found[self.tau[0]], pd.Series | pd.DataFrame):
+            return pd.concat(found, axis=1, names=["tau"])
+        import polars as pl
+
+        columns = {}
+        for tau, part in found.items():
+            named = {"": part} if isinstance(part, pl.Series) else {f"_{one.name}": one for one in part}
+            columns |= {f"{tau:.15g}{suffix}": column for suffix, column in named.items()}
+        return pl.DataFrame(columns)
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """The coefficients, with a column for each quantile."""
+        return self._beside(lambda fit: fit.coef)
+
+    @property
+    def se(self) -> pd.DataFrame:
+        """Their standard errors."""
+        return self._beside(lambda fit: fit.se)
+
+    @property
+    def fitted(self) -> pd.DataFrame:
+        """The fitted quantiles, on the data's index."""
+        return self._beside(lambda fit: fit.fitted)
+
+    @property
+    def unique(self) -> pd.Series:
+        """For each quantile, whether no other coefficients fit as well."""
+        return pd.Series(self._each(lambda fit: fit.unique)).rename_axis("tau")
+
+    # These have the parameters of one fit's methods, and inherit their help.
+
+    def residuals(self, type: ResidualType | None = None) -> pd.DataFrame:
+        return self._beside(lambda fit: fit.residuals(type))
+
+    def predict(self, newdata: Any = None, **options: Any) -> pd.DataFrame:  # type: ignore[override]
+        return self._beside(lambda fit: fit.predict(newdata, **options))
+
+    def glance(self) -> pd.DataFrame:
+        return pd.concat(self._each(lambda fit: fit.glance()), ignore_index=True)
+
+    def tidy(self, *given: Any, **options: Any) -> pd.DataFrame:
+        stacked = pd.concat(self._each(lambda fit: fit.tidy(*given, **options)), names=["tau"])
+        return stacked.reset_index("tau").reset_index(drop=True)
+
+    def confint(self, *given: Any, **options: Any) -> pd.DataFrame:
+        return pd.concat(self._each(lambda fit: fit.confint(*given, **options)), names=["tau"])
+
+    def vcov(self, type: CovarianceChoice | None = None, cluster: Clusters = None) -> pd.DataFrame:
+        return pd.concat(self._each(lambda fit: fit.vcov(type, cluster)), names=["tau"])
+
+    def summary(  # type: ignore[override]
+        self, vcov: CovarianceChoice | None = None, cluster: Clusters = None
+    ) -> RqSummaries:
+        return RqSummaries(list(self._each(lambda fit: fit.summary(vcov, cluster)).values()))
+
+    def equal_slopes(self) -> HypothesisTest:
+        """Test that every coefficient but the intercept is the same at all the quantiles, as R's `anova` does.
+
+        Returns
+        -------
+        HypothesisTest
+            Wald's F test, from the `nid` covariance. Slopes differ where the response's spread or shape changes.
+
+        References
+        ----------
+        Koenker and Bassett (1982). Robust tests for heteroscedasticity based on regression quantiles.
+        Econometrica 50, 43-61.
+
+        Examples
+        --------
+        >>> from linmod import datasets, rq
+        >>> rq("dist ~ speed", datasets.load("cars"), tau=[0.25, 0.75]).equal_slopes().df
+        (1, 99)
+        """
+        model, members, taus = self.model, self.model.members, np.array(self.tau)
+        slopes = np.flatnonzero(~model.parameters.aliased)[1:]
+        if len(members) < 2 or not model.spec.intercept or not len(slopes):
+            raise LinmodError("equal_slopes needs two quantiles, an intercept and a slope")
+        if members[0].chosen is not None:
+            raise LinmodError("equal_slopes has only the nid covariance; call with_vcov() first")
+        count, statistic = len(slopes) * (len(members) - 1), math.nan
+        if count > 2000:
+            raise LinmodError(f"equal_slopes would test {count:,} differences, and its limit is 2,000")
+        roots = [own.half[slopes] * own.sparsity for one in members if (own := one.outcome).half is not None]
+        if len(roots) < len(members):
+            warn("the test is NaN, as some quantile has no nid errors")
+        else:
+            # Across quantiles, the scores have the covariance of a Brownian bridge.
+            bridge = np.linalg.cholesky(np.minimum.outer(taus, taus) - np.outer(taus, taus))
+            halves = [np.kron(row, own) for row, own in zip(bridge, roots, strict=True)]
+            factor = model.members[0].parameters.centred_r[slopes, :-1]
+            gaps = np.diff([factor @ one.parameters.centred_coef for one in members], axis=0).ravel()
+            root = np.linalg.qr(np.vstack(list(np.diff(halves, axis=0))).T, mode="r")
+            effects = np.linalg.solve(np.asarray(root).T, gaps)
+            statistic = float(effects @ effects) / count
+        df = (count, model.nobs * len(members) - count)
+        return HypothesisTest(
+            method="Joint test of equality of slopes",
+            data_name=model.call,
+            statistic_name="F",
+            statistic=statistic,
+            p_value=float(statistics.f_test(statistic, *df)),
+            df=df,
+        )
+
+    def __repr__(self) -> str:
+        members = self.model.members
+        columns = [format_numbers(one.parameters.shown, 4) for one in members]
+        table = Grid(self.model.names, [f"tau= {one.tau:g}" for one in members], columns)
+        return f"\nCall:\n{self.model.call}\n\nCoefficients:\n{table}\n"
