@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from linmod.diagnostics.outlier_test import outlier_test
     from linmod.diagnostics.pairs_plot import plot_pairs
     from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
+    from linmod.estimators.robust import RlmFit, RqFit, RqFits, rlm, rq
     from linmod.inference.anova.ez import ez_anova
     from linmod.inference.anova.levene import levene_test
     from linmod.inference.anova.random_terms import ranova
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 # These are imported when first used, which a program that only fits and predicts never pays for.
 _ON_FIRST_USE = {
     **dict.fromkeys(["lmer", "glmer", "LmerFit", "GlmerFit", "MixedFit"], "estimators.mixed"),
+    **dict.fromkeys(["rlm", "rq", "RlmFit", "RqFit", "RqFits"], "estimators.robust"),
     "anova": "inference.anova.terms",
     "box_cox": "diagnostics.box_cox",
     "levene_test": "inference.anova.levene",
@@ -78,6 +80,9 @@ __all__ = [
     "LmerFit",
     "MixedFit",
     "RankWarning",
+    "RlmFit",
+    "RqFit",
+    "RqFits",
     "SeparationWarning",
     "__version__",
     "add1",
@@ -112,6 +117,8 @@ __all__ = [
     "plot_coef",
     "plot_pairs",
     "ranova",
+    "rlm",
+    "rq",
     "set_threads",
     "shapiro_test",
     "step",

@@ -241,7 +241,7 @@ def glm(table: Table, options: GlmOptions, remote: Remote = None) -> list[dict[s
     """A `Solution`'s fields and an `Outcome`'s."""
 
 def rlm(table: Table, psi: str, k: float, quartile: float, max_iter: int) -> list[dict[str, Any]]:
-    """A `Solution`'s fields, and `scale`, weighted `residuals`, `iterations`, `converged` and `determined`."""
+    """A `Solution`'s fields, `scale`, weighted `residuals`, `iterations`, `converged` and `determined`."""
 
 def rq(table: Table, tau: float, bandwidth: float | None) -> list[dict[str, Any]]:
     """A `Solution`'s fields, and `objective`, the `exact` rows, `unique` and `converged`.

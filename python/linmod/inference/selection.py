@@ -192,6 +192,7 @@ def _single_terms(
     linear, shown = isinstance(model, LeastSquares), test not in (None, "none")
     own_f = test in (None, "F", "none") and model.tests_terms_by_wald and original.covariance().df_vary
     shown |= test is None and own_f
+    own_f |= test in (None, "F", "none") and model.compares_by_wald
     test = "F" if own_f else choose_test(model, test if shown else "F" if linear else "Chisq")
     notes = [REFITTED] * original.is_restricted
     columns = _weigh(models, terms, () if adding else moved, moved if adding else (), k)
@@ -200,7 +201,8 @@ def _single_terms(
         found = np.vstack([np.full(4, np.nan), _own_f_tests(original, observations, moved, adding)])
         _, columns["df_error"], statistic, p_value = found.T
         test_headers = {"df_error": "DenDF", "statistic": "F value", "p_value": "Pr(>F)"}
-        notes += [f"The F tests are by {original.covariance().method}'s method."] * shown
+        method = "Wald" if model.compares_by_wald else original.covariance().method
+        notes += [f"The F tests are by {method}'s method."] * shown
     elif test == "F":
         df_error, error = (model.df_residual - df, deviance) if adding else (model.df_residual, deviance[0])
         variance = per_df(np.where(error > 0, error, np.nan), df_error)

@@ -22,7 +22,10 @@ ABOVE = {
 }
 
 # The kinds that are not imported with the package, by their estimators' names.
-LATE_KINDS = dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed")
+LATE_KINDS = {
+    **dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed"),
+    **dict.fromkeys(["rlm", "rq", "rqs"], "linmod.estimators.robust"),
+}
 
 
 def register(kind: str) -> None:

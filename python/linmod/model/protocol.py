@@ -287,6 +287,8 @@ class Model(Fitted):
     converged = True
     tests_terms_by_wald: ClassVar[bool] = False
     """Whether `anova` of one fit gives Wald tests by default, even though the model has a likelihood."""
+    compares_by_wald: ClassVar[bool] = False
+    """Whether nested fits are compared by Wald tests alone, since no ratio of their losses is chi-squared."""
     emmeans_mode: ClassVar[str | None] = None
     """Which of the `mean_functions` marginal means are of by default, where that is not the first."""
 

@@ -87,8 +87,11 @@ def influence(found: Residuals) -> Evidence:
 
     def failed(failures: list[Test]) -> tuple[Test, str, str]:
         advice = "Check the data there, and see how the fit changes without it; plot(which=5) shows it."
+        is_outlier = any(test.name == outlier.name for test in failures)
+        if is_outlier and found.family.is_normal and not found.mixed:
+            advice += " If the data are right, rlm gives outliers less weight, and rq fits the median."
         threshold = failures[0].threshold  # the two tests have equal weights
-        if any(test.name == outlier.name for test in failures):
+        if is_outlier:
             rows = far[far_p < threshold]
             verdict = f"{_rows(found, rows)} {'is an outlier' if len(rows) == 1 else 'are outliers'}"
             pull = f", with Cook's distance up to {largest:.2g}" if np.isin(rows, heavy).any() else ""

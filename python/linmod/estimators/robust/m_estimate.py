@@ -195,7 +195,7 @@ def _inverse_root(matrix: Floats) -> Floats:
 
 
 class MModel(RobustModel):
-    """A root of `sum(sqrt(w) * psi(sqrt(w) * r / scale) * x) = 0`, at which the scale is that of `sqrt(w) * r`."""
+    """A root of `sum(sqrt(w) * psi(sqrt(w) * r / scale) * x) = 0`, with the scale of `sqrt(w) * r`."""
 
     estimator: MEstimator
     saved_quartiles: Floats | None = None

@@ -12,9 +12,9 @@ import numpy as np
 
 from linmod import _native
 from linmod.design.observations import Observations, take
-from linmod.errors import LinmodError, check_option, warn
+from linmod.errors import LinmodError, check_option
 from linmod.model.abilities import Scores
-from linmod.model.covariance import REPAIRED, Covariance, positive_root, signed_lengths
+from linmod.model.covariance import Covariance
 from linmod.model.protocol import COVARIANCES, Request
 from linmod.model.rows import FittedRows
 
@@ -51,7 +51,13 @@ class ScoredRows(FittedRows):
 
 
 class RobustModel(Scores):
-    """Its factor is that of least squares, so the rows `z = x @ root` are orthonormal under the prior weights."""
+    """Its factor is that of least squares, so `z = x @ root` is orthonormal under the prior weights."""
+
+    tests_terms_by_wald = compares_by_wald = True
+
+    @property
+    def n_parameters(self) -> int:
+        return self.rank
 
     @property
     def test_df(self) -> float:
@@ -78,11 +84,5 @@ class RobustModel(Scores):
                 "a sandwich needs the loss's curvature in every direction, which this fit does not "
                 "determine; with_vcov('bootstrap') does without it"
             )
-        half, signs = bread @ found.half, found.signs
-        if signs is not None:
-            root = self.parameters.root @ half
-            if np.isnan(signed_lengths(root, signs)).any():
-                warn(REPAIRED)
-                half, signs = self.parameters.r[:-1, :-1] @ positive_root(root, signs), None
         noise = found.noise and found.noise * float(np.linalg.norm(bread, 2))
-        return replace(found, half=half, signs=signs, noise=noise)
+        return replace(found, half=bread @ found.half, noise=noise)

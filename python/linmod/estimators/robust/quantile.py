@@ -43,8 +43,8 @@ def check_tau(tau: Any) -> float:
         isinstance(tau, numbers.Real) and _LEAST_TAU <= float(tau) <= 1 - _LEAST_TAU
     ):
         raise LinmodError(
-            f"tau={described(tau)} is not valid; give a number from 0.000001 to 0.999999, such as 0.5 for the "
-            "median, or a list of those"
+            f"tau={described(tau)} is not valid; give a number from 0.000001 to 0.999999, such as 0.5 for "
+            "the median, or a list of those"
         )
     return float(tau)
 
@@ -144,7 +144,6 @@ class QuantileModel(RobustModel, Likelihood):
     """Its likelihood is that of asymmetric Laplace errors, of which the fit is the maximum."""
 
     estimator: QuantileEstimator
-    tests_terms_by_wald = True
     exact: Rows
     """Among the rows of positive weight, those that the fit passes through."""
     unit_bread: Floats | None = None
@@ -189,9 +188,7 @@ class QuantileModel(RobustModel, Likelihood):
             message = "rounding kept the minimum from being proved, so the estimates may not be exact"
             found.append(Problem(ConvergenceWarning, message, noted=True))
         if not outcome.unique:
-            message = (
-                f"the solution at tau = {self.tau:g} is not unique: other coefficients fit exactly as well"
-            )
+            message = f"the solution at tau = {self.tau:g} is not unique: other coefficients fit as well"
             found.append(Problem(LinmodWarning, message, noted=True))
         tied = f"the quantiles on either side of tau = {self.tau:g} are the same"
         if outcome.pooled:
@@ -211,8 +208,8 @@ class QuantileModel(RobustModel, Likelihood):
     def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
         if target.new_response:
             raise LinmodError(
-                "one quantile gives no prediction interval; predict from rq with tau=[0.025, 0.975] for one, or "
-                "use interval='confidence' for the quantile itself"
+                "one quantile gives no prediction interval; predict from rq with tau=[0.025, 0.975] for one, "
+                "or use interval='confidence' for the quantile itself"
             )
         return super().predictions(newdata, target)
 

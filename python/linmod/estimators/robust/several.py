@@ -30,7 +30,15 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from linmod.estimators.robust.functions import RqFit
-    from linmod.model.options import Clusters, CovarianceChoice, ResidualType
+    from linmod.model.options import (
+        Clusters,
+        CovarianceChoice,
+        Interval,
+        IntervalMethod,
+        ResidualType,
+        Scale,
+        UnseenGroup,
+    )
 
 MAX_QUANTILES = 10_000
 
@@ -94,9 +102,8 @@ class SeveralModel(Model):
     @property
     def call(self) -> str:
         taus = ", ".join(f"{one.tau:.15g}" for one in self.members)
-        return (
-            f"rq({', '.join([f'formula = {self.spec.formula}', f'tau = [{taus}]', *self._call_arguments()])})"
-        )
+        shown = [f"formula = {self.spec.formula}", f"tau = [{taus}]", *self._call_arguments()]
+        return f"rq({', '.join(shown)})"
 
     def classical_covariance(self) -> Covariance:
         raise self._refusal()
@@ -130,8 +137,8 @@ class SeveralModel(Model):
 class RqFits(Fit, kind="rqs"):
     """Several quantiles, as `rq` returns them for a list of `tau`. `fits[0.5]` is one of them, an `RqFit`.
 
-    What is a Series for one quantile has a column for each. What is a table gains `tau` as its first column or as
-    the first level of its index.
+    What is a Series for one quantile has a column for each. What is a table gains `tau` as its first
+    column or as the first level of its index.
 
     Examples
     --------
@@ -201,18 +208,61 @@ class RqFits(Fit, kind="rqs"):
     def residuals(self, type: ResidualType | None = None) -> pd.DataFrame:
         return self._beside(lambda fit: fit.residuals(type))
 
-    def predict(self, newdata: Any = None, **options: Any) -> pd.DataFrame:  # type: ignore[override]
-        return self._beside(lambda fit: fit.predict(newdata, **options))
+    def predict(  # type: ignore[override]
+        self,
+        newdata: Any = None,
+        type: Scale | Literal["terms"] = "response",
+        interval: Interval | None = None,
+        se: bool = False,
+        level: float = 0.95,
+        unseen: UnseenGroup = "raise",
+        *,
+        random: bool = True,
+        offset: Any = None,
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        return self._beside(
+            lambda fit: fit.predict(
+                newdata,
+                type=type,
+                interval=interval,
+                se=se,
+                level=level,
+                unseen=unseen,
+                random=random,
+                offset=offset,
+                weights=weights,
+            )
+        )
 
     def glance(self) -> pd.DataFrame:
         return pd.concat(self._each(lambda fit: fit.glance()), ignore_index=True)
 
-    def tidy(self, *given: Any, **options: Any) -> pd.DataFrame:
-        stacked = pd.concat(self._each(lambda fit: fit.tidy(*given, **options)), names=["tau"])
-        return stacked.reset_index("tau").reset_index(drop=True)
+    def tidy(
+        self,
+        conf_int: bool = False,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        *,
+        method: IntervalMethod | None = None,
+        vcov: CovarianceChoice | None = None,
+        cluster: Clusters = None,
+    ) -> pd.DataFrame:
+        tables = self._each(
+            lambda fit: fit.tidy(conf_int, level, exponentiate, method=method, vcov=vcov, cluster=cluster)
+        )
+        return pd.concat(tables, names=["tau"]).reset_index("tau").reset_index(drop=True)
 
-    def confint(self, *given: Any, **options: Any) -> pd.DataFrame:
-        return pd.concat(self._each(lambda fit: fit.confint(*given, **options)), names=["tau"])
+    def confint(
+        self,
+        level: float = 0.95,
+        method: IntervalMethod | None = None,
+        *,
+        vcov: CovarianceChoice | None = None,
+        cluster: Clusters = None,
+    ) -> pd.DataFrame:
+        bounds = self._each(lambda fit: fit.confint(level, method, vcov=vcov, cluster=cluster))
+        return pd.concat(bounds, names=["tau"])
 
     def vcov(self, type: CovarianceChoice | None = None, cluster: Clusters = None) -> pd.DataFrame:
         return pd.concat(self._each(lambda fit: fit.vcov(type, cluster)), names=["tau"])
@@ -223,12 +273,12 @@ class RqFits(Fit, kind="rqs"):
         return RqSummaries(list(self._each(lambda fit: fit.summary(vcov, cluster)).values()))
 
     def equal_slopes(self) -> HypothesisTest:
-        """Test that every coefficient but the intercept is the same at all the quantiles, as R's `anova` does.
+        """Test that the slopes are the same at all the quantiles, as R's `anova` does.
 
         Returns
         -------
         HypothesisTest
-            Wald's F test, from the `nid` covariance. Slopes differ where the response's spread or shape changes.
+            Wald's F test, from the `nid` covariance. Slopes differ where the spread or the shape changes.
 
         References
         ----------

@@ -41,7 +41,7 @@ def _coefficients(summary: CoefficientSummary, decimals: int, with_p: bool) -> I
 class RlmSummary(CoefficientSummary):
     """An M-estimate's summary, as R prints it; `table` holds the coefficients, with their p-values.
 
-    `residuals` are the five quartiles of the residuals times the root of the weight, and `sigma` is the scale.
+    `residuals` are the quartiles of the residuals times the root of the weight, and `sigma` is the scale.
     """
 
     residuals: NDArray[np.float64] | None

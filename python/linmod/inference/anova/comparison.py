@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from linmod.errors import check_option
+from linmod.errors import LinmodError, check_option
 from linmod.inference.anova.nesting import check_nested, match_rows
 from linmod.inference.anova.submodels import (
     score_statistic,
@@ -35,6 +35,11 @@ if TYPE_CHECKING:
 
 def choose_test(model: Likelihood, test: str | None) -> str:
     """`"Chisq"`, `"F"` or `"Rao"`. R's default is F wherever the dispersion is estimated."""
+    if model.compares_by_wald:
+        raise LinmodError(
+            f"a fit from {model.estimator.name} has only Wald's F tests, since ratios of its likelihood are "
+            "not chi-squared; use test='F'"
+        )
     valid = ("F", "Chisq", "LRT", "LR", "Rao")
     check_option("test", test, (None, *valid[: 4 if isinstance(model, LeastSquares) else 5]))
     if test == "F":

@@ -36,6 +36,7 @@ from linmod.inference.anova.table import (
 )
 from linmod.inference.anova.term_hypotheses import coefficient_hypotheses
 from linmod.inference.anova.wald import wald_table
+from linmod.inference.anova.wald_comparison import compare_by_wald
 from linmod.inference.arguments import check_classical, check_squares, is_replaced
 from linmod.inference.means.scales import link_name
 from linmod.model.abilities import Deviances, LeastSquares, Likelihood, RandomEffects, require
@@ -112,6 +113,8 @@ def anova(
     if rest:
         if number != 1:
             raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")
+        if all(each.compares_by_wald for each in models):
+            return compare_by_wald(models, test, request)
         if not (cluster is None and (vcov is None or (isinstance(vcov, str) and vcov == "classical"))):
             raise LinmodError("vcov= and cluster= are for the terms of one fit; see also linear_hypothesis")
         for each in models if vcov is None else ():

@@ -48,6 +48,16 @@ pub struct MEstimate {
     pub determined: bool,
 }
 
+/// One step of plain reweighting.
+struct Step {
+    from: DVector<f64>,
+    by: DVector<f64>,
+    /// The root mean square of its weighted change to the fitted values.
+    length: f64,
+    /// That over the length of the step before.
+    rate: f64,
+}
+
 /// The median of values that are not negative, whose bits are therefore in their order.
 fn median(values: &[f64], bits: &mut Vec<u64>) -> f64 {
     bits.clear();
@@ -68,7 +78,11 @@ fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
     let (root_n, roots) = ((n as f64).sqrt(), design.weights.iter().map(|w| w.sqrt()).collect::<Vec<_>>());
     let (mut coef, mut residuals, mut weights, mut bits) = (design.factor.coef(), zeros(n), zeros(n), vec![]);
     let (mut iterations, mut converged, mut determined) = (0, false, true);
-    let mut last: Option<(DVector<f64>, DVector<f64>, f64)> = None;
+    let mut last: Option<Step> = None;
+    // A plane at zero has no rounding of its own, so a scale is also nothing beside the least response that is not.
+    let sizes = design.response.iter().zip(&roots).map(|(y, root)| f64::abs(y * root));
+    let least = sizes.fold(f64::MAX, |least, size| if size > 0.0 && size < least { size } else { least });
+    let floor = f64::EPSILON * (least + design.level() * design.factor.totals.weights.sqrt() / root_n);
     let scale = loop {
         design.residuals(&coef, &mut residuals)?;
         vectorised!(
@@ -76,7 +90,7 @@ fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
         );
         let scale = median(&weights, &mut bits) / options.quartile;
         let rounding = 4.0 * f64::EPSILON * design.size(&coef) / root_n;
-        if scale <= 8.0 * rounding + f64::EPSILON * design.level() * design.factor.totals.weights.sqrt() / root_n {
+        if scale <= 8.0 * rounding + floor {
             converged = true;
             break 0.0;
         }
@@ -91,14 +105,17 @@ fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
         determined = !design.is_lost_in(&factor);
         // While the scale collapses on an exact fit, the steps stay in proportion to it.
         converged = length <= 1e-11 * scale || length <= rounding && length <= 1e-3 * scale;
-        // Reweighting converges linearly. Close to the root, Anderson's extrapolation removes the slowest part.
-        let earlier = last.replace((coef.clone(), step.clone(), length));
-        if let Some((old, old_step, _)) = earlier.filter(|earlier| length < earlier.2 && length < 1e-3 * scale) {
-            let change = &step - old_step;
+        // Reweighting converges linearly. Anderson's extrapolation removes the slowest part, once the root is close
+        // or the steps have become a geometric series.
+        let rate = last.as_ref().map_or(f64::NAN, |last| length / last.length);
+        let now = Step { from: coef.clone(), by: step.clone(), length, rate };
+        if let Some(last) = last.replace(now).filter(|_| rate < 1.0) {
+            let steady = (rate - last.rate).abs() < 1e-3 * (1.0 - rate);
+            let change = &step - last.by;
             let weighted = change.component_mul(&norms);
-            let share = (weighted.dot(&step) / weighted.dot(&change)).clamp(-10.0, 0.9);
-            if share.is_finite() {
-                step -= share * (&coef - old + change);
+            let share = (weighted.dot(&step) / weighted.dot(&change)).clamp(if steady { -1e4 } else { -10.0 }, 0.9);
+            if share.is_finite() && (steady || length < 1e-3 * scale) {
+                step -= share * (&coef - last.from + change);
             }
         }
         coef += step;

@@ -185,7 +185,11 @@ impl<'a> Simplex<'a> {
             orthonormal.set_row(j, &rows.column(j).tr_mul(root));
         }
         let edges = orthonormal.lu().try_inverse().filter(|edges| edges.iter().all(|value| value.is_finite()))?;
-        for _ in 0..2 {
+        if members().count() == rank {
+            // What the old coefficients' rounding left would otherwise be all there is of a plane at zero.
+            self.plane.coef.fill(0.0);
+        }
+        for _ in 0..3 {
             let mut misses = -rows.tr_mul(&self.plane.coef);
             members().for_each(|(j, i)| misses[j] += self.response[i]);
             self.plane.coef += root * (&edges * misses);
