@@ -14,6 +14,7 @@ from linmod.estimators.robust.quantile import QuantileModel
 from linmod.estimators.robust.several import RqFits, SeveralEstimator, estimator_for
 from linmod.fitting import fit_formula
 from linmod.grouped import GroupedFit
+from linmod.model import labelling
 from linmod.model.fit import Fit
 from linmod.model.options import Array, Clusters, Contrasts, CovarianceChoice, FormulaOptions, Keys, NaAction
 
@@ -51,7 +52,7 @@ class RlmFit(Fit, kind="rlm"):
     def robust_weights(self) -> pd.Series:
         """How much each row counts, from 1 down to 0 for the worst outliers: `w` in R's fit."""
         rows = self.model.rows("robust_weights")
-        return self._by_row(*rows.label(self.model.robust_weights(rows)))
+        return labelling.series(*rows.label(self.model.robust_weights(rows)))
 
     @property
     def converged(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -102,7 +102,7 @@ class SeveralModel(Model):
     @property
     def call(self) -> str:
         taus = ", ".join(f"{one.tau:.15g}" for one in self.members)
-        shown = [f"formula = {self.spec.formula}", f"tau = [{taus}]", *self._call_arguments()]
+        shown = [f"formula = {self.spec.formula}", f"tau = [{taus}]", *self.spec.call_arguments]
         return f"rq({', '.join(shown)})"
 
     def classical_covariance(self) -> Covariance:
