@@ -53,6 +53,10 @@ def warn(message: str, category: type[Warning] = LinmodWarning) -> None:
         depth += 1
         if frame.f_code.co_filename.startswith(_PACKAGE):
             level = depth
+        elif (
+            frame.f_code.co_name == "<module>"
+        ):  # a script that `python -m linmod.statsmodels` may be running
+            break
         frame = frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

@@ -20,6 +20,7 @@ MODULES = {
     "predstd": "sandbox.regression.predstd",
     "compat": "compat",
     "summary2": "iolib.summary2",
+    "anova": "stats.anova",
 }
 # When it ran, and how many steps its own solver took, are not results.
 OWN_LINES = ("Date:", "Time:", "No. Iterations:")

@@ -123,8 +123,9 @@ def test_discrete_models_take_categories_of_numbers_and_keep_their_offsets(same,
 
 def test_the_deviance_of_held_out_rows(same, data):
     def script(lib):
-        names = ["Gaussian", "Binomial", "Poisson", "Gamma", "InverseGaussian", "NegativeBinomial"]
+        names = ["Gaussian", "Binomial", "Poisson", "Gamma", "InverseGaussian"]
         families = [getattr(lib.sm.families, name)() for name in names]
+        families.append(lib.sm.families.NegativeBinomial(alpha=1.0))
         families.append(lib.sm.families.Tweedie(var_power=1.5))
         return [family.deviance(data.w / 3, data.z / 6, data.pos, data.f, 2.0) for family in families]
 

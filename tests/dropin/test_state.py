@@ -63,7 +63,7 @@ def test_a_fit_after_an_edit_to_the_models_arrays_is_refused(data, name):
 
 
 def test_an_assignment_that_would_be_ignored_is_refused():
-    family = sm.families.NegativeBinomial(sm.families.links.Power(0.5))
+    family = sm.families.NegativeBinomial(sm.families.links.Power(0.5), 1.0)
     model = smf.glm("y ~ x", D, family=family)
     attempts = {
         model: "family scaletype df_resid rank endog data",

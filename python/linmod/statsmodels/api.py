@@ -3,27 +3,49 @@
 from typing import TYPE_CHECKING
 
 from linmod.statsmodels import genmod, iolib, regression, tools
-from linmod.statsmodels.discrete.discrete_model import Logit, Poisson, Probit
+from linmod.statsmodels.discrete.discrete_model import (
+    Logit,
+    NegativeBinomial,
+    NegativeBinomialP,
+    Poisson,
+    Probit,
+)
 from linmod.statsmodels.formula import api as formula
 from linmod.statsmodels.genmod import families
 from linmod.statsmodels.genmod.generalized_linear_model import GLM
-from linmod.statsmodels.regression.linear_model import OLS, WLS
+from linmod.statsmodels.graphics import api as graphics
+from linmod.statsmodels.graphics.gofplots import ProbPlot, qqline, qqplot
+from linmod.statsmodels.iolib.smpickle import load_pickle
+from linmod.statsmodels.nonparametric import api as nonparametric
+from linmod.statsmodels.regression.linear_model import GLS, OLS, WLS
 from linmod.statsmodels.stats import api as stats
 from linmod.statsmodels.tools import add_constant
 from linmod.statsmodels.unsupported import missing_from
 
+load = load_pickle
+
 __all__ = [
     "GLM",
+    "GLS",
     "OLS",
     "WLS",
     "Logit",
+    "NegativeBinomial",
+    "NegativeBinomialP",
     "Poisson",
+    "ProbPlot",
     "Probit",
     "add_constant",
     "families",
     "formula",
     "genmod",
+    "graphics",
     "iolib",
+    "load",
+    "load_pickle",
+    "nonparametric",
+    "qqline",
+    "qqplot",
     "regression",
     "stats",
     "tools",

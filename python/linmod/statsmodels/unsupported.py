@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
 from linmod.data.errors import AdvisedError, MissingValueError, UnknownFunctionError, UnseenLevelError
-from linmod.errors import LinmodError, warn
+from linmod.errors import LinmodError, check_option, warn
 
 _ADVICE: dict[type[AdvisedError], str] = {
     MissingValueError: "; missing='drop' leaves such rows out",
     UnknownFunctionError: " (offer your own with eval_env=, or add a column)",
     UnseenLevelError: "",
 }
+NO_DATASETS = "the data sets are statsmodels' own, and it is not installed: run pip install statsmodels"
 
 
-def readvised(error: AdvisedError) -> AdvisedError:
+def readvised(error: AdvisedError) -> LinmodError:
     """One of linmod's errors, with its advice in this interface's keywords."""
-    return type(error)(error.cause, _ADVICE.get(type(error), error.advice))
+    found = type(error)(error.cause, _ADVICE.get(type(error), error.advice))
+    return NotUnderstoodError(str(found)) if isinstance(error, UnknownFunctionError) else found
 
 
 def difference(ours: str, theirs: str) -> str:
@@ -39,19 +42,57 @@ class NotSupportedError(LinmodError):
     def __init__(self, what: str, advice: str = "") -> None:
         super().__init__(what, advice)
 
+    @property
+    def what(self) -> str:
+        """What is not supported, in one line."""
+        return self.args[0].partition("\n")[0].rstrip(",")
+
     def __str__(self) -> str:
         what, advice = self.args
         return f"{what} is not supported by linmod.statsmodels" + (f"; {advice}" if advice else "")
+
+
+class NotUnderstoodError(NotSupportedError):
+    """A formula or an option's value that statsmodels may know. Its message is given whole."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def choose(name: str, value: Any, valid: Collection[Any]) -> None:
+    """`check_option`, for an option that has further values in statsmodels."""
+    try:
+        check_option(name, value, valid)
+    except LinmodError as error:
+        raise NotUnderstoodError(str(error)) from None
 
 
 class _Absent(NotSupportedError, AttributeError):
     """Also an `AttributeError`, so that `hasattr` and `import` work as usual."""
 
 
-def missing_from(module: str) -> Callable[[str], NoReturn]:
+def their_datasets() -> Any:
+    """The data sets of the installed statsmodels."""
+    if (
+        sys.modules.get("statsmodels") is sys.modules["linmod.statsmodels"]
+    ):  # the switch, with nothing behind it
+        raise ImportError(NO_DATASETS)
+    try:
+        import statsmodels.datasets
+    except ImportError as error:
+        raise ImportError(NO_DATASETS) from error
+    return statsmodels.datasets
+
+
+def missing_from(module: str) -> Callable[[str], Any]:
     """A `__getattr__` for `module`."""
 
-    def absent(name: str) -> NoReturn:
+    def absent(name: str) -> Any:
+        if name == "datasets" and module in ("linmod.statsmodels", "linmod.statsmodels.api"):
+            try:
+                return their_datasets()
+            except ImportError:
+                raise _Absent("datasets", NO_DATASETS) from None
         raise _Absent(f"{module.removeprefix('linmod.')}.{name}")
 
     return absent

@@ -21,7 +21,7 @@ ADJUSTMENTS = get_args(Adjustment)
 
 
 def adjust_p_values(p: Floats, method: str, tests: int = 0) -> Floats:
-    """R's `p.adjust`, and Sidak's rule. NaNs stay NaN, and count only to make up a family of `tests`."""
+    """R's `p.adjust`, and Sidak's two rules. NaNs stay NaN, and count only to make up a family of `tests`."""
     order = np.argsort(p, kind="stable")[: np.count_nonzero(~np.isnan(p))]
     ranked, m = p[order], max(len(order), tests)
     rank = np.arange(1, len(order) + 1)
@@ -30,6 +30,9 @@ def adjust_p_values(p: Floats, method: str, tests: int = 0) -> Floats:
     elif method == "sidak":
         with np.errstate(divide="ignore"):
             ranked = -np.expm1(m * np.log1p(-ranked))
+    elif method == "holm-sidak":
+        with np.errstate(divide="ignore"):
+            ranked = np.maximum.accumulate(-np.expm1((m + 1 - rank) * np.log1p(-ranked)))
     elif method == "holm":
         ranked = np.maximum.accumulate((m + 1 - rank) * ranked)
     elif method != "none":

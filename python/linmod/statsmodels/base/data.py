@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from linmod._native import Floats
 
 PANDAS = (pd.Series, pd.DataFrame)
+REMOVED = "remove_data() has dropped them"
 _WEIGHTS = ("weights", "freq_weights", "var_weights")
 
 
@@ -81,6 +82,29 @@ def read_extra(values: Any, name: str, source: Source) -> Floats:
     return numbers
 
 
+def read_vector(values: Any, name: str, length: int) -> Floats:
+    """So many numbers, by position. A matrix is read down its columns."""
+    try:
+        found = np.asarray(unmasked(values), dtype=float).ravel("F")
+    except (TypeError, ValueError):
+        raise LinmodError(f"{name} must be numbers") from None
+    if len(found) != length:
+        raise LinmodError(f"{name} has {len(found):,} values, but {length:,} are needed")
+    return found
+
+
+def read_matrix(values: Any, name: str, width: int) -> Floats:
+    """Rows of so many numbers, by position. A vector is one row, or the one column."""
+    try:
+        found = np.asarray(unmasked(values), dtype=float)
+    except (TypeError, ValueError):
+        raise LinmodError(f"{name} must be a matrix of numbers") from None
+    found = found.reshape((-1, 1) if width == 1 else (1, -1)) if found.ndim < 2 else found
+    if found.shape[1:] != (width,):
+        raise LinmodError(f"{name} has {found.shape[1]} columns, but the model has {width}")
+    return found
+
+
 def total_offset(extras: Mapping[str, Floats]) -> Any:
     """The offset plus the logarithm of the exposure; None if there is neither."""
     if "exposure" not in extras:
@@ -113,6 +137,8 @@ def _constant_first(spec: Spec, position: int, value: float, labelled: bool) -> 
 
 def _as_table(values: Any, name: str) -> Any:
     """`endog` or `exog`, with a Polars object turned into pandas' so that results carry its names."""
+    if values is None and name == "exog":
+        raise NotSupportedError("a model without exog")
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise LinmodError(
             f"{name} must be an array or a pandas object, not a {type(values).__name__}; "
@@ -147,7 +173,7 @@ class ModelData(Guarded):
     labelled = True
     """Whether results are pandas objects."""
 
-    design: ModelFrame
+    is_removed = False
     extras: dict[str, Floats]
     """The weights, offset and exposure that were given, on all the rows."""
     formula: str
@@ -171,6 +197,20 @@ class ModelData(Guarded):
                 self._read_arrays(endog, exog, missing, binomial, given)
         except AdvisedError as error:
             raise readvised(error) from None
+
+    @cached_property
+    def design(self) -> ModelFrame:
+        """The rows, under the engine's design."""
+        raise LinmodError(f"this needs the data's rows, but {REMOVED}")
+
+    def remove(self) -> None:
+        """Forget every row, and keep the names."""
+        kept = ("xnames", "ynames", "width", "const_idx", "basis", "info", "labelled")
+        kept += ("formula", "column_of") if self.info else ()
+        own = {name: getattr(self, name) for name in kept}
+        own |= {"extras": {name: np.empty(0) for name in self.extras}, "is_removed": True, "row_labels": None}
+        self.__dict__.clear()
+        self.__dict__.update(own)
 
     def _read_formula(self, asked: FormulaInput, missing: str, binomial: bool, given: dict[str, Any]) -> None:
         if not isinstance(asked.text, str):
@@ -225,8 +265,11 @@ class ModelData(Guarded):
         own = self.__dict__
         own["given"], own["labelled"], own["extras"] = (endog, exog), False, {}
         if type(endog) is not np.ndarray or type(exog) is not np.ndarray:
+            coded = getattr(exog, "design_info", None) if isinstance(exog, np.ndarray) else None
             own["given"] = endog, exog = _as_table(endog, "endog"), _as_table(exog, "exog")
-            if isinstance(exog, pd.DataFrame):
+            if coded is not None:  # a matrix from patsy
+                own["_columns"] = pd.Index(coded.column_names)
+            elif isinstance(exog, pd.DataFrame):
                 own["_columns"] = exog.columns
             elif isinstance(exog, pd.Series) and exog.name is not None:
                 own["_columns"] = pd.Index([exog.name])
@@ -239,6 +282,8 @@ class ModelData(Guarded):
                 own["index"], own["labelled"] = indexes[0], True
                 if not indexes[0].equals(indexes[-1]):
                     raise LinmodError("endog and exog have different indexes; select the same rows from both")
+        if not binomial and len(shape := getattr(endog, "shape", ())) == 2 and shape[1] > 1:
+            raise NotSupportedError(f"an endog of {shape[1]} columns", "fit one response at a time")
         for name, value in given.items():
             if value is not None:
                 self.extras[name] = read_extra(value, name, rows_of(self.index, len(exog)))
@@ -284,7 +329,7 @@ class ModelData(Guarded):
 
     design_info = model_spec
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of columns."""
         return len(self.design.spec.names)
@@ -295,6 +340,28 @@ class ModelData(Guarded):
         if self.info is not None:
             return self.info.column_names
         return _default_names(self.width, self.const_idx) if self._columns is None else list(self._columns)
+
+    @cached_property
+    def k_constant(self) -> int:
+        """1 if the columns hold a constant, or add up to one as a full set of indicators does; else 0."""
+        if self.const_idx is not None:
+            return 1
+        frame = self.design
+        frame.verify()
+        residual = _native.lm(frame.table(frame.rows, np.ones(frame.n), None, None))[1]["residual_norm"]
+        return int(residual < 1e-10 * np.sqrt(frame.n))
+
+    def read_params(self, params: Any, more: int = 0) -> Floats:
+        """A caller's value for each column's coefficient, and for some `more` parameters."""
+        return read_vector(params, "params", self.width + more)
+
+    def predictor(self, params: Floats, exog: Any = None) -> Floats:
+        """`exog @ params`. The model's own rows need no matrix."""
+        if exog is None:
+            self.design.verify()
+            inward = params if self.basis is None else np.linalg.solve(self.basis, params)
+            return self.design.table().multiply(np.zeros(self.width + 1), inward[:, None].copy())[:, 0]
+        return read_matrix(exog, "exog", self.width) @ params
 
     @property
     def param_names(self) -> list[Any]:
@@ -352,18 +419,26 @@ class ModelData(Guarded):
         values = self.used(self.extras[name] if name in self.extras else np.ones(design.n))
         return np.log(values) if name == "exposure" else values.copy()
 
-    def lend(self, name: str) -> Floats:
+    def lend(self, name: str) -> Floats | Any:
         """`values` for the caller, who gets the same array every time. No fit reads it."""
+        if self.is_removed:
+            return None
         lent = self.__dict__.setdefault("_lent", {})
         if name not in lent:
             lent[name] = self.values(name)
         return lent[name]
 
+    def edited(self) -> list[str]:
+        """Which of those arrays the caller has changed."""
+        lent = self._lent.items()
+        return [
+            name for name, values in lent if not np.array_equal(values, self.values(name), equal_nan=True)
+        ]
+
     def refuse_edits(self) -> None:
         """In statsmodels an edit to such an array changes the next fit, so it must not pass unnoticed."""
-        for name, values in self._lent.items():
-            if not np.array_equal(values, self.values(name), equal_nan=True):
-                raise NotSupportedError(f"fitting after an edit to model.{name}", "make a new model from it")
+        if edited := self.edited():
+            raise NotSupportedError(f"fitting after an edit to model.{edited[0]}", "make a new model from it")
 
     @property
     def endog(self) -> Floats:

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.errors import LinmodError, check_option
 from linmod.estimators.glm.model import GlmModel
-from linmod.families import Family
+from linmod.statsmodels.base.derivatives import PredictorModel, check_exposure
 from linmod.statsmodels.base.members import Vector
-from linmod.statsmodels.base.model import LikelihoodModel, noted_problems
+from linmod.statsmodels.base.model import noted_problems
 from linmod.statsmodels.base.prediction import NewRows, PredictionResults
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
 from linmod.statsmodels.iolib.summary import Facts, Summary, coefficient_table, facts_table
 from linmod.statsmodels.iolib.summary2 import facts_frame
-from linmod.statsmodels.unsupported import differs, refuse
+from linmod.statsmodels.unsupported import choose, differs, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -27,16 +26,10 @@ if TYPE_CHECKING:
 PREDICTED = ("predicted", "se", "ci_lower", "ci_upper")
 
 
-def check_exposure(exposure: Any, family: Family) -> None:
-    """Refuse an exposure unless the mean is proportional to it."""
-    if exposure is not None and family.link != "log":
-        raise LinmodError("exposure needs the log link; for another link, give offset")
-
-
 class LikelihoodResults(Results):
     """A maximum-likelihood fit."""
 
-    model: LikelihoodModel
+    model: PredictorModel
     scale: float
     _fit: GlmModel
 
@@ -65,33 +58,21 @@ class LikelihoodResults(Results):
             self._fit.observations.with_spec(self._fit.spec.keep_terms([], intercept=True))
         )
 
-    @property
+    @cached_property
     def _null_deviance(self) -> np.float64:
         return np.float64(self._fit.null_deviance if self._fit.spec.intercept else self._null.deviance)
 
     def _new_rows(self, exog: Any, transform: bool, offset: Any, exposure: Any, which: Any) -> NewRows:
-        check_option("which", which, ("mean", "linear"))
+        choose("which", which, ("mean", "linear"))
         check_exposure(exposure, self._fit.family)
         return self._to_predict(exog, transform, {"offset": offset, "exposure": exposure})
 
-    def predict(
-        self,
-        exog: Any = None,
-        transform: bool = True,
-        *,
-        exposure: Any = None,
-        offset: Any = None,
-        which: str = "mean",
-        **kwargs: Any,
+    def _predict(
+        self, exog: Any, transform: bool, exposure: Any, offset: Any, which: str, *more: Any
     ) -> Vector:
-        """The means, or with `which="linear"` the linear predictors, of the fit's rows or of new ones.
-
-        A model with an offset or an exposure needs one for new rows too, unless it was a column's name.
-        """
-        refuse("predict", kwargs)
-        rows = self._new_rows(exog, transform, offset, exposure, which)
-        values = rows.eta.copy() if which == "linear" else self._fit.family.evaluate("mean", rows.eta)
-        return rows.labelled(values)
+        """A model with an offset or an exposure needs one for new rows too, unless it was a column's name."""
+        rows = self._new_rows(exog, transform, offset, exposure, "mean")
+        return rows.labelled(self.model._predicted(self._params, rows.eta, which, *more))
 
     def _prediction(
         self, rows: NewRows, which: str, row_labels: Any, headers: tuple[str, ...] = PREDICTED
@@ -140,8 +121,10 @@ class LikelihoodResults(Results):
         xname: Sequence[str] | None = None,
         title: str | None = None,
         alpha: float = 0.05,
+        yname_list: None = None,
     ) -> Summary:
         """The printed report."""
+        refuse("summary", {"yname_list": yname_list}, yname_list=None)
         yname, names = self._names(yname, xname)
         usual, left, right = self._facts(yname)
         top = facts_table(left, right, usual if title is None else title)

@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import numbers
 import sys
+from collections.abc import Mapping
 from functools import cached_property
+from types import FrameType, MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from linmod import _native, families
+from linmod import families
 from linmod.design.observations import InMemory
-from linmod.errors import LinmodError, RankWarning, SeparationWarning, check_option, described, warn
+from linmod.errors import (
+    ConvergenceWarning,
+    LinmodError,
+    RankWarning,
+    SeparationWarning,
+    check_option,
+    described,
+    warn,
+)
 from linmod.estimators.glm import MAX_ITER, GlmEstimator
 from linmod.estimators.glm.model import GlmModel
 from linmod.estimators.glm.outcome import Keywords
 from linmod.estimators.linear import LinearEstimator
-from linmod.estimators.linear.model import LinearModel
-from linmod.model import problems
+from linmod.model import problems, protocol
 from linmod.statsmodels.base.data import FormulaInput, ModelData, Subset
 from linmod.statsmodels.formula.caller import scopes_of
 from linmod.statsmodels.tools.sm_exceptions import PerfectSeparationError
@@ -29,9 +38,28 @@ if TYPE_CHECKING:
 
 # They all look for the same maximum, which linmod's one solver finds.
 _OPTIMISERS = ("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell", "basinhopping", "minimize")
-_TOLERANCES = ("tol", "atol", "rtol", "gtol", "pgtol", "xtol", "ftol")
+_TOLERANCES = ("tol", "atol", "rtol", "gtol", "pgtol", "xtol", "ftol", "xatol", "fatol", "avextol", "acc")
+# These only steer statsmodels' search, or choose what it keeps of it.
+_TUNING = frozenset(
+    """T attach_wls epsilon factr full_output interval loglike_and_score m max_start_irls maxcor maxfev maxfun
+    method_kwargs min_method minimizer niter niter_success norm optim_hessian optim_kwds_prelim
+    ridge_factor rng seed skip_hessian start_direc stepsize stepwise tol_criterion warn_convergence
+    wls_method""".split()  # noqa: SIM905
+)
 _KEYWORDS = Keywords("maxiter=", "start_params=", "linmod.glm with firth=True")
 _Model = TypeVar("_Model", bound="Model")
+
+
+def formula_input(formula: str, data: Any, subset: Any, frame: FrameType, eval_env: Any) -> FormulaInput:
+    """The arguments of a `from_formula` that was called from `frame`."""
+    kept = None
+    if subset is not None:
+        if not isinstance(data, pd.DataFrame):
+            raise LinmodError("subset= needs the data as a pandas DataFrame")
+        subset = subset(data) if callable(subset) else subset
+        kept = Subset(data.index, pd.Series(np.arange(len(data)), data.index).loc[subset].to_numpy())
+        data = data.iloc[kept.positions]
+    return FormulaInput(formula, data, scopes_of(frame, eval_env), kept)
 
 
 class Model(Guarded):
@@ -39,6 +67,10 @@ class Model(Guarded):
 
     data: ModelData
     _hasconst: bool | None = None
+    _before = 0
+    """How many parameters come before the columns' coefficients."""
+    _degrees: Mapping[str, float] = MappingProxyType({})
+    """The degrees of freedom that the caller has set."""
 
     @classmethod
     def from_formula(
@@ -57,14 +89,7 @@ class Model(Guarded):
         """
         if drop_cols is not None:
             raise NotSupportedError("the argument drop_cols= of from_formula")
-        kept = None
-        if subset is not None:
-            if not isinstance(data, pd.DataFrame):
-                raise LinmodError("subset= needs the data as a pandas DataFrame")
-            subset = subset(data) if callable(subset) else subset
-            kept = Subset(data.index, pd.Series(np.arange(len(data)), data.index).loc[subset].to_numpy())
-            data = data.iloc[kept.positions]
-        asked = FormulaInput(formula, data, scopes_of(sys._getframe(1), kwargs.pop("eval_env", None)), kept)
+        asked = formula_input(formula, data, subset, sys._getframe(1), kwargs.pop("eval_env", None))
         kwargs.setdefault("missing", "drop")
         make: Any = cls
         return make(asked, None, *args, **kwargs)
@@ -96,12 +121,20 @@ class Model(Guarded):
 
     @property
     def df_model(self) -> float:
-        """The rank less one, as in statsmodels, whether or not there is a constant."""
-        return self.rank - 1.0
+        """The model's degrees of freedom: but for least squares, the rank less one, constant or none."""
+        return self._degrees.get("df_model", self._df_model)
 
     @property
     def df_resid(self) -> float:
-        """The number of rows of positive weight less the rank."""
+        """The residual degrees of freedom."""
+        return self._degrees.get("df_resid", self._df_resid)
+
+    @property
+    def _df_model(self) -> float:
+        return self.rank - 1.0
+
+    @property
+    def _df_resid(self) -> float:
         return float(self._count - self.rank)
 
     @cached_property
@@ -118,14 +151,13 @@ class Model(Guarded):
     @cached_property
     def k_constant(self) -> int:
         """1 if the columns hold a constant, or add up to one as a full set of indicators does; else 0."""
-        if self._hasconst is not None or self.data.const_idx is not None:
-            return int(self._hasconst is None or bool(self._hasconst))
-        frame = self.data.design
-        frame.verify()
-        residual = _native.lm(frame.table(frame.rows, np.ones(frame.n), None, None))[1]["residual_norm"]
-        return int(residual < 1e-10 * np.sqrt(frame.n))
+        return self.data.k_constant if self._hasconst is None else int(bool(self._hasconst))
 
-    def _announce(self, fit: LinearModel | GlmModel) -> None:
+    def _remove_data(self) -> None:
+        self.__dict__.update(rank=self.rank, _count=self._count, k_constant=self.k_constant)
+        self.data.remove()
+
+    def _announce(self, fit: protocol.Model) -> None:
         """Keep the fit's sizes, and warn of what is wrong with it."""
         solution, frame = fit.parameters, self.data.design
         if self.data._lent:
@@ -174,11 +206,7 @@ class LikelihoodModel(Model):
         options: dict[str, Any],
     ) -> GlmModel:
         """The maximum-likelihood fit. `options` are the keywords of `fit` that have not been used."""
-        for name in _TOLERANCES:
-            value = options.pop(name, None)
-            if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
-                raise LinmodError(f"{name}={described(value)} is not valid; give a small positive number")
-        refuse(f"{type(self).__name__}.fit", options, full_output=True, callback=None)
+        check_tuning(f"{type(self).__name__}.fit", options, maxiter)
         if start_params is not None:
             start_params = np.asarray(start_params)
             if self.data.basis is not None and start_params.shape == (self.data.width,):
@@ -186,13 +214,32 @@ class LikelihoodModel(Model):
         estimator = GlmEstimator(family, False, MAX_ITER if maxiter is None else maxiter, start_params)
         fit = estimator.fit(InMemory(self.data.design))
         self._announce(fit)
-        for problem in noted_problems(fit):
+        self._report(noted_problems(fit), fit.converged, fit.iterations, disp, options)
+        return fit
+
+    def _report(
+        self, found: list[problems.Problem], converged: bool, steps: int, disp: Any, options: dict[str, Any]
+    ) -> None:
+        """Say how the search ended."""
+        for problem in found:
             if problem.category is SeparationWarning and self.raise_on_perfect_prediction:
                 raise PerfectSeparationError(problem.text)
-            warn(problem.text, problem.category)
+            if problem.category is not ConvergenceWarning or options.get("warn_convergence", True):
+                warn(problem.text, problem.category)
         if disp:
-            print(f"{'Converged' if fit.converged else 'Did not converge'} in {fit.iterations} iterations.")
-        return fit
+            print(f"{'Converged' if converged else 'Did not converge'} in {steps} iterations.")
+
+
+def check_tuning(where: str, options: Mapping[str, Any], maxiter: int | None = None) -> None:
+    """Refuse any keyword that would do more than tune the search for the one maximum."""
+    if maxiter == 0:
+        raise NotSupportedError("maxiter=0", "loglike, score and hessian take any parameters")
+    for name, value in options.items():
+        if name in _TOLERANCES:
+            if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
+                raise LinmodError(f"{name}={described(value)} is not valid; give a small positive number")
+        elif name not in _TUNING:
+            refuse(where, {name: value}, callback=None, retall=False)
 
 
 def noted_problems(fit: GlmModel) -> list[problems.Problem]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from linmod.model import labelling, prediction, statistics
 from linmod.model.abilities import Deviances
 from linmod.model.covariance import Covariance
 from linmod.model.estimates import beyond
-from linmod.model.parameters import outside
+from linmod.model.parameters import outside, uncentred
 from linmod.statsmodels.base.data import PANDAS, ModelData, read_extra, rows_of, total_offset
 from linmod.statsmodels.unsupported import Partial, differs, readvised
 
@@ -130,7 +131,9 @@ class NewRows:
 
     def labelled(self, values: Floats) -> Any:
         """What `predict` returns: a Series for new rows that have labels, and otherwise an array."""
-        return labelling.series(values, self.index) if self.is_new and self.index is not None else values
+        if not self.is_new or self.index is None:
+            return values
+        return labelling.series(values, self.index) if values.ndim == 1 else pd.DataFrame(values, self.index)
 
     def move(self, change: Any) -> None:
         """Predict from coefficients that differ from the fit's by `change`."""
@@ -145,7 +148,7 @@ class NewRows:
         """The standard error of each linear predictor."""
         solution = self.solution
         if self.matrix is not None:
-            errors = standard_errors(covariance, self.matrix @ solution.root)
+            errors = standard_errors(covariance, self.matrix @ uncentred(covariance.basis, solution.centre))
         elif covariance.half is None:
             errors = np.sqrt(solution.spread(self.table)) * covariance.scale
         else:
@@ -199,6 +202,20 @@ class PredictionResults(Partial):
         slope = 1.0 if family is None else np.abs(family.evaluate("slope", eta))
         self.se = self.se_mean = self._eta_se * slope
         self.var_pred = self.var_pred_mean = self.se**2
+
+    @property
+    def linpred(self) -> PredictionResults:
+        """The same predictions on the scale of the link."""
+        other = copy.copy(self)
+        other._family, other.predicted, other.se = None, self._eta.copy(), self._eta_se.copy()
+        other.predicted_mean, other.se_mean = other.predicted, other.se
+        other.var_pred = other.var_pred_mean = other.se**2
+        return other
+
+    @property
+    def tvalues(self) -> Floats:
+        """Each prediction over its standard error."""
+        return statistics.wald_test(self.predicted, self.se, self._df)[0]
 
     @property
     def se_obs(self) -> Floats:

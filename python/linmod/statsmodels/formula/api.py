@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from linmod.statsmodels.discrete.discrete_model import Logit, Poisson, Probit
+from linmod.statsmodels.discrete.discrete_model import Logit, NegativeBinomial, Poisson, Probit
 from linmod.statsmodels.genmod.generalized_linear_model import GLM
-from linmod.statsmodels.regression.linear_model import OLS, WLS
+from linmod.statsmodels.regression.linear_model import GLS, OLS, WLS
 from linmod.statsmodels.unsupported import missing_from
 
-__all__ = ["glm", "logit", "ols", "poisson", "probit", "wls"]
+__all__ = ["glm", "gls", "logit", "negativebinomial", "ols", "poisson", "probit", "wls"]
 if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
     __getattr__ = missing_from(__name__)
 
@@ -17,3 +17,5 @@ glm = GLM.from_formula
 logit = Logit.from_formula
 probit = Probit.from_formula
 poisson = Poisson.from_formula
+gls = GLS.from_formula
+negativebinomial = NegativeBinomial.from_formula

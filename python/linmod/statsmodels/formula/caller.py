@@ -7,6 +7,7 @@ built-in names, its standard library and objects' attributes never do.
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from linmod.errors import LinmodError, described
 from linmod.formula import names_in
 from linmod.formula.evaluation.builtin import BUILTINS
 from linmod.formula.nodes import Call
+from linmod.statsmodels.formula.translation import SUBSCRIPT
+from linmod.statsmodels.unsupported import NotUnderstoodError
 
 
 class Scopes(NamedTuple):
@@ -58,15 +61,27 @@ def _find(scopes: Scopes, name: str) -> Any:
     return _ABSENT
 
 
+def _member(scopes: Scopes, name: str) -> Any:
+    subscript = re.fullmatch(SUBSCRIPT, name)
+    head, column = subscript.group("frame", "column") if subscript else name.partition(".")[::2]
+    owner = _find(scopes, head)
+    is_table = isinstance(owner, pd.DataFrame) or (subscript and type(owner) is dict)
+    if is_table and (column in owner or not hasattr(pd.DataFrame, column.partition(".")[0])):
+        return owner.get(column, _ABSENT)
+    if owner is _ABSENT or name in BUILTINS or getattr(owner, "__name__", "") in ("numpy", "math"):
+        return _ABSENT
+    raise NotUnderstoodError(
+        f"the data has no column {name!r}, and a formula reads only the columns of {head}"
+    )
+
+
 def variables(scopes: Scopes, names: Iterable[str], source: Source) -> dict[str, Any]:
-    """The caller's values for those `names` that are not columns. `df.x` is a column of the caller's `df`."""
+    """The caller's values for those `names` that are not columns, such as `df.x` and `df["x"]`."""
     found = {}
     for name in names:
         value = _find(scopes, name)
-        if value is _ABSENT and "." in name:
-            owner, _, column = name.partition(".")
-            frame = _find(scopes, owner)
-            value = frame.get(column, _ABSENT) if isinstance(frame, pd.DataFrame) else _ABSENT
+        if value is _ABSENT and not name.isidentifier() and source.raw(name) is None:
+            value = _member(scopes, name)
         if value is not _ABSENT and not callable(value) and source.raw(name) is None:
             found[name] = value
     return found
@@ -114,7 +129,7 @@ def functions(scopes: Scopes, calls: Iterable[Call]) -> dict[str, Callable[..., 
     for call in calls:
         if (function := _function(scopes, call.function)) is not None:
             if not (names_in(call) or isinstance(function, np.ufunc)):
-                raise LinmodError(
+                raise NotUnderstoodError(
                     f"{call.label[:200]} uses no variable; a formula calls your functions only on its data"
                 )
             found[call.function] = function

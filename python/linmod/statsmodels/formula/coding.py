@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import pandas as pd
 from linmod.data.text import listing
 from linmod.data.values import LOGICAL, level_label
 from linmod.design import Contrast, ModelFrame, Source, Spec, Term, Variable
+from linmod.errors import check_option
 from linmod.formula import names_in
 from linmod.formula.nodes import Call, Name
 from linmod.statsmodels.unsupported import Partial, differs
@@ -39,6 +40,19 @@ class DesignInfo(Partial):
 
     spec: Spec
     formula_terms: tuple[FormulaTerm, ...]
+    levels: dict[str, tuple[str, ...]] = field(compare=False)
+    """Each variable's, as Python prints them."""
+
+    def level_rows(self, name: str) -> tuple[tuple[str, ...], np.ndarray]:
+        """The levels of a term that is one factor, and the function of the coefficients that each gives."""
+        terms = {term.label: term for term in self.spec.terms if len(term.variables) == 1}
+        factors = [label for label, term in terms.items() if self.spec.variables[term.variables[0]].levels]
+        check_option("term_name", name, factors)
+        (label,), (full,) = terms[name].variables, terms[name].full
+        variable = self.spec.variables[label]
+        rows = np.zeros((len(variable.levels), len(self.spec.names)))
+        rows[:, self.term_name_slices[name]] = np.eye(len(rows)) if full else variable.contrast_matrix
+        return self.levels[label.removeprefix(_WITH_ONES)], rows
 
     @property
     def column_names(self) -> list[str]:
@@ -208,7 +222,7 @@ def _design(spec: Spec, names: tuple[str, ...], levels: tuple[tuple[str, ...], .
     recoded = replace(
         spec, variables=variables, terms=tuple(terms), given_names=tuple(columns), offset_array=False
     )
-    return DesignInfo(recoded, tuple(listed))
+    return DesignInfo(recoded, tuple(listed), levels_of)
 
 
 def recode(frame: ModelFrame, names: dict[str, str]) -> tuple[ModelFrame, DesignInfo]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, deparse, parse
-from linmod.formula.nodes import Call, Chain, Dot, Literal, Unary, walk
+from linmod.formula.nodes import Call, Chain, Dot, Literal, Unary, quote_name, walk
 from linmod.formula.terms import from_sides
-from linmod.statsmodels.unsupported import difference
+from linmod.statsmodels.unsupported import NotUnderstoodError, difference
 
 _TERM_OPERATORS = frozenset({"+", "-", "*", "/", ":", "**", "^", "%in%"})
 # patsy's scale divides by n, where R's divides by n - 1.
@@ -27,6 +28,11 @@ _METHODS = {
 }
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _MAX_CROSSING = 20
+SUBSCRIPT = r"""(?P<frame>[^\W\d]\w*)\s*\[\s*(?P<mark>["'])(?P<column>[^"'`\\\n]*)(?P=mark)\s*\]"""
+"""A column of a frame, as in `df["x"]`, which is read as one name."""
+# Quoted text comes first, so that nothing inside it is taken for a subscript.
+_QUOTED_OR_SUBSCRIPT = re.compile(rf""""[^"]*"|'[^']*'|`[^`]*`|(?<![\w.]){SUBSCRIPT}""")
+_QUOTED_SUBSCRIPT = re.compile(f"`({SUBSCRIPT})`")
 
 
 class Translation(NamedTuple):
@@ -51,7 +57,12 @@ def _is_algebra(node: Node) -> bool:
 
 
 def _typed(node: Node) -> str:
-    return deparse(node, as_typed=True)
+    return _QUOTED_SUBSCRIPT.sub(r"\1", deparse(node, as_typed=True))
+
+
+def _as_name(match: re.Match[str]) -> str:
+    frame, mark, column = match.group("frame", "mark", "column")
+    return quote_name(f"{frame}[{mark}{column}{mark}]") if frame else match[0]
 
 
 class _Translator:
@@ -164,12 +175,15 @@ def translate(
 
     `own_functions` are the user's, and `booleans` are those of the `operands` that are boolean columns.
     """
-    parsed = parse(text)
-    if parsed.response is None:
-        raise LinmodError("the formula needs a response, as in y ~ x")
     translator = _Translator(own_functions, booleans)
-    response, name = translator.response(parsed.response, binomial)
-    formula = from_sides(response, translator.terms(parsed.right))
+    try:
+        parsed = parse(_QUOTED_OR_SUBSCRIPT.sub(_as_name, text))
+        if parsed.response is None:
+            raise LinmodError("the formula needs a response, as in y ~ x")
+        response, name = translator.response(parsed.response, binomial)
+        formula = from_sides(response, translator.terms(parsed.right))
+    except LinmodError as error:  # no data has been read, so patsy may make sense of it
+        raise NotUnderstoodError(str(error)) from None
     formula = replace(formula, warnings=(*formula.warnings, *dict.fromkeys(translator.warnings)))
     nodes = (node for side in (parsed.response, parsed.right) for node in walk(side))
     calls = tuple(node for node in nodes if isinstance(node, Call))

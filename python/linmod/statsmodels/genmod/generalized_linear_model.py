@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmod.errors import LinmodError, check_option, described
+from linmod.errors import LinmodError, check_option, described, warn
 from linmod.estimators.glm.model import GlmModel
-from linmod.statsmodels.base.data import ModelData
-from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults, check_exposure
+from linmod.statsmodels.base.data import ModelData, read_vector
+from linmod.statsmodels.base.derivatives import PredictorModel, check_exposure
+from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults
 from linmod.statsmodels.base.members import Vector, labelled_or_array
-from linmod.statsmodels.base.model import LikelihoodModel, check_method
+from linmod.statsmodels.base.model import check_method
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod import families
 from linmod.statsmodels.iolib.summary import Facts, date_and_time
 from linmod.statsmodels.iolib.summary2 import now
 from linmod.statsmodels.stats.outliers_influence import GLMInfluence
-from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, choose, differs, missing_from, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -31,13 +32,15 @@ __getattr__ = missing_from(__name__)
 _MEANS = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper")
 
 
-class GLM(LikelihoodModel):
+class GLM(PredictorModel):
     """A generalised linear model, Gaussian unless `family` says otherwise. No constant is added to `exog`.
 
     A row of `freq_weights` f stands for f equal rows, and one of `var_weights` w for the mean of w rows.
     """
 
     family: families.Family
+    _scale: str | float | None = None
+    """What the last fit was given as its scale, which the likelihood then uses too."""
 
     def __init__(
         self,
@@ -91,14 +94,112 @@ class GLM(LikelihoodModel):
         return self.data.values("freq_weights")[self.data.used(self.data.design.weights) > 0].sum()
 
     @property
-    def df_model(self) -> int:
-        """The rank less one, as in statsmodels, whether or not there is a constant."""
+    def _df_model(self) -> int:
         return self.rank - 1
 
     @property
-    def df_resid(self) -> float:
-        """`wnobs` less the rank."""
+    def _df_resid(self) -> float:
         return self.wnobs - self.rank
+
+    @property
+    def n_trials(self) -> Floats:
+        """Successes plus failures where the response has both, and otherwise 1."""
+        trials = self.data.used(self.data.design.trials)
+        return np.ones(len(self.data.values("endog"))) if trials is None else trials.copy()
+
+    # At any coefficients.
+
+    def predict(
+        self, params: Any, exog: Any = None, exposure: Any = None, offset: Any = None, which: str = "mean"
+    ) -> Floats:
+        """The "mean", "linear" predictor or "var_unscaled" of the model's rows, or of a matrix's."""
+        check_exposure(exposure, self.family._engine)
+        params = self.data.read_params(params)
+        return self._predicted(params, self._eta(params, exog, offset, exposure), which)
+
+    def _predicted(self, params: Floats, eta: Floats, which: str) -> Floats:
+        choose("which", which, ("mean", "linear", "var_unscaled"))
+        if which == "linear":
+            return eta.copy()
+        return self.family._engine.evaluate("mean" if which == "mean" else "variance", eta)
+
+    def estimate_scale(self, mu: Any) -> float:
+        """The dispersion at these means, by the rule that `fit` was last given."""
+        rule = (self.family._engine.dispersion or "x2") if self._scale is None else self._scale
+        if not isinstance(rule, str):
+            return float(rule)
+        y, weights = self.data.values("endog"), self.data.used(self.data.design.weights)
+        mu = read_vector(mu, "mu", len(y))
+        units = (
+            (y - mu) ** 2 / self.family.variance(mu)
+            if rule.lower() == "x2"
+            else self.family._deviances(y, mu)
+        )
+        return float(np.sum(units if weights is None else (units * weights)[weights > 0]) / self.df_resid)
+
+    def _at(self, quantity: str, params: Any, scale: float | None) -> Floats:
+        params = self.data.read_params(params)
+        scale = self.estimate_scale(self.predict(params)) if scale is None else scale
+        return self._unit(self.family._engine, quantity, params) / scale
+
+    def loglike_mu(self, mu: Any, scale: float = 1.0) -> np.float64:
+        """The log-likelihood of these means."""
+        data, y = self.data, self.data.values("endog")
+        kept = (
+            np.ones(len(y), dtype=bool) if data.design.weights is None else data.used(data.design.weights) > 0
+        )
+        deviances = self.family._deviances(y, read_vector(mu, "mu", len(y)))[kept]
+        rows = self.family._loglik(
+            y[kept], deviances, data.values("var_weights")[kept], scale, self.n_trials[kept]
+        )
+        return rows @ data.values("freq_weights")[kept]
+
+    def loglike(self, params: Any, scale: float | None = None) -> np.float64:
+        """The log-likelihood. Here and in its derivatives, `scale` is by default `estimate_scale`'s."""
+        mu = self.predict(params)
+        return self.loglike_mu(mu, self.estimate_scale(mu) if scale is None else scale)
+
+    def score_factor(self, params: Any, scale: float | None = None) -> Floats:
+        """The derivative of each row's log-likelihood by its linear predictor."""
+        return self._at("score", params, scale)
+
+    def score_obs(self, params: Any, scale: float | None = None) -> Floats:
+        """The gradient of each row's log-likelihood."""
+        return self._times_rows(self.score_factor(params, scale))
+
+    def score(self, params: Any, scale: float | None = None) -> Floats:
+        """The gradient of the log-likelihood."""
+        return self.score_obs(params, scale).sum(axis=0)
+
+    def hessian_factor(self, params: Any, scale: float | None = None, observed: bool = True) -> Floats:
+        """Each row's weight in the information, observed or else expected."""
+        return self._at("observed" if observed else "fisher", params, scale)
+
+    def hessian(self, params: Any, scale: float | None = None, observed: bool | None = None) -> Floats:
+        """The second derivatives of the log-likelihood or, unless `observed`, their expectation."""
+        return -self._products(self.hessian_factor(params, scale, observed is None or observed))
+
+    def information(self, params: Any, scale: float | None = None) -> Floats:
+        """The expected `hessian`, whose sign it keeps, as in statsmodels."""
+        return self.hessian(params, scale, False)
+
+    def get_distribution(
+        self,
+        params: Any,
+        scale: float | None = None,
+        exog: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        var_weights: Any = 1.0,
+        n_trials: Any = 1.0,
+    ) -> Any:
+        """The distribution of each row's response, as a frozen one of `scipy.stats`."""
+        mu = self.predict(params, exog, exposure, offset)
+        return self.family.get_distribution(mu, 1.0 if scale is None else scale, var_weights, n_trials)
+
+    def _remove_data(self) -> None:
+        self.__dict__["wnobs"] = self.wnobs
+        super()._remove_data()
 
     def fit(
         self,
@@ -110,14 +211,15 @@ class GLM(LikelihoodModel):
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
-        *,
+        full_output: Any = True,
         disp: Any = False,
+        max_start_irls: int = 3,
         **kwargs: Any,
     ) -> GLMResults:
         """Fit the model, to full precision whatever `tol` allows.
 
         `scale` is "X2", "dev" or a number. A `method` other than "IRLS" takes the covariance from the
-        observed information. `cov_type` is "nonrobust", "HC0" to "HC3", "cluster" or "HAC".
+        observed information. `cov_type` is "nonrobust", or a robust one, as for `OLS`.
         """
         check_method(method, "irls")
         if isinstance(scale, str):
@@ -125,6 +227,7 @@ class GLM(LikelihoodModel):
         elif scale is not None and not (isinstance(scale, numbers.Real) and scale > 0):
             raise LinmodError(f"scale={described(scale)} is not valid; give 'X2', 'dev' or a positive number")
         fit = self._maximise(self.family._engine, start_params, maxiter, disp, kwargs | {"tol": tol})
+        self.__dict__["_scale"] = scale
         return GLMResults(self, fit, method, scale, cov_type, cov_kwds, use_t)
 
 
@@ -136,7 +239,13 @@ class GLMResults(LikelihoodResults):
     method: str
 
     def __init__(
-        self, model: GLM, fit: GlmModel, method: str, scale: str | float | None, *inference: Any
+        self,
+        model: GLM,
+        fit: GlmModel,
+        method: str,
+        scale: str | float | None,
+        cov_type: str,
+        *inference: Any,
     ) -> None:
         self.__dict__.update(family=model.family, method="IRLS" if method.lower() == "irls" else method)
         scale = (fit.family.dispersion or "x2") if scale is None else scale
@@ -145,10 +254,12 @@ class GLMResults(LikelihoodResults):
                 differs("this scale is pearson_chi2 over df_resid", "it leaves out the numbers of trials")
             total = fit.outcome.pearson if scale.lower() == "x2" else fit.outcome.deviance
             scale = total / model.df_resid if model.df_resid > 0 else math.nan
-        self.__dict__["scale"] = float(scale)
-        if self.method != "IRLS":
+        self.__dict__["scale"] = np.float64(scale)
+        if self.method != "IRLS" and cov_type == "eim":
+            cov_type = "nonrobust"
+        elif self.method != "IRLS":
             self._observed = not fit.family.is_canonical
-        super().__init__(model, fit, *inference)
+        super().__init__(model, fit, cov_type, *inference)
 
     @property
     def fit_history(self) -> dict[str, int]:
@@ -199,6 +310,16 @@ class GLMResults(LikelihoodResults):
     def bic_deviance(self) -> np.float64:
         """The Bayesian criterion, from the deviance."""
         return self.deviance - self.df_resid * np.log(self.model.wnobs)
+
+    def info_criteria(self, crit: str, scale: float | None = None, dk_params: float = 0) -> np.float64:  # type: ignore[override]
+        """The criterion "aic", "bic" or, for an overdispersion of `scale`, "qaic"."""
+        if str(crit).lower() != "qaic":
+            return super().info_criteria(crit, dk_params)
+        if scale is None or self._fit.family.dispersion is None:
+            raise LinmodError(
+                "qaic is for the binomial, Poisson and negative binomial families, and needs scale="
+            )
+        return 2 * (self._sizes[0] + dk_params - self.llf / scale)
 
     def pseudo_rsquared(self, kind: str = "cs") -> np.float64:
         """Cox and Snell's pseudo R squared, or with `kind="mcf"` McFadden's."""
@@ -270,6 +391,37 @@ class GLMResults(LikelihoodResults):
         """The same as `resid_anscombe_scaled`, on the data's index."""
         return self._by_row(self.resid_anscombe_scaled)
 
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        exposure: Any = None,
+        offset: Any = None,
+        which: str = "mean",
+        **kwargs: Any,
+    ) -> Vector:
+        """The "mean", "linear" predictor or "var_unscaled" of the fit's rows, or of new ones.
+
+        A model with an offset or an exposure needs one for new rows too, unless it was a column's name.
+        """
+        refuse("predict", kwargs)
+        return self._predict(exog, transform, exposure, offset, which)
+
+    def get_distribution(
+        self,
+        exog: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        var_weights: Any = 1.0,
+        n_trials: Any = 1.0,
+    ) -> Any:
+        """The distribution of each row's response, as a frozen one of `scipy.stats`."""
+        if self._fit.family.dispersion is not None and self.scale != 1:
+            warn("this family's distribution has no dispersion, so it is made using scale=1")
+        return self.model.get_distribution(
+            self._params, self.scale, exog, exposure, offset, var_weights, n_trials
+        )
+
     def get_prediction(
         self,
         exog: Any = None,
@@ -277,12 +429,17 @@ class GLMResults(LikelihoodResults):
         offset: Any = None,
         transform: bool = True,
         which: str | None = None,
-        *,
+        average: bool = False,
+        agg_weights: None = None,
         row_labels: Any = None,
-        **kwargs: Any,
     ) -> PredictionResults:
         """Predicted means, or with `which="linear"` linear predictors, with standard errors and intervals."""
-        refuse("get_prediction", kwargs, average=False, agg_weights=None)
+        refuse(
+            "get_prediction",
+            {"average": average, "agg_weights": agg_weights},
+            average=False,
+            agg_weights=None,
+        )
         rows = self._new_rows(exog, transform, offset, exposure, which or "mean")
         return self._prediction(rows, which or "mean", row_labels, PREDICTED if which else _MEANS)
 

@@ -127,6 +127,7 @@ def summary_col(
     regressor_order: Sequence[str] = (),
     drop_omitted: bool = False,
     include_r2: bool = True,
+    fixed_effects: None = None,
     **kwargs: Any,
 ) -> Summary:
     """Fits side by side, with each standard error under its coefficient.
@@ -134,7 +135,7 @@ def summary_col(
     `regressor_order` come first or, with `drop_omitted`, alone. `info_dict` has a function of a fit for each
     further row, which is blank for a fit that lacks the member it asks for.
     """
-    refuse("summary_col", kwargs, fixed_effects=None)
+    refuse("summary_col", kwargs | {"fixed_effects": fixed_effects}, fixed_effects=None)
     fits = list(results) if isinstance(results, list | tuple) else [results]
     if not fits or not all(hasattr(fit, "_coefficients") for fit in fits):
         raise LinmodError("summary_col needs a fitted model, or a list of them")

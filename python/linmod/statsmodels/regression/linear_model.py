@@ -1,32 +1,37 @@
-"""Ordinary and weighted least squares."""
+"""Ordinary, weighted and generalised least squares."""
 
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from linmod.data.masks import unmasked
 from linmod.design.observations import InMemory
-from linmod.errors import check_option
+from linmod.errors import LinmodError, check_option, described
 from linmod.estimators.linear import LinearEstimator
 from linmod.estimators.linear.model import LinearModel
+from linmod.estimators.linear.whitening import Whitening
 from linmod.inference.anova.nesting import check_nested
 from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
-from linmod.statsmodels.base.covariance import FIXED_SCALE, robust
+from linmod.model.covariance import Covariance
+from linmod.statsmodels.base.covariance import FIXED_SCALE
 from linmod.statsmodels.base.data import ModelData, read_extra
 from linmod.statsmodels.base.members import Matrix, Vector, labelled_or_array
 from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.base.prediction import PredictionResults
-from linmod.statsmodels.base.results import Results
+from linmod.statsmodels.base.results import Results, without_rows
 from linmod.statsmodels.iolib.summary import Summary
 from linmod.statsmodels.regression import summaries
 from linmod.statsmodels.stats.outliers_influence import OLSInfluence, outlier_test
-from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -63,13 +68,20 @@ class WLS(Model):
 
     @property
     def wendog(self) -> Floats:
-        """The response times the root of the weights."""
-        return self.endog * np.sqrt(self.weights)
+        """The whitened response."""
+        return self.whiten(self.endog)
 
     @property
     def wexog(self) -> Floats:
-        """The model matrix times the root of the weights."""
-        return self.exog * np.sqrt(self.weights)[:, None]
+        """The whitened model matrix."""
+        return self.whiten(self.exog)
+
+    def whiten(self, x: Any) -> Floats:
+        """A vector or a matrix with a row for each observation, so transformed that errors become alike."""
+        weights, x = self.data.values("weights"), np.asarray(x, dtype=float)
+        if x.ndim not in (1, 2) or len(x) != len(weights):
+            raise LinmodError(f"whiten needs a vector or a matrix of {len(weights):,} rows")
+        return (x.T * np.sqrt(weights)).T
 
     @property
     def nobs(self) -> float:
@@ -77,9 +89,58 @@ class WLS(Model):
         return float(self._count)
 
     @property
-    def df_model(self) -> float:
-        """The rank, less one if there is a constant."""
+    def _df_model(self) -> float:
         return float(self.rank - self.k_constant)
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            """Later fits follow `df_model` and `df_resid`, which scripts set after taking out group means."""
+            if name not in ("df_model", "df_resid"):
+                super().__setattr__(name, value)
+            elif isinstance(value, numbers.Real) and value >= 0:
+                self._degrees = {**self._degrees, name: float(value)}
+            else:
+                raise LinmodError(f"{name}={described(value)} is not valid; give a number from 0 up")
+
+    # At any coefficients.
+
+    def predict(self, params: Any, exog: Any = None) -> Floats:
+        """The means of the model's rows, or of rows of a model matrix."""
+        return self.data.predictor(self.data.read_params(params), exog)
+
+    def _errors_at(self, params: Any, scale: float | None) -> tuple[Floats, float]:
+        """The whitened residuals, and their variance: `scale`, or else the likeliest."""
+        errors = self.whiten(self.data.values("endog") - self.predict(params))
+        return errors, errors @ errors / self.nobs if scale is None else scale
+
+    @property
+    def _log_precision(self) -> float:
+        """Minus the logarithm of the determinant of the errors' covariance at unit scale."""
+        weights = self.data.values("weights")
+        return np.log(weights[weights > 0]).sum()
+
+    def loglike(self, params: Any, scale: float | None = None) -> np.float64:
+        """The log-likelihood. Here and in its derivatives, the variance is profiled out unless given."""
+        errors, variance = self._errors_at(params, scale)
+        return (
+            self._log_precision - self.nobs * np.log(2 * np.pi * variance) - errors @ errors / variance
+        ) / 2
+
+    def score(self, params: Any, scale: float | None = None) -> Floats:
+        """The gradient of the log-likelihood."""
+        errors, variance = self._errors_at(params, scale)
+        return errors @ self.whiten(self.data.values("exog")) / variance
+
+    def hessian(self, params: Any, scale: float | None = None) -> Floats:
+        """The second derivatives of the log-likelihood."""
+        x, slope = self.whiten(self.data.values("exog")), self.score(params, scale)
+        fixed = -(x.T @ x) / self._errors_at(params, scale)[1]
+        return fixed + 2 * np.outer(slope, slope) / self.nobs if scale is None else fixed
+
+    def hessian_factor(self, params: Any, scale: float | None = None, observed: bool = True) -> Floats:
+        """Each row's weight in the information at unit scale."""
+        return self.data.values("weights")
 
     def fit(
         self,
@@ -93,18 +154,21 @@ class WLS(Model):
     ) -> RegressionResults:
         """Fit the model. Both `method`s, "pinv" and "qr", give the one least-squares solution.
 
-        `cov_type` is "nonrobust", "HC0" to "HC3", "cluster", "HAC" or "fixed scale". `disp` prints progress,
-        of which a direct solution has none.
+        `cov_type` is "nonrobust", "HC0" to "HC3", "cluster", "cluster-crv3", "cluster-jk", "HAC",
+        "hac-panel", "hac-groupsum" or "fixed scale". A direct solution has no progress for `disp` to print.
         """
         if kwargs or method != "pinv":
             refuse(f"{type(self).__name__}.fit", kwargs)
             check_option("method", method, ("pinv", "qr"))
-        fit = LinearEstimator().fit(InMemory(self.data.design))
-        self._announce(fit)
-        results = RegressionResults(self, fit, cov_type, cov_kwds, use_t)
+        results = self._solve(cov_type, cov_kwds, use_t)
         if not self.__dict__.keys().isdisjoint(self._settable):
             self._check_factors(results)
         return results
+
+    def _solve(self, *inference: Any) -> RegressionResults:
+        fit = LinearEstimator().fit(InMemory(self.data.design))
+        self._announce(fit)
+        return RegressionResults(self, fit, *inference)
 
     def _check_factors(self, results: RegressionResults) -> None:
         """statsmodels lets a caller supply the QR factors to save time. The right ones change nothing."""
@@ -134,10 +198,10 @@ class OLS(WLS):
 
 def _robust_members(name: str) -> tuple[property, property]:
     def errors(self: RegressionResults) -> Vector:
-        return self._by_column(robust(self._fit, self._data, name, None).errors(self._root))
+        return self._by_column(self._robust(name, {}).errors(self._root))
 
     def matrix(self: RegressionResults) -> Floats:
-        return self._matrix(robust(self._fit, self._data, name, None))
+        return self._matrix(self._robust(name, {}))
 
     return property(errors, doc=f"The {name} standard errors."), property(
         matrix, doc=f"The {name} covariance."
@@ -148,12 +212,22 @@ def _over(top: float, bottom: float) -> np.float64:
     return np.float64(top / bottom if bottom else math.nan)
 
 
+class CompareLRTestResult(NamedTuple):
+    """A likelihood ratio test."""
+
+    statistic: float
+    pvalue: float
+    df_diff: float
+
+
 class RegressionResults(Results):
     """A least-squares fit."""
 
     _usual_t = True
     model: WLS
     _fit: LinearModel
+    _totals: Mapping[bool, np.float64] | None = None
+    """The total sums of squares, once the rows are gone."""
 
     HC0_se, cov_HC0 = _robust_members("HC0")
     HC1_se, cov_HC1 = _robust_members("HC1")
@@ -164,11 +238,27 @@ class RegressionResults(Results):
         self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
     ) -> RegressionResults:
         """The same fit under another covariance. As in statsmodels, it gives arrays and keeps `use_t`."""
-        results = RegressionResults(
-            self.model, self._fit, cov_type, kwargs, self.use_t if use_t is None else use_t
-        )
-        results._labelled = False
+        results = type(self)(self.model, self._fit, cov_type, kwargs, self.use_t if use_t is None else use_t)
+        results._labelled, results._degrees = False, self._degrees
         return results
+
+    def _robust(self, cov_type: str, options: Mapping[str, Any]) -> Covariance:
+        found = super()._robust(cov_type, options)
+        if "df_resid" in self._degrees and str(cov_type).upper() == "HC1":
+            return replace(found, scale=found.scale * np.sqrt(_over(self._fit.df_residual, self.df_resid)))
+        return found
+
+    @property
+    def _sizes(self) -> tuple[float, float]:
+        return self.df_model + self.k_constant, self.nobs
+
+    def _keep_statistics(self) -> None:
+        super()._keep_statistics()
+        self._totals = {centred: self._total(centred) for centred in (True, False)}
+
+    @cached_property
+    def _residual_facts(self) -> dict[str, float]:
+        return summaries.residual_facts(self)
 
     @property
     def nobs(self) -> float:
@@ -183,6 +273,8 @@ class RegressionResults(Results):
         return np.float64(self._fit.deviance)
 
     def _total(self, centred: bool) -> np.float64:
+        if self._totals:
+            return self._totals[centred]
         if centred == self._fit.spec.intercept:
             return np.float64(self._fit.null_deviance)
         rows = self._rows
@@ -219,7 +311,9 @@ class RegressionResults(Results):
     @property
     def _root_scale(self) -> float:
         fixed = self.cov_type != "nonrobust" and self._covariance.label == FIXED_SCALE
-        return self._covariance.scale if fixed else self._fit.scale
+        if fixed:
+            return self._covariance.scale
+        return math.sqrt(self.mse_resid) if self._degrees else self._fit.scale
 
     @property
     def mse_model(self) -> np.float64:
@@ -239,7 +333,7 @@ class RegressionResults(Results):
     @property
     def rsquared_adj(self) -> np.float64:
         """R squared, adjusted for the number of coefficients."""
-        return 1 - _over(self.mse_resid, self.mse_total)
+        return 1 - _over(self.mse_resid, _over(self.ess + self.ssr, self.nobs - self.k_constant))
 
     @cached_property
     def fvalue(self) -> np.float64:
@@ -369,10 +463,13 @@ class RegressionResults(Results):
         f = _over(_over(restricted.ssr - self.ssr, df), self.scale)
         return f, statistics.f_test(f, df, self.df_resid), df
 
-    def compare_lr_test(self, restricted: RegressionResults) -> tuple[float, float, float]:
+    def compare_lr_test(
+        self, restricted: RegressionResults, large_sample: bool = False
+    ) -> CompareLRTestResult:
         """The likelihood ratio, its p-value and degrees of freedom, against a model nested in this one."""
+        refuse("compare_lr_test", {"large_sample": large_sample}, large_sample=False)
         df, ratio = self._df_beyond(restricted, "compare_lr_test"), 2 * (self.llf - restricted.llf)
-        return ratio, chi_squared_p(ratio, df) if df > 0 else math.nan, df
+        return CompareLRTestResult(ratio, chi_squared_p(ratio, df) if df > 0 else math.nan, df)
 
     # Reports.
 
@@ -389,6 +486,114 @@ class RegressionResults(Results):
 
     def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
         return summaries.second(self, yname, coefficients)
+
+
+class GLS(WLS):
+    """Least squares for errors whose covariance is a multiple of `sigma`, a matrix or its diagonal."""
+
+    _whitening: Whitening | None = None
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        sigma: Any = None,
+        missing: str = "none",
+        hasconst: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        try:
+            sigma = None if sigma is None else np.squeeze(np.asarray(unmasked(sigma), dtype=float))
+        except (TypeError, ValueError):
+            raise LinmodError(
+                "sigma must be a number, a vector of variances or a covariance matrix"
+            ) from None
+        if sigma is not None and sigma.ndim > 1:
+            if sigma.shape != (len(sigma),) * 2:
+                raise LinmodError(f"sigma must be square, but its shape is {sigma.shape}")
+            if np.count_nonzero(sigma) == np.count_nonzero(sigma.diagonal()):
+                sigma = sigma.diagonal()
+        if sigma is None or sigma.ndim < 2:
+            if sigma is not None and (sigma <= 0).any():
+                raise LinmodError("the variances in sigma must be positive")
+            super().__init__(endog, exog, None if sigma is None else 1 / sigma, missing, hasconst, **kwargs)
+            return
+        super().__init__(endog, exog, None, missing, hasconst, **kwargs)
+        design = self.data.design
+        if len(sigma) == design.n and design.rows is not None:
+            sigma = sigma[np.ix_(design.rows, design.rows)]
+            differs("the dropped rows leave sigma before it is factored", "they leave its inverse factor")
+        if len(sigma) != self._count:
+            raise LinmodError(f"sigma has {len(sigma):,} rows, but the data has {design.n:,}")
+        self._whitening = Whitening(sigma)
+
+    @property
+    def sigma(self) -> Floats | None:
+        """The covariance, or the variances, on the rows used."""
+        if self._whitening is not None:
+            return self._whitening.covariance()
+        return 1 / self.data.values("weights") if "weights" in self.data.extras else None
+
+    def whiten(self, x: Any) -> Floats:
+        """A vector or matrix with a row for each observation, transformed to make the errors independent."""
+        x = super().whiten(x)
+        return x if self._whitening is None else self._whitening.apply(x)
+
+    @property
+    def _log_precision(self) -> float:
+        return super()._log_precision if self._whitening is None else -self._whitening.log_determinant
+
+    def _solve(self, *inference: Any) -> RegressionResults:
+        if self._whitening is None:
+            return super()._solve(*inference)
+        fit = LinearEstimator().fit(InMemory(self._whitening.frame(self.data.design)))
+        self._announce(fit)
+        return CorrelatedResults(self, fit, *inference)
+
+    def _remove_data(self) -> None:
+        self._whitening = None
+        super()._remove_data()
+
+
+class CorrelatedResults(RegressionResults):
+    """The fit of whitened rows. Predictions, `fittedvalues` and `resid` are of the rows as given."""
+
+    @cached_property
+    def _predicting(self) -> LinearModel:
+        return LinearModel(
+            self._fit.estimator, InMemory(self._data.design), self._fit.parameters, self._fit.norms
+        )
+
+    def remove_data(self) -> None:
+        """Drop every row from the results and their model."""
+        bare = without_rows(self._predicting)
+        super().remove_data()
+        self._predicting = bare
+
+    def _total(self, centred: bool) -> np.float64:
+        if self._totals or not centred:
+            return super()._total(centred)
+        y, ones = self._rows.y, self.model.whiten(np.ones(len(self._rows.y)))
+        return np.square(y - ones * (ones @ y / (ones @ ones))).sum()
+
+    @cached_property
+    def llf(self) -> np.float64:
+        """The log-likelihood."""
+        return np.float64(self._fit.statistics["loglik"] + self.model._log_precision / 2)
+
+    @labelled_or_array
+    def fittedvalues(self) -> Vector:
+        """The fitted means."""
+        return self._by_row(self._predicting.rows().fitted)
+
+    @labelled_or_array
+    def resid(self) -> Vector:
+        """The response less the fitted mean."""
+        return self._by_row(self._predicting.rows().response_residuals)
+
+    def get_influence(self) -> OLSInfluence:
+        """Measures of influence, which need independent rows."""
+        raise NotSupportedError("influence with correlated errors")
 
 
 OLSResults = RegressionResultsWrapper = RegressionResults

@@ -34,7 +34,8 @@ def _notes(results: RegressionResults) -> list[str]:
     return notes
 
 
-def _residual_facts(results: RegressionResults) -> dict[str, float]:
+def residual_facts(results: RegressionResults) -> dict[str, float]:
+    """The tests of the residuals, by their labels."""
     residuals = results._rows.active(results._rows.pearson_residuals)
     usable = len(residuals) >= MIN_OMNIBUS and results.ssr > 0
     omnibus = omni_normtest(residuals) if usable else (math.nan, math.nan)
@@ -81,7 +82,7 @@ def first(
         summary.coefficient_table(results._coefficients(names, alpha), alpha),
     ]
     if not slim:
-        facts = [*_residual_facts(results).items(), ("Cond. No.", results.condition_number)]
+        facts = [*results._residual_facts.items(), ("Cond. No.", results.condition_number)]
         formats = ["#6.3f"] * 4 + ["#8.3f"] * 2 + ["#8.3g"] * 2
         cells = [(label, format(value, spec)) for (label, value), spec in zip(facts, formats, strict=True)]
         tables.append(summary.facts_table(cells[:4], cells[4:]))
@@ -109,7 +110,8 @@ def second(
         ("Prob (F-statistic):", f"{results.f_pvalue:#.3g}"),
         ("Scale:", f"{results.scale:#.5g}"),
     ]
-    residuals = [(label, f"{value:.3f}") for label, value in _residual_facts(results).items()]
+    residuals = [(label, f"{value:.3f}") for label, value in results._residual_facts.items()]
     residuals.append(("Condition No.:", f"{results.condition_number:.0f}"))
     tables = [summary2.facts_frame(facts), coefficients, summary2.facts_frame(residuals)]
-    return f"Results: {'Ordinary' if model == 'OLS' else 'Weighted'} least squares", tables, _notes(results)
+    kind = {"OLS": "Ordinary", "GLS": "Generalized"}.get(model, "Weighted")
+    return f"Results: {kind} least squares", tables, _notes(results)

@@ -14,7 +14,7 @@ from linmod.inference.anova.submodels import factor_and_tolerance, without_noise
 from linmod.inference.anova.sums_of_squares import adjusted_for, term_sums
 from linmod.inference.anova.table import anova_type, f_test, per_df
 from linmod.inference.anova.terms import check_full_rank
-from linmod.statsmodels.regression.linear_model import RegressionResults
+from linmod.statsmodels.regression.linear_model import CorrelatedResults, RegressionResults
 from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
 
 __getattr__ = missing_from(__name__)
@@ -32,7 +32,7 @@ def anova_lm(
         raise NotSupportedError("the argument type= of anova_lm, which statsmodels ignores,", "write typ=")
     refuse("anova_lm", kwargs | {"test": test}, test="F", scale=None)
     for model in models or [None]:
-        if not isinstance(model, RegressionResults):
+        if not isinstance(model, RegressionResults) or isinstance(model, CorrelatedResults):
             raise NotSupportedError(f"anova_lm of a {type(model).__name__}", "it takes fits of OLS and WLS")
     kind, results = anova_type(typ), models[0]
     if len(models) > 1 and kind > 1:

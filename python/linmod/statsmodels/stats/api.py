@@ -4,11 +4,18 @@ from typing import TYPE_CHECKING
 
 from linmod.statsmodels.stats import anova, diagnostic, multicomp, outliers_influence, stattools
 from linmod.statsmodels.stats.anova import anova_lm
-from linmod.statsmodels.stats.diagnostic import het_breuschpagan, het_goldfeldquandt, het_white
+from linmod.statsmodels.stats.diagnostic import (
+    acorr_breusch_godfrey,
+    het_breuschpagan,
+    het_goldfeldquandt,
+    het_white,
+    linear_reset,
+)
 from linmod.statsmodels.stats.stattools import durbin_watson, jarque_bera, omni_normtest
 from linmod.statsmodels.unsupported import missing_from
 
 __all__ = [
+    "acorr_breusch_godfrey",
     "anova",
     "anova_lm",
     "diagnostic",
@@ -17,6 +24,7 @@ __all__ = [
     "het_goldfeldquandt",
     "het_white",
     "jarque_bera",
+    "linear_reset",
     "multicomp",
     "omni_normtest",
     "outliers_influence",

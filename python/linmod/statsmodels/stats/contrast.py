@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from linmod.inference.anova.table import chi_squared_p
 from linmod.inference.hypothesis_parser import parse_hypotheses
 from linmod.model import statistics
 from linmod.model.covariance import lengths
-from linmod.statsmodels.base.prediction import interval
+from linmod.statsmodels.base.prediction import check_alpha, interval
 from linmod.statsmodels.iolib.summary import coefficient_table
 from linmod.statsmodels.iolib.table import SimpleTable
+from linmod.statsmodels.stats.adjustment import adjusted
 from linmod.statsmodels.unsupported import Partial
 
 if TYPE_CHECKING:
@@ -129,12 +130,13 @@ class ContrastResults(Partial):
 class WaldTestResults(Partial):
     """A joint test for each term, in `table`."""
 
-    def __init__(self, tests: Mapping[str, ContrastResults], by_f: bool) -> None:
+    def __init__(self, named: Sequence[tuple[str, ContrastResults]], by_f: bool) -> None:
+        names, tests = [name for name, _ in named], [test for _, test in named]
         self.distribution = "F" if by_f else "chi2"
-        rows = [(t.statistic, float(t.pvalue), int(t.df_num if by_f else t.df_denom)) for t in tests.values()]
-        self.table = pd.DataFrame(rows, list(tests), ["statistic", "pvalue", "df_constraint"])
+        rows = [(t.statistic, float(t.pvalue), int(t.df_num if by_f else t.df_denom)) for t in tests]
+        self.table = pd.DataFrame(rows, names, ["statistic", "pvalue", "df_constraint"])
         if by_f:
-            self.table["df_denom"] = [test.df_denom for test in tests.values()]
+            self.table["df_denom"] = [test.df_denom for test in tests]
         self.statistic, self.pvalues = self.table["statistic"].to_numpy(), self.table["pvalue"].to_numpy()
 
     def summary_frame(self) -> pd.DataFrame:
@@ -144,3 +146,29 @@ class WaldTestResults(Partial):
 
     def __repr__(self) -> str:
         return self.summary_frame().to_string()
+
+
+class MultiCompResult(Partial):
+    """The differences between every two levels of a factor, each the later less the earlier."""
+
+    def __init__(
+        self,
+        t_test: Callable[[Floats], ContrastResults],
+        term_name: str,
+        levels: Sequence[str],
+        rows: Floats,
+        method: Any,
+        alpha: float,
+        labels: Any,
+    ) -> None:
+        check_alpha(alpha)
+        if labels is not None and len(labels) != len(levels):
+            raise LinmodError(f"factor_labels has {len(labels)} labels, but there are {len(levels)} levels")
+        names, (earlier, later) = list(levels if labels is None else labels), np.triu_indices(len(levels), 1)
+        self.term_name, self.contrast_matrix, self.contrasts = term_name, rows, rows[later] - rows[earlier]
+        self.contrast_labels = [f"{names[j]}-{names[i]}" for i, j in zip(earlier, later, strict=True)]
+        tests = t_test(self.contrasts)
+        self.result_frame = frame = tests.summary_frame(self.contrast_labels, alpha)
+        for name in [method] if isinstance(method, str) else method:
+            frame[f"pvalue-{name}"] = adjusted(np.ravel(tests.pvalue), name)
+            frame[f"reject-{name}"] = frame[f"pvalue-{name}"] <= alpha

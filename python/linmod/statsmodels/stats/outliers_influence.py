@@ -15,9 +15,8 @@ from linmod.design import from_arrays
 from linmod.design.frame import read_numbers
 from linmod.design.observations import InMemory
 from linmod.diagnostics.influence import influence
-from linmod.errors import LinmodError, check_option, described
+from linmod.errors import LinmodError, described
 from linmod.estimators.linear import LinearEstimator
-from linmod.inference.distributions.multiplicity import adjust_p_values
 from linmod.model import labelling, statistics
 from linmod.model.abilities import LeastSquares
 from linmod.model.covariance import lengths
@@ -26,16 +25,16 @@ from linmod.statsmodels.base.covariance import classical
 from linmod.statsmodels.base.members import Matrix
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.base.results import Results
+from linmod.statsmodels.graphics import influence as plots
+from linmod.statsmodels.stats.adjustment import adjusted
 from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, missing_from
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from linmod._native import Floats
 
 __getattr__ = missing_from(__name__)
-
-_ADJUSTMENTS = {"bonf": "bonferroni", "fdr_bh": "BH", "fdr_by": "BY", "simes-hochberg": "hochberg"} | {
-    name: name for name in ("bonferroni", "sidak", "holm")
-}
 
 
 def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = True) -> np.float64:
@@ -97,6 +96,31 @@ class _Influence(Partial):
     def _labels(self) -> Any:
         labels = self.results._data.row_labels
         return None if labels is None else self._rows.active(labels)
+
+    def plot_influence(
+        self,
+        external: bool | None = None,
+        alpha: float = 0.05,
+        criterion: str = "cooks",
+        size: float = 48,
+        plot_alpha: float = 0.75,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> Figure:
+        """Studentised residuals against leverage, sized by "cooks" or "dffits"; extreme rows are named."""
+        return plots.bubbles(self, external, alpha, criterion, size, plot_alpha, ax, kwargs)
+
+    def plot_index(
+        self,
+        y_var: str = "cooks",
+        threshold: float | None = None,
+        title: str | None = None,
+        ax: Any = None,
+        idx: int | None = None,
+        **kwds: Any,
+    ) -> Figure:
+        """One measure against the rows' positions, with those beyond `threshold` named."""
+        return plots.by_position(self, y_var, threshold, title, ax, idx, kwds)
 
     def _frame(self, dfbetas: Floats, **columns: Floats) -> pd.DataFrame:
         names = [*(f"dfb_{name}" for name in self.results._data.xnames), *columns]
@@ -313,6 +337,16 @@ class GLMInfluence(MLEInfluence):
         with np.errstate(invalid="ignore"):  # an observed weight can be negative
             return signed * np.sqrt(self._weights * self.scale) / self._left
 
+    @property
+    def d_linpred(self) -> Floats:
+        """The change in each row's own linear predictor."""
+        return self._steps * self._spread
+
+    @property
+    def d_linpred_scaled(self) -> Floats:
+        """That change over the linear predictor's standard error."""
+        return self.d_linpred / self._rows.active(self.results.get_prediction(which="linear").se)
+
     def _cooks(self) -> Floats:
         return self.resid_studentized**2 * self.hat_matrix_diag / self._left / self.k_vars
 
@@ -326,11 +360,10 @@ def outlier_test(
     cutoff: float | None = None,
 ) -> Matrix:
     """Test each studentised residual. `order` puts the largest first; `cutoff` bounds the adjusted p."""
-    check_option("method", method, _ADJUSTMENTS)
     check_alpha(alpha)
     student = OLSInfluence(model_results, labelled=False).resid_studentized_external
     p_values = statistics.wald_test(student, 1.0, model_results.df_resid - 1)[1]
-    values = np.column_stack([student, p_values, adjust_p_values(p_values, _ADJUSTMENTS[method])])
+    values = np.column_stack([student, p_values, adjusted(p_values, method)])
     kept = np.argsort(-np.abs(student)) if order else np.arange(len(student))
     kept = kept if cutoff is None else kept[values[kept, 2] < cutoff]
     if (labels := model_results._data.row_labels if labels is None else pd.Index(labels)) is None:

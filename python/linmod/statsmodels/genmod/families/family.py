@@ -16,7 +16,8 @@ from linmod.errors import LinmodError, described, warn
 from linmod.statsmodels.base.members import Numbers
 from linmod.statsmodels.genmod.families import links
 from linmod.statsmodels.genmod.families.tweedie import log_series
-from linmod.statsmodels.unsupported import Guarded, NotSupportedError, missing_from
+from linmod.statsmodels.tools.sm_exceptions import ValueWarning
+from linmod.statsmodels.unsupported import Guarded, NotSupportedError, NotUnderstoodError, missing_from
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -24,11 +25,20 @@ if TYPE_CHECKING:
 __getattr__ = missing_from(__name__)
 
 
+def _paired(*vectors: Any) -> tuple[Floats, ...]:
+    try:
+        return tuple(np.broadcast_arrays(*(np.asarray(unmasked(v), dtype=float).ravel() for v in vectors)))
+    except (TypeError, ValueError):
+        raise LinmodError("endog, mu and the weights must be as many numbers as each other") from None
+
+
 class Family(Guarded):
     """A distribution and its `link`. One that it cannot take is refused whatever `check_link` says."""
 
     _default_link: ClassVar[type[links.Link]] = links.Log
     _kind: ClassVar[type[families.Family]]
+    _arguments: ClassVar[tuple[str, ...]] = ("link",)
+    """Those that are attributes too, from which the switch copies one of statsmodels' own."""
     link: links.Link
     var_power = 0.0
 
@@ -39,7 +49,10 @@ class Family(Guarded):
             raise NotSupportedError(
                 f"the link {described(link)}", "use one from linmod.statsmodels' families.links"
             )
-        self._engine = self._make(self.link.name)
+        try:
+            self._engine = self._make(self.link.name)
+        except LinmodError as error:
+            raise NotUnderstoodError(str(error)) from None
 
     def _make(self, link: families.Link) -> families.Family:
         return self._kind(link)
@@ -61,15 +74,41 @@ class Family(Guarded):
         self, endog: Any, mu: Any, var_weights: Any = 1.0, freq_weights: Any = 1.0, scale: float = 1.0
     ) -> np.float64:
         """The deviance of these means, such as predictions of held-out rows. Rows are paired by position."""
-        try:
-            given = [
-                np.asarray(unmasked(v), dtype=float).ravel() for v in (endog, mu, var_weights, freq_weights)
-            ]
-            y, mean, precision, frequency = np.broadcast_arrays(*given)
-        except (TypeError, ValueError):
-            raise LinmodError("endog, mu and the weights must be as many numbers as each other") from None
-        units = self._engine.with_link("identity").evaluate("deviance", mean, y.copy())
-        return np.sum(units * precision * frequency) / scale
+        y, mean, precision, frequency = _paired(endog, mu, var_weights, freq_weights)
+        return np.sum(self._deviances(y, mean) * precision * frequency) / scale
+
+    def _deviances(self, y: Floats, mean: Floats) -> Floats:
+        return self._engine.with_link("identity").evaluate("deviance", mean, y.copy())
+
+    def resid_dev(self, endog: Any, mu: Any, var_weights: Any = 1.0, scale: float = 1.0) -> Floats:
+        """The signed root of each row's deviance."""
+        y, mean, precision = _paired(endog, mu, var_weights)
+        return np.copysign(np.sqrt(np.maximum(self._deviances(y, mean) * precision / scale, 0)), y - mean)
+
+    def loglike_obs(self, endog: Any, mu: Any, var_weights: Any = 1.0, scale: float = 1.0) -> Floats:
+        """Each row's log-likelihood."""
+        y, mean, precision = _paired(endog, mu, var_weights)
+        return self._loglik(y, self._deviances(y, mean), precision, scale, 1.0)
+
+    def loglike(
+        self, endog: Any, mu: Any, var_weights: Any = 1.0, freq_weights: Any = 1.0, scale: float = 1.0
+    ) -> np.float64:
+        """The log-likelihood of these means."""
+        y, mean, precision, frequency = _paired(endog, mu, var_weights, freq_weights)
+        return np.sum(self.loglike_obs(y, mean, precision, scale) * frequency)
+
+    def _loglik(self, y: Floats, deviances: Floats, weights: Any, scale: float, trials: Any) -> Floats:
+        precision = weights / (1.0 if self._engine.is_binomial else scale)
+        return self._saturated(y, precision, trials) - deviances * precision * trials / 2
+
+    def get_distribution(self, mu: Any, scale: float = 1.0, var_weights: Any = 1.0, n_trials: Any = 1) -> Any:
+        """The distribution of a response with each mean, as a frozen one of `scipy.stats`."""
+        from scipy import stats
+
+        return self._distribution(stats, mu, scale / var_weights, n_trials)
+
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+        raise NotSupportedError(f"{type(self).__name__}.get_distribution")
 
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
         """Each row's log-likelihood at a mean of `y`; `precision` is its variance weight over the scale."""
@@ -93,6 +132,9 @@ class Gaussian(Family):
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
         return _normal_peak(1 / precision)
 
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+        return stats.norm(loc=mu, scale=np.sqrt(dispersion))
+
 
 class Binomial(Family):
     """Shares of successes, or successes and failures in two columns; the logit link by default."""
@@ -111,6 +153,9 @@ class Binomial(Family):
 
         return betainc(2 / 3, 2 / 3, mu) * beta(2 / 3, 2 / 3)
 
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+        return stats.binom(n=trials, p=mu)
+
 
 class Poisson(Family):
     """Counts; the log link by default."""
@@ -122,6 +167,9 @@ class Poisson(Family):
         from scipy.special import gammaln, xlogy
 
         return precision * (xlogy(y, y) - y - gammaln(y + 1))
+
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+        return stats.poisson(mu)
 
 
 class Gamma(Family):
@@ -135,6 +183,9 @@ class Gamma(Family):
 
         return precision * (np.log(precision) - 1) - gammaln(precision) - np.log(y)
 
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+        return stats.gamma(1 / dispersion, scale=mu * dispersion)
+
 
 class InverseGaussian(Family):
     """Positive values with a long tail; the inverse squared link by default."""
@@ -145,13 +196,23 @@ class InverseGaussian(Family):
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
         return _normal_peak(y**3 / precision)
 
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+        return stats.invgauss(mu * dispersion, scale=1 / dispersion)
+
 
 class NegativeBinomial(Family):
     """Counts of variance `mu + alpha * mu**2`, for a given `alpha`; the log link by default."""
 
+    _arguments = ("link", "alpha")
     alpha: float
 
-    def __init__(self, link: Any = None, alpha: float | None = 1.0, check_link: bool = True) -> None:
+    def __init__(self, link: Any = None, alpha: float | None = None, check_link: bool = True) -> None:
+        if alpha is None:
+            warn(
+                "Negative binomial dispersion is not estimated by GLM, which takes alpha as 1; give alpha=, "
+                "or estimate it with sm.NegativeBinomial",
+                ValueWarning,
+            )
         if alpha is not None and not (isinstance(alpha, numbers.Real) and alpha > 0):
             raise LinmodError(f"alpha={described(alpha)} is not valid; give a positive number")
         self.__dict__["alpha"] = 1.0 if alpha is None else float(alpha)
@@ -172,6 +233,9 @@ class NegativeBinomial(Family):
 
         return 1.5 * mu ** (2 / 3) * hyp2f1(2 / 3, 1 / 3, 5 / 3, -self.alpha * mu)
 
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+        return stats.nbinom(1 / self.alpha, 1 / (1 + self.alpha * mu))
+
 
 class Tweedie(Family):
     """Variance proportional to `mu**var_power`; the log link by default.
@@ -180,6 +244,7 @@ class Tweedie(Family):
     quasi-likelihood in its place.
     """
 
+    _arguments = ("link", "var_power", "eql")
     eql: bool
 
     def __init__(

@@ -20,6 +20,7 @@ class Link(Guarded):
     name: families.Link
     """As `linmod.glm` spells it."""
     _carrier: ClassVar[type[families.Family]] = families.Gaussian
+    _arguments: ClassVar[tuple[str, ...]] = ()
 
     def _apply(self, quantity: str, values: Any) -> Numbers:
         family, flat = self._carrier(self.name), np.ravel(values)
@@ -100,6 +101,7 @@ class Sqrt(Link):
 class Power(Link):
     """A power of the mean."""
 
+    _arguments = ("power",)
     power: float
 
     def __init__(self, power: float = 1.0) -> None:

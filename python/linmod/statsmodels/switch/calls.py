@@ -1,0 +1,81 @@
+"""A call that can be made again later, on statsmodels, with the arguments and the names that it had."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod.data.frames import SMALL
+from linmod.statsmodels.formula.caller import scopes_of
+
+_WORD = re.compile(r"[^\W\d]\w*")
+# As a module's name, it marks a call as statsmodels' own, which is never sent to linmod.
+_THEIRS = "statsmodels.switched"
+
+
+def is_theirs(frame: FrameType) -> bool:
+    """Whether this code is part of statsmodels, which relies on its own classes' private members."""
+    name = frame.f_globals.get("__name__")
+    return type(name) is str and name.startswith("statsmodels.") and ".tests." not in name
+
+
+def snapshot(value: Any, borrowed: bool = False) -> Any:
+    """`value`, safe from later edits. A model notices an edit to a large table, or to what it `borrowed`."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.copy() if value.size < SMALL or (value.ndim == 1 and not borrowed) else value
+    if kind is pd.DataFrame or kind is pd.Series:
+        whole = value.size < SMALL or (kind is pd.Series and not borrowed)
+        return value.copy(deep=whole and not _COPY_ON_WRITE)
+    if kind is dict:
+        return {name: snapshot(one) for name, one in value.items()}
+    return value.copy() if kind is list else value
+
+
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+def _make(call_: Callable[..., Any], arguments_: Any, keywords_: Any) -> Any:
+    return call_(*arguments_, **keywords_)
+
+
+class Call(NamedTuple):
+    """The arguments of a call and, if it has a formula, the caller's values for the names in that."""
+
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    names: dict[str, Any] | None = None
+
+    @classmethod
+    def with_formula(cls, arguments: tuple[Any, ...], keywords: dict[str, Any], frame: FrameType) -> Call:
+        """A call from `frame`, some of whose arguments are text that names its variables and functions."""
+        depth = keywords.get("eval_env")
+        if depth is not None and (type(depth) is not int or depth < 0):
+            return cls(arguments, keywords)
+        words = set()
+        for value in (*arguments, *keywords.values()):
+            for text in (
+                value.values() if type(value) is dict else value[:99] if type(value) is list else [value]
+            ):
+                words.update(_WORD.findall(text) if type(text) is str else ())
+        scopes = scopes_of(frame, depth).mappings[::-1]
+        names = {word: scope[word] for scope in scopes for word in words if word in scope}
+        return cls(arguments, {name: value for name, value in keywords.items() if name != "eval_env"}, names)
+
+    def kept(self, borrowed: int = 0) -> Call:
+        """The same call, whatever the caller edits later. A model may have `borrowed` the first few."""
+        arguments = tuple([snapshot(value, j < borrowed) for j, value in enumerate(self.arguments)])
+        return Call(arguments, snapshot(self.keywords), self.names and snapshot(self.names))
+
+    def converted(self, convert: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+        return list(map(convert, self.arguments)), {name: convert(one) for name, one in self.keywords.items()}
+
+    def on_statsmodels(self, function: Callable[..., Any], convert: Callable[[Any], Any]) -> Any:
+        """Call `function` from a frame that has the caller's names, which is where patsy looks for them."""
+        make = FunctionType(_make.__code__, {**(self.names or {}), "__name__": _THEIRS})
+        return make(function, *self.converted(convert))

@@ -1,0 +1,60 @@
+"""Which of statsmodels' classes each of linmod's stands for, and the settings that cross between them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from types import CodeType
+from typing import Any
+
+from linmod.statsmodels.unsupported import NotSupportedError
+
+THEIRS: dict[type, type] = {}
+"""The class of the same name, in the module of the same name."""
+OURS: dict[type, type] = {}
+
+
+def setting(value: Any) -> Any:
+    """linmod's form of one of statsmodels' families, links or norms."""
+    ours: Any = OURS.get(type(value))
+    if not hasattr(ours, "_arguments"):
+        raise NotSupportedError(f"statsmodels' {type(value).__name__} as an argument")
+    given = {name: getattr(value, name) for name in ours._arguments}
+    if "link" in given:
+        given["link"] = setting(given["link"])
+    return ours(**given)
+
+
+@cache
+def namesake(ours: type) -> type | None:
+    """The class that a caller would have had in place of this one. Results come inside a wrapper."""
+    found = next((THEIRS[kind] for kind in ours.__mro__ if kind in THEIRS), None)
+    return found and getattr(sys.modules[found.__module__], f"{found.__name__}Wrapper", found)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+@cache
+def possible_members(results: type, model: type) -> frozenset[str] | None:
+    """All that statsmodels' results could have, so that `hasattr` need not fit again only to find nothing.
+
+    That is their classes' members, and each name in the code that makes them. None if the class is unknown.
+    """
+    theirs = next((THEIRS[kind] for kind in results.__mro__ if kind in THEIRS), None)
+    if theirs is None or model not in THEIRS:
+        return None
+    kinds = {*theirs.__mro__, *theirs.__subclasses__(), namesake(results)}
+    members = [one for kind in kinds for one in vars(kind).values()]
+    members += [one for kind in THEIRS[model].__mro__ for name, one in vars(kind).items() if "fit" in name]
+    members += vars(sys.modules["statsmodels.base.covtype"]).values()
+    found = {name for kind in kinds for name in vars(kind)}
+    for member in members:
+        if isinstance(code := getattr(getattr(member, "fget", member), "__code__", None), CodeType):
+            found.update(_names_in(code))
+    return frozenset(found)
