@@ -249,7 +249,7 @@ class QuantileModel(RobustModel, Likelihood):
         fields, crossed = self.summary_fields(covariance), self.outcome.crossed
         if crossed and not (self.outcome.pooled or covariance.label.startswith("bootstrap")):
             fields["notes"].append(
-                f"The neighbouring quantiles meet or cross in {crossed:,} row{'s' * (crossed > 1)}, where the "
-                "errors take the density as 0."
+                f"The neighbouring quantiles meet or cross in {crossed:,} row{'s' * (crossed > 1)}, where "
+                "the errors take the density as 0."
             )
         return RqSummary(**fields, tau=self.tau)

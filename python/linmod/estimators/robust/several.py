@@ -95,8 +95,8 @@ class SeveralModel(Model):
 
     def _refusal(self) -> LinmodError:
         return LinmodError(
-            f"this takes one quantile's fit, such as fits[{self.members[0].tau:g}]; fits.equal_slopes() tests "
-            "whether the quantiles' slopes differ"
+            f"this takes one quantile's fit, such as fits[{self.members[0].tau:g}]; fits.equal_slopes() "
+            "tests whether the quantiles' slopes differ"
         )
 
     @property

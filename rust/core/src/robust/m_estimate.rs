@@ -101,7 +101,10 @@ fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
         let (psi, inverse) = (options.psi, scale.recip());
         vectorised!(weights.iter_mut().zip(&design.weights).for_each(|(out, w)| *out = w * psi.weight(*out * inverse)));
         let factor = design.reweighted(&weights, Some(&residuals))?;
-        let (mut step, length) = (factor.coef(), factor.explained().sqrt() / root_n);
+        // Residuals that the step all but removes are refactored, and the factor then shows only what was left.
+        let p = factor.width();
+        let removed = if factor.has_derived(p) { factor.squared_norms[p] } else { factor.explained() };
+        let (mut step, length) = (factor.coef(), removed.sqrt() / root_n);
         determined = !design.is_lost_in(&factor);
         // While the scale collapses on an exact fit, the steps stay in proportion to it.
         converged = length <= 1e-11 * scale || length <= rounding && length <= 1e-3 * scale;
