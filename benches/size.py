@@ -168,6 +168,18 @@ def generalised(model: str, groups: int, rng: Rng) -> dict[str, Any]:
     return wald(fit) | {name: found.table["p_value"].iloc[1] for name, found in ratios.items()}
 
 
+def resistant(fit: Callable[[str, Any], Any], n: int, rng: Rng) -> dict[str, Any]:
+    """The errors are t on 3 degrees of freedom. For the last test, clusters of 5 rows share half of them."""
+    data, noise = dict(zip("xwz", rng.normal(size=(3, n)), strict=True)), rng.standard_t(3, n)
+    plain, group = fit(FORMULA, data | {"y": data["z"] / 2 + noise}), np.arange(n) // 5
+    shared = {"id": group, "x": data["x"][group], "y": data["z"] / 2 + noise + rng.standard_t(3, n)[group]}
+    others = {
+        "HC3 t": wald(plain, vcov="HC3"),
+        "clustered t": wald(fit(FORMULA, data | shared), cluster="id"),
+    }
+    return wald(plain) | {name: found["t or z"] for name, found in others.items()}
+
+
 def cases() -> Iterator[Case]:
     for model in MODELS:
         for n in (30, 300):
@@ -199,6 +211,15 @@ def cases() -> Iterator[Case]:
     for model in ("binomial", "Poisson"):
         for count in (12, 50):
             yield Case("`glmer`", f"{model}, {count} groups", partial(generalised, model, count))
+    fits = {
+        "Huber": linmod.rlm,
+        "bisquare": partial(linmod.rlm, psi="bisquare"),
+        "median": linmod.rq,
+        "0.9 quantile": partial(linmod.rq, tau=0.9),
+    }
+    for name, fit in fits.items():
+        for n in (100, 1000):
+            yield Case("`rlm` and `rq`", f"{name}, {n} rows", partial(resistant, fit, n))
 
 
 def rates(case: Case, runs: int) -> dict[str, float]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from linmod import glm, glmer, lm, lmer
+from linmod import glm, glmer, lm, lmer, rlm, rq
 
 
 class Kind(NamedTuple):
@@ -28,6 +28,10 @@ def _normal(rng, eta):
     return np.round(64 * rng.normal(eta)) / 64
 
 
+def _heavy_tailed(rng, eta):
+    return np.round(64 * (eta + rng.standard_t(3, len(eta)))) / 64
+
+
 def _positive(rng, eta):
     return np.ceil(64 * rng.gamma(4, np.exp(eta) / 4)) / 64
 
@@ -43,6 +47,7 @@ def _counts(rng, eta):
 # Not `||`, since effects that are uncorrelated at one origin are not at another.
 RANDOM = ("(1 | u)", "(t | u)", "(1 | u) + (1 | v)", "(x | u) + (1 | v)", "(1 | v / u)")
 _GLMER = {"random": RANDOM, "reads_batches": False}
+_ROBUST = {"has_dispersion": True, "reads_batches": False}
 
 KINDS = {
     "lm": Kind(lm, _normal, has_dispersion=True),
@@ -56,4 +61,8 @@ KINDS = {
     "lmer": Kind(lmer, _normal, has_dispersion=True, random=RANDOM),
     "logit glmer": Kind(partial(glmer, family="binomial"), _binary, limits=(0, 1), **_GLMER),
     "poisson glmer": Kind(partial(glmer, family="poisson"), _counts, limits=(0,), **_GLMER),
+    "huber": Kind(rlm, _heavy_tailed, **_ROBUST),
+    "bisquare": Kind(partial(rlm, psi="bisquare"), _heavy_tailed, **_ROBUST),
+    "median": Kind(rq, _heavy_tailed, **_ROBUST),
+    "quartile of counts": Kind(partial(rq, tau=0.75), _counts, **_ROBUST),
 }

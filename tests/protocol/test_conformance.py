@@ -38,6 +38,8 @@ KINDS = {
     "glm": lambda data=DATA, **options: linmod.glm("y ~ x + g", data, "poisson", **options),
     "lmer": lambda data=DATA, **options: linmod.lmer("y ~ x + g + (1 | unit)", data, **options),
     "glmer": lambda data=DATA, **options: linmod.glmer("y ~ x + g + (1 | unit)", data, "poisson", **options),
+    "rlm": lambda data=DATA, **options: linmod.rlm("y ~ x + g", data, **options),
+    "rq": lambda data=DATA, **options: linmod.rq("y ~ x + g", data, 0.437, **options),
     "known_errors": lambda data=DATA, **options: known_errors("y ~ x + g", data, 2.0, **options),
 }
 
@@ -55,6 +57,7 @@ def fixed_only(fit):
 def test_every_registered_kind_is_here():
     # The manual's example registers a kind too, if it has been run.
     own = {name for name, kind in protocol.KINDS.items() if kind.__module__.startswith("linmod.")}
+    own -= {"rqs"}  # it only holds a fit from rq for each quantile
     assert set(KINDS) == own | {"known_errors"}
     assert [make().model.estimator.name for make in KINDS.values()] == list(KINDS)
 
@@ -161,6 +164,14 @@ def test_any_kind_takes_the_users_covariance(make):
     assert_allclose(doubled.predict(NEW, **options).se, 2 * fit.predict(NEW, **options).se)
 
 
+def _ratio_tests(fit):
+    return linmod.anova(fit, test="F" if isinstance(fit.model, protocol.LeastSquares) else "Chisq")
+
+
+def _comparison(fit):
+    return linmod.anova(fit.update(". ~ . - g"), fit)
+
+
 @pytest.mark.parametrize(
     ("ability", "call"),
     [
@@ -168,13 +179,8 @@ def test_any_kind_takes_the_users_covariance(make):
         (protocol.Likelihood, linmod.aic),
         (protocol.Likelihood, linmod.drop1),
         (protocol.Likelihood, lambda fit: linmod.step(fit, trace=False)),
-        (
-            protocol.Likelihood,
-            lambda fit: linmod.anova(
-                fit, test="F" if isinstance(fit.model, protocol.LeastSquares) else "Chisq"
-            ),
-        ),
-        (protocol.Likelihood, lambda fit: linmod.anova(fit.update(". ~ . - g"), fit)),
+        (protocol.Likelihood, _ratio_tests),
+        (protocol.Likelihood, _comparison),
         ((protocol.Factored, RandomEffects), linmod.vif),
         (protocol.Factored, linmod.condition_number),
         ((protocol.Scores, protocol.JointScores), lambda fit: fit.vcov("HC1")),
@@ -187,7 +193,13 @@ def test_any_kind_takes_the_users_covariance(make):
 )
 def test_a_function_works_with_its_ability_and_is_refused_without(make, ability, call):
     fit = make(DATA.assign(y=DATA.y + 1))
-    if isinstance(fit.model, ability):
+    if fit.model.compares_by_wald and call in (_ratio_tests, _comparison):
+        if call is _comparison:
+            assert "Wald" in str(call(fit))
+        else:
+            with pytest.raises(LinmodError, match="likelihood"):
+                call(fit)
+    elif isinstance(fit.model, ability):
         assert call(fit) is not None
     else:
         with pytest.raises(
