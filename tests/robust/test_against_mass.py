@@ -82,6 +82,15 @@ def test_a_level_whose_rows_are_all_rejected_is_named():
         fit.vcov("HC0")
 
 
+def test_a_level_that_one_outlier_drags_out_of_reach_comes_back():
+    data = STACK.assign(odd=STACK.index % 5 == 1)
+    near, far = (
+        rlm(f"{LOSS} + odd", data.assign(loss=data.loss + size * (data.index == 6)), "bisquare")
+        for size in (30, 1e5)
+    )
+    assert_allclose(far.coef, near.coef, rtol=1e-7)
+
+
 def test_too_few_steps_are_named():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         assert not rlm(LOSS, STACK, max_iter=2).converged

@@ -86,7 +86,9 @@ class QuantileEstimator(Record):
         self.tau, self.errors = check_tau(tau), errors
 
     def changed(self, **options: Any) -> QuantileEstimator:
-        return QuantileEstimator(options.get("tau", self.tau), self.errors)
+        if isinstance(tau := options.get("tau", self.tau), list | tuple) or getattr(tau, "shape", ()):
+            raise LinmodError("update keeps a fit to one quantile; call rq for a list of tau")
+        return QuantileEstimator(tau, self.errors)
 
     @property
     def arguments(self) -> list[str]:

@@ -100,24 +100,35 @@ fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
         iterations += 1;
         let (psi, inverse) = (options.psi, scale.recip());
         vectorised!(weights.iter_mut().zip(&design.weights).for_each(|(out, w)| *out = w * psi.weight(*out * inverse)));
-        let factor = design.reweighted(&weights, Some(&residuals))?;
+        let mut factor = design.reweighted(&weights, Some(&residuals))?;
+        determined = !design.is_lost_in(&factor);
+        if !determined {
+            // One outlier can drag a level's mean so far that all its rows are rejected. A trace of Huber's weight
+            // brings that coefficient back to most of them, and leaves the others alone.
+            for (i, weight) in weights.iter_mut().enumerate().filter(|(_, weight)| **weight == 0.0) {
+                *weight =
+                    1e-12 * design.weights[i] * Psi::Huber(1.0).weight(f64::abs(residuals[i] * roots[i]) * inverse);
+            }
+            factor = design.reweighted(&weights, Some(&residuals))?;
+        }
         // Residuals that the step all but removes are refactored, and the factor then shows only what was left.
         let p = factor.width();
         let removed = if factor.has_derived(p) { factor.squared_norms[p] } else { factor.explained() };
         let (mut step, length) = (factor.coef(), removed.sqrt() / root_n);
-        determined = !design.is_lost_in(&factor);
         // While the scale collapses on an exact fit, the steps stay in proportion to it.
         converged = length <= 1e-11 * scale || length <= rounding && length <= 1e-3 * scale;
         // Reweighting converges linearly. Anderson's extrapolation removes the slowest part, once the root is close
         // or the steps have become a geometric series.
         let rate = last.as_ref().map_or(f64::NAN, |last| length / last.length);
         let now = Step { from: coef.clone(), by: step.clone(), length, rate };
-        if let Some(last) = last.replace(now).filter(|_| rate < 1.0) {
+        if let Some(last) = last.replace(now) {
             let steady = (rate - last.rate).abs() < 1e-3 * (1.0 - rate);
             let change = &step - last.by;
             let weighted = change.component_mul(&norms);
             let share = (weighted.dot(&step) / weighted.dot(&change)).clamp(if steady { -1e4 } else { -10.0 }, 0.9);
-            if share.is_finite() && (steady || length < 1e-3 * scale) {
+            // The scale and the coefficients can also chase each other round a root. A positive share damps that.
+            let circling = iterations > 50 && share > 0.0;
+            if share.is_finite() && (circling || rate < 1.0 && (steady || length < 1e-3 * scale)) {
                 step -= share * (&coef - last.from + change);
             }
         }
