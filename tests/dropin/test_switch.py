@@ -268,7 +268,7 @@ def test_marginaleffects(data, kind):
     assert not [call for call in fell_back() if "Results" in call]
 
 
-@pytest.mark.parametrize("option", ["lowess", "logistic"])
+@pytest.mark.parametrize("option", ["lowess", "robust", "logistic"])
 def test_seaborn(data, option):
     seaborn, figure = pytest.importorskip("seaborn"), pytest.importorskip("matplotlib.figure").Figure
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from linmod.statsmodels import genmod, iolib, regression, tools
+from linmod.statsmodels import genmod, iolib, regression, robust, tools
 from linmod.statsmodels.discrete.discrete_model import (
     Logit,
     NegativeBinomial,
@@ -18,6 +18,9 @@ from linmod.statsmodels.graphics.gofplots import ProbPlot, qqline, qqplot
 from linmod.statsmodels.iolib.smpickle import load_pickle
 from linmod.statsmodels.nonparametric import api as nonparametric
 from linmod.statsmodels.regression.linear_model import GLS, OLS, WLS
+from linmod.statsmodels.regression.mixed_linear_model import MixedLM
+from linmod.statsmodels.regression.quantile_regression import QuantReg
+from linmod.statsmodels.robust.robust_linear_model import RLM
 from linmod.statsmodels.stats import api as stats
 from linmod.statsmodels.tools import add_constant
 from linmod.statsmodels.unsupported import missing_from
@@ -28,13 +31,16 @@ __all__ = [
     "GLM",
     "GLS",
     "OLS",
+    "RLM",
     "WLS",
     "Logit",
+    "MixedLM",
     "NegativeBinomial",
     "NegativeBinomialP",
     "Poisson",
     "ProbPlot",
     "Probit",
+    "QuantReg",
     "add_constant",
     "families",
     "formula",
@@ -47,6 +53,7 @@ __all__ = [
     "qqline",
     "qqplot",
     "regression",
+    "robust",
     "stats",
     "tools",
 ]

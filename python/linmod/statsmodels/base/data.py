@@ -112,7 +112,7 @@ def total_offset(extras: Mapping[str, Floats]) -> Any:
     return np.log(extras["exposure"]) + extras.get("offset", 0.0)
 
 
-def _options(extras: Mapping[str, Floats], missing: str) -> dict[str, Any]:
+def _options(extras: Mapping[str, Floats], missing: str, keep: Any) -> dict[str, Any]:
     """The design layer's arguments."""
     options: dict[str, Any] = {"na_action": "omit" if missing == "drop" else "fail"}
     if extras:
@@ -121,6 +121,8 @@ def _options(extras: Mapping[str, Floats], missing: str) -> dict[str, Any]:
             options["weights"] = product = weights[0] if len(weights) == 1 else weights[0] * weights[1]
             if missing == "drop" and (absent := np.isnan(product)).any():
                 options["subset"] = ~absent
+    if keep is not None:
+        options["subset"] = keep & options.get("subset", True)
     return options
 
 
@@ -183,11 +185,17 @@ class ModelData(Guarded):
     """`endog` and `exog`, for a model from arrays."""
     index: pd.Index | None = None
     _subset: Subset | None = None
+    _keep: Any = None
     _lent: Mapping[str, Floats] = MappingProxyType({})
     _columns: pd.Index | None = None
     """The names that `exog` had when it was given; the caller may add to it later."""
 
-    def __init__(self, endog: Any, exog: Any, missing: str, binomial: bool, given: dict[str, Any]) -> None:
+    def __init__(
+        self, endog: Any, exog: Any, missing: str, binomial: bool, given: dict[str, Any], keep: Any = None
+    ) -> None:
+        """`keep` is a mask of the rows that the model's other parts can use."""
+        if keep is not None:
+            self._keep = keep
         if missing != "none" and missing != "drop":
             check_option("missing", missing, ("none", "drop", "raise"))
         try:
@@ -230,7 +238,7 @@ class ModelData(Guarded):
         own["extras"] = {
             name: read_extra(self.in_subset(v), name, source) for name, v in given.items() if v is not None
         }
-        options = _options(self.extras, missing)
+        options = _options(self.extras, missing, self._keep)
         frame = build(formula, source, env=env or None, binomial=binomial, **options)
         if frame.n_missing:
             warn_of_dropped_rows(frame, translation.names)
@@ -287,7 +295,9 @@ class ModelData(Guarded):
         for name, value in given.items():
             if value is not None:
                 self.extras[name] = read_extra(value, name, rows_of(self.index, len(exog)))
-        own["design"] = frame = from_arrays(exog, endog, binomial=binomial, **_options(self.extras, missing))
+        own["design"] = frame = from_arrays(
+            exog, endog, binomial=binomial, **_options(self.extras, missing, self._keep)
+        )
         if frame.spec.intercept:
             own["const_idx"] = 0
         else:
@@ -397,6 +407,13 @@ class ModelData(Guarded):
         """The positions of the rows that were dropped."""
         everything = np.arange(self.design.n)
         return np.setdiff1d(everything, self.used(everything)).tolist()
+
+    @property
+    def usable(self) -> Any:
+        """A mask of the rows used."""
+        mask = np.zeros(self.design.n, dtype=bool)
+        mask[slice(None) if self.design.rows is None else self.design.rows] = True
+        return mask
 
     def used(self, values: Any) -> Any:
         """`values` without the rows that were dropped."""

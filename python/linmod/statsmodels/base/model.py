@@ -153,6 +153,13 @@ class Model(Guarded):
         """1 if the columns hold a constant, or add up to one as a full set of indicators does; else 0."""
         return self.data.k_constant if self._hasconst is None else int(bool(self._hasconst))
 
+    def _warn_of(self, fit: protocol.Model) -> None:
+        """`_announce`, and the problems that are this kind's own."""
+        self._announce(fit)
+        for problem in fit.problems():
+            if problem.noted:
+                warn(problem.message, problem.category)
+
     def _remove_data(self) -> None:
         self.__dict__.update(rank=self.rank, _count=self._count, k_constant=self.k_constant)
         self.data.remove()

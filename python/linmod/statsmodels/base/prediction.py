@@ -28,6 +28,9 @@ from linmod.statsmodels.unsupported import Partial, differs, readvised
 if TYPE_CHECKING:
     from linmod._native import Floats
 
+OBSERVED = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper")
+"""The headers of predictions that have intervals for new observations."""
+
 
 def check_alpha(alpha: Any) -> float:
     """The confidence level that goes with `alpha`."""

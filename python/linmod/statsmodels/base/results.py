@@ -34,7 +34,7 @@ from linmod.statsmodels.stats.contrast import (
     independent,
     read_constraints,
 )
-from linmod.statsmodels.unsupported import Guarded, choose, differs, refuse
+from linmod.statsmodels.unsupported import Guarded, NotSupportedError, choose, differs, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -69,6 +69,8 @@ class Results(Guarded, ResultsWrapper):
     """The degrees of freedom, where they are not those of the model's rank."""
     _usual_t = False
     """Whether tests use t under the classical covariance."""
+    _own_errors = False
+    """Whether even the classical `_covariance` is other than the scale times the inverse cross-products."""
     _observed = False
     """Whether that covariance is from the observed information, where it differs from the expected."""
 
@@ -130,12 +132,14 @@ class Results(Guarded, ResultsWrapper):
     def remove_data(self) -> None:
         """Drop the rows from the results and their model. Tests, summaries and new predictions remain."""
         self._keep_statistics()
-        kept = ("params", "bse", "tvalues")
+        kept, predicting = ("params", "bse", "tvalues"), self._predicting
         for name, value in list(self.__dict__.items()):
             by_row = isinstance(value, np.ndarray) and not name.startswith("_") and name not in kept
-            if by_row or name in ("_rows", "_null", "_predicting"):
+            if by_row or name in ("_rows", "_null"):
                 del self.__dict__[name]
         self.__dict__["cov_kwds"] = {name: v for name, v in self.cov_kwds.items() if np.isscalar(v)}
+        if predicting is not self._fit:
+            self.__dict__["_predicting"] = without_rows(predicting)
         self._fit = without_rows(self._fit)
         self.model._remove_data()
 
@@ -193,7 +197,7 @@ class Results(Guarded, ResultsWrapper):
     @property
     def llf(self) -> np.float64:
         """The log-likelihood."""
-        raise NotImplementedError
+        raise AttributeError
 
     @property
     def _sizes(self) -> tuple[float, float]:
@@ -290,7 +294,7 @@ class Results(Guarded, ResultsWrapper):
     def _bse(self) -> Floats:
         """The standard errors as a new array. The engine has the classical ones of a full-rank fit."""
         solution, basis = self._fit.parameters, self._data.basis
-        if self.cov_type != "nonrobust" or self._observed or solution.null_space.size:
+        if self.cov_type != "nonrobust" or self._observed or self._own_errors or solution.null_space.size:
             return self._errors.copy()
         errors = solution.unit_se * self._root_scale
         return errors if basis is None else np.abs(basis.dot(errors))
@@ -470,6 +474,17 @@ class Results(Guarded, ResultsWrapper):
         names = self._xnames if xname is None else xname
         return str(self._data.ynames if yname is None else yname), [str(name) for name in names]
 
+    def _size_facts(self) -> list[tuple[str, str]]:
+        sizes = {
+            "No. Observations:": self._fit.nobs,
+            "Df Residuals:": self.df_resid,
+            "Df Model:": self.df_model,
+        }
+        return [(label, f"{size:6.0f}") for label, size in sizes.items()]
+
+    def _problems(self) -> list[str]:
+        return [f"Warning: {problem.message}." for problem in self._fit.problems() if problem.noted]
+
     def _coefficients(self, names: Sequence[str], alpha: float) -> pd.DataFrame:
         errors, letter = self._bse, "t" if self.use_t else "z"
         tests = statistics.wald_test(self._params, errors, self._test_df)
@@ -481,7 +496,7 @@ class Results(Guarded, ResultsWrapper):
 
     def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
         """The title, tables and notes of `summary2`."""
-        raise NotImplementedError
+        raise NotSupportedError(f"{type(self).__name__}.summary2")
 
     def summary2(
         self,

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 class NegativeBinomialResults(CountResults):
     """A fitted negative binomial model. Its last parameter is `alpha`."""
 
+    _own_errors = True
+
     def _index(self) -> pd.Index:
         return labelling.coefficient_index(tuple(self._xnames))
 
@@ -69,10 +71,6 @@ class NegativeBinomialResults(CountResults):
     def normalized_cov_params(self) -> Matrix:
         """The classical covariance."""
         return self._by_columns(self._matrix(self._classical))
-
-    @property
-    def _bse(self) -> Floats:
-        return self._errors.copy()
 
     @property
     def _sizes(self) -> tuple[float, float]:

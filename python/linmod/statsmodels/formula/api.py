@@ -5,9 +5,24 @@ from typing import TYPE_CHECKING
 from linmod.statsmodels.discrete.discrete_model import Logit, NegativeBinomial, Poisson, Probit
 from linmod.statsmodels.genmod.generalized_linear_model import GLM
 from linmod.statsmodels.regression.linear_model import GLS, OLS, WLS
+from linmod.statsmodels.regression.mixed_linear_model import MixedLM
+from linmod.statsmodels.regression.quantile_regression import QuantReg
+from linmod.statsmodels.robust.robust_linear_model import RLM
 from linmod.statsmodels.unsupported import missing_from
 
-__all__ = ["glm", "gls", "logit", "negativebinomial", "ols", "poisson", "probit", "wls"]
+__all__ = [
+    "glm",
+    "gls",
+    "logit",
+    "mixedlm",
+    "negativebinomial",
+    "ols",
+    "poisson",
+    "probit",
+    "quantreg",
+    "rlm",
+    "wls",
+]
 if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
     __getattr__ = missing_from(__name__)
 
@@ -19,3 +34,6 @@ probit = Probit.from_formula
 poisson = Poisson.from_formula
 gls = GLS.from_formula
 negativebinomial = NegativeBinomial.from_formula
+mixedlm = MixedLM.from_formula
+quantreg = QuantReg.from_formula
+rlm = RLM.from_formula

@@ -74,7 +74,7 @@ class Summary(Partial):
 
     def as_text(self) -> str:
         """The report as text."""
-        tables, alone = self._cells(), len(self.tables) == 1
+        tables, alone = self._cells(), len(self.tables) == 1 and not self.title
         width = max(len(_stretched(cells, header, alone, 0)[0]) for cells, header in tables)
         lines = [" " * ((width - len(self.title)) // 2) * bool(self.title) + self.title]
         for i, (cells, header) in enumerate(tables):

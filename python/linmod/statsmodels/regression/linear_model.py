@@ -24,10 +24,9 @@ from linmod.model import statistics
 from linmod.model.covariance import Covariance
 from linmod.statsmodels.base.covariance import FIXED_SCALE
 from linmod.statsmodels.base.data import ModelData, read_extra
+from linmod.statsmodels.base.linear import MeanModel, MeanResults
 from linmod.statsmodels.base.members import Matrix, Vector, labelled_or_array
-from linmod.statsmodels.base.model import Model
-from linmod.statsmodels.base.prediction import PredictionResults
-from linmod.statsmodels.base.results import Results, without_rows
+from linmod.statsmodels.base.prediction import OBSERVED, PredictionResults
 from linmod.statsmodels.iolib.summary import Summary
 from linmod.statsmodels.regression import summaries
 from linmod.statsmodels.stats.outliers_influence import OLSInfluence, outlier_test
@@ -38,10 +37,8 @@ if TYPE_CHECKING:
 
 __getattr__ = missing_from(__name__)
 
-_PREDICTED = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper")
 
-
-class WLS(Model):
+class WLS(MeanModel):
     """Least squares with `weights` inversely proportional to the variances. No constant is added."""
 
     _settable = ("exog_Q", "exog_R", "normalized_cov_params")
@@ -104,10 +101,6 @@ class WLS(Model):
                 raise LinmodError(f"{name}={described(value)} is not valid; give a number from 0 up")
 
     # At any coefficients.
-
-    def predict(self, params: Any, exog: Any = None) -> Floats:
-        """The means of the model's rows, or of rows of a model matrix."""
-        return self.data.predictor(self.data.read_params(params), exog)
 
     def _errors_at(self, params: Any, scale: float | None) -> tuple[Floats, float]:
         """The whitened residuals, and their variance: `scale`, or else the likeliest."""
@@ -220,7 +213,7 @@ class CompareLRTestResult(NamedTuple):
     df_diff: float
 
 
-class RegressionResults(Results):
+class RegressionResults(MeanResults):
     """A least-squares fit."""
 
     _usual_t = True
@@ -380,16 +373,6 @@ class RegressionResults(Results):
     # Rows.
 
     @labelled_or_array
-    def fittedvalues(self) -> Vector:
-        """The fitted means."""
-        return self._by_row(self._rows.fitted)
-
-    @labelled_or_array
-    def resid(self) -> Vector:
-        """The response less the fitted mean."""
-        return self._by_row(self._rows.response_residuals)
-
-    @labelled_or_array
     def wresid(self) -> Vector:
         """`resid` times the root of the weights."""
         return self._by_row(self._rows.pearson_residuals)
@@ -398,12 +381,6 @@ class RegressionResults(Results):
     def resid_pearson(self) -> Floats:
         """`wresid` over the root of `scale`."""
         return self._rows.pearson_residuals / (self._root_scale or math.nan)
-
-    def predict(self, exog: Any = None, transform: bool = True, **kwargs: Any) -> Vector:
-        """The means for new data or, without `transform` or a formula, for new rows of the model matrix."""
-        refuse("predict", kwargs)
-        rows = self._to_predict(exog, transform, {})
-        return rows.labelled(rows.eta.copy())
 
     def get_prediction(
         self,
@@ -426,7 +403,7 @@ class RegressionResults(Results):
         with np.errstate(divide="ignore"):
             variance = self.scale if weights is None else self.scale / weights
         errors = rows.errors(self._covariance)
-        found = PredictionResults(rows, errors, None, self._prediction_df, row_labels, _PREDICTED, variance)
+        found = PredictionResults(rows, errors, None, self._prediction_df, row_labels, OBSERVED, variance)
         if weights is None and "weights" in self._data.extras and (self._data.extras["weights"] != 1).any():
             found._caution = (
                 "as in statsmodels, the intervals for new observations take each to have weight 1, and so "
@@ -563,12 +540,6 @@ class CorrelatedResults(RegressionResults):
         return LinearModel(
             self._fit.estimator, InMemory(self._data.design), self._fit.parameters, self._fit.norms
         )
-
-    def remove_data(self) -> None:
-        """Drop every row from the results and their model."""
-        bare = without_rows(self._predicting)
-        super().remove_data()
-        self._predicting = bare
 
     def _total(self, centred: bool) -> np.float64:
         if self._totals or not centred:

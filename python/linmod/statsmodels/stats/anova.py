@@ -10,12 +10,14 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_option, warn
 from linmod.inference.anova.comparison import compare
+from linmod.inference.anova.ez import ez_anova
 from linmod.inference.anova.submodels import factor_and_tolerance, without_noise
 from linmod.inference.anova.sums_of_squares import adjusted_for, term_sums
 from linmod.inference.anova.table import anova_type, f_test, per_df
 from linmod.inference.anova.terms import check_full_rank
+from linmod.statsmodels.iolib.summary2 import Summary
 from linmod.statsmodels.regression.linear_model import CorrelatedResults, RegressionResults
-from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, missing_from, refuse
 
 __getattr__ = missing_from(__name__)
 
@@ -114,3 +116,61 @@ def _by_term(results: RegressionResults, kind: int) -> pd.DataFrame:
     return pd.DataFrame(
         sums | {"F": statistic, "PR(>F)": p_value}, [*(terms[j].name for j in shown), "Residual"]
     )
+
+
+class AnovaResults(Partial):
+    """A repeated-measures table, in `anova_table`."""
+
+    def __init__(self, anova_table: pd.DataFrame) -> None:
+        self.anova_table = anova_table
+
+    def summary(self) -> Summary:
+        """The printed report."""
+        return Summary("Anova", [self.anova_table], "%.4f", [], headed=0)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+
+class AnovaRM(Partial):
+    """Repeated-measures ANOVA, for one row of each `subject` in each cell of the factors `within`.
+
+    Several rows in a cell need an `aggregate_func`, such as "mean".
+    """
+
+    def __init__(
+        self,
+        data: pd.DataFrame,
+        depvar: str,
+        subject: str,
+        within: Any = None,
+        between: None = None,
+        aggregate_func: Any = None,
+    ) -> None:
+        if between is not None:
+            raise NotSupportedError("the argument between= of AnovaRM", "use linmod.ez_anova")
+        if not isinstance(data, pd.DataFrame) or within is None or not len(within):
+            raise LinmodError("AnovaRM needs a pandas DataFrame, and the names of the factors as within=")
+        within = [within] if isinstance(within, str) else list(within)
+        for name in (depvar, subject, *within):
+            check_option("the column", name, list(data.columns))
+        if aggregate_func is not None:
+            data = data.groupby([subject, *within], as_index=False, observed=True)[depvar].agg(aggregate_func)
+        self.data, self.depvar, self.subject, self.within = data, depvar, subject, within
+        keys = {name: pd.factorize(data[name].array) for name in (subject, *within)}
+        if len(data) > math.prod(len(levels) for _, levels in keys.values()):
+            raise LinmodError("some subject has several rows in a cell; give aggregate_func, such as 'mean'")
+        self._columns = {
+            str(name): pd.Categorical.from_codes(codes, np.asarray(levels))
+            for name, (codes, levels) in keys.items()
+        }
+        self._columns[str(depvar)] = data[depvar].array.copy()
+
+    def fit(self) -> AnovaResults:
+        """The F test of each factor and interaction, with no correction for sphericity."""
+        names = list(map(str, self.within))
+        table = ez_anova(self._columns, str(self.depvar), str(self.subject), within=names).table
+        values = np.column_stack([table[name].to_numpy() for name in ("F", "DFn", "DFd", "p")])
+        return AnovaResults(
+            pd.DataFrame(values, table.index.rename(None), ["F Value", "Num DF", "Den DF", "Pr > F"])
+        )

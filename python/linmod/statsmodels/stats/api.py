@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from linmod.statsmodels.stats import anova, diagnostic, multicomp, outliers_influence, stattools
-from linmod.statsmodels.stats.anova import anova_lm
+from linmod.statsmodels.stats.anova import AnovaRM, anova_lm
 from linmod.statsmodels.stats.diagnostic import (
     acorr_breusch_godfrey,
     het_breuschpagan,
@@ -15,6 +15,7 @@ from linmod.statsmodels.stats.stattools import durbin_watson, jarque_bera, omni_
 from linmod.statsmodels.unsupported import missing_from
 
 __all__ = [
+    "AnovaRM",
     "acorr_breusch_godfrey",
     "anova",
     "anova_lm",
