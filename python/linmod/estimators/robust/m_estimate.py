@@ -100,6 +100,9 @@ class MEstimator(Record):
 
     name = "rlm"
     options = ("psi", "k", "max_iter")
+    psi: Psi
+    max_iter: int
+    quartile: float
 
     def __init__(
         self, psi: str = "huber", k: float | None = None, max_iter: int = MAX_ITER, quartile: float = QUARTILE
@@ -273,7 +276,7 @@ class MModel(RobustModel):
     def information(self, rows: FittedRows, weights: Floats) -> Floats:
         """The sum of `weights * z z'`, where a weight may be negative."""
         solution, weights = self.parameters, rows.active(weights)
-        total = np.diag(solution.aliased * 1.0)
+        total = np.diag(solution.aliased.astype(np.float64))
         for block, z in self._orthonormal(rows):
             total += z.T @ (z * weights[block, None])
         return total

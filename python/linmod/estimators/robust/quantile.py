@@ -49,6 +49,11 @@ def check_tau(tau: Any) -> float:
     return float(tau)
 
 
+def is_list(tau: Any) -> bool:
+    """Whether it stands for several quantiles, even if it holds one."""
+    return isinstance(tau, list | tuple) or len(getattr(tau, "shape", ())) > 0
+
+
 def bandwidth(tau: float, n: int) -> float:
     """Hall and Sheather's (1988), halved until `tau` plus or minus it is still a quantile."""
     z = _NORMAL.inv_cdf(tau)
@@ -86,7 +91,7 @@ class QuantileEstimator(Record):
         self.tau, self.errors = check_tau(tau), errors
 
     def changed(self, **options: Any) -> QuantileEstimator:
-        if isinstance(tau := options.get("tau", self.tau), list | tuple) or getattr(tau, "shape", ()):
+        if is_list(tau := options.get("tau", self.tau)):
             raise LinmodError("update keeps a fit to one quantile; call rq for a list of tau")
         return QuantileEstimator(tau, self.errors)
 
@@ -222,9 +227,10 @@ class QuantileModel(RobustModel, Likelihood):
         return self.outcome.objective / float(rows.working_weights.sum())
 
     def scores_of(self, rows: FittedRows) -> Floats:
-        scores = rows.weighted(self.tau - (rows.response_residuals < 0))
+        scores = rows.weighted(np.where(rows.response_residuals < 0, self.tau - 1, self.tau))
         # The loss has no slope at a residual of 0. Those rows take the least scores that solve the equations.
-        solution, exact = self.parameters, rows.active(np.arange(len(scores)))[self.exact]
+        solution = self.parameters
+        exact = self.exact if rows.weights is None else np.flatnonzero(rows.weights > 0)[self.exact]
         scores[exact] = 0
         table, weights = rows.frame.table(rows.positions), rows.working_weights[exact]
         codes = np.zeros(self.nobs, np.int64)

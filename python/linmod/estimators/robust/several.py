@@ -13,7 +13,7 @@ import pandas as pd
 from linmod.design.observations import Observations
 from linmod.design.record import each, require, typed
 from linmod.errors import LinmodError, described, warn
-from linmod.estimators.robust.quantile import QuantileEstimator, QuantileModel, check_tau
+from linmod.estimators.robust.quantile import QuantileEstimator, QuantileModel, check_tau, is_list
 from linmod.estimators.robust.summary import RqSummaries
 from linmod.model import statistics
 from linmod.model.abilities import Record
@@ -45,9 +45,7 @@ MAX_QUANTILES = 10_000
 
 def estimator_for(tau: Any) -> QuantileEstimator | SeveralEstimator:
     """That of one quantile, or of a list of them."""
-    if isinstance(tau, list | tuple | range) or getattr(tau, "shape", ()):
-        return SeveralEstimator(tau)
-    return QuantileEstimator(tau)
+    return SeveralEstimator(tau) if is_list(tau) else QuantileEstimator(tau)
 
 
 class SeveralEstimator(Record):
@@ -177,7 +175,7 @@ class RqFits(Fit, kind="rqs"):
             return pd.concat(found, axis=1, names=["tau"])
         import polars as pl
 
-        columns = {}
+        columns: dict[str, pl.Series] = {}
         for tau, part in found.items():
             named = {"": part} if isinstance(part, pl.Series) else {f"_{one.name}": one for one in part}
             columns |= {f"{tau:.15g}{suffix}": column for suffix, column in named.items()}
@@ -205,10 +203,10 @@ class RqFits(Fit, kind="rqs"):
 
     # These have the parameters of one fit's methods, and inherit their help.
 
-    def residuals(self, type: ResidualType | None = None) -> pd.DataFrame:
+    def residuals(self, type: ResidualType | Literal["partial"] | None = None) -> pd.DataFrame:
         return self._beside(lambda fit: fit.residuals(type))
 
-    def predict(  # type: ignore[override]
+    def predict(
         self,
         newdata: Any = None,
         type: Scale | Literal["terms"] = "response",

@@ -51,7 +51,7 @@ def compare_by_wald(fits: Sequence[Any], test: str | None, request: Request) -> 
     check_nested(fits)
     pairs = [sorted(pair, key=lambda model: model.rank) for pair in itertools.pairwise(fits)]
     tests: list[tuple[float, ...]] = [(math.nan,) * 3]
-    notes = {}
+    notes: dict[str, None] = {}
     for small, large in pairs:
         covariance = large.covariance(request)
         tests.append(_restrict(small, large, covariance)[:3])

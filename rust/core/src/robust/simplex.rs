@@ -333,7 +333,7 @@ impl<'a> Simplex<'a> {
                 match self.step(&tiles, &mut tableau, &edge, usual) {
                     None if steps == 0 => return Ok(End::Unbounded),
                     None => break,
-                    Some(distance) if distance == 0.0 => {}
+                    Some(0.0) => {}
                     Some(distance) => usual = if usual.is_finite() { usual / 2.0 } else { 0.0 }.max(2.0 * distance),
                 }
             }
