@@ -237,6 +237,14 @@ def power(x: Column, exponent: int) -> Floats: ...
 def lm(table: Table, remote: Remote = None) -> list[dict[str, Any]]:
     """A `Solution`'s fields, and `residual_norm`, `explained_norm` and `log_weights`."""
 
+def response_sums(
+    table: Table, centre: Floats, columns: Sequence[Column], shifts: Floats, coef: Floats | None = None
+) -> Floats:
+    """A row for each response: `(X - centre)' W r`, then `r' W r`.
+
+    Here `r = column - offset - shift - (X - centre) @ coef`, and `coef` has a column for each response.
+    """
+
 def glm(table: Table, options: GlmOptions, remote: Remote = None) -> list[dict[str, Any]]:
     """A `Solution`'s fields and an `Outcome`'s."""
 

@@ -6,6 +6,7 @@ mod engine;
 mod fits;
 mod groups;
 mod mixed;
+mod responses;
 mod robust;
 mod table;
 
@@ -19,6 +20,8 @@ mod _native {
     use crate::groups::Groups;
     #[pymodule_export]
     use crate::mixed::{Laplace, Products};
+    #[pymodule_export]
+    use crate::responses::response_sums;
     #[pymodule_export]
     use crate::robust::{rlm, rq};
     #[pymodule_export]

@@ -14,6 +14,7 @@ pub mod lm;
 pub mod mixed;
 pub mod pass;
 pub mod qr;
+pub mod responses;
 pub mod robust;
 pub mod rowwise;
 pub mod runtime;

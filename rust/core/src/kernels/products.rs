@@ -131,7 +131,7 @@ fn store<const N: usize>(dots: [[f64; N]; 4], js: &[usize], size: usize, i: usiz
 
 /// The dot products of four columns with `N` others, all accumulated in registers.
 #[inline(always)]
-fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]], ahead: usize) -> [[f64; N]; 4] {
+pub fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]], ahead: usize) -> [[f64; N]; 4] {
     let len = b[0].len() / S::F64_LANES;
     let a: [_; 4] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
     let b: [_; N] = std::array::from_fn(|k| &S::as_simd_f64s(b[k]).0[..len]);
