@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from linmod.errors import check_option
+
 if TYPE_CHECKING:
     from linmod._native import Floats
     from linmod.design import ModelFrame, Spec
     from linmod.families import Family
+    from linmod.model.protocol import Model
 
 
 class LinearPredictor(NamedTuple):
@@ -64,6 +67,8 @@ class MeanFunction:
     """The outcomes' names, where there are several."""
     unit: Callable[[Floats], Floats] | None = None
     """The change in each predictor that changes a mean by about itself, where that is not about 1."""
+    bend: Callable[[Floats, Floats], Floats] | None = None
+    """Of one predictor, the second derivatives from what `evaluate` gives, where they are that simple."""
 
     @classmethod
     def of_link(cls, predictor: LinearPredictor, family: Family) -> MeanFunction:
@@ -71,7 +76,8 @@ class MeanFunction:
         if family.link == "identity":
             return cls([predictor])
         is_power = isinstance(family.link, float) or family.link in ("inverse", "1/mu^2", "sqrt")
-        return cls([predictor], partial(_inverse_link, family), unit=np.abs if is_power else None)
+        unit = np.abs if is_power else None
+        return cls([predictor], partial(_inverse_link, family), unit=unit, bend=_BENDS.get(family.link))
 
     def at(self, eta: Floats) -> tuple[Floats, Floats]:
         """What `evaluate` gives, or would."""
@@ -79,17 +85,32 @@ class MeanFunction:
             return self.evaluate(eta)
         return eta, np.broadcast_to(np.eye(len(eta))[:, :, None], (len(eta), *eta.shape))
 
-    def curvature(self, eta: Floats) -> Floats:
-        """The m x k x k x n second derivatives, by central differences of the first, to about ten digits."""
-        steps = 1e-5 * (np.ones((len(eta), 1)) if self.unit is None else self.unit(eta))
-        found = []
-        for k, step in enumerate(steps):
-            above, below = eta.copy(), eta.copy()
-            above[k] += step
-            below[k] -= step
-            found.append((self.at(above)[1] - self.at(below)[1]) / (2 * step))
-        return np.stack(found, axis=2)
+    def curvature(self, eta: Floats, direction: Floats, found: tuple[Floats, Floats]) -> Floats:
+        """How fast the derivatives change as the predictors move along `direction`; `found` is `at(eta)`.
+
+        Without a `bend`, that is by central differences, to about ten digits.
+        """
+        if self.bend is not None:
+            return self.bend(*found) * direction
+        size = np.abs(direction if self.unit is None else direction / self.unit(eta)).max(axis=0)
+        step = 1e-5 / np.where(size > 0, size, 1.0)
+        return (self.at(eta + step * direction)[1] - self.at(eta - step * direction)[1]) / (2 * step)
 
 
 def _inverse_link(family: Family, eta: Floats) -> tuple[Floats, Floats]:
-    return family.evaluate("mean", eta[0])[None], family.evaluate("slope", eta[0])[None, None]
+    means = family.evaluate("mean", eta[0])
+    return means[None], (means if family.link == "log" else family.evaluate("slope", eta[0]))[None, None]
+
+
+_BENDS: dict[str | float, Callable[[Floats, Floats], Floats]] = {
+    "log": lambda means, slopes: slopes,
+    "logit": lambda means, slopes: slopes * (1 - 2 * means),
+}
+
+
+def chosen_mean(model: Model, mode: str | None) -> tuple[str, MeanFunction]:
+    """The mean function that `mode=` names, with its name; by default, the response's."""
+    functions = model.mean_functions()
+    mode = next(iter(functions)) if mode is None else mode
+    check_option("mode", mode, functions)
+    return mode, functions[mode]

@@ -1,0 +1,277 @@
+"""Means and their slopes, averaged over groups of rows, with their gradients by the parameters.
+
+With J the derivatives of a mean by the linear predictors and d those of the predictors by a column, a row's
+slope is J d. Its gradient has a part from d, which is linear in the parameters, and one from the curvature.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from linmod.design import ModelFrame
+from linmod.design.observations import take
+from linmod.inference.effects.scenario import Slopes
+from linmod.model.mean import LinearPredictor, MeanFunction
+from linmod.model.parameters import Parameters, outside
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows, Table
+
+# The most derivatives of means by predictors that are held at once.
+_AT_ONCE = 2**19
+
+
+class Population(NamedTuple):
+    """How a frame's `rows` are averaged: with what weights, and within which of `count` groups."""
+
+    weights: Floats | None = None
+    groups: Rows | None = None
+    size: int = 1
+    """The number of groups."""
+
+    def part(self, rows: slice) -> Population:
+        return Population(take(self.weights, rows), take(self.groups, rows), self.size)
+
+    def _weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else values * self.weights
+
+    def totals(self, values: Floats) -> Floats:
+        """Each group's weighted sum of each row of `values`."""
+        values = self._weighted(values)
+        if self.groups is None:
+            return values.sum(axis=1)[:, None]
+        return np.array([np.bincount(self.groups, row, self.size) for row in values])
+
+    def column_totals(self, table: Table, centre: Floats, factors: Floats) -> Floats:
+        """For each row of `factors`, each group's weighted sum of them times the centred columns."""
+        factors = self._weighted(factors)
+        if self.groups is None and len(factors) > 2 and len(centre) <= 16 * len(factors):
+            return (factors @ (table.matrix() - centre[:-1]))[:, None]
+        groups = np.zeros(len(table), dtype=np.int64) if self.groups is None else self.groups
+        sums = (table.group_sums(centre, np.ascontiguousarray(row), groups, self.size) for row in factors)
+        return np.array(list(sums))
+
+
+class Average(NamedTuple):
+    """Some quantity by outcome and group."""
+
+    value: Floats
+    gradient: Floats
+    """By the centred parameters, along a last axis."""
+    design: Floats
+    """By predictor and group, the linear function of the parameters that it rests on, if some are aliased
+    or infinite. The last axis is empty otherwise."""
+    common: Floats | float = 0.0
+    """What `value` leaves out, so that it costs a difference no digits."""
+
+
+@dataclass(eq=False)
+class Averages:
+    """Those over the `rows` of one frame."""
+
+    mean: MeanFunction
+    parameters: Parameters
+    frame: ModelFrame
+    population: Population
+    predict: Callable[[ModelFrame], Floats] | None = None
+    """The model's own linear predictor, where that includes the effects of grouping factors' levels."""
+
+    @cached_property
+    def _count(self) -> int:
+        return self.frame.n if self.frame.rows is None else len(self.frame.rows)
+
+    @cached_property
+    def _total(self) -> Floats:
+        weights, groups, size = self.population
+        if groups is None:
+            return np.array([self._count if weights is None else weights.sum()], dtype=np.float64)
+        return np.bincount(groups, weights, size).astype(np.float64)
+
+    def means(self) -> Average:
+        """The average of each outcome's mean."""
+        return self._averaged(Averages._sum_of_means)
+
+    def slope(self, slopes: Slopes) -> Average:
+        """The average derivative of each outcome's mean by a column."""
+        return self._averaged(lambda block: block._sum_of_slopes(slopes))
+
+    def _blocks(self) -> Iterator[Averages]:
+        width = len(self.mean.predictors) * max(1, len(self.mean.outcomes))
+        step = max(_AT_ONCE // width, 64)
+        if width == 1 or self._count <= step:
+            yield self
+            return
+        rows = take(np.arange(self.frame.n), self.frame.rows)
+        for start in range(0, self._count, step):
+            own = slice(start, start + step)
+            yield replace(self, frame=self.frame.on_rows(rows[own]), population=self.population.part(own))
+
+    @np.errstate(all="ignore")
+    def _averaged(self, task: Callable[[Averages], Average]) -> Average:
+        value, gradient, design, common = map(sum, zip(*map(task, self._blocks()), strict=True))
+        total = self._total
+        return Average(value / total, gradient / total[:, None], design / total[:, None], common / total)
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        return [one.rows(self.frame).table() for one in self.mean.predictors]
+
+    def _fixed(self, predictor: LinearPredictor, frame: ModelFrame, table: Table) -> Floats:
+        """A predictor without its constant and the levels' effects; NaN where the fit does not determine it."""
+        coef, null_space = self.parameters.centred_coef, self.parameters.null_space
+        eta = table.multiply(predictor.centre, predictor.by_column(coef)[:, None])[:, 0]
+        if predictor.offset and (offset := predictor.rows(frame).offset) is not None:
+            eta += predictor.offset * take(offset, frame.rows)
+        if null_space.size:
+            eta[outside(table, predictor.by_column(null_space))] = np.nan
+        return eta
+
+    @cached_property
+    def _varying(self) -> Floats:
+        pairs = zip(self.mean.predictors, self._tables, strict=True)
+        found = [self._fixed(one, self.frame, table) for one, table in pairs]
+        return found[0][None] if len(found) == 1 else np.array(found)
+
+    @cached_property
+    def _common(self) -> Floats:
+        if self.predict is not None:
+            return self.predict(self.frame) - self._varying
+        return np.array([one.centre[-1:] for one in self.mean.predictors])
+
+    @cached_property
+    def _eta(self) -> Floats:
+        return self._varying + self._common
+
+    @cached_property
+    def _at(self) -> tuple[Floats, Floats]:
+        return self.mean.at(self._eta)
+
+    def _gradient(self, factors: Floats) -> Floats:
+        """The sums of the predictors' gradients times `factors`, which are by outcome, predictor and row."""
+        parts = (
+            one.by_parameter(self.population.column_totals(table, one.centre, factors[:, k]))
+            for k, (one, table) in enumerate(zip(self.mean.predictors, self._tables, strict=True))
+        )
+        return sum(parts, np.zeros(1))
+
+    @cached_property
+    def _is_degenerate(self) -> bool:
+        return bool(self.parameters.null_space.size or self.parameters.divergent.size)
+
+    def _no_design(self) -> Floats:
+        width = len(self.parameters.centred_coef) * self._is_degenerate
+        return np.zeros((len(self.mean.predictors), self.population.size, width))
+
+    def _sum_of_means(self) -> Average:
+        population, design, (means, slopes) = self.population, self._no_design(), self._at
+        for k, one in enumerate(self.mean.predictors if self._is_degenerate else ()):
+            ones = np.ones((1, self._count))
+            design[k] = one.by_parameter(population.column_totals(self._tables[k], 0 * one.centre, ones)[0])
+        if self.mean.evaluate is not None:
+            return Average(population.totals(means), self._gradient(slopes), design)
+        common = population.totals(np.broadcast_to(self._common, means.shape))
+        return Average(population.totals(self._varying), self._gradient(slopes), design, common)
+
+    @cached_property
+    def _slope_totals(self) -> Floats:
+        """By predictor, outcome and group."""
+        return np.array([self.population.totals(slopes) for slopes in self._at[1].swapaxes(0, 1)])
+
+    @cached_property
+    def _curvature(self) -> Floats:
+        """Of one predictor."""
+        return self.mean.curvature(self._eta, np.ones((1, 1)), self._at)
+
+    @cached_property
+    def _curvature_totals(self) -> Floats:
+        return self._gradient(self._curvature)
+
+    def _sum_of_slopes(self, slopes: Slopes) -> Average:
+        population, (_, by_predictor), design = self.population, self._at, self._no_design()
+        coef, rates = self.parameters.centred_coef, []
+        gradient = np.zeros((len(by_predictor), population.size, len(coef)))
+        for k, one in enumerate(self.mean.predictors):
+            own, rate = one.by_column(coef), np.zeros(1)
+            for columns, table in self._derivative_columns(one, slopes):
+                linear = np.zeros((*gradient.shape[:2], len(own)))
+                if isinstance(table, float):
+                    rate = rate + table * own[columns]
+                    linear[..., columns] = table * self._slope_totals[k][..., None]
+                else:
+                    none = np.zeros(len(columns) + 1)
+                    rate = rate + table.multiply(none, own[columns, None])[:, 0]
+                    linear[..., columns] = population.column_totals(table, none, by_predictor[:, k])
+                gradient += one.by_parameter(linear)
+                if self._is_degenerate:
+                    ones, plain = np.ones((1, self._count)), np.zeros(linear.shape[1:])
+                    plain[:, columns] = (
+                        table * population.totals(ones).T
+                        if isinstance(table, float)
+                        else population.column_totals(table, none, ones)[0]
+                    )
+                    design[k] += one.by_parameter(plain)
+            if one.offset and (offset := slopes.offsets.get(one.part)) is not None:
+                rate = rate + one.offset * (take(offset, self.frame.rows) if np.ndim(offset) else offset)
+            rates.append(rate + self._rate_of_levels(slopes))
+        direction = np.array(np.broadcast_arrays(*rates))
+        if direction.shape[1] == 1:  # the same in every row, so that all such columns share one pass
+            value = np.einsum("kmg,k->mg", self._slope_totals, direction[:, 0])
+        else:
+            value = population.totals((by_predictor * direction).sum(axis=1))
+        if self.mean.evaluate is None:
+            return Average(value, gradient, design)
+        if direction.size == 1:
+            gradient += direction.item() * self._curvature_totals
+        elif len(direction) == 1:
+            gradient += self._gradient(self._curvature * direction)
+        elif direction.any():
+            gradient += self._gradient(self.mean.curvature(self._eta, direction, self._at))
+        return Average(value, gradient, design)
+
+    def _derivative_columns(self, one: LinearPredictor, slopes: Slopes) -> Iterator[tuple[Any, Table | float]]:
+        """By the product rule: for each variable that changes, the places of its columns and their slopes."""
+        design = one.design(self.frame.spec)
+        for label, slope in slopes.variables.items():
+            terms = {number: term for number, term in enumerate(design.terms, 1) if label in term.variables}
+            columns = [j for j, number in enumerate(design.assign) if number in terms]
+            if len(columns) == 1 and np.ndim(slope) == 0 and len(terms[min(terms)].variables) == 1:
+                yield columns, float(slope)
+            elif columns:
+                own = replace(design, terms=tuple(terms.values()), intercept=False, given_names=None)
+                yield columns, self._with(label, self._as_arrays(label, slope)).with_spec(own).table()
+
+    def _as_arrays(self, label: str, slope: Any) -> Floats:
+        return np.broadcast_to(slope, (len(self.frame.arrays[label]), self.frame.n))
+
+    def _with(self, label: str, arrays: Floats) -> ModelFrame:
+        frame = copy.copy(self.frame)
+        frame.replace_arrays({**frame.arrays, label: list(arrays)})
+        return frame
+
+    def _rate_of_levels(self, slopes: Slopes) -> Floats | float:
+        """What slopes by level add. They are linear in each variable, so a step of any size finds that."""
+        rate: Floats | float = 0.0
+        for label, slope in slopes.variables.items() if self.predict is not None else ():
+            if any(label in part.variables for part in self.frame.spec.parts):
+                held, arrays = np.array(self.frame.arrays[label], np.float64), self._as_arrays(label, slope)
+                size, most = (np.abs(take(one.T, self.frame.rows)).max() for one in (held, arrays))
+                step = (size or 1.0) / (most or 1.0)
+                moved = replace(self, frame=self._with(label, held + step * arrays))
+                rate = rate + (moved._common[0] - self._common[0]) / step
+        return rate
+
+
+def logged(mean: MeanFunction) -> MeanFunction:
+    """The logarithms of the means."""
+
+    def evaluate(eta: Floats) -> tuple[Floats, Floats]:
+        means, slopes = mean.at(eta)
+        return np.log(np.abs(means)), slopes / means[:, None]
+
+    return MeanFunction(mean.predictors, evaluate, mean.outcomes, mean.unit if mean.evaluate else np.abs)

@@ -1,0 +1,442 @@
+"""Average marginal effects, as R's marginaleffects."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod.data.text import listing
+from linmod.data.values import level_label
+from linmod.design import ModelFrame
+from linmod.design.frame import read_numbers
+from linmod.design.observations import take
+from linmod.errors import (
+    LinmodError,
+    RankWarning,
+    SeparationWarning,
+    check_level,
+    check_option,
+    described,
+    lists_keywords,
+    warn,
+)
+from linmod.data.arrays import read_named
+from linmod.inference.effects.averages import Average, Averages, Population, logged
+from linmod.inference.effects.comparisons import Change, Predictors
+from linmod.inference.effects.scenario import Scenario
+from linmod.inference.effects.wald_table import wald_blocks, wald_columns
+from linmod.model import labelling
+from linmod.model.covariance import Covariance
+from linmod.model.fit import Fit, model_of
+from linmod.model.mean import chosen_mean
+from linmod.model.prediction import Target
+from linmod.model.protocol import Model, Request
+from linmod.plot.comparisons import draw_differences
+from linmod.report.base import Block, Report
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from linmod._native import Floats
+    from linmod.model.options import Clusters, CovarianceChoice
+
+SLOPES = {"dydx": "dY/dX", "eyex": "eY/eX", "eydx": "eY/dX", "dyex": "dY/eX"}
+MAX_GRID = 10_000
+MAX_ENTRIES = 50_000_000
+_OWN_COLUMNS = ("term", "contrast", "estimate", "std_error", "statistic", "df", "p_value", "lower", "upper")
+
+
+class Effect(NamedTuple):
+    """One change's effect, by outcome and group."""
+
+    estimate: Floats
+    gradient: Floats
+    """For a ratio, that of its logarithm."""
+    design: Floats
+    """As in `Average`."""
+
+
+@np.errstate(all="ignore")
+def effects_of(
+    changes: Sequence[Change],
+    rows: Scenario,
+    averages: Callable[[ModelFrame], Averages],
+    ratio: bool = False,
+    relative: bool = False,
+) -> list[Effect]:
+    """The effect of each change on these rows. A `relative` slope is by the column's logarithm."""
+    own, found = averages(rows.frame), []
+    known: dict[tuple[str, Any], Average] = {}
+
+    def means_at(name: str, value: Any) -> Average:
+        key = ("", None) if value is None else (name, level_label(value) if np.ndim(value) == 0 else None)
+        if key not in known:
+            known[key] = (own if value is None else averages(rows.at_value(name, value).frame)).means()
+        return known[key]
+
+    for change in changes:
+        if change.is_slope:
+            slopes = rows.slopes(change.name, relative)
+            if not (slopes.variables or slopes.offsets):
+                warn(
+                    f"{change.term} acts only in steps, so its slope is 0; "
+                    f"variables={{{change.term!r}: (low, high)}} compares two of its values"
+                )
+            value, gradient, design, _ = own.slope(slopes)
+            if design.size and not relative:  # estimability is judged for a change of a typical size
+                design = design * (np.nanmax(np.abs(rows.typical_numbers(change.name))) or 1.0)
+            found.append(Effect(value, gradient, design))
+            continue
+        low = means_at(change.name, change.low)
+        if change.low is None:
+            high = averages(rows.raised(change.name, change.high).frame).means()
+        else:
+            high = means_at(change.name, change.high)
+        if ratio:
+            above, below = high.value + high.common, low.value + low.common
+            value, gradient = above / below, high.gradient / above[..., None] - low.gradient / below[..., None]
+        else:
+            value, gradient = high.value - low.value + (high.common - low.common), high.gradient - low.gradient
+        found.append(Effect(value, gradient, high.design - low.design))
+    return found
+
+
+@lists_keywords
+class MarginalEffects(Report):
+    """The result of `marginal_effects`.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        `term` and `contrast`; `outcome`, where the model has several; the columns of `at` and `by`; and
+        `estimate`, `std_error`, `statistic`, `p_value`, `lower` and `upper`. Where each effect has its own
+        degrees of freedom, they are in `df`.
+    level : float
+        The confidence level.
+    """
+
+    def __init__(
+        self,
+        labels: dict[str, Any],
+        estimate: Floats,
+        directions: Floats,
+        covariance: Covariance,
+        level: float,
+        ratio: bool,
+        subject: str,
+    ) -> None:
+        self.level, self._covariance, self._ratio, self._subject = level, covariance, ratio, subject
+        with np.errstate(all="ignore"):
+            columns = wald_columns(np.log(estimate) if ratio else estimate, directions, covariance, level)
+            self._directions = directions * estimate[:, None] if ratio else directions
+            if ratio:
+                columns |= {"estimate": estimate, "std_error": estimate * columns["std_error"]}
+                columns |= {end: np.exp(columns[end]) for end in ("lower", "upper")}
+        self._labels = list(labels)
+        self.table: pd.DataFrame = labelling.frame(labels | columns)
+
+    def vcov(self) -> Floats:
+        """The covariance of the estimates, from which any difference between two of them has its error.
+
+        Returns
+        -------
+        numpy.ndarray
+            A row and a column for each row of `table`.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm, marginal_effects
+        >>> fit = lm("mpg ~ wt * am", datasets.load("mtcars"))
+        >>> marginal_effects(fit, "wt", by="am").vcov().diagonal().round(3).tolist()
+        [0.617, 1.47]
+        """
+        known = self.table["std_error"].notna().to_numpy()
+        matrix = np.full((len(known), len(known)), np.nan)
+        matrix[np.ix_(known, known)] = self._covariance.matrix(self._directions[known])
+        return matrix
+
+    def _texts(self) -> dict[str, list[str]]:
+        return {name: list(map(level_label, self.table[name].tolist())) for name in self._labels}
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """Draw the effects with their intervals; ratios, on a logarithmic axis.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+
+        Examples
+        --------
+        >>> from linmod import datasets, glm, marginal_effects
+        >>> fit = glm("am ~ wt + hp", datasets.load("mtcars"), "binomial")
+        >>> figure = marginal_effects(fit).plot()
+        """
+        texts = self._texts()
+        pairs = zip(texts.pop("term"), texts.pop("contrast"), strict=True)
+        labels = [term if contrast == SLOPES["dydx"] else f"{term}: {contrast}" for term, contrast in pairs]
+        for name, values in texts.items():
+            labels = [f"{label}, {name} = {value}" for label, value in zip(labels, values, strict=True)]
+        return draw_differences(
+            labels,
+            *self.table[["estimate", "lower", "upper"]].to_numpy().T,
+            title=f"{100 * self.level:g}% intervals",
+            xlabel=f"{'ratio of' if self._ratio else 'effect on'} {self._subject}",
+            ratios=self._ratio,
+            ax=ax,
+        )
+
+    def _blocks(self) -> Iterator[Block]:
+        labels = {name.title() if name in _OWN_COLUMNS else name: one for name, one in self._texts().items()}
+        yield from wald_blocks(labels, self.table, self._covariance, self.level)
+        if self._ratio:
+            yield f"Ratios of the average {self._subject}; tests against 1 and intervals are on the log scale."
+        else:
+            yield f"Average effects on {self._subject}."
+
+
+def _read_rows(model: Model, newdata: Any, random: bool) -> ModelFrame:
+    """The rows to average over: those of the fit that have any weight, or the complete rows of `newdata`."""
+    target = Target(random=random)
+    if newdata is None:
+        observations = model.observations
+        frame = observations.frame("marginal_effects without newdata")
+        return model.own_rows(frame.on_rows(observations.active), target)  # type: ignore[arg-type]
+    frame = model.encode(newdata, target)
+    lacking = frame.lacking(frame.arrays)
+    for offset in (frame.offset, *frame.part_offsets):
+        lacking |= offset is not None and np.isnan(offset)
+    for k in range(len(frame.memberships)):
+        lacking |= (frame.grouping_codes(k) < 0) & ~frame.unseen_rows(k)
+    return frame.on_rows(np.flatnonzero(~lacking)) if lacking.any() else frame
+
+
+def _read_weights(frame: ModelFrame, weights: Any) -> Floats | None:
+    """The weight of each of the frame's rows in the averages."""
+    if weights is True or weights is False:
+        values = frame.weights if weights else None
+    else:
+        values = read_numbers(read_named(frame.source.aligned(weights, "weights"), "weights"), "weights")
+    if (values := take(values, frame.rows)) is None or not len(values):
+        return None
+    if not (values.min() >= 0 and values.max() < math.inf):
+        raise LinmodError("weights must be finite and not negative")
+    return values / (values.max() or 1.0)
+
+
+def _population(frame: ModelFrame, weights: Any, by: Sequence[str]) -> tuple[ModelFrame, Population, dict[str, Any]]:
+    """The frame on the rows that count, how they are averaged, and each group's values of `by`."""
+    values, keys = _read_weights(frame, weights), [frame.groups(name, "by") for name in by]
+    codes = [take(key.codes, frame.rows) for key in keys]
+    tests = [code >= 0 for code in codes] + ([] if values is None else [values > 0])
+    if tests and not (kept := np.logical_and.reduce(tests)).all():
+        frame = frame.on_rows(take(np.arange(frame.n), frame.rows)[kept])
+        values, codes = take(values, kept), [code[kept] for code in codes]
+    if not (frame.n if frame.rows is None else len(frame.rows)):
+        raise LinmodError("there is no complete row of positive weight to average over")
+    if not by:
+        return frame, Population(values), {}
+    groups = np.zeros(len(codes[0]), dtype=np.int64)
+    for key, code in zip(keys, codes, strict=True):
+        groups, cells = pd.factorize(groups * len(key.levels) + code, sort=True)
+    member = np.empty(len(cells), dtype=np.int64)
+    member[groups] = np.arange(len(groups))
+    levels = {name: key.levels.take(code[member]) for name, key, code in zip(by, keys, codes, strict=True)}
+    return frame, Population(values, groups, len(cells)), levels
+
+
+def _read_grid(at: Any, predictors: Predictors) -> dict[str, list[Any]]:
+    if at is not None and not isinstance(at, Mapping):
+        raise LinmodError(f"at must be a dict from predictors to values, not {described(at)}")
+    grid = {}
+    for name, given in (at or {}).items():
+        predictors.resolve(name)
+        grid[name] = list(given) if pd.api.types.is_list_like(given) else [given]
+        if not grid[name] or not all(map(pd.api.types.is_scalar, grid[name])):
+            raise LinmodError(f"at must give {name} a value or a list of values, not {described(given)}")
+    if (size := math.prod(map(len, grid.values()))) > MAX_GRID:
+        raise LinmodError(f"at has {size:,} combinations of values, and the limit is {MAX_GRID:,}")
+    return grid
+
+
+def _label_columns(axes: Sequence[dict[str, pd.Index]]) -> dict[str, Any]:
+    """Columns for every combination of the axes' entries, the last varying fastest."""
+    axes = [axis for axis in axes if axis]
+    shape = [len(next(iter(axis.values()))) for axis in axes]
+    columns: dict[str, Any] = {}
+    for axis, places in zip(axes, np.indices(shape).reshape(len(shape), -1), strict=True):
+        for name, values in axis.items():
+            while name in columns or name in _OWN_COLUMNS[2:]:
+                name += "_"
+            columns[name] = (values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array).take(places)
+    return columns
+
+
+def _resting_on(designs: Floats, space: Floats) -> Any:
+    """Which effects, by change, point of the grid and group, have a part in `space`."""
+    return space.size > 0 and (np.abs(designs @ space) > 1).any(axis=(2, 4))[:, :, None]
+
+
+@lists_keywords
+def marginal_effects(
+    fit: Fit,
+    variables: str | Sequence[str] | Mapping[str, Any] | None = None,
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    *,
+    scale: Literal["difference", "ratio"] = "difference",
+    slope: Literal["dydx", "eyex", "eydx", "dyex"] = "dydx",
+    mode: str | None = None,
+    newdata: Any = None,
+    weights: Any = True,
+    random: bool = True,
+    level: float = 0.95,
+    vcov: CovarianceChoice | None = None,
+    cluster: Clusters = None,
+) -> MarginalEffects:
+    """Each predictor's effect on the response's mean, averaged over the rows.
+
+    A numeric predictor has a slope. A factor, or a column of 0 and 1, has the change from its reference level
+    to each other. Every term and offset that reads a predictor moves with it. Errors are the delta method's.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    variables : str, list of str or dict, optional
+        The predictors; by default all. In a dict, each has a pair of values to go between. A numeric one may
+        instead have an amount to add or `"slope"`, and a factor `"reference"`, `"sequential"` or `"pairwise"`.
+    by : str or list of str, optional
+        Columns of the data, within whose groups the effects are averaged.
+    at : dict, optional
+        Values to give every row, as in `{"age": [30, 60]}`; there are effects for each combination. The other
+        predictors stay as they are.
+    scale : {"difference", "ratio"}
+        Whether two average means are subtracted or divided, as for a risk difference or a risk ratio. In a
+        ratio, a numeric predictor rises by 1.
+    slope : {"dydx", "eyex", "eydx", "dyex"}
+        `ey` takes the logarithm of the mean, and `ex` that of a numeric predictor, so `"eyex"` is an
+        elasticity.
+    mode : str, optional
+        What the effects are on, where a model has more than one mean, such as `"count"` or `"zero"`.
+    newdata : data frame or dict, optional
+        Other rows to average over. A fit that was loaded, or is of lazy data, needs them.
+    weights : bool, str or array, default True
+        Each row's weight in the average. True is the fit's own, with a binomial's trials, and is equal
+        weights for `newdata`; False is equal weights.
+    random : bool, default True
+        Whether a mixed model's rows keep their groups' effects, which are held at their estimates.
+    level : float
+        The confidence level.
+    vcov : str or array, optional
+        Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
+    cluster : str, array or list, optional
+        The clusters of a cluster-robust covariance, as in `Fit.vcov`.
+
+    Returns
+    -------
+    MarginalEffects
+        The effects, with tests and intervals on the fit's degrees of freedom. One that the data do not
+        determine is NaN, with a warning.
+
+    References
+    ----------
+    Arel-Bundock, V., Greifer, N. and Heiss, A. (2024). "How to interpret statistical models using
+    marginaleffects for R and Python". *Journal of Statistical Software* 111(9).
+
+    Examples
+    --------
+    >>> from linmod import datasets, glm, marginal_effects
+    >>> fit = glm("am ~ wt + vs", datasets.load("mtcars"), "binomial")
+    >>> marginal_effects(fit).table[["term", "contrast", "estimate", "std_error"]].round(3)
+      term contrast  estimate  std_error
+    0   wt    dY/dX    -0.398      0.049
+    1   vs    1 - 0    -0.222      0.067
+    """
+    model = model_of(fit, "marginal_effects")
+    check_option("scale", scale, ("difference", "ratio"))
+    check_option("slope", slope, ("dydx",) if scale == "ratio" else SLOPES)
+    check_option("random", random, (True, False) if model.spec.parsed.random else (True,))
+    check_level(level)
+    mode, mean = chosen_mean(model, mode)
+    covariance, parameters = model.covariance(Request(vcov, cluster)), model.parameters
+    names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    if not all(isinstance(name, str) for name in names):
+        raise LinmodError(f"by takes the names of columns, not {described(by)}")
+    names = [name for name in dict.fromkeys(names) if not (isinstance(at, Mapping) and name in at)]
+
+    whole = _read_rows(model, newdata, random)
+    fitted = _read_rows(model, None, random) if newdata is not None and model.observations.in_memory else whole
+    frame, population, groups = _population(whole, weights, names)
+    rows = Scenario(frame, fitted)
+    designs = [one.design(model.spec) for one in mean.predictors]
+    predictors = Predictors(rows, rows if fitted is frame else Scenario(fitted, fitted), designs)
+    changes, grid = predictors.changes(variables, scale == "ratio"), _read_grid(at, predictors)
+    points = list(itertools.product(*grid.values()))
+    shape = (len(changes), len(points), max(len(mean.outcomes), 1), population.size)
+    if math.prod(shape) * len(parameters.centred_coef) > MAX_ENTRIES:
+        raise LinmodError(
+            f"that is {math.prod(shape):,} effects of {len(parameters.centred_coef):,} coefficients each, and "
+            f"the limit on their product is {MAX_ENTRIES:,}; ask for fewer variables, groups or values"
+        )
+
+    def averages(frame: ModelFrame) -> Averages:
+        predict = (lambda one: model.predict_rows(one).eta) if frame.memberships else None
+        return Averages(logged(mean) if slope[0] == "e" else mean, parameters, frame, population, predict)
+
+    found = []
+    for point in points:
+        own = rows
+        for name, value in zip(grid, point, strict=True):
+            own = own.at_value(predictors.resolve(name), value)
+        found.append(effects_of(changes, own, averages, scale == "ratio", slope[2] == "e"))
+    estimate, gradient, design = (np.array([[one[k] for one in row] for row in found]).swapaxes(0, 1) for k in range(3))
+
+    def terms(marked: Any) -> str:
+        each = np.broadcast_to(marked, shape).any(axis=(1, 2, 3))
+        return listing(dict.fromkeys(change.term for change in itertools.compress(changes, each)))
+
+    if (unknown := _resting_on(design, parameters.null_space) | ~np.isfinite(estimate)).any():
+        estimate[unknown] = np.nan
+        if parameters.null_space.size:
+            warn(f"the fit is rank-deficient, and its data do not determine some effects of {terms(unknown)}", RankWarning)
+        else:
+            warn(f"some effects of {terms(unknown)} are NaN: the mean or its slope is not finite in some row")
+    if (infinite := _resting_on(design, parameters.divergent) & ~unknown).any():
+        gradient[infinite] = np.nan
+        warn(
+            f"some effects of {terms(infinite)} rest on a coefficient that separation leaves without a finite "
+            "estimate, so they are limits or arbitrary, and have no standard error",
+            SeparationWarning,
+        )
+    if scale == "ratio" and (negative := estimate <= 0).any():
+        warn(f"some ratios of {terms(negative)} are not positive, so they have no test or interval")
+
+    sign = "/" if scale == "ratio" else "-"
+    contrasts = [SLOPES[slope] if change.is_slope else change.label(sign) for change in changes]
+    labels = _label_columns(
+        [
+            {"term": pd.Index([change.term for change in changes]), "contrast": pd.Index(contrasts)},
+            {"outcome": pd.Index(mean.outcomes)} if mean.outcomes else {},
+            *({name: pd.Index(values)} for name, values in grid.items()),
+            groups,
+        ]
+    )
+    with np.errstate(all="ignore"):
+        directions = gradient.swapaxes(1, 2).reshape(estimate.size, -1) @ covariance.basis
+    subject = f"{model.spec.response or 'y'}" + f" ({mode})" * (mode != "response")
+    subject = f"log({subject})" if slope[0] == "e" else subject
+    return MarginalEffects(
+        labels, estimate.swapaxes(1, 2).ravel(), directions, covariance, level, scale == "ratio", subject
+    )
