@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from linmod.inference.anova.random_terms import ranova
     from linmod.inference.anova.terms import anova
     from linmod.inference.correlation import cor_test
+    from linmod.inference.effects.delta import delta_method
+    from linmod.inference.effects.marginal import marginal_effects
     from linmod.inference.hypotheses import linear_hypothesis
     from linmod.inference.information_criteria import aic, bic
     from linmod.inference.means.marginal_means import emmeans, emtrends
@@ -56,6 +58,8 @@ _ON_FIRST_USE = {
     "plot_coef": "inference.side_by_side.forest",
     "plot_pairs": "diagnostics.pairs_plot",
     "linear_hypothesis": "inference.hypotheses",
+    "delta_method": "inference.effects.delta",
+    "marginal_effects": "inference.effects.marginal",
     "emmeans": "inference.means.marginal_means",
     "emtrends": "inference.means.marginal_means",
     "shapiro_test": "diagnostics.normality",
@@ -94,6 +98,7 @@ __all__ = [
     "condition_number",
     "cor_test",
     "datasets",
+    "delta_method",
     "drop1",
     "durbin_watson",
     "emmeans",
@@ -111,6 +116,7 @@ __all__ = [
     "lm_fit",
     "lmer",
     "load",
+    "marginal_effects",
     "model_matrix",
     "model_table",
     "outlier_test",

@@ -8,7 +8,11 @@ path <- if (length(args) > 1) args[2] else "tests/fixtures/anova.json"
 options(useFancyQuotes = FALSE, warn = -1)
 set.seed(1)
 
-printed <- function(x) paste(capture.output(suppressMessages(print(x))), collapse = "\n")
+printed <- function(x, width = 80) {
+  old <- options(width = width)
+  on.exit(options(old))
+  paste(capture.output(suppressMessages(print(x))), collapse = "\n")
+}
 columns <- function(x) lapply(Filter(is.numeric, as.list(as.data.frame(x))), I)
 tight <- glm.control(epsilon = 1e-14, maxit = 200)
 
@@ -87,7 +91,7 @@ means <- function(m, term, adjust = "tukey", ...) {
   record("emmeans", m, options, summary(grid), printed(grid))
   contrasts <- pairs(grid, adjust = adjust)
   table <- summary(contrasts, infer = TRUE)
-  record("pairs", m, options, table, printed(contrasts), as.character(table$contrast), adjust = adjust)
+  record("pairs", m, options, table, printed(table, 120), as.character(table$contrast), adjust = adjust)
 }
 tukey <- function(m, term, level = 0.95) {
   result <- TukeyHSD(aov(as.formula(m$formula), d), term, conf.level = level)

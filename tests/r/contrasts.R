@@ -1,7 +1,7 @@
 # emmeans' weights, contrasts and slopes, Dunnett's test, and other analyses of R's, car's and MASS's data sets.
 source("tests/r/write_fixture.R")
 suppressMessages({library(car); library(emmeans); library(MASS); library(mvtnorm)})
-options(useFancyQuotes = FALSE, warn = -1)
+options(useFancyQuotes = FALSE, warn = -1, width = 120)
 set.seed(1)
 
 frames <- list(
@@ -31,7 +31,7 @@ case <- function(model, term, ..., contrast = NULL, text = TRUE) {
   if (!is.null(contrast)) result <- do.call("contrast", c(list(result), contrast))
   cases[[length(cases) + 1]] <<- list(
     model = model, call = call, term = I(term), options = options, contrast = contrast,
-    table = columns(summary(result)), text = if (text) printed(result))
+    table = columns(summary(result)), text = if (text) printed(if (is.null(contrast)) result else summary(result, infer = TRUE)))
 }
 
 moore <- list(data = "Moore", formula = "conformity ~ fcategory * partner.status + fscore")

@@ -1,6 +1,7 @@
 # Means and contrasts that each have their own degrees of freedom: Welch's, in a one-way layout.
 source("tests/r/write_fixture.R")
 suppressMessages({library(emmeans); library(mvtnorm)})
+options(width = 120)
 set.seed(1)
 
 d <- transform(chickwts, feed = as.character(feed))
@@ -26,7 +27,7 @@ dunnett <- mapply(function(t, df) 1 - integrate(function(u) dchisq(u, df) * sapp
 two <- t.test(weight ~ feed, d[d$feed %in% c("casein", "linseed"), ])
 adjustments <- c("tukey", "holm", "sidak", "scheffe", "none")
 write_fixture(list(
-  data = as.list(d), means = columns(means), printed_means = printed(means), printed_pairs = printed(pairs(means)),
+  data = as.list(d), means = columns(means), printed_means = printed(means), printed_pairs = printed(summary(pairs(means), infer = TRUE)),
   pairs = sapply(adjustments, function(a) columns(pairs(means), adjust = a), simplify = FALSE),
   reversed = columns(pairs(means, reverse = TRUE)), dunnett = list(df = control$df, p = dunnett),
   t_test = list(t = two$statistic, df = two$parameter, p = two$p.value)

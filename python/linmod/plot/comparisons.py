@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from linmod.plot.canvas import ACCENT, GUIDE, INK, literal, name_axes, name_levels, name_traces, open_axes
+from linmod.plot.canvas import (
+    ACCENT,
+    GUIDE,
+    INK,
+    folded,
+    literal,
+    name_axes,
+    name_levels,
+    name_traces,
+    open_axes,
+)
+from linmod.plot.forest import Intervals, interval_limits, ratio_ticks
+from linmod.report.layout import wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,19 +34,39 @@ def draw_differences(
     *,
     title: str = "",
     xlabel: str = "",
+    ratios: bool = False,
     ax: Any = None,
 ) -> Figure:
-    """Intervals for differences, from the top down; those that leave out zero stand out in colour."""
-    count = len(labels)
-    figure, (axes,) = open_axes(ax, size=(6.4, min(20.0, max(3.0, 1.2 + 0.22 * count))))
-    rows = np.arange(count)
-    colors = np.where((np.asarray(lower) > 0) | (np.asarray(upper) < 0), ACCENT, INK).tolist()
-    axes.axvline(0, color=GUIDE, linestyle="--", linewidth=0.9)
-    axes.hlines(rows, lower, upper, colors=colors, linewidth=1.3)
-    axes.scatter(estimate, rows, c=colors, s=18 if count <= 100 else 3, zorder=3)
+    """Intervals from the top down; those that leave out no effect stand out in colour.
+
+    Ratios are on a logarithmic axis. An interval without an end runs to the edge, and has an arrow there.
+    """
+    count, null = len(labels), float(ratios)
+    rows, (middle, low, high) = np.arange(count), np.array([estimate, lower, upper], dtype=np.float64)
     named = rows[:: max(1, -(-count // 120))]
-    axes.set_yticks(named, [literal(labels[row]) for row in named], fontsize="small")
-    axes.set_ylim(count - 0.4, -0.6)
+    texts = [folded(labels[row], 48, 3 if count <= 40 else 1) for row in named]
+    pitch = 0.07 + 0.15 * max(text.count("\n") + 1 for text in texts)
+    width = max(6.4, 4.4 + 0.075 * max(len(line) for text in texts for line in text.split("\n")))
+    figure, (axes,) = open_axes(ax, size=(width, min(22.0, max(3.0, 1.2 + pitch * count))))
+    left, right = interval_limits([Intervals("", rows, middle, low, high, (), {})], ratios)
+    if ratios:
+        axes.set_xscale("log")
+    axes.set(xlim=(left, right), ylim=(count - 0.4, -0.6))
+    colors = np.where((low > null) | (high < null), ACCENT, INK)
+    axes.axvline(null, color=GUIDE, linestyle="--", linewidth=0.9)
+    axes.hlines(rows, low.clip(left, right), high.clip(left, right), colors=colors.tolist(), linewidth=1.3)
+    axes.scatter(middle, rows, c=colors.tolist(), s=18 if count <= 100 else 3, zorder=3)
+    for edge, past, arrow in ((left, low < left, "<"), (right, high > right, ">")):
+        if past.any():
+            marks = axes.scatter([edge] * past.sum(), rows[past], c=colors[past].tolist(), s=16, marker=arrow)
+            marks.set_clip_on(False)
+    axes.set_yticks(named, texts, fontsize="small")
+    if ratios:
+        ratio_ticks(axes, left, right)
+    else:
+        axes.locator_params("x", nbins=6)
+        axes.ticklabel_format(axis="x", scilimits=(-3, 5))
+    xlabel = "\n".join(wrapped(xlabel, 48))
     name_axes(axes, xlabel, "", title)
     return figure
 
@@ -105,4 +137,33 @@ def draw_interaction(
     if places is None:
         name_levels(axes, levels)
     name_axes(axes, xlabel, ylabel)
+    return figure
+
+
+def draw_curves(
+    x: NDArray[Any],
+    traces: Sequence[object],
+    *values: NDArray[np.float64],
+    xlabel: str = "",
+    ylabel: str = "",
+    legend_title: str = "",
+    ax: Any = None,
+) -> Figure:
+    """A curve in its band for each of the `traces`. `values` are the means and both ends, as [trace, x]."""
+    several = len(traces) > 1
+    columns = several * -(-len(traces) // 20)
+    longest = min(24, max(len(str(name)) for name in (*traces, legend_title)))
+    lines_of_legend = min(len(traces), 20) * min(3, 1 + max(len(str(name)) for name in traces) // 20) + 2
+    size = (6.4 + columns * (0.5 + 0.075 * longest), max(4.4, 0.2 * lines_of_legend))
+    figure, (axes,) = open_axes(ax, size=size)
+    order, lines = np.argsort(x), []
+    for i, (means, low, high) in enumerate(np.stack(values, axis=1)[..., order]):
+        color, style = f"C{i}" if several else INK, ("-", "--", ":", "-.")[i // 10 % 4]
+        axes.fill_between(x[order], low, high, color=color, alpha=min(0.2, 1 / len(traces)), linewidth=0)
+        lines += axes.plot(x[order], means, color=color, linestyle=style)
+    if several:
+        name_traces(axes, lines, traces, "\n".join(wrapped(legend_title, 24)))
+    if x.dtype.kind == "M":
+        axes.tick_params("x", rotation=30)
+    name_axes(axes, *("\n".join(wrapped(label, 48)) for label in (xlabel, ylabel)))
     return figure

@@ -31,7 +31,7 @@ class Intervals(NamedTuple):
     """By row, why there is no estimate."""
 
 
-def _limits(series: Sequence[Intervals], ratios: bool) -> tuple[float, float]:
+def interval_limits(series: Sequence[Intervals], ratios: bool) -> tuple[float, float]:
     """The range of every finite value and of no effect, with a margin."""
     values = np.concatenate([array for one in series for array in (one.estimate, one.lower, one.upper)])
     with np.errstate(divide="ignore"):
@@ -44,7 +44,7 @@ def _limits(series: Sequence[Intervals], ratios: bool) -> tuple[float, float]:
     return left, right
 
 
-def _ratio_ticks(ax: Axes, left: float, right: float) -> None:
+def ratio_ticks(ax: Axes, left: float, right: float) -> None:
     """Ratios as plain numbers, about evenly spaced."""
     from matplotlib import ticker
 
@@ -78,7 +78,7 @@ def draw_forest(
     width += several * (0.7 + 0.08 * max(len(line) for name in names for line in name.split("\n")))
     legend = several * 0.2 * sum(name.count("\n") + 1.3 for name in names)
     figure, (axes,) = open_axes(ax, size=(width, 0.9 + max(1.2, legend, pitch * len(labels))))
-    null, (left, right), handles = float(ratios), _limits(series, ratios), []
+    null, (left, right), handles = float(ratios), interval_limits(series, ratios), []
     if ratios:
         axes.set_xscale("log")
     axes.set(xlim=(left, right), ylim=(len(labels) - 0.5, -0.5))
@@ -116,7 +116,7 @@ def draw_forest(
         if heading:
             text.set_fontweight("bold")
     if ratios:
-        _ratio_ticks(axes, left, right)
+        ratio_ticks(axes, left, right)
     else:
         axes.locator_params("x", nbins=6)
         axes.ticklabel_format(axis="x", scilimits=(-3, 5))

@@ -13,6 +13,9 @@ from linmod.report.base import Block
 from linmod.report.layout import Grid, align_left, display_width, pad
 from linmod.report.numbers import format_numbers, round_to, signif, zapsmall
 
+# Contrasts with their intervals need more than a console's usual 80 columns.
+WIDTH = 120
+
 
 def _digits(estimate: Any, std_error: Any) -> int:
     """From 3 to 7 digits: enough to tell apart the ends of the relatively narrowest interval."""
@@ -68,5 +71,8 @@ def means_grids(table: pd.DataFrame, by: int, from_numbers: Collection[str]) -> 
         if by:
             yield "\n" * (i > 0) + f"{title}:"
         yield Grid(
-            [""] * len(rows), [column[0] for column in columns], [[c[row] for row in rows] for c in columns]
+            [""] * len(rows),
+            [column[0] for column in columns],
+            [[c[row] for row in rows] for c in columns],
+            line_width=WIDTH,
         )

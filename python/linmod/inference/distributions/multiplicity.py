@@ -55,7 +55,7 @@ def one_factor(correlation: Floats) -> tuple[float, ...]:
 
 
 class Multiplicity(NamedTuple):
-    """A way to adjust a family of `tests` two-sided tests, on `df` degrees of freedom."""
+    """A way to adjust a family of `tests` tests, on `df` degrees of freedom."""
 
     method: str
     df: float | Floats
@@ -65,31 +65,34 @@ class Multiplicity(NamedTuple):
     """How many means take part in the tests; in general, one more than their rank."""
     loadings: tuple[float, ...] | None = None
     """For Dunnett's method, the result of `one_factor`."""
+    side: int = 0
+    """1 or -1 where only positive or only negative values count; not for Tukey's or Scheffe's method."""
 
     def p_values(self, statistic: Floats) -> Floats:
         """The adjusted p-values."""
         from scipy.special import chdtrc, fdtrc, stdtr
 
         df, rank = self.df, max(self.means - 1, 1)
+        size, one_sided = self.side * statistic if self.side else np.abs(statistic), bool(self.side)
         if self.method in ("tukey", "dunnett"):
-            return range_sf(math.sqrt(2) * np.abs(statistic), self.means, df, self.loadings)
+            return range_sf(math.sqrt(2) * size, self.means, df, self.loadings, one_sided)
         if self.method == "scheffe":
             return np.where(np.isinf(df), chdtrc(rank, statistic**2), fdtrc(rank, df, statistic**2 / rank))
-        return adjust_p_values(2 * stdtr(df, -np.abs(statistic)), self.method, self.tests)
+        return adjust_p_values((2 - one_sided) * stdtr(df, -size), self.method, self.tests)
 
     def critical_value(self, level: float) -> float | Floats:
-        """Standard errors in half an interval. Stepwise methods have no intervals and take Bonferroni's."""
+        """Standard errors from an estimate to its interval's end. Stepwise methods take Bonferroni's."""
         from scipy.special import chdtri, fdtri, stdtrit
 
         alpha, df, tests, rank = 1 - level, self.df, max(self.tests, 1), max(self.means - 1, 1)
         if self.method in ("tukey", "dunnett"):
             if isinstance(df, np.ndarray):
-                return range_quantiles(alpha, self.means, df, self.loadings) / math.sqrt(2)
-            return range_isf(alpha, self.means, df, self.loadings) / math.sqrt(2)
+                return range_quantiles(alpha, self.means, df, self.loadings, bool(self.side)) / math.sqrt(2)
+            return range_isf(alpha, self.means, df, self.loadings, bool(self.side)) / math.sqrt(2)
         if self.method == "scheffe":
             return np.sqrt(np.where(np.isinf(df), chdtri(rank, alpha), rank * fdtri(rank, df, level)))
         if self.method == "sidak":
             alpha = -math.expm1(math.log(level) / tests)
         elif self.method != "none":
             alpha /= tests
-        return -stdtrit(df, alpha / 2)
+        return -stdtrit(df, alpha if self.side else alpha / 2)

@@ -58,9 +58,13 @@ def _range_table(k: int) -> Floats:
 
 
 @lru_cache(maxsize=128)
-def _control_table(loadings: tuple[float, ...]) -> Floats:
-    """For normals whose correlations are products of `loadings`: given their common part z, independent."""
-    from scipy.special import ndtr
+def _control_table(loadings: tuple[float, ...], side: int = 0) -> Floats:
+    """For normals whose correlations are products of `loadings`: given their common part z, independent.
+
+    W is the chance that some one is beyond w in size. With `side` 1, it is that some one is above w, and
+    with -1, that all are below -w.
+    """
+    from scipy.special import log_ndtr, ndtr
 
     # For very many groups, rounding bounds the work and moves no correlation by more than 0.001.
     angles = np.arcsin(loadings)
@@ -69,17 +73,20 @@ def _control_table(loadings: tuple[float, ...]) -> Floats:
     own = np.sqrt(1 - shared**2)
     step = 0.8 * own.min() / math.sqrt(1 + math.log(len(loadings)))
     z = np.arange(step / 2, _PAIRWISE_FROM / math.sqrt(2) * shared.max() + 7, step)
-    density = 2 * step / math.sqrt(2 * math.pi) * np.exp(-z * z / 2)
+    z = np.concatenate([-z, z]) if side else z
+    density = (1 if side else 2) * step / math.sqrt(2 * math.pi) * np.exp(-z * z / 2)
 
     def tail(w: Floats) -> Floats:
         chances = np.empty(w.shape)
         for piece, t in enumerate(w.T[:, :, None, None] / math.sqrt(2)):
-            near = z < t.max() * shared.max() + 7
+            near = np.abs(z) < t.max() * shared.max() + 7 if side >= 0 else slice(None)
             mean = np.outer(z[near], shared)
-            beyond = ndtr((mean - t) / own) + ndtr((-mean - t) / own)
-            chances[:, piece] = (
-                -np.expm1(np.log1p(-np.minimum(beyond, 1 - 2.0**-53)) @ counts) @ density[near]
-            )
+            if side < 0:
+                given = np.exp(log_ndtr((mean - t) / own) @ counts)
+            else:
+                beyond = ndtr((mean - t) / own) + (0.0 if side else ndtr((-mean - t) / own))
+                given = -np.expm1(np.log1p(-np.minimum(beyond, 1 - 2.0**-53)) @ counts)
+            chances[:, piece] = np.maximum(given @ density[near], 1e-300)
         return chances
 
     return _tabulate(tail, 10)
@@ -131,19 +138,32 @@ def _octaves(df: Floats) -> Iterator[NDArray[np.bool_]]:
     return (octave == each for each in np.unique(octave[df > 0]))
 
 
-def range_sf(q: ArrayLike, k: int, df: float | Floats, loadings: tuple[float, ...] | None = None) -> Floats:
+def range_sf(
+    q: ArrayLike,
+    k: int,
+    df: float | Floats,
+    loadings: tuple[float, ...] | None = None,
+    one_sided: bool = False,
+) -> Floats:
     """P(studentized range of `k` means > `q`) on `df` degrees of freedom, which may be infinite,
     and may be one for each `q`.
 
     With `loadings`, only the k - 1 differences from a control count, and their correlations are the products
-    of their loadings.
+    of their loadings. If `one_sided`, the largest of them is taken with its sign.
     """
     values = np.asarray(q, dtype=np.float64)
-    tail = np.full(values.shape, np.nan)
     if k < 2 or not (isinstance(df, np.ndarray) or df > 0):
-        return tail
-    inside = (values > 0) & (values < np.inf)
-    table = _range_table(k) if loadings is None else _control_table(loadings)
+        return np.full(values.shape, np.nan)
+    if loadings is None or not one_sided:
+        return _tail(values, _range_table(k) if loadings is None else _control_table(loadings), k, df)
+    tail = _tail(np.maximum(values, 1e-300), _control_table(loadings, 1), k, df)
+    if (values < 0).any():
+        tail = np.where(values < 0, 1 - _tail(-values, _control_table(loadings, -1), k, df), tail)
+    return tail
+
+
+def _tail(values: Floats, table: Floats, k: int, df: float | Floats) -> Floats:
+    tail, inside = np.full(values.shape, np.nan), (values > 0) & (values < np.inf)
     groups: list[tuple[NDArray[np.bool_], float | Floats]] = [(inside, df)]
     if isinstance(df, np.ndarray):
         groups = [(rows, df[rows]) for rows in _octaves(np.where(inside, df, np.nan))]
@@ -158,18 +178,21 @@ def range_sf(q: ArrayLike, k: int, df: float | Floats, loadings: tuple[float, ..
 
 
 @lru_cache(maxsize=128)
-def range_isf(alpha: float, k: int, df: float, loadings: tuple[float, ...] | None = None) -> float:
+def range_isf(
+    alpha: float, k: int, df: float, loadings: tuple[float, ...] | None = None, one_sided: bool = False
+) -> float:
     """The value that the studentized range exceeds with probability `alpha`."""
     from scipy.special import stdtrit
 
     if k < 2 or not df > 0:
         return math.nan
 
-    def gap(log_q: float) -> float:
-        return math.log(max(float(range_sf(math.exp(log_q), k, df, loadings)), 1e-300) / alpha)
+    def gap(place: float) -> float:
+        return math.log(max(float(range_sf(math.sinh(place), k, df, loadings, one_sided)), 1e-300) / alpha)
 
     # One pair alone and Bonferroni's bound over all pairs bracket the root; the Illinois rule closes in.
-    a, b = (math.log(-math.sqrt(2) * stdtrit(df, alpha / tests)) for tests in (2, k * (k - 1)))
+    bounds = (2 - one_sided, k * (k - 1))
+    a, b = (math.asinh(-math.sqrt(2) * stdtrit(df, alpha / tests)) for tests in bounds)
     gap_a, gap_b = gap(a), gap(b)
     for _ in range(100):
         if abs(gap_b) < 1e-14 or abs(a - b) < 1e-14:
@@ -178,14 +201,16 @@ def range_isf(alpha: float, k: int, df: float, loadings: tuple[float, ...] | Non
         gap_c = gap(c)
         a, gap_a = (b, gap_b) if gap_c * gap_b < 0 else (a, gap_a / 2)
         b, gap_b = c, gap_c
-    return math.exp(b)
+    return math.sinh(b)
 
 
-def range_quantiles(alpha: float, k: int, df: Floats, loadings: tuple[float, ...] | None = None) -> Floats:
-    """`range_isf` at each `df`. Its logarithm is smooth in theirs, so among many it is interpolated."""
+def range_quantiles(
+    alpha: float, k: int, df: Floats, loadings: tuple[float, ...] | None = None, one_sided: bool = False
+) -> Floats:
+    """`range_isf` at each `df`. It is smooth in their logarithm, so among many it is interpolated."""
 
     def solved(each: Floats) -> Floats:
-        return np.array([range_isf(alpha, k, value, loadings) for value in each.tolist()])
+        return np.array([range_isf(alpha, k, value, loadings, one_sided) for value in each.tolist()])
 
     quantiles = np.full(len(df), np.nan)
     for rows in _octaves(df):
@@ -195,7 +220,7 @@ def range_quantiles(alpha: float, k: int, df: Floats, loadings: tuple[float, ...
             continue
         octave = math.floor(math.log2(distinct[0]))
         curve = np.polynomial.Chebyshev.interpolate(
-            lambda x: np.log(solved(np.exp2(x))), _DEGREE, [octave, octave + 1]
+            lambda x: np.arcsinh(solved(np.exp2(x))), _DEGREE, [octave, octave + 1]
         )
-        quantiles[rows] = np.exp(curve(np.log2(df[rows])))
+        quantiles[rows] = np.sinh(curve(np.log2(df[rows])))
     return quantiles

@@ -123,7 +123,7 @@ class Averages:
         return [one.rows(self.frame).table() for one in self.mean.predictors]
 
     def _fixed(self, predictor: LinearPredictor, frame: ModelFrame, table: Table) -> Floats:
-        """A predictor without its constant and the levels' effects; NaN where the fit does not determine it."""
+        """A predictor without its constant and the levels' effects; NaN where it is not estimable."""
         coef, null_space = self.parameters.centred_coef, self.parameters.null_space
         eta = table.multiply(predictor.centre, predictor.by_column(coef)[:, None])[:, 0]
         if predictor.offset and (offset := predictor.rows(frame).offset) is not None:
@@ -234,7 +234,9 @@ class Averages:
             gradient += self._gradient(self.mean.curvature(self._eta, direction, self._at))
         return Average(value, gradient, design)
 
-    def _derivative_columns(self, one: LinearPredictor, slopes: Slopes) -> Iterator[tuple[Any, Table | float]]:
+    def _derivative_columns(
+        self, one: LinearPredictor, slopes: Slopes
+    ) -> Iterator[tuple[Any, Table | float]]:
         """By the product rule: for each variable that changes, the places of its columns and their slopes."""
         design = one.design(self.frame.spec)
         for label, slope in slopes.variables.items():

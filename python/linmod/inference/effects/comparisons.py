@@ -80,10 +80,9 @@ class Predictors:
         """The column, or the factor, that the user names."""
         if not isinstance(given, str) or given not in self.aliases:
             known = [self.shown.get(name, name) for name in self.usual]
-            hint = suggestion(str(given)[:200], known) if isinstance(given, str) else ""
-            raise LinmodError(
-                f"the model has no predictor {described(given)}{hint or '; it has ' + (listing(known) or 'none')}"
-            )
+            hint = suggestion(given[:200], known) if isinstance(given, str) else ""
+            hint = hint or f"; it has {listing(known) or 'none'}"
+            raise LinmodError(f"the model has no predictor {described(given)}{hint}")
         return self.aliases[given]
 
     def changes(self, variables: Any, ratio: bool) -> list[Change]:
@@ -140,11 +139,11 @@ class Predictors:
             if how == "pairwise" and math.comb(len(levels), 2) > MAX_CONTRASTS:
                 raise LinmodError(f"{name} has {len(levels):,} levels; the limit is {MAX_CONTRASTS:,} pairs")
             if how in ("sequential", "pairwise"):
-                yield from itertools.pairwise(levels) if how == "sequential" else itertools.combinations(levels, 2)
+                yield from (
+                    itertools.pairwise(levels) if how == "sequential" else itertools.combinations(levels, 2)
+                )
                 return
-            factor = self.fitted.own_factor(name)
-            base = factor.contrast.reference if factor and factor.contrast else 0
-            yield from ((levels[base], level) for level in levels if level != levels[base])
+            yield from ((levels[0], level) for level in levels[1:])
         elif how is None:
             yield (0, 1) if self._is_indicator(name) else (None, 1.0 if ratio else None)
         elif isinstance(how, numbers.Real) and not isinstance(how, bool) and math.isfinite(how):

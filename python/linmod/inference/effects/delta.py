@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from linmod.model.options import Clusters, CovarianceChoice
 
 MAX_LENGTH = 10_000
-_OPERATIONS = dict(zip(ARITHMETIC, (operator.add, operator.sub, operator.mul, np.divide, np.power), strict=True))
+_OPERATIONS = dict(
+    zip(ARITHMETIC, (operator.add, operator.sub, operator.mul, np.divide, np.power), strict=True)
+)
 _TOKEN = re.compile(r"`(?:[^`\\]|\\.)*`|[\d.]+[eE][-+]?\d+|[\w.]+(?:\s*\()?|.", re.DOTALL)
 _WORD = re.compile(r"[\w.]")
 
@@ -42,7 +44,8 @@ class _Expression:
     def __init__(self, names: Sequence[str], values: Floats) -> None:
         self.names, self.values = names, values
         self.places = {name.replace(" ", ""): j for j, name in enumerate(names)}
-        self.places |= {"Intercept": j for j, name in enumerate(names) if name == INTERCEPT}
+        if INTERCEPT in names:
+            self.places["Intercept"] = names.index(INTERCEPT)
         self.places |= {name: j for j, name in enumerate(names)}
         self.lengths = sorted(set(map(len, self.places)) - {0}, reverse=True)
 
@@ -187,9 +190,13 @@ def delta_method(
     given = expression if isinstance(expression, Mapping | list | tuple) else [expression]
     texts = list(given.values() if isinstance(given, Mapping) else given)
     if not texts or not all(isinstance(text, str) for text in texts):
-        raise LinmodError("the expression is text such as '-a / b', a list of those, or a dict of them by name")
+        raise LinmodError(
+            "the expression is text such as '-a / b', a list of those, or a dict of them by name"
+        )
     parameters, covariance = model.parameters, model.covariance(Request(vcov, cluster))
-    estimate, gradient = map(np.array, zip(*map(_Expression(model.names, parameters.shown).read, texts), strict=True))
+    estimate, gradient = map(
+        np.array, zip(*map(_Expression(model.names, parameters.shown).read, texts), strict=True)
+    )
     if (broken := ~(np.isfinite(estimate) & np.isfinite(gradient).all(axis=1))).any():
         warn(f"{described(texts[broken.argmax()])} has no finite value or gradient at the estimates")
     each = parameters.directions(covariance.basis)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from linmod.data.arrays import read_named
 from linmod.data.text import listing
 from linmod.data.values import level_label
 from linmod.design import ModelFrame
@@ -25,7 +26,6 @@ from linmod.errors import (
     lists_keywords,
     warn,
 )
-from linmod.data.arrays import read_named
 from linmod.inference.effects.averages import Average, Averages, Population, logged
 from linmod.inference.effects.comparisons import Change, Predictors
 from linmod.inference.effects.scenario import Scenario
@@ -100,9 +100,15 @@ def effects_of(
             high = means_at(change.name, change.high)
         if ratio:
             above, below = high.value + high.common, low.value + low.common
-            value, gradient = above / below, high.gradient / above[..., None] - low.gradient / below[..., None]
+            value, gradient = (
+                above / below,
+                high.gradient / above[..., None] - low.gradient / below[..., None],
+            )
         else:
-            value, gradient = high.value - low.value + (high.common - low.common), high.gradient - low.gradient
+            value, gradient = (
+                high.value - low.value + (high.common - low.common),
+                high.gradient - low.gradient,
+            )
         found.append(Effect(value, gradient, high.design - low.design))
     return found
 
@@ -201,7 +207,7 @@ class MarginalEffects(Report):
         labels = {name.title() if name in _OWN_COLUMNS else name: one for name, one in self._texts().items()}
         yield from wald_blocks(labels, self.table, self._covariance, self.level)
         if self._ratio:
-            yield f"Ratios of the average {self._subject}; tests against 1 and intervals are on the log scale."
+            yield f"Ratios of the average {self._subject}. Tests and intervals are on the log scale."
         else:
             yield f"Average effects on {self._subject}."
 
@@ -235,7 +241,9 @@ def _read_weights(frame: ModelFrame, weights: Any) -> Floats | None:
     return values / (values.max() or 1.0)
 
 
-def _population(frame: ModelFrame, weights: Any, by: Sequence[str]) -> tuple[ModelFrame, Population, dict[str, Any]]:
+def _population(
+    frame: ModelFrame, weights: Any, by: Sequence[str]
+) -> tuple[ModelFrame, Population, dict[str, Any]]:
     """The frame on the rows that count, how they are averaged, and each group's values of `by`."""
     values, keys = _read_weights(frame, weights), [frame.groups(name, "by") for name in by]
     codes = [take(key.codes, frame.rows) for key in keys]
@@ -279,7 +287,9 @@ def _label_columns(axes: Sequence[dict[str, pd.Index]]) -> dict[str, Any]:
         for name, values in axis.items():
             while name in columns or name in _OWN_COLUMNS[2:]:
                 name += "_"
-            columns[name] = (values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array).take(places)
+            columns[name] = (values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array).take(
+                places
+            )
     return columns
 
 
@@ -307,7 +317,7 @@ def marginal_effects(
 ) -> MarginalEffects:
     """Each predictor's effect on the response's mean, averaged over the rows.
 
-    A numeric predictor has a slope. A factor, or a column of 0 and 1, has the change from its reference level
+    A numeric predictor has a slope. A factor, or a column of 0 and 1, has the change from its first level
     to each other. Every term and offset that reads a predictor moves with it. Errors are the delta method's.
 
     Parameters
@@ -315,8 +325,9 @@ def marginal_effects(
     fit : Fit
         The fitted model.
     variables : str, list of str or dict, optional
-        The predictors; by default all. In a dict, each has a pair of values to go between. A numeric one may
-        instead have an amount to add or `"slope"`, and a factor `"reference"`, `"sequential"` or `"pairwise"`.
+        The predictors; by default all. In a dict, each has a pair of values to go between. A numeric one
+        may instead have an amount to add or `"slope"`, and a factor `"reference"`, `"sequential"` or
+        `"pairwise"`.
     by : str or list of str, optional
         Columns of the data, within whose groups the effects are averaged.
     at : dict, optional
@@ -377,7 +388,9 @@ def marginal_effects(
     names = [name for name in dict.fromkeys(names) if not (isinstance(at, Mapping) and name in at)]
 
     whole = _read_rows(model, newdata, random)
-    fitted = _read_rows(model, None, random) if newdata is not None and model.observations.in_memory else whole
+    fitted = (
+        _read_rows(model, None, random) if newdata is not None and model.observations.in_memory else whole
+    )
     frame, population, groups = _population(whole, weights, names)
     rows = Scenario(frame, fitted)
     designs = [one.design(model.spec) for one in mean.predictors]
@@ -401,7 +414,9 @@ def marginal_effects(
         for name, value in zip(grid, point, strict=True):
             own = own.at_value(predictors.resolve(name), value)
         found.append(effects_of(changes, own, averages, scale == "ratio", slope[2] == "e"))
-    estimate, gradient, design = (np.array([[one[k] for one in row] for row in found]).swapaxes(0, 1) for k in range(3))
+    estimate, gradient, design = (
+        np.array([[one[k] for one in row] for row in found]).swapaxes(0, 1) for k in range(3)
+    )
 
     def terms(marked: Any) -> str:
         each = np.broadcast_to(marked, shape).any(axis=(1, 2, 3))
@@ -410,7 +425,10 @@ def marginal_effects(
     if (unknown := _resting_on(design, parameters.null_space) | ~np.isfinite(estimate)).any():
         estimate[unknown] = np.nan
         if parameters.null_space.size:
-            warn(f"the fit is rank-deficient, and its data do not determine some effects of {terms(unknown)}", RankWarning)
+            warn(
+                f"some effects of {terms(unknown)} are NaN: the fit is rank-deficient in that direction",
+                RankWarning,
+            )
         else:
             warn(f"some effects of {terms(unknown)} are NaN: the mean or its slope is not finite in some row")
     if (infinite := _resting_on(design, parameters.divergent) & ~unknown).any():

@@ -11,7 +11,17 @@ import pandas as pd
 
 from linmod.data.frames import Columns
 from linmod.data.text import listing
-from linmod.data.values import Array, Column, Time, arrays_of, as_factor, as_numbers, level_label, recode, take
+from linmod.data.values import (
+    Array,
+    Column,
+    Time,
+    arrays_of,
+    as_factor,
+    as_numbers,
+    level_label,
+    recode,
+    take,
+)
 from linmod.design import ModelFrame, Spec, Variable
 from linmod.errors import LinmodError, described
 from linmod.formula.evaluation.scope import Scope
@@ -26,7 +36,7 @@ CATEGORICAL = ("text", "factor", "ordered", "logical")
 
 
 def is_recoding(node: Node) -> bool:
-    """Whether a factor has a level for each value of one column, as `factor(x)` has and `cut(x, 3)` has not."""
+    """Whether a factor has a level for each value of one column, like `factor(x)` and unlike `cut(x, 3)`."""
     while isinstance(node, Call) and node.function in _RECODINGS and node.arguments:
         node = node.arguments[0][1]
     return isinstance(node, Name) or quoted_column(node) is not None
@@ -125,7 +135,9 @@ class Scenario:
         value = scope.variable(variable.node)
         if variable.levels:
             codes = recode(as_factor(value), variable.levels).codes
-            self._check_defined(codes < 0, variable.label, f"has none of its levels, {listing(variable.levels)},")
+            self._check_defined(
+                codes < 0, variable.label, f"has none of its levels, {listing(variable.levels)},"
+            )
             return (codes,)
         for array in (arrays := arrays_of(value)):
             self._check_defined(~np.isfinite(array), variable.label)

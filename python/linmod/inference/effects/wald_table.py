@@ -30,13 +30,17 @@ def wald_columns(
     std_error, df = np.full(len(estimate), np.nan), covariance.df
     std_error[known] = covariance.errors(directions[known])
     if covariance.signs is not None and np.isnan(std_error[known]).any():
-        warn(f"some variances are negative under this covariance ({covariance.label}), so their errors are NaN")
+        warn(
+            f"some variances are negative under this covariance ({covariance.label}), so their errors are NaN"
+        )
     if covariance.df_vary:
         df = np.full(len(estimate), np.nan)
         if (tested := std_error > 0).any():
             df[tested] = covariance.degrees(directions[tested])
     tests = CoefficientTests(estimate, std_error, df)
-    columns = tests._replace(estimate=estimate - null, bounds=tests.wald_bounds(level)).columns(covariance.df_vary)
+    columns = tests._replace(estimate=estimate - null, bounds=tests.wald_bounds(level)).columns(
+        covariance.df_vary
+    )
     return columns | {"estimate": estimate}
 
 

@@ -31,7 +31,8 @@ NamedSet: TypeAlias = Literal[
 ]
 NAMED_SETS = get_args(NamedSet)
 ALL_PAIRS = ("pairwise", "revpairwise", "tukey")
-"""The sets that `MarginalMeans.pairs` makes, without a matrix."""
+"""The sets that `MarginalMeans.pairs` makes without a matrix, except in an interaction."""
+MAX_ENTRIES = 50_000_000
 _DEGREES = ("linear", "quadratic", "cubic", "quartic", "degree 5", "degree 6")
 
 
@@ -87,6 +88,15 @@ def _written(name: str, given: Any, levels: Sequence[str]) -> Floats:
     return row
 
 
+def check_size(contrasts: int, means: int) -> None:
+    """Refuse a matrix of coefficients that is too large to write out."""
+    if contrasts * means > MAX_ENTRIES:
+        raise LinmodError(
+            f"that is {contrasts:,} contrasts of {means:,} means, and the limit on their product is "
+            f"{MAX_ENTRIES:,}"
+        )
+
+
 def contrast_set(method: Any, ref: Any, levels: Sequence[str], names: Sequence[str]) -> ContrastSet:
     """The contrasts that `method` asks for among the means at these `levels`, which print as `names`."""
     if isinstance(method, Mapping) and method:
@@ -96,6 +106,11 @@ def contrast_set(method: Any, ref: Any, levels: Sequence[str], names: Sequence[s
     k = len(levels)
     if method == "poly":
         return ContrastSet(list(_DEGREES[: k - 1]), _polynomials(k), "none")
+    if method in ALL_PAIRS:
+        check_size(k * (k - 1) // 2, k)
+        first, second = np.tril_indices(k, -1) if method == "revpairwise" else np.triu_indices(k, 1)
+        labels = [f"{names[i]} - {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)]
+        return ContrastSet(labels, np.eye(k)[first] - np.eye(k)[second], "tukey")
     each = np.eye(k)
     if method == "eff":
         return ContrastSet([f"{name} effect" for name in names], each - 1 / k, "fdr")

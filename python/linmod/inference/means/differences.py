@@ -14,7 +14,8 @@ from linmod.errors import LinmodError
 from linmod.inference.distributions.multiplicity import Multiplicity, one_factor
 from linmod.inference.means.letters import compact_letters
 from linmod.inference.means.reference_grid import ReferenceGrid
-from linmod.model.covariance import lengths
+from linmod.inference.means.several_predictors import OutcomeEstimates
+from linmod.model.covariance import Covariance, lengths
 from linmod.model.estimates import Estimates, beyond
 from linmod.model.protocol import Request
 
@@ -36,16 +37,29 @@ class Tests(NamedTuple):
     statistic: Floats
     p_value: Floats
     margin: Floats
-    """Half the width of each simultaneous interval."""
+    """How far each simultaneous interval reaches from the estimate."""
     multiplicity: Multiplicity
 
-    def reversed(self, order: NDArray[np.intp]) -> Tests:
-        """The opposite contrasts, in another order."""
+    def reordered(self, order: NDArray[np.intp]) -> Tests:
+        """The same contrasts in another order."""
         estimate, std_error, statistic, p_value, margin = (column[order] for column in self[:5])
         multiplicity = self.multiplicity
         if isinstance(multiplicity.df, np.ndarray):
             multiplicity = multiplicity._replace(df=multiplicity.df[order])
-        return Tests(-estimate, std_error, -statistic, p_value, margin, multiplicity)
+        return Tests(estimate, std_error, statistic, p_value, margin, multiplicity)
+
+
+def _linear_estimates(grid: ReferenceGrid, covariance: Covariance) -> tuple[Estimates, Floats, str | None]:
+    """The means of one linear predictor without their offsets, those offsets, and a note on them."""
+    functions, offset = grid.linear_functions()
+    # Weights by cell leave an empty cell without a mean, as aliasing does.
+    empty = np.flatnonzero(np.isnan(functions.sum(axis=1)))
+    functions[empty] = offset[empty] = 0.0
+    estimates = Estimates(grid.model, functions, covariance)
+    if len(empty):
+        marks = np.arange(len(functions))[:, None] == empty
+        estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])
+    return estimates, offset, grid.offset_note(np.delete(offset, empty))
 
 
 class Means:
@@ -54,23 +68,22 @@ class Means:
     def __init__(self, grid: ReferenceGrid, by: int, vcov: Any, cluster: Any) -> None:
         model, within = grid.model, len(grid.shown) - by
         self.axes, self.by_axes, self.averaged = grid.shown[:within], grid.shown[within:], grid.averaged
-        functions, offset = grid.linear_functions()
-        # Weights by cell leave an empty cell without a mean, as aliasing does.
-        empty = np.flatnonzero(np.isnan(functions.sum(axis=1)))
-        functions[empty] = offset[empty] = 0.0
-        self._offset = offset
-        self.offset_note = grid.offset_note(np.delete(offset, empty))
-        self._estimates = estimates = Estimates(model, functions, model.covariance(Request(vcov, cluster)))
-        if len(empty):
-            marks = np.arange(len(functions))[:, None] == empty
-            estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])
+        self.model, self.mode = model, None if grid.is_plain else grid.mode
+        """Which of the model's means these are, where they are not on the scale of a link."""
+        covariance = model.covariance(Request(vcov, cluster))
+        if grid.is_plain:
+            estimates, offset, self.offset_note = _linear_estimates(grid, covariance)
+        else:
+            estimates, offset = OutcomeEstimates(grid, covariance), np.zeros(math.prod(grid.shape))
+            self.offset_note = grid.offset_note(grid.linear_functions()[1])
+        self._estimates, self._offset = estimates, offset
         notes = (_INTERACTION_NOTE * grid.interacting(self.axes), estimates.covariance.note)
         self.notes = [note for note in notes if note]
         """What every report of these means or their differences says."""
         self.df = self._degrees(estimates.directions)
         """One number, or one for each mean where the covariance gives each function its own."""
         self.size = math.prod(len(axis.values) for axis in self.axes)
-        self.families = len(functions) // self.size
+        self.families = len(offset) // self.size
         unknown = beyond(estimates.aliasing)
         self.estimate = np.where(unknown, np.nan, estimates.values + offset)
         self.std_error = self._errors(estimates.directions)
@@ -156,8 +169,10 @@ class Means:
             std_error[own] = self._errors(directions[first[own]] - directions[second[own]])
         return std_error
 
-    def differences(self, family: int, adjust: str, level: float) -> Tests:
-        """Each mean of one family less each later one."""
+    def differences(
+        self, family: int, adjust: str, level: float, side: int = 0, reverse: bool = False
+    ) -> Tests:
+        """Each mean of one family less each later one or, in `reverse`, the opposite."""
         rows, estimates, (first, second) = self._rows(family), self._estimates, self.pairs
 
         def between(values: Floats) -> Floats:
@@ -171,13 +186,16 @@ class Means:
 
         std_error = self._pair_errors(rows)
         estimate = between(estimates.varying[rows] + self._offset[rows])
+        estimate = 0.0 - estimate if reverse else estimate
         estimate[undetermined(estimates.aliasing)] = np.nan
         members = _count(estimate, std_error, undetermined(estimates.divergence))
         means = np.count_nonzero(np.bincount(np.append(first[members], second[members])))
-        multiplicity = Multiplicity(adjust, self._pair_degrees(rows), int(members.sum()), int(means))
+        multiplicity = Multiplicity(
+            adjust, self._pair_degrees(rows), int(members.sum()), int(means), None, side
+        )
         return _tests(estimate, std_error, multiplicity, level)
 
-    def contrasts(self, family: int, matrix: Floats, adjust: str, level: float) -> Tests:
+    def contrasts(self, family: int, matrix: Floats, adjust: str, level: float, side: int = 0) -> Tests:
         """The combinations of one family's means that the rows of `matrix` give."""
         rows, estimates = self._rows(family), self._estimates
         spread = matrix @ estimates.spread[rows]
@@ -194,7 +212,7 @@ class Means:
         count = len(directions)
         rank = int(np.linalg.matrix_rank(directions)) if adjust == "scheffe" and count else count
         loadings = one_factor(directions @ directions.T) if adjust == "dunnett" and count else None
-        return _tests(estimate, std_error, Multiplicity(adjust, df, count, rank + 1, loadings), level)
+        return _tests(estimate, std_error, Multiplicity(adjust, df, count, rank + 1, loadings, side), level)
 
     def letters(self, family: int, differences: Tests, level: float) -> list[str]:
         """Letters that two means share unless they differ at `1 - level`; none for an untestable one.

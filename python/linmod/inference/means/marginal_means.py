@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from linmod.data.text import listing
 from linmod.data.values import level_label
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
-from linmod.inference.arguments import HasMeans, column_name, means_model
+from linmod.inference.arguments import Alternative, HasMeans, column_name, means_model, read_alternative
 from linmod.inference.distributions.multiplicity import ADJUSTMENTS, Adjustment
-from linmod.inference.means.contrast_sets import ALL_PAIRS, NamedSet, contrast_set
+from linmod.inference.means.contrast_sets import ALL_PAIRS, NamedSet, check_size, contrast_set
 from linmod.inference.means.differences import Means, Tests
 from linmod.inference.means.reference_grid import (
     WEIGHTS,
+    Axis,
     ReferenceGrid,
     Weighting,
     read_names,
@@ -26,7 +31,7 @@ from linmod.inference.means.scales import check_invertible, logarithm, scale_of
 from linmod.model import labelling
 from linmod.model.fit import Fit
 from linmod.model.protocol import Model
-from linmod.plot.comparisons import draw_differences, draw_interaction, draw_means
+from linmod.plot.comparisons import draw_curves, draw_differences, draw_interaction, draw_means
 from linmod.report.base import Block, Report
 from linmod.report.means import means_grids
 from linmod.report.numbers import format_number
@@ -35,7 +40,31 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from linmod._native import Floats
     from linmod.model.options import Clusters, CovarianceChoice
+
+
+# From this many values of a numeric predictor on, its means are drawn as a curve.
+_CURVE_FROM = 5
+_MODE_HEADERS: dict[str | None, str] = {"prob": "prob", "cum.prob": "cumprob", "mean.class": "mean.class"}
+_WITH_CONTROL = ("trt.vs.ctrl", "trt.vs.ctrl1", "trt.vs.ctrlk", "dunnett")
+_SIDES = {"two-sided": 0, "less": -1, "greater": 1}
+
+
+def _read_side(alternative: str, adjust: str) -> tuple[int, str]:
+    """The tests' side and adjustment. As in emmeans, Sidak's stands in for one that has no one-sided form."""
+    side = _SIDES[read_alternative(alternative)]
+    return side, "sidak" if side and adjust in ("tukey", "scheffe") else adjust
+
+
+def _spelled(axis: Axis) -> list[str]:
+    """A predictor's values in a contrast's label, where numbers follow its name."""
+    texts = list(map(level_label, axis.levels))
+    return [axis.name + text for text in texts] if all(map(_is_number, texts)) else texts
+
+
+def _bracketed(name: str) -> str:
+    return f"({name})" if re.search(r"[-+*/]", name) else name
 
 
 def _index(columns: Mapping[str, Sequence[Any]]) -> pd.Index:
@@ -68,14 +97,16 @@ class MarginalMeans(Report):
     def __init__(
         self, model: Model, means: Means, level: float, back: bool = False, trend: str | None = None
     ) -> None:
-        self.level, self._means, self._scale = level, means, None if trend else scale_of(model)
-        self._estimate_name = f"{trend}.trend" if trend else "emmean"
+        self.level, self._means, self._scale = level, means, None if trend or means.mode else scale_of(model)
+        self._estimate_name = f"{trend}.trend" if trend else _MODE_HEADERS.get(means.mode, "emmean")
         self._response = self._estimate_name if trend else str(model.spec.response)
+        if means.mode not in (None, "response"):
+            self._response += f" ({means.mode})"
         self._back = self._scale if back else None
         estimate, std_error, margin = means.estimate, means.std_error, means.margin(level)
         lower, upper = estimate - margin, estimate + margin
         if self._back:
-            estimate, std_error, lower, upper = self._back.back(estimate, std_error, margin)
+            estimate, std_error, lower, upper = self._back.back(estimate, std_error, lower, upper)
             counts = model.family.name.endswith("poisson")
             self._estimate_name = "prob" if model.family.is_binomial else "rate" if counts else "response"
         df = np.where(np.isnan(estimate), np.nan, means.df)
@@ -85,7 +116,13 @@ class MarginalMeans(Report):
             ("estimate", "std_error", "df", "lower", "upper"),
         )
 
-    def pairs(self, adjust: Adjustment | Literal["tukey"] = "tukey", *, reverse: bool = False) -> Contrasts:
+    def pairs(
+        self,
+        adjust: Adjustment | Literal["tukey"] = "tukey",
+        *,
+        reverse: bool = False,
+        alternative: Alternative = "two-sided",
+    ) -> Contrasts:
         """Every mean less every later one, within each level of `by`.
 
         Parameters
@@ -95,6 +132,9 @@ class MarginalMeans(Report):
             `"BY"`, `"hochberg"`, `"sidak"`, `"scheffe"` or `"none"`.
         reverse : bool
             Whether to take each later mean less each earlier one.
+        alternative : {"two-sided", "less", "greater"}
+            What each test looks for; a one-sided interval has one end. Sidak's adjustment then takes the
+            place of Tukey's and Scheffe's.
 
         Returns
         -------
@@ -109,19 +149,19 @@ class MarginalMeans(Report):
         {'cyl4 - cyl6': 0.0127, 'cyl4 - cyl8': 0.0028, 'cyl6 - cyl8': 0.3871}
         """
         check_option("reverse", reverse, (False, True))
-        return self._pairs(adjust, reverse)
-
-    def _pairs(self, adjust: str, reverse: bool) -> Contrasts:
-        families, (first, second), names = self._differences(adjust), self._means.pairs, self._names()
+        check_option("adjust", adjust, ("tukey", *ADJUSTMENTS))
+        means, (side, chosen) = self._means, _read_side(alternative, adjust)
+        families = [means.differences(k, chosen, self.level, side, reverse) for k in range(means.families)]
+        (first, second), names = means.pairs, self._names()
         if reverse:
             order = np.lexsort((first, second))
             first, second = second[order], first[order]
-            families = [family.reversed(order) for family in families]
+            families = [family.reordered(order) for family in families]
         sign = "/" if self._back and self._back.log_base else "-"
         labels = [
             f"{names[i]} {sign} {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)
         ]
-        return Contrasts(self, labels, families)
+        return Contrasts(self, {"contrast": labels}, families)
 
     def contrast(
         self,
@@ -129,6 +169,8 @@ class MarginalMeans(Report):
         *,
         ref: object = None,
         adjust: Adjustment | Literal["tukey", "dunnett"] | None = None,
+        interaction: bool | NamedSet | Sequence[NamedSet | Mapping[str, Any]] = False,
+        alternative: Alternative = "two-sided",
     ) -> Contrasts:
         """Contrasts among the means within each level of `by`, as emmeans' `contrast`.
 
@@ -144,6 +186,12 @@ class MarginalMeans(Report):
         adjust : str, optional
             As in `pairs`. `"tukey"` is only for all pairs and `"dunnett"` only for a control, where each is
             the default.
+        interaction : bool, str or list, default False
+            Contrasts of contrasts, such as differences of differences: a method for all the predictors, a
+            list with one for each, or True for `method`. A `ref` then has a level for each. By default they
+            are not adjusted.
+        alternative : {"two-sided", "less", "greater"}
+            As in `pairs`.
 
         Returns
         -------
@@ -162,35 +210,61 @@ class MarginalMeans(Report):
         >>> emmeans(fit, "cyl").contrast("trt.vs.ctrl", ref=8).table["estimate"].round(2).to_dict()
         {'cyl4 - cyl8': 6.07, 'cyl6 - cyl8': 1.82}
         """
-        named = method if isinstance(method, str) else None
-        if ref is not None and named not in ("trt.vs.ctrl", "trt.vs.ctrl1", "trt.vs.ctrlk", "dunnett"):
-            raise LinmodError("ref= names the control of method='trt.vs.ctrl'")
-        if named in ALL_PAIRS:
-            return self._pairs("tukey" if adjust is None else adjust, named == "revpairwise")
         means = self._means
+        methods: Any = method if isinstance(interaction, bool) else interaction
+        methods = (
+            list(methods) if isinstance(interaction, list | tuple) else [methods] * max(len(means.axes), 1)
+        )
+        if ref is not None and not any(isinstance(one, str) and one in _WITH_CONTROL for one in methods):
+            raise LinmodError("ref= names the control of method='trt.vs.ctrl'")
+        if interaction is False and isinstance(method, str) and method in ALL_PAIRS:
+            chosen: Any = "tukey" if adjust is None else adjust
+            return self.pairs(chosen, reverse=method == "revpairwise", alternative=alternative)
         means.check_several()
-        labels, matrix, usual = contrast_set(method, ref, means.labels(" "), self._names())
+        if interaction is False:
+            labels, matrix, usual = contrast_set(method, ref, means.labels(" "), self._names())
+            columns = {"contrast": self._as_ratios(labels, method)}
+        else:
+            (columns, matrix), usual = self._interactions(methods, ref), "none"
         chosen = usual if adjust is None else adjust
         check_option("adjust", chosen, ("dunnett",) * (usual == "dunnett") + ADJUSTMENTS)
-        if self._back and self._back.log_base and isinstance(method, str):
-            labels = [label.replace(" - ", " / ") for label in labels]
-        families = [means.contrasts(family, matrix, chosen, self.level) for family in range(means.families)]
+        side, chosen = _read_side(alternative, chosen)
+        families = [means.contrasts(k, matrix, chosen, self.level, side) for k in range(means.families)]
         return Contrasts(
-            self, labels, families, np.abs(matrix.sum(axis=1)).max() < 1e-9 * np.abs(matrix).max()
+            self, columns, families, np.abs(matrix.sum(axis=1)).max() < 1e-9 * np.abs(matrix).max()
         )
+
+    def _as_ratios(self, labels: list[str], method: Any) -> list[str]:
+        if self._back and self._back.log_base and isinstance(method, str):
+            return [label.replace(" - ", " / ") for label in labels]
+        return labels
+
+    def _interactions(self, methods: Sequence[Any], ref: Any) -> tuple[dict[str, list[str]], Floats]:
+        """The products of each predictor's own contrasts, the first varying fastest, with their labels."""
+        axes = self._means.axes
+        refs = ref if isinstance(ref, list | tuple) else [ref] * len(axes)
+        if not len(methods) == len(refs) == len(axes):
+            raise LinmodError(
+                f"an interaction needs one method, and any ref, for each of {listing(one.name for one in axes)}"
+            )
+        sets = {}
+        for axis, method, control in zip(axes, methods, refs, strict=True):
+            if len(axis.values) < 2:
+                raise LinmodError(f"{axis.name} has only one value to compare; give it several in at=")
+            levels = list(map(level_label, axis.levels))
+            labels, matrix, _ = contrast_set(method, control, levels, list(map(_bracketed, levels)))
+            name = f"{axis.name}_{method if isinstance(method, str) else 'custom'}"
+            sets[name] = self._as_ratios(labels, method), matrix
+        shape = [len(labels) for labels, _ in sets.values()]
+        check_size(math.prod(shape), self._means.size)
+        places = np.unravel_index(np.arange(math.prod(shape)), shape, "F")
+        columns = {name: [sets[name][0][i] for i in own] for name, own in zip(sets, places, strict=True)}
+        return columns, reduce(np.kron, [matrix for _, matrix in reversed(sets.values())])
 
     def _names(self) -> list[str]:
         """The means of a family, as a contrast's label spells them."""
-        levels, parts = self._means.levels(), []
-        for axis in self._means.axes:
-            texts = [level_label(value) for value in levels[axis.name][: self._means.size]]
-            parts.append([axis.name + text for text in texts] if all(map(_is_number, texts)) else texts)
-        names = (" ".join(cell) for cell in zip(*parts, strict=True))
-        return [f"({name})" if re.search(r"[-+*/]", name) else name for name in names]
-
-    def _differences(self, adjust: str) -> list[Tests]:
-        check_option("adjust", adjust, ("tukey", *ADJUSTMENTS))
-        return [self._means.differences(family, adjust, self.level) for family in range(self._means.families)]
+        cells = itertools.product(*map(_spelled, reversed(self._means.axes)))
+        return [_bracketed(" ".join(reversed(cell))) for cell in cells]
 
     def letters(self, adjust: Adjustment | Literal["tukey"] = "tukey") -> pd.Series:
         """Letters that two means in one level of `by` share exactly when they do not differ significantly.
@@ -212,8 +286,10 @@ class MarginalMeans(Report):
         >>> emmeans(fit, "cyl").letters().to_dict()
         {'4': 'a', '6': 'b', '8': 'b'}
         """
+        check_option("adjust", adjust, ("tukey", *ADJUSTMENTS))
+        means, level = self._means, self.level
         families = (
-            self._means.letters(i, pairs, self.level) for i, pairs in enumerate(self._differences(adjust))
+            means.letters(k, means.differences(k, adjust, level), level) for k in range(means.families)
         )
         return pd.Series(
             [letters for family in families for letters in family], self.table.index, name="letters"
@@ -221,6 +297,8 @@ class MarginalMeans(Report):
 
     def plot(self, *, letters: bool = False, ax: Axes | None = None) -> Figure:
         """Draw the means with their intervals; for several predictors, as an interaction plot.
+
+        Over five or more values of a numeric predictor, they are a curve with a band.
 
         Parameters
         ----------
@@ -248,6 +326,21 @@ class MarginalMeans(Report):
             if self._back or not self._scale
             else f"{self._response} ({self._scale.name} scale)"
         )
+        axes = [*self._means.axes, *self._means.by_axes]
+        grids = [k for k, axis in enumerate(axes) if not axis.factor and axis.values.dtype.kind in "iufM"]
+        along = max(grids, key=lambda k: len(axes[k].values), default=None)
+        if not letters and along is not None and len(axes[along].values) >= _CURVE_FROM:
+            shape, x = [len(axis.values) for axis in axes], axes[along].values
+            places = np.moveaxis(np.arange(len(index)).reshape(shape, order="F"), along, -1).reshape(
+                -1, len(x)
+            )
+            others = [k for k in range(len(axes)) if k != along]
+            traces = [", ".join(cells[first][k] for k in others) for first in places[:, 0]]
+            legend = ", ".join(names[k] for k in others)
+            curves = (column[places] for column in values)
+            return draw_curves(
+                x, traces, *curves, xlabel=names[along], ylabel=ylabel, legend_title=legend, ax=ax
+            )
         if letters or len(names) == 1:
             shown = list(self.letters()) if letters else None
             labels = [", ".join(cell) for cell in cells]
@@ -266,9 +359,11 @@ class MarginalMeans(Report):
         notes = [f"Results are averaged over the levels of: {names} "] if names else []
         return notes + self._means.notes
 
+    def _ends(self) -> tuple[str, str]:
+        return ("asymp.LCL", "asymp.UCL") if self._means.is_asymptotic else ("lower.CL", "upper.CL")
+
     def _blocks(self) -> Iterator[Block]:
-        ends = ("asymp.LCL", "asymp.UCL") if self._means.is_asymptotic else ("lower.CL", "upper.CL")
-        shown = self.table.set_axis([self._estimate_name, "SE", "df", *ends], axis=1)
+        shown = self.table.set_axis([self._estimate_name, "SE", "df", *self._ends()], axis=1)
         axes = [*self._means.axes, *self._means.by_axes]
         numeric = [axis.name for axis in axes if axis.factor and axis.factor.label != axis.name]
         yield from means_grids(shown, len(self._means.by_axes), numeric)
@@ -290,25 +385,32 @@ class Contrasts(Report):
     ----------
     table : pandas.DataFrame
         `estimate`, `std_error`, `df`, `lower`, `upper`, `statistic` and `p_value`, indexed like `A - B`
-        and then by `by`. The intervals and p-values are adjusted.
+        (an interaction, by each predictor's contrast) and then by `by`. The intervals and p-values are adjusted.
     adjust : str
         The adjustment for multiplicity.
     """
 
     def __init__(
-        self, parent: MarginalMeans, labels: list[str], families: list[Tests], sum_to_zero: bool = True
+        self,
+        parent: MarginalMeans,
+        labels: Mapping[str, list[str]],
+        families: list[Tests],
+        sum_to_zero: bool = True,
     ) -> None:
         self._parent, self._families = parent, [family.multiplicity for family in families]
-        self.adjust, self._several = self._families[0].method, len(labels) > 1
+        count = len(families[0].estimate)
+        self.adjust, self._side, self._several = self._families[0].method, self._families[0].side, count > 1
         means, scale = parent._means, parent._back if sum_to_zero else None
         self._ratio = logarithm(scale.name, scale.log_base) if scale and scale.log_base else None
         estimate, std_error, statistic, p_value, margin = np.hstack([family[:5] for family in families])
-        lower, upper = estimate - margin, estimate + margin
+        endless = np.where(np.isnan(margin), np.nan, np.inf)
+        lower = estimate - (endless if self._side < 0 else margin)
+        upper = estimate + (endless if self._side > 0 else margin)
         if self._ratio:
-            estimate, std_error, lower, upper = self._ratio.back(estimate, std_error, margin)
+            estimate, std_error, lower, upper = self._ratio.back(estimate, std_error, lower, upper)
         levels = means.levels()
         groups = {
-            axis.name: [value for value in levels[axis.name][:: means.size] for _ in labels]
+            axis.name: [value for value in levels[axis.name][:: means.size] for _ in range(count)]
             for axis in means.by_axes
         }
         df = means.df
@@ -317,12 +419,14 @@ class Contrasts(Report):
         df = np.where(np.isnan(estimate), np.nan, df)
         self.table: pd.DataFrame = labelling.matrix(
             np.column_stack([estimate, std_error, df, lower, upper, statistic, p_value]),
-            _index({"contrast" + "." * ("contrast" in groups): labels * len(families), **groups}),
+            _index(
+                {name + "." * (name in groups): one * len(families) for name, one in labels.items()} | groups
+            ),
             ("estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"),
         )
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
-        """Draw the simultaneous intervals. Ratios are shown as their logarithms.
+        """Draw the simultaneous intervals. Ratios are on a logarithmic axis.
 
         Parameters
         ----------
@@ -342,44 +446,52 @@ class Contrasts(Report):
         """
         index, values = self.table.index, self.table[["estimate", "lower", "upper"]].to_numpy().T
         labels = [", ".join(map(level_label, row)) for row in index] if index.nlevels > 1 else list(index)
-        xlabel, title = (
-            "log ratio" if self._ratio else "difference",
-            f"{100 * self._parent.level:g}% intervals",
-        )
-        return draw_differences(
-            labels, *(np.log(values) if self._ratio else values), title=title, xlabel=xlabel, ax=ax
-        )
+        xlabel = "odds ratio" if self._is_odds else "ratio" if self._ratio else "difference"
+        title = f"{100 * self._parent.level:g}% intervals"
+        return draw_differences(labels, *values, title=title, xlabel=xlabel, ratios=bool(self._ratio), ax=ax)
 
-    def _adjustment(self) -> str | None:
+    @property
+    def _is_odds(self) -> bool:
+        return self._ratio is not None and self._ratio.name == "logit"
+
+    def _adjustment(self, method: str, counted: str) -> str | None:
         sizes = {(family.means, family.tests) for family in self._families}
         means, tests = max(sizes)
-        if self.adjust == "none" or not self._several or not tests:
+        if method == "none" or not self._several or not tests:
             return None
-        if self.adjust == "scheffe":
+        if method == "scheffe":
             return f"scheffe method with rank {means - 1}"
-        if self.adjust == "tukey":
+        if method == "tukey":
             family = f"comparing a family of {means} estimates" if len(sizes) == 1 else "varying family sizes"
         else:
-            family = f"{tests} tests" if len(sizes) == 1 else "varying numbers of tests"
-        return f"{self.adjust} method for {family}"
+            family = f"{tests} {counted}" if len(sizes) == 1 else f"varying numbers of {counted}"
+        return f"{method} method for {family}"
 
     def _blocks(self) -> Iterator[Block]:
-        parent, odds = self._parent, self._ratio and self._ratio.name == "logit"
+        parent, odds = self._parent, self._is_odds
         name = "odds.ratio" if odds else "ratio" if self._ratio else "estimate"
         statistic = "z.ratio" if parent._means.is_asymptotic else "t.ratio"
-        shown = self.table.drop(columns=["lower", "upper"]).set_axis(
-            [name, "SE", "df", statistic, "p.value"], axis=1
-        )
+        shown = self.table.set_axis([name, "SE", "df", *parent._ends(), statistic, "p.value"], axis=1)
         if self._ratio:
-            shown.insert(3, "null", 1.0)
+            shown.insert(5, "null", 1.0)
         yield from means_grids(shown, len(parent._means.by_axes), ())
         notes = parent._notes()
         if (scale := parent._scale) and not scale.log_base:
             notes.append(f"Note: contrasts are still on the {scale.name} scale. ")
         elif scale and not self._ratio:
             notes.append(_linear_note("log odds ratio" if scale.name == "logit" else scale.name))
-        if adjustment := self._adjustment():
+        notes.append(f"Confidence level used: {format_number(parent.level)} ")
+        stepwise = self.adjust in ("holm", "hochberg", "fdr", "BH", "BY")
+        if adjustment := self._adjustment("bonferroni" if stepwise else self.adjust, "estimates"):
+            notes.append(f"Conf-level adjustment: {adjustment} ")
+        if self._ratio:
+            notes.append(
+                f"Intervals are back-transformed from the {'log odds ratio' if odds else self._ratio.name} scale "
+            )
+        if adjustment := self._adjustment(self.adjust, "tests"):
             notes.append(f"P value adjustment: {adjustment} ")
+        if self._side:
+            notes.append(f"P values are {'right' if self._side > 0 else 'left'}-tailed ")
         if self._ratio:
             notes.append(
                 f"Tests are performed on the {'log odds ratio' if odds else self._ratio.name} scale "
@@ -396,6 +508,7 @@ def emmeans(
     at: Mapping[str, Any] | None = None,
     weights: Weighting = "equal",
     type: Literal["link", "response"] = "link",
+    mode: str | None = None,
     offset: float | None = None,
     level: float = 0.95,
     vcov: CovarianceChoice | None = None,
@@ -420,7 +533,10 @@ def emmeans(
         For the levels that are averaged over: equal, or their frequencies in the data, which are joint,
         each factor's own, or those within the level of `term`.
     type : {"link", "response"}
-        `"response"` undoes the link, and a logarithm or square root of the response.
+        `"response"` undoes the link, and a logarithm, square root, reciprocal or `scale` of the response.
+    mode : str, optional
+        Which mean, where a model has several, such as `"prob"` or `"latent"`. Outcomes are one more
+        predictor, under the response's name, which joins `by` unless it is named.
     offset : float, optional
         The model's whole offset; 0 gives rates per unit of exposure. By default the fit's `offset=` is
         held at its mean, and an `offset()` term is taken at its columns' means.
@@ -458,9 +574,9 @@ def emmeans(
     model = means_model(fit, "emmeans")
     check_option("type", type, ("link", "response"))
     check_level(level)
-    if type == "response":
+    grid, families = _grid(model, term, by, at, weights, mode, offset=offset)
+    if type == "response" and grid.is_plain:
         check_invertible(model)
-    grid, families = _grid(model, term, by, at, weights, offset=offset)
     return MarginalMeans(model, Means(grid, families, vcov, cluster), level, type == "response")
 
 
@@ -473,6 +589,7 @@ def emtrends(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     weights: Weighting = "equal",
+    mode: str | None = None,
     level: float = 0.95,
     vcov: CovarianceChoice | None = None,
     cluster: Clusters = None,
@@ -495,6 +612,8 @@ def emtrends(
     weights : {"equal", "proportional", "outer", "cells"}
         For the levels that are averaged over: equal, or their frequencies in the data, which are joint,
         each factor's own, or those within the level of `term`.
+    mode : str, optional
+        Which mean's slope, where a model has several, as in `emmeans`.
     level : float
         The confidence level.
     vcov : str or array, optional
@@ -521,7 +640,7 @@ def emtrends(
     """
     model = means_model(fit, "emtrends")
     check_level(level)
-    grid, families = _grid(model, term, by, at, weights, column_name(var, "var"))
+    grid, families = _grid(model, term, by, at, weights, mode, column_name(var, "var"))
     return MarginalMeans(model, Means(grid, families, vcov, cluster), level, trend=var)
 
 
@@ -531,6 +650,7 @@ def _grid(
     by: Any,
     at: Any,
     weights: str,
+    mode: str | None,
     trend: str | None = None,
     offset: float | None = None,
 ) -> tuple[ReferenceGrid, int]:
@@ -546,4 +666,5 @@ def _grid(
             raise LinmodError(f"give by= or the part of {term!r} after '|', not both")
         term, by = (part.strip() for part in term.rsplit("|", 1))
     names, families = read_names(term, model.spec), read_names(by, model.spec)
-    return ReferenceGrid(model, names + families, at, weights, trend, offset), len(families)
+    grid = ReferenceGrid(model, names + families, at, weights, trend, offset, mode)
+    return grid, len(grid.shown) - len(names)

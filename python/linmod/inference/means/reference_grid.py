@@ -5,6 +5,7 @@ The full grid of all predictors is never built: each term is averaged over only 
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 import warnings
@@ -26,6 +27,7 @@ from linmod.errors import LinmodError, LinmodWarning, described
 from linmod.formula import Name, parse, quote_name
 from linmod.formula.evaluation.scope import Scope
 from linmod.inference.means.contrast_sets import NAMED_SETS
+from linmod.model.mean import chosen_mean
 from linmod.model.protocol import Model
 from linmod.report.numbers import format_number
 
@@ -120,6 +122,20 @@ def _on_grid(spec: Spec, named: set[str | None], replaced: bool) -> Spec:
     return spec
 
 
+def _with_parts(spec: Spec, parts: Sequence[Spec]) -> Spec:
+    """One design that has the variables, terms and offsets of these parts too."""
+    for part in parts:
+        terms = (*spec.terms, *(term for term in part.terms if term not in spec.terms))
+        parsed = replace(spec.parsed, offsets=spec.parsed.offsets + part.parsed.offsets)
+        spec = replace(spec, parsed=parsed, variables=spec.variables | part.variables, terms=terms)
+    return spec
+
+
+def _bare(spec: Spec) -> Spec:
+    """The design with no variables: only the offsets that are read from the data."""
+    return replace(spec, variables={}, terms=(), offset_array=False, matrix_columns=None)
+
+
 class ReferenceGrid:
     """Factors at all their levels and covariates at their means, unless `at` says otherwise.
 
@@ -127,6 +143,8 @@ class ReferenceGrid:
 
     As in emmeans, an `offset()` term is computed from its columns' values on the grid, while the fit's
     `offset=` is held at its own mean. An `offset` given here takes the place of both.
+
+    Where each row has several outcomes, they are one more axis, under the response's name.
     """
 
     def __init__(
@@ -137,13 +155,18 @@ class ReferenceGrid:
         weighting: str = "equal",
         trend: str | None = None,
         offset: float | None = None,
+        mode: str | None = None,
     ) -> None:
         if at is not None and not isinstance(at, Mapping):
             raise LinmodError(f"at must be a dict from predictors to values, not a {type(at).__name__}")
         self.model, self.weighting = model, weighting
         named = {*names, *(at or ())}
         self._given_offset = _read_offset(offset, model.spec)
-        self.spec = _on_grid(model.spec, {*named, trend}, offset is not None)
+        self.mode, self.mean = chosen_mean(model, model.emmeans_mode if mode is None else mode)
+        self._main = _on_grid(model.spec, {*named, trend}, offset is not None)
+        parts = {one.part for mean in model.mean_functions().values() for one in mean.predictors}
+        self.spec = _with_parts(self._main, [one for k, one in enumerate(model.spec.parts) if k in parts])
+        self.outcome = model.spec.response if self.mean.outcomes else None
         self.factors = self._free_factors(named)
         """The factors that are axes themselves, by axis name; any other variable is computed from columns."""
         taken = {column for factor in self.factors.values() for column in factor.columns}
@@ -152,30 +175,39 @@ class ReferenceGrid:
             name = variable.columns[0] if len(variable.columns) == 1 else label
             if name in self.factors or (variable.levels and name in self.aliases):
                 self.aliases |= {name: name, label: name}
+        if self.outcome:
+            self.aliases[self.outcome] = self.outcome
         fixed = {self._resolve(name): values for name, values in (at or {}).items()}
-        order = {name: i for i, name in enumerate(self.spec.data_columns)}
+        order = {name: i for i, name in enumerate([*self.spec.data_columns, self.outcome])}
         predictors = sorted(
             set(self.aliases.values()),
             key=lambda name: order[self.factors[name].columns[0] if name in self.factors else name],
         )
         self.axes = {name: self._axis(name, fixed.get(name)) for name in predictors}
         self.shown = [self.axes[self._resolve(name)] for name in names]
+        if self.outcome and self.outcome not in names:  # probabilities would average to a constant
+            self.shown.append(self.axes[self.outcome])
         if len({axis.name for axis in self.shown}) < len(self.shown):
             raise LinmodError(f"a predictor is named more than once among {listing(names)}")
         self.shape = [len(axis.values) for axis in self.shown]
         if (size := math.prod(self.shape)) > MAX_MEANS:
             raise LinmodError(f"{listing(names)} make {size:,} means, and the limit is {MAX_MEANS:,}")
         self.averaged = [name for name, axis in self.axes.items() if len(axis.values) > 1]
-        self.averaged = [name for name in self.averaged if name not in map(self._resolve, names)]
+        self.averaged = [name for name in self.averaged if all(name != one.name for one in self.shown)]
         self.trend = None if trend is None else self._resolve(trend)
-        if self.trend and (self.trend in self.factors or self.spec.learned.kinds[self.trend] != "number"):
+        if self.trend and (self.trend in self.factors or self.spec.learned.kinds.get(self.trend) != "number"):
             raise LinmodError(f"a slope needs a numeric predictor, and {trend} is not one in this model")
         self._tallied = [name for name in self.averaged if weighting != "equal" and self.axes[name].observed]
         self._equal = {name: self._equal_weights(name) for name in self.averaged if name not in self._tallied}
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the means are on the scale of the model's one linear predictor."""
+        return self.mean.predictors[0].loadings is None
+
     def _free_factors(self, named: set[str]) -> dict[str, Variable]:
         readers = [column for variable in self.spec.variables.values() for column in variable.columns]
-        readers += self._bare().data_columns
+        readers += _bare(self.spec).data_columns
         factors = {}
         for label, variable in self.spec.variables.items():
             columns = variable.columns
@@ -209,12 +241,15 @@ class ReferenceGrid:
         given = None if at is None else pd.Series(list(at) if np.ndim(at) or isinstance(at, range) else [at])
         if given is not None and (given.empty or given.isna().any() or given.duplicated().any()):
             raise LinmodError(f"at must give {name} one or more distinct values, none of them missing")
-        if factor := self.factors.get(name):
+        factor = self.factors.get(name)
+        if name == self.outcome:
+            factor = Variable(name, Name(name), (), self.mean.outcomes)
+        if factor:
             labels = factor.levels if given is None else [level_label(value) for value in given]
             codes = {level: code for code, level in enumerate(factor.levels)}
             if unknown := [label for label in labels if label not in codes]:
                 raise LinmodError(f"{name} has no level {unknown[0]!r}; it has {listing(factor.levels)}")
-            return Axis(name, np.array([codes[label] for label in labels]), factor, True)
+            return Axis(name, np.array([codes[label] for label in labels]), factor, name != self.outcome)
         kind = self.spec.learned.kinds[name]
         if given is not None:
             if kind == "number" and not (given.dtype.kind in "iufb" and np.isfinite(given).all()):
@@ -286,8 +321,10 @@ class ReferenceGrid:
     def _equal_weights(self, name: str) -> _Tensor:
         """Equal weights on a predictor's values. Among nested factors, only on combinations that exist."""
         axis = self.axes[name]
-        if axis.factor and self.model.rank < len(self.spec.assign) and self.model.observations.in_memory:
-            others = [other for other in self.axes.values() if other.factor and other is not axis]
+        if axis.factor and self.model.rank < len(self.model.names) and self.model.observations.in_memory:
+            others = [
+                other for other in self.axes.values() if other.factor and other.observed and other is not axis
+            ]
             for other in sorted(others, key=lambda other: -len(other.values)):
                 assert other.factor is not None
                 exists = np.zeros((len(axis.factor.levels), len(other.factor.levels)), dtype=bool)
@@ -331,7 +368,7 @@ class ReferenceGrid:
             values, axes = self.axes[name].values[:, None], (name,)
             values = np.ones(values.shape) if slope else values
         else:
-            alone = replace(self._bare(), variables={variable.label: variable}, offset_column=None)
+            alone = replace(_bare(self.spec), variables={variable.label: variable}, offset_column=None)
             alone = replace(alone, parsed=replace(alone.parsed, offsets=()))
             values, axes = self._encode(alone, lambda frame: frame.values(variable.label), slope)
         if variable.levels:
@@ -339,10 +376,6 @@ class ReferenceGrid:
                 values[..., 0].astype(np.intp)
             ]
         return _Tensor(values.astype(np.float64), axes)
-
-    def _bare(self) -> Spec:
-        """The design with no variables: only the offsets that are read from the data."""
-        return replace(self.spec, variables={}, terms=(), offset_array=False, matrix_columns=None)
 
     def _average(self, parts: Sequence[_Tensor]) -> Floats:
         """The products of the parts' columns, the first varying fastest, averaged onto the shown axes."""
@@ -365,9 +398,35 @@ class ReferenceGrid:
             whole.reshape(-1, averaged.shape[-1], order="F") if len(self.shape) > 1 else np.atleast_2d(whole)
         )
 
-    def linear_functions(self) -> tuple[Floats, Floats]:
-        """L and o such that L b + o are the means, the first shown predictor varying fastest."""
-        size, spec = math.prod(self.shape), self.spec
+    def of_every_point(self, trend: str | None) -> ReferenceGrid:
+        """The grid that shows every predictor that varies, and so averages over none."""
+        grid = copy.copy(self)
+        grid.shown = [one for one in self.axes.values() if len(one.values) > 1 and one.name != self.outcome]
+        grid.shape, grid.trend = [len(axis.values) for axis in grid.shown], trend
+        grid.averaged, grid._tallied, grid._equal = [], [], {}
+        return grid
+
+    def average_over(self, points: ReferenceGrid, values: Floats) -> Floats:
+        """Columns of values by outcome and by point of `of_every_point`, averaged onto the shown axes."""
+        names = [axis.name for axis in reversed(points.shown)]
+        array = values.reshape(len(values), *points.shape[::-1], -1)
+        if self.outcome:
+            return self._average([_Tensor(array[self.axes[self.outcome].values], (self.outcome, *names))])
+        return self._average([_Tensor(array[0], tuple(names))])
+
+    def outcome_of_each(self) -> NDArray[np.intp]:
+        """The place of each mean's outcome among the model's."""
+        if not self.outcome:
+            return np.zeros(math.prod(self.shape), dtype=np.intp)
+        codes = self.axes[self.outcome].values[:, None].astype(np.float64)
+        return self._average([_Tensor(codes, (self.outcome,))])[:, 0].astype(np.intp)
+
+    def linear_functions(self, part: int | None = None) -> tuple[Floats, Floats]:
+        """L and o such that L b + o are the means, the first shown predictor varying fastest.
+
+        They are for the columns of the design, or of one of its parts.
+        """
+        size, spec = math.prod(self.shape), self._main if part is None else self.model.spec.parts[part]
         blocks = [np.full((size, int(spec.intercept)), float(not self.trend))]
         for term in spec.terms:
             variables = [spec.variables[label] for label in term.variables]
@@ -380,10 +439,10 @@ class ReferenceGrid:
                 if self.trend in variable.columns and not variable.levels:
                     slope = self._columns(variable, False, slope=True)
                     blocks[-1] += self._average([*parts[:i], slope, *parts[i + 1 :]])
-        offset, bare = np.zeros(size), self._bare()
+        offset, bare = np.zeros(size), _bare(spec)
         if spec.offsets and self.trend in (None, *bare.data_columns):
             offset += self._average([self._encode(bare, lambda frame: frame.offset, slope=True)])[:, 0]
-        if not self.trend:
+        if not self.trend and part is None:
             offset += self._held_offset()
         return np.hstack(blocks), offset
 

@@ -272,6 +272,10 @@ def tukey_hsd(
     parts = []
     for names in terms:
         grid = ReferenceGrid(model, names, at, offset=offset)
+        if len(grid.shown) > len(names):
+            raise LinmodError(
+                "this model has a mean for each outcome; emmeans(...).pairs() compares within each"
+            )
         for axis in grid.shown:
             if len(axis.values) < 2 and not axis.factor:
                 raise LinmodError(

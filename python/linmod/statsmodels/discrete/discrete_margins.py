@@ -1,17 +1,25 @@
-"""Marginal effects, with standard errors by the delta method."""
+"""statsmodels' marginal effects: linmod's, with each column taken for a predictor of its own."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from linmod.data.text import listing
+from linmod.design import ModelFrame, build
 from linmod.errors import LinmodError, check_option, warn
-from linmod.families import Family
+from linmod.inference.effects.averages import Averages, Population, logged
+from linmod.inference.effects.comparisons import Change
+from linmod.inference.effects.marginal import effects_of
+from linmod.inference.effects.scenario import Scenario
 from linmod.model import statistics
+from linmod.model.mean import LinearPredictor, MeanFunction
+from linmod.model.parameters import Parameters
 from linmod.statsmodels.base.prediction import interval, standard_errors
 from linmod.statsmodels.iolib.summary import Summary, coefficient_table
 from linmod.statsmodels.iolib.table import SimpleTable
@@ -25,39 +33,27 @@ if TYPE_CHECKING:
 _HEADERS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
 
 
-def _slope(family: Family, eta: Floats, logged: bool) -> Floats:
-    """The derivative of the mean, or of its logarithm, by the linear predictor."""
-    slope = family.evaluate("slope", eta)
-    return slope / family.evaluate("mean", eta) if logged else slope
+def _at_exog(x: Floats, offset: Any, atexog: Any) -> tuple[Floats, Any]:
+    """The rows with some columns, by position, at given values; or other rows, at the mean offset."""
+    try:
+        if isinstance(atexog, Mapping) and all(isinstance(key, Integral) for key in atexog):
+            for column, value in atexog.items():
+                x[:, column] = value
+        else:
+            x, offset = np.array(atexog, dtype=np.float64, ndmin=2) + np.zeros(x.shape[1]), np.mean(offset)
+        if x.ndim == 2 and len(x) and np.isfinite(x).all():
+            return x, offset
+    except (IndexError, TypeError, ValueError):
+        pass
+    raise LinmodError(
+        f"atexog is a dict from columns' positions to numbers, or rows of {x.shape[-1]} numbers"
+    )
 
 
-def _derivatives(
-    family: Family, x: Floats, offset: Any, params: Floats, method: str
-) -> tuple[Floats, Floats]:
-    """Each column's mean derivative over the rows of `x`, and its Jacobian by the coefficients."""
-    eta, logged = x @ params + offset, method.startswith("ey")
-    step = 1e-5 * (1.0 if family.is_binomial or family.link == "log" else np.abs(eta) + (eta == 0))
-    slope = _slope(family, eta, logged)
-    curvature = (_slope(family, eta + step, logged) - _slope(family, eta - step, logged)) / (2 * step)
-    sizes = x if method.endswith("ex") else np.ones((len(x), 1))
-    mean = np.broadcast_to(slope @ sizes / len(x), len(params))
-    return mean * params, np.diag(mean) + params[:, None] * ((sizes * curvature[:, None]).T @ x / len(x))
-
-
-def _change(
-    family: Family, x: Floats, offset: Any, params: Floats, column: int, logged: bool
-) -> tuple[float, Floats]:
-    """The mean change as one column goes from 0 to 1, and its gradient by the coefficients."""
-    effect, gradient = 0.0, np.zeros(len(params))
-    without = x @ params + offset - x[:, column] * params[column]
-    for value, sign in ((1, 1), (0, -1)):
-        eta = without + value * params[column]
-        mean, slope = family.evaluate("mean", eta), _slope(family, eta, logged)
-        part = slope @ x / len(x)
-        part[column] = value * slope.mean()
-        effect += sign * (np.log(mean) if logged else mean).mean()
-        gradient += sign * part
-    return effect, gradient
+def _as_predictors(x: Floats, offset: Any) -> Scenario:
+    columns = {f"x{j}": column for j, column in enumerate(x.T)}
+    frame = build(f"~ 0 + {' + '.join(columns)}", columns, offset=np.broadcast_to(offset, len(x)))
+    return Scenario(frame, frame)
 
 
 def _warn_of_shared_columns(data: ModelData) -> None:
@@ -88,11 +84,21 @@ class DiscreteMargins(Partial):
     margeff_se: Floats
     margeff_cov: Floats
 
-    def __init__(self, results: LikelihoodResults, at: str, method: str, dummy: bool) -> None:
+    def __init__(
+        self,
+        results: LikelihoodResults,
+        at: str,
+        method: str,
+        dummy: bool,
+        atexog: Any = None,
+        count: bool = False,
+    ) -> None:
         check_option("at", at, ("overall", "mean", "median", "zero"))
         check_option("method", method, _HEADERS)
-        if dummy and method.endswith("ex"):
-            raise LinmodError(f"method={method!r} needs continuous columns, so it cannot go with dummy=True")
+        if (dummy or count) and method.endswith("ex"):
+            raise LinmodError(
+                f"method={method!r} needs continuous columns, so it cannot go with dummy=True or count=True"
+            )
         if results._data.design.weights is not None:
             raise NotSupportedError("get_margeff with weights or trials, which it would ignore,")
         _warn_of_shared_columns(results._data)
@@ -100,6 +106,9 @@ class DiscreteMargins(Partial):
         data, params, family = results._data, results._params, results._fit.family
         x, offset = data.values("exog"), 0.0 if data.design.offset is None else data.used(data.design.offset)
         varying, binary = np.ptp(x, axis=0) > 0, ((x == 0) | (x == 1)).all(axis=0)
+        counts = varying & ~binary & ((x >= 0) & (x % 1 == 0)).all(axis=0) if count else np.zeros_like(binary)
+        if atexog is not None:
+            x, offset = _at_exog(x, offset, atexog)
         if at == "zero":
             x, offset = x[:1] * ~varying, 0.0
         elif at != "overall":
@@ -108,14 +117,43 @@ class DiscreteMargins(Partial):
         # Under the log link, a relative change in the mean is the same at any offset.
         if np.any(offset) and not (family.link == "log" and method.startswith("ey")):
             differs("these marginal effects include the offset and exposure", "they are left out")
-        effects, jacobian = _derivatives(family, x, offset, params, method)
-        for column in map(int, np.flatnonzero(binary & varying & dummy)):
-            effects[column], jacobian[column] = _change(family, x, offset, params, column, method == "eydx")
-        jacobian = jacobian[varying]
+        mean, rows, parameters = self._mean(), _as_predictors(x, offset), Parameters.of(params, len(x))
+        mean = logged(mean) if method.startswith("ey") else mean
+
+        def averages(frame: ModelFrame) -> Averages:
+            return Averages(mean, parameters, frame, Population())
+
+        names = {j: f"x{j}" for j in np.flatnonzero(varying).tolist()}
+        changes = {
+            j: Change(name, name, *(0, 1) * bool(dummy and binary[j]))
+            for j, name in names.items()
+            if not counts[j]
+        }
+        found = dict(
+            zip(
+                changes,
+                effects_of([*changes.values()], rows, averages, relative=method.endswith("ex")),
+                strict=True,
+            )
+        )
+        for j in np.flatnonzero(counts).tolist():  # half the change from one less to one more
+            (whole,) = effects_of([Change("", names[j], None, 2.0)], rows.raised(names[j], -1.0), averages)
+            found[j] = whole._replace(estimate=whole.estimate / 2, gradient=whole.gradient / 2)
+        shape = (len(names), len(mean.outcomes)) if mean.outcomes else (len(names),)
+        effects = np.array([found[j].estimate for j in names]).reshape(shape)
+        jacobian = np.array([found[j].gradient for j in names]).reshape(*shape, len(params))
+        jacobian = jacobian.reshape(effects.size, len(params), order="F")
         self._names = [name for name, kept in zip(results._data.xnames, varying, strict=True) if kept]
-        self.margeff, self.margeff_cov = effects[varying], results.cov_params(jacobian)
-        self.margeff_se = standard_errors(results._covariance, results._directions(jacobian))
+        directions = results._directions(jacobian)
+        self.margeff, self.margeff_cov = effects, results._covariance.matrix(directions)
+        self.margeff_se = standard_errors(results._covariance, directions).reshape(shape, order="F")
         self.tvalues, self.pvalues = statistics.wald_test(self.margeff, self.margeff_se, np.inf)
+
+    def _mean(self) -> MeanFunction:
+        """The mean as a function of the columns as they are, and of the results' `_params`."""
+        results, width = self.results, self.results._data.width
+        predictor = LinearPredictor(np.zeros(width + 1), np.eye(width, len(results._params)))
+        return MeanFunction.of_link(predictor, results._fit.family)
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
         """An interval for each effect."""
