@@ -153,7 +153,7 @@ def test_plots_draw_the_tables_numbers():
         (lambda: emmeans(CELLS, "cyl").pairs("dunn"), "holm"),
         (lambda: emmeans(lm("y ~ a + x", D), "a", at={"x": "high"}), "finite numbers"),
         (lambda: emmeans(lm("y ~ a + x", D), "x").pairs(), "only one mean"),
-        (lambda: emmeans(lm("1 / y ~ a", D), "a", type="response"), "not 1/y"),
+        (lambda: emmeans(lm("exp(y) ~ a", D), "a", type="response"), "not exp"),
     ],
 )
 def test_bad_requests_are_explained(call, message):

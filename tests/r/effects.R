@@ -61,8 +61,21 @@ for (variables in list(list(age = 10, lwt = c(100, 130), race = "pairwise"), lis
 for (slope in c("eyex", "eydx", "dyex")) {
   effect(logit, list(variables = c("age", "lwt"), slope = slope), variables = c("age", "lwt"), slope = slope)
 }
+# With a basis in a GLM, marginaleffects 0.32 differs from R's own predictions, so these come from predict().
+from_predictions <- function(fitted, ...) {
+  averages <- function(b) {
+    fitted$coefficients <- b
+    at <- function(...) mean(predict(fitted, transform(d, ...), type = "response"))
+    c((at(age = age + 1e-3) - at(age = age - 1e-3)) / 2e-3, (at(lwt = lwt + 1e-2) - at(lwt = lwt - 1e-2)) / 2e-2,
+      at(race = "other") - at(race = "black"), at(race = "white") - at(race = "black"))
+  }
+  gradient <- numDeriv::jacobian(averages, coef(fitted), method.args = list(d = 1e-2, r = 2))
+  data.frame(term = c("age", "lwt", "race", "race"), contrast = c("dY/dX", "dY/dX", "other - black", "white - black"),
+             estimate = averages(coef(fitted)), std.error = sqrt(diag(gradient %*% vcov(fitted) %*% t(gradient))))
+}
 for (link in c("probit", "cloglog", "cauchit")) {
-  effect(model("glm", "births", "low ~ poly(age, 2) + sqrt(lwt) + race", family = "binomial", link = link))
+  effect(model("glm", "births", "low ~ ns(age, 3) + sqrt(lwt) + race", family = "binomial", link = link),
+         how = from_predictions)
 }
 effect(model("lm", "births", "bwt ~ poly(age, 2) * smoke + bs(log(lwt), 4) + race", step = 1))
 effect(model("lm", "births", "bwt ~ scale(age) * I(lwt / age) + pmax(lwt - 120, 0) + factor(ftv > 1)", step = 1),

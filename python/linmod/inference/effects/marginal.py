@@ -400,8 +400,8 @@ def marginal_effects(
     shape = (len(changes), len(points), max(len(mean.outcomes), 1), population.size)
     if math.prod(shape) * len(parameters.centred_coef) > MAX_ENTRIES:
         raise LinmodError(
-            f"that is {math.prod(shape):,} effects of {len(parameters.centred_coef):,} coefficients each, and "
-            f"the limit on their product is {MAX_ENTRIES:,}; ask for fewer variables, groups or values"
+            f"that is {math.prod(shape):,} effects of {len(parameters.centred_coef):,} coefficients each, "
+            f"and the limit on their product is {MAX_ENTRIES:,}; ask for fewer variables, groups or values"
         )
 
     def averages(frame: ModelFrame) -> Averages:
@@ -434,8 +434,8 @@ def marginal_effects(
     if (infinite := _resting_on(design, parameters.divergent) & ~unknown).any():
         gradient[infinite] = np.nan
         warn(
-            f"some effects of {terms(infinite)} rest on a coefficient that separation leaves without a finite "
-            "estimate, so they are limits or arbitrary, and have no standard error",
+            f"some effects of {terms(infinite)} rest on a coefficient that separation leaves without a "
+            "finite estimate, so they are limits or arbitrary, and have no standard error",
             SeparationWarning,
         )
     if scale == "ratio" and (negative := estimate <= 0).any():

@@ -245,7 +245,7 @@ class MarginalMeans(Report):
         refs = ref if isinstance(ref, list | tuple) else [ref] * len(axes)
         if not len(methods) == len(refs) == len(axes):
             raise LinmodError(
-                f"an interaction needs one method, and any ref, for each of {listing(one.name for one in axes)}"
+                f"give one method, and any ref, for each of {listing(one.name for one in axes)}"
             )
         sets = {}
         for axis, method, control in zip(axes, methods, refs, strict=True):
@@ -385,7 +385,8 @@ class Contrasts(Report):
     ----------
     table : pandas.DataFrame
         `estimate`, `std_error`, `df`, `lower`, `upper`, `statistic` and `p_value`, indexed like `A - B`
-        (an interaction, by each predictor's contrast) and then by `by`. The intervals and p-values are adjusted.
+        (an interaction, by each predictor's contrast) and then by `by`. The intervals and p-values
+        are adjusted.
     adjust : str
         The adjustment for multiplicity.
     """
@@ -484,18 +485,15 @@ class Contrasts(Report):
         stepwise = self.adjust in ("holm", "hochberg", "fdr", "BH", "BY")
         if adjustment := self._adjustment("bonferroni" if stepwise else self.adjust, "estimates"):
             notes.append(f"Conf-level adjustment: {adjustment} ")
-        if self._ratio:
-            notes.append(
-                f"Intervals are back-transformed from the {'log odds ratio' if odds else self._ratio.name} scale "
-            )
+        tested_on = "log odds ratio" if odds else self._ratio and self._ratio.name
+        if tested_on:
+            notes.append(f"Intervals are back-transformed from the {tested_on} scale ")
         if adjustment := self._adjustment(self.adjust, "tests"):
             notes.append(f"P value adjustment: {adjustment} ")
         if self._side:
             notes.append(f"P values are {'right' if self._side > 0 else 'left'}-tailed ")
-        if self._ratio:
-            notes.append(
-                f"Tests are performed on the {'log odds ratio' if odds else self._ratio.name} scale "
-            )
+        if tested_on:
+            notes.append(f"Tests are performed on the {tested_on} scale ")
         yield from ("", *notes)
 
 
