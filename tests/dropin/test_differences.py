@@ -467,7 +467,6 @@ REFUSED = {
     "drop_cols=": lambda: smf.ols("y ~ x", B, drop_cols=["x"]),
     "linear= of predict": lambda: smf.glm("y ~ x", B).fit().predict(linear=True),
     "use_var=": lambda: pairwise_tukeyhsd(D.y, D.a, use_var="unequal"),
-    "count= of get_margeff": lambda: smf.poisson("y ~ x", D).fit(disp=0).get_margeff(count=True),
     "family='poisson'": lambda: smf.glm("y ~ x", D, family="poisson"),
     "statsmodels.api.RLM": lambda: sm.RLM,
     "formula.api.mixedlm": lambda: smf.mixedlm,
@@ -597,3 +596,9 @@ def test_it_runs_without_statsmodels_or_patsy():
         "print(sm.stats.anova_lm(results)['F'].iloc[0].round(3))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "89.567\n"
+
+
+def test_a_counts_marginal_effect_is_half_the_change_over_two_steps():
+    results = smf.poisson("y ~ x", D).fit(disp=0)
+    change = results.predict(D.assign(x=D.x + 1)) - results.predict(D.assign(x=D.x - 1))
+    close(results.get_margeff(count=True).margeff, [change.mean() / 2])

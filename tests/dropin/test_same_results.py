@@ -360,6 +360,7 @@ def test_discrete_models(same, varied, model, response):
         results = getattr(lib.smf, model)(f"{response} ~ x + h + gap", varied).fit(disp=0)
         own = "resid" if model == "poisson" else "resid_dev resid_generalized"
         effects = [results.get_margeff(at=at) for at in ("overall", "mean", "median", "zero")]
+        effects += [results.get_margeff(at, atexog={1: 2.0}) for at in ("overall", "mean")]
         effects += [results.get_margeff(method=method) for method in ("eyex", "dyex", "eydx")]
         effects += [
             results.get_margeff(at, method, dummy=True)

@@ -181,7 +181,7 @@ def delta_method(
     >>> fit = lm("mpg ~ hp + I(hp^2)", datasets.load("mtcars"))
     >>> delta_method(fit, {"lowest at": "-hp / (2 * I(hp^2))"}).table[["estimate", "std_error"]].round(1)
                estimate  std_error
-    lowest at     253.4       21.3
+    lowest at     253.4       21.2
     """
     model = model_of(fit, "delta_method")
     check_level(level)

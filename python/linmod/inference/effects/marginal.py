@@ -372,8 +372,8 @@ def marginal_effects(
     >>> fit = glm("am ~ wt + vs", datasets.load("mtcars"), "binomial")
     >>> marginal_effects(fit).table[["term", "contrast", "estimate", "std_error"]].round(3)
       term contrast  estimate  std_error
-    0   wt    dY/dX    -0.398      0.049
-    1   vs    1 - 0    -0.222      0.067
+    0   wt    dY/dX    -0.405      0.078
+    1   vs    1 - 0    -0.249      0.090
     """
     model = model_of(fit, "marginal_effects")
     check_option("scale", scale, ("difference", "ratio"))

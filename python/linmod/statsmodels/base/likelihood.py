@@ -91,17 +91,17 @@ class LikelihoodResults(Results):
         self,
         at: str = "overall",
         method: str = "dydx",
-        atexog: None = None,
+        atexog: Any = None,
         dummy: bool = False,
         count: bool = False,
     ) -> DiscreteMargins:
         """The effect of each column on the mean, averaged over the rows or `at` "mean", "median" or "zero".
 
         `method` is "dydx", or "eyex", "dyex" or "eydx" for elasticities. With `dummy`, a column of 0 and 1
-        gives the change between the two.
+        gives the change between the two; with `count`, one of whole numbers gives half that from one less to
+        one more. `atexog` is a dict from columns' positions to their values, or other rows.
         """
-        refuse("get_margeff", {"atexog": atexog, "count": count}, atexog=None, count=False)
-        return DiscreteMargins(self, at, method, dummy)
+        return DiscreteMargins(self, at, method, dummy, atexog, count)
 
     def _notes(self) -> list[str]:
         notes = [f"Warning: {problem.text}" for problem in noted_problems(self._fit)]
