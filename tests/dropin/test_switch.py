@@ -124,6 +124,18 @@ def test_a_formula_sees_the_scripts_names_as_they_were(data):
     assert tally.ON_LINMOD["OLS.from_formula"] == 1
 
 
+@pytest.mark.parametrize("copies", [1, 300])
+def test_a_frame_that_has_changed_since_is_fitted_again_as_it_was(data, copies):
+    def script():
+        rows = pd.concat([data] * copies, ignore_index=True)
+        exog = sm.add_constant(rows[["gap", "k"]], prepend=False)
+        results = sm.OLS(rows.y, exog, missing="drop").fit()
+        exog["fitted"], exog["k"] = results.fittedvalues, 0
+        return [*results.model.pinv_wexog[:, 0], *results.model.wexog_singular_values]
+
+    close(*both(script))
+
+
 def test_a_large_array_that_was_edited_is_not_fitted_again(on):
     x = np.random.default_rng(0).normal(size=(60_000, 3))
     results = sm.OLS(x[:, 0], x[:, 1:]).fit()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +14,7 @@ from linmod import _native
 from linmod.data.arrays import library_of, read_named
 from linmod.data.errors import AdvisedError
 from linmod.data.frames import Columns
+from linmod.data.frames.libraries import PandasSource
 from linmod.data.masks import unmasked
 from linmod.design import ModelFrame, Source, Spec, build, from_arrays, open_source
 from linmod.design.frame import read_numbers
@@ -186,6 +187,8 @@ class ModelData(Guarded):
     index: pd.Index | None = None
     _subset: Subset | None = None
     _keep: Any = None
+    _snapshot: pd.DataFrame | None = None
+    """`frame` as it was when the formula was read."""
     _lent: Mapping[str, Floats] = MappingProxyType({})
     _columns: pd.Index | None = None
     """The names that `exog` had when it was given; the caller may add to it later."""
@@ -228,6 +231,8 @@ class ModelData(Guarded):
         own["formula"], own["frame"], own["_subset"] = asked.text, asked.data, asked.subset
         translation = translate(asked.text, binomial)
         source = open_source(asked.data, translation.formula.names, snapshot=True)
+        if type(source) is PandasSource:
+            self._snapshot = source.data
         env: dict[str, Any] = {}
         if translation.calls:
             env = caller.functions(asked.scopes, translation.calls)
@@ -319,7 +324,9 @@ class ModelData(Guarded):
     def __getstate__(self) -> dict[str, Any]:
         """Nothing of the caller's frame but what `design` keeps, which is the columns that the model used."""
         return {
-            name: value for name, value in self.__dict__.items() if name not in ("frame", "_subset", "_lent")
+            name: value
+            for name, value in self.__dict__.items()
+            if name not in ("frame", "_snapshot", "_subset", "_lent")
         }
 
     @cached_property
@@ -329,6 +336,18 @@ class ModelData(Guarded):
             raise AttributeError("frame")
         source = self.design.source
         return pd.DataFrame({name: source.raw(name) for name in source.names()}, source.index)
+
+    def as_read(self, table: Any) -> Callable[[], pd.DataFrame] | None:
+        """What gives the caller's frame again as the model read it, if that needs no further copy."""
+        if (snapshot := self._snapshot) is not None and table is self.frame:
+            return lambda: snapshot
+        if self.info is not None or table is not self.given[1] or type(table) is not pd.DataFrame:
+            return None
+        source, names = self.design.source, self.design.used_columns[: self.width]
+        index, columns = self.index, self._columns
+        return lambda: pd.DataFrame({name: source.raw(name) for name in names}, index).set_axis(
+            columns, axis=1
+        )
 
     @property
     def model_spec(self) -> DesignInfo:

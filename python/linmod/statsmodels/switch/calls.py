@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.data.frames import SMALL
+from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.formula.caller import scopes_of
 
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -40,6 +42,17 @@ def snapshot(value: Any, borrowed: bool = False) -> Any:
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
+@lru_cache(maxsize=256)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(text))
+
+
+class _Later(NamedTuple):
+    """An argument that is put together only if it is needed."""
+
+    get: Callable[[], Any]
+
+
 def _make(call_: Callable[..., Any], arguments_: Any, keywords_: Any) -> Any:
     return call_(*arguments_, **keywords_)
 
@@ -57,20 +70,32 @@ class Call(NamedTuple):
         depth = keywords.get("eval_env")
         if depth is not None and (type(depth) is not int or depth < 0):
             return cls(arguments, keywords)
-        words = set()
+        words: set[str] = set()
         for value in (*arguments, *keywords.values()):
-            for text in (
-                value.values() if type(value) is dict else value[:99] if type(value) is list else [value]
-            ):
-                words.update(_WORD.findall(text) if type(text) is str else ())
+            if (kind := type(value)) is str:
+                words |= _words(value)
+            elif kind is dict or kind is list:
+                texts = value.values() if kind is dict else value[:99]
+                words.update(*(_words(text) for text in texts if type(text) is str))
         scopes = scopes_of(frame, depth).mappings[::-1]
         names = {word: scope[word] for scope in scopes for word in words if word in scope}
         return cls(arguments, {name: value for name, value in keywords.items() if name != "eval_env"}, names)
 
-    def kept(self, borrowed: int = 0) -> Call:
-        """The same call, whatever the caller edits later. A model may have `borrowed` the first few."""
-        arguments = tuple([snapshot(value, j < borrowed) for j, value in enumerate(self.arguments)])
-        return Call(arguments, snapshot(self.keywords), self.names and snapshot(self.names))
+    def kept(self, made: Any) -> Call:
+        """The same call, whatever the caller edits later. A model that it `made` has copies of its own."""
+        data = made.data if isinstance(made, Model) else None
+
+        def keep(value: Any) -> Any:
+            if (kind := type(value)) is str or value is None:
+                return value
+            if data is None:
+                return snapshot(value)
+            if kind is pd.DataFrame and (again := data.as_read(value)) is not None:
+                return _Later(again)
+            return snapshot(value, data.info is None and any(value is one for one in data.given))
+
+        arguments, keywords = self.converted(keep)
+        return Call(tuple(arguments), keywords, self.names and snapshot(self.names))
 
     def converted(self, convert: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
         return list(map(convert, self.arguments)), {name: convert(one) for name, one in self.keywords.items()}
@@ -78,4 +103,4 @@ class Call(NamedTuple):
     def on_statsmodels(self, function: Callable[..., Any], convert: Callable[[Any], Any]) -> Any:
         """Call `function` from a frame that has the caller's names, which is where patsy looks for them."""
         make = FunctionType(_make.__code__, {**(self.names or {}), "__name__": _THEIRS})
-        return make(function, *self.converted(convert))
+        return make(function, *self.converted(lambda one: one.get() if type(one) is _Later else convert(one)))

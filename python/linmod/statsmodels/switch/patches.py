@@ -153,7 +153,7 @@ def _patch_class(real: Any, ours: Any, initialise: Any, from_formula: Any) -> No
         except NotSupportedError as error:
             tally.ON_STATSMODELS[label, error.what] += 1
         else:
-            kept = call.kept(borrowed=2 * hasattr(ours, "from_formula"))
+            kept = call.kept(made)
             self.__dict__["_pair"] = Pair(made, lambda: kept.on_statsmodels(real, to_theirs))
             object.__setattr__(self, "__class__", proxy_class(ours))
             return

@@ -9,7 +9,7 @@ import inspect
 import io
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
@@ -26,6 +26,14 @@ _NOTHING: Any = object()
 _NUMERIC = frozenset({int, float, bool, str, type(None), np.ndarray})
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """For a call that is repeated, whose messages and warnings have been given already."""
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
 class Pair:
     """One of linmod's objects, and statsmodels' own once that has been needed.
 
@@ -39,17 +47,17 @@ class Pair:
         """What the caller has assigned."""
         self.members: dict[str, Any] = {}
         """The proxies that were handed out as attributes, and the caller's own notes."""
+        self.last_fit: Call | None = None
         self.design = vars(ours.data).get("design") if isinstance(ours, Model) else None
 
     def theirs(self) -> Any:
-        """statsmodels' object, from the same calls. What they print and warn of has been said already."""
+        """statsmodels' object, from the same calls."""
         if self.made is _NOTHING:
             if self.make is None:
                 raise NotSupportedError(f"going back to statsmodels from a {self.name} that was unpickled")
             if self.design is not None:
                 self.design.verify()
-            with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with _quietly():
                 made = self.make()
             for name, value in self.settings.items():
                 setattr(made, name, to_theirs(value))
@@ -57,6 +65,15 @@ class Pair:
         if self.design is not None and self.ours is not None:
             self._pass_on_edits()
         return self.made
+
+    def member(self, name: str) -> Any:
+        """A member of statsmodels' object. Its models have some only once they have been fitted."""
+        theirs = self.theirs()
+        if self.last_fit is not None and getattr(theirs, name, None) is None:
+            with _quietly():
+                self.last_fit.on_statsmodels(theirs.fit, to_theirs)
+            self.last_fit = None
+        return getattr(theirs, name)
 
     def _pass_on_edits(self) -> None:
         """Those that a caller can make in place, to a model's names and arrays."""
@@ -110,7 +127,7 @@ class Proxy:
                     return _member(self, name, value)
         elif not pair.could_have(name):
             raise AttributeError(f"{pair.name!r} object has no attribute {name!r}")
-        value = getattr(pair.theirs(), name)
+        value = pair.member(name)
         tally.ON_STATSMODELS[f"{pair.name}.{name}", why] += 1
         return value
 
@@ -292,6 +309,8 @@ def dispatch(
     else:
         if not isinstance(value, Partial):
             return value
-        kept = call.kept()
+        kept = call.kept(value)
+        if owner is not None and label.endswith(".fit"):
+            owner._pair.last_fit = kept
         return wrap(value, theirs and (lambda: kept.on_statsmodels(theirs(), to_theirs)), owner)
     return call.on_statsmodels(theirs(), to_theirs)
