@@ -18,6 +18,8 @@ Coding: TypeAlias = int | Floats | None
 Part: TypeAlias = list[int] | tuple[int, int, Coding]
 # A family's name and parameter (theta, or the variance power), then a link's name and power.
 Model: TypeAlias = tuple[str, float, str, float]
+# A likelihood with several linear predictors: its name, its number of classes and the baseline among them.
+Loss: TypeAlias = tuple[str, int, int]
 # Rows held elsewhere: their number, and a function that gives a request to `Table.fold` of every batch and
 # returns the `merge` of the replies. The table passed beside it is then only a sample.
 Remote: TypeAlias = tuple[int, Callable[[bytes], bytes]] | None
@@ -271,6 +273,22 @@ def profile(
     remote: Remote,
 ) -> list[list[float]]:
     """For each of `columns`, where the deviance of its profile has risen by `rise` above the fit's."""
+
+def maximise(
+    loss: Loss,
+    tables: Sequence[Table],
+    predictors: Sequence[tuple[int, float]],
+    remote: tuple[int, Callable[[int | None, bytes], bytes]] | None,
+) -> dict[str, Any]:
+    """The fields of a `Maximum`. Each predictor is a table's number, and a start for its intercept.
+
+    The first table has the weights and the response; several responses are its last numeric columns. The
+    remote function gets a table's number and a request for its `fold`, or None and one for `fold_designs`.
+    """
+
+def fold_designs(tables: Sequence[Table], request: bytes) -> bytes: ...
+def row_losses(loss: Loss, responses: Sequence[Floats], eta: Sequence[Floats], hessian: bool) -> Floats:
+    """For each row, minus its log-likelihood at unit weight, its gradient by `eta`, and any whole Hessian."""
 
 def glm_rows(named: Model, quantity: str, eta: Floats, y: Floats | None = None) -> Floats:
     """The mean, slope or variance; with `y`, at unit weight, the deviance, score, fisher or observed."""

@@ -5,6 +5,7 @@ mod arrays;
 mod engine;
 mod fits;
 mod groups;
+mod likelihood;
 mod mixed;
 mod responses;
 mod robust;
@@ -18,6 +19,8 @@ mod _native {
     use crate::fits::{apply_link, glm, glm_rows, lm, merge, profile, sequential_ss};
     #[pymodule_export]
     use crate::groups::Groups;
+    #[pymodule_export]
+    use crate::likelihood::{fold_designs, maximise, row_losses};
     #[pymodule_export]
     use crate::mixed::{Laplace, Products};
     #[pymodule_export]

@@ -10,6 +10,7 @@ mod error;
 pub mod glm;
 pub mod groups;
 mod kernels;
+pub mod likelihood;
 pub mod lm;
 pub mod mixed;
 pub mod pass;

@@ -54,7 +54,7 @@ pub(crate) struct Tile<'a> {
     pub layout: &'a Layout,
     pub scaling: &'a Scaling,
     pub rows: Rows<'a>,
-    number: usize,
+    pub number: usize,
     pub span: Span<'a>,
     /// The number of rows now held; the columns of a `Panel` are zero beyond them.
     pub len: usize,

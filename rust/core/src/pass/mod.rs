@@ -83,7 +83,7 @@ tasks!(
 
 /// Folds chunks of tiles in parallel. The chunks depend on the problem alone and are merged in
 /// order, so every sum is rounded the same way for any number of threads.
-fn fold(task: &impl Fold, layout: &Layout, scaling: &Scaling, rows: Rows) -> Result<Partial> {
+pub(crate) fn fold(task: &impl Fold, layout: &Layout, scaling: &Scaling, rows: Rows) -> Result<Partial> {
     const CHUNK_CYCLES: usize = 800_000;
     let (size, cost) = (task.size(layout), task.row_cost(layout) + layout.row_cost());
     let values = size.sums.saturating_add(2 * size.exact);

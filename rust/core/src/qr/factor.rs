@@ -81,6 +81,12 @@ impl Factor {
         self.l.view((self.width(), 0), (1, self.width())).norm_squared()
     }
 
+    /// `W' W`
+    pub(super) fn cross_products(&self) -> DMatrix<f64> {
+        let l = self.l.view((0, 0), (self.width(), self.width())).lower_triangle();
+        &l * l.transpose()
+    }
+
     pub fn has_derived(&self, column: usize) -> bool {
         Derived::replaces(&self.derived, column)
     }

@@ -5,6 +5,7 @@
 //! replaced by its residual on the columns before it, computed row by row, and the pass is repeated. A
 //! column is aliased only once that residual proves no larger than the rounding of the inputs.
 
+mod basis;
 mod derived;
 mod factor;
 mod null_space;
@@ -12,6 +13,7 @@ mod orthogonal;
 mod solution;
 mod triangular;
 
+pub(crate) use basis::Basis;
 pub(crate) use derived::Derived;
 pub(crate) use factor::Factor;
 pub(crate) use null_space::Dependence;
