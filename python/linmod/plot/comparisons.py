@@ -23,7 +23,28 @@ from linmod.plot.forest import Intervals, interval_limits, ratio_ticks
 from linmod.report.layout import wrapped
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+
+def _name_axes(axes: Axes, xlabel: str, ylabel: str, title: str = "") -> None:
+    name_axes(axes, *("\n".join(wrapped(label, 44)) for label in (xlabel, ylabel)), title)
+
+
+def _shortened(level: object) -> str:
+    text = str(level)
+    return text if len(text) <= 48 else f"{text[:23]}…{text[-24:]}"
+
+
+def _size(levels: Sequence[str], traces: Sequence[object] = (), title: str = "") -> tuple[float, float]:
+    """A figure's size in inches, with room for slanted `levels` below and a legend of `traces` beside."""
+    longest = max(map(len, levels), default=0)
+    slant = 0.06 * longest * (len(levels) * (2 + longest) > 60)
+    names = [folded(name, 24, 3).split("\n") for name in traces]
+    widest = max((len(line) for name in (*names, wrapped(title, 24)) for line in name), default=0)
+    legend = -(-len(names) // 20) * (0.5 + 0.075 * widest)
+    height = 0.19 * (3 + min(len(names), 20) * max(map(len, names), default=0))
+    return min(20.0, max(6.4, 0.3 * len(levels))) + legend + slant / 2, max(4.4, height) + slant
 
 
 def draw_differences(
@@ -66,8 +87,7 @@ def draw_differences(
     else:
         axes.locator_params("x", nbins=6)
         axes.ticklabel_format(axis="x", scilimits=(-3, 5))
-    xlabel = "\n".join(wrapped(xlabel, 48))
-    name_axes(axes, xlabel, "", title)
+    _name_axes(axes, xlabel, "", title)
     return figure
 
 
@@ -83,7 +103,8 @@ def draw_means(
     ax: Any = None,
 ) -> Figure:
     """Group means with their intervals, and above each the `letters` that it shares with groups like it."""
-    figure, (axes,) = open_axes(ax, size=(min(20.0, max(6.4, 0.3 * len(labels))), 4.4))
+    names = list(map(_shortened, labels))
+    figure, (axes,) = open_axes(ax, size=_size(names))
     places = np.arange(len(labels))
     axes.vlines(places, lower, upper, color=INK, linewidth=1.3)
     axes.plot(places, estimate, "o", color=INK)
@@ -102,8 +123,8 @@ def draw_means(
                 color=ACCENT,
             )
         axes.margins(y=0.2 if upright else 0.1)
-    name_levels(axes, labels)
-    name_axes(axes, xlabel, ylabel)
+    name_levels(axes, names)
+    _name_axes(axes, xlabel, ylabel)
     return figure
 
 
@@ -124,7 +145,8 @@ def draw_interaction(
 
     A numeric predictor's levels stand at their `places`, and a factor's in equal steps.
     """
-    figure, (axes,) = open_axes(ax)
+    names = list(map(_shortened, levels)) if places is None else []
+    figure, (axes,) = open_axes(ax, size=_size(names, traces, legend_title))
     x = np.arange(len(levels)) if places is None else places
     order, gap = np.argsort(x), np.diff(np.sort(x)).min(initial=np.ptp(x) or 1.0)
     lines = []
@@ -133,10 +155,10 @@ def draw_interaction(
         aside = x[order] + 0.25 * gap * ((i + 0.5) / len(traces) - 0.5)
         lines += axes.plot(aside, means, marker="os^Dv<>"[i % 7])
         axes.vlines(aside, low, high, color=lines[-1].get_color())
-    name_traces(axes, lines, traces, legend_title)
+    name_traces(axes, lines, traces, "\n".join(wrapped(legend_title, 24)))
     if places is None:
-        name_levels(axes, levels)
-    name_axes(axes, xlabel, ylabel)
+        name_levels(axes, names)
+    _name_axes(axes, xlabel, ylabel)
     return figure
 
 
@@ -151,11 +173,7 @@ def draw_curves(
 ) -> Figure:
     """A curve in its band for each of the `traces`. `values` are the means and both ends, as [trace, x]."""
     several = len(traces) > 1
-    columns = several * -(-len(traces) // 20)
-    longest = min(24, max(len(str(name)) for name in (*traces, legend_title)))
-    lines_of_legend = min(len(traces), 20) * min(3, 1 + max(len(str(name)) for name in traces) // 20) + 2
-    size = (6.4 + columns * (0.5 + 0.075 * longest), max(4.4, 0.2 * lines_of_legend))
-    figure, (axes,) = open_axes(ax, size=size)
+    figure, (axes,) = open_axes(ax, size=_size([], traces, legend_title) if several else _size([]))
     order, lines = np.argsort(x), []
     for i, (means, low, high) in enumerate(np.stack(values, axis=1)[..., order]):
         color, style = f"C{i}" if several else INK, ("-", "--", ":", "-.")[i // 10 % 4]
@@ -165,5 +183,5 @@ def draw_curves(
         name_traces(axes, lines, traces, "\n".join(wrapped(legend_title, 24)))
     if x.dtype.kind == "M":
         axes.tick_params("x", rotation=30)
-    name_axes(axes, *("\n".join(wrapped(label, 48)) for label in (xlabel, ylabel)))
+    _name_axes(axes, xlabel, ylabel)
     return figure

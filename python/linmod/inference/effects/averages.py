@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import take
 from linmod.inference.effects.scenario import Slopes
@@ -21,7 +22,7 @@ from linmod.model.mean import LinearPredictor, MeanFunction
 from linmod.model.parameters import Parameters, outside
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Rows, Table
+    from linmod._native import Floats, Rows
 
 # The most derivatives of means by predictors that are held at once.
 _AT_ONCE = 2**19
@@ -48,14 +49,16 @@ class Population(NamedTuple):
             return values.sum(axis=1)[:, None]
         return np.array([np.bincount(self.groups, row, self.size) for row in values])
 
-    def column_totals(self, table: Table, centre: Floats, factors: Floats) -> Floats:
+    def column_totals(self, frame: ModelFrame, centre: Floats, factors: Floats) -> Floats:
         """For each row of `factors`, each group's weighted sum of them times the centred columns."""
-        factors = self._weighted(factors)
-        if self.groups is None and len(factors) > 2 and len(centre) <= 16 * len(factors):
-            return (factors @ (table.matrix() - centre[:-1]))[:, None]
-        groups = np.zeros(len(table), dtype=np.int64) if self.groups is None else self.groups
-        sums = (table.group_sums(centre, np.ascontiguousarray(row), groups, self.size) for row in factors)
-        return np.array(list(sums))
+        table, factors = frame.table(weights=None, offset=None), self._weighted(factors)
+        if self.groups is not None:
+            rows = map(np.ascontiguousarray, factors)
+            return np.array([table.group_sums(centre, row, self.groups, self.size) for row in rows])
+        if frame.rows is not None:
+            used, factors = factors, np.empty((len(factors), frame.n))
+            factors[:, frame.rows] = used
+        return _native.response_sums(table, centre, list(factors), np.zeros(len(factors)))[:, None, :-1]
 
 
 class Average(NamedTuple):
@@ -119,14 +122,14 @@ class Averages:
         return Average(value / total, gradient / total[:, None], design / total[:, None], common / total)
 
     @cached_property
-    def _tables(self) -> list[Table]:
-        return [one.rows(self.frame).table() for one in self.mean.predictors]
+    def _frames(self) -> list[ModelFrame]:
+        return [one.rows(self.frame) for one in self.mean.predictors]
 
-    def _fixed(self, predictor: LinearPredictor, frame: ModelFrame, table: Table) -> Floats:
+    def _fixed(self, predictor: LinearPredictor, frame: ModelFrame) -> Floats:
         """A predictor without its constant and the levels' effects; NaN where it is not estimable."""
-        coef, null_space = self.parameters.centred_coef, self.parameters.null_space
+        coef, null_space, table = self.parameters.centred_coef, self.parameters.null_space, frame.table()
         eta = table.multiply(predictor.centre, predictor.by_column(coef)[:, None])[:, 0]
-        if predictor.offset and (offset := predictor.rows(frame).offset) is not None:
+        if predictor.offset and (offset := frame.offset) is not None:
             eta += predictor.offset * take(offset, frame.rows)
         if null_space.size:
             eta[outside(table, predictor.by_column(null_space))] = np.nan
@@ -134,8 +137,7 @@ class Averages:
 
     @cached_property
     def _varying(self) -> Floats:
-        pairs = zip(self.mean.predictors, self._tables, strict=True)
-        found = [self._fixed(one, self.frame, table) for one, table in pairs]
+        found = list(map(self._fixed, self.mean.predictors, self._frames))
         return found[0][None] if len(found) == 1 else np.array(found)
 
     @cached_property
@@ -155,14 +157,18 @@ class Averages:
     def _gradient(self, factors: Floats) -> Floats:
         """The sums of the predictors' gradients times `factors`, which are by outcome, predictor and row."""
         parts = (
-            one.by_parameter(self.population.column_totals(table, one.centre, factors[:, k]))
-            for k, (one, table) in enumerate(zip(self.mean.predictors, self._tables, strict=True))
+            one.by_parameter(self.population.column_totals(frame, one.centre, factors[:, k]))
+            for k, (one, frame) in enumerate(zip(self.mean.predictors, self._frames, strict=True))
         )
         return sum(parts, np.zeros(1))
 
     @cached_property
     def _is_degenerate(self) -> bool:
         return bool(self.parameters.null_space.size or self.parameters.divergent.size)
+
+    @property
+    def _ones(self) -> Floats:
+        return np.ones((1, self._count))
 
     def _no_design(self) -> Floats:
         width = len(self.parameters.centred_coef) * self._is_degenerate
@@ -171,8 +177,9 @@ class Averages:
     def _sum_of_means(self) -> Average:
         population, design, (means, slopes) = self.population, self._no_design(), self._at
         for k, one in enumerate(self.mean.predictors if self._is_degenerate else ()):
-            ones = np.ones((1, self._count))
-            design[k] = one.by_parameter(population.column_totals(self._tables[k], 0 * one.centre, ones)[0])
+            design[k] = one.by_parameter(
+                population.column_totals(self._frames[k], 0 * one.centre, self._ones)[0]
+            )
         if self.mean.evaluate is not None:
             return Average(population.totals(means), self._gradient(slopes), design)
         common = population.totals(np.broadcast_to(self._common, means.shape))
@@ -197,28 +204,25 @@ class Averages:
         coef, rates = self.parameters.centred_coef, []
         gradient = np.zeros((len(by_predictor), population.size, len(coef)))
         for k, one in enumerate(self.mean.predictors):
-            own, rate = one.by_column(coef), np.zeros(1)
-            for columns, table in self._derivative_columns(one, slopes):
-                linear = np.zeros((*gradient.shape[:2], len(own)))
-                if isinstance(table, float):
-                    rate = rate + table * own[columns]
-                    linear[..., columns] = table * self._slope_totals[k][..., None]
-                else:
-                    none = np.zeros(len(columns) + 1)
-                    rate = rate + table.multiply(none, own[columns, None])[:, 0]
-                    linear[..., columns] = population.column_totals(table, none, by_predictor[:, k])
-                gradient += one.by_parameter(linear)
+            own, rate = one.by_column(coef), np.zeros(1) + self._rate_of_levels(slopes)
+            linear, plain = np.zeros((*gradient.shape[:2], len(own))), np.zeros((population.size, len(own)))
+            for columns, derivative in self._derivative_columns(one, slopes):
+                if isinstance(derivative, float):
+                    rate = rate + derivative * own[columns]
+                    linear[..., columns] += derivative * self._slope_totals[k][..., None]
+                    plain[:, columns] += derivative * self._total[:, None]
+                    continue
+                none = np.zeros(len(columns) + 1)
+                rate = rate + derivative.table().multiply(none, own[columns, None])[:, 0]
+                linear[..., columns] += population.column_totals(derivative, none, by_predictor[:, k])
                 if self._is_degenerate:
-                    ones, plain = np.ones((1, self._count)), np.zeros(linear.shape[1:])
-                    plain[:, columns] = (
-                        table * population.totals(ones).T
-                        if isinstance(table, float)
-                        else population.column_totals(table, none, ones)[0]
-                    )
-                    design[k] += one.by_parameter(plain)
+                    plain[:, columns] += population.column_totals(derivative, none, self._ones)[0]
+            gradient += one.by_parameter(linear)
+            if self._is_degenerate:
+                design[k] = one.by_parameter(plain)
             if one.offset and (offset := slopes.offsets.get(one.part)) is not None:
                 rate = rate + one.offset * (take(offset, self.frame.rows) if np.ndim(offset) else offset)
-            rates.append(rate + self._rate_of_levels(slopes))
+            rates.append(rate)
         direction = np.array(np.broadcast_arrays(*rates))
         if direction.shape[1] == 1:  # the same in every row, so that all such columns share one pass
             value = np.einsum("kmg,k->mg", self._slope_totals, direction[:, 0])
@@ -236,7 +240,7 @@ class Averages:
 
     def _derivative_columns(
         self, one: LinearPredictor, slopes: Slopes
-    ) -> Iterator[tuple[Any, Table | float]]:
+    ) -> Iterator[tuple[Any, ModelFrame | float]]:
         """By the product rule: for each variable that changes, the places of its columns and their slopes."""
         design = one.design(self.frame.spec)
         for label, slope in slopes.variables.items():
@@ -246,7 +250,7 @@ class Averages:
                 yield columns, float(slope)
             elif columns:
                 own = replace(design, terms=tuple(terms.values()), intercept=False, given_names=None)
-                yield columns, self._with(label, self._as_arrays(label, slope)).with_spec(own).table()
+                yield columns, self._with(label, self._as_arrays(label, slope)).with_spec(own)
 
     def _as_arrays(self, label: str, slope: Any) -> Floats:
         return np.broadcast_to(slope, (len(self.frame.arrays[label]), self.frame.n))
