@@ -23,13 +23,19 @@ if TYPE_CHECKING:
     from linmod.diagnostics.normality import shapiro_test
     from linmod.diagnostics.outlier_test import outlier_test
     from linmod.diagnostics.pairs_plot import plot_pairs
+    from linmod.estimators.linear.responses import MultiResponseFit
     from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
     from linmod.estimators.robust import RlmFit, RqFit, RqFits, rlm, rq
-    from linmod.inference.anova.ez import ez_anova
-    from linmod.inference.anova.levene import levene_test
+    from linmod.inference.anova.designs.aov import aov
+    from linmod.inference.anova.designs.ez import ez_anova
+    from linmod.inference.anova.designs.levene import levene_test
+    from linmod.inference.anova.designs.oneway import games_howell, oneway_test
     from linmod.inference.anova.random_terms import ranova
     from linmod.inference.anova.terms import anova
     from linmod.inference.correlation import cor_test
+    from linmod.inference.effect_sizes.coefficients import standardized_coef
+    from linmod.inference.effect_sizes.differences import cohens_d
+    from linmod.inference.effect_sizes.variance_shares import effect_sizes
     from linmod.inference.effects.delta import delta_method
     from linmod.inference.effects.marginal import marginal_effects
     from linmod.inference.hypotheses import linear_hypothesis
@@ -45,14 +51,21 @@ _ON_FIRST_USE = {
     **dict.fromkeys(["lmer", "glmer", "LmerFit", "GlmerFit", "MixedFit"], "estimators.mixed"),
     **dict.fromkeys(["rlm", "rq", "RlmFit", "RqFit", "RqFits"], "estimators.robust"),
     "anova": "inference.anova.terms",
+    "aov": "inference.anova.designs.aov",
+    "oneway_test": "inference.anova.designs.oneway",
+    "games_howell": "inference.anova.designs.oneway",
+    "effect_sizes": "inference.effect_sizes.variance_shares",
+    "cohens_d": "inference.effect_sizes.differences",
+    "standardized_coef": "inference.effect_sizes.coefficients",
+    "MultiResponseFit": "estimators.linear.responses",
     "box_cox": "diagnostics.box_cox",
-    "levene_test": "inference.anova.levene",
+    "levene_test": "inference.anova.designs.levene",
     "condition_number": "diagnostics.collinearity",
     "vif": "diagnostics.collinearity",
     "aic": "inference.information_criteria",
     "bic": "inference.information_criteria",
     "cor_test": "inference.correlation",
-    "ez_anova": "inference.anova.ez",
+    "ez_anova": "inference.anova.designs.ez",
     "outlier_test": "diagnostics.outlier_test",
     "model_table": "inference.side_by_side.table",
     "plot_coef": "inference.side_by_side.forest",
@@ -83,6 +96,7 @@ __all__ = [
     "LinmodWarning",
     "LmerFit",
     "MixedFit",
+    "MultiResponseFit",
     "RankWarning",
     "RlmFit",
     "RqFit",
@@ -92,19 +106,23 @@ __all__ = [
     "add1",
     "aic",
     "anova",
+    "aov",
     "bic",
     "box_cox",
     "breusch_pagan",
+    "cohens_d",
     "condition_number",
     "cor_test",
     "datasets",
     "delta_method",
     "drop1",
     "durbin_watson",
+    "effect_sizes",
     "emmeans",
     "emtrends",
     "ez_anova",
     "families",
+    "games_howell",
     "get_simd",
     "get_threads",
     "glm",
@@ -119,6 +137,7 @@ __all__ = [
     "marginal_effects",
     "model_matrix",
     "model_table",
+    "oneway_test",
     "outlier_test",
     "plot_coef",
     "plot_pairs",
@@ -127,6 +146,7 @@ __all__ = [
     "rq",
     "set_threads",
     "shapiro_test",
+    "standardized_coef",
     "step",
     "tukey_hsd",
     "vif",

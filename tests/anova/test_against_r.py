@@ -106,6 +106,7 @@ def test_letters_equal_multcomps(case):
 
 
 @pytest.mark.parametrize("case", R["repeated"], ids=lambda c: f"{c['within']} {c['between']} {c['type']}")
+@pytest.mark.filterwarnings("ignore:the data is unbalanced")
 def test_repeated_measures_equal_afexs(case):
     data = pd.DataFrame(case["data"]).sample(frac=1, random_state=1)
     design = {name: case[name] for name in ("within", "between", "type")}

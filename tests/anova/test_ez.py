@@ -6,6 +6,7 @@ from support import SHARED, fixture
 
 from linmod import LinmodError, LinmodWarning, anova, datasets, ez_anova, levene_test, lm
 
+pytestmark = pytest.mark.filterwarnings("ignore:the data is unbalanced")
 SCORES = pd.DataFrame(fixture("anova")["obrien_kaiser"])
 MIXED = {"dv": "score", "wid": "id", "within": ["phase", "hour"], "between": ["treatment", "gender"]}
 MTCARS = datasets.load("mtcars")

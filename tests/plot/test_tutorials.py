@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 from support import ROOT, SHARED, fixture
 
+pytestmark = pytest.mark.filterwarnings("ignore:the data is unbalanced")  # as ez warns in the tutorial
 FIGURES = {"simple_regression": 4, "linear_models_and_anova": 7}
 TUTORIALS = {
     "simple_regression": "simple-regression.ru",

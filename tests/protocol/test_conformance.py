@@ -57,6 +57,7 @@ def fixed_only(fit):
 def test_every_registered_kind_is_here():
     # The manual's example registers a kind too, if it has been run.
     own = {name for name, kind in protocol.KINDS.items() if kind.__module__.startswith("linmod.")}
+    own -= {"mlm"}  # its members are tables, which test_several_responses.py checks
     own -= {"rqs"}  # it only holds a fit from rq for each quantile
     assert set(KINDS) == own | {"known_errors"}
     assert [make().model.estimator.name for make in KINDS.values()] == list(KINDS)

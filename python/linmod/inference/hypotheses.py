@@ -11,6 +11,7 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.formula.nodes import format_number
+from linmod.inference.anova.manova import hypothesis_table
 from linmod.inference.anova.sums_of_squares import enter
 from linmod.inference.anova.table import TableTest, chi_squared_p, f_test, wrap_formula
 from linmod.inference.anova.term_hypotheses import free_of_units, have_one_unit
@@ -21,6 +22,7 @@ from linmod.model.covariance import Covariance
 from linmod.model.estimates import Estimates, beyond
 from linmod.model.fit import Fit, model_of
 from linmod.model.protocol import Request
+from linmod.model.responses import SeveralResponses
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -85,7 +87,7 @@ def linear_hypothesis(
     hypothesis: Any,
     rhs: Any = None,
     *,
-    test: Literal["F", "Chisq"] | None = None,
+    test: Literal["F", "Chisq", "Pillai", "Wilks", "Hotelling-Lawley", "Roy"] | None = None,
     vcov: CovarianceChoice | None = None,
     cluster: Clusters = None,
 ) -> TableTest:
@@ -100,9 +102,10 @@ def linear_hypothesis(
         L for `L @ coef = rhs`.
     rhs : float or array, optional
         The right side for a matrix; 0 by default.
-    test : {"F", "Chisq"}, optional
+    test : {"F", "Chisq", "Pillai", "Wilks", "Hotelling-Lawley", "Roy"}, optional
         By default F for a linear model, and chi-squared for a GLM unless it is clustered. The F of
-        `lmer` is Satterthwaite's or Kenward and Roger's, as the fit's own tests are.
+        `lmer` is Satterthwaite's or Kenward and Roger's, as the fit's own tests are. With several
+        responses the restrictions are tested in all at once, by default by Pillai's trace.
     vcov : str or array, optional
         Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
     cluster : str, array or list, optional
@@ -124,8 +127,11 @@ def linear_hypothesis(
     >>> round(linear_hypothesis(fit, "wt = -3").p_value, 4)
     0.1759
     """
-    model = model_of(fit, "linear_hypothesis")
-    check_option("test", test, (None, "F", "Chisq"))
+    model = whole = model_of(fit, "linear_hypothesis", several=True)
+    if isinstance(whole, SeveralResponses):
+        model = whole.member(0)  # whose design says which restrictions can be tested
+    else:
+        check_option("test", test, (None, "F", "Chisq"))
     names = model.names
     matrix, target = _read(hypothesis, rhs, names)
     equations = [_equation(row, value, names) for row, value in zip(matrix, target, strict=True)]
@@ -142,8 +148,11 @@ def linear_hypothesis(
     infinite = beyond(unscaled.divergence).any()
     kept = list(range(len(target))) if infinite else _independent(unscaled, target, equations)
     request = Request(vcov, cluster)
-    covariance = model.covariance(request)
     matrix, target = matrix[kept], target[kept]
+    if isinstance(whole, SeveralResponses):
+        whole = whole if request.is_default else whole.under(request)
+        return hypothesis_table(whole, matrix, target, [equations[i] for i in kept], test)
+    covariance = model.covariance(request)
     if covariance.df_vary and len(kept) > 1 and not infinite:
         # The joint degrees of freedom are of the rows as they were written, if those share their units.
         involved = np.flatnonzero(matrix.any(axis=0)).tolist()

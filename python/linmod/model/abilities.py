@@ -330,12 +330,22 @@ class Record(Estimator):
         """The model that `write` described. A bad record raises `ValueError`, `TypeError` or `KeyError`."""
 
 
+def one_response_only(model: Model, use: str) -> LinmodError:
+    """The refusal of a model that has several responses."""
+    names = model.spec.responses
+    return LinmodError(
+        f"{use} is for one response, and this fit has {len(names):,}; fit[{names[0]!r}] is the first's fit"
+    )
+
+
 def require(subject: Model | Estimator, ability: Callable[..., _Ability], use: str) -> _Ability:
     """`subject`, if it has the `ability` that `use` needs."""
     kind: Any = ability
     if not isinstance(subject, kind):
         if isinstance(subject, Model) and not subject.parameters.is_known:
             raise LinmodError(f"{use} needs estimates, but {subject.observations.why_absent}")
+        if isinstance(subject, Model) and subject.spec.responses:
+            raise one_response_only(subject, use)
         name = subject.name if isinstance(subject, Estimator) else subject.estimator.name
         raise LinmodError(f"{use} needs a model that has {kind.lacking}, and a fit from {name} does not")
     return subject

@@ -11,7 +11,7 @@ from linmod import formula as formulas
 from linmod.data import shortcuts
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.model import labelling, simulation
-from linmod.model.abilities import Likelihood, require
+from linmod.model.abilities import Likelihood, one_response_only, require
 from linmod.model.layers import above
 from linmod.model.options import Clusters, CovarianceChoice, FormulaOptions, Interval, IntervalMethod
 from linmod.model.protocol import Model, Request
@@ -553,14 +553,6 @@ class Fit(Results):
 def as_fit(model: Model) -> Fit:
     """`model` behind the documented members of its kind."""
     return _CLASSES.get(model.estimator.name, Fit)(model)
-
-
-def one_response_only(model: Model, use: str) -> LinmodError:
-    """The refusal of a model that has several responses."""
-    names = model.spec.responses
-    return LinmodError(
-        f"{use} is for one response, and this fit has {len(names):,}; fit[{names[0]!r}] is the first's fit"
-    )
 
 
 def model_of(fit: object, use: str, several: bool = False) -> Model:

@@ -23,6 +23,7 @@ ABOVE = {
 
 # The kinds that are not imported with the package, by their estimators' names.
 LATE_KINDS = {
+    "mlm": "linmod.estimators.linear.responses",
     **dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed"),
     **dict.fromkeys(["rlm", "rq", "rqs"], "linmod.estimators.robust"),
 }

@@ -92,7 +92,8 @@ def _open_columns(data: dict[str, Any], wanted: Sequence[str], snapshot: bool) -
     arrays = [values for values in used if type(values) is not float and not is_scalar(values)]
     n = len(arrays[0]) if arrays else 1
     index = next((values.index for values in arrays if isinstance(values, pd.Series)), None)
-    small = n * len(data) < SMALL
+    widths = (one.shape[1] if type(one) is np.ndarray and one.ndim == 2 else 1 for one in data.values())
+    small = n * sum(widths) < SMALL
     if snapshot:
         for name, values in data.items():
             if isinstance(values, pd.Series):

@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from linmod import _native
+from linmod.design import Spec
 from linmod.design.observations import Observations
 from linmod.design.record import each, typed
 from linmod.estimators.linear.model import LinearModel, Norms
 from linmod.grouped.estimates import GroupEstimates
 from linmod.grouped.rows import GroupedRows
 from linmod.grouped.vectorised import Vectorised
+from linmod.model import layers
 from linmod.model.abilities import Record
 from linmod.model.parameters import Solution
 from linmod.model.problems import Problem
+from linmod.model.protocol import KINDS, Estimator
 from linmod.saving import values
 from linmod.saving.parameters import read_solution, write_solution
 
@@ -28,6 +31,13 @@ class LinearEstimator(Vectorised, Record):
     """Least squares has no settings."""
 
     name = "lm"
+
+    def for_design(self, spec: Spec) -> Estimator:
+        if not spec.responses:
+            return self
+        layers.register("mlm")
+        several: Any = KINDS["mlm"]
+        return several(spec.responses)
 
     def fit(self, observations: Observations) -> LinearModel:
         solution, norms = _native.lm(*observations.engine("fitting"))

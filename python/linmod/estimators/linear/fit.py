@@ -105,7 +105,8 @@ def lm(
 ) -> LinearFit | GroupedFit[LinearFit]:
     """Fit a linear model by least squares, as R's `lm` does.
 
-    The coefficients minimise `sum(weights * (y - offset - X @ coef) ** 2)`.
+    The coefficients minimise `sum(weights * (y - offset - X @ coef) ** 2)`. Several responses, as in
+    `"cbind(a, b) ~ x"`, are fitted in one pass, and give a `MultiResponseFit`.
 
     Parameters
     ----------
@@ -157,6 +158,7 @@ def lm(
         contrasts=contrasts,
         na_action=na_action,
         env=env,
+        several=True,
     )
 
 

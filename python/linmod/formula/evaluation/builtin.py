@@ -88,7 +88,7 @@ _HABITS = {
     "cc harmonic": "for a cycle, write sin(2 * pi * x / period) + cos(2 * pi * x / period)",
     "pol": "a polynomial is poly(x, 2), with raw = TRUE for plain powers",
     "strata strat": "for an intercept in each stratum write factor(g), and for a fit in each pass by='g'",
-    "Error": "for repeated measures, call linmod.ez_anova with within=",
+    "Error": "for error strata, call linmod.aov; or linmod.ez_anova with within=",
     "cluster": "for clustered errors, fit without it and call fit.tidy(cluster='g')",
     "Surv": "there are no survival models; for event rates, fit event ~ x + offset(log(time)) with "
     "family='poisson'",

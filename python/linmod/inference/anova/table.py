@@ -4,27 +4,54 @@ from __future__ import annotations
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linmod.errors import check_option
+from linmod.errors import LinmodError, check_option
 from linmod.model import labelling
 from linmod.model.protocol import Model
 from linmod.report.base import Block, Report
 from linmod.report.tables import anova_grid
 
+if TYPE_CHECKING:
+    from linmod._native import Floats
+
 AnovaType: TypeAlias = Literal[1, 2, 3, "I", "II", "III"]
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
+class Variation(NamedTuple):
+    """What effect sizes are made from. The arrays have an entry for each term but the intercept."""
+
+    index: pd.Index
+    sum_sq: Floats
+    df: Floats
+    error_sq: Floats
+    """The residual sum of squares that the term is tested against."""
+    df_error: Floats
+    total: float
+    """All the sums of squares together; NaN if the table does not divide a total."""
+    unit_variance: float
+    """The residual mean square of the first stratum: that of the subjects, or else of the rows."""
+
+
+class HasVariation(ABC):
+    """A report whose tests compare sums of squares."""
+
+    @abstractmethod
+    def _variation(self) -> Variation:
+        """An error that says why, if this one's do not."""
+
+
 @dataclass(repr=False, eq=False)
-class AnovaTable(Report):
+class AnovaTable(Report, HasVariation):
     """A table of tests, which prints in R's layout.
 
     Attributes
@@ -47,6 +74,33 @@ class AnovaTable(Report):
             yield self._heading
         yield anova_grid(shown if self._labels is None else shown.set_axis(self._labels))
         yield from self.notes
+
+    def _variation(self) -> Variation:
+        table, labels = self.table, self.table.index.tolist()
+        column = dict(zip(table.columns, table.to_numpy(float).T, strict=True))
+        has_total = "sum_sq" in column and labels[-1:] == ["Residuals"]
+        if "sum_sq" not in column or not (has_total or "df_error" in column or "df_residual" in column):
+            raise LinmodError(
+                "effect sizes are shares of sums of squares, and this is not an ANOVA table that has them; "
+                "for a linear model use anova under the classical covariance, and for another model "
+                "marginal_effects or standardized_coef"
+            )
+        tested = ~np.isnan(column["df"][: len(labels) - has_total])
+        rows = [i for i in np.flatnonzero(tested).tolist() if labels[i] != "(Intercept)"]
+        index, ss, df = table.index[rows], np.abs(column["sum_sq"][rows]), np.abs(column["df"][rows])
+        if "df_error" in column:  # a mixed model's, where only the ratio that F implies has a meaning
+            df_error = column["df_error"][rows]
+            return Variation(
+                index, column["statistic"][rows] * df, df, df_error, df_error, math.nan, math.nan
+            )
+        if has_total:
+            rss, df_error = column["sum_sq"][-1], column["df"][-1]
+        else:  # fits are compared by the largest one's residuals
+            largest = column["df_residual"].argmin()
+            rss, df_error = column["rss"][largest], column["df_residual"][largest]
+        error_sq, error_df = np.full(len(rows), rss or math.nan), np.full(len(rows), df_error)
+        total = np.nansum(ss) + rss if has_total else math.nan
+        return Variation(index, ss, df, error_sq, error_df, total, float(per_df(rss, df_error)))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

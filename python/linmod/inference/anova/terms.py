@@ -11,8 +11,10 @@ import pandas as pd
 
 from linmod.data.text import listing
 from linmod.design import Spec
+from linmod.design.observations import take
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
 from linmod.inference.anova.comparison import choose_test, compare, deviance_tests
+from linmod.inference.anova.manova import compare_responses, manova
 from linmod.inference.anova.random_terms import REFITTED, compare_mixed
 from linmod.inference.anova.submodels import (
     Submodels,
@@ -42,6 +44,7 @@ from linmod.inference.means.scales import link_name
 from linmod.model.abilities import Deviances, LeastSquares, Likelihood, RandomEffects, require
 from linmod.model.fit import Fit, model_of
 from linmod.model.protocol import Model, Request
+from linmod.model.responses import SeveralResponses
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -55,7 +58,8 @@ def anova(
     fit: Fit,
     *others: Fit,
     type: AnovaType = 1,
-    test: Literal["F", "Chisq", "LRT", "LR", "Rao", "Wald"] | None = None,
+    test: Literal["F", "Chisq", "LRT", "LR", "Rao", "Wald", "Pillai", "Wilks", "Hotelling-Lawley", "Roy"]
+    | None = None,
     vcov: CovarianceChoice | None = None,
     cluster: Clusters = None,
 ) -> AnovaTable:
@@ -63,6 +67,9 @@ def anova(
 
     The tests are of sums of squares for a linear model, and of deviances for any other with a
     likelihood. They are Wald tests for a model with none, and under a robust covariance.
+
+    A linear model of several responses gets MANOVA. Its table has all four statistics, and the chosen
+    one's approximate F as `statistic`.
 
     A mixed model's terms get Wald tests: F on the fit's own kind of degrees of freedom for `lmer`, and
     chi-squared for `glmer`. Several fits, of which `lm` or `glm` may be the smallest, get likelihood
@@ -78,10 +85,11 @@ def anova(
         1 enters the terms in order, as R's `anova`. As in car's `Anova`, 2 tests each after all that do
         not contain it, and 3 after all others, under sum-to-zero contrasts whatever the fit's. Roman
         numerals work too.
-    test : {"F", "Chisq", "LRT", "LR", "Rao", "Wald"}, optional
+    test : {"F", "Chisq", "LRT", "LR", "Rao", "Wald", "Pillai", "Wilks", "Hotelling-Lawley", "Roy"}, optional
         For a GLM: the F test, the likelihood ratio (three spellings), the score test, or Wald's. The
         default is R's. For `lmer`, `"LRT"` tests terms by likelihood ratios, and `"F"` compares fits
-        that differ in their fixed terms by the larger one's F test.
+        that differ in their fixed terms by the larger one's F test. The last four are for several
+        responses, where the default is Pillai's.
     vcov : str or array, optional
         Another covariance than the fit's own, such as `"HC3"`, as in `Fit.vcov`.
     cluster : str, array or list, optional
@@ -106,7 +114,7 @@ def anova(
     >>> anova(fit, type=2).table["statistic"].dropna().round(2).to_dict()
     {'wt': 18.08, 'factor(cyl)': 7.29}
     """
-    model, *rest = models = [model_of(each, "anova") for each in (fit, *others)]
+    model, *rest = models = [model_of(each, "anova", several=True) for each in (fit, *others)]
     for each in models:
         check_squares(each)
     number, request = anova_type(type), Request(vcov, cluster)
@@ -119,6 +127,9 @@ def anova(
             raise LinmodError("vcov= and cluster= are for the terms of one fit; see also linear_hypothesis")
         for each in models if vcov is None else ():
             check_classical(each, "a comparison of fits")
+        if any(each.spec.responses for each in models):
+            use = "a comparison with a fit of several responses"
+            return compare_responses([require(each, SeveralResponses, use) for each in models], test)
         fits = [require(each, Likelihood, "a comparison of fits") for each in models]
         return (compare_mixed if any(isinstance(each, RandomEffects) for each in fits) else compare)(
             fits, test
@@ -135,6 +146,8 @@ def _of_terms(
     model: Model, type: int, coding: Floats | None, test: str | None, request: Request
 ) -> AnovaTable:
     """By sums of squares or likelihood ratios where the model and covariance allow, or else by Wald's."""
+    if isinstance(model, SeveralResponses):
+        return manova(model if request.is_default else model.under(request), type, coding, test)
     check_option("test", test, (None, "F") if isinstance(model, LeastSquares) else _TESTS)
     covariance = model.covariance(request)
     replaced = is_replaced(model, request, covariance)
@@ -182,11 +195,11 @@ def _empty_cells(model: Model) -> Iterator[str]:
     """In words, the first empty cell of each term that has an aliased coefficient."""
     if not model.observations.in_memory:
         return
-    spec, rows = model.spec, model.rows()
+    spec, frame, rows = model.spec, model.observations.frame("this"), model.observations.active
     for number in sorted({spec.assign[j] for j in np.flatnonzero(model.parameters.aliased)} - {0}):
         factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
         seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
-        codes: list[Any] = [rows.active(rows.frame.values(factor.label)) for factor in factors]
+        codes: list[Any] = [take(frame.arrays[factor.label][0], rows) for factor in factors]
         seen[tuple(codes)] = True
         if len(empty := np.argwhere(~seen)):
             cell = ", ".join(

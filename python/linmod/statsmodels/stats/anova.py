@@ -10,7 +10,7 @@ import pandas as pd
 
 from linmod.errors import LinmodError, check_option, warn
 from linmod.inference.anova.comparison import compare
-from linmod.inference.anova.ez import ez_anova
+from linmod.inference.anova.designs.ez import ez_anova
 from linmod.inference.anova.submodels import factor_and_tolerance, without_noise
 from linmod.inference.anova.sums_of_squares import adjusted_for, term_sums
 from linmod.inference.anova.table import anova_type, f_test, per_df

@@ -7,22 +7,26 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from html import escape
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from linmod.design import Contrast, Key, Source, open_source
-from linmod.design.frame import read_numbers
+from linmod.design import Contrast, Source, open_source
 from linmod.errors import LinmodError, check_option, lists_keywords, warn
-from linmod.inference.anova.cells import Codes, cell_means, number_cells, rounding_floor
-from linmod.inference.anova.levene import levene
-from linmod.inference.anova.sphericity import sphericity
+from linmod.inference.anova.designs.cells import Codes, cell_means, number_cells, rounding_floor
+from linmod.inference.anova.designs.ez_means import multivariate_model
+from linmod.inference.anova.designs.levene import levene
+from linmod.inference.anova.designs.means import MeansModel
+from linmod.inference.anova.designs.sphericity import sphericity
+from linmod.inference.anova.designs.wide import Roles, Wide, cell_name, cross, read_wide
 from linmod.inference.anova.sums_of_squares import term_sums
-from linmod.inference.anova.table import AnovaType, anova_type, f_test
-from linmod.inference.arguments import column_name
+from linmod.inference.anova.table import AnovaType, HasVariation, Variation, anova_type, f_test, term_index
+from linmod.inference.arguments import HasMeans, column_name
 from linmod.report.base import Block, Report
+from linmod.report.layout import Grid, html_text
+from linmod.report.numbers import format_numbers
 from linmod.report.tables import frame_grid
 
 if TYPE_CHECKING:
@@ -30,15 +34,14 @@ if TYPE_CHECKING:
 
 
 MAX_FACTORS = 10
-MAX_CELLS = 5_000
 _COLUMNS = ["DFn", "DFd", "SSn", "SSd", "F", "p"]
 
 Effect = tuple[int, ...]
 
 
 @dataclass(repr=False, eq=False)
-class EzAnova(Report):
-    """The result of `ez_anova`.
+class EzAnova(Report, HasMeans, HasVariation):
+    """The result of `ez_anova`. It goes into `emmeans`, `tukey_hsd` and `effect_sizes`.
 
     Attributes
     ----------
@@ -50,13 +53,42 @@ class EzAnova(Report):
         Mauchly's tests, if a within-subject factor has three or more levels.
     sphericity : pandas.DataFrame or None
         The Greenhouse-Geisser and Huynh-Feldt corrections, in that same case.
+    dropped : pandas.Index
+        The subjects that `drop_incomplete` left out.
     """
 
     table: pd.DataFrame
     levene: pd.DataFrame | None
     mauchly: pd.DataFrame | None
     sphericity: pd.DataFrame | None
+    dropped: pd.Index
     _row_numbers: dict[str, int]
+    _sums: Variation
+    _subjects: tuple[Roles, Wide]
+
+    def _variation(self) -> Variation:
+        return self._sums
+
+    def _means_model(self) -> MeansModel:
+        return multivariate_model(*self._subjects)
+
+    def _notes(self) -> list[str]:
+        count = len(self.dropped)
+        return [f"{count:,} incomplete subject{' was' if count == 1 else 's were'} left out."] * bool(count)
+
+    def _repr_html_(self) -> str:
+        parts = {
+            f"ANOVA of {self._subjects[0].dv}": self.table,
+            "Levene's test for homogeneity of variance": self.levene,
+            "Mauchly's test for sphericity": self.mauchly,
+            "Sphericity corrections": self.sphericity,
+        }
+        tables = [
+            f'<p class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b></p>\n{_rounded(part).html()}'
+            for title, part in parts.items()
+            if part is not None
+        ]
+        return "\n".join(["<div>", *tables, *map(html_text, ["* p < .05", *self._notes()]), "</div>"])
 
     def _blocks(self) -> Iterator[Block]:
         parts = {
@@ -76,13 +108,24 @@ class EzAnova(Report):
                     replace(grid, line_width=math.inf) if self.levene is None else grid,
                     "",
                 )
+        yield from self._notes()
 
 
-class _Wide(NamedTuple):
-    """One row for each subject: its scores by within-subject level, and its between-subject levels."""
-
-    scores: Floats
-    groups: list[Key]
+def _rounded(part: pd.DataFrame) -> Grid:
+    """A table as a paper shows it, with each mark beside its p-value."""
+    columns = {}
+    for name, column in part.items():
+        values = column.tolist()
+        if name.startswith("DF"):
+            columns[name] = list(map(str, values))
+        elif name.startswith("SS"):
+            columns[name] = format_numbers(values, 4)
+        elif not name.startswith("p"):
+            columns[name] = ["" if math.isnan(value) else f"{value:.3f}" for value in values]
+        elif not name.endswith("<.05"):
+            texts = ("" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" for p in values)
+            columns[name] = [f"{text} {mark}" for text, mark in zip(texts, part[f"{name}<.05"], strict=True)]
+    return Grid(list(part.index) if part.index.name else [""], list(columns), list(columns.values()))
 
 
 def _parts(name: str, source: Source) -> list[str]:
@@ -94,7 +137,7 @@ def _names(given: str | Sequence[str] | None, source: Source, role: str) -> list
     """Column names from a list, one name, or names joined as in `"a * b"`."""
     if isinstance(given, str) and source.raw(given) is None:
         names = [name.strip().strip("`") for name in re.findall(r"(?:`[^`]*`|[^*,])+", given)] or [given]
-        if role == "observed":  # a set of factors, however they are joined
+        if role in ("observed", "covariates"):  # a set of columns, however they are joined
             return [part.strip(" `") for name in names for part in _parts(name, source)]
         if any(len(_parts(name, source)) > 1 for name in names):
             raise LinmodError(
@@ -106,88 +149,6 @@ def _names(given: str | Sequence[str] | None, source: Source, role: str) -> list
         return []
     listed = np.iterable(given) and not isinstance(given, str | pd.Series | pd.DataFrame)
     return [column_name(name, role) for name in (given if listed else [given])]
-
-
-def _cell_name(names: Sequence[str], keys: Sequence[Key], cell: int) -> str:
-    codes = np.unravel_index(cell, [len(key.levels) for key in keys])
-    return ", ".join(
-        f"{name} = {key.levels[code]}" for name, key, code in zip(names, keys, codes, strict=True)
-    )
-
-
-def _cross(keys: Sequence[Key], n: int) -> Codes:
-    """Each row's place among all combinations of levels, the last factor varying fastest."""
-    return reduce(lambda cell, key: cell * len(key.levels) + key.codes, keys, np.zeros(n, dtype=np.intp))
-
-
-def _read(source: Source, dv: str, wid: str | None, between: list[str], within: list[str]) -> _Wide:
-    if (column := source.column(dv)) is None:
-        raise source.unknown(dv)
-    y = read_numbers(column, f"dv {dv!r}")
-    if np.isinf(y).any():
-        raise LinmodError(f"{dv} is infinite in {source.row_name(int(np.isinf(y).argmax()))}")
-    keys = {name: source.key(name, "between") for name in between}
-    keys |= {name: source.key(name, "within") for name in within}
-    subject = Key(np.arange(source.n), source.index) if wid is None else source.key(wid, "wid")
-    keep = np.logical_and.reduce([~np.isnan(y), *(key.codes >= 0 for key in (subject, *keys.values()))])
-    if not keep.any():
-        raise LinmodError(f"no row has a value for each of {', '.join([dv, *filter(None, [wid]), *keys])}")
-
-    def kept(key: Key, among: Codes) -> Key:
-        if keep.all():
-            return key
-        present = np.bincount(key.codes[among & (key.codes >= 0)], minlength=len(key.levels)) > 0
-        return Key((np.cumsum(present) - 1)[key.codes[keep]], key.levels[present])
-
-    # With repeated measures a missing score must not hide a subject or an occasion.
-    seen = np.ones_like(keep) if within else keep
-    y, subject = y[keep], kept(subject, seen)
-    keys = {name: kept(key, seen) for name, key in keys.items()}
-    for name, key in keys.items():
-        if len(key.levels) < 2:
-            raise LinmodError(f"the factor {name} has only one level, {key.levels[0]}; it needs two or more")
-    for side in (between, within):
-        if (cells := math.prod(len(keys[name].levels) for name in side)) > MAX_CELLS:
-            raise LinmodError(
-                f"the levels of {' and '.join(side)} make {cells:,} cells, and the limit is {MAX_CELLS:,}; "
-                "every between and within column is taken as a factor"
-            )
-
-    occasions = [keys[name] for name in within]
-    shape = [len(key.levels) for key in occasions]
-    n, cells = len(subject.levels), math.prod(shape)
-    occasion = _cross(occasions, len(y))
-    place = subject.codes.astype(np.intp) * cells + occasion
-    counts = np.bincount(place) if n * cells <= len(y) else None
-    if counts is None or len(counts) < n * cells or not counts.all():
-        filled = np.unique(place)
-        lacking = np.flatnonzero(np.bincount(filled // cells, minlength=n) < cells)
-        first = np.setdiff1d(np.arange(cells), occasion[subject.codes == lacking[0]])[0]
-        others = ", ".join(map(str, subject.levels[lacking[1:11]])) + ", ..." * (len(lacking) > 11)
-        raise LinmodError(
-            f"subject {subject.levels[lacking[0]]} of {wid} has no {dv} for "
-            + _cell_name(within, occasions, first)
-            + (f" (also incomplete: {others})" if others else "")
-            + "; repeated measures need every subject in every cell, so fill the gaps or drop the subjects"
-        )
-
-    groups = []
-    for name in between:
-        codes = np.empty(n, dtype=np.intp)
-        codes[subject.codes] = keys[name].codes
-        if (moved := codes[subject.codes] != keys[name].codes).any():
-            raise LinmodError(
-                f"subject {subject.levels[subject.codes[moved.argmax()]]} of {wid} is in more than one "
-                f"level of the between-subject factor {name}; give each subject its own id, or list {name} "
-                "in within"
-            )
-        groups.append(Key(codes, keys[name].levels))
-    if len(y) > n * cells:
-        warn(
-            f"subject {subject.levels[counts.argmax() // cells]} of {wid} has several rows in one cell, so "
-            "each cell's rows are averaged; if they differ by another factor, list it in within"
-        )
-    return _Wide((np.bincount(place, y) / counts).reshape(n, *shape), groups)
 
 
 def _effects(factors: int) -> list[Effect]:
@@ -209,42 +170,77 @@ def _block(array: Floats, effect: Effect) -> Floats:
 
 
 class _Between:
-    """The between-subject design on its cells, each weighted by its subjects."""
+    """The between-subject design on its cells, each weighted by its subjects.
 
-    def __init__(self, names: list[str], groups: list[Key], n: int, type: int) -> None:
-        self.type, self.effects = type, _effects(len(names))
+    Covariates are centred. What they vary by within the cells adds one row for each to the design.
+    """
+
+    def __init__(self, roles: Roles, wide: Wide, type: int) -> None:
+        names, groups, (n, k) = roles.between, wide.groups, wide.covariates.shape
+        self.type, effects = type, _effects(len(names))
         self.cell = number_cells([key.codes for key in groups], n)
         self.counts = np.bincount(self.cell)
-        self.df_residual = n - len(self.counts)
-        if not self.df_residual:
-            raise LinmodError(
-                f"there is only one subject{' in each cell of ' + ' and '.join(names) if names else ''}, "
-                "which leaves no error term"
+        self.df_residual = n - len(self.counts) - k
+        if self.df_residual < 1:
+            cells = f" in each cell of {' and '.join(names)}" * bool(names)
+            cause = (
+                f"{n} subjects are too few for these covariates" if k else f"there is only one subject{cells}"
             )
+            raise LinmodError(f"{cause}, which leaves no error term")
         if type == 3 and len(self.counts) < math.prod(len(key.levels) for key in groups):
-            empty = np.append(np.bincount(_cross(groups, n)), 0).argmin()
+            empty = np.append(np.bincount(cross(groups, n)), 0).argmin()
             raise LinmodError(
                 f"type III sums of squares are not defined, as the cell "
-                f"{_cell_name(names, groups, int(empty))} is empty; use type=2"
+                f"{cell_name(names, groups, int(empty))} is empty; use type=2"
             )
         member = np.empty(len(self.counts), dtype=np.intp)
         member[self.cell] = np.arange(n)
         design = np.sqrt(self.counts)
         for key in groups:
             design = np.einsum("c...,ck->c...k", design, _orthonormal(len(key.levels))[key.codes[member]])
-        blocks = [_block(design, effect) for effect in self.effects]
-        ends = itertools.accumulate(block.shape[1] for block in blocks)
+        blocks = {
+            tuple(names[i] for i in effect): np.vstack(
+                [block := _block(design, effect), np.zeros((k, block.shape[1]))]
+            )
+            for effect in effects
+        }
+        self.axes = np.empty((n, 0))
+        if k:
+            own = wide.covariates - wide.covariates[0]
+            own = (own - own.mean(axis=0)) / np.maximum(np.abs(own).max(axis=0), 1e-300)
+            means = cell_means(own, self.cell, self.counts)
+            self.axes, factor = np.linalg.qr(own - means[self.cell])
+            if (lost := np.abs(factor.diagonal()) <= 1e-7 * np.linalg.norm(own, axis=0)).any():
+                raise LinmodError(
+                    f"the covariate {roles.covariates[lost.argmax()]} is constant, or the between-subject "
+                    "factors and the other covariates determine it; leave it out"
+                )
+            columns = np.vstack([np.sqrt(self.counts)[:, None] * means, factor])
+            first = {(): blocks[()], **{(name,): columns[:, [j]] for j, name in enumerate(roles.covariates)}}
+            blocks = first | blocks
+        self.effects = list(blocks)
+        """Each effect's columns of the data, in the order in which type I enters them."""
+        ends = itertools.accumulate(block.shape[1] for block in blocks.values())
         self.columns = {
             frozenset(effect): list(range(end - block.shape[1], end))
-            for effect, block, end in zip(self.effects, blocks, ends, strict=True)
+            for (effect, block), end in zip(blocks.items(), ends, strict=True)
         }
-        self.matrix = np.column_stack([*blocks, np.empty(len(design))])
+        self.matrix = np.column_stack([*blocks.values(), np.empty(len(design) + k)])
 
-    def sums(self, means: Floats) -> tuple[Floats, Floats]:
-        """Each effect's sum of squares and df, added over the columns of cell means."""
+    def reduce(self, values: Floats) -> tuple[Floats, Floats]:
+        """Columns of subjects' values on the rows of the design, and their residuals."""
+        means = cell_means(values, self.cell, self.counts)
+        reduced, residuals = np.sqrt(self.counts)[:, None] * means, values - means[self.cell]
+        if not self.axes.size:
+            return reduced, residuals
+        along = self.axes.T @ residuals
+        return np.vstack([reduced, along]), residuals - self.axes @ along
+
+    def sums(self, reduced: Floats) -> tuple[Floats, Floats]:
+        """Each effect's sum of squares and df, added over the columns that `reduce` gave."""
         total = np.zeros((2, len(self.effects)))
-        for column in means.T:
-            self.matrix[:, -1] = np.sqrt(self.counts) * column
+        for column in reduced.T:
+            self.matrix[:, -1] = column
             total += term_sums(self.matrix, self.columns, self.type)
         return total[0], total[1]
 
@@ -267,9 +263,11 @@ def ez_anova(
     *,
     between: str | Sequence[str] | None = None,
     within: str | Sequence[str] | None = None,
+    covariates: str | Sequence[str] | None = None,
     observed: str | Sequence[str] | None = None,
     type: AnovaType = 2,
     detailed: bool = False,
+    drop_incomplete: bool = False,
 ) -> EzAnova:
     """ANOVA on fully crossed between- and within-subject factors, as ez's `ezANOVA`.
 
@@ -284,12 +282,19 @@ def ez_anova(
     between, within : str or list of str, optional
         The columns that vary between subjects and within them, as a list or as `"a * b"`. All are taken
         as factors.
+    covariates : str or list of str, optional
+        Numeric columns with one value for each subject. As in afex, each has an effect of its own and
+        interacts with the within-subject factors. They are centred at their means.
     observed : str or list of str, optional
-        The factors that were measured rather than manipulated, for generalised eta squared (`ges`).
+        The factors and covariates that were measured rather than manipulated, for generalised eta squared
+        (`ges`).
     type : {1, 2, 3}
-        The type of the sums of squares, as in `anova`.
+        The type of the sums of squares, as in `anova`. They differ where the groups' sizes do, which
+        brings a warning, as in ez.
     detailed : bool
         Whether to add the sums of squares and the intercept's row.
+    drop_incomplete : bool
+        Whether to leave out a subject who lacks a within-subject cell, which is otherwise an error.
 
     Returns
     -------
@@ -307,21 +312,30 @@ def ez_anova(
     Examples
     --------
     >>> from linmod import datasets, ez_anova
-    >>> result = ez_anova(datasets.load("mtcars"), "mpg", between="vs * am")
+    >>> result = ez_anova(datasets.load("oats"), "Y", "B", within="N * V")
     >>> result.table["F"].round(2).to_dict()
-    {'vs': 30.48, 'am': 22.9, 'vs:am': 1.33}
+    {'N': 55.98, 'V': 1.49, 'N:V': 0.26}
     """
     from scipy.special import fdtrc
 
     number = anova_type(type)
     check_option("detailed", detailed, (False, True))
+    check_option("drop_incomplete", drop_incomplete, (False, True))
     dv, wid = column_name(dv, "dv"), None if wid is None else column_name(wid, "wid")
     source = open_source(data, [dv])
     between, within = _names(between, source, "between"), _names(within, source, "within")
     observed = _names(observed, source, "observed")
-    _check_roles(dv, wid, between, within, observed)
-    scores, groups = _read(source, dv, wid, between, within)
-    design = _Between(between, groups, len(scores), number)
+    roles = Roles(dv, wid, between, within, _names(covariates, source, "covariates"))
+    _check_roles(roles, observed)
+    wide = read_wide(source, roles, drop_incomplete)
+    scores, design = wide.scores, _Between(roles, wide, number)
+    counts = design.counts
+    if np.ptp(counts) or len(counts) < math.prod(len(key.levels) for key in wide.groups):
+        fewest = counts.min() if np.ptp(counts) else 0
+        warn(
+            f"the data is unbalanced (unequal N per group: from {fewest:,} to {counts.max():,}), so make "
+            f"sure that type={number} gives the sums of squares that you mean"
+        )
 
     floor, grand_mean, cells = rounding_floor(scores), scores.mean(), scores[0].size
     contrasts = scores - grand_mean
@@ -332,16 +346,16 @@ def ez_anova(
     strata = []
     for effect in _effects(len(within)):
         values = _block(contrasts, effect)
-        means = cell_means(values, design.cell, design.counts)
-        residuals = values - means[design.cell]
-        ss, df = design.sums(means)
+        reduced, residuals = design.reduce(values)
+        ss, df = design.sums(reduced)
         if not effect:  # only the intercept sees the mean that was taken out for accuracy
-            ss[0] = design.sums(means + grand_mean * math.sqrt(cells))[0][0]
+            reduced[: len(counts), 0] += np.sqrt(counts * cells) * grand_mean
+            ss[0] = design.sums(reduced)[0][0]
         rss, d = float(np.square(residuals).sum()), values.shape[1]
         shape = sphericity(residuals, design.df_residual, cells) if d > 1 and rss > floor else [math.nan] * 4
         shared = np.tile([d * design.df_residual, rss * (rss > floor), d, *shape], (len(ss), 1))
         strata.append(np.column_stack([df, ss * (ss > floor), shared]))
-        effects += [[between[i] for i in part] + [within[j] for j in effect] for part in design.effects]
+        effects += [[*part, *(within[j] for j in effect)] for part in design.effects]
 
     df, ss, df_error, rss, width, w, p_mauchly, gg, hf = np.vstack(strata).T
     labels = np.array([":".join(effect) or "(Intercept)" for effect in effects], dtype=object)
@@ -362,11 +376,25 @@ def ez_anova(
     has_intercept = number == 3 or (number == 2 and bool(within))
     order = np.argsort([len(effect) for effect in effects], kind="stable")
     numbers = {label: i + has_intercept for i, label in enumerate(labels)}
-    result = EzAnova(
-        table(columns, order[0 if detailed and has_intercept else 1 :]), None, None, None, numbers
+    tested, errors = order[1:], rss[:: len(design.effects)]
+    sums = Variation(
+        term_index(labels[tested]),
+        *(values[tested] for values in (ss, df, np.where(rss > 0, rss, np.nan), df_error)),
+        ss[1:].sum() + errors.sum(),
+        errors[0] / design.df_residual,
     )
+    shown = table(columns, order if detailed and has_intercept else tested)
+    result = EzAnova(shown, None, None, None, wide.dropped, numbers, sums, (roles, wide))
     if not within:
-        result.levene = _starred(dict(zip(_COLUMNS, np.array([levene(scores, design.cell)]).T, strict=True)))
+        result.levene = _starred(
+            dict(
+                zip(
+                    _COLUMNS,
+                    np.array([levene(scores if not roles.covariates else residuals[:, 0], design.cell)]).T,
+                    strict=True,
+                )
+            )
+        )
     elif len(rows := np.flatnonzero(width > 1)):
         p_gg, p_hf = (
             fdtrc(df * epsilon, df_error * epsilon, statistic) for epsilon in (gg, np.minimum(hf, 1))
@@ -376,18 +404,17 @@ def ez_anova(
     return result
 
 
-def _check_roles(
-    dv: str, wid: str | None, between: list[str], within: list[str], observed: list[str]
-) -> None:
+def _check_roles(roles: Roles, observed: list[str]) -> None:
+    dv, wid, between, within, covariates = roles
     factors = between + within
     if not 0 < len(factors) <= MAX_FACTORS:
         raise LinmodError(f"between and within must name from 1 to {MAX_FACTORS} factors, not {len(factors)}")
     if within and wid is None:
         raise LinmodError("within-subject factors need wid, the column that names each row's subject")
-    roles = [dv, wid, *factors]
-    if repeated := [name for name in roles if roles.count(name) > 1]:
+    given = [dv, wid, *factors, *covariates]
+    if repeated := [name for name in given if given.count(name) > 1]:
         raise LinmodError(
-            f"the column {repeated[0]!r} is given more than once among dv, wid, between and within"
+            f"the column {repeated[0]!r} is given more than once among dv, wid, the factors and covariates"
         )
     for name in observed:
-        check_option("observed", name, factors)
+        check_option("observed", name, factors + covariates)

@@ -10,11 +10,11 @@ import pandas as pd
 
 from linmod.design import build
 from linmod.errors import LinmodError, check_option, lists_keywords
-from linmod.inference.anova.cells import Codes, cell_means, number_cells, rounding_floor
+from linmod.inference.anova.designs.cells import Codes, cell_means, number_cells, rounding_floor
 from linmod.inference.anova.sums_of_squares import enter
 from linmod.inference.anova.table import TableTest, f_test
 from linmod.model.abilities import RandomEffects
-from linmod.model.fit import Fit
+from linmod.model.fit import Fit, model_of
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -84,7 +84,7 @@ def levene_test(
         if max((len(term.variables) for term in frame.spec.terms), default=0) < len(frame.spec.variables):
             raise LinmodError("levene_test compares the cells of all its groupings, so join them with '*'")
     elif data is None and isinstance(formula, Fit):
-        if isinstance(formula.model, RandomEffects):
+        if isinstance(model_of(formula, "levene_test"), RandomEffects):
             raise LinmodError(
                 "levene_test needs independent rows, which a mixed model's are not; use fit.check()"
             )

@@ -1,0 +1,271 @@
+"""A fitted linear model of several responses: one factor of the design, and a few numbers for each."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from linmod.data.memory import check_memory
+from linmod.data.text import listing
+from linmod.design import ModelFrame, Spec
+from linmod.design.observations import InMemory, Observations, take
+from linmod.errors import LinmodWarning
+from linmod.estimators.linear.estimator import LinearEstimator
+from linmod.estimators.linear.model import LinearModel, Norms
+from linmod.formula.nodes import Call, Name
+from linmod.model import problems
+from linmod.model.abilities import one_response_only
+from linmod.model.covariance import Covariance
+from linmod.model.protocol import OWN, CoefficientTests, Estimator, Request
+from linmod.model.responses import ResidualProducts, SeveralResponses
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from linmod._native import Floats, Rows
+
+LINEAR = LinearEstimator()
+# How many residuals are held at once while their products are summed.
+_CHUNK = 1 << 21
+
+
+@dataclass(eq=False)
+class Solutions:
+    """What differs between the responses' `Solution`s and `Norms`. The last axis runs over the responses."""
+
+    level: Floats
+    coef: Floats
+    centred_coef: Floats
+    effects: Floats
+    """The response's column of the triangular factor, above the diagonal."""
+    residual_norm: Floats
+    explained_norm: Floats
+
+    @classmethod
+    def of(cls, members: Sequence[LinearModel]) -> Solutions:
+        """Those of models that were made one by one."""
+        return cls(*(np.array(values).T for values in zip(*map(cls._values, members), strict=True)))
+
+    @staticmethod
+    def _values(member: LinearModel) -> tuple[Any, ...]:
+        own = member.parameters
+        return own.level, own.coef, own.centred_coef, own.centred_r[:-1, -1], *member.norms[:2]
+
+    def put(self, response: int, member: LinearModel) -> None:
+        """Take one response's numbers from its own model."""
+        for array, value in zip(vars(self).values(), self._values(member), strict=True):
+            array[..., response] = value
+
+    def residuals(self, centre: Floats, frame: ModelFrame, rows: Rows | None) -> Floats:
+        """A row for each of `rows`."""
+        values = np.array([take(column, rows) for column in frame.responses], dtype=np.float64).T
+        if frame.offset is not None:
+            values -= take(frame.offset, rows)[:, None]
+        values -= self.level
+        values -= frame.table(rows).multiply(centre, self.centred_coef)
+        return values
+
+    def scaled_products(self, centre: Floats, frame: ModelFrame, rows: Rows | None) -> Floats:
+        """These rows' share of the residuals' correlations."""
+        rows, count = np.arange(frame.n) if rows is None else rows, len(self.level)
+        total, step = np.zeros((count, count)), max(_CHUNK // count, 256)
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            values = self.residuals(centre, frame, None if len(part) == frame.n else part)
+            values /= np.where(self.residual_norm > 0, self.residual_norm, np.inf)
+            if frame.weights is not None:
+                values *= np.sqrt(frame.weights[part])[:, None]
+            total += values.T @ values
+        return total
+
+
+def response_spec(spec: Spec, response: int) -> Spec:
+    """The design of one response, whose formula has that response alone where it can."""
+    node, names = spec.parsed.response, spec.responses
+    written = isinstance(node, Call) and node.function == "cbind" and len(node.arguments) == len(names)
+    own = node.arguments[response][1] if written and isinstance(node, Call) else Name(names[response])
+    return replace(spec, parsed=replace(spec.parsed, response=own), responses=(), response_column=response)
+
+
+def response_frame(frame: ModelFrame, spec: Spec) -> ModelFrame:
+    """The rows of the one response that `spec` is for."""
+    own = frame.with_spec(spec)
+    own.responses = ()
+    return own
+
+
+def response_rows(observations: Observations, response: int, frame: ModelFrame | None = None) -> Observations:
+    """The same wherever the rows are. A `frame` stands for rows in memory that were just found unedited."""
+    spec = response_spec(observations.spec, response)
+    if frame is not None:
+        own = response_frame(frame, spec)
+        own.borrowed = None
+        return InMemory(own)
+    if observations.in_memory:
+        return InMemory(response_frame(observations.frame("one response's fit"), spec))
+    if observations.in_batches:
+        return observations.with_spec(spec)
+    return Observations(spec, observations.n_missing, observations.why_absent)
+
+
+class ResponsesModel(SeveralResponses):
+    """Least squares of several responses."""
+
+    covariances: Sequence[Covariance | None] | None = None
+    """What `with_vcov` chose for each response."""
+    saved_residuals: Sequence[dict[str, Any] | None] | None = None
+    correlation: Floats | None = None
+
+    def __init__(
+        self, estimator: Estimator, observations: Observations, first: LinearModel, solutions: Solutions
+    ) -> None:
+        super().__init__(estimator, observations, first.parameters)
+        self.solutions, self.log_weights = solutions, first.norms.log_weights
+
+    @property
+    def call(self) -> str:
+        return LINEAR.name + super().call.removeprefix(self.estimator.name)
+
+    # Each response's own model.
+
+    def member(self, response: int, frame: ModelFrame | None = None) -> LinearModel:
+        design, own = self.parameters, self.solutions
+        norms = Norms(
+            own.residual_norm[response].item(), own.explained_norm[response].item(), self.log_weights
+        )
+        r = design.centred_r.copy()
+        r[:-1, -1], r[-1, -1] = own.effects[:, response], norms.residual_norm
+        solution = replace(
+            design,
+            coef=own.coef[:, response].copy(),
+            centred_coef=own.centred_coef[:, response].copy(),
+            centre=np.append(design.centre[:-1], own.level[response]),
+            centred_r=r,
+        )
+        model = LinearModel(LINEAR, response_rows(self.observations, response, frame), solution, norms)
+        model.remark = self.remark
+        if self.covariances is not None:
+            model.chosen, model.request = self.covariances[response], self.request
+        if self.saved_residuals is not None:
+            model.saved_residuals = self.saved_residuals[response]
+        return model
+
+    def members(self) -> Iterator[LinearModel]:
+        """Every response's model, for use at once: the data is checked for edits only here."""
+        frame = self.observations.frame("this") if self.observations.in_memory else None
+        return (self.member(response, frame) for response in range(len(self.spec.responses)))
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise one_response_only(self, "this")
+
+    # Whatever asks for these would otherwise get the first response's.
+    classical_covariance = predict_rows = rows = mean_functions = _refuse
+
+    def under(self, request: Request) -> Self:
+        if not isinstance(request.type, str | None):
+            raise one_response_only(self, "a covariance matrix")
+        return self._with([member.under(request) for member in self.members()])
+
+    def without_covariance(self) -> Self:
+        return self._with([member.without_covariance() for member in self.members()])
+
+    def _with(self, members: Sequence[LinearModel]) -> Self:
+        other = copy.copy(self)
+        other.chosen, other.request = members[0].chosen, members[0].request
+        other.covariances = None if other.chosen is None else [member.chosen for member in members]
+        return other
+
+    # All the responses at once. Arrays of tests and statistics have a row for each.
+
+    def measure(self) -> dict[str, Any]:
+        return {"nobs": self.nobs}
+
+    @property
+    def norms(self) -> Norms:
+        return Norms(self.solutions.residual_norm, self.solutions.explained_norm, self.log_weights)
+
+    def measure_each(self) -> dict[str, Any]:
+        """The columns of `glance`."""
+        if self.chosen is not None:
+            each = [member.statistics for member in self.members()]
+            return {name: np.array([own[name] for own in each]) for name in each[0]}
+        found = self.norms.measure(self.nobs, self.rank, self.spec.intercept)
+        return {name: np.full(len(self.spec.responses), values) for name, values in found.items()}
+
+    @property
+    def shown(self) -> Floats:
+        """The coefficients as users see them, with a column for each response."""
+        return self.parameters.masked(self.solutions.coef.copy(), errors=False)
+
+    def is_classical(self, request: Request) -> bool:
+        """Whether `request` comes to the classical covariance."""
+        return request.is_classical or (request.is_default and self.chosen is None)
+
+    @np.errstate(all="ignore")
+    def tests(
+        self, request: Request = OWN, level: float | None = None, method: str | None = None
+    ) -> CoefficientTests:
+        if self.is_classical(request):
+            errors = np.outer(self.parameters.unit_se, self.norms.sigma(self.df_residual))
+            tests = CoefficientTests(
+                self.shown.T, self.parameters.masked(errors, errors=True).T, self.df_residual
+            )
+        else:
+            each = [
+                member.tests() for member in (self if request.is_default else self.under(request)).members()
+            ]
+            df = np.array([np.broadcast_to(own.df, len(self.names)) for own in each], dtype=float)
+            errors = np.array([own.std_error for own in each])
+            tests = CoefficientTests(self.shown.T, errors, df, None, each[0].df_vary)
+        return tests if level is None else tests._replace(bounds=tests.wald_bounds(level))
+
+    @np.errstate(all="ignore")
+    def joint_vcov(self, request: Request) -> Floats:
+        """The covariance of all the coefficients, response by response."""
+        p, count = self.solutions.coef.shape
+        check_memory(p * count, p * count, "this covariance matrix", "fit[name].vcov() is one response's")
+        if self.is_classical(request):
+            root = self.parameters.directions(self.parameters.centred_root)
+            errors = self.tests(request).std_error.ravel()
+            unit = root / self.parameters.unit_se[:, None]
+            return np.kron(self.residual_products().correlation, unit @ unit.T) * errors * errors[:, None]
+        matrix = np.full((count, p, count, p), np.nan)
+        for j, member in enumerate((self if request.is_default else self.under(request)).members()):
+            matrix[j, :, j] = member.vcov(member.covariance())
+        return matrix.reshape(p * count, -1)
+
+    @property
+    def effects(self) -> Floats:
+        effects = self.solutions.effects.copy()
+        effects[:1] += self.parameters.centred_r[0, 0] * self.solutions.level
+        return effects
+
+    def combinations(self, functions: Floats) -> Floats:
+        constant = functions[:, :1]  # the centres are zero unless that column is the intercept
+        centred = functions - constant * self.parameters.centre[:-1]
+        return centred @ self.solutions.centred_coef + constant * self.solutions.level
+
+    def residual_products(self) -> ResidualProducts:
+        if self.correlation is None:
+            count = len(self.spec.responses)
+            check_memory(count, count, "the responses' covariance", "fit fewer responses at a time")
+            if not self.parameters.is_known:
+                return ResidualProducts(self.solutions.residual_norm, np.full((count, count), np.nan))
+            task = partial(self.solutions.scaled_products, self.parameters.centre)
+            self.correlation = self.observations.fold(task, add)
+        return ResidualProducts(self.solutions.residual_norm, self.correlation)
+
+    def problems(self) -> list[problems.Problem]:
+        null_space, exhausted = self.parameters.null_space, not self.df_residual
+        found = problems.degenerate(self.spec, null_space, self.nobs, exhausted, False)
+        if not exhausted and (perfect := self.solutions.residual_norm == 0).any():
+            names = listing(np.array(self.spec.responses)[perfect].tolist())
+            message = f"the fit of {names} is perfect, so the residuals are 0 and the tests are NaN"
+            found.append(problems.Problem(LinmodWarning, message))
+        return found

@@ -1,0 +1,1 @@
+"""Effect sizes: shares of variance, standardised differences and standardised coefficients."""
