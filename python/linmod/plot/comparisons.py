@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def _name_axes(axes: Axes, xlabel: str, ylabel: str, title: str = "") -> None:
-    name_axes(axes, *("\n".join(wrapped(label, 44)) for label in (xlabel, ylabel)), title)
+    name_axes(axes, "\n".join(wrapped(xlabel, 44)), "\n".join(wrapped(ylabel, 44)), title)
 
 
 def _shortened(level: object) -> str:

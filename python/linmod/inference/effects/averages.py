@@ -14,51 +14,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import take
+from linmod.inference.effects.population import Population
 from linmod.inference.effects.scenario import Slopes
 from linmod.model.mean import LinearPredictor, MeanFunction
 from linmod.model.parameters import Parameters, outside
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Rows
+    from linmod._native import Floats
 
 # The most derivatives of means by predictors that are held at once.
 _AT_ONCE = 2**19
-
-
-class Population(NamedTuple):
-    """How a frame's `rows` are averaged: with what weights, and within which of `count` groups."""
-
-    weights: Floats | None = None
-    groups: Rows | None = None
-    size: int = 1
-    """The number of groups."""
-
-    def part(self, rows: slice) -> Population:
-        return Population(take(self.weights, rows), take(self.groups, rows), self.size)
-
-    def _weighted(self, values: Floats) -> Floats:
-        return values if self.weights is None else values * self.weights
-
-    def totals(self, values: Floats) -> Floats:
-        """Each group's weighted sum of each row of `values`."""
-        values = self._weighted(values)
-        if self.groups is None:
-            return values.sum(axis=1)[:, None]
-        return np.array([np.bincount(self.groups, row, self.size) for row in values])
-
-    def column_totals(self, frame: ModelFrame, centre: Floats, factors: Floats) -> Floats:
-        """For each row of `factors`, each group's weighted sum of them times the centred columns."""
-        table, factors = frame.table(weights=None, offset=None), self._weighted(factors)
-        if self.groups is not None:
-            rows = map(np.ascontiguousarray, factors)
-            return np.array([table.group_sums(centre, row, self.groups, self.size) for row in rows])
-        if frame.rows is not None:
-            used, factors = factors, np.empty((len(factors), frame.n))
-            factors[:, frame.rows] = used
-        return _native.response_sums(table, centre, list(factors), np.zeros(len(factors)))[:, None, :-1]
 
 
 class Average(NamedTuple):

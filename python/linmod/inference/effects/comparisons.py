@@ -127,7 +127,7 @@ class Predictors:
             return False
         values = column if rows is None else column[rows]
         ones = np.count_nonzero(values == 1)
-        return ones == np.count_nonzero(values) and 0 < ones < len(values)
+        return bool(ones == np.count_nonzero(values) and 0 < ones < len(values))
 
     def _ends(self, name: str, how: Any, ratio: bool) -> Iterator[tuple[Any, Any]]:
         if isinstance(how, list | tuple | np.ndarray) and np.ndim(how) == 1 and len(how) == 2:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from linmod.model.options import Clusters, CovarianceChoice
 
 MAX_LENGTH = 10_000
-_OPERATIONS = dict(
+_OPERATIONS: dict[str, Any] = dict(
     zip(ARITHMETIC, (operator.add, operator.sub, operator.mul, np.divide, np.power), strict=True)
 )
 _TOKEN = re.compile(r"`(?:[^`\\]|\\.)*`|[\d.]+[eE][-+]?\d+|[\w.]+(?:\s*\()?|.", re.DOTALL)

@@ -10,12 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmod.data.arrays import read_named
 from linmod.data.text import listing
 from linmod.data.values import level_label
 from linmod.design import ModelFrame
-from linmod.design.frame import read_numbers
-from linmod.design.observations import take
 from linmod.errors import (
     LinmodError,
     RankWarning,
@@ -26,16 +23,16 @@ from linmod.errors import (
     lists_keywords,
     warn,
 )
-from linmod.inference.effects.averages import Average, Averages, Population, logged
+from linmod.inference.effects.averages import Average, Averages, logged
 from linmod.inference.effects.comparisons import Change, Predictors
+from linmod.inference.effects.population import read_population, read_rows
 from linmod.inference.effects.scenario import Scenario
 from linmod.inference.effects.wald_table import wald_blocks, wald_columns
 from linmod.model import labelling
 from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit, model_of
 from linmod.model.mean import chosen_mean
-from linmod.model.prediction import Target
-from linmod.model.protocol import Model, Request
+from linmod.model.protocol import Request
 from linmod.plot.comparisons import draw_differences
 from linmod.report.base import Block, Report
 
@@ -212,58 +209,6 @@ class MarginalEffects(Report):
             yield f"Average effects on {self._subject}."
 
 
-def _read_rows(model: Model, newdata: Any, random: bool) -> ModelFrame:
-    """The rows to average over: those of the fit that have any weight, or the complete rows of `newdata`."""
-    target = Target(random=random)
-    if newdata is None:
-        observations = model.observations
-        frame = observations.frame("marginal_effects without newdata")
-        return model.own_rows(frame.on_rows(observations.active), target)  # type: ignore[arg-type]
-    frame = model.encode(newdata, target)
-    lacking = frame.lacking(frame.arrays)
-    for offset in (frame.offset, *frame.part_offsets):
-        lacking |= offset is not None and np.isnan(offset)
-    for k in range(len(frame.memberships)):
-        lacking |= (frame.grouping_codes(k) < 0) & ~frame.unseen_rows(k)
-    return frame.on_rows(np.flatnonzero(~lacking)) if lacking.any() else frame
-
-
-def _read_weights(frame: ModelFrame, weights: Any) -> Floats | None:
-    """The weight of each of the frame's rows in the averages."""
-    if weights is True or weights is False:
-        values = frame.weights if weights else None
-    else:
-        values = read_numbers(read_named(frame.source.aligned(weights, "weights"), "weights"), "weights")
-    if (values := take(values, frame.rows)) is None or not len(values):
-        return None
-    if not (values.min() >= 0 and values.max() < math.inf):
-        raise LinmodError("weights must be finite and not negative")
-    return values / (values.max() or 1.0)
-
-
-def _population(
-    frame: ModelFrame, weights: Any, by: Sequence[str]
-) -> tuple[ModelFrame, Population, dict[str, Any]]:
-    """The frame on the rows that count, how they are averaged, and each group's values of `by`."""
-    values, keys = _read_weights(frame, weights), [frame.groups(name, "by") for name in by]
-    codes = [take(key.codes, frame.rows) for key in keys]
-    tests = [code >= 0 for code in codes] + ([] if values is None else [values > 0])
-    if tests and not (kept := np.logical_and.reduce(tests)).all():
-        frame = frame.on_rows(take(np.arange(frame.n), frame.rows)[kept])
-        values, codes = take(values, kept), [code[kept] for code in codes]
-    if not (frame.n if frame.rows is None else len(frame.rows)):
-        raise LinmodError("there is no complete row of positive weight to average over")
-    if not by:
-        return frame, Population(values), {}
-    groups = np.zeros(len(codes[0]), dtype=np.int64)
-    for key, code in zip(keys, codes, strict=True):
-        groups, cells = pd.factorize(groups * len(key.levels) + code, sort=True)
-    member = np.empty(len(cells), dtype=np.int64)
-    member[groups] = np.arange(len(groups))
-    levels = {name: key.levels.take(code[member]) for name, key, code in zip(by, keys, codes, strict=True)}
-    return frame, Population(values, groups, len(cells)), levels
-
-
 def _read_grid(at: Any, predictors: Predictors) -> dict[str, list[Any]]:
     if at is not None and not isinstance(at, Mapping):
         raise LinmodError(f"at must be a dict from predictors to values, not {described(at)}")
@@ -295,7 +240,7 @@ def _label_columns(axes: Sequence[dict[str, pd.Index]]) -> dict[str, Any]:
 
 def _resting_on(designs: Floats, space: Floats) -> Any:
     """Which effects, by change, point of the grid and group, have a part in `space`."""
-    return space.size > 0 and (np.abs(designs @ space) > 1).any(axis=(2, 4))[:, :, None]
+    return space.size > 0 and np.expand_dims((np.abs(designs @ space) > 1).any(axis=(2, 4)), 2)
 
 
 @lists_keywords
@@ -382,16 +327,14 @@ def marginal_effects(
     check_level(level)
     mode, mean = chosen_mean(model, mode)
     covariance, parameters = model.covariance(Request(vcov, cluster)), model.parameters
-    names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    names: list[Any] = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
     if not all(isinstance(name, str) for name in names):
         raise LinmodError(f"by takes the names of columns, not {described(by)}")
     names = [name for name in dict.fromkeys(names) if not (isinstance(at, Mapping) and name in at)]
 
-    whole = _read_rows(model, newdata, random)
-    fitted = (
-        _read_rows(model, None, random) if newdata is not None and model.observations.in_memory else whole
-    )
-    frame, population, groups = _population(whole, weights, names)
+    whole = read_rows(model, newdata, random)
+    fitted = read_rows(model, None, random) if newdata is not None and model.observations.in_memory else whole
+    frame, population, groups = read_population(whole, weights, names)
     rows = Scenario(frame, fitted)
     designs = [one.design(model.spec) for one in mean.predictors]
     predictors = Predictors(rows, rows if fitted is frame else Scenario(fitted, fitted), designs)
@@ -419,7 +362,7 @@ def marginal_effects(
     )
 
     def terms(marked: Any) -> str:
-        each = np.broadcast_to(marked, shape).any(axis=(1, 2, 3))
+        each: Any = np.broadcast_to(marked, shape).any(axis=(1, 2, 3))
         return listing(dict.fromkeys(change.term for change in itertools.compress(changes, each)))
 
     if (unknown := _resting_on(design, parameters.null_space) | ~np.isfinite(estimate)).any():

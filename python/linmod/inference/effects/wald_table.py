@@ -27,7 +27,8 @@ def wald_columns(
 ) -> dict[str, Floats]:
     """The columns of `tidy` with intervals. `directions` are NaN for an estimate that has no error."""
     known = np.isfinite(directions).all(axis=1) & np.isfinite(estimate) & bool(covariance.scale > 0)
-    std_error, df = np.full(len(estimate), np.nan), covariance.df
+    std_error = np.full(len(estimate), np.nan)
+    df: Any = covariance.df
     std_error[known] = covariance.errors(directions[known])
     if covariance.signs is not None and np.isnan(std_error[known]).any():
         warn(

@@ -259,7 +259,9 @@ class MarginalMeans(Report):
         check_size(math.prod(shape), self._means.size)
         places = np.unravel_index(np.arange(math.prod(shape)), shape, "F")
         columns = {name: [sets[name][0][i] for i in own] for name, own in zip(sets, places, strict=True)}
-        return columns, reduce(np.kron, [matrix for _, matrix in reversed(sets.values())])
+        return columns, reduce(
+            lambda a, b: np.kron(a, b).astype(float), [matrix for _, matrix in reversed(sets.values())]
+        )
 
     def _names(self) -> list[str]:
         """The means of a family, as a contrast's label spells them."""
@@ -331,13 +333,11 @@ class MarginalMeans(Report):
         along = max(grids, key=lambda k: len(axes[k].values), default=None)
         if not letters and along is not None and len(axes[along].values) >= _CURVE_FROM:
             shape, x = [len(axis.values) for axis in axes], axes[along].values
-            places = np.moveaxis(np.arange(len(index)).reshape(shape, order="F"), along, -1).reshape(
-                -1, len(x)
-            )
+            rows = np.moveaxis(np.arange(len(index)).reshape(shape, order="F"), along, -1).reshape(-1, len(x))
             others = [k for k in range(len(axes)) if k != along]
-            traces = [", ".join(cells[first][k] for k in others) for first in places[:, 0]]
+            traces = [", ".join(cells[first][k] for k in others) for first in rows[:, 0]]
             legend = ", ".join(names[k] for k in others)
-            curves = (column[places] for column in values)
+            curves = (column[rows] for column in values)
             return draw_curves(
                 x, traces, *curves, xlabel=names[along], ylabel=ylabel, legend_title=legend, ax=ax
             )

@@ -13,9 +13,10 @@ import pandas as pd
 from linmod.data.text import listing
 from linmod.design import ModelFrame, build
 from linmod.errors import LinmodError, check_option, warn
-from linmod.inference.effects.averages import Averages, Population, logged
+from linmod.inference.effects.averages import Averages, logged
 from linmod.inference.effects.comparisons import Change
 from linmod.inference.effects.marginal import effects_of
+from linmod.inference.effects.population import Population
 from linmod.inference.effects.scenario import Scenario
 from linmod.model import statistics
 from linmod.model.mean import LinearPredictor, MeanFunction
