@@ -139,6 +139,13 @@ def test_groups_and_saved_fits_are_columns(tmp_path):
     assert str(model_table(linmod.load(tmp_path / "fit.json"))) == str(model_table(LARGE))
 
 
+def test_each_response_and_each_quantile_is_a_column():
+    both, quartiles = lm("cbind(mpg, hp) ~ wt", CARS), linmod.rq("mpg ~ wt", CARS, tau=[0.25, 0.75])
+    table = model_table(both, quartiles, terms="wt")
+    assert table.names == ["mpg", "hp", "tau = 0.25", "tau = 0.75"]
+    assert_allclose(table.table.std_error, [*both.se.loc["wt"], *quartiles.se.loc["wt"]])
+
+
 def test_text_stays_text_in_html_markdown_and_csv(tmp_path):
     table = awkward()
     assert [cell.text for cell in parsed(table).findall("thead/tr/th")] == AWKWARD

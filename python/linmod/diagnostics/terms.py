@@ -13,7 +13,7 @@ from linmod.data.arrays import library_of
 from linmod.design import ModelFrame
 from linmod.errors import LinmodError, check_option
 from linmod.model import labelling, prediction, statistics
-from linmod.model.abilities import LeastSquares
+from linmod.model.abilities import LeastSquares, SeveralFits
 from linmod.model.parameters import outside
 from linmod.model.protocol import Fitted, Model
 from linmod.model.rows import label_rows
@@ -30,6 +30,8 @@ def with_one_predictor(model: Fitted, use: str) -> Model:
     """`model`, if its coefficients are those of its design's columns and no others."""
     if not isinstance(model, Model):
         raise LinmodError(f"{use} takes one fit; fits[key] is one group's")
+    if isinstance(model, SeveralFits):
+        raise LinmodError(f"{use} takes one fit, and this holds several; fit[key] is one of them")
     if not model.parameters.is_known:
         raise LinmodError(f"{use} needs estimates, but {model.observations.why_absent}")
     if model.names != model.spec.names:

@@ -307,6 +307,16 @@ class RandomEffects(Likelihood):
         """A row for each of them: the derivative of the rows' covariance by it, times `values`."""
 
 
+class SeveralFits(Model):
+    """Fits of one design that each stand alone, as of several responses: for a column each in a table."""
+
+    lacking: ClassVar[str] = "several fits"
+
+    @abstractmethod
+    def each_fit(self) -> Iterator[tuple[str, Model]]:
+        """Each one's name and model."""
+
+
 class Record(Estimator):
     """An estimator whose models can be saved. A record holds JSON values, and no row of data."""
 

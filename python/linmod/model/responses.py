@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from linmod.model.abilities import LeastSquares
+from linmod.model.abilities import LeastSquares, SeveralFits
 from linmod.model.parameters import Solution
 from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from linmod._native import Floats
 
 
@@ -21,7 +23,7 @@ class ResidualProducts(NamedTuple):
     """Zero in the row and column of a response that is fitted perfectly."""
 
 
-class SeveralResponses(Model):
+class SeveralResponses(SeveralFits):
     """Least squares of each of `spec.responses`: for MANOVA. `parameters` are the first response's."""
 
     lacking: ClassVar[str] = "several responses"
@@ -35,6 +37,9 @@ class SeveralResponses(Model):
     @abstractmethod
     def member(self, response: int) -> LeastSquares:
         """The model of one response."""
+
+    def each_fit(self) -> Iterator[tuple[str, Model]]:
+        return ((name, self.member(k)) for k, name in enumerate(self.spec.responses))
 
     @abstractmethod
     def combinations(self, functions: Floats) -> Floats:

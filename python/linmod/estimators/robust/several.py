@@ -16,7 +16,7 @@ from linmod.errors import LinmodError, described, warn
 from linmod.estimators.robust.quantile import QuantileEstimator, QuantileModel, check_tau, is_list
 from linmod.estimators.robust.summary import RqSummaries
 from linmod.model import statistics
-from linmod.model.abilities import Record
+from linmod.model.abilities import Record, SeveralFits
 from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit, as_fit
 from linmod.model.problems import Problem
@@ -84,12 +84,15 @@ class SeveralEstimator(Record):
         return SeveralModel(self, members)
 
 
-class SeveralModel(Model):
+class SeveralModel(SeveralFits):
     """It has its members' design and rank, but no estimates of its own to test or predict from."""
 
     def __init__(self, estimator: SeveralEstimator, members: list[QuantileModel]) -> None:
         super().__init__(estimator, members[0].observations, members[0].parameters)
         self.members, self.converged = members, all(one.converged for one in members)
+
+    def each_fit(self) -> Iterator[tuple[str, Model]]:
+        return ((f"tau = {one.tau:g}", one) for one in self.members)
 
     def _refusal(self) -> LinmodError:
         return LinmodError(

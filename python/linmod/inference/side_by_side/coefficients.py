@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,8 @@ from linmod.data.text import listing, suggestion
 from linmod.design import Spec
 from linmod.errors import LinmodError, check_option, described
 from linmod.model import statistics
-from linmod.model.fit import Fit, model_of
+from linmod.model.abilities import SeveralFits
+from linmod.model.fit import Fit
 from linmod.model.protocol import OWN, Model
 
 if TYPE_CHECKING:
@@ -29,23 +31,34 @@ class Column(NamedTuple):
     model: Model
 
 
-def named_columns(fits: Sequence[Any], names: Sequence[str] | None, use: str) -> list[Column]:
-    """The fits among a function's arguments, which may be in lists, dicts or grouped fits."""
-    found: list[tuple[str | None, Any]] = []
+def _models(fits: Sequence[Any], use: str) -> Iterator[tuple[str | None, Model]]:
     for given in fits:
-        if len(found) + (len(given) if isinstance(given, Mapping | list | tuple) else 1) > _MAX_FITS:
-            raise LinmodError(f"{use} takes at most {_MAX_FITS} fits; tidy() has the numbers of any more")
+        named: Iterable[tuple[str | None, Any]]
         if isinstance(given, Mapping):
-            found += ((", ".join(map(str, k)) if isinstance(k, tuple) else str(k), given[k]) for k in given)
+            named = ((", ".join(map(str, k)) if isinstance(k, tuple) else str(k), given[k]) for k in given)
         else:
-            found += ((None, fit) for fit in (given if isinstance(given, list | tuple) else [given]))
-    if not found:
-        raise LinmodError(f"{use} needs at least one fit")
-    models = [model_of(fit, use) for _, fit in found]
+            named = ((None, fit) for fit in (given if isinstance(given, list | tuple) else [given]))
+        for name, fit in named:
+            if not isinstance(fit, Fit):
+                raise LinmodError(
+                    f"{use} takes fits from lm or the like, not a {type(fit).__name__}; "
+                    "of a penalised path, give path.best() or path.at(lam)"
+                )
+            if isinstance(fit.model, SeveralFits):
+                yield from ((f"{name}, {own}" if name else own, one) for own, one in fit.model.each_fit())
+            else:
+                yield name, fit.model
+
+
+def named_columns(fits: Sequence[Any], names: Sequence[str] | None, use: str) -> list[Column]:
+    """The fits among a function's arguments, which may be in lists or dicts, or each hold several."""
+    found = list(islice(_models(fits, use), _MAX_FITS + 1))
+    if not 0 < len(found) <= _MAX_FITS:
+        raise LinmodError(f"{use} takes from 1 to {_MAX_FITS} fits; tidy() has the numbers of any more")
     own = [f"Model {i}" if name is None else name for i, (name, _) in enumerate(found, 1)]
-    if names is not None and len(own := texts(names, "names")) != len(models):
-        raise LinmodError(f"names has {len(own)} entries, and there are {len(models)} fits")
-    return list(map(Column, own, models))
+    if names is not None and len(own := texts(names, "names")) != len(found):
+        raise LinmodError(f"names has {len(own)} entries, and there are {len(found)} fits")
+    return [Column(name, model) for name, (_, model) in zip(own, found, strict=True)]
 
 
 def texts(given: Any, what: str) -> list[str]:

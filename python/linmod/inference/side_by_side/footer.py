@@ -107,6 +107,7 @@ def sections(
     chosen = list(_USUAL) if statistics is None else texts(statistics, "statistics")
     measured = [model.statistics for model in models] if chosen else []
     lines = [Line(name, labels.get(name, name), values) for name, values in _descriptions(models, labels)]
+    lines = [line for line in lines if line.values != [column.name for column in columns]]
     for name in chosen:
         if statistics is not None:
             check_option("statistics", name, dict.fromkeys(key for one in measured for key in one))
