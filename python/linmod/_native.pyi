@@ -108,8 +108,19 @@ class Table:
         """`(X - centre) @ matrix`, where `centre` is a fit's or zeros."""
     def squared_norms(self, centre: Floats, matrix: Floats) -> Floats:
         """The squared length of each row of that product."""
-    def group_sums(self, centre: Floats, factors: Floats, groups: Rows, count: int) -> Floats:
-        """The sum of `factors * (X - centre)` over each group's rows."""
+    def cross_products(self, centre: Floats, matrix: Floats | None = None) -> Floats:
+        """Those of that product's columns; without a `matrix`, of a design that has no factor."""
+    def group_sums(
+        self, centre: Floats, factors: Floats, groups: Column, count: int, unit: float = 1.0
+    ) -> Floats:
+        """The sum of `factors / unit * (X - centre)` over the rows of each group in `range(count)`."""
+    def inflated_sums(
+        self, centre: Floats, matrix: Floats, groups: Column, count: int, power: float
+    ) -> Floats:
+        """Each such group's `(I - Z'WZ)^-power Z'y`, with `Z = (X - centre) @ matrix`; `rows` are ignored.
+
+        It is NaN for a group that is huge, or of great leverage.
+        """
     def fold(self, request: bytes, /) -> bytes: ...
 
 @final
@@ -118,6 +129,8 @@ class Groups:
 
     def __new__(cls, codes: Rows, count: int) -> Groups: ...
     def sizes(self) -> Rows: ...
+    def sort(self, values: Floats) -> Floats:
+        """Each group's values in ascending order, one group after another, and then the other rows'."""
     def rows(self, group: int) -> Rows: ...
     def lm(self, table: Table) -> GroupFits: ...
     def glm(self, table: Table, options: GlmOptions) -> GroupFits: ...
@@ -234,6 +247,21 @@ def scan(
     levels: Sequence[int],
     keep: NDArray[np.bool_] | None = None,
 ) -> Scan: ...
+def number_integers(values: Column) -> tuple[NDArray[np.int32], Rows]:
+    """Each row's place among the distinct values in ascending order, and those values."""
+
+def number_text(values: Any) -> tuple[NDArray[np.int32], Rows]:
+    """That place for an Arrow stream of text, -1 if missing, and a row that holds each value."""
+
+def splines(x: Column, knots: Sequence[float], degree: int, mix: Floats) -> Floats:
+    """A row for each column of `mix`: that combination of the B-splines, which go on beyond the knots."""
+
+def influence(rows: Sequence[Floats], scale: float, deviance: float, rank: int, rescales: bool) -> Floats:
+    """The columns of `Fit.influence`, as rows, from the leverage and the deviance and Pearson residuals."""
+
+def json_rows(matrix: Floats) -> list[str]:
+    """Each row's `repr`s, with commas between. They must be finite."""
+
 def is_all_ones(x: Column) -> bool: ...
 def power(x: Column, exponent: int) -> Floats: ...
 def lm(table: Table, remote: Remote = None) -> list[dict[str, Any]]:
@@ -291,7 +319,7 @@ def row_losses(loss: Loss, responses: Sequence[Floats], eta: Sequence[Floats], h
     """For each row, minus its log-likelihood at unit weight, its gradient by `eta`, and any whole Hessian."""
 
 def glm_rows(named: Model, quantity: str, eta: Floats, y: Floats | None = None) -> Floats:
-    """The mean, slope or variance; with `y`, at unit weight, the deviance, score, fisher or observed."""
+    """The mean, slope, bend or variance; with `y`, at unit weight, the deviance, score, fisher or observed."""
 
 def apply_link(named: Model, mu: Floats) -> Floats: ...
 def merge(partials: Sequence[bytes]) -> bytes: ...

@@ -180,3 +180,11 @@ def test_too_few_clusters_leave_every_joint_test_undefined():
 def test_many_clusterings_are_refused_at_once():
     with pytest.raises(LinmodError, match="25 clusterings, and the limit is 8"):
         lm("mpg ~ wt", CARS).vcov(cluster=["cyl"] * 25)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_a_firth_fit_clustered_by_its_own_factor_has_no_error(family):
+    y = np.random.default_rng(0).poisson(3, 80)
+    data = {"y": y if family == "poisson" else y > 2, "g": np.repeat(list("abcd"), 20)}
+    with pytest.warns(LinmodWarning, match="fits each cluster's total exactly"):
+        assert glm("y ~ g", data, family, firth=True).tidy(cluster="g").p_value.isna().all()

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from linmod import _native
 from linmod.data import shortcuts
 from linmod.data.arrays import factorize, plain, read_named
+from linmod.data.arrays.from_arrow import is_text
 from linmod.data.values import Array, Factor, Time, as_numbers, as_objects, kind_of
 from linmod.errors import LinmodError
 
@@ -30,8 +32,6 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
     elif isinstance(array, pd.Categorical):
         codes, dtype = array.codes.copy(), array.dtype
         levels = shortcuts.categories(np.arange(len(dtype.categories), dtype=codes.dtype), dtype)
-    elif (dense := _dense_integers(array)) is not None:
-        codes, levels = dense
     else:
         try:
             codes, distinct = _sorted_codes(array)
@@ -52,23 +52,18 @@ def read_key(values: Any, what: str, keep: Array | None = None) -> Key:
 
 def _sorted_codes(array: Any) -> tuple[Array, Any]:
     """Each value's position among the sorted distinct ones. A few floats sort faster than pandas hashes."""
+    if type(array) is np.ndarray and array.dtype.kind == "i":
+        codes, distinct = _native.number_integers(array)
+        return codes, distinct.astype(array.dtype, copy=False)
+    if isinstance(array, pd.arrays.ArrowExtensionArray) and is_text((arrow := array.__arrow_array__()).type):
+        codes, rows = _native.number_text(arrow)
+        return codes, array.take(rows)
     if type(array) is np.ndarray and array.dtype.kind == "f" and 0 < len(array) <= 512:
         ordered = np.sort(array)
         if ordered[-1] == ordered[-1]:  # none is missing
             distinct = ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
             return distinct.searchsorted(array), distinct
     return factorize(array, sort=True)
-
-
-def _dense_integers(array: Any) -> Key | None:
-    """Integers from a short range as codes into that whole range, which takes no hashing."""
-    if type(array) is not np.ndarray or array.dtype.kind != "i" or not len(array):
-        return None
-    low, high = int(array.min()), int(array.max())
-    if high - low >= 2 * len(array):
-        return None
-    levels = (low + np.arange(high - low + 1)).astype(array.dtype)
-    return Key(np.subtract(array, low, dtype=np.int64), pd.Index(levels))
 
 
 def _is_ready(values: Any) -> bool:

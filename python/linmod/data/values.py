@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from linmod import _native
 from linmod.data.text import format_number, why_not_numbers
 from linmod.errors import LinmodError, described
 
@@ -199,6 +200,9 @@ def as_factor(value: Value) -> Factor:
         if value.kind == "duration":
             return make_factor(codes, list(map(_duration_label, distinct.tolist())), "sorted number")
         return make_factor(codes, _time_labels(distinct, value.kind, value.zone), "sorted text")
+    if isinstance(value, np.ndarray) and value.dtype.kind == "i":
+        codes, numbers = _native.number_integers(value)
+        return Factor(codes, tuple(map(str, numbers.tolist())), "sorted number")
     codes, distinct = pd.factorize(value if isinstance(value, np.ndarray) else as_numbers(value))
     return make_factor(codes, [level_label(number) for number in distinct], "sorted number")
 

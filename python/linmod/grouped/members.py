@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from linmod.design.observations import InMemory, Observations
@@ -58,3 +58,20 @@ class Members:
             models.get(group) or self.shared(group).without_covariance() for group in range(len(estimates))
         ]
         return Members(every, self.rows)
+
+
+class OnDemand(Members):
+    """The groups' models, each read from its saved record when it is first wanted."""
+
+    def __init__(self, records: Sequence[Any], read: Callable[[Any], Model]) -> None:
+        super().__init__(())
+        self._records, self._read = records, read
+        self._models: dict[int, Model] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Members, ([self.shared(group) for group in range(len(self._records))],)
+
+    def shared(self, group: int) -> Model:
+        if group not in self._models:
+            self._models[group] = self._read(self._records[group])
+        return self._models[group]

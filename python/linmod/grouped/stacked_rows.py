@@ -142,7 +142,8 @@ class OwnRows(_Stacked):
     def robust_errors(self, type: str) -> Floats:
         """Each group's standard errors of one of the HC types; NaN where undefined or nearly zero."""
         found, wanted, rows = self.model.estimates, self.wanted, self.rows()
-        scores, codes = rows.active(rows.scores), take(self.codes, rows.positions)
+        firth = sandwich.is_firth(self.model.estimator)
+        scores, codes = rows.solved_scores(firth), take(self.codes, rows.positions)
         scale = np.zeros(len(found))
         np.maximum.at(scale, codes, np.abs(scores))
         scale[scale == 0] = 1

@@ -71,6 +71,10 @@ class Vectorised(Estimator):
     def all_problems(self, found: GroupFits, estimates: GroupEstimates) -> dict[int, list[Problem]]:
         """The `Model.problems` of each group that has any."""
 
+    @abstractmethod
+    def write_all(self, model: VectorisedModel, triangles: Triangles) -> tuple[dict[str, Any], Any]:
+        """An array for each of the kind's own saved fields that varies, and which groups need no others."""
+
     def profiles(self, method: str | None, robust: bool) -> bool:
         """Whether `method` asks for intervals that are not Wald's, which each group's own model finds."""
         check_option("method", method, (None, "profile", "wald"))
@@ -225,6 +229,24 @@ class VectorisedModel(GroupedModel):
 
     def predict_rows(self, frame: ModelFrame, groups: _native.Groups, codes: Rows) -> GroupPredictions:
         return StackedPredictions(self, frame, groups, codes)
+
+    def residual_quartiles(self) -> tuple[Floats, Any]:
+        """Each group's `statistics.quartiles` of the Pearson residuals, and whether its weights differ."""
+        own = self.rows("a summary")
+        rows, sizes, frame = OwnRows(self, own).rows(), own.used.sizes(), own.frame
+        residuals = np.zeros(frame.n)
+        residuals[slice(None) if frame.rows is None else frame.rows] = rows.pearson_residuals
+        starts, last = (sizes.cumsum() - sizes)[:, None], np.maximum(sizes - 1, 0)[:, None]
+
+        def at(ordered: Floats, places: Floats) -> Floats:
+            return ordered.take(starts + places.astype(np.int64), mode="clip")
+
+        ordered, places = own.used.sort(residuals), last * np.linspace(0, 1, 5)
+        below, above = at(ordered, np.floor(places)), at(ordered, np.ceil(places))
+        weighted = np.zeros(len(sizes), dtype=bool)
+        if frame.weights is not None:
+            weighted = np.ptp(at(own.used.sort(np.ascontiguousarray(frame.weights)), places), axis=1) > 0
+        return below + (above - below) * (places % 1), weighted
 
     def _own_rows(self, need: str = "a robust covariance") -> OwnRows:
         return OwnRows(self, self.rows(need))

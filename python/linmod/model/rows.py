@@ -136,9 +136,14 @@ class FittedRows:
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix; exactly 1 in a row that is fitted by a coefficient of its own."""
         leverage = self.solution.spread(self.table)
-        leverage *= self.working_weights
+        if self.weights is not None or type(self) is not FittedRows:  # or else they are all 1
+            leverage *= self.working_weights
         leverage[leverage > 1 - 1e-11] = 1
         return leverage
+
+    def solved_scores(self, firth: bool) -> Floats:
+        """The active rows' terms in the equations that the estimates solve, which may be Firth's."""
+        return self.active(self.scores)
 
 
 class GlmRows(FittedRows):
@@ -198,6 +203,9 @@ class GlmRows(FittedRows):
     @cached_property
     def scores(self) -> Floats:
         return self._exact(self.weighted(self._unit("score")))
+
+    def solved_scores(self, firth: bool) -> Floats:
+        return self.active(self.scores + self.leverage * self._unit("bend") / 2 if firth else self.scores)
 
 
 def fitted_rows(

@@ -20,6 +20,7 @@ from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Model
 from linmod.model.results import Results
 from linmod.saving import records, retyping
+from linmod.saving.values import text
 
 __all__ = ["load", "save"]
 
@@ -28,15 +29,18 @@ FORMAT_VERSION = 2
 MAX_BYTES = 2**31
 
 
-def _text(value: Any, sort_keys: bool = False) -> str:
-    """Strict JSON in ASCII. A float is the shortest decimal that reads back as the same bits."""
-    return json.dumps(value, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys)
+def _checksum(fields: Mapping[bytes, bytes]) -> str:
+    """The digest of the object that has these fields, whose names and values are given as `text`."""
+    digest = hashlib.sha256()
+    for place, name in enumerate(sorted(fields, key=json.loads)):
+        digest.update((b"," if place else b"{") + name + b":")
+        digest.update(fields[name])
+    digest.update(b"}")
+    return digest.hexdigest()
 
 
-def _checksum(fields: Mapping[str, str]) -> str:
-    """The digest of the object that has these fields, each given as `_text` with sorted keys."""
-    canonical = ",".join(f"{_text(name)}:{fields[name]}" for name in sorted(fields))
-    return hashlib.sha256(f"{{{canonical}}}".encode()).hexdigest()
+def _fields(document: Mapping[str, Any]) -> dict[bytes, bytes]:
+    return {text(name).encode(): text(value).encode() for name, value in document.items() if name != "sha256"}
 
 
 def save(fit: Results, path: str | os.PathLike[str]) -> None:
@@ -47,12 +51,12 @@ def save(fit: Results, path: str | os.PathLike[str]) -> None:
         "written_by": VERSION,
         **records.write(fit.model),
     }
-    fields = {name: _text(value, sort_keys=True) for name, value in document.items()}
-    fields["sha256"] = _text(_checksum(fields))
-    lines = ",\n".join(f"{_text(name)}:{text}" for name, text in fields.items())
+    fields = _fields(document)
+    fields[b'"sha256"'] = text(_checksum(fields)).encode()
+    lines = b",\n".join(b"%b:%b" % field for field in fields.items())
     if len(lines) > MAX_BYTES - 8:
         raise LinmodError(f"this model needs {len(lines) / 1e9:.1f} GB as JSON; the limit is 2 GiB")
-    _replace(Path(path), f"{{\n{lines}\n}}\n".encode())
+    _replace(Path(path), b"{\n%b\n}\n" % lines)
 
 
 def _replace(path: Path, content: bytes) -> None:
@@ -133,7 +137,9 @@ def _document(path: Path) -> dict[str, Any]:
         )
     try:
         intact = (
-            document if _is_sealed(document) else next(filter(_is_sealed, retyping.readings(content)), None)
+            document
+            if _is_as_written(content, document) or _is_sealed(document)
+            else next(filter(_is_sealed, retyping.readings(content)), None)
         )
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         intact = None
@@ -144,5 +150,17 @@ def _document(path: Path) -> dict[str, Any]:
 
 def _is_sealed(document: Mapping[str, Any]) -> bool:
     """Whether the document's checksum is that of its other fields."""
-    fields = {name: _text(value, sort_keys=True) for name, value in document.items() if name != "sha256"}
-    return document.get("sha256") == _checksum(fields)
+    return document.get("sha256") == _checksum(_fields(document))
+
+
+def _is_as_written(content: bytes, document: Mapping[str, Any]) -> bool:
+    """The same for a file that still has a field on each line, which need not be written out again."""
+    lines = content.split(b"\n")
+    if len(lines) != len(document) + 3 or lines[0] != b"{" or lines[-2:] != [b"}", b""]:
+        return False
+    fields = {}
+    for name, line in zip(document, lines[1:-2], strict=True):
+        if not line.startswith((label := text(name).encode()) + b":"):
+            return False
+        fields[label] = line[len(label) + 1 : -1]
+    return fields.popitem()[0] == b'"sha256"' and document["sha256"] == _checksum(fields)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from linmod.data.text import listing
 from linmod.design import Spec
@@ -16,12 +17,13 @@ from linmod.formula import Node, names_in
 from linmod.formula.nodes import Call, Name, walk
 from linmod.grouped.fitting import assemble
 from linmod.grouped.keys import Grouping
-from linmod.grouped.members import without_estimates
+from linmod.grouped.members import OnDemand, without_estimates
 from linmod.grouped.model import GroupedModel
+from linmod.grouped.vectorised import Vectorised, VectorisedModel
 from linmod.model import abilities, layers
 from linmod.model.abilities import Record
 from linmod.model.protocol import KINDS, Fitted, Model
-from linmod.saving import migration, values
+from linmod.saving import migration, stacked, values
 from linmod.saving.parameters import read_covariance, read_mask, write_covariance
 
 _WHY_ABSENT = "this model was loaded from a file, which holds no data"
@@ -30,16 +32,22 @@ _WHY_ABSENT = "this model was loaded from a file, which holds no data"
 def write(model: Fitted) -> dict[str, Any]:
     """The fields that describe `model`."""
     estimator, by = abilities.require(model.estimator, Record, "save"), None
-    members: list[Any] = [model]
-    if isinstance(model, GroupedModel):
-        members = [model.members.shared(group) for group in range(len(model.grouping))]
+    fits: Any
+    if not isinstance(model, GroupedModel):
+        fits = [_write_member(estimator, cast(Model, model))]
+    else:
+        shared, count = model.members.shared, len(model.grouping)
+        if isinstance(model, VectorisedModel) and model.observations.in_memory and count >= stacked.FEW:
+            fits = stacked.write(model, lambda group: _write_member(estimator, shared(group)))
+        else:
+            fits = [_write_member(estimator, shared(group)) for group in range(count)]
         by = [values.write_key(name, key) for name, key in model.grouping.keys.items()]
     return {
         "kind": estimator.name,
         "settings": estimator.settings(),
         "design": _without_row_choices(model.spec).to_dict(),
         "by": by,
-        "fits": [_write_member(estimator, member) for member in members],
+        "fits": fits,
     }
 
 
@@ -118,7 +126,11 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
             "defines it first, or upgrade linmod"
         )
     spec, estimator = Spec.from_dict(saved["design"], env), kind.from_settings(typed(saved["settings"], dict))
-    models = [_read_member(record, spec, estimator) for record in each(saved["fits"], dict)]
+    fits, member = each(saved["fits"], dict), partial(_read_member, spec=spec, estimator=estimator)
+    plain, columns = stacked.read(estimator, fits, member) if isinstance(estimator, Vectorised) else ([], {})
+    # For now, the first of the plain groups stands for them all.
+    standing = dict.fromkeys(plain, member(fits[plain[0]])) if plain else {}
+    models = [standing.get(group) or member(record) for group, record in enumerate(fits)]
     if saved["by"] is None:
         require(len(models) == 1, "there must be one fit where there are no keys")
         return models[0]
@@ -126,8 +138,12 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
     require(
         keys and models and len(Grouping(keys).positions) == len(models), "the keys do not match the groups"
     )
-    observations = Observations(spec, sum(model.observations.n_missing for model in models), _WHY_ABSENT)
-    return assemble(estimator, observations, Grouping(keys), models)
+    observations = Observations(spec, sum(record["n_missing"] for record in fits), _WHY_ABSENT)
+    grouped = assemble(estimator, observations, Grouping(keys), models)
+    if plain:
+        stacked.fill(grouped, plain, columns)
+        grouped.members = OnDemand(fits, member)
+    return grouped
 
 
 def _read_member(record: dict[str, Any], spec: Spec, estimator: Record) -> Model:

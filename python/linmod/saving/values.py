@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import json
 import math
 import re
 from decimal import Decimal
@@ -26,6 +27,17 @@ _KEY_TYPES = re.compile(
     r"(u?int|U?Int|float|Float)\d\d?|bool(ean)?|str(ing)?|object"
     r"|(datetime|timedelta)64\[[mun]?s(, [\w/+:-]+)?\]"
 )
+
+
+class Text(str):
+    """A value that is already what `text` would make of it."""
+
+
+def text(value: Any) -> str:
+    """Strict JSON in ASCII, with sorted keys. A float is the shortest decimal that reads back the same."""
+    if isinstance(value, Text):
+        return value
+    return json.dumps(value, allow_nan=False, separators=(",", ":"), sort_keys=True)
 
 
 def write_number(value: float) -> float | str:
@@ -154,11 +166,11 @@ def _read_level(saved: Any) -> Any:
 _LEVELS: dict[str, Any] = {
     "number": read_number,
     "date": datetime.date.fromisoformat,
-    "datetime": lambda text: pd.Timestamp(typed(text, str)),
+    "datetime": lambda saved: pd.Timestamp(typed(saved, str)),
     "time": datetime.time.fromisoformat,
-    "integer": lambda text: int(typed(text, str)),
+    "integer": lambda saved: int(typed(saved, str)),
     "nanoseconds": lambda count: pd.Timedelta(typed(_read_level(count), int)),
-    "decimal": lambda text: Decimal(typed(text, str)),
+    "decimal": lambda saved: Decimal(typed(saved, str)),
     "period": lambda parts: pd.Period(*each(parts, str)),
     "interval": lambda parts: pd.Interval(_read_level(parts[0]), _read_level(parts[1]), parts[2]),
 }

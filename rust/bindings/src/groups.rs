@@ -212,6 +212,11 @@ impl Groups {
         self.triangles(table, wanted, |source| Ok(glm::fit(source, &options)?.solution))
     }
 
+    fn sort<'py>(&self, values: PyReadonlyArray1<'py, f64>) -> PyResult<Bound<'py, PyAny>> {
+        let own = values.as_slice()?;
+        filled(values.py(), [own.len()], |out| self.0.sort(own, out))
+    }
+
     fn predict<'py>(
         &self,
         table: &Table,

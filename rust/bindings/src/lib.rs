@@ -5,6 +5,8 @@ mod arrays;
 mod engine;
 mod fits;
 mod groups;
+mod json;
+mod keys;
 mod likelihood;
 mod mixed;
 mod responses;
@@ -20,6 +22,10 @@ mod _native {
     #[pymodule_export]
     use crate::groups::Groups;
     #[pymodule_export]
+    use crate::json::json_rows;
+    #[pymodule_export]
+    use crate::keys::{number_integers, number_text};
+    #[pymodule_export]
     use crate::likelihood::{fold_designs, maximise, row_losses};
     #[pymodule_export]
     use crate::mixed::{Laplace, Products};
@@ -28,7 +34,7 @@ mod _native {
     #[pymodule_export]
     use crate::robust::{rlm, rq};
     #[pymodule_export]
-    use crate::table::{Layout, Scan, Table, is_all_ones, power, scan};
+    use crate::table::{Layout, Scan, Table, influence, is_all_ones, power, scan, splines};
     use pyo3::prelude::*;
 
     #[pymodule_init]

@@ -3,9 +3,10 @@
 use crate::arrays::{Array, by_column, column, filled};
 use crate::engine::{raise, run};
 use crate::fits::{decode, encode};
+use linmod_core::clusters::{self, Clustered};
 use linmod_core::design::{self, Coding, Column, Part, Positions, Rows};
 use linmod_core::pass::Pass;
-use linmod_core::rowwise::{self, Centred};
+use linmod_core::rowwise::{self, Centred, Deletion};
 use linmod_core::{DMatrix, Error};
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
@@ -160,15 +161,42 @@ impl Table {
         filled(centre.py(), [self.__len__()], |out| centred.squared_norms(self.rows(), &vectors, out))
     }
 
+    #[pyo3(signature = (centre, matrix=None))]
+    fn cross_products<'py>(
+        &self,
+        centre: PyReadonlyArray1<'py, f64>,
+        matrix: Option<PyReadonlyArray2<f64>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let size = matrix.as_ref().map_or(Ok(self.layout().width()), |matrix| self.outputs(matrix))?;
+        let (centred, vectors) = (self.centred(&centre)?, matrix.as_ref().map(by_column));
+        filled(centre.py(), [size, size], |out| centred.cross_products(self.rows(), vectors.as_deref(), out))
+    }
+
+    #[pyo3(signature = (centre, factors, groups, count, unit=1.0))]
     fn group_sums<'py>(
         &self,
         centre: PyReadonlyArray1<'py, f64>,
-        factors: PyReadonlyArray1<f64>,
-        groups: PyReadonlyArray1<i64>,
+        factors: Array,
+        groups: Array,
         count: usize,
+        unit: f64,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (centred, factors, groups) = (self.centred(&centre)?, factors.as_slice()?, groups.as_slice()?);
-        filled(centre.py(), [count, self.layout().width()], |out| centred.group_sums(self.rows(), factors, groups, out))
+        let rows = Clustered { rows: self.rows(), scores: column(&factors)?, unit, codes: column(&groups)?, count };
+        let centred = self.centred(&centre)?;
+        filled(centre.py(), [self.layout().width(), count], |out| rows.sums(&centred, out))?.getattr("T")
+    }
+
+    fn inflated_sums<'py>(
+        &self,
+        centre: PyReadonlyArray1<'py, f64>,
+        matrix: PyReadonlyArray2<f64>,
+        groups: Array,
+        count: usize,
+        power: f64,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (centred, vectors, codes) = (self.centred(&centre)?, by_column(&matrix), column(&groups)?);
+        let fill = |out: &mut [f64]| clusters::inflated_sums(&centred, self.columns(), &vectors, codes, power, out);
+        filled(centre.py(), [count, self.outputs(&matrix)?], fill)
     }
 
     fn fold(&self, py: Python<'_>, pass: &[u8]) -> PyResult<Vec<u8>> {
@@ -206,6 +234,30 @@ pub fn scan(
 pub fn power<'py>(x: Array<'py>, exponent: u8) -> PyResult<Bound<'py, PyAny>> {
     let base = column(&x)?;
     filled(x.py(), [x.len()], |out| rowwise::power(base, exponent.into(), out))
+}
+
+#[pyfunction]
+pub fn splines<'py>(
+    x: Array<'py>,
+    knots: Vec<f64>,
+    degree: u8,
+    mix: PyReadonlyArray2<f64>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (values, vectors) = (column(&x)?, by_column(&mix));
+    filled(x.py(), [mix.shape()[1], x.len()], |out| rowwise::splines(values, &knots, degree.into(), &vectors, out))
+}
+
+#[pyfunction]
+pub fn influence<'py>(
+    rows: [PyReadonlyArray1<'py, f64>; 3],
+    scale: f64,
+    deviance: f64,
+    rank: usize,
+    rescales: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (own, fit) =
+        ([rows[0].as_slice()?, rows[1].as_slice()?, rows[2].as_slice()?], Deletion { scale, deviance, rank, rescales });
+    filled(rows[0].py(), [7, own[0].len()], |out| fit.measures(own, out))
 }
 
 #[pyfunction]

@@ -76,6 +76,17 @@ impl Groups {
         &self.sorted()[self.bounds[group]..self.bounds[group + 1]]
     }
 
+    /// Writes each group's `values` in ascending order, one group after another.
+    pub fn sort(&self, values: &[f64], out: &mut [f64]) -> Result<()> {
+        if values.len() != self.places.len() || out.len() != values.len() {
+            return Err(Error::Shape("each row needs a value"));
+        }
+        self.places.iter().zip(values).for_each(|(&place, &value)| out[place] = value);
+        let mut rest = out;
+        let parts = (0..self.count()).filter_map(|group| rest.split_off_mut(..self.size(group)));
+        threads::for_each(parts, 50 * values.len(), |_, own| own.sort_unstable_by(f64::total_cmp))
+    }
+
     fn sorted(&self) -> &[i64] {
         self.rows.get_or_init(|| {
             let mut rows = zeros(self.places.len());

@@ -5,11 +5,13 @@
 //! triangular factor of `[X | y]`, from which [`lm`], [`glm`] and [`sums_of_squares`] do the rest.
 //! [`mixed`] adds random effects.
 
+pub mod clusters;
 pub mod design;
 mod error;
 pub mod glm;
 pub mod groups;
 mod kernels;
+pub mod keys;
 pub mod likelihood;
 pub mod lm;
 pub mod mixed;

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from linmod import _native
 from linmod.data.arrays.from_numpy import (
     FEW,
     few_texts,
@@ -27,20 +28,34 @@ from linmod.data.values import (
 from linmod.errors import LinmodError
 
 
+def is_text(kind: Any) -> bool:
+    """Whether this Arrow type is text that is not coded."""
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+def _text(values: Any) -> Factor:
+    import pyarrow as pa
+
+    if len(values) <= FEW:
+        return few_texts(values.to_pylist())
+    values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    codes, rows = _native.number_text(values)
+    if pa.types.is_string_view(values.type):  # PyArrow cannot take from those
+        return Factor(codes, tuple(values[row].as_py() for row in rows.tolist()), "text")
+    return Factor(codes, tuple(values.take(rows).to_numpy(zero_copy_only=False)), "text")
+
+
 def read_arrow(values: Any) -> Column:
     import pyarrow as pa
 
     types, kind = pa.types, values.type
-    textual = types.is_string(kind) or types.is_large_string(kind) or str(kind) == "string_view"
-    if textual and len(values) <= FEW:
-        return few_texts(values.to_pylist())
-    if textual:
-        values = values.dictionary_encode()
+    if is_text(kind):
+        return _text(values)
     if isinstance(values, pa.ChunkedArray):
         if types.is_dictionary(kind) and values.num_chunks > 1:
             return _dictionaries(values)
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    if textual or types.is_dictionary(kind):
+    if types.is_dictionary(kind):
         indices = values.indices
         if indices.null_count or not types.is_signed_integer(indices.type):
             indices = indices.cast(pa.int32()).fill_null(-1)
@@ -52,8 +67,6 @@ def read_arrow(values: Any) -> Column:
             valid = np.array([value is not None and value == value for value in distinct], dtype=bool)
             codes = lookup(np.where(valid, valid.cumsum() - 1, -1).tolist(), codes)
             distinct = list(compress(distinct, valid))
-        if textual:
-            return make_factor(codes, distinct, "text")
         return make_factor(codes, [level_label(value) for value in distinct], "category", kind.ordered)
     if types.is_timestamp(kind):
         return read_times(values.to_numpy(zero_copy_only=False), kind.tz)

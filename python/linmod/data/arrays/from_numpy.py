@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmod import _native
 from linmod.data.values import (
     LOGICAL,
     NANOS,
@@ -31,6 +32,7 @@ from linmod.errors import LinmodError
 IN_PLACE = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "i2", "i1", "u1"]))
 # Up to this many rows, plain Python beats the fixed cost of a hash table in pandas or Arrow.
 FEW = 128
+_SAMPLE = 4096
 _STOPS_AT_NUL = len(pd.unique(np.array(["\0a", "\0b"], dtype=object))) == 1
 
 
@@ -150,11 +152,27 @@ def read_objects(values: Array) -> Column:
         and pd.api.types.infer_dtype(values, skipna=False) == "floating"
     ):
         return values.astype(np.float64)
+    if len(values) > _SAMPLE and type(values[0]) is str and (text := _shared_texts(values)) is not None:
+        return text
     try:
         codes, distinct = factorize(values)
     except TypeError as error:
         raise LinmodError(f"its values must be numbers, text or dates ({error})") from None
     return _decode(codes, distinct.tolist())
+
+
+def _shared_texts(values: Array) -> Factor | None:
+    """Text whose rows share a few objects, as a CSV reader leaves it, so that only those need comparing."""
+    if len(set(map(id, sample := values[:: len(values) // _SAMPLE]))) > len(sample) // 2:
+        return None
+    codes, addresses = _native.number_integers(np.frombuffer(values.tobytes(), np.intp))
+    rows = np.empty(len(addresses), np.intp)
+    rows[codes] = np.arange(len(codes))
+    if pd.api.types.infer_dtype(objects := values[rows], skipna=True) != "string":
+        return None
+    places, distinct = factorize(objects)
+    text = make_factor(places, list(map(str, distinct)), "text")
+    return Factor(text.codes.take(codes), text.levels, "text")
 
 
 def _decode(codes: Array, distinct: list[Any]) -> Column:

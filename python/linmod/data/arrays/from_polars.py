@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from linmod import _native
 from linmod.data.arrays.from_numpy import (
     FEW,
     few_texts,
@@ -52,15 +53,8 @@ def _physical_codes(values: Any) -> Array:
 
 
 def _polars_text(values: Any) -> Factor:
-    """One pass if a sample of the rows holds every level, and otherwise two."""
-    import polars as pl
-
-    levels = sorted(values.gather_every(len(values) // 8192 + 1).unique().drop_nulls().to_list())
-    coded = values.cast(pl.Enum(levels), strict=False)
-    if coded.null_count() > values.null_count():
-        levels = sorted(levels + values.filter(coded.is_null()).unique().drop_nulls().to_list())
-        coded = values.cast(pl.Enum(levels))
-    return Factor(_physical_codes(coded), tuple(levels), "text")
+    codes, rows = _native.number_text(values)
+    return Factor(codes, tuple(values.gather(rows).to_list()), "text")
 
 
 def _polars_categorical(values: Any) -> Factor:

@@ -21,7 +21,7 @@ from linmod.estimators.glm.outcome import STATUSES, Outcome, takes_firth
 from linmod.families import Family, GlmOptions
 from linmod.grouped.estimates import GroupEstimates
 from linmod.grouped.rows import GroupedRows
-from linmod.grouped.vectorised import Vectorised
+from linmod.grouped.vectorised import Vectorised, VectorisedModel
 from linmod.model.abilities import Record
 from linmod.model.parameters import Solution
 from linmod.model.problems import Problem
@@ -173,6 +173,16 @@ class GlmEstimator(Vectorised, Record):
             "status": outcome.status,
             "theta": values.write_vector(theta) if model.nuisance else None,
         }
+
+    def write_all(self, model: VectorisedModel, triangles: Triangles) -> tuple[dict[str, Any], Any]:
+        totals = model.stack.totals
+        fields: dict[str, Any] = {name: totals[name] for name in _TOTALS if np.isfinite(totals[name]).any()}
+        fields["fractional"] = totals["fractional"] == 1
+        fields["iterations"] = np.nan_to_num(totals["iterations"]).astype(np.int64)
+        if self.family.estimates_theta:
+            fields["theta"] = np.column_stack([totals["theta"], totals["theta_se"]])
+        # A total that no group has, such as a quasi family's likelihood, must be NaN throughout.
+        return fields, np.all([name in fields or np.isnan(totals[name]).all() for name in _TOTALS])
 
     def read(self, record: dict[str, Any], observations: Observations, nobs: int) -> GlmModel:
         require(record["status"] in STATUSES, "the status is unknown")

@@ -12,9 +12,10 @@ from linmod.design import Spec
 from linmod.design.observations import Observations
 from linmod.design.record import each, typed
 from linmod.estimators.linear.model import LinearModel, Norms
+from linmod.estimators.linear.summary import MAX_DF_LISTED
 from linmod.grouped.estimates import GroupEstimates
 from linmod.grouped.rows import GroupedRows
-from linmod.grouped.vectorised import Vectorised
+from linmod.grouped.vectorised import Vectorised, VectorisedModel
 from linmod.model import layers
 from linmod.model.abilities import Record
 from linmod.model.parameters import Solution
@@ -80,6 +81,11 @@ class LinearEstimator(Vectorised, Record):
             "effects": values.write_vector(model.parameters.centred_r[:-1, -1]),
             "residuals": _write_residuals(model),
         }
+
+    def write_all(self, model: VectorisedModel, triangles: Triangles) -> tuple[dict[str, Any], Any]:
+        quartiles, weighted = model.residual_quartiles()
+        fields = {"effects": triangles["centred_r"][:, :-1, -1], "values": quartiles, "weighted": weighted}
+        return model.stack.totals | fields, model.estimates.df_residual > MAX_DF_LISTED
 
     def read(self, record: dict[str, Any], observations: Observations, nobs: int) -> LinearModel:
         solution = read_solution(record, nobs, len(observations.spec.names))

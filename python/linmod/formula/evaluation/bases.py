@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from linmod import _native
 from linmod.data.values import Floats, Matrix, Value, as_numbers, as_tuple, is_column
 from linmod.errors import LinmodError, warn
 from linmod.formula.evaluation.builtin import builtin
@@ -95,9 +96,8 @@ def _knots(
     if not count:
         return np.empty(0), ends
     probabilities = np.linspace(0, 1, count + 2)[1:-1]
-    inner = np.array(
-        context.learn_whole(lambda: quantiles(x[(x >= ends[0]) & (x <= ends[1])], probabilities))
-    )
+    within = x if boundary is None else x[(x >= ends[0]) & (x <= ends[1])]
+    inner = np.array(context.learn_whole(lambda: quantiles(within, probabilities)))
     # Tied data can put a quantile on a boundary; like R, move it an eighth of the way to the next knot.
     for end, nearest in zip(ends, (np.min, np.max), strict=True):
         if (tied := inner == end).all():
@@ -106,13 +106,22 @@ def _knots(
     return inner, ends
 
 
-def _spline(inner: Floats, ends: Floats, degree: int, intercept: bool, mix: Floats | None = None) -> Any:
-    """The B-splines on these knots, or the combinations of them in the columns of `mix`."""
-    from scipy.interpolate import BSpline
+def _all_knots(inner: Floats, ends: Floats, degree: int) -> Floats:
+    return np.concatenate([np.full(degree + 1, ends[0]), inner, np.full(degree + 1, ends[1])])
 
-    knots = np.concatenate([np.full(degree + 1, ends[0]), inner, np.full(degree + 1, ends[1])])
-    chosen = np.eye(len(inner) + degree + 1)[:, 0 if intercept else 1 :]
-    return BSpline(knots, chosen if mix is None else chosen @ mix, degree)
+
+def _splines(x: Floats, knots: Floats, degree: int, mix: Floats) -> Floats:
+    """A row for each combination of the B-splines in the columns of `mix`."""
+    basis = _native.splines(x, knots.tolist(), degree, mix)
+    if (infinite := np.isinf(x)).any():
+        basis[:, infinite] = np.inf
+    return basis
+
+
+def _derivative(knots: Floats, degree: int, mix: Floats) -> tuple[Floats, int, Floats]:
+    """The same three for the combinations' derivatives, which are splines of one degree less."""
+    widths = (knots[degree + 1 : -1] - knots[1 : -degree - 1])[:, None]
+    return knots[1:-1], degree - 1, degree * np.diff(mix, axis=0) / np.where(widths > 0, widths, np.inf)
 
 
 def _warn_beyond(context: Context, x: Floats, *boundaries: Floats) -> None:
@@ -144,9 +153,8 @@ def _bs(
     context.reserve(len(inner) + degree + intercept)
     if context.scope.frozen:
         _warn_beyond(context, x, ends, as_stored(ends, column))
-    basis = _spline(inner, ends, degree, intercept)(x)
-    basis[np.isinf(x)] = np.inf
-    return _numbered(basis.T)
+    chosen = np.eye(len(inner) + degree + 1)[:, 0 if intercept else 1 :]
+    return _numbered(_splines(x, _all_knots(inner, ends, degree), degree, chosen))
 
 
 @builtin("ns")
@@ -163,11 +171,13 @@ def _ns(
     inner, ends = _knots(context, x, df, knots, boundary_knots, 1 + intercept)
     context.reserve(len(inner) + 1 + intercept)
     # The natural splines are the cubic ones with no curvature at either end; beyond, they are straight.
-    curvature = _spline(inner, ends, 3, intercept)(ends, nu=2)
-    spline = _spline(inner, ends, 3, intercept, np.linalg.qr(curvature.T + 0.0, mode="complete")[0][:, 2:])
-    within = np.clip(x, *ends)
-    basis = spline(within)
-    if (beyond := (x < ends[0]) | (x > ends[1])).any():
-        basis[beyond] += (x - within)[beyond, None] * spline(within[beyond], nu=1)
-    basis[np.isinf(x)] = np.inf
-    return _numbered(basis.T)
+    every, chosen = _all_knots(inner, ends, 3), np.eye(len(inner) + 4)[:, 0 if intercept else 1 :]
+    curvature = _splines(ends, *_derivative(*_derivative(every, 3, chosen)))
+    mix = chosen @ np.linalg.qr(curvature + 0.0, mode="complete")[0][:, 2:]
+    basis = _splines(x, every, 3, mix)
+    for end, beyond in ((ends[:1], x < ends[0]), (ends[1:], x > ends[1])):
+        if beyond.any():
+            beyond &= np.isfinite(x)
+            slope = _splines(end, *_derivative(every, 3, mix))
+            basis[:, beyond] = _splines(end, every, 3, mix) + slope * (x[beyond] - end)
+    return _numbered(basis)

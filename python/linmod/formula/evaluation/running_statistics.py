@@ -194,7 +194,15 @@ def quantiles(x: Floats, probabilities: Any) -> list[Any]:
     """R's default quantiles. They have no small exact summary, so they need every row at once."""
     x = finite(x)
     _require_values(len(x))
-    return np.quantile(x, probabilities).tolist()
+    # NumPy sorts with vectors, faster than it selects, and then only the neighbours of each quantile matter.
+    ordered, places = np.sort(x), np.asarray(probabilities) * (len(x) - 1)
+    below, above, share = (
+        ordered[np.floor(places).astype(int)],
+        ordered[np.ceil(places).astype(int)],
+        places % 1,
+    )
+    gap = above - below
+    return np.where(share < 0.5, below + gap * share, above - gap * (1 - share)).tolist()
 
 
 def whole_quantiles(x: Array, probabilities: Floats, integer: Callable[[Any], int] = int) -> list[int]:

@@ -13,6 +13,7 @@ import numpy as np
 from linmod.data.combinations import Combinations, compact
 from linmod.errors import LinmodError, warn
 from linmod.model.covariance import Covariance, sandwich
+from linmod.model.covariance.products import shortened
 from linmod.model.rows import fitted_rows
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def _root_of_products(frame: ModelFrame, solution: Solution, scores: Floats) -> 
     for start in range(0, len(scores), step):
         z = frame.table(positions[start : start + step]).multiply(solution.centre, solution.centred_root)
         z *= scores[start : start + step, None]
-        root = np.asarray(np.linalg.qr(np.vstack([root, sandwich.shortened(z)]), mode="r"))
+        root = np.asarray(np.linalg.qr(np.vstack([root, shortened(z)]), mode="r"))
     return root
 
 
@@ -94,6 +95,7 @@ def _sum_batch(
     solution: Solution,
     perfect: bool,
     family: Family,
+    firth: bool,
     type: str,
     names: tuple[str, ...],
     frame: ModelFrame,
@@ -102,10 +104,11 @@ def _sum_batch(
     if positions is not None:
         frame = frame.on_rows(positions)
     rows = fitted_rows(frame, positions, solution, perfect, family)
-    scale = float(np.abs(rows.scores).max())
+    scores = rows.solved_scores(firth)
+    scale = float(np.abs(scores).max())
     # Scores may have any size, so they are divided by `unit` until `z` has cancelled the weights' part in it.
     usable = 0 < scale < math.inf
-    unit, scores = (scale, rows.scores / scale) if usable else (1.0, np.zeros(len(rows.y)))
+    unit, scores = (scale, scores / scale) if usable else (1.0, np.zeros(len(rows.y)))
 
     def totals(codes: Rows, count: int) -> Floats:
         return rows.table.group_sums(solution.centre, scores, codes, count) @ solution.centred_root
@@ -113,7 +116,7 @@ def _sum_batch(
     cells, obstacle = None, sandwich.why_undefined(rows, type)
     if names:
         cells, codes = cells_of(frame, positions, names)
-        parts = totals(codes.astype(np.int64, copy=False), len(cells))
+        parts = totals(codes, len(cells))
     elif usable and solution.rank and not obstacle:
         parts = _root_of_products(frame, solution, sandwich.inflated(scores, rows, type))
     else:
@@ -142,7 +145,15 @@ def sandwich_in_batches(model: Scores, wanted: sandwich.Sandwich) -> Covariance:
     names = () if wanted.cluster is None else tuple(column_names(wanted.cluster))
     if type not in (("HC0", "HC1") if names else ("HC0", "HC1", "HC2", "HC3")):
         model.observations.check_in_memory(f"clustered {type}, unlike HC0 and HC1," if names else type)
-    task = partial(_sum_batch, model.parameters, model.is_perfect, model.family, type, names)
+    task = partial(
+        _sum_batch,
+        model.parameters,
+        model.is_perfect,
+        model.family,
+        sandwich.is_firth(model.estimator),
+        type,
+        names,
+    )
     sums = model.observations.fold(task, Sums.merge, names)
     return from_sums(model, model.parameters.centred_root, wanted, names, sums)
 
@@ -177,7 +188,7 @@ def from_sums(
     def one_way(clusters: Rows) -> Floats:
         totals = _added_by(clusters, sums.parts)
         totals /= scale
-        return sandwich.shortened(totals) * sandwich.for_few_clusters(len(totals))
+        return shortened(totals) * sandwich.for_few_clusters(len(totals))
 
     meat = sandwich.clustered(codes, one_way, noise) if codes else sandwich.Meat(sums.parts.T / scale)
     if serial is not None:

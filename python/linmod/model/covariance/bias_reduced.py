@@ -19,8 +19,9 @@ import numpy as np
 
 from linmod.errors import LinmodError
 from linmod.model.covariance import Covariance, JointTest, lengths
-from linmod.model.covariance.keys import ActiveRows, active_codes, one_clustering, short_root
-from linmod.model.covariance.sandwich import Sandwich, sandwich
+from linmod.model.covariance.keys import ActiveRows, active_codes, one_clustering
+from linmod.model.covariance.products import cross_products, short_root
+from linmod.model.covariance.sandwich import Sandwich, is_firth, sandwich
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
@@ -62,7 +63,7 @@ class Design(NamedTuple):
         def products(stack: Floats) -> Floats:
             """The sum over the stack of `[a, i] * [b, j]`, with a row for each ab."""
             flat, width = stack.reshape(len(stack), -1), stack.shape[2]
-            return (flat.T @ flat).reshape(q, width, q, width).swapaxes(1, 2).reshape(q * q, -1)
+            return cross_products(flat).reshape(q, width, q, width).swapaxes(1, 2).reshape(q * q, -1)
 
         for adjusted, e, values in self.stacks:
             along = axes @ adjusted.swapaxes(1, 2)
@@ -156,7 +157,9 @@ def _columns(model: Scores, rows: FittedRows) -> tuple[Floats, Floats, Floats]:
         solution.centre, solution.centred_root[:, ~solution.aliased]
     )
     z *= root[:, None]
-    residuals = np.divide(rows.active(rows.scores), root, out=np.zeros_like(root), where=root > 0)
+    residuals = np.divide(
+        rows.solved_scores(is_firth(model.estimator)), root, out=np.zeros_like(root), where=root > 0
+    )
     if not (model.family.is_normal and np.ptp(weights)):  # the weighted rows have equal variances
         return np.column_stack([z, residuals]), np.eye(model.rank), -np.ones(model.rank)
     root = (root / root.mean())[:, None]
@@ -193,7 +196,7 @@ def bias_reduced(model: Scores, cluster: Any) -> Covariance:
         adjusted = block[..., -p - 1 : -1] @ factor * inverse[..., None]
         totals.append((block[..., -1:].swapaxes(1, 2) @ adjusted)[:, 0] / plain.scale)
         flat = (adjusted * np.sqrt(values)[..., None]).reshape(-1, p)
-        mean += flat.T @ flat
+        mean += cross_products(flat)
         # A cluster of great leverage stands alone, or its own huge term would cancel the others' digits.
         whole, alone = Clusters(adjusted, block[..., :-1], values), inverse.max(axis=1) > 30
         for part in itertools.chain([np.flatnonzero(~alone)], np.flatnonzero(alone)[:, None]):

@@ -15,6 +15,7 @@ import numpy as np
 from linmod.errors import LinmodError
 from linmod.model.covariance import Covariance, batched, sandwich
 from linmod.model.covariance.keys import ActiveRows
+from linmod.model.covariance.products import shortened
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
@@ -52,7 +53,7 @@ def _sum_batch(
     else:
         parts, total = np.empty((0, width)), np.zeros(width)
         for _, scores in _blocks(scorer, width, rows):
-            parts, total = np.vstack([parts, sandwich.shortened(scores)]), total + scores.sum(axis=0)
+            parts, total = np.vstack([parts, shortened(scores)]), total + scores.sum(axis=0)
             parts = np.asarray(np.linalg.qr(parts, mode="r"))
     # Along this basis, the scores are like residuals of unit variance times orthonormal columns.
     scale = 1.0 if np.isfinite(total).all() else math.nan

@@ -1,4 +1,4 @@
-"""What the covariances that work on rows in memory share: each row's cluster or unit, and short roots."""
+"""What the covariances that work on rows in memory share: each row's cluster or unit."""
 
 from __future__ import annotations
 
@@ -57,8 +57,3 @@ def active_codes(rows: ActiveRows, values: Any, what: str) -> Rows:
     numbers = numbered(rows.frame, values[0] if isinstance(values, Clusterings) else values, what)
     own = on_active_rows(rows, numbers, what)
     return ((np.bincount(own) > 0).cumsum(dtype=np.int64) - 1)[own]
-
-
-def short_root(rows: Floats) -> Floats:
-    """A root of `rows.T @ rows` from which no row can be read."""
-    return np.asarray(np.linalg.qr(rows, mode="r")).T

@@ -13,7 +13,8 @@ import numpy as np
 from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, warn
 from linmod.model.covariance import Covariance
-from linmod.model.covariance.keys import ActiveRows, active_codes, one_clustering, short_root
+from linmod.model.covariance.keys import ActiveRows, active_codes, one_clustering
+from linmod.model.covariance.products import short_root
 from linmod.model.covariance.sandwich import Sandwich
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ variances", Journal of Statistical Software 95(1).
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -24,11 +23,12 @@ from linmod.design import ModelFrame
 from linmod.design.observations import take
 from linmod.errors import LinmodError, warn
 from linmod.model.covariance import Covariance, lengths, positive_root, signed_lengths
+from linmod.model.covariance.products import is_far_from_singular, shortened
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
     from linmod.model.abilities import Scores
-    from linmod.model.protocol import Model
+    from linmod.model.protocol import Estimator, Model
     from linmod.model.rows import FittedRows
 
 TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
@@ -37,8 +37,9 @@ MAX_CLUSTERINGS = 8
 # The power of 1 - leverage that each type divides the scores by.
 _INFLATION = {"HC2": 0.5, "HC3": 1.0}
 MOST_VALUES = 1 << 21
+# The clusters' totals are held this many numbers for each row at a time.
+_MOST_PER_ROW = 5
 _BLOCK_ROWS = 1 << 14
-_FEW_COLUMNS = 6
 _ROUNDING = 16 * float(np.finfo(float).eps)
 
 
@@ -110,38 +111,43 @@ def clusterings(cluster: Any, n: int) -> Sequence[Any]:
 def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     """The covariance that is `wanted`. Its tests have `df`, or one less than the fewest clusters."""
     rows, type = model.rows("a robust covariance"), wanted.type
-    frame, scores = rows.frame, rows.active(rows.scores)
+    frame, scores = rows.frame, rows.solved_scores(is_firth(model.estimator))
     given = [] if wanted.cluster is None else clusterings(wanted.cluster, frame.n)
     codes = [_codes(frame, rows.positions, one) for one in given]
     counts = tuple(int(one.max()) + 1 for one in codes)
     label = type if wanted.lag_weights is None else f"HAC up to lag {len(wanted.lag_weights)}"
     if counts:
         label, df = with_clusters(label, given, counts)
-    scale = float(np.abs(scores).max())
+    scale = float(max(scores.max(), -scores.min()))
     nobs = model.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
     found = without_meat(model, model.parameters.centred_root, nobs, scale, df, label, counts)
     if not needs_meat(model, found):
         return found
-    scores = scores / scale
 
     def noise() -> float:
-        return _noise(model, rows, scores, scale)
+        return _noise(model, rows, scores / scale, scale)
 
     if codes:
-        meat = clustered(codes, lambda one: _one_way(model, rows, one, scores, wanted), noise)
+        meat = clustered(codes, lambda one: _one_way(model, rows, one, scores, scale, wanted), noise)
     elif wanted.lag_weights is not None:
-        along = partial(_along, model, frame, take(np.arange(frame.n), rows.positions), scores)
-        meat = serial(along, len(scores), wanted, _independent(model, rows, scores), noise())
+        own = scores / scale
+        along = partial(_along, model, frame, take(np.arange(frame.n), rows.positions), own)
+        meat = serial(along, len(scores), wanted, _independent(model, rows, own), noise())
     elif obstacle := why_undefined(rows, type):
         warn(obstacle)
         return replace(found, scale=math.nan)
     else:
         # A row that stands for f has f times the square of one's score, not f^2 times.
-        own = scores if wanted.frequencies is None else scores / np.sqrt(wanted.frequencies)
+        own = scores / (scale if wanted.frequencies is None else scale * np.sqrt(wanted.frequencies))
         meat = Meat(_independent(model, rows, inflated(own, rows, type)))
     counted = model.counted_parameters(codes)
     bread = observed_bread(model, rows) if wanted.observed else None
     return with_meat(model, found, meat, noise, wanted, nobs, counted, bread)
+
+
+def is_firth(estimator: Estimator) -> bool:
+    """Whether its estimates solve Firth's equations, whose terms then take the scores' place."""
+    return bool(getattr(estimator, "firth", False))
 
 
 def with_clusters(label: str, given: Sequence[Any], counts: tuple[int, ...]) -> tuple[str, int]:
@@ -184,7 +190,7 @@ def with_meat(
     """The sandwich of a meat whose scores were divided by the scale of `start`."""
     (half, signs, instead), scale, counts = meat, start.scale, start.clusters
     floor = 0.0
-    if not _is_far_from_singular(half, model.rank, model.scale / scale):
+    if not is_far_from_singular(half, model.rank, model.scale / scale):
         floor = noise() + _ROUNDING * float(np.linalg.norm(half))
     if bread is not None:
         half, instead = bread @ half, None if instead is None else bread @ instead
@@ -209,26 +215,12 @@ def _has_negative_variance(model: Model, basis: Floats, half: Floats, signs: Flo
     return bool(np.isnan(signed_lengths(root, signs)[lengths(root) > floor * lengths(directions)]).any())
 
 
-def _is_far_from_singular(half: Floats, rank: int, usual: float) -> bool:
-    """Whether `rank` singular values exceed a thousandth of both the largest and the `usual` size."""
-    if half.shape == (rank, rank) and rank <= _FEW_COLUMNS:
-        # Of a triangle, the diagonal's product is that of the singular values, none of which exceeds the
-        # length of all the entries. So this bounds the least from below, without the cost of LAPACK.
-        rows = half.tolist()
-        if not any(any(row[j + 1 :]) for j, row in enumerate(rows)):
-            whole = math.hypot(*itertools.chain(*rows))
-            least = whole and whole * math.prod(abs(row[j]) / whole for j, row in enumerate(rows))
-            if least > 1e-3 * max(whole, usual):
-                return True
-    if min(half.shape) < rank or not np.isfinite(half).all():
-        return False
-    sizes = np.linalg.svd(half, compute_uv=False)
-    return bool(sizes[rank - 1] > 1e-3 * max(sizes[0], usual))
-
-
 def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
     """The active rows' scores, allowing for their leverage as this type does."""
-    return scores / (1 - rows.active(rows.leverage)) ** _INFLATION[type] if type in _INFLATION else scores
+    if type not in _INFLATION:
+        return scores
+    rest = 1 - rows.active(rows.leverage)
+    return np.divide(scores, rest if type == "HC3" else np.sqrt(rest, out=rest), out=rest)
 
 
 def correction(type: str, nobs: Any, df_residual: Any) -> Any:
@@ -258,18 +250,24 @@ def weighted_lengths(rows: FittedRows, scores: Floats) -> tuple[float, float]:
 def noise_of(residual: float, level: float, sums: Floats) -> float:
     """That noise, from the root mean squares of those two, and the `sums` of `s z` over all the rows."""
     # At the exact estimates the scores add up to zero, so their total measures the fit's own error. It is
-    # more than that under Firth's adjustment and on a boundary.
+    # more than that on a boundary.
     total = float(np.linalg.norm(sums))
     return _ROUNDING * (residual + level) + (8 * total if total < 1e-6 * residual + 1e-12 * level else 0)
 
 
 def weighted_by(frame: ModelFrame, rows: Rows | None, scores: Floats) -> Table:
     """The design on `rows`, with the squared scores as its weights."""
-    weights = scores * scores
-    if rows is not None:
-        weights, squares = np.zeros(frame.n), weights
-        weights[rows] = squares
+    weights = _in_data(frame, rows, scores * scores)
     return frame.table(rows, weights, weights, None)
+
+
+def _in_data(frame: ModelFrame, rows: Rows | None, values: Any, otherwise: int = 0) -> Any:
+    """The `values` of these rows among all the frame's."""
+    if rows is None:
+        return values
+    whole = np.full(frame.n, otherwise, values.dtype)
+    whole[rows] = values
+    return whole
 
 
 def _independent(model: Scores, rows: FittedRows, scores: Floats) -> Floats:
@@ -301,7 +299,8 @@ def observed_bread(model: Scores, rows: FittedRows) -> Floats | None:
 
 def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:
     """Each active row's cluster, numbered without gaps."""
-    return without_gaps(active_key(frame, rows, cluster).codes)
+    codes, levels = active_key(frame, rows, cluster)
+    return codes if rows is None and len(levels) > 1 else without_gaps(codes)
 
 
 def active_key(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Key:
@@ -316,21 +315,10 @@ def active_key(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Key:
 
 def without_gaps(codes: Rows) -> Rows:
     """Clusters numbered from 0, of which there must be two."""
-    numbers = (np.bincount(codes) > 0).cumsum(dtype=np.int64) - 1
-    if numbers[-1] == 0:
+    numbers, distinct = _native.number_integers(codes)
+    if len(distinct) == 1:
         raise LinmodError("cluster has only one group in the rows used; it needs at least two")
-    return numbers[codes]
-
-
-def shortened(rows: Floats) -> Floats:
-    """At most p rows with the same cross-products."""
-    if len(rows) <= rows.shape[1]:
-        return rows
-    with contextlib.suppress(np.linalg.LinAlgError):  # the products are quick, but square the condition
-        lower = np.asarray(np.linalg.cholesky(rows.T @ rows), dtype=np.float64)
-        if _is_far_from_singular(lower, len(lower), 0.0):
-            return lower.T
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    return numbers
 
 
 def for_few_clusters(count: int) -> float:
@@ -338,31 +326,46 @@ def for_few_clusters(count: int) -> float:
     return math.sqrt(count / (count - 1))
 
 
-def _one_way(model: Scores, rows: FittedRows, codes: Rows, scores: Floats, wanted: Sandwich) -> Floats:
-    """Rows whose cross-products are those of the clusters' total scores."""
-    frame, solution, type, count = rows.frame, model.parameters, wanted.type, int(codes.max()) + 1
-    step = 1 if type in _INFLATION else max(1, MOST_VALUES // len(solution.coef))
-    factor = for_few_clusters(count) if wanted.count_clusters and type not in _INFLATION else 1.0
-    if step >= count:
-        return shortened(totals(model, frame.table(rows.positions), scores, codes, count)) * factor
+def _one_way(
+    model: Scores, rows: FittedRows, codes: Rows, scores: Floats, scale: float, wanted: Sandwich
+) -> Floats:
+    """Rows whose cross-products are those of the clusters' total scores, over `scale`."""
+    solution, count, power = model.parameters, int(codes.max()) + 1, _INFLATION.get(wanted.type)
+    step = max(1, max(MOST_VALUES, _MOST_PER_ROW * len(codes)) // len(solution.coef))
+    table, parts = rows.frame.table(rows.positions), []
+    for first in range(0, count, step):
+        own, size = codes.astype(np.int32) - first if first else codes, min(step, count - first)
+        if power is None:
+            sums = table.group_sums(solution.centre, scores, own, size, scale)
+            parts.append(shortened(sums, solution.centred_root))
+        else:
+            parts.append(shortened(_inflated_totals(model, rows, own, size, scores / scale, power)))
+    root = parts[0] if len(parts) == 1 else shortened(np.vstack(parts))
+    return root * for_few_clusters(count) if wanted.count_clusters and power is None else root
 
-    order, weights = np.argsort(codes, kind="stable"), rows.active(rows.working_weights)
-    bounds = np.searchsorted(codes[order], np.arange(0, count + step, step))
-    parts: list[Floats] = []
-    for first, (start, end) in zip(range(0, count, step), itertools.pairwise(bounds), strict=True):
-        members = order[start:end]
-        table = frame.table(members if rows.positions is None else rows.positions[members])
-        sums = totals(model, table, scores[members], codes[members] - first, step)
-        if type in _INFLATION:
-            z = table.multiply(solution.centre, solution.centred_root) * np.sqrt(weights[members])[:, None]
-            _, singular, axes = np.linalg.svd(z, full_matrices=False)
-            # An axis that this cluster alone determines has no residual, and so no score to inflate.
-            left = np.where(singular**2 > 1 - 1e-10, 1, 1 - singular**2)
-            sums += (sums @ axes.T * (left ** -_INFLATION[type] - 1)) @ axes
-        parts.append(sums)
-        if len(parts) * sums.size >= MOST_VALUES:
-            parts = [shortened(np.vstack(parts))]
-    return shortened(np.vstack(parts)) * factor
+
+def _inflated_totals(
+    model: Scores, rows: FittedRows, codes: Rows, count: int, scores: Floats, power: float
+) -> Floats:
+    """The total scores of the first `count` clusters, each over this power of `I - z' W z` on its rows."""
+    frame, positions, weights = rows.frame, rows.positions, rows.active(rows.working_weights)
+    centre, root = model.parameters.centre, model.parameters.centred_root
+    table = frame.table(None, _in_data(frame, positions, scores), _in_data(frame, positions, weights), None)
+    sums = table.inflated_sums(centre, root, _in_data(frame, positions, codes, -1), count, power)
+    if not len(left := np.flatnonzero(np.isnan(sums[:, 0]))):
+        return sums
+    # The engine leaves the few clusters that are huge, or of great leverage.
+    order = np.flatnonzero(np.isin(codes, left))
+    order = order[np.argsort(codes[order], kind="stable")]
+    for cluster, members in zip(left, np.split(order, codes[order].searchsorted(left[1:])), strict=True):
+        z = frame.table(members if positions is None else positions[members]).multiply(centre, root)
+        total = np.einsum("i,ij->j", scores[members], z)
+        z *= np.sqrt(weights[members])[:, None]
+        _, singular, axes = np.linalg.svd(shortened(z), full_matrices=False)
+        # An axis that this cluster alone determines has no residual, and so no score to inflate.
+        rest = np.where(singular**2 > 1 - 1e-10, 1, 1 - singular**2)
+        sums[cluster] = total + (axes @ total * (rest**-power - 1)) @ axes
+    return sums
 
 
 def clustered(clusters: list[Rows], one_way: Callable[[Rows], Floats], noise: Callable[[], float]) -> Meat:
@@ -374,7 +377,7 @@ def clustered(clusters: list[Rows], one_way: Callable[[Rows], Floats], noise: Ca
     for size in range(1, len(clusters) + 1):
         for codes, *others in itertools.combinations(clusters, size):
             for other in others:
-                codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
+                codes = _native.number_integers(codes.astype(np.int64) * (int(other.max()) + 1) + other)[0]
             parts.append(one_way(codes))
             signs += [1.0 if size % 2 else -1.0] * len(parts[-1])
     if len(parts) == 1:

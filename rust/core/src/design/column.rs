@@ -214,6 +214,14 @@ impl<'a> Column<'a> {
         self.read_scaled(span, 0.0, 1.0, out);
     }
 
+    /// Fills `out` with the values of a column of integers, exactly.
+    pub(crate) fn read_integers(&self, span: Span, out: &mut [i64]) {
+        vectorised!(match self.element {
+            Element::I64 => self.copy(span, out, |value: i64| value),
+            _ => copy_as_stored!(self, span, out, |_, value: i32| i64::from(value)),
+        });
+    }
+
     /// Fills `out` with level codes. Any code outside `0..levels` is missing and reads as `levels`.
     pub(crate) fn read_codes(&self, span: Span, levels: u32, out: &mut [u32]) {
         vectorised!(copy_as_stored!(self, span, out, |_, code: i32| (code as u32).min(levels)));

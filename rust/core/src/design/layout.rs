@@ -55,6 +55,7 @@ impl Coding {
 }
 
 /// The product of some numeric columns and some functions of factors; of none, for the intercept.
+#[derive(Clone)]
 pub(crate) struct Dense {
     pub column: usize,
     pub numerics: Vec<usize>,
@@ -69,6 +70,7 @@ impl Dense {
 }
 
 /// The cells of some factors, times the product of some numeric columns.
+#[derive(Clone)]
 pub(crate) struct Block {
     pub numerics: Vec<usize>,
     pub factors: Vec<usize>,
@@ -259,6 +261,14 @@ impl Layout {
         let ones = self.intercept.then(|| Dense { column: 0, numerics: vec![], lookups: vec![] });
         let (width, intercept) = (usize::from(self.intercept), self.intercept);
         Self { width, intercept, dense: ones.into_iter().collect(), ..Self::default() }
+    }
+
+    /// What loads only these dense columns and blocks into a tile. They keep their places in the model matrix.
+    pub(crate) fn only(&self, dense: Range<usize>, blocks: Range<usize>) -> Self {
+        let (dense, blocks) = (self.dense[dense].to_vec(), self.blocks[blocks].to_vec());
+        let coded = !blocks.is_empty() || dense.iter().any(|dense| !dense.lookups.is_empty());
+        let levels = if coded { self.levels.clone() } else { vec![] };
+        Self { width: self.width, intercept: self.intercept, levels, dense, blocks, ..Self::default() }
     }
 
     pub fn width(&self) -> usize {

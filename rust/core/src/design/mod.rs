@@ -8,6 +8,7 @@ mod origins;
 mod positions;
 mod records;
 mod scan;
+mod sparse_norms;
 mod table;
 mod tile;
 
@@ -18,6 +19,7 @@ pub use layout::{Coding, Layout, Part};
 pub use positions::Positions;
 pub(crate) use records::Records;
 pub use scan::{Scan, is_all_ones, scan};
+pub(crate) use sparse_norms::SparseNorms;
 pub use table::{Rows, Table};
 pub use tile::Scaling;
 pub(crate) use tile::Tile;

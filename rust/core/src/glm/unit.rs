@@ -11,6 +11,8 @@ pub enum Quantity {
     Mean,
     /// d mu / d eta
     Slope,
+    /// The second derivative over that one.
+    Bend,
     Variance,
     /// The rest are for unit prior weight.
     Deviance,
@@ -24,6 +26,7 @@ impl Quantity {
         Some(match name {
             "mean" => Self::Mean,
             "slope" => Self::Slope,
+            "bend" => Self::Bend,
             "variance" => Self::Variance,
             "deviance" => Self::Deviance,
             "score" => Self::Score,
@@ -46,6 +49,7 @@ pub fn evaluate(Model { family, link }: Model, what: Quantity, eta: &[f64], y: &
                     *out = if matches!(what, Quantity::Slope) { mean.slope } else { mean.mu };
                 }
             }),
+            Quantity::Bend => rows.for_each(|((out, &eta), _)| *out = link.mean(eta).bend),
             _ => with_family!(
                 family,
                 with_link!(link, {

@@ -1,16 +1,24 @@
 //! Results with an entry for each row: predictions, their spread, and the model matrix itself.
 
-use crate::design::{Column, Combination, Layout, Rows, Scaling, Span, Tile};
+mod influence;
+mod splines;
+
+pub use influence::Deletion;
+pub use splines::splines;
+
+use crate::design::{Column, Combination, Layout, Rows, Scaling, Span, SparseNorms, Tile};
 use crate::kernels::exact::Exact;
 use crate::kernels::panel::{Panel, TILE};
+use crate::kernels::products::{CrossProducts, axpy};
+use crate::runtime::ensure_memory;
 use crate::runtime::simd::vectorised;
 use crate::runtime::threads;
 use crate::{Error, Result};
 
 /// Rows of the model matrix less a centre.
 pub struct Centred<'a> {
-    layout: &'a Layout,
-    scaling: Scaling,
+    pub(crate) layout: &'a Layout,
+    pub(crate) scaling: Scaling,
 }
 
 impl<'a> Centred<'a> {
@@ -47,7 +55,7 @@ impl<'a> Centred<'a> {
         })
     }
 
-    fn combination(&self, vectors: &[f64]) -> Combination {
+    pub(crate) fn combination(&self, vectors: &[f64]) -> Combination {
         Combination::new(self.layout, vectors.chunks_exact(self.layout.width().max(1)))
     }
 
@@ -94,6 +102,10 @@ impl<'a> Centred<'a> {
 
     /// Writes the squared length of each row of `X M`.
     pub fn squared_norms(&self, rows: Rows, vectors: &[f64], out: &mut [f64]) -> Result<()> {
+        if let Some(sparse) = SparseNorms::new(self.layout, vectors, rows.count()) {
+            let fill = |tile: &Tile, scratch: &mut Panel, out: &mut [f64]| sparse.squared_norms(tile, scratch, out);
+            return self.for_tiles(rows, out, 1, sparse.outputs(), fill);
+        }
         let combination = self.combination(vectors);
         self.for_tiles(rows, out, 1, combination.outputs(), |tile, scratch, out| {
             combination.squared_norms(tile, scratch, out);
@@ -106,25 +118,38 @@ impl<'a> Centred<'a> {
         self.for_tiles(rows, out, p, 1, |tile, _, out| {
             out.fill(0.0);
             for (i, row) in out.chunks_exact_mut(p).enumerate() {
-                add_row(tile, i, 1.0, row);
+                add_row(tile, i, row);
             }
         })
     }
 
-    /// Adds each row, times its entry of `factors`, to the row of `out` that `groups` names.
-    pub fn group_sums(&self, rows: Rows, factors: &[f64], groups: &[i64], out: &mut [f64]) -> Result<()> {
-        let p = self.layout.width();
-        let known = |&group: &i64| group >= 0 && (group as usize + 1).saturating_mul(p) <= out.len();
-        if factors.len() != rows.count() || groups.len() != rows.count() || !groups.iter().all(known) {
-            return Err(Error::Shape("each row needs a factor and a known group"));
+    /// Adds the cross-products of the columns of `X M` to the square `out`; without `vectors`, of the dense columns.
+    pub fn cross_products(&self, rows: Rows, vectors: Option<&[f64]>, out: &mut [f64]) -> Result<()> {
+        let combination = vectors.map(|vectors| self.combination(vectors));
+        let size = combination.as_ref().map_or(self.layout.dense.len(), Combination::outputs);
+        if out.len() != size * size {
+            return Err(Error::Shape("cross-products need a matrix, or a design without factors"));
         }
-        let mut tile = Tile::new(self.layout, &self.scaling, rows);
-        for (k, (factors, groups)) in factors.chunks(TILE).zip(groups.chunks(TILE)).enumerate() {
-            tile.load(k);
-            for (i, (&factor, &group)) in factors.iter().zip(groups).enumerate() {
-                add_row(&tile, i, factor, &mut out[group as usize * p..][..p]);
+        ensure_memory(4 * out.len() * threads::count().min(rows.tiles()))?;
+        let cost = self.layout.row_cost() + size * size / 4;
+        let per_chunk = (800_000 / (cost * TILE)).max(4);
+        let work = |chunk: usize| {
+            let (mut tile, mut sums) = (Tile::new(self.layout, &self.scaling, rows), vec![0.0; size * size]);
+            let (mut product, scratch) = (Panel::new(tile.capacity, size), &mut Panel::new(0, 0));
+            for number in (chunk * per_chunk..rows.tiles()).take(per_chunk) {
+                tile.load(number);
+                let panel = combination.as_ref().map_or(&tile.dense, |combination| {
+                    combination.apply_all(&tile, &mut product);
+                    &product
+                });
+                let columns: &Vec<_> = &panel.rows(0, tile.filled()).collect();
+                let upcoming = &mut tile.upcoming();
+                CrossProducts { columns, weights: None, last: None, scratch, out: &mut sums, upcoming }.run();
             }
-        }
+            Ok(sums)
+        };
+        threads::fold(rows.tiles().div_ceil(per_chunk), rows.count() * cost, work, |sums| axpy(out, 1.0, &sums))?;
+        (0..size).for_each(|j| (0..j).for_each(|i| out[i * size + j] = out[j * size + i]));
         Ok(())
     }
 }
@@ -153,13 +178,13 @@ pub fn power(x: Column, exponent: u32, out: &mut [f64]) -> Result<()> {
     })
 }
 
-/// `out += factor * X[i]`
-fn add_row(tile: &Tile, i: usize, factor: f64, out: &mut [f64]) {
+/// `out += X[i]`
+fn add_row(tile: &Tile, i: usize, out: &mut [f64]) {
     for (dense, value) in tile.layout.dense.iter().zip(tile.dense.rows(i, 1)) {
-        out[dense.column] += factor * value[0];
+        out[dense.column] += value[0];
     }
     for (k, block) in tile.layout.blocks.iter().enumerate() {
-        let value = factor * tile.values(k).map_or(1.0, |values| values[i]);
+        let value = tile.values(k).map_or(1.0, |values| values[i]);
         match block.cells.get(tile.cells(k)[i] as usize) {
             Some(entries) if !value.is_nan() => entries.iter().for_each(|&(j, a)| out[j] += a * value),
             _ => block.columns.iter().for_each(|&j| out[j] = f64::NAN),
