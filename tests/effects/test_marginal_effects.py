@@ -166,6 +166,7 @@ def test_an_offset_of_any_form_is_each_rows_own():
     close(expected[0, 0], fit.coef["x"] * D.c.mean(), 1e-7)
     for offset in ("log(z)", np.log(D.z)):
         close(numbers(glm("c ~ x", D, "poisson", offset=offset)), expected)
+    close(numbers(glm("c ~ x", D, "poisson", offset=offset), newdata=D, offset=offset), expected)
     close(numbers(fit, at={"z": 1})[0, 0], fit.coef["x"] * fit.predict(D.assign(z=1)).mean())
 
 
@@ -236,6 +237,8 @@ def test_it_prints_its_labels_and_keeps_them_text():
     [
         ({"variables": "xx"}, "no predictor 'xx'"),
         ({"variables": []}, "no predictor to find"),
+        ({"variables": {"x": ([1], [2, 3])}}, "two single values"),
+        ({"offset": 0}, "that of newdata"),
         ({"variables": {"x": "sd"}}, "a number to add"),
         ({"variables": {"g": 1}}, "'pairwise'"),
         ({"variables": {"g": ("a", "q")}}, "no level 'q'"),

@@ -60,6 +60,12 @@ def test_interaction_contrasts_take_written_coefficients_and_controls():
         means.pairs(alternative=">")
 
 
+def test_an_additive_model_has_no_interaction_to_test():
+    means = emmeans(lm("mpg ~ factor(cyl) + factor(gear) + wt", CARS), "cyl:gear")
+    table = means.contrast(interaction="pairwise").table
+    assert (table[["estimate", "std_error"]] == 0).all(axis=None) and table["p_value"].isna().all()
+
+
 def test_one_sided_dunnett_with_one_treatment_is_the_t_test():
     means = emmeans(lm("mpg ~ factor(am) + wt", CARS), "am")
     for alternative in ("less", "greater"):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from linmod.data.text import listing, suggestion
 from linmod.data.values import as_factor, level_label, present_levels, sort_levels
@@ -130,9 +131,10 @@ class Predictors:
         return bool(ones == np.count_nonzero(values) and 0 < ones < len(values))
 
     def _ends(self, name: str, how: Any, ratio: bool) -> Iterator[tuple[Any, Any]]:
-        if isinstance(how, list | tuple | np.ndarray) and np.ndim(how) == 1 and len(how) == 2:
-            if any(end is None for end in how):
-                raise LinmodError(f"None is not a value that {name} can take")
+        how = how.tolist() if isinstance(how, np.ndarray) else how
+        if isinstance(how, list | tuple) and len(how) == 2:
+            if any(end is None or not pd.api.types.is_scalar(end) for end in how):
+                raise LinmodError(f"a pair of values of {name} is two single values, low and high")
             yield how[0], how[1]
         elif (levels := self._levels(name)) is not None:
             check_option(f"unless it is a pair of levels, variables[{name!r}]", how, (None, *_SETS))

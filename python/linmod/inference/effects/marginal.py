@@ -72,7 +72,7 @@ def effects_of(
     known: dict[tuple[str, Any], Average] = {}
 
     def means_at(name: str, value: Any) -> Average:
-        key = ("", None) if value is None else (name, level_label(value) if np.ndim(value) == 0 else None)
+        key = ("", None) if value is None else (name, value)
         if key not in known:
             known[key] = (own if value is None else averages(rows.at_value(name, value).frame)).means()
         return known[key]
@@ -254,6 +254,7 @@ def marginal_effects(
     slope: Literal["dydx", "eyex", "eydx", "dyex"] = "dydx",
     mode: str | None = None,
     newdata: Any = None,
+    offset: Any = None,
     weights: Any = True,
     random: bool = True,
     level: float = 0.95,
@@ -288,6 +289,8 @@ def marginal_effects(
         What the effects are on, where a model has more than one mean, such as `"count"` or `"zero"`.
     newdata : data frame or dict, optional
         Other rows to average over. A fit that was loaded, or is of lazy data, needs them.
+    offset : str or array, optional
+        The offset of `newdata`, where the fit's was an array.
     weights : bool, str or array, default True
         Each row's weight in the average. True is the fit's own, with a binomial's trials, and is equal
         weights for `newdata`; False is equal weights.
@@ -332,7 +335,7 @@ def marginal_effects(
         raise LinmodError(f"by takes the names of columns, not {described(by)}")
     names = [name for name in dict.fromkeys(names) if not (isinstance(at, Mapping) and name in at)]
 
-    whole = read_rows(model, newdata, random)
+    whole = read_rows(model, newdata, random, offset)
     fitted = read_rows(model, None, random) if newdata is not None and model.observations.in_memory else whole
     frame, population, groups = read_population(whole, weights, names)
     rows = Scenario(frame, fitted)

@@ -55,17 +55,19 @@ class Population(NamedTuple):
         return _native.response_sums(table, centre, list(factors), np.zeros(len(factors)))[:, None, :-1]
 
 
-def read_rows(model: Model, newdata: Any, random: bool) -> ModelFrame:
+def read_rows(model: Model, newdata: Any, random: bool, offset: Any = None) -> ModelFrame:
     """The rows to average over: those of the fit that have any weight, or the complete rows of `newdata`."""
-    target = Target(random=random)
+    if offset is not None and (newdata is None or not model.spec.offset_array):
+        raise LinmodError("offset= is that of newdata, where the fit's was an array; at= sets a named one")
+    target = Target(offset=offset, random=random)
     if newdata is None:
         observations = model.observations
         frame = observations.frame("marginal_effects without newdata")
         return model.own_rows(frame.on_rows(observations.active), target)  # type: ignore[arg-type]
     frame = model.encode(newdata, target)
     lacking = frame.lacking(frame.arrays)
-    for offset in (frame.offset, *frame.part_offsets):
-        lacking |= offset is not None and np.isnan(offset)
+    for one in (frame.offset, *frame.part_offsets):
+        lacking |= one is not None and np.isnan(one)
     for k in range(len(frame.memberships)):
         lacking |= (frame.grouping_codes(k) < 0) & ~frame.unseen_rows(k)
     return frame.on_rows(np.flatnonzero(~lacking)) if lacking.any() else frame
@@ -73,8 +75,8 @@ def read_rows(model: Model, newdata: Any, random: bool) -> ModelFrame:
 
 def _read_weights(frame: ModelFrame, weights: Any) -> Floats | None:
     """The weight of each of the frame's rows in the averages."""
-    if weights is True or weights is False:
-        values = frame.weights if weights else None
+    if weights is None or isinstance(weights, bool):
+        values = None if weights is False else frame.weights
     else:
         values = read_numbers(read_named(frame.source.aligned(weights, "weights"), "weights"), "weights")
     if (values := take(values, frame.rows)) is None or not len(values):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 MAX_PAIRS = 2_000_000
 # How many differences are written out at once.
 _DIRECT_PAIRS = 10_000
+_ROUNDING = 2e-14
 _INTERACTION_NOTE = "NOTE: Results may be misleading due to involvement in interactions"
 
 
@@ -203,6 +204,10 @@ class Means:
         unit = matrix / np.abs(matrix).max(axis=1, keepdims=True)
         estimate[beyond(unit @ estimates.aliasing[rows])] = np.nan
         contrasted = matrix @ estimates.directions[rows]
+        # One that the model fixes, as an additive model does an interaction, would be a ratio of roundings.
+        fixed = lengths(contrasted) <= _ROUNDING * (np.abs(matrix) @ lengths(estimates.directions[rows]))
+        sizes = np.abs(matrix) @ (np.abs(estimates.varying[rows]) + np.abs(self._offset[rows]))
+        contrasted[fixed] = estimate[fixed & (np.abs(estimate) <= _ROUNDING * sizes)] = 0.0
         std_error, df = self._errors(contrasted), self._degrees(contrasted)
         divergence = unit @ estimates.divergence[rows]
         members = _count(estimate, std_error, separated := beyond(divergence))
