@@ -31,7 +31,9 @@ def trial(rows: int) -> pd.DataFrame:
     """Subjects seen at four times, in two arms of each of five blocks."""
     rng, subject = np.random.default_rng(1), np.arange(rows) // 4
     factors = {"id": subject, "time": np.arange(rows) % 4, "arm": subject % 2, "block": subject // 2 % 5}
-    frame = pd.DataFrame({name: pd.Categorical([f"L{code}" for code in codes]) for name, codes in factors.items()})
+    frame = pd.DataFrame(
+        {name: pd.Categorical([f"L{code}" for code in codes]) for name, codes in factors.items()}
+    )
     frame[["x", "u", "v"]] = rng.standard_normal((rows, 3))
     age, own = rng.standard_normal((2, rows // 4))[:, subject]
     noise = rng.standard_normal(rows)
@@ -50,16 +52,12 @@ def calls(d: pd.DataFrame) -> dict[str, Callable[[], Any]]:
     def repeated() -> Any:
         return linmod.ez_anova(d, "y", "id", between="arm", within="time", covariates="age")
 
-    def manova() -> Any:
-        responses.model.correlation = None  # or only the first call would read the rows
-        return linmod.anova(responses)
-
     fit, responses, plots, ez = linmod.lm("y ~ arm * time + x", d), several(), strata(), repeated()
     table, means = linmod.anova(fit), linmod.emmeans(fit, "time")
     return {
         "lm, 3 responses": lambda: several().coef,
         "summary, 3 responses": responses.summary,
-        "MANOVA": manova,
+        "MANOVA": lambda: linmod.anova(responses),
         "aov, split plot": strata,
         "emmeans of aov": lambda: linmod.emmeans(plots, "arm").pairs(),
         "ez_anova with a covariate": repeated,
@@ -86,17 +84,22 @@ def in_r(frame: pd.DataFrame) -> dict[str, float]:
         timing = ["cpu", "0.1"] if OPTIONS.cpu else ["wall", "1"]
         command = [OPTIONS.rscript, Path(__file__).with_suffix(".R"), path, *timing]
         printed = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
-    return {name: float(value) for name, value in (line.split("|") for line in printed.splitlines() if "|" in line)}
+    return {
+        name: float(value)
+        for name, value in (line.split("|") for line in printed.splitlines() if "|" in line)
+    }
 
 
 def many_responses() -> list[list[str]]:
-    """The floor is `X.T @ Y` and each column's sum of squares, on whichever layout of Y NumPy likes better."""
+    """The floor is `X.T @ Y` and each column's sum of squares, on the faster of Y's two layouts."""
     rng = np.random.default_rng(1)
     x = rng.standard_normal((10_000, 10))
     by_row = x @ rng.standard_normal((10, 1000)) + rng.standard_normal((10_000, 1000))
     by_column, names = np.asfortranarray(by_row), [f"y{j}" for j in range(1000)]
     floor = min(seconds(lambda y=y: (x.T @ y, np.einsum("ij,ij->j", y, y))) for y in (by_row, by_column))
-    frame = pd.DataFrame(np.asfortranarray(np.hstack([x, by_row])), columns=[f"x{j}" for j in range(10)] + names)
+    frame = pd.DataFrame(
+        np.asfortranarray(np.hstack([x, by_row])), columns=[f"x{j}" for j in range(10)] + names
+    )
     forms = {
         "1,000 columns of a frame": (f"cbind({', '.join(names)}) ~ {' + '.join(frame.columns[:10])}", frame),
         "a matrix stored by columns": ("Y ~ X", {"Y": by_column, "X": x}),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -87,7 +86,7 @@ def code_design(
     for message in entry[1]:
         warn(message)
     if options.several and formula.response and isinstance(response := values.get(RESPONSE), Matrix):
-        return replace(entry[0], responses=_response_names(formula.response, response)), None
+        return entry[0].with_responses(_response_names(formula.response, response)), None
     return entry[0], response_levels
 
 

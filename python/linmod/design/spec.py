@@ -231,6 +231,16 @@ class Spec:
         vars(other).update(vars(self), names=self.names, layout=self.layout, groupings=groupings)
         return other
 
+    def with_responses(self, names: tuple[str, ...], column: int = 0, node: Node | None = None) -> Spec:
+        """The same columns for several responses or, with no `names`, for the one that `node` spells."""
+        other, parsed = (
+            object.__new__(Spec),
+            self.parsed if node is None else replace(self.parsed, response=node),
+        )
+        vars(other).update(vars(self), names=self.names, layout=self.layout)
+        vars(other).update(parsed=parsed, responses=names, response_column=column)
+        return other
+
     def with_terms(self, terms: Iterable[Term], names: Iterable[str] | None = None) -> Spec:
         """The same variables under terms ordered and coded, and columns named, by rules other than R's."""
         return replace(self, terms=tuple(terms), given_names=None if names is None else tuple(names))

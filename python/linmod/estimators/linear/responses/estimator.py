@@ -6,10 +6,9 @@ and so its effects `R^-T X'Wy`, its coefficients, and its residual sum of square
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -28,12 +27,15 @@ from linmod.saving.parameters import read_covariance, write_covariance
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
+    from linmod.design.lazy.observations import Batched
 
 # Where rounding could grow more than this, a second pass corrects the solution by its own residuals.
 _REFINE_ABOVE = 1e4
 # Past this variance inflation one correction is too few, and each response is fitted on its own.
 _ALONE_ABOVE = 1e10
 _SAMPLE = 9
+# With up to this many responses their products cost little, so MANOVA need not read the rows again.
+_FEW = 32
 
 
 def _sums(
@@ -54,8 +56,10 @@ def _typical_values(frame: ModelFrame, rows: Rows | None) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _solve(first: LinearModel, observations: Observations, frame: ModelFrame | None) -> tuple[Solutions, Any]:
-    """Every response's solution, and a mask of those for which it cannot be trusted."""
+def _solve(
+    first: LinearModel, observations: Observations, frame: ModelFrame | None
+) -> tuple[Solutions, Any, bool]:
+    """Every response's solution, a mask of those that cannot be trusted, and whether one pass was enough."""
 
     def sums(*arguments: Any) -> Floats:
         task = partial(_sums, design.centre, *arguments)
@@ -65,7 +69,8 @@ def _solve(first: LinearModel, observations: Observations, frame: ModelFrame | N
     r, root = design.centred_r[:-1, :-1], design.centred_root
     level = np.zeros(len(observations.spec.responses))
     if intercept:
-        level = _typical_values(frame or observations.sample, observations.active)  # type: ignore[attr-defined]
+        sample: ModelFrame = frame or cast("Batched", observations).sample
+        level = _typical_values(sample, observations.active)
     found = sums(None, level, None)
     effects, total = root.T @ found[:-1], found[-1]
     coef, rss = root @ effects, total - np.square(effects).sum(axis=0)
@@ -86,7 +91,28 @@ def _solve(first: LinearModel, observations: Observations, frame: ModelFrame | N
     plain = uncentred(coef, design.centre)
     plain[: int(intercept)] += level
     explained = lengths(effects[int(intercept) :].T)
-    return Solutions(level, plain, coef, effects, np.sqrt(rss), explained), ~trusted
+    return (
+        Solutions(level, plain, coef, effects, np.sqrt(rss), explained),
+        ~trusted,
+        not len(rough) and trusted.all(),
+    )
+
+
+@lru_cache(maxsize=_FEW)
+def _as_predictors(count: int) -> _native.Layout:
+    return _native.Layout([[], *([[j]] for j in range(count))])
+
+
+@np.errstate(all="ignore")
+def _correlation(own: Solutions, frame: ModelFrame, rows: Rows | None) -> Floats | None:
+    """That of the residuals, as the responses' products less the effects', where that is quick."""
+    count, norms = len(own.level), own.residual_norm
+    effects = own.effects / norms
+    if count > _FEW or frame.offset is not None:
+        return None
+    table = _native.Table(_as_predictors(count), frame.n, frame.responses, (), rows, None, frame.weights)
+    products = _native.response_sums(table, np.append(0.0, own.level), frame.responses, own.level)[:, 1:-1]
+    return (products + products.T) / 2 / norms / norms[:, None] - effects.T @ effects
 
 
 class ResponsesEstimator(Record):
@@ -103,14 +129,17 @@ class ResponsesEstimator(Record):
     def fit(self, observations: Observations) -> ResponsesModel:
         frame = observations.frame_to_fit("fitting") if isinstance(observations, InMemory) else None
         first = LINEAR.fit(response_rows(observations, 0, frame))
-        solutions, doubtful = _solve(first, observations, frame)
+        solutions, doubtful, easy = _solve(first, observations, frame)
+        correlation = _correlation(solutions, frame, observations.active) if frame and easy else None
         solutions.put(0, first)
         for j in (1 + np.flatnonzero(doubtful[1:])).tolist():
             solutions.put(j, LINEAR.fit(response_rows(observations, j, frame)))
-        return ResponsesModel(self, observations, first, solutions)
+        model = ResponsesModel(self, observations, first, solutions)
+        model.correlation = correlation
+        return model
 
     def _without_rows(self, observations: Observations) -> Observations:
-        spec = replace(observations.spec, responses=self.responses)
+        spec = observations.spec.with_responses(self.responses)
         return Observations(spec, observations.n_missing, observations.why_absent)
 
     def without_estimates(self, observations: Observations, nobs: int) -> ResponsesModel:

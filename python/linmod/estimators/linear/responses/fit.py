@@ -18,7 +18,6 @@ from linmod.estimators.linear.summary import LmSummary
 from linmod.model import labelling, prediction
 from linmod.model.fit import Fit
 from linmod.model.options import Clusters, CovarianceChoice, Interval, IntervalMethod, ResidualType
-from linmod.model.parameters import outside
 from linmod.model.protocol import Request
 from linmod.model.rows import RESIDUAL_TYPES, label_rows
 from linmod.report.base import Block, Report
@@ -211,8 +210,7 @@ class MultiResponseFit(Fit, kind="mlm"):
         """
         request = Request(vcov, cluster)
         model = self.model if request.is_default else self.model.under(request)
-        parts = (member.summary(member.covariance()) for member in model.members())
-        return ResponseSummaries(dict(zip(self.responses, parts, strict=True)))
+        return ResponseSummaries(dict(zip(self.responses, model.summaries(), strict=True)))
 
     @property
     def fitted(self) -> pd.DataFrame:
@@ -234,18 +232,8 @@ class MultiResponseFit(Fit, kind="mlm"):
             On the data's index, with a column for each response.
         """
         check_option("type", type, (None, *RESIDUAL_TYPES))
-        model, design = self.model, self.model.parameters
-        frame = model.observations.frame("residuals")
-        values, weights = (
-            model.solutions.residuals(design.centre, frame, frame.rows),
-            take(frame.weights, frame.rows),
-        )
-        counted = np.ones(len(values), dtype=bool) if weights is None else weights > 0
-        values[np.ix_(counted, model.solutions.residual_norm == 0)] = 0.0
-        if design.null_space.size and not counted.all():
-            values[outside(frame.table(), design.null_space)] = np.nan
-        if weights is not None and type in ("pearson", "deviance"):
-            values = np.where(counted[:, None], values * np.sqrt(weights)[:, None], 0.0)
+        frame = self.model.observations.frame("residuals")
+        values = self.model.residual_matrix(frame, type in ("pearson", "deviance"))
         return self._by_response(*label_rows(frame, values, frame.rows))
 
     def predict(

@@ -18,10 +18,12 @@ from linmod.design.observations import InMemory, Observations, take
 from linmod.errors import LinmodWarning
 from linmod.estimators.linear.estimator import LinearEstimator
 from linmod.estimators.linear.model import LinearModel, Norms
+from linmod.estimators.linear.summary import MAX_DF_LISTED, LmSummary
 from linmod.formula.nodes import Call, Name
-from linmod.model import problems
+from linmod.model import problems, statistics
 from linmod.model.abilities import one_response_only
 from linmod.model.covariance import Covariance
+from linmod.model.parameters import outside
 from linmod.model.protocol import OWN, CoefficientTests, Estimator, Request
 from linmod.model.responses import ResidualProducts, SeveralResponses
 
@@ -90,7 +92,7 @@ def response_spec(spec: Spec, response: int) -> Spec:
     node, names = spec.parsed.response, spec.responses
     written = isinstance(node, Call) and node.function == "cbind" and len(node.arguments) == len(names)
     own = node.arguments[response][1] if written and isinstance(node, Call) else Name(names[response])
-    return replace(spec, parsed=replace(spec.parsed, response=own), responses=(), response_column=response)
+    return spec.with_responses((), response, own)
 
 
 def response_frame(frame: ModelFrame, spec: Spec) -> ModelFrame:
@@ -134,7 +136,7 @@ class ResponsesModel(SeveralResponses):
 
     # Each response's own model.
 
-    def member(self, response: int, frame: ModelFrame | None = None) -> LinearModel:
+    def member(self, response: int, rows: Observations | None = None) -> LinearModel:
         design, own = self.parameters, self.solutions
         norms = Norms(
             own.residual_norm[response].item(), own.explained_norm[response].item(), self.log_weights
@@ -148,7 +150,7 @@ class ResponsesModel(SeveralResponses):
             centre=np.append(design.centre[:-1], own.level[response]),
             centred_r=r,
         )
-        model = LinearModel(LINEAR, response_rows(self.observations, response, frame), solution, norms)
+        model = LinearModel(LINEAR, rows or response_rows(self.observations, response), solution, norms)
         model.remark = self.remark
         if self.covariances is not None:
             model.chosen, model.request = self.covariances[response], self.request
@@ -159,7 +161,36 @@ class ResponsesModel(SeveralResponses):
     def members(self) -> Iterator[LinearModel]:
         """Every response's model, for use at once: the data is checked for edits only here."""
         frame = self.observations.frame("this") if self.observations.in_memory else None
-        return (self.member(response, frame) for response in range(len(self.spec.responses)))
+        count = len(self.spec.responses)
+        return (self.member(j, response_rows(self.observations, j, frame)) for j in range(count))
+
+    def residual_matrix(self, frame: ModelFrame, weighted: bool) -> Floats:
+        """The residuals of the frame's `rows`; if `weighted`, times the weights' roots."""
+        design, weights = self.parameters, take(frame.weights, frame.rows)
+        values = self.solutions.residuals(design.centre, frame, frame.rows)
+        counted = np.ones(len(values), dtype=bool) if weights is None else weights > 0
+        if (perfect := self.solutions.residual_norm == 0).any():
+            values[np.ix_(counted, perfect)] = 0.0
+        if design.null_space.size and not counted.all():
+            values[outside(frame.table(), design.null_space)] = np.nan
+        if weights is None or not weighted:
+            return values
+        return np.where(counted[:, None], values * np.sqrt(weights)[:, None], 0.0)
+
+    def summaries(self) -> list[LmSummary]:
+        """Each response's. Where they are short, what they need of the rows is found for all at once."""
+        few = self.nobs * len(self.spec.responses) < _CHUNK and self.df_residual > MAX_DF_LISTED
+        if not (few and self.observations.in_memory):
+            return [member.summary(member.covariance()) for member in self.members()]
+        frame, summaries = self.observations.frame("summary"), []
+        weighted = frame.weights is not None and bool(np.ptp(take(frame.weights, frame.rows)))
+        found = {name: values.tolist() for name, values in self.measure_each().items()}
+        for j, residuals in enumerate(self.residual_matrix(frame, True).T):
+            member = self.member(j, Observations(response_spec(self.spec, j), frame.n_missing, ""))
+            member.statistics = {name: values[j] for name, values in found.items()}
+            member.saved_residuals = {"weighted": weighted, "residuals": statistics.quartiles(residuals)}
+            summaries.append(member.summary(member.covariance()))
+        return summaries
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise one_response_only(self, "this")
