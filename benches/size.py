@@ -114,6 +114,28 @@ def repeated(spherical: bool, part: str, effect: str, column: str, rng: Rng) -> 
     return {"rejections": getattr(result, part).loc[effect, column]}
 
 
+def unequal_variances(pairs: bool, rng: Rng) -> dict[str, Any]:
+    """The smallest group has the largest variance."""
+    group = np.repeat(np.arange(4), [6, 10, 15, 25])
+    data = {"y": rng.normal(size=len(group)) * (4 - group), "g": group}
+    result = (linmod.games_howell if pairs else linmod.oneway_test)("y ~ g", data)
+    return {"rejections": result.table["p_value"].min()}
+
+
+def multivariate(test: Any, rng: Rng) -> dict[str, Any]:
+    data = {"Y": rng.normal(size=(32, 3)).cumsum(axis=1), "g": np.repeat(list("abcd"), 8)}
+    return {"rejections": linmod.anova(linmod.lm("Y ~ g", data), test=test).table.loc["g", "p_value"]}
+
+
+def whole_plots(lost: int, rng: Rng) -> dict[str, Any]:
+    """Tukey's test of three treatments of whole plots, in six blocks, with four rows in each plot."""
+    plot = np.arange(72) // 4
+    y = rng.normal(size=6)[plot // 3] + rng.normal(size=18)[plot] + rng.normal(size=72)
+    data = {"y": y, "block": plot // 3, "a": np.array(list("pqr"))[plot % 3], "b": np.tile(list("stuv"), 18)}
+    result = linmod.aov("y ~ a + b + Error(block / a)", data, subset=rng.permutation(72) >= lost)
+    return {"rejections": linmod.tukey_hsd(result, "a").table["p_value"].min()}
+
+
 def grouped(rng: Rng, groups: int) -> dict[str, np.ndarray]:
     """Groups of 2 to 9 rows. `x` and the three-level `a` are constant in a group; `w` and `z` are not."""
     group = np.repeat(np.arange(groups), 2 + np.arange(groups) * 5 % 8)
@@ -197,6 +219,12 @@ def cases() -> Iterator[Case]:
         "`ez_anova`, within subjects": partial(repeated, True, "table", "time", "p"),
         "`ez_anova`, not spherical, `p`": partial(repeated, False, "table", "time", "p"),
         "`ez_anova`, not spherical, `p[GG]`": partial(repeated, False, "sphericity", "time", "p[GG]"),
+        "Welch, groups of 6 to 25 with deviations of 4 to 1": partial(unequal_variances, False),
+        "Games-Howell, the same": partial(unequal_variances, True),
+        "Pillai, three responses in four groups of 8": partial(multivariate, "Pillai"),
+        "Wilks, the same": partial(multivariate, "Wilks"),
+        "Tukey after `aov`, whole plots": partial(whole_plots, 0),
+        "Tukey after `aov`, whole plots, 5 of 72 rows lost": partial(whole_plots, 5),
     }
     for name, run in others.items():
         yield Case("Families and designs", name, run)

@@ -86,4 +86,4 @@ def test_a_notebook_gets_a_titled_table_for_each_part():
         OATS.rename(columns={"N": "<b>$N$", "Y": "<i>"}), "<i>", "B", within=["<b>$N$", "V"]
     )._repr_html_()
     assert html.count("<table") == 3 and "$ANOVA" not in html and "<i>" not in html
-    assert "&lt;b&gt;$N$</th><td>3</td><td>15</td><td>55.981</td><td>&lt; 0.001 *</td>" in html
+    assert "&lt;b&gt;$N$</th><td>3</td><td>15</td><td>55.981</td><td>&lt;0.001</td><td>*</td>" in html

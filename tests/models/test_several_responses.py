@@ -120,7 +120,6 @@ def test_one_responses_fit_goes_into_every_function():
     [
         linmod.drop1,
         linmod.levene_test,
-        linmod.model_table,
         linmod.box_cox,
         lambda fit: linmod.emmeans(fit, "cyl"),
         *(

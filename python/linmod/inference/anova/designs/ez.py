@@ -112,20 +112,19 @@ class EzAnova(Report, HasMeans, HasVariation):
 
 
 def _rounded(part: pd.DataFrame) -> Grid:
-    """A table as a paper shows it, with each mark beside its p-value."""
-    columns = {}
+    """A table as a paper shows it. The marks of p-values have no header."""
+    columns = []
     for name, column in part.items():
         values = column.tolist()
-        if name.startswith("DF"):
-            columns[name] = list(map(str, values))
+        if column.dtype.kind != "f":
+            columns.append(list(map(str, values)))
         elif name.startswith("SS"):
-            columns[name] = format_numbers(values, 4)
-        elif not name.startswith("p"):
-            columns[name] = ["" if math.isnan(value) else f"{value:.3f}" for value in values]
-        elif not name.endswith("<.05"):
-            texts = ("" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" for p in values)
-            columns[name] = [f"{text} {mark}" for text, mark in zip(texts, part[f"{name}<.05"], strict=True)]
-    return Grid(list(part.index) if part.index.name else [""], list(columns), list(columns.values()))
+            columns.append(format_numbers(values, 4))
+        else:
+            least = 0.001 if name.startswith("p") else -math.inf
+            columns.append(["" if math.isnan(x) else "<0.001" if x < least else f"{x:.3f}" for x in values])
+    headers = ["" if name.endswith("<.05") else name for name in part.columns]
+    return Grid(list(part.index) if part.index.name else [""], headers, columns)
 
 
 def _parts(name: str, source: Source) -> list[str]:
