@@ -323,6 +323,32 @@ def glm_rows(named: Model, quantity: str, eta: Floats, y: Floats | None = None) 
 
 def apply_link(named: Model, mu: Floats) -> Floats: ...
 def merge(partials: Sequence[bytes]) -> bytes: ...
+def tall_path(
+    table: Table,
+    named: Model,
+    given: Any,
+    folds: NDArray[np.uint32] | None,
+    remote: Remote,
+    batches: Callable[[bytes], bytes] | None,
+) -> dict[str, Any]:
+    """A penalised path from sums over the rows. `batches` merges `path_pass` over rows held elsewhere."""
+
+def path_pass(table: Table, folds: NDArray[np.uint32] | None, request: bytes) -> bytes:
+    """One batch's share of a pass of `tall_path`, for `merge`."""
+
+def wide_path(
+    table: Table,
+    named: Model,
+    given: Any,
+    folds: NDArray[np.uint32] | None,
+    sparse: tuple[Rows, NDArray[np.int32], Floats] | None,
+    classes: int | None,
+) -> dict[str, Any]:
+    """A penalised path from the table's columns and then some compressed sparse ones."""
+
+def random_folds(folds: int, seed: int, first: int, count: int) -> NDArray[np.uint32]:
+    """The folds of `count` rows from the `first` on."""
+
 def sequential_ss(
     r: Floats, groups: Sequence[Sequence[int]], tolerance: float
 ) -> tuple[list[float], list[int], float]:

@@ -36,7 +36,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 /// The number of rows held elsewhere, and the Python function that folds them.
-type RemoteRows = Option<(usize, Py<PyAny>)>;
+pub type RemoteRows = Option<(usize, Py<PyAny>)>;
 
 pub fn with_source<T: Send>(
     py: Python<'_>,

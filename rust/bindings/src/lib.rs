@@ -9,6 +9,7 @@ mod json;
 mod keys;
 mod likelihood;
 mod mixed;
+mod penalised;
 mod responses;
 mod robust;
 mod table;
@@ -29,6 +30,8 @@ mod _native {
     use crate::likelihood::{fold_designs, maximise, row_losses};
     #[pymodule_export]
     use crate::mixed::{Laplace, Products};
+    #[pymodule_export]
+    use crate::penalised::{path_pass, random_folds, tall_path, wide_path};
     #[pymodule_export]
     use crate::responses::response_sums;
     #[pymodule_export]

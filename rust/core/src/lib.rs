@@ -16,6 +16,7 @@ pub mod likelihood;
 pub mod lm;
 pub mod mixed;
 pub mod pass;
+pub mod penalised;
 pub mod qr;
 pub mod responses;
 pub mod robust;

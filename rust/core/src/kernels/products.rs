@@ -129,6 +129,32 @@ fn store<const N: usize>(dots: [[f64; N]; 4], js: &[usize], size: usize, i: usiz
     }
 }
 
+/// Adds `sum(a_i b_j)` to `out[i * b.len() + j]`. The columns have one length, a multiple of `LANES`.
+pub fn inner_products(a: &[&[f64]], b: &[&[f64]], out: &mut [f64], upcoming: &mut dyn Iterator<Item = usize>) {
+    struct Inner<'a>(&'a [&'a [f64]], &'a [&'a [f64]], &'a mut [f64], &'a mut dyn Iterator<Item = usize>);
+    impl WithSimd for Inner<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) {
+            let Self(a, b, out, upcoming) = self;
+            for first in (0..a.len()).step_by(4) {
+                let is: [usize; 4] = std::array::from_fn(|k| (first + k).min(a.len() - 1));
+                let (four, is) = (is.map(|i| a[i]), &is[..4.min(a.len() - first)]);
+                for j in (0..b.len()).step_by(3) {
+                    let ahead = upcoming.next().unwrap_or(four[0].as_ptr().addr());
+                    match b.len() - j {
+                        1 => store(dots::<S, 1>(simd, four, &b[j..], ahead), is, b.len(), j, out),
+                        2 => store(dots::<S, 2>(simd, four, &b[j..], ahead), is, b.len(), j, out),
+                        _ => store(dots::<S, 3>(simd, four, &b[j..], ahead), is, b.len(), j, out),
+                    }
+                }
+            }
+        }
+    }
+    arch().dispatch(Inner(a, b, out, upcoming));
+}
+
 /// The dot products of four columns with `N` others, all accumulated in registers.
 #[inline(always)]
 pub fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]], ahead: usize) -> [[f64; N]; 4] {
