@@ -25,6 +25,14 @@ if TYPE_CHECKING:
     from linmod.diagnostics.pairs_plot import plot_pairs
     from linmod.estimators.linear.responses import MultiResponseFit
     from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
+    from linmod.estimators.penalised import (
+        GroupedPath,
+        PenalisedFit,
+        PenalisedPath,
+        elastic_net,
+        lasso,
+        ridge,
+    )
     from linmod.estimators.robust import RlmFit, RqFit, RqFits, rlm, rq
     from linmod.inference.anova.designs.aov import aov
     from linmod.inference.anova.designs.ez import ez_anova
@@ -50,6 +58,8 @@ if TYPE_CHECKING:
 _ON_FIRST_USE = {
     **dict.fromkeys(["lmer", "glmer", "LmerFit", "GlmerFit", "MixedFit"], "estimators.mixed"),
     **dict.fromkeys(["rlm", "rq", "RlmFit", "RqFit", "RqFits"], "estimators.robust"),
+    **dict.fromkeys(["elastic_net", "lasso", "ridge"], "estimators.penalised"),
+    **dict.fromkeys(["GroupedPath", "PenalisedFit", "PenalisedPath"], "estimators.penalised"),
     "anova": "inference.anova.terms",
     "aov": "inference.anova.designs.aov",
     "oneway_test": "inference.anova.designs.oneway",
@@ -91,12 +101,15 @@ __all__ = [
     "GlmFit",
     "GlmerFit",
     "GroupedFit",
+    "GroupedPath",
     "LinearFit",
     "LinmodError",
     "LinmodWarning",
     "LmerFit",
     "MixedFit",
     "MultiResponseFit",
+    "PenalisedFit",
+    "PenalisedPath",
     "RankWarning",
     "RlmFit",
     "RqFit",
@@ -118,6 +131,7 @@ __all__ = [
     "drop1",
     "durbin_watson",
     "effect_sizes",
+    "elastic_net",
     "emmeans",
     "emtrends",
     "ez_anova",
@@ -128,6 +142,7 @@ __all__ = [
     "glm",
     "glm_fit",
     "glmer",
+    "lasso",
     "levene_test",
     "linear_hypothesis",
     "lm",
@@ -142,6 +157,7 @@ __all__ = [
     "plot_coef",
     "plot_pairs",
     "ranova",
+    "ridge",
     "rlm",
     "rq",
     "set_threads",

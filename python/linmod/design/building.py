@@ -42,6 +42,7 @@ def build(
     binomial: bool = False,
     by: Sequence[str] | None = None,
     several: bool = False,
+    free_terms: frozenset[frozenset[str]] | None = None,
 ) -> ModelFrame:
     """Evaluate `formula` on `data`, and learn its design from the rows that can be used."""
     parsed = parse(formula)
@@ -49,9 +50,9 @@ def build(
     parsed = prepare(parsed, source, na_action, env, by)
     unweighted = weights is None and offset is None and subset is None
     plain = unweighted and contrasts is None and by is None and type(source) is Copied
-    if plain and (spec := plain_spec(parsed)) is not None:
+    if plain and (spec := plain_spec(parsed, free_terms is not None)) is not None:
         columns = list(map(source.raw, spec.learned.kinds))
-        options = Options(None, None, None, None, na_action, binomial, None, several)
+        options = Options(None, None, None, None, na_action, binomial, None, several, free_terms)
         frame = plain_frame(spec, source, columns, parsed.names, options)
         if frame is not None and (not (parsed.parts or parsed.groupings) or _add_groupings(frame)):
             frame.env = env
@@ -60,7 +61,7 @@ def build(
     if not unweighted:
         weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
         subset = read_option(subset, scope, "subset")
-    options = Options(weights, offset, subset, contrasts, na_action, binomial, by, several)
+    options = Options(weights, offset, subset, contrasts, na_action, binomial, by, several, free_terms)
     frame = finish(Evaluation(parsed, scope, options))
     frame.options, frame.env = options, env and _pin(env, scope)
     keys = [name for nodes in parsed.groupings for node in nodes for name in names_in(node)]
@@ -79,7 +80,7 @@ def _pin(env: Mapping[str, Any], scope: Scope) -> Mapping[str, Any]:
 
 
 @lru_cache(maxsize=256)
-def plain_spec(formula: Formula) -> Spec | None:
+def plain_spec(formula: Formula, penalised: bool = False) -> Spec | None:
     """The design that a formula of bare names has whenever those are numeric columns."""
     nodes = (formula.response, *formula.all_variables.values())
     names = [node.name for node in chain(nodes, *formula.groupings) if isinstance(node, Name)]
@@ -87,7 +88,8 @@ def plain_spec(formula: Formula) -> Spec | None:
         return None
     if len(kinds := dict.fromkeys(names[: len(nodes)], "number")) < len(nodes):  # the response recurs
         return None
-    return make_spec(formula, dict.fromkeys(formula.all_variables), {}, Learned(kinds), Options())[0]
+    options = Options(free_terms=frozenset() if penalised else None)
+    return make_spec(formula, dict.fromkeys(formula.all_variables), {}, Learned(kinds), options)[0]
 
 
 def _add_groupings(frame: ModelFrame) -> bool:
@@ -160,7 +162,8 @@ def finish(evaluation: Evaluation, response: bool = True) -> ModelFrame:
     if not response:
         counts.pop(RESPONSE, None)
         evaluation.values.pop(RESPONSE, None)
-    baselines = None if evaluation.keys is None else common_levels(evaluation)
+    has_references = evaluation.keys is not None and evaluation.options.free_terms is None
+    baselines = common_levels(evaluation) if has_references else None
     spec, response_levels = code_design(
         evaluation.formula, evaluation.values, counts, evaluation.scope.learned, evaluation.options, baselines
     )

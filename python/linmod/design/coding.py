@@ -75,6 +75,7 @@ def code_design(
             tuple(learned.kinds.items()),
             *learned.zones.items(),
             tuple(choices.items()),
+            options.free_terms,
             *shapes.values(),
         )
     if key is None or (entry := _SPECS.get(key)) is None:
@@ -156,6 +157,7 @@ def make_spec(
     """The design of variables that have these shapes, and what to warn of."""
     variables = {}
     warnings = []
+    free, symmetric = options.free_terms, set()
     for label, node in formula.all_variables.items():
         shape, columns = shapes[label], tuple(name for name in names_in(node) if name in learned.kinds)
         if not isinstance(shape, _Levels):
@@ -170,12 +172,21 @@ def make_spec(
                 f"the factor {label} has only one level, {described(levels[0])}, in the rows used; "
                 "it needs two"
             )
-        contrast = Contrast.resolve(_asked(shape, choices.get(label)), label, levels)
+        choice = _asked(shape, choices.get(label))
+        if free is not None and origin != "logical" and not (label in choices or shape.contrast):
+            symmetric.add(label)
+            choice = choice if any(label in term for term in free) else Choice("treatment")  # no term uses it
+        contrast = Contrast.resolve(choice, label, levels)
         variables[label] = Variable(label, node, columns, levels, contrast, ordered, origin == "logical")
 
     def design(of: Formula, **fields: Any) -> Spec:
         own = {label: variables[label] for label in of.variables}
-        return Spec(of, own, code_terms(of.terms, own, of.intercept), of.intercept, learned, **fields)
+        terms = code_terms(of.terms, own, of.intercept)
+        if free is not None and symmetric:
+            terms = tuple(
+                t if frozenset(t.variables) in free else t.with_every_level(symmetric) for t in terms
+            )
+        return Spec(of, own, terms, of.intercept, learned, penalised=free is not None, **fields)
 
     weights, offset, subset = options[:3]
     spec = design(

@@ -54,6 +54,8 @@ class ModelFrame:
     """Whether these are new rows that may still hold infinite values."""
     unseen = "raise"
     """Of new rows, what was asked for a level that the fit has not seen."""
+    new_levels: Mapping[str, Array] | None = None
+    """Under a penalised design and `unseen="mean"`: by factor, which rows have a level that is new to it."""
     is_share = False
     """Whether these are only some of the rows that the design was learned from."""
     options: Options

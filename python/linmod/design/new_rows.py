@@ -13,7 +13,18 @@ from linmod import _native
 from linmod.data.arrays import is_in_place, read_named
 from linmod.data.frames import Source, open_source
 from linmod.data.matrices import matrix_source
-from linmod.data.values import Array, Column, Factor, Floats, Matrix, as_factor, as_numbers, lookup, recode
+from linmod.data.values import (
+    Array,
+    Column,
+    Factor,
+    Floats,
+    Matrix,
+    as_factor,
+    as_numbers,
+    lookup,
+    missing_in,
+    recode,
+)
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.groupings import read_variables
 from linmod.design.terms import Variable
@@ -33,20 +44,22 @@ _MANY_ROWS = 10_000
 def encode(spec: Spec, newdata: Any, unseen: str, offset: Any, groupings: bool, defer: bool) -> ModelFrame:
     """What `Spec.encode` returns."""
     if unseen != "raise":
-        check_option("unseen", unseen, ("raise", "nan"))
+        check_option("unseen", unseen, ("raise", "nan", "mean") if spec.penalised else ("raise", "nan"))
     whole = groupings and (spec.parts or spec.groupings)
     source = _open(spec, newdata, spec.all_columns if whole else spec.data_columns)
     scope = Scope(source, spec.learned, frozen=True)
     scope.unseen = unseen
     values: dict[str, Sequence[Array]] = {}
-    numbers = spec.numeric_columns
+    numbers, new_levels = spec.numeric_columns, {}
     for label, variable in (spec.all_variables if whole else spec.variables).items():
         if label in numbers and is_in_place(raw := source.raw(numbers[label])):
             values[label] = (raw,)  # what the scope would give, without its share of one row's time
             continue
         value = scope.variable(variable.node)
         if variable.contrast is not None:
-            values[label] = (_codes(variable, value, unseen),)
+            values[label] = (codes := _codes(variable, value, unseen),)
+            if unseen == "mean" and (new := (codes < 0) & ~missing_in(value)).any():
+                new_levels[label] = new
         elif type(value) is np.ndarray and len(variable.basis) == 1:
             values[label] = (value,)
         elif isinstance(value, Matrix) and len(value.columns) == variable.width:
@@ -56,6 +69,8 @@ def encode(spec: Spec, newdata: Any, unseen: str, offset: Any, groupings: bool, 
                 f"{label} does not give the {variable.width} numeric column(s) it did in the fit"
             )
     frame = ModelFrame(spec, source, values)
+    if new_levels:
+        frame.new_levels = new_levels
     if offset is not None or spec.has_offset:
         frame.offset = _offset(spec, scope, offset)
     if whole:
@@ -71,7 +86,7 @@ def encode(spec: Spec, newdata: Any, unseen: str, offset: Any, groupings: bool, 
             one.match([keys[node.label] for node in one.nodes]) for one in spec.groupings
         )
         _blank_infinite(frame)
-    elif defer and source.n >= _MANY_ROWS:
+    elif defer and source.n >= _MANY_ROWS and not new_levels:
         frame.unchecked = True
     elif not _all_finite(source.n, frame.numerics):
         _blank_infinite(frame)

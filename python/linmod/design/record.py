@@ -145,6 +145,7 @@ def write(spec: Spec) -> dict[str, Any]:
         "weights": spec.weights and deparse(spec.weights, as_typed=True),
         "weights_array": spec.weights_array,
         "subset": _write_subset(spec.subset),
+        **({"penalised": True} if spec.penalised else {}),
     }
 
 
@@ -266,6 +267,7 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         None if (subset := saved.get("subset")) is None else _read_subset(typed(subset, str)),
         parts,
         groupings,
+        penalised=typed(saved.get("penalised", False), bool),
     )
     require(len(spec.names) == len(spec.assign), "the names do not match the columns")
     require(columns is None or (columns and set(spec.data_columns) <= set(columns)), "X lacks a column")

@@ -54,9 +54,11 @@ class Spec:
     """The responses' names, where there are several."""
     response_column: int = 0
     """Which of a frame's `responses` is its `y`."""
+    penalised: bool = False
+    """Whether it is for a penalised fit, which may be far wider, and can give a new level the effect 0."""
 
     def __post_init__(self) -> None:
-        check_width(self.terms, self.variables)
+        check_width(self.terms, self.variables, self.penalised)
 
     def __repr__(self) -> str:
         return f"Spec({self.formula!r})"

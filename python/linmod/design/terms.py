@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -16,6 +16,8 @@ from linmod.formula import Node
 MAX_COLUMNS = 25_000
 # A fit holds about five p x p matrices of float64.
 BYTES_PER_SQUARE = 40
+# A penalised fit holds none.
+MAX_PENALISED_COLUMNS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,11 @@ class Term:
             for label, full in zip(self.variables, self.full, strict=True)
         )
 
+    def with_every_level(self, factors: Set[str]) -> Term:
+        """The same term with an indicator for each level of these factors, so that none is a reference."""
+        full = (full or label in factors for label, full in zip(self.variables, self.full, strict=True))
+        return Term(self.label, self.variables, tuple(full))
+
 
 def code_terms(
     terms: Sequence[Sequence[str]], variables: Mapping[str, Variable], intercept: bool
@@ -105,10 +112,17 @@ def code_terms(
     return tuple(coded)
 
 
-def check_width(terms: Sequence[Term], variables: Mapping[str, Variable]) -> None:
+def check_width(terms: Sequence[Term], variables: Mapping[str, Variable], penalised: bool = False) -> None:
     """Refuse a design too wide to fit, before anything of that size is made."""
     widths = [term.width(variables) for term in terms]
     p = sum(widths)
+    if penalised:
+        if p > MAX_PENALISED_COLUMNS:
+            raise LinmodError(
+                f"a penalised model may have {MAX_PENALISED_COLUMNS:,} columns, but this one would have more; "
+                f"its widest term is {terms[widths.index(max(widths))].label}"
+            )
+        return
     needed = BYTES_PER_SQUARE * p * p
     if p <= 1000 or (p <= MAX_COLUMNS and needed <= memory_limit()):
         return

@@ -50,6 +50,8 @@ class Options(NamedTuple):
     by: Sequence[str] | None = None
     several: bool = False
     """Whether a response of several columns is several responses."""
+    free_terms: frozenset[frozenset[str]] | None = None
+    """For a penalised fit, the variables of each term that is not penalised; None for any other."""
 
 
 def weigh(formula: Formula, scope: Scope, options: Options) -> tuple[Floats | None, Column | None]:

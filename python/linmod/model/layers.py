@@ -27,6 +27,8 @@ LATE_KINDS = {
     **dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed"),
     **dict.fromkeys(["rlm", "rq", "rqs"], "linmod.estimators.robust"),
 }
+LATE_KINDS = dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed")
+LATE_KINDS["elastic_net"] = "linmod.estimators.penalised"
 
 
 def register(kind: str) -> None:

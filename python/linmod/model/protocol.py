@@ -237,7 +237,8 @@ class Fitted(ABC):
         """New rows, with what the target needs of them. They have memberships only if those are to count."""
         unseen, offset, random, new_response = target
         spec = self._ungrouped_spec if new_response and not random else self.spec
-        rule = "raise" if unseen == "mean" else unseen  # the level of a fixed effect has no mean to take
+        # The level of a fixed effect has no mean to take, unless a penalty draws the levels towards one.
+        rule = "raise" if unseen == "mean" and not spec.penalised else unseen
         frame = spec.encode(
             newdata, unseen=rule, offset=offset, groupings=random or new_response, defer=defer
         )

@@ -188,13 +188,17 @@ class Results:
         check_level(level)
         check_option("method", method, (None, "profile", "wald"))
         model = self.model
-        tests = model.tests(Request(vcov, cluster), level if conf_int else None, method)
-        columns, terms = tests.columns(model.estimator.reports_df or tests.df_vary), model.index.array
+        if model.spec.penalised and not conf_int and vcov is None and cluster is None:
+            columns = {"estimate": np.array(self.coef)}  # type: ignore[attr-defined]
+        else:
+            tests = model.tests(Request(vcov, cluster), level if conf_int else None, method)
+            columns = tests.columns(model.estimator.reports_df or tests.df_vary)
+        terms = model.index.array
         if exponentiate:
             columns = statistics.exponentiated(columns)
-        if tests.estimate.ndim == 1:
+        if columns["estimate"].ndim == 1:
             return labelling.frame({"term": terms.copy(), **columns})
-        places = np.tile(np.arange(len(terms)), len(tests.estimate))
+        places = np.tile(np.arange(len(terms)), len(columns["estimate"]))
         long = {"term": terms.take(places), **{name: values.ravel() for name, values in columns.items()}}
         return labelling.frame(self._in_front_of(long, len(terms)))
 
@@ -393,7 +397,8 @@ class Results:
             The intervals' confidence level.
         unseen : {"raise", "nan", "mean"}, default "raise"
             What an unknown level or group gives. `"mean"` is for a mixed model: a new level of a grouping
-            factor has the effect 0, and its variance widens the errors and intervals.
+            factor has the effect 0, and its variance widens the errors and intervals. A penalised fit also
+            takes it, for a new level of a penalised factor.
         random : bool, default True
             Whether a mixed model adds its random effects. Without them, the grouping factors are not read.
         offset, weights : str or array, optional
@@ -418,7 +423,8 @@ class Results:
         """
         model = self.model
         prediction.check_request(model.family, newdata, type, interval, level, offset, weights)
-        check_option("unseen", unseen, ("raise", "nan", "mean") if model.spec.groupings else ("raise", "nan"))
+        has_mean = model.spec.groupings or model.spec.penalised
+        check_option("unseen", unseen, ("raise", "nan", "mean") if has_mean else ("raise", "nan"))
         if random is not True:
             check_option("random", random, (True, False) if model.spec.groupings else (True,))
         if type == "terms":

@@ -40,6 +40,9 @@ class LevelCounts:
     categories: dict[str, Categories]
     """What the batches declare for each categorical column."""
     groupings: tuple[GroupingFactor, ...]
+    sizes: dict[tuple[int | None, int], int]
+    """Each batch's rows of positive weight, in order, by its partition and first row."""
+    penalised: bool
 
     @classmethod
     def of(cls, plan: Plan, batch: Batch, repeatable: bool) -> LevelCounts:
@@ -71,6 +74,8 @@ class LevelCounts:
             sample,
             declared_in(evaluation),
             evaluation.find_groupings()[0],
+            {(batch.partition, batch.first_row): tally.rows},
+            plan.options.free_terms is not None,
         ).checked()
 
     def merge(self, later: LevelCounts) -> LevelCounts:
@@ -100,12 +105,14 @@ class LevelCounts:
                 GroupingFactor(own.nodes, own.combinations.merge(more.combinations))
                 for own, more in zip(self.groupings, later.groupings, strict=True)
             ),
+            self.sizes | later.sizes,
+            self.penalised,
         ).checked()
 
     def checked(self) -> LevelCounts:
         """These counts, unless a factor has already outgrown any model."""
         for label, counts in self.counts.items():
-            if len(counts) > MAX_COLUMNS + 1:
+            if len(counts) > MAX_COLUMNS + 1 and not self.penalised:
                 raise LinmodError(
                     f"{label.lstrip('~')} has at least {len(counts):,} levels, which would need over "
                     f"{BYTES_PER_SQUARE * len(counts) ** 2 / 1e9:,.0f} GB of memory (the limit is "

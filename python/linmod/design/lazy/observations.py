@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import accumulate, compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -170,6 +170,8 @@ class Batched(Observations):
         super().__init__(spec, survey.n_kept - survey.n_used, _WHY_ABSENT)
         known = None if reader.repeatable else survey.tally.batches
         self.tally, self.encoder = survey.tally, _Encoder(plan, spec, response_levels, known)
+        self.starts = dict(zip(survey.sizes, accumulate(survey.sizes.values(), initial=0), strict=False))
+        """How many rows of positive weight come before each batch, by its partition and first row."""
         self.sample = ModelFrame.stack([piece.frame(spec, response_levels) for piece in survey.sample])
 
     def engine(self, need: str) -> tuple[_native.Table, Remote]:

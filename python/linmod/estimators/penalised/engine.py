@@ -76,7 +76,9 @@ class Solutions:
         check_option("rule", rule, ("min", "1se"))
         mean, error = self.curve
         least = int(mean.argmin())
-        return int(np.argmax(mean <= mean[least] + (error[least] if rule == "1se" else 0) + 1e-12 * mean[least]))
+        return int(
+            np.argmax(mean <= mean[least] + (error[least] if rule == "1se" else 0) + 1e-12 * mean[least])
+        )
 
 
 def _is_tall(rows: int, width: int, numerics: int, folds: int, in_batches: bool) -> bool:
@@ -120,7 +122,9 @@ def solve(
         settings = settings._replace(factors=np.concatenate([[0.0], settings.factors]))
     table, remote = own.engine("a fit at another lambda")
     rows, width, codes = len(table) if remote is None else remote[0], len(settings.factors), folds.codes
-    numerics = sum(one.width for one in spec.variables.values() if not one.levels) if 600 < width <= rows else 0
+    numerics = (
+        sum(one.width for one in spec.variables.values() if not one.levels) if 600 < width <= rows else 0
+    )
     try:
         if classes is None and _is_tall(rows, width, numerics, folds.size, remote is not None):
             batches = remote and (lambda request: own.fold(partial(_pass, folds, request), _merge))
@@ -143,7 +147,13 @@ def _solutions(found: dict[str, Any], rows: int, intercept: bool) -> Solutions:
 
 
 def solve_sparse(
-    X: Any, y: Floats, weights: Floats | None, family: Family, settings: Settings, folds: Folds, classes: int | None
+    X: Any,
+    y: Floats,
+    weights: Floats | None,
+    family: Family,
+    settings: Settings,
+    folds: Folds,
+    classes: int | None,
 ) -> Solutions:
     """The same for the columns of a SciPy CSC matrix in canonical form, beside an intercept."""
     table = _native.Table(_native.Layout([[]]), len(y), [], [], None, y, weights)
@@ -152,4 +162,6 @@ def solve_sparse(
         np.ascontiguousarray(X.indices, np.int32),
         np.ascontiguousarray(X.data, np.float64),
     )
-    return _solutions(_native.wide_path(table, family.model, settings, folds.codes, sparse, classes), len(y), True)
+    return _solutions(
+        _native.wide_path(table, family.model, settings, folds.codes, sparse, classes), len(y), True
+    )

@@ -32,7 +32,6 @@ class PenalisedEstimator(Record):
 
     name = "elastic_net"
     options = ("family", "link", "l1_ratio", "lam", "penalty_factor", "standardize")
-    has_errors = False
 
     def __init__(
         self,
@@ -58,11 +57,15 @@ class PenalisedEstimator(Record):
     @property
     def free_terms(self) -> frozenset[frozenset[str]]:
         """The variables of each term that is not penalised, as a design takes them."""
-        return frozenset(penalty.variables_of(term) for term, factor in self.penalty_factor.items() if not factor)
+        return frozenset(
+            penalty.variables_of(term) for term, factor in self.penalty_factor.items() if not factor
+        )
 
     @property
     def arguments(self) -> list[str]:
-        shown = [f"family = {self.family!r}"] * (not self.family.is_normal) + [f"l1_ratio = {self.l1_ratio:g}"]
+        shown = [f"family = {self.family!r}"] * (not self.family.is_normal) + [
+            f"l1_ratio = {self.l1_ratio:g}"
+        ]
         shown += [] if self.lam is None else [f"lambda = {self.lam:.4g}"]
         return shown + ["standardize = False"] * (not self.standardize)
 
@@ -100,7 +103,10 @@ class PenalisedEstimator(Record):
     ) -> PenalisedModel:
         """The fit at one of a path's lambdas."""
         parameters = Parameters.of(solutions.coef(place), solutions.nobs)
-        parameters.centre[:-1], parameters.centred_coef = solutions.centre, solutions.centred_coef[place].copy()
+        parameters.centre[:-1], parameters.centred_coef = (
+            solutions.centre,
+            solutions.centred_coef[place].copy(),
+        )
         deviance, converged = float(solutions.deviance[place]), bool(solutions.converged[place])
         outcome = Outcome(deviance, solutions.null_deviance, converged, solutions.steps, separated)
         own = self.changed(lam=solutions.lambdas[place].item())
@@ -124,7 +130,10 @@ class PenalisedEstimator(Record):
     # Saving.
 
     def settings(self) -> dict[str, Any]:
-        return {**values.write_family(self.family), **{name: getattr(self, name) for name in self.options[2:]}}
+        return {
+            **values.write_family(self.family),
+            **{name: getattr(self, name) for name in self.options[2:]},
+        }
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> PenalisedEstimator:
@@ -134,7 +143,10 @@ class PenalisedEstimator(Record):
         parameters, outcome = model.parameters, model.outcome
         return {
             "lambda": model.estimator.lam,
-            **{name: values.write_vector(getattr(parameters, name)) for name in ("coef", "centre", "centred_coef")},
+            **{
+                name: values.write_vector(getattr(parameters, name))
+                for name in ("coef", "centre", "centred_coef")
+            },
             **{name: values.write_number(getattr(outcome, name)) for name in ("deviance", "null_deviance")},
             "converged": outcome.converged,
             "iterations": outcome.iterations,
@@ -153,4 +165,6 @@ class PenalisedEstimator(Record):
             values.read_count(record["iterations"]),
             each(record["separated"], str),
         )
-        return PenalisedModel(self.changed(lam=values.read_number(record["lambda"])), observations, parameters, outcome)
+        return PenalisedModel(
+            self.changed(lam=values.read_number(record["lambda"])), observations, parameters, outcome
+        )

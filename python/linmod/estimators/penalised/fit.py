@@ -43,7 +43,11 @@ class PenalisedSummary(Report):
         yield frame_grid(shown.rename(columns={"estimate": "Estimate"}).rename_axis(None), 4)
         deviance, null = (format_number(found[name], 5) for name in ("deviance", "null_deviance"))
         yield f"\nDeviance: {deviance} on {found['nobs']:,} rows, against {null} with no penalised term"
-        yield from ("The penalty biases the estimates, so they have no standard errors or tests.", *self.notes, "")
+        yield from (
+            "The penalty biases the estimates, so they have no standard errors or tests.",
+            *self.notes,
+            "",
+        )
 
 
 @lists_keywords

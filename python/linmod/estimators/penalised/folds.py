@@ -73,7 +73,9 @@ class Folds(NamedTuple):
             return take(frame.grouping_codes(0), rows).astype(np.uint32)
         batch: Any = frame.source
         if (first := self.starts.get((batch.partition, batch.first_row))) is None:
-            raise LinmodError("the data's batches differ from one reading to the next; give folds as a column")
+            raise LinmodError(
+                "the data's batches differ from one reading to the next; give folds as a column"
+            )
         return _native.random_folds(self.size, self.seed, first, frame.n if rows is None else len(rows))
 
 

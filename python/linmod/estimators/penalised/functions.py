@@ -24,9 +24,35 @@ class PathKeywords(FormulaOptions, total=False):
 
 
 @overload
-def elastic_net(formula: str, data: Any, family: FamilyChoice = ..., l1_ratio: float = ..., lambdas: Any = ..., folds: Any = ..., penalty_factor: Mapping[str, float] | None = ..., standardize: bool = ..., seed: int = ..., *, by: None = None, **options: Unpack[PathKeywords]) -> PenalisedPath: ...
+def elastic_net(
+    formula: str,
+    data: Any,
+    family: FamilyChoice = ...,
+    l1_ratio: float = ...,
+    lambdas: Any = ...,
+    folds: Any = ...,
+    penalty_factor: Mapping[str, float] | None = ...,
+    standardize: bool = ...,
+    seed: int = ...,
+    *,
+    by: None = None,
+    **options: Unpack[PathKeywords],
+) -> PenalisedPath: ...
 @overload
-def elastic_net(formula: str, data: Any, family: FamilyChoice = ..., l1_ratio: float = ..., lambdas: Any = ..., folds: Any = ..., penalty_factor: Mapping[str, float] | None = ..., standardize: bool = ..., seed: int = ..., *, by: Keys, **options: Unpack[PathKeywords]) -> GroupedPath: ...
+def elastic_net(
+    formula: str,
+    data: Any,
+    family: FamilyChoice = ...,
+    l1_ratio: float = ...,
+    lambdas: Any = ...,
+    folds: Any = ...,
+    penalty_factor: Mapping[str, float] | None = ...,
+    standardize: bool = ...,
+    seed: int = ...,
+    *,
+    by: Keys,
+    **options: Unpack[PathKeywords],
+) -> GroupedPath: ...
 @lists_keywords
 def elastic_net(
     formula: str,
@@ -109,15 +135,38 @@ def elastic_net(
 
 
 @overload
-def lasso(formula: str, data: Any, family: FamilyChoice = ..., lambdas: Any = ..., folds: Any = ..., penalty_factor: Mapping[str, float] | None = ..., standardize: bool = ..., seed: int = ..., *, by: None = None, **options: Unpack[PathKeywords]) -> PenalisedPath: ...
+def lasso(
+    formula: str,
+    data: Any,
+    family: FamilyChoice = ...,
+    lambdas: Any = ...,
+    folds: Any = ...,
+    penalty_factor: Mapping[str, float] | None = ...,
+    standardize: bool = ...,
+    seed: int = ...,
+    *,
+    by: None = None,
+    **options: Unpack[PathKeywords],
+) -> PenalisedPath: ...
 @overload
-def lasso(formula: str, data: Any, family: FamilyChoice = ..., lambdas: Any = ..., folds: Any = ..., penalty_factor: Mapping[str, float] | None = ..., standardize: bool = ..., seed: int = ..., *, by: Keys, **options: Unpack[PathKeywords]) -> GroupedPath: ...
+def lasso(
+    formula: str,
+    data: Any,
+    family: FamilyChoice = ...,
+    lambdas: Any = ...,
+    folds: Any = ...,
+    penalty_factor: Mapping[str, float] | None = ...,
+    standardize: bool = ...,
+    seed: int = ...,
+    *,
+    by: Keys,
+    **options: Unpack[PathKeywords],
+) -> GroupedPath: ...
 @lists_keywords
 def lasso(
     formula: str,
     data: Any,
     family: FamilyChoice = "gaussian",
-    
     lambdas: Any = None,
     folds: Any = None,
     penalty_factor: Mapping[str, float] | None = None,
@@ -170,15 +219,38 @@ def lasso(
 
 
 @overload
-def ridge(formula: str, data: Any, family: FamilyChoice = ..., lambdas: Any = ..., folds: Any = ..., penalty_factor: Mapping[str, float] | None = ..., standardize: bool = ..., seed: int = ..., *, by: None = None, **options: Unpack[PathKeywords]) -> PenalisedPath: ...
+def ridge(
+    formula: str,
+    data: Any,
+    family: FamilyChoice = ...,
+    lambdas: Any = ...,
+    folds: Any = ...,
+    penalty_factor: Mapping[str, float] | None = ...,
+    standardize: bool = ...,
+    seed: int = ...,
+    *,
+    by: None = None,
+    **options: Unpack[PathKeywords],
+) -> PenalisedPath: ...
 @overload
-def ridge(formula: str, data: Any, family: FamilyChoice = ..., lambdas: Any = ..., folds: Any = ..., penalty_factor: Mapping[str, float] | None = ..., standardize: bool = ..., seed: int = ..., *, by: Keys, **options: Unpack[PathKeywords]) -> GroupedPath: ...
+def ridge(
+    formula: str,
+    data: Any,
+    family: FamilyChoice = ...,
+    lambdas: Any = ...,
+    folds: Any = ...,
+    penalty_factor: Mapping[str, float] | None = ...,
+    standardize: bool = ...,
+    seed: int = ...,
+    *,
+    by: Keys,
+    **options: Unpack[PathKeywords],
+) -> GroupedPath: ...
 @lists_keywords
 def ridge(
     formula: str,
     data: Any,
     family: FamilyChoice = "gaussian",
-    
     lambdas: Any = None,
     folds: Any = None,
     penalty_factor: Mapping[str, float] | None = None,

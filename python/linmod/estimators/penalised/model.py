@@ -38,10 +38,14 @@ class Outcome(NamedTuple):
 def unconverged(what: str, family: Family) -> Problem:
     """The problem of a fit that stopped before it met the optimality conditions."""
     advice = "With so little penalty, the columns may be too nearly dependent or the estimates infinite."
-    is_bounded = family.link not in ("logit", "probit", "cloglog") if family.is_binomial else family.link != "log"
+    is_bounded = (
+        family.link not in ("logit", "probit", "cloglog") if family.is_binomial else family.link != "log"
+    )
     if is_bounded and not family.is_normal:
         advice = f"Under the {family.link} link, the minimum may put some mean at the edge of its range."
-    return Problem(ConvergenceWarning, f"{what} did not converge, so the estimates are not reliable", advice, True)
+    return Problem(
+        ConvergenceWarning, f"{what} did not converge, so the estimates are not reliable", advice, True
+    )
 
 
 def separation(names: tuple[str, ...]) -> list[Problem]:
@@ -58,7 +62,11 @@ class PenalisedModel(Model):
     estimator: PenalisedEstimator
 
     def __init__(
-        self, estimator: PenalisedEstimator, observations: Observations, parameters: Parameters, outcome: Outcome
+        self,
+        estimator: PenalisedEstimator,
+        observations: Observations,
+        parameters: Parameters,
+        outcome: Outcome,
     ) -> None:
         super().__init__(estimator, observations, parameters)
         self.outcome, self.converged = outcome, outcome.converged
@@ -90,7 +98,9 @@ class PenalisedModel(Model):
         }
 
     def problems(self) -> list[Problem]:
-        return separation(self.outcome.separated) or [unconverged("the fit", self.family)] * (not self.converged)
+        return separation(self.outcome.separated) or [unconverged("the fit", self.family)] * (
+            not self.converged
+        )
 
     def refit(self, observations: Observations, **options: Any) -> PenalisedModel:
         if "penalty_factor" not in options and (factors := self.estimator.penalty_factor):

@@ -72,14 +72,18 @@ class Path:
         for what, met in (("the fit", solutions.converged), ("some fold's fit", solutions.folds_converged)):
             if not (found or met.all()):
                 failed = solutions.lambdas[~met]
-                where = f"at {len(failed):,} lambda{'s' * (len(failed) > 1)}, the largest {failed[0]:.4g}, {what}"
+                where = (
+                    f"at {len(failed):,} lambda{'s' * (len(failed) > 1)}, the largest {failed[0]:.4g}, {what}"
+                )
                 found.append(unconverged(where, self.estimator.family))
         return found
 
 
 def _needs_a_lambda(path: object, name: str) -> AttributeError:
     advice = f"; choose a lambda first, as in path.at(0.1).{name} or path.best().{name}"
-    return AttributeError(f"a {type(path).__name__} has no member {name!r}" + advice * (name in dir(PenalisedFit)))
+    return AttributeError(
+        f"a {type(path).__name__} has no member {name!r}" + advice * (name in dir(PenalisedFit))
+    )
 
 
 @lists_keywords
@@ -231,7 +235,9 @@ class PenalisedPath(Report):
         yield f"\nCall:\nelastic_net({arguments})\n"
         shown = np.unique(np.linspace(0, len(table) - 1, _ROWS_PRINTED).round().astype(int))
         yield f"{len(shown)} of {len(table):,} lambdas:"
-        yield frame_grid(table.iloc[shown].reset_index()[["lambda", "nonzero", "explained"]], 4, row_names=False)
+        yield frame_grid(
+            table.iloc[shown].reset_index()[["lambda", "nonzero", "explained"]], 4, row_names=False
+        )
         if folds := len(solutions.fold_weights):
             chosen = self.cv.iloc[[solutions.best("min"), solutions.best("1se")]].reset_index()
             yield f"\nHeld-out deviance, in {folds:,} folds:"
@@ -306,7 +312,13 @@ class GroupedPath(Mapping[Any, PenalisedPath]):
         for group in self._paths:
             models[group].join_group(estimates.hidden[group], reasons.get(group))
         warn_by_category(base.grouping, problems, "; .reasons has every group's reason")
-        parts = (base.observations, base.grouping, estimates, dict(sorted(reasons.items())), Members(models, rows))
+        parts = (
+            base.observations,
+            base.grouping,
+            estimates,
+            dict(sorted(reasons.items())),
+            Members(models, rows),
+        )
         return GroupedFit(GroupedModel(base.estimator.changed(lam=lam), *parts))
 
     def at(self, lam: float) -> GroupedFit[PenalisedFit]:

@@ -29,7 +29,9 @@ def check_number(name: str, value: Any, most: float = math.inf) -> float:
     """`value` as a finite number from 0 to `most`."""
     is_number = isinstance(value, float | int | numbers.Real) and not isinstance(value, bool)
     if not (is_number and 0 <= value <= most and value < 1e308):
-        wanted = "a finite number that is not negative" if most == math.inf else f"a number from 0 to {most:g}"
+        wanted = (
+            "a finite number that is not negative" if most == math.inf else f"a number from 0 to {most:g}"
+        )
         raise LinmodError(f"{name}={described(value)} is not valid; give {wanted}")
     return float(value)
 

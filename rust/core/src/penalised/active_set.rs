@@ -154,20 +154,29 @@ impl ActiveSet {
     }
 
     /// The shortest solution, given the `tied` columns, whose gradients just equal their penalties.
-    fn share_among(&self, tied: &[usize], slopes: &[f64], penalty: &Penalty) -> Result<Vec<f64>> {
+    fn share_among(&mut self, tied: &[usize], slopes: &[f64], penalty: &Penalty) -> Result<Vec<f64>> {
         let mut directions: Vec<Direction> = vec![];
+        // A tied column may depend on the active ones only together with other tied ones, so those join for a while.
+        let mut basis: Vec<_> = self.active.iter().map(|member| member.column).collect();
         for four in tied.chunks(4) {
-            threads::poll_if_long(self.active.len().pow(2))?;
-            let reduced = self.factor.reduce(four.len(), |m, i| self.hessian[four[m]][self.active[i].column]);
+            let since = basis.len();
+            threads::poll_if_long(since * since)?;
+            let reduced = self.factor.reduce(four.len(), |m, i| self.hessian[four[m]][basis[i]]);
             for (&j, mut x) in four.iter().zip(reduced) {
+                self.factor.extend(&mut x, since, |i| self.hessian[j][basis[i]]);
                 let square = self.hessian[j][j] + penalty.l2[j];
-                if square - dot(&x, &x) <= DEPENDENT * square {
+                let pivot = square - dot(&x, &x);
+                if pivot > DEPENDENT * square {
+                    self.factor.push(x, pivot);
+                    basis.push(j);
+                } else {
                     self.factor.back_substitute(&mut x);
-                    let parts = self.active.iter().zip(x).filter(|(_, part)| part.abs() > 1e-10);
-                    directions.push(parts.map(|(member, part)| (member.column, -part)).chain([(j, 1.0)]).collect());
+                    let parts = basis.iter().zip(x).filter(|(_, part)| part.abs() > 1e-10);
+                    directions.push(parts.map(|(&column, part)| (column, -part)).chain([(j, 1.0)]).collect());
                 }
             }
         }
+        (self.active.len()..basis.len()).rev().for_each(|last| self.factor.remove(last));
         let sign = |j: usize| match self.b[j] {
             _ if penalty.l1[j] == 0.0 => 0.0,
             0.0 => -slopes[j].signum(),
