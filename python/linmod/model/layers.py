@@ -26,9 +26,8 @@ LATE_KINDS = {
     "mlm": "linmod.estimators.linear.responses",
     **dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed"),
     **dict.fromkeys(["rlm", "rq", "rqs"], "linmod.estimators.robust"),
+    "elastic_net": "linmod.estimators.penalised",
 }
-LATE_KINDS = dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed")
-LATE_KINDS["elastic_net"] = "linmod.estimators.penalised"
 
 
 def register(kind: str) -> None:
