@@ -76,7 +76,13 @@ WORKLOADS = [
         10,
     ),
     Workload(
-        "lasso-factors", "1M counts, 500 and 20,000 levels, one lambda", 2, claims, "glum", "poisson", lambdas=1e-3
+        "lasso-factors",
+        "1M counts, 500 and 20,000 levels, one lambda",
+        2,
+        claims,
+        "glum",
+        "poisson",
+        lambdas=1e-3,
     ),
 ]
 
@@ -91,13 +97,17 @@ class Problem(NamedTuple):
         return np.asfortranarray(self.frame.drop(columns="y")), self.frame["y"].to_numpy(copy=True)
 
     def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(np.flatnonzero(self.folds != k), np.flatnonzero(self.folds == k)) for k in np.unique(self.folds)]
+        return [
+            (np.flatnonzero(self.folds != k), np.flatnonzero(self.folds == k)) for k in np.unique(self.folds)
+        ]
 
     def violation(self, coef: np.ndarray) -> float:
         """Of coefficients without the intercept, which is solved for."""
         y, X = self.frame["y"].to_numpy(), self.frame.drop(columns="y")
         if len(factors := X.select_dtypes("category").columns):
-            levels = [sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), X[g].cat.codes))) for g in factors]
+            levels = [
+                sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), X[g].cat.codes))) for g in factors
+            ]
             X = sparse.hstack([sparse.csr_array(X.drop(columns=factors).to_numpy()), *levels], format="csr")
         else:
             X = X.to_numpy()
@@ -142,7 +152,11 @@ def glum(problem: Problem) -> np.ndarray:
         return glum.GeneralizedLinearRegressor(alpha=problem.lambdas[0], **options).fit(X, y).coef_[None]
     if problem.folds is not None:
         glum.GeneralizedLinearRegressorCV(alphas=problem.lambdas, cv=problem.splits(), **options).fit(X, y)
-    return glum.GeneralizedLinearRegressor(alpha=problem.lambdas, alpha_search=True, **options).fit(X, y).coef_path_
+    return (
+        glum.GeneralizedLinearRegressor(alpha=problem.lambdas, alpha_search=True, **options)
+        .fit(X, y)
+        .coef_path_
+    )
 
 
 def sklearn(problem: Problem) -> np.ndarray:
@@ -198,7 +212,16 @@ def main() -> None:
             rows.append(compare(workload))
             print(" | ".join(rows[-1]), flush=True)
     if OPTIONS.write:
-        header = ["Workload", "Shape", "linmod", "Fastest peer", "Ratio", "Target", "Other peers", "Violation"]
+        header = [
+            "Workload",
+            "Shape",
+            "linmod",
+            "Fastest peer",
+            "Ratio",
+            "Target",
+            "Other peers",
+            "Violation",
+        ]
         publish.write_section("penalised", publish.markdown(header, rows))
 
 

@@ -29,7 +29,7 @@ def test_copies_are_of_each_column_and_share_nothing_with_the_frame():
     columns = [[1.5, 2, 3], times, list("abc"), [4.5, 5, 6], times.tz_localize("UTC"), times[::-1]]
     data = pd.DataFrame(dict(enumerate([*columns, pd.Categorical(list("xyx")), pd.array([1, None, 3])])))
     before = data.copy()
-    for position, array in enumerate(shortcuts.copies(data)):
+    for position, array in enumerate(shortcuts.arrays(data)):
         pd.testing.assert_series_equal(pd.Series(array, name=position), data[position])
         array[0] = array[1]
     pd.testing.assert_frame_equal(data, before)

@@ -40,7 +40,9 @@ def draw(rng, eta, family, link):
     mu = LINKS[link or FAMILIES[family][2]][1](eta)
     if family in ("gamma", "inverse_gaussian"):
         return rng.gamma(5, mu / 5)
-    return {"gaussian": rng.normal, "poisson": rng.poisson, "binomial": lambda p: rng.binomial(1, p)}[family](mu)
+    return {"gaussian": rng.normal, "poisson": rng.poisson, "binomial": lambda p: rng.binomial(1, p)}[family](
+        mu
+    )
 
 
 def columns(rng, n, p, correlation):
@@ -74,7 +76,9 @@ def test_random_problems(route, seed):
     assert violations(X, data.y, path.path, path.lambdas, l1_ratio, family, link, **options).max() < TOLERANCE
 
 
-@pytest.mark.parametrize(("family", "l1_ratio"), [("gaussian", 1), ("gaussian", 0.2), ("binomial", 1), ("poisson", 0)])
+@pytest.mark.parametrize(
+    ("family", "l1_ratio"), [("gaussian", 1), ("gaussian", 0.2), ("binomial", 1), ("poisson", 0)]
+)
 @pytest.mark.parametrize("correlation", [0, 0.8])
 def test_more_columns_than_rows(family, l1_ratio, correlation):
     rng = np.random.default_rng(1)
@@ -134,7 +138,9 @@ def test_cross_validation_is_a_refit_without_each_fold(route, family, l1_ratio):
         sizes.append(held.w.sum())
     mean = np.average(means, axis=0, weights=sizes)
     assert_allclose(path.cv.deviance, mean, rtol=1e-8)
-    assert_allclose(path.cv.std_error**2, np.average((means - mean) ** 2, axis=0, weights=sizes) / 3, rtol=1e-7)
+    assert_allclose(
+        path.cv.std_error**2, np.average((means - mean) ** 2, axis=0, weights=sizes) / 3, rtol=1e-7
+    )
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
@@ -169,4 +175,6 @@ def test_no_penalty_is_the_ordinary_fit_or_the_shortest(route):
     assert_allclose(ridge("y ~ .", data, "poisson").at(0).coef, linmod.glm("y ~ .", data, "poisson").coef)
     X, y = columns(rng, 10, 25, 0)
     Z = (X - X.mean()) / X.std(ddof=0)
-    assert_allclose(lasso("y ~ .", X.assign(y=y), lambdas=0).at(0).coef[1:] * X.std(ddof=0), np.linalg.pinv(Z, 1e-10) @ y)
+    assert_allclose(
+        lasso("y ~ .", X.assign(y=y), lambdas=0).at(0).coef[1:] * X.std(ddof=0), np.linalg.pinv(Z, 1e-10) @ y
+    )

@@ -41,9 +41,10 @@ def public_column(data: pd.DataFrame, position: int) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
-def public_copies(data: pd.DataFrame) -> list[Any]:
-    """A copy of each column's array."""
-    return [public_column(data, position).copy() for position in range(len(data.columns))]
+def public_arrays(data: pd.DataFrame, copy: bool = True) -> list[Any]:
+    """Each column's array, or a copy of it."""
+    arrays = [public_column(data, position) for position in range(len(data.columns))]
+    return [array.copy() for array in arrays] if copy else arrays
 
 
 def public_series(values: Any, index: pd.Index) -> pd.Series:
@@ -70,13 +71,13 @@ def _private_categories(places: Any, dtype: pd.CategoricalDtype) -> pd.Index:
     return pd.CategoricalIndex._simple_new(pd.Categorical._simple_new(places, dtype))
 
 
-def _private_copies(data: pd.DataFrame) -> list[Any]:
-    arrays: list[Any] = [None] * len(data.columns)
+def _private_arrays(data: pd.DataFrame, copy: bool = True) -> list[Any]:
+    found: list[Any] = [None] * len(data.columns)
     for block in data._mgr.blocks:
-        values = block.values.copy()
+        values = block.values.copy() if copy else block.values
         for row, position in enumerate(block.mgr_locs.as_array.tolist()):
-            arrays[position] = values[row] if values.ndim == 2 else values
-    return arrays
+            found[position] = values[row] if values.ndim == 2 else values
+    return found
 
 
 @cache
@@ -115,7 +116,7 @@ _SQUARE = np.array([[0.5, 1.5], [2.5, 3.5]])
 _private_column: Any = getattr(pd.DataFrame, "_get_column_array", None)
 column = choose(_private_column, public_column, public_frame(_ARRAYS, _LABELS, _LABELS), 1)
 _MIXED = pd.DataFrame({0: _ARRAYS[0], 1: pd.array([2, 3]), 2: -_ARRAYS[0]})
-copies = choose(_private_copies, public_copies, _MIXED)
+arrays = choose(_private_arrays, public_arrays, _MIXED)
 categories = choose(
     _private_categories, public_categories, np.array([1, 0], "i1"), pd.CategoricalDtype(_LABELS)
 )

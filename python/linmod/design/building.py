@@ -57,6 +57,11 @@ def build(
         if frame is not None and (not (parsed.parts or parsed.groupings) or _add_groupings(frame)):
             frame.env = env
             return frame
+    if free_terms is not None and unweighted and contrasts is None and by is None:
+        options = Options(None, None, None, None, na_action, binomial, None, several, free_terms)
+        if (frame := _wide_frame(parsed, source, options)) is not None:
+            frame.env = env
+            return frame
     scope = Scope(source, Learned(), env)
     if not unweighted:
         weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
@@ -92,6 +97,16 @@ def plain_spec(formula: Formula, penalised: bool = False) -> Spec | None:
     return make_spec(formula, dict.fromkeys(formula.all_variables), {}, Learned(kinds), options)[0]
 
 
+def _wide_frame(formula: Formula, source: Source, options: Options) -> ModelFrame | None:
+    """The frame of a penalised fit to many plain columns, which would take longer to evaluate than to fit."""
+    if len(formula.variables) < 50 or formula.groupings or source.n * len(formula.variables) < SMALL:
+        return None
+    columns = source.many(formula.names)
+    if set(map(type, columns)) != {np.ndarray} or (spec := plain_spec(formula, True)) is None:
+        return None
+    return plain_frame(spec, source, columns, formula.names, options, borrowed=True)
+
+
 def _add_groupings(frame: ModelFrame) -> bool:
     """Give a plain frame its grouping factors, if every row has a level of each."""
     spec, source = frame.spec, frame.source
@@ -104,12 +119,17 @@ def _add_groupings(frame: ModelFrame) -> bool:
 
 
 def plain_frame(
-    spec: Spec, source: Source, columns: list[Any], names: tuple[str, ...], options: Options
+    spec: Spec,
+    source: Source,
+    columns: list[Any],
+    names: tuple[str, ...],
+    options: Options,
+    borrowed: bool = False,
 ) -> ModelFrame | None:
     """The frame of such a design's response and variables, if they are numeric and finite; otherwise None.
 
     There is nothing to learn, convert or copy, and on a tiny frame finding that out is half of a fit's time.
-    `columns` are private copies, and `names` all that was read from `source`.
+    `columns` are private copies unless `borrowed`, and `names` all that was read from `source`.
     """
     for column in columns:
         if type(column) is not np.ndarray or column.dtype not in IN_PLACE:
@@ -120,6 +140,8 @@ def plain_frame(
     frame = ModelFrame(spec, source, dict(zip(spec.all_variables, zip(columns[1:]), strict=True)))
     frame.y, frame.used_columns = columns[0].astype(np.float64, copy=False), names
     frame.options, frame.na_action = options, options.na_action
+    if borrowed:
+        frame.borrowed = (columns, [], [], None, scan.digest)
     return frame
 
 

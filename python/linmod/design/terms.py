@@ -97,6 +97,8 @@ def code_terms(
     """
     earlier: dict[str, set[int]] = {}
     coded = []
+    if not any(variable.contrast for variable in variables.values()):
+        return tuple(Term(":".join(term), tuple(term), (False,) * len(term)) for term in terms)
     for position, term in enumerate(terms):
         full = []
         for label in term:

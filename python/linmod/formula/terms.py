@@ -288,7 +288,8 @@ class _Expansion:
 
     def spend(self, work: int, terms: _Terms) -> None:
         self.work += work
-        if len(terms) > MAX_TERMS or self.work > _MAX_WORK:
+        # A term for each variable, as from a dot on wide data, is no multiplying out.
+        if len(terms) > MAX_TERMS + len(self.variables) or self.work > _MAX_WORK:
             raise LinmodError(f"the formula expands to too many terms; the limit is {MAX_TERMS:,}")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ class PandasSource(Source):
         self.n = len(self._index)
 
     def names(self) -> list[str]:
-        return [str(name) for name in self.labels.tolist()]
+        return list(map(str, self.labels.tolist()))
 
     def at(self, position: int) -> Any:
         return shortcuts.column(self.data, position)
@@ -40,6 +40,13 @@ class PandasSource(Source):
             raise _ambiguous(name)
         return self.at(int(position))
 
+    def many(self, names: Collection[str]) -> list[Any]:
+        if 4 * len(names) > len(self.labels) > 100:
+            found = dict(zip(self.labels.tolist(), shortcuts.arrays(self.data, False), strict=True))
+            if len(found) == len(self.labels) and all(map(found.__contains__, names)):
+                return list(map(found.__getitem__, names))
+        return super().many(names)
+
     @property
     def index(self) -> pd.Index:
         return self._index
@@ -50,7 +57,7 @@ class Copied(PandasSource):
 
     def __init__(self, data: pd.DataFrame) -> None:
         super().__init__(data, isolated=True)
-        self.data = shortcuts.copies(data)
+        self.data = shortcuts.arrays(data)
 
     def at(self, position: int) -> Any:
         return self.data[position]

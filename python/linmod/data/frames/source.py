@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,10 @@ class Source:
     def raw(self, name: str) -> Any:
         """A column as its library holds it, or None if there is none of that name."""
         raise NotImplementedError
+
+    def many(self, names: Collection[str]) -> list[Any]:
+        """`raw` of each."""
+        return list(map(self.raw, names))
 
     @property
     def index(self) -> pd.Index:

@@ -2,6 +2,7 @@
 
 pub mod elementary;
 pub mod exact;
+pub mod integers;
 pub mod panel;
 pub mod products;
 pub mod special;

@@ -12,7 +12,9 @@ fn inline_dot(a: &[f64], b: &[f64]) -> f64 {
     if whole > 0 {
         let mut sums = [0.0; SUMS];
         for (a, b) in a.as_chunks::<SUMS>().0.iter().zip(b.as_chunks::<SUMS>().0) {
-            sums = std::array::from_fn(|k| sums[k] + a[k] * b[k]);
+            for k in 0..SUMS {
+                sums[k] += a[k] * b[k];
+            }
         }
         total = lane_sum([&std::hint::black_box(sums)], |[sum]| sum);
     }

@@ -6,6 +6,7 @@ use super::cholesky::{add_multiple, dot};
 use super::penalty::Units;
 use super::response::read;
 use crate::design::{Layout, Rows};
+use crate::kernels::integers::integer_dot;
 use crate::kernels::panel::TILE;
 use crate::kernels::products::{lane_sum, range};
 use crate::runtime::simd::vectorised;
@@ -71,15 +72,7 @@ impl<T: Copy + Default> Sketch<T> {
 impl Sketch<i8> {
     /// The product, and a bound on its error by the Cauchy-Schwarz inequality.
     fn times(&self, other: &Sketch<i16>) -> (f64, f64) {
-        // 512 products of these sizes fit in 32 bits.
-        let total = vectorised! {
-            let mut total = 0;
-            for (a, b) in self.values.chunks(512).zip(other.values.chunks(512)) {
-                let products = a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b));
-                total += i64::from(products.fold(0, i32::wrapping_add));
-            }
-            total
-        };
+        let total = integer_dot(&self.values, &other.values);
         (total as f64 * self.step * other.step, self.error * other.norm + (self.norm + self.error) * other.error)
     }
 }
