@@ -336,6 +336,9 @@ def tall_path(
 def path_pass(table: Table, folds: NDArray[np.uint32] | None, request: bytes) -> bytes:
     """One batch's share of a pass of `tall_path`, for `merge`."""
 
+def check_response(table: Table, named: Model) -> None:
+    """Raise `ResponseError` at the first response that the family does not allow."""
+
 def wide_path(
     table: Table,
     named: Model,

@@ -28,7 +28,17 @@ TIGHT = {"solver": "newton-cholesky", "tol": 1e-12}
 
 @pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")  # its data are often separated or too short
 @pytest.mark.parametrize(
-    "estimator", [LinearModel(), GLMRegressor(), GLMRegressor(family="poisson"), GLMClassifier()], ids=repr
+    "estimator",
+    [
+        LinearModel(),
+        GLMRegressor(),
+        GLMRegressor(family="poisson"),
+        GLMClassifier(),
+        LinearModel(alpha="cv", l1_ratio=1),
+        GLMRegressor(family="poisson", alpha=0.1),
+        GLMClassifier(alpha=0.01),
+    ],
+    ids=repr,
 )
 def test_check_estimator_passes(estimator):
     results = check_estimator(estimator, on_skip=None)

@@ -31,7 +31,7 @@ mod _native {
     #[pymodule_export]
     use crate::mixed::{Laplace, Products};
     #[pymodule_export]
-    use crate::penalised::{path_pass, random_folds, tall_path, wide_path};
+    use crate::penalised::{check_response, path_pass, random_folds, tall_path, wide_path};
     #[pymodule_export]
     use crate::responses::response_sums;
     #[pymodule_export]

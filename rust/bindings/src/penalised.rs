@@ -81,6 +81,12 @@ pub fn path_pass(py: Python<'_>, table: &Table, folds: Folds, request: &[u8]) ->
 }
 
 #[pyfunction]
+pub fn check_response(py: Python<'_>, table: &Table, named: (String, f64, String, f64)) -> PyResult<()> {
+    let family = model(named)?.family;
+    run(py, || penalised::checked_response(table.rows(), family).map(drop))
+}
+
+#[pyfunction]
 pub fn wide_path<'py>(
     table: &Table,
     named: (String, f64, String, f64),

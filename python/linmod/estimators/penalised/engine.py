@@ -11,7 +11,7 @@ import numpy as np
 
 from linmod import _native
 from linmod.design import ModelFrame
-from linmod.design.observations import InMemory, Observations, take
+from linmod.design.observations import Observations, take
 from linmod.errors import check_option
 from linmod.estimators.penalised.folds import Folds
 from linmod.families import Family
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # The most values in the folds' matrices of cross-products together, and the most columns in one.
 _MOST_PRODUCTS, _MOST_TALL = 2**25, 3000
+# A GLM's path would read lazy data hundreds of times, so up to this many values are held in memory instead.
+_MOST_GATHERED = 2**24
 
 
 class Settings(NamedTuple):
@@ -33,6 +35,15 @@ class Settings(NamedTuple):
     factors: Floats
     lambdas: Floats | None
     folds: int
+
+
+def uncentred(centred_coef: Floats, centre: Floats) -> Floats:
+    """A copy of some linear predictors' coefficients, for the columns as they are."""
+    coef = centred_coef.copy()
+    if centre.any():
+        by_predictor = coef.reshape(-1, len(centre))
+        by_predictor[:, 0] -= (by_predictor * centre).sum(axis=1)
+    return coef
 
 
 @dataclass(eq=False)
@@ -55,11 +66,7 @@ class Solutions:
 
     def coef(self, places: int | slice = slice(None)) -> Floats:
         """The coefficients in the data's units, at one lambda or several."""
-        coef = self.centred_coef[places].copy()
-        if self.centre.any():
-            by_predictor = coef.reshape(-1, len(self.centre))
-            by_predictor[:, 0] -= np.einsum("kj,j->k", by_predictor, self.centre)
-        return coef
+        return uncentred(self.centred_coef[places], self.centre)
 
     @cached_property
     @np.errstate(all="ignore")
@@ -81,11 +88,11 @@ class Solutions:
         )
 
 
-def _is_tall(rows: int, width: int, numerics: int, folds: int, in_batches: bool) -> bool:
+def _is_tall(rows: int, width: int, arrays: int, folds: int, in_batches: bool) -> bool:
     """Whether cross-products are quicker than columns. Lazy data has them for as long as they fit."""
     if width > _MOST_TALL or max(folds, 1) * width * width > _MOST_PRODUCTS:
         return False
-    return in_batches or width <= 150 or (rows >= width and (width <= 600 or 2 * numerics > width))
+    return in_batches or width <= 150 or (rows >= width and (width <= 600 or 2 * arrays > width))
 
 
 def _pass(folds: Folds, request: bytes, frame: ModelFrame, rows: Rows | None) -> bytes:
@@ -96,14 +103,15 @@ def _merge(earlier: bytes, later: bytes) -> bytes:
     return _native.merge([earlier, later])
 
 
-def _copies(folds: Folds, frame: ModelFrame, rows: Rows | None) -> list[list[Any]]:
+def _copies(family: Family, folds: Folds, frame: ModelFrame, rows: Rows | None) -> list[list[Any]]:
+    _native.check_response(frame.fitting_table(rows), family.model)  # here, an error can name the batch's row
     held = [*frame.numerics, *frame.codes, frame.y, frame.weights, frame.offset]
     return [[*(one if one is None else take(one, rows).copy() for one in held), folds.of_batch(frame, rows)]]
 
 
-def _gathered(observations: Observations, folds: Folds) -> tuple[_native.Table, Any]:
-    """The model's variables and the folds, in memory: a model this wide would read lazy data thousands of times."""
-    spec, batches = observations.spec, observations.fold(partial(_copies, folds), operator.add)
+def _gathered(observations: Observations, family: Family, folds: Folds) -> tuple[_native.Table, Any]:
+    """The model's variables and the folds of lazy data, in memory."""
+    spec, batches = observations.spec, observations.fold(partial(_copies, family, folds), operator.add)
     *held, y, weights, offset, codes = (
         None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches, strict=True)
     )
@@ -122,16 +130,16 @@ def solve(
         settings = settings._replace(factors=np.concatenate([[0.0], settings.factors]))
     table, remote = own.engine("a fit at another lambda")
     rows, width, codes = len(table) if remote is None else remote[0], len(settings.factors), folds.codes
-    numerics = (
-        sum(one.width for one in spec.variables.values() if not one.levels) if 600 < width <= rows else 0
-    )
+    # A factor is one array. Counting them would be slow on wide data, where it makes no difference.
+    held = width if width > _MOST_TALL else sum(len(one.basis) for one in spec.variables.values())
+    is_tall = classes is None and _is_tall(rows, width, held, folds.size, remote is not None)
     try:
-        if classes is None and _is_tall(rows, width, numerics, folds.size, remote is not None):
+        if remote and not (is_tall and (family.is_normal or rows * (held + 3) > _MOST_GATHERED)):
+            (table, codes), remote = _gathered(own, family, folds), None
+        if is_tall:
             batches = remote and (lambda request: own.fold(partial(_pass, folds, request), _merge))
             found = _native.tall_path(table, family.model, settings, codes, remote, batches)
         else:
-            if not isinstance(own, InMemory):
-                table, codes = _gathered(own, folds)
             found = _native.wide_path(table, family.model, settings, codes, None, classes)
     except _native.ResponseError as error:
         raise observations.response_error(family, error) from None

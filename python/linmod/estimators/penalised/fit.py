@@ -98,6 +98,11 @@ class PenalisedFit(Fit, kind="elastic_net"):
         """Whether it meets the optimality conditions."""
         return self.model.converged
 
+    @property
+    def iterations(self) -> int:
+        """The number of Newton steps taken, along the whole path if the fit is from one."""
+        return self.model.outcome.iterations
+
     def summary(self, vcov: CovarianceChoice | None = None, cluster: Clusters = None) -> PenalisedSummary:  # type: ignore[override]
         """The coefficients that are not zero, and the deviance.
 

@@ -120,11 +120,11 @@ class PenalisedModel(Model):
         found = ModelPredictions(self, frame)
         if frame.new_levels:
             self.estimator.check_new_levels(frame)
-            without_new_levels(frame, self.parameters, found.eta)
+            without_new_levels(frame, self.parameters.centre, self.parameters.centred_coef, found.eta)
         return found
 
 
-def without_new_levels(frame: ModelFrame, parameters: Parameters, eta: Floats) -> None:
+def without_new_levels(frame: ModelFrame, centre: Floats, coef: Floats, eta: Floats) -> None:
     """Set the linear predictor of the rows that have a new level, whose terms then have the effect 0."""
     spec, labels = frame.spec, list(frame.new_levels)
     marks = np.column_stack([take(frame.new_levels[label], frame.rows) for label in labels])
@@ -138,6 +138,5 @@ def without_new_levels(frame: ModelFrame, parameters: Parameters, eta: Floats) -
         kept = np.array([True, *(new.isdisjoint(term.variables) for term in spec.terms)])[list(spec.assign)]
         own = places[which.ravel() == k]
         rows = own if frame.rows is None else frame.rows[own]
-        coef, centre = parameters.centred_coef, parameters.centre
         eta[own] = known.table(rows).multiply(centre, (coef * kept)[:, None])[:, 0]
         eta[own] += (0 if frame.offset is None else frame.offset[rows]) - centre[:-1][~kept] @ coef[~kept]

@@ -24,6 +24,7 @@ pub mod wide;
 pub use columns::Sparse;
 pub use folds::random_folds;
 pub use passes::Request;
+pub use response::checked_response;
 
 /// What is to be fitted. The layout's first column is always the ones, whether or not the model has an intercept.
 pub struct Settings {

@@ -22,6 +22,13 @@ pub(super) fn read(rows: Rows, column: Option<Column>, absent: f64) -> Vec<f64> 
     values
 }
 
+/// The rows' responses, if the family allows them all.
+pub fn checked_response(rows: Rows, family: Family) -> Result<Vec<f64>> {
+    let y = read(rows, rows.table.response, 0.0);
+    let refused = y.iter().position(|&y| !family.allows(y));
+    refused.map_or(Ok(y), |i| Err(Error::Response { row: rows.tile(i / TILE).0.row(i % TILE) }))
+}
+
 pub(super) struct Responses {
     pub y: Vec<f64>,
     pub weights: Vec<f64>,
@@ -34,10 +41,7 @@ pub(super) const TOTALS: usize = 3;
 impl Responses {
     pub fn read(rows: Rows, family: Family) -> Result<Self> {
         let table = rows.table;
-        let y = read(rows, table.response, 0.0);
-        if let Some(i) = y.iter().position(|&y| !family.allows(y)) {
-            return Err(Error::Response { row: rows.tile(i / TILE).0.row(i % TILE) });
-        }
+        let y = checked_response(rows, family)?;
         Ok(Self { y, weights: read(rows, table.weights, 1.0), offset: read(rows, table.offset, 0.0) })
     }
 
@@ -55,7 +59,7 @@ impl Responses {
 /// Why a fit's intercept would be infinite.
 pub(super) fn one_sided(fold: u32) -> Error {
     Error::Shape(if fold == NO_FOLD {
-        "the response is 0 in every row, or a success in every row, so the intercept has no finite estimate"
+        "the rows used lack a class of the response, or all its counts are 0, so an intercept has no finite estimate"
     } else {
         "one fold holds every row of a class, or every count above 0, so the other rows cannot be fitted without it; \
          give folds that spread those rows"
