@@ -45,7 +45,7 @@ def test_the_public_calls_give_the_same_results(monkeypatch):
         return fit.tidy(), fit.coef.to_frame(), fit.vcov(), fit.predict(data).to_frame()
 
     expected = results()
-    for name in ("column", "copies", "matrix", "series", "frame"):
+    for name in ("column", "arrays", "matrix", "series", "frame"):
         monkeypatch.setattr(shortcuts, name, getattr(shortcuts, f"public_{name}"))
     monkeypatch.setattr(labelling, "series", shortcuts.public_series)
     for found, wanted in zip(results(), expected, strict=True):

@@ -42,6 +42,17 @@ KINDS = {
     "rq": lambda data=DATA, **options: linmod.rq("y ~ x + g", data, 0.437, **options),
     "known_errors": lambda data=DATA, **options: known_errors("y ~ x + g", data, 2.0, **options),
 }
+# These have estimates and predictions, but no covariance.
+WITHOUT_ERRORS = {
+    "elastic_net": lambda data=DATA, **options: linmod.elastic_net(
+        "y ~ x + g", data, "poisson", lambdas=0.01, contrasts="treatment", **options
+    ).at(0.01)
+}
+
+
+@pytest.fixture(params=WITHOUT_ERRORS)
+def estimate(request):
+    return WITHOUT_ERRORS[request.param]
 
 
 @pytest.fixture(params=KINDS)
@@ -59,7 +70,7 @@ def test_every_registered_kind_is_here():
     own = {name for name, kind in protocol.KINDS.items() if kind.__module__.startswith("linmod.")}
     own -= {"mlm"}  # its members are tables, which test_several_responses.py checks
     own -= {"rqs"}  # it only holds a fit from rq for each quantile
-    assert set(KINDS) == own | {"known_errors"}
+    assert {*KINDS, *WITHOUT_ERRORS} == own | {"known_errors"}
     assert [make().model.estimator.name for make in KINDS.values()] == list(KINDS)
 
 
@@ -237,3 +248,49 @@ def test_only_documented_members_show(make):
     assert not {"announced", "sandwich", "solution", "observations", "rows", "refit", "findings"} & {
         *dir(make())
     }
+
+
+def test_a_kind_without_errors_reports_predicts_and_updates(estimate):
+    fit, rows = estimate(), np.array([[1, 0.5, 1, 0], [1, np.nan, 0, 0], [1, -1, 0, 1]])
+    assert isinstance(fit, linmod.Fit) and fit.nobs == 239 == fit.glance().nobs[0]
+    assert fit.tidy().to_dict("list") == {"term": ["(Intercept)", "x", "gb", "gc"], "estimate": [*fit.coef]}
+    assert all("gb" in text for text in (str(fit.summary()), repr(fit), fit.summary()._repr_html_()))
+    assert_allclose(fit.predict(NEW, type="link"), rows @ fit.coef)
+    assert_allclose(fit.predict(pl.from_pandas(NEW)).to_numpy(), fit.predict(NEW))
+    assert_allclose(fit.fitted + fit.residuals("response"), DATA.dropna().y, atol=1e-12)
+    assert (fit.residuals("deviance") ** 2).sum() == pytest.approx(fit.deviance)
+    assert len(estimate(na_action="exclude").residuals()) == 240
+    test_update_is_a_fresh_fit(estimate)
+    test_only_documented_members_show(estimate)
+    test_a_habit_from_elsewhere_is_answered_with_the_right_call(estimate, "params", "fit.coef")
+
+
+def test_a_kind_without_errors_fits_each_group(estimate):
+    fits = estimate(by="site", weights="w")
+    for key, part in DATA.groupby("site"):
+        alone = estimate(part, weights="w")
+        assert_allclose([fits.coef.loc[key], fits[key].coef], [alone.coef] * 2)
+        assert_allclose(fits.residuals()[part.dropna().index], alone.residuals(), atol=1e-9)
+    assert_series_equal(fits.predict(NEW), alone.predict(NEW))
+    with pytest.warns(linmod.RankWarning, match="1 of 2 groups"):
+        fits = estimate(DATA.assign(w=DATA.w * (DATA.site == "south")), by="site", weights="w")
+    assert fits.coef.loc["north"].isna().all() and fits.reasons.index.tolist() == ["north"]
+    assert_allclose(fits.coef.loc["south"], alone.coef)
+
+
+@pytest.mark.parametrize("by", [None, "site"])
+def test_a_kind_without_errors_saves_and_says_why_it_has_none(estimate, by, tmp_path):
+    fit = estimate(by=by)
+    fit.save(tmp_path / "model.json")
+    for again in (linmod.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
+        assert type(again) is type(fit) and repr(again) == repr(fit)
+        assert_frame_equal(again.tidy(), fit.tidy())
+        assert_frame_equal(again.glance(), fit.glance())
+        assert_series_equal(again.predict(NEW), fit.predict(NEW))
+    calls = [lambda: fit.se, fit.vcov, fit.confint, lambda: fit.tidy(True), lambda: fit.with_vcov("HC1")]
+    calls += [lambda: fit.predict(NEW, interval="confidence")]
+    for call in calls + (
+        [] if by else [lambda: linmod.linear_hypothesis(fit, "x"), lambda: linmod.anova(fit)]
+    ):
+        with pytest.raises(LinmodError, match="no standard errors"):
+            call()

@@ -69,7 +69,7 @@ TYPES = {
     "bare.predict(X, se=True)": "pandas.DataFrame",
     "glm_fit(X, X).residuals()": "ndarray",
     "glm_fit(X, X).summary()": "GlmSummary",
-    "linmod.sklearn.GLMRegressor().fit(X, X).model_": "GlmFit",
+    "linmod.sklearn.GLMRegressor().fit(X, X).model_": "GlmFit | PenalisedFit",
     "sm.add_constant(X)": "ndarray",
     "sm.add_constant(cars)": "pandas.DataFrame",
 }
