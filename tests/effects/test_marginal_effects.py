@@ -262,3 +262,22 @@ def test_it_prints_its_labels_and_keeps_them_text():
 def test_bad_requests_are_explained(options, message):
     with pytest.raises(LinmodError, match=message):
         marginal_effects(glm("b ~ log(x) + g", D, "binomial"), **options)
+
+
+def test_a_penalised_fit_has_effects_and_means_without_errors():
+    fit = linmod.lasso("b ~ x * h + g", D, "binomial").at(0.005)
+    report, means = marginal_effects(fit, "g"), linmod.emmeans(fit, "g", at={"x": 5, "h": True})
+    close(report.table["estimate"][0], (fit.predict(D.assign(g="b")) - fit.predict(D.assign(g="a"))).mean())
+    close(means.table["estimate"], fit.predict({"x": 5, "h": True, "g": list("abc")}, "link"))
+    for result in (
+        report,
+        means,
+        means.pairs(),
+        means.contrast("dunnett"),
+        linmod.delta_method(fit, "2 * x"),
+    ):
+        assert result.table["estimate"].notna().all()
+        assert result.table[["std_error", "lower", "upper"]].isna().all(axis=None)
+        assert "has no standard errors" in str(result)
+    with pytest.raises(LinmodError, match="no standard errors"):
+        marginal_effects(fit, vcov="HC3")

@@ -120,6 +120,16 @@ def test_hypotheses_and_means_follow_from_the_covariance(make):
     assert linmod.anova(fit, type=2).table.df[:2].tolist() == [1, 2]
 
 
+def test_effects_follow_from_the_predictions(make):
+    fit, rows = make(), DATA.dropna()
+    rise = fit.predict(rows.assign(x=rows.x + 1e-5)) - fit.predict(rows.assign(x=rows.x - 1e-5))
+    change = fit.predict(rows.assign(g="b")) - fit.predict(rows.assign(g="a"))
+    table = linmod.marginal_effects(fit).table
+    assert_allclose(table.estimate[:2], [rise.mean() / 2e-5, change.mean()], rtol=1e-7)
+    assert (table.std_error > 0).all()
+    assert_allclose(linmod.delta_method(fit, "2 * x").table.std_error, 2 * fit.se["x"])
+
+
 def test_each_group_is_the_fit_of_its_rows(make):
     fits = make(by="site", weights="w")
     for key, part in DATA.groupby("site"):

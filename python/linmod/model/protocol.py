@@ -205,6 +205,12 @@ class Request(NamedTuple):
 OWN = Request()
 
 
+class _NoCovariance(Covariance):
+    @property
+    def note(self) -> str:
+        return f"A fit from {self.label} has no standard errors, tests or intervals."
+
+
 class Fitted(ABC):
     """What one model and a model for each group share, so that one `tidy` and `predict` serve both."""
 
@@ -290,6 +296,8 @@ class Model(Fitted):
     """Whether `anova` of one fit gives Wald tests by default, even though the model has a likelihood."""
     compares_by_wald: ClassVar[bool] = False
     """Whether nested fits are compared by Wald tests alone, since no ratio of their losses is chi-squared."""
+    has_covariance: ClassVar[bool] = True
+    """False where the estimates have no valid errors, so that effects and means are given without any."""
     emmeans_mode: ClassVar[str | None] = None
     """Which of the `mean_functions` marginal means are of by default, where that is not the first."""
 
@@ -412,6 +420,12 @@ class Model(Fitted):
         else:
             found = self.robust_covariance(request)
         return found if request.df is None else found.with_df(request.df)
+
+    def covariance_if_any(self, request: Request) -> Covariance:
+        """The same; but for a kind that has none of its own, one under which every error is NaN."""
+        if self.has_covariance or not request.is_default:
+            return self.covariance(request)
+        return _NoCovariance(np.zeros((len(self.names), 1)), math.nan, math.nan, self.estimator.name)
 
     def under(self, request: Request) -> Self:
         covariance, other = self.covariance(request), copy.copy(self)

@@ -60,6 +60,7 @@ class PenalisedModel(Model):
     """Its `rank` counts the coefficients that are not zero."""
 
     estimator: PenalisedEstimator
+    has_covariance = False
 
     def __init__(
         self,

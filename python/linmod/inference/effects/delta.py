@@ -193,7 +193,7 @@ def delta_method(
         raise LinmodError(
             "the expression is text such as '-a / b', a list of those, or a dict of them by name"
         )
-    parameters, covariance = model.parameters, model.covariance(Request(vcov, cluster))
+    parameters, covariance = model.parameters, model.covariance_if_any(Request(vcov, cluster))
     estimate, gradient = map(
         np.array, zip(*map(_Expression(model.names, parameters.shown).read, texts), strict=True)
     )

@@ -329,7 +329,7 @@ def marginal_effects(
     check_option("random", random, (True, False) if model.spec.parsed.random else (True,))
     check_level(level)
     mode, mean = chosen_mean(model, mode)
-    covariance, parameters = model.covariance(Request(vcov, cluster)), model.parameters
+    covariance, parameters = model.covariance_if_any(Request(vcov, cluster)), model.parameters
     names: list[Any] = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
     if not all(isinstance(name, str) for name in names):
         raise LinmodError(f"by takes the names of columns, not {described(by)}")

@@ -71,7 +71,7 @@ class Means:
         self.axes, self.by_axes, self.averaged = grid.shown[:within], grid.shown[within:], grid.averaged
         self.model, self.mode = model, None if grid.is_plain else grid.mode
         """Which of the model's means these are, where they are not on the scale of a link."""
-        covariance = model.covariance(Request(vcov, cluster))
+        covariance = model.covariance_if_any(Request(vcov, cluster))
         if grid.is_plain:
             estimates, offset, self.offset_note = _linear_estimates(grid, covariance)
         else:
