@@ -146,6 +146,18 @@ def test_each_response_and_each_quantile_is_a_column():
     assert_allclose(table.table.std_error, [*both.se.loc["wt"], *quartiles.se.loc["wt"]])
 
 
+def test_a_penalised_fit_has_estimates_alone():
+    path = linmod.lasso("mpg ~ wt", CARS)
+    table = model_table(SMALL, path.at(1.0), terms="wt", stars=True)
+    assert rows(table)[:2] == [
+        ["wt", "-5.344***", f"{-5.34447 + 1 / CARS.wt.std(ddof=0):.3f}"],
+        ["", "(0.559)", ""],
+    ]
+    assert "Model 2: estimates are penalised" in table.notes[0]
+    with pytest.raises(LinmodError, match=r"path\.best"):
+        model_table(path)
+
+
 def test_text_stays_text_in_html_markdown_and_csv(tmp_path):
     table = awkward()
     assert [cell.text for cell in parsed(table).findall("thead/tr/th")] == AWKWARD

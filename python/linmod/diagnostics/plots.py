@@ -183,6 +183,8 @@ def plot_fit(
     """The figure of `Fit.plot_fit`."""
     model = fit.model
     rows = model.rows("plot_fit")
+    if model.spec.penalised and interval == "confidence":  # the default, which such a fit does not have
+        interval = None
     parts = model.spec.parts if interval == "prediction" else ()  # random slopes widen that band
     names = (name for spec in (model.spec, *parts) for name in spec.data_columns)
     predictors = {name: read_predictor(model, rows, name) for name in dict.fromkeys(names)}

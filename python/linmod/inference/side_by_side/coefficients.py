@@ -79,7 +79,12 @@ def checked_labels(labels: Any) -> Mapping[str, str]:
 def numbers(model: Model, level: float | None, method: str | None, ratios: bool) -> dict[str, Floats]:
     """The columns of `tidy`. The error of a ratio is the ratio's own, by the delta method."""
     check_option("method", method, (None, "profile", "wald"))
-    found = model.tests(OWN, level, method).columns()
+    if model.spec.penalised:  # it has only estimates
+        others = ["std_error", "statistic", "p_value", *["lower", "upper"] * (level is not None)]
+        estimate = model.parameters.shown
+        found = {"estimate": estimate} | {name: np.full(len(estimate), np.nan) for name in others}
+    else:
+        found = model.tests(OWN, level, method).columns()
     if ratios:
         found = statistics.exponentiated(found)
         with np.errstate(all="ignore"):

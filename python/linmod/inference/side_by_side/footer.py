@@ -17,10 +17,12 @@ _USUAL = {
     "nobs": "Observations",
     "r_squared": "R²",
     "adj_r_squared": "Adjusted R²",
-    "r_squared_within": "Within R²",
+    "within_r_squared": "Within R²",
     "r_squared_marginal": "Marginal R²",
     "r_squared_conditional": "Conditional R²",
     "theta": "Theta",
+    "lambda": "Lambda",
+    "l1_ratio": "L1 ratio",
     "loglik": "Log-likelihood",
     "aic": "AIC",
     "bic": "BIC",
@@ -88,7 +90,8 @@ def _descriptions(models: Sequence[Model], labels: Mapping[str, str]) -> Iterato
         yield "Response", responses
     if len(set(kinds := list(map(_kind, models)))) > 1:
         yield "Model", kinds
-    if set(errors := [model.covariance().label for model in models]) != {"classical"}:
+    errors = ["" if model.spec.penalised else model.covariance().label for model in models]
+    if set(errors) - {"classical", ""}:
         yield "Errors", errors
 
 
@@ -126,6 +129,7 @@ def remarks(
     said: dict[str, list[str]] = {}
     for (name, model), ratio in zip(columns, ratios, strict=True):
         own = [f"estimates are {ratio_name(model)}s"] if ratio else []
+        own += ["estimates are penalised, and so have no errors or tests"] * model.spec.penalised
         if criteria and isinstance(model, Likelihood) and model.is_restricted:
             own.append("the likelihood is REML's, which compares only fits with the same fixed effects")
         for text in [*own, *(problem.message for problem in model.problems() if problem.noted)]:
