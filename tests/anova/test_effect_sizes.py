@@ -64,13 +64,13 @@ def test_tables_without_sums_of_squares_are_refused():
 
 
 @pytest.mark.parametrize("df", [2, 30, 1e5])
-@pytest.mark.parametrize("statistic", [2.5, 40, 700])
+@pytest.mark.parametrize("statistic", [2.5, 9, 40, 190, 700])
 def test_limits_invert_the_noncentral_distributions(statistic, df):
     for chance in (0.025, 0.975):
         close(
             stats.ncf.cdf(statistic**2, 1, df, f_limit(statistic**2, 1, df, chance) or 1e-300),
             min(chance, stats.f.cdf(statistic**2, 1, df)),
-            rtol=1e-2 if statistic > 100 else 1e-4,
+            rtol=1e-7,
         )
         # P(T <= t) is the mean of Phi(t S - delta) over the quantiles of S.
         s = np.sqrt(stats.chi2.ppf((np.arange(20_000) + 0.5) / 20_000, df) / df)

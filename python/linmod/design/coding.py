@@ -86,8 +86,8 @@ def code_design(
             _SPECS[key] = entry
     for message in entry[1]:
         warn(message)
-    if options.several and formula.response and isinstance(response := values.get(RESPONSE), Matrix):
-        return entry[0].with_responses(_response_names(formula.response, response)), None
+    if options.several and formula.response and isinstance(matrix := values.get(RESPONSE), Matrix):
+        return entry[0].with_responses(_response_names(formula.response, matrix)), None
     return entry[0], response_levels
 
 

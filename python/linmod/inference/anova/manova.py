@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -115,7 +115,8 @@ def _effects(model: SeveralResponses, functions: Floats, gaps: Floats) -> Floats
     design = model.parameters
     directions = (functions - functions[:, :1] * design.centre[:-1]) @ design.centred_root
     sizes = lengths(directions)[:, None]
-    return np.linalg.solve(np.linalg.qr((directions / sizes).T, mode="r").T, gaps / sizes)
+    factor: Any = np.linalg.qr((directions / sizes).T, mode="r")
+    return np.linalg.solve(factor.T, gaps / sizes).astype(np.float64, copy=False)
 
 
 def multivariate_tests(

@@ -5,32 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 
 def _f_below(statistic: float, df: float, df_error: float, noncentrality: float) -> float:
-    """The noncentral F's distribution function."""
+    """The noncentral F's distribution function: central ones on `df + 2 j`, where `j` is Poisson.
+
+    SciPy's has four digits before 1.15, and takes longer the larger the noncentrality. The terms here change
+    so smoothly that three to each standard deviation of `j` give the whole sum.
+    """
     from scipy import special
 
-    if noncentrality < 1e5:
-        return _tail_if_nan(
-            special.ncfdtr(df, df_error, noncentrality, statistic), statistic * df > noncentrality
-        )
-    # The series grows long, while Patnaik's central F moves a limit by about 1 / noncentrality of itself.
-    mean = df + noncentrality
-    return float(special.fdtr(mean * (mean / (mean + noncentrality)), df_error, statistic * df / mean))
-
-
-def _tail_if_nan(chance: float, above: bool) -> float:
-    """SciPy gives NaN far in a tail."""
-    return float(above if math.isnan(chance) else chance)
+    mean, rest = noncentrality / 2, df_error / (df_error + df * statistic)
+    if not 0 < mean < 1e9:  # then the spread of j is nothing beside that of the denominator
+        return 1 - float(special.betainc(df_error / 2, df / 2 + mean, rest))
+    sd = math.sqrt(mean)
+    j = np.arange(max(math.floor(mean - 7 * sd), 0), mean + 7 * sd + 12, max(sd // 3, 1))
+    logs = j * math.log(mean) - special.gammaln(j + 1)
+    weights = np.exp(logs - logs.max())
+    return 1 - float(weights @ special.betainc(df_error / 2, df / 2 + j, rest) / weights.sum())
 
 
 def _t_below(statistic: float, df: float, noncentrality: float) -> float:
-    """The noncentral t's, for a statistic that is not negative. Beyond 8, t has the noncentrality's sign."""
+    """The noncentral t's, for a statistic that is not negative."""
     from scipy import special
 
-    if abs(noncentrality) > 8:
-        return _f_below(statistic * statistic, 1, df, noncentrality**2) if noncentrality > 0 else 1.0
-    return _tail_if_nan(special.nctdtr(df, noncentrality, statistic), statistic > noncentrality)
+    if noncentrality > 200:  # t is then positive, and its square is F
+        return _f_below(statistic * statistic, 1, df, noncentrality**2)
+    chance = float(special.nctdtr(df, noncentrality, statistic))
+    return float(statistic > noncentrality) if math.isnan(chance) else chance  # it is NaN far in a tail
 
 
 def _solve(below: Callable[[float], float], chance: float, low: float, guess: float) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -40,12 +41,11 @@ def _spread(model: Model) -> tuple[float, float]:
     )
 
 
-def _positive(name: str, value: object, may_be_infinite: bool) -> float:
-    if isinstance(value, bool) or not (
-        isinstance(value, Real) and value > 0 and (may_be_infinite or value < math.inf)
-    ):  # type: ignore[operator]
+def _positive(name: str, value: Any, may_be_infinite: bool) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (number > 0 and (may_be_infinite or number < math.inf)):
         raise LinmodError(f"{name}={described(value)} is not valid; give a positive number")
-    return float(value)
+    return number
 
 
 @lists_keywords

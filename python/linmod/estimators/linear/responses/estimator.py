@@ -61,8 +61,8 @@ def _solve(
 ) -> tuple[Solutions, Any, bool]:
     """Every response's solution, a mask of those that cannot be trusted, and whether one pass was enough."""
 
-    def sums(*arguments: Any) -> Floats:
-        task = partial(_sums, design.centre, *arguments)
+    def sums(which: Any, shifts: Floats, coef: Floats | None) -> Floats:
+        task = partial(_sums, design.centre, which, shifts, coef)
         return observations.fold(task, add) if frame is None else task(frame, observations.active)
 
     design, intercept = first.parameters, observations.spec.intercept

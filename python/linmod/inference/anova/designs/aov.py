@@ -126,7 +126,8 @@ def _strata(
     check_memory(solution.nobs, 3 * len(kept) + 3, "aov with Error()", "lmer takes such designs")
     data = np.empty((len(kept) + 1, solution.nobs))
     data[:-1] = frame.table(rows).multiply(solution.centre, solution.centred_root[:, kept]).T
-    data[-1] = take(frame.y if frame.offset is None else frame.y - frame.offset, rows) - solution.level
+    y = take(frame.y, rows)
+    data[-1] = (y if frame.offset is None else y - take(frame.offset, rows)) - solution.level
     data *= math.sqrt(weights[0])
     return list(split(data, list(_error_terms(frame, rows, error)), intercept))
 
@@ -195,7 +196,7 @@ class Aov(base.Report, HasMeans, HasVariation):
             variance = own.rss / own.df_residual if own.rss else math.nan
             labels += [(stratum.name, term) for term in own.terms + ["Residuals"] * bool(own.df_residual)]
             rows += [(df, ss, variance, own.df_residual) for df, ss in zip(own.df, own.sums, strict=True)]
-            rows += [(own.df_residual, own.rss, math.nan, math.nan)] * bool(own.df_residual)
+            rows += [(own.df_residual, own.rss, math.nan, 1)] * bool(own.df_residual)
             if own.terms and own.df_residual and not own.rss:
                 warn(f"{spec.response} has no error variance for {own.terms[0]}, so some F tests are NaN")
         df, ss, variances, df_error = np.array(rows, dtype=float).T
@@ -229,7 +230,8 @@ class Aov(base.Report, HasMeans, HasVariation):
         )
         first, values = self._tests[0], np.array([row[2:] for row in rows], dtype=float).reshape(-1, 4).T
         total = float(self.table["sum_sq"].sum())
-        return Variation(index, *values, total, float(per_df(first.rss, first.df_residual)))
+        ss, df, rss, df_error = values
+        return Variation(index, ss, df, rss, df_error, total, float(per_df(first.rss, first.df_residual)))
 
     def _means_model(self) -> MeansModel:
         solution, strata, intercept = self._solution, self._strata, int(self._observations.spec.intercept)

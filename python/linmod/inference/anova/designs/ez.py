@@ -215,8 +215,8 @@ class _Between:
                     "factors and the other covariates determine it; leave it out"
                 )
             columns = np.vstack([np.sqrt(self.counts)[:, None] * means, factor])
-            first = {(): blocks[()], **{(name,): columns[:, [j]] for j, name in enumerate(roles.covariates)}}
-            blocks = first | blocks
+            own_blocks = {(name,): columns[:, [j]] for j, name in enumerate(roles.covariates)}
+            blocks = dict([next(iter(blocks.items())), *own_blocks.items(), *blocks.items()])
         self.effects = list(blocks)
         """Each effect's columns of the data, in the order in which type I enters them."""
         ends = itertools.accumulate(block.shape[1] for block in blocks.values())
@@ -378,7 +378,10 @@ def ez_anova(
     tested, errors = order[1:], rss[:: len(design.effects)]
     sums = Variation(
         term_index(labels[tested]),
-        *(values[tested] for values in (ss, df, np.where(rss > 0, rss, np.nan), df_error)),
+        ss[tested],
+        df[tested],
+        np.where(rss > 0, rss, np.nan)[tested],
+        df_error[tested],
         ss[1:].sum() + errors.sum(),
         errors[0] / design.df_residual,
     )

@@ -106,11 +106,12 @@ def multivariate_model(roles: Roles, wide: Wide) -> MeansModel:
     parameters = Parameters.of(_against_first_levels(coef.T, within).T.ravel()[places], n)
     parameters.coef = parameters.coef + level * (np.arange(p) == 0)
     parameters.centre[-1] = level
-    parameters.null_space = np.kron(undetermined, _against_first_levels(np.eye(cells), within))[places]
+    null_space: Any = np.kron(undetermined, _against_first_levels(np.eye(cells), within))
+    parameters.null_space = null_space[places]
     parameters.rank -= parameters.null_space.shape[1]
     # The variance of one score is the mean of the cells', whose estimates are correlated.
     variance = errors @ errors.T
     size = float(variance.trace())
     spread = math.sqrt(size / cells), df / float(np.square(variance / size).sum()) if size else df
-    basis = np.kron(root, _against_first_levels(errors, within))[places]
+    basis: Any = np.kron(root, _against_first_levels(errors, within))[places]
     return MeansModel("ez_anova", observations, parameters, Covariance(basis, float(size > 0), df), spread)

@@ -120,8 +120,8 @@ class OnewayTest(Report, HasMeans, HasVariation):
     def _variation(self) -> Variation:
         """That of a classical table with this F and these degrees of freedom."""
         (df, df_error), index = self.df, term_index([self._grouping.label])
-        ss = self.statistic * df
-        return Variation(index, *np.array([[ss], [df], [df_error], [df_error]]), ss + df_error, 1.0)
+        ss, error = np.array([[self.statistic * df], [df_error]])
+        return Variation(index, ss, np.array([float(df)]), error, error, ss[0] + df_error, 1.0)
 
     def _means_model(self) -> MeansModel:
         n, grouping, response = self._counts, self._grouping, self._formula.response
@@ -133,14 +133,15 @@ class OnewayTest(Report, HasMeans, HasVariation):
         levels = pd.Categorical.from_codes(np.arange(len(n)), list(grouping.levels))
         formula = f"{quote_name(response.label)} ~ 0 + {quote_name(factor)}"
         frame = build(formula, {response.label: self._means, factor: levels}, weights=n)
+        df = n.astype(np.float64) - 1
         covariance = SeveralVariances(
             np.diag(self._sd / np.sqrt(n)),
             starts=np.arange(len(n)),
-            variance_df=n - 1.0,
+            variance_df=df,
             remark="Each group has its own variance, and each test its own degrees of freedom.",
         )
         shares = np.square(self._sd / self._sd.max())
-        spread = math.sqrt(shares.mean()) * self._sd.max(), float(satterthwaite(shares, n - 1.0))
+        spread = math.sqrt(shares.mean()) * self._sd.max(), float(satterthwaite(shares, df))
         parameters = Parameters.of(self._means, int(n.sum()))
         return MeansModel("oneway_test", InMemory(frame), parameters, covariance, spread, self._formula.text)
 
