@@ -11,7 +11,7 @@ import numpy as np
 def _f_below(statistic: float, df: float, df_error: float, noncentrality: float) -> float:
     """The noncentral F's distribution function: central ones on `df + 2 j`, where `j` is Poisson.
 
-    SciPy's has four digits before 1.15, and takes longer the larger the noncentrality. The terms here change
+    SciPy 1.13's has only four digits, and takes longer the larger the noncentrality. The terms here change
     so smoothly that three to each standard deviation of `j` give the whole sum.
     """
     from scipy import special
