@@ -60,7 +60,8 @@ class LikelihoodResults(Results):
 
     @cached_property
     def _null_deviance(self) -> np.float64:
-        return np.float64(self._fit.null_deviance if self._fit.spec.intercept else self._null.deviance)
+        is_known = self._fit.spec.intercept and not np.isnan(self._fit.null_deviance)
+        return np.float64(self._fit.null_deviance if is_known else self._null.deviance)
 
     def _new_rows(self, exog: Any, transform: bool, offset: Any, exposure: Any, which: Any) -> NewRows:
         choose("which", which, ("mean", "linear"))

@@ -138,8 +138,7 @@ class Results(Guarded, ResultsWrapper):
             if by_row or name in ("_rows", "_null"):
                 del self.__dict__[name]
         self.__dict__["cov_kwds"] = {name: v for name, v in self.cov_kwds.items() if np.isscalar(v)}
-        if predicting is not self._fit:
-            self.__dict__["_predicting"] = without_rows(predicting)
+        self._predicting = without_rows(predicting)
         self._fit = without_rows(self._fit)
         self.model._remove_data()
 
@@ -255,7 +254,7 @@ class Results(Guarded, ResultsWrapper):
     def _index(self) -> pd.Index:
         return self._data.column_index()
 
-    @property
+    @cached_property
     def _predicting(self) -> Any:
         """The model whose design gives the linear predictor."""
         return self._fit

@@ -10,6 +10,7 @@ import numpy as np
 
 from linmod import families
 from linmod.errors import check_option
+from linmod.statsmodels.base import elastic_net
 from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.derivatives import PredictorModel
 from linmod.statsmodels.base.likelihood import LikelihoodResults
@@ -19,7 +20,7 @@ from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.discrete.summaries import AgainstNull
 from linmod.statsmodels.genmod.families.family import Family
 from linmod.statsmodels.stats.outliers_influence import MLEInfluence
-from linmod.statsmodels.unsupported import choose, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, choose, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -75,6 +76,46 @@ class DiscreteModel(PredictorModel, Generic[_Results]):
         fit = self._maximise(self._fitted_family, start_params, maxiter, disp, kwargs)
         results = self._results(self, fit, cov_type, cov_kwds, use_t)
         results._observed = not fit.family.is_canonical
+        return results
+
+    def fit_regularized(
+        self,
+        start_params: Any = None,
+        method: str = "l1",
+        maxiter: Any = None,
+        full_output: Any = True,
+        disp: Any = True,
+        callback: None = None,
+        alpha: Any = 0,
+        trim_mode: str = "auto",
+        auto_trim_tol: float = 0.01,
+        size_trim_tol: float = 1e-4,
+        qc_tol: float = 0.03,
+        **kwargs: Any,
+    ) -> _Results:
+        """Maximise the log-likelihood less `alpha * |b|`, for one `alpha` or one for each coefficient.
+
+        Coefficients of 0 have no errors. The others' take no account of the penalty.
+        """
+        check_option("method", method, ("l1", "l1_cvxopt_cp"))
+        check_option("trim_mode", trim_mode, ("auto", "size", "off"))
+        if self._more:
+            raise NotSupportedError("fit_regularized with an estimated alpha", "use GLM with a given alpha")
+        data, family = self.data, self._fitted_family
+        each = elastic_net.read_alpha(alpha, data.width, kwargs | {"callback": callback})
+        found = elastic_net.minimise(data, data.design, family, each / self._count, 1.0)
+        if trim_mode == "size":
+            sizes = np.abs(found.coef) * (1 if data.basis is None else np.abs(data.basis).max(axis=0))
+            penalised = each > 0 if data.basis is None else (each @ np.abs(data.basis)) > 0
+            found.coef[penalised & (sizes < size_trim_tol)] = 0
+        kept = (found.coef != 0) | (trim_mode == "off")
+        fit = elastic_net.at_minimum(data.design, family, found, kept)
+        self._report([], found.converged, found.steps, disp, kwargs)
+        results = self._results(self, fit, "nonrobust", None, None)
+        trimmed = ~kept if data.basis is None else data.basis @ ~kept != 0
+        results._observed, results._own_errors, results._separated = not family.is_canonical, True, trimmed
+        results._degrees = {"df_model": fit.rank - 1.0, "df_resid": float(fit.nobs - fit.rank)}
+        results.__dict__.update(trimmed=trimmed.copy(), nnz_params=int(kept.sum()))
         return results
 
     @property

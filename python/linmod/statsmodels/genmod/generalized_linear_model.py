@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod.errors import LinmodError, check_option, described, warn
+from linmod.estimators.glm import GlmEstimator
 from linmod.estimators.glm.model import GlmModel
+from linmod.statsmodels.base import elastic_net
 from linmod.statsmodels.base.data import ModelData, read_vector
 from linmod.statsmodels.base.derivatives import PredictorModel, check_exposure
 from linmod.statsmodels.base.likelihood import PREDICTED, LikelihoodResults
 from linmod.statsmodels.base.members import Vector, labelled_or_array
-from linmod.statsmodels.base.model import check_method
+from linmod.statsmodels.base.model import check_method, noted_problems
 from linmod.statsmodels.base.prediction import PredictionResults
 from linmod.statsmodels.genmod import families
 from linmod.statsmodels.iolib.summary import Facts, date_and_time
@@ -229,6 +231,38 @@ class GLM(PredictorModel):
         fit = self._maximise(self.family._engine, start_params, maxiter, disp, kwargs | {"tol": tol})
         self.__dict__["_scale"] = scale
         return GLMResults(self, fit, method, scale, cov_type, cov_kwds, use_t)
+
+    def fit_regularized(
+        self,
+        method: str = "elastic_net",
+        alpha: Any = 0.0,
+        start_params: Any = None,
+        refit: bool = False,
+        opt_method: str = "bfgs",
+        L1_wt: float = 1.0,
+        **kwargs: Any,
+    ) -> Any:
+        """Minimise half the deviance per row plus `alpha * (L1_wt * |b| + (1 - L1_wt) * b**2 / 2)`.
+
+        `alpha` is one number, which penalises the constant too, or one for each coefficient. With `refit`,
+        the columns that remain are fitted again without a penalty.
+        """
+        choose("method", method, ("elastic_net", "l1_slsqp") if L1_wt == 1 else ("elastic_net",))
+        family, frame = self.family._engine, self.data.design
+        if L1_wt == 0 and family.dispersion is None:
+            raise NotSupportedError("a ridge fit of a family whose scale is estimated", "use linmod.ridge")
+        each = elastic_net.read_alpha(alpha, self.data.width, kwargs)
+        if frame.weights is not None:
+            each = each * self._count / self.data.used(frame.weights).sum()
+        found = elastic_net.minimise(self.data, frame, family, each, L1_wt)
+        if not (refit and L1_wt and found.coef.any()):
+            return elastic_net.RegularizedResults(self, family, found)
+        fit = elastic_net.refitted(GlmEstimator(family), frame, found)
+        self._report(noted_problems(fit), fit.converged, fit.iterations, False, {})
+        results = elastic_net.of_refit(GLMResults(self, fit, "IRLS", None, "nonrobust", None, None), 1)
+        if family.dispersion is None:
+            results.__dict__["scale"] = np.float64(fit.outcome.pearson / results.df_resid)
+        return results
 
 
 class GLMResults(LikelihoodResults):

@@ -13,15 +13,18 @@ import numpy as np
 import pandas as pd
 
 from linmod.data.masks import unmasked
+from linmod.design import ModelFrame
 from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, check_option, described
 from linmod.estimators.linear import LinearEstimator
 from linmod.estimators.linear.model import LinearModel
 from linmod.estimators.linear.whitening import Whitening
+from linmod.families import Gaussian
 from linmod.inference.anova.nesting import check_nested
 from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
 from linmod.model.covariance import Covariance
+from linmod.statsmodels.base import elastic_net
 from linmod.statsmodels.base.covariance import FIXED_SCALE
 from linmod.statsmodels.base.data import ModelData, read_extra
 from linmod.statsmodels.base.linear import MeanModel, MeanResults
@@ -30,7 +33,7 @@ from linmod.statsmodels.base.prediction import OBSERVED, PredictionResults
 from linmod.statsmodels.iolib.summary import Summary
 from linmod.statsmodels.regression import summaries
 from linmod.statsmodels.stats.outliers_influence import OLSInfluence, outlier_test
-from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, choose, differs, missing_from, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -157,6 +160,39 @@ class WLS(MeanModel):
         if not self.__dict__.keys().isdisjoint(self._settable):
             self._check_factors(results)
         return results
+
+    def fit_regularized(
+        self,
+        method: str = "elastic_net",
+        alpha: Any = 0.0,
+        L1_wt: float = 1.0,
+        start_params: Any = None,
+        profile_scale: bool = False,
+        refit: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Minimise half the mean squared residual plus `alpha * (L1_wt * |b| + (1 - L1_wt) * b**2 / 2)`.
+
+        `alpha` is one number, which penalises the constant too, or one for each coefficient. With `refit`,
+        the columns that remain are fitted again without a penalty.
+        """
+        choose("method", method, ("elastic_net",))
+        refuse("fit_regularized", {"profile_scale": profile_scale}, profile_scale=False)
+        frame, unit = self._independent()
+        each = elastic_net.read_alpha(alpha, self.data.width, kwargs) * unit
+        found = elastic_net.minimise(self.data, frame, Gaussian(), each, L1_wt)
+        if not (refit and L1_wt and found.coef.any()):
+            return elastic_net.RegularizedResults(self, Gaussian(), found)
+        fit = elastic_net.refitted(LinearEstimator(), frame, found)
+        if not isinstance(self, OLS):  # as in statsmodels, the others give only coefficients
+            return elastic_net.RegularizedResults(self, Gaussian(), found._replace(coef=fit.parameters.coef))
+        results = RegressionResults(self, fit, "nonrobust", None, None)
+        results.__dict__["converged"] = found.converged
+        return elastic_net.of_refit(results, self.k_constant)
+
+    def _independent(self) -> tuple[ModelFrame, float]:
+        """Rows whose errors are independent, and the mean precision that their weights do not show."""
+        return self.data.design, 1.0
 
     def _solve(self, *inference: Any) -> RegressionResults:
         fit = LinearEstimator().fit(InMemory(self.data.design))
@@ -519,6 +555,12 @@ class GLS(WLS):
     @property
     def _log_precision(self) -> float:
         return super()._log_precision if self._whitening is None else -self._whitening.log_determinant
+
+    def _independent(self) -> tuple[ModelFrame, float]:
+        if self._whitening is None:
+            return super()._independent()
+        variances = np.square(self._whitening.lower).sum(axis=1)
+        return self._whitening.frame(self.data.design), float(np.mean(1 / variances))
 
     def _solve(self, *inference: Any) -> RegressionResults:
         if self._whitening is None:

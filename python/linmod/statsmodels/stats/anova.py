@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmod.design import open_source
 from linmod.errors import LinmodError, check_option, warn
 from linmod.inference.anova.comparison import compare
 from linmod.inference.anova.designs.ez import ez_anova
+from linmod.inference.anova.designs.wide import cross
 from linmod.inference.anova.submodels import factor_and_tolerance, without_noise
 from linmod.inference.anova.sums_of_squares import adjusted_for, term_sums
 from linmod.inference.anova.table import anova_type, f_test, per_df
@@ -132,6 +134,22 @@ class AnovaResults(Partial):
         return str(self.summary())
 
 
+def _aggregated(data: pd.DataFrame, depvar: str, factors: list[str], how: Any) -> pd.DataFrame:
+    """A row for each cell, in sorted order. Means of complete cells need none of pandas' grouping."""
+    if (how is np.mean or how == "mean") and data[depvar].dtype == np.float64:
+        source = open_source(data, factors)
+        keys, y = [source.key(data[name], "within") for name in factors], data[depvar].to_numpy()
+        shape = [len(key.levels) for key in keys]
+        if 0 < math.prod(shape) <= len(y) and min(key.codes.min() for key in keys) >= 0:
+            cells = cross(keys, len(y))
+            counts, sums = np.bincount(cells, minlength=math.prod(shape)), np.bincount(cells, y)
+            if counts.all() and not np.isnan(sums).any():
+                places = zip(factors, keys, np.indices(shape).reshape(len(shape), -1), strict=True)
+                columns = {name: key.levels.take(place) for name, key, place in places}
+                return pd.DataFrame(columns | {depvar: sums / counts}, copy=False)
+    return data.groupby(factors, as_index=False, observed=True)[depvar].agg(how)
+
+
 class AnovaRM(Partial):
     """Repeated-measures ANOVA, for one row of each `subject` in each cell of the factors `within`.
 
@@ -154,10 +172,12 @@ class AnovaRM(Partial):
         within = [within] if isinstance(within, str) else list(within)
         for name in (depvar, subject, *within):
             check_option("the column", name, list(data.columns))
+        self.depvar, self.subject, self.within = depvar, subject, within
+        factors = [subject, *within]
         if aggregate_func is not None:
-            data = data.groupby([subject, *within], as_index=False, observed=True)[depvar].agg(aggregate_func)
-        self.data, self.depvar, self.subject, self.within = data, depvar, subject, within
-        keys = {name: pd.factorize(data[name].array) for name in (subject, *within)}
+            data = _aggregated(data, depvar, factors, aggregate_func)
+        self.data = data
+        keys = {name: pd.factorize(data[name].array) for name in factors}
         if len(data) > math.prod(len(levels) for _, levels in keys.values()):
             raise LinmodError("some subject has several rows in a cell; give aggregate_func, such as 'mean'")
         self._columns = {
