@@ -134,8 +134,8 @@ class ModelTable(Report):
                 rows.append(Row(label))
                 continue
             first, *below = zip(*(self._cells(entry, fit) for fit in fits), strict=True)
-            rows.append(Row(label, first, indented))
-            rows += (Row("", cells) for cells in below if any(cell.text for cell in cells))
+            more = [Row("", cells) for cells in below if any(cell.text for cell in cells)]
+            rows += [Row(label, first, indented, continued=bool(more)), *more]
         for section in self._footer:
             rows += (Row(line.label, line.cells(self._digits), ruled=not i) for i, line in enumerate(section))
         keys = [_MEASURES[name].format(level=100 * self._level) for name in self._measures]

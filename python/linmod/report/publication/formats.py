@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import zip_longest
 
 from linmod.report.layout import display_width, pad, visible, wrapped
 from linmod.report.publication.sheet import Cell, Sheet, runs
@@ -50,13 +51,14 @@ def as_text(sheet: Sheet) -> str:
     columns = [_text_column(header, sheet.column(j)) for j, header in enumerate(sheet.headers)]
     widths = [display_width(column[0][0]) for column in columns]
     ruled, found = [True, True, *(row.ruled for row in sheet.rows[1:])], []
+    low = [True, *(row.continued for row in sheet.rows)]
     for panel in runs([width + 2 for width in widths], _TEXT_WIDTH - stub):
         own = [stub, *(widths[j] for j in panel)]
         rule = "-" * (sum(own) + 2 * len(panel))
-        for above, *cells in zip(ruled, labels, *(columns[j] for j in panel), strict=False):
+        for above, at_foot, *cells in zip(ruled, low, labels, *(columns[j] for j in panel), strict=False):
             found += [rule] * above
-            height = max(map(len, cells))  # cells stand on the last line, next to what follows them
-            for line in zip(*([""] * (height - len(lines)) + lines for lines in cells), strict=True):
+            height = max(map(len, cells))
+            for line in zip_longest(*([""] * (height - len(lines)) * at_foot + lines for lines in cells)):
                 found.append("  ".join([text or " " * w for text, w in zip(line, own, strict=True)]).rstrip())
         found += [rule, ""]
     room = max(len(found[0]), 60)
@@ -76,7 +78,7 @@ def _html_cell(cell: Cell) -> str:
 def as_html(sheet: Sheet) -> str:
     """It has its styles inline, and so needs no style sheet."""
     rule, left = "border-top: 1px solid; ", "text-align: left; overflow-wrap: anywhere; font-weight: normal"
-    centre = "text-align: center; vertical-align: bottom; padding: 0.1em 1.3em"
+    centre = "text-align: center; vertical-align: inherit; padding: 0.1em 1.3em"
     # The two classes stop a notebook from typesetting the text between dollar signs.
     found = ['<table class="tex2jax_ignore mathjax_ignore" style="border-collapse: collapse">']
     if sheet.title:
@@ -85,19 +87,22 @@ def as_html(sheet: Sheet) -> str:
         f'<th scope="col" style="{centre}{"; white-space: nowrap" * (len(name) <= 12)}">{escape(name)}</th>'
         for name in sheet.headers
     )
-    found.append(f'<thead><tr style="border-top: 2px solid"><td></td>{headers}</tr></thead>')
+    found.append(
+        f'<thead><tr style="border-top: 2px solid; vertical-align: bottom"><td></td>{headers}</tr></thead>'
+    )
     found.append('<tbody style="border-bottom: 2px solid">')
     stub = min(20, max((len(row.label) for row in sheet.rows), default=0)) * 0.6
     for i, row in enumerate(sheet.rows):
-        inset = f"padding: 0.1em 0.4em 0.1em {1.6 if row.indented else 0.4}em; vertical-align: bottom"
+        inset = f"padding: 0.1em 0.4em 0.1em {1.6 if row.indented else 0.4}em; vertical-align: inherit"
         cells = "".join(
             f'<td style="{centre}{"; white-space: nowrap" * cell.number}">{_html_cell(cell)}</td>'
             for cell in row.cells or [Cell()] * len(sheet.headers)
         )
+        height = f"vertical-align: {'bottom' if row.continued else 'top'}"
         found.append(
-            f'<tr style="{rule * (row.ruled or not i)}background: none">'
+            f'<tr style="{rule * (row.ruled or not i)}{height}; background: none">'
             f'<th scope="row" style="{left}; {inset}; min-width: {stub:.0f}em">'
-            f'{escape(row.label)}</th>{cells}</tr>'
+            f"{escape(row.label)}</th>{cells}</tr>"
         )
     found.append("</tbody>")
     if sheet.notes:

@@ -13,6 +13,7 @@ from linmod.report.publication.sheet import Cell, Row, Sheet, runs
 # In characters of half an em. A table may reach into both margins of an article's page.
 _PAGE_WIDTH, _LABEL_WIDTH, _CELL_WIDTH, _GAP = 100, 32, 12, 3
 _PAGE_LINES = 44
+_RULE = r"\hline\noalign{\smallskip}"
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma sigma tau "
     "upsilon phi chi psi omega"
@@ -71,11 +72,12 @@ def _breakable(text: str, width: float) -> str:
     )
 
 
-def _boxed(text: str, width: float, alignment: str) -> str:
+def _boxed(text: str, width: float, alignment: str, at_foot: bool = False) -> str:
     """Text on one line if that fits the width, and otherwise as a paragraph."""
     if _size(text) <= width:
         return literal(text)
-    return rf"\parbox[b]{{{width / 2:g}em}}{{\{alignment}\strut {_breakable(text, width)}\strut}}"
+    line = "b" if at_foot else "t"
+    return rf"\parbox[{line}]{{{width / 2:g}em}}{{\{alignment}\strut {_breakable(text, width)}\strut}}"
 
 
 def _lines(text: str, width: float) -> int:
@@ -115,7 +117,7 @@ def _pages(rows: Sequence[Row], heights: Sequence[int], room: int) -> Iterator[S
 
 def as_latex(sheet: Sheet, label: str | None, booktabs: bool) -> str:
     """A `table` environment for each part. The first has the title and `label`, and the last the notes."""
-    top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if booktabs else (r"\hline",) * 3
+    top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if booktabs else (_RULE,) * 3
     stub = min(_LABEL_WIDTH, max((_size(row.label) for row in sheet.rows), default=0)) + 2
     columns = [sheet.column(j) for j in range(len(sheet.headers))]
     # A power of ten is wider in type than as "e-11".
@@ -149,12 +151,13 @@ def as_latex(sheet: Sheet, label: str | None, booktabs: bool) -> str:
         body.append(r"\small\renewcommand{\arraystretch}{1.1}")
         body += [rf"\makebox[\linewidth]{{\begin{{tabular}}{{l{kind * len(panel)}}}", top]
         body.append(
-            " & ".join(["", *(_boxed(sheet.headers[j], limits[j], "centering") for j in panel)]) + r" \\"
+            " & ".join(["", *(_boxed(sheet.headers[j], limits[j], "centering", True) for j in panel)])
+            + r" \\"
         )
         for i, row in enumerate(rows):
             body += [middle] * (row.ruled or not i)
             cells = (_cell(row.cells[j], limits[j]) if row.cells else "" for j in panel)
-            name = r"\quad " * row.indented + _boxed(row.label, stub - 2, "raggedright")
+            name = r"\quad " * row.indented + _boxed(row.label, stub - 2, "raggedright", row.continued)
             body.append(" & ".join([name, *cells]) + r" \\")
         body += [bottom, r"\end{tabular}}"]
         if number == len(parts) - 1 and sheet.notes:

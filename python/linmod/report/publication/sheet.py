@@ -29,6 +29,8 @@ class Row(NamedTuple):
     indented: bool = False
     ruled: bool = False
     """Whether a line is drawn above it."""
+    continued: bool = False
+    """Whether the next row continues it, so that its cells stand on the last line of a long label."""
 
 
 class Sheet(NamedTuple):
