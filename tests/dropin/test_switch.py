@@ -103,6 +103,8 @@ UNCOVERED = {
     "OLSInfluence.det_cov_params_not_obsi": lambda d: (
         smf.ols("y ~ x", d[:20]).fit().get_influence().det_cov_params_not_obsi
     ),
+    "FitHistory": lambda d: smf.glm("y ~ x", d).fit().fit_history["deviance"],
+    "GLM.loglike": lambda d: smf.glm("y ~ x", d).loglike(np.array([1, 1e-9j]), 1),
     "RegressionResults": lambda d: sm.stats.linear_rainbow(smf.ols("y ~ x", d).fit()),
 }
 

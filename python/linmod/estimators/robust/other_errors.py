@@ -46,7 +46,7 @@ def huber(model: MModel, kind: str) -> Covariance:
     if (bread := model.bread()) is None:
         return Covariance(root, math.nan)
     if kind == "H2":
-        return Covariance(root, size * math.sqrt(k / mean), half=np.linalg.cholesky(bread))
+        return Covariance(root, size * math.sqrt(k / mean), half=np.asarray(np.linalg.cholesky(bread), float))
     return Covariance(root, size / math.sqrt(k), half=bread)
 
 

@@ -75,7 +75,9 @@ def of_scores(scores: Floats, wanted: Sandwich) -> Covariance:
 
     def one_way(codes: Rows) -> Floats:
         totals = np.column_stack([np.bincount(codes, column) for column in scores.T])
-        return shortened(totals) * (for_few_clusters(len(totals)) if wanted.count_clusters else 1.0)
+        return shortened(np.asarray(totals, float)) * (
+            for_few_clusters(len(totals)) if wanted.count_clusters else 1.0
+        )
 
     if counts:
         half, signs, _ = clustered(wanted.cluster, one_way, lambda: 0.0)

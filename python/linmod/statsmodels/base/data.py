@@ -85,6 +85,8 @@ def read_extra(values: Any, name: str, source: Source) -> Floats:
 
 def read_vector(values: Any, name: str, length: int) -> Floats:
     """So many numbers, by position. A matrix is read down its columns."""
+    if getattr(getattr(values, "dtype", None), "kind", "") == "c":
+        raise NotSupportedError(f"complex numbers in {name}", "score and hessian give the derivatives")
     try:
         found = np.asarray(unmasked(values), dtype=float).ravel("F")
     except (TypeError, ValueError):
@@ -216,7 +218,7 @@ class ModelData(Guarded):
 
     def remove(self) -> None:
         """Forget every row, and keep the names."""
-        kept = ("xnames", "ynames", "width", "const_idx", "basis", "info", "labelled")
+        kept: tuple[str, ...] = ("xnames", "ynames", "width", "const_idx", "basis", "info", "labelled")
         kept += ("formula", "column_of") if self.info else ()
         own = {name: getattr(self, name) for name in kept}
         own |= {"extras": {name: np.empty(0) for name in self.extras}, "is_removed": True, "row_labels": None}
@@ -295,8 +297,8 @@ class ModelData(Guarded):
                 own["index"], own["labelled"] = indexes[0], True
                 if not indexes[0].equals(indexes[-1]):
                     raise LinmodError("endog and exog have different indexes; select the same rows from both")
-        if not binomial and len(shape := getattr(endog, "shape", ())) == 2 and shape[1] > 1:
-            raise NotSupportedError(f"an endog of {shape[1]} columns", "fit one response at a time")
+        if not binomial and getattr(endog, "ndim", 1) == 2 and endog.shape[1] > 1:
+            raise NotSupportedError(f"an endog of {endog.shape[1]} columns", "fit one response at a time")
         for name, value in given.items():
             if value is not None:
                 self.extras[name] = read_extra(value, name, rows_of(self.index, len(exog)))
@@ -388,7 +390,7 @@ class ModelData(Guarded):
         """`exog @ params`. The model's own rows need no matrix."""
         if exog is None:
             self.design.verify()
-            inward = params if self.basis is None else np.linalg.solve(self.basis, params)
+            inward: Any = params if self.basis is None else np.linalg.solve(self.basis, params)
             return self.design.table().multiply(np.zeros(self.width + 1), inward[:, None].copy())[:, 0]
         return read_matrix(exog, "exog", self.width) @ params
 

@@ -70,7 +70,7 @@ def _with_columns(frame: ModelFrame, used: Floats, y: Any = None, weights: Any =
         return padded
 
     if y is None:
-        own = {"weights": frame.weights, "offset": frame.offset}
+        own: dict[str, Any] = {"weights": frame.weights, "offset": frame.offset}
         return from_arrays(whole(used), frame.y, subset=whole(np.ones(len(used))) == 1, **own)
     return from_arrays(used, y, weights=weights)
 
@@ -161,6 +161,7 @@ class RegularizedResults(Guarded, ResultsWrapper):
     model: Any
     converged: bool
     _fit: Any
+    _labelled: bool
 
     def __init__(self, model: Any, family: Family, found: Minimum) -> None:
         fit = penalised.PenalisedModel(

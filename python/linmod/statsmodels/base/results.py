@@ -277,6 +277,11 @@ class Results(Guarded, ResultsWrapper):
 
     @cached_property
     def _separated(self) -> Any:
+        """Which parameters have no standard error."""
+        return self._divergent
+
+    @property
+    def _divergent(self) -> Any:
         """Which coefficients have no finite estimate."""
         divergent, basis = self._fit.parameters.divergent, self._data.basis
         return (divergent if basis is None else basis @ divergent).any(axis=1)

@@ -47,7 +47,7 @@ class NegativeBinomialResults(CountResults):
 
     @cached_property
     def _separated(self) -> Any:
-        return np.append(CountResults._separated.func(self), math.isnan(self._fit.outcome.theta_se))
+        return np.append(self._divergent, math.isnan(self._fit.outcome.theta_se))
 
     @cached_property
     def _classical(self) -> Covariance:
@@ -65,6 +65,7 @@ class NegativeBinomialResults(CountResults):
         scores = rows.table.multiply(self._fit.parameters.centre, joint.basis) * rows.scores[:, None]
         scores[:, -1] = overdispersion.alpha_scores(rows.y, rows.fitted, self._estimates[-1])
         found = robust_of_scores(scores @ joint.half, self._data, cov_type, options)
+        assert found.half is not None
         return replace(found, basis=joint.basis, half=joint.half @ found.half)
 
     @property

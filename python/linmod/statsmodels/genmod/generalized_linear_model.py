@@ -24,7 +24,7 @@ from linmod.statsmodels.genmod import families
 from linmod.statsmodels.iolib.summary import Facts, date_and_time
 from linmod.statsmodels.iolib.summary2 import now
 from linmod.statsmodels.stats.outliers_influence import GLMInfluence
-from linmod.statsmodels.unsupported import NotSupportedError, choose, differs, missing_from, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, Partial, choose, differs, missing_from, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -265,6 +265,13 @@ class GLM(PredictorModel):
         return results
 
 
+class FitHistory(Partial, dict[str, int]):
+    """What is kept of the iteration, which is not its steps."""
+
+    def __missing__(self, key: str) -> int:
+        raise NotSupportedError(f"fit_history[{key!r}]")
+
+
 class GLMResults(LikelihoodResults):
     """A fitted generalised linear model. Its tests are z tests unless `use_t`."""
 
@@ -298,7 +305,7 @@ class GLMResults(LikelihoodResults):
     @property
     def fit_history(self) -> dict[str, int]:
         """The number of steps, under "iteration"."""
-        return {"iteration": self._fit.iterations}
+        return FitHistory(iteration=self._fit.iterations)
 
     @property
     def deviance(self) -> np.float64:

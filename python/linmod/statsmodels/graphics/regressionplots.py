@@ -229,7 +229,7 @@ def abline_plot(
         ends = np.array([x.min(), x.max()])
         axes.set(xlim=ends, ylim=np.sort(intercept + slope * ends) if slope else None)
     middle = np.mean(axes.get_xlim())  # a point of the line counts towards the limits, so it must be in view
-    axes.axline((middle, intercept + slope * middle), slope=slope, **kwargs)
+    axes.axline((float(middle), intercept + slope * middle), slope=slope, **kwargs)
     if horiz is not None:
         axes.axhline(horiz)
     if vert is not None:

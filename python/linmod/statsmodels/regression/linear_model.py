@@ -108,7 +108,7 @@ class WLS(MeanModel):
     def _errors_at(self, params: Any, scale: float | None) -> tuple[Floats, float]:
         """The whitened residuals, and their variance: `scale`, or else the likeliest."""
         errors = self.whiten(self.data.values("endog") - self.predict(params))
-        return errors, errors @ errors / self.nobs if scale is None else scale
+        return errors, np.square(errors).sum() / self.nobs if scale is None else scale
 
     @property
     def _log_precision(self) -> float:

@@ -111,7 +111,7 @@ class QuantRegResults(MeanResults):
     def prsquared(self) -> np.float64:
         """The share by which the loss is less than that about the response's own quantile."""
         gaps = self._rows.y - np.quantile(self._rows.y, self.q)
-        return 1 - self._fit.outcome.objective / (gaps @ (self.q - (gaps < 0)) or np.nan)
+        return np.float64(1 - self._fit.outcome.objective / (gaps @ (self.q - (gaps < 0)) or np.nan))
 
     def get_prediction(
         self, exog: Any = None, transform: bool = True, weights: None = None, row_labels: Any = None

@@ -10,12 +10,13 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import operator
 import pkgutil
 import sys
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from linmod.statsmodels.switch import namesakes, tally
 from linmod.statsmodels.switch.calls import Call, is_theirs
@@ -68,7 +69,7 @@ def _stand_in(modules: dict[str, ModuleType]) -> None:
     tally.NOTES.append("statsmodels is not installed, so everything ran on linmod.")
     for name, module in {"statsmodels": _PACKAGE, **modules}.items():
         _undo.append(
-            functools.partial(sys.modules.__setitem__, name, None)
+            functools.partial(operator.setitem, cast(Any, sys.modules), name, None)
             if name in sys.modules
             else functools.partial(sys.modules.pop, name, None)
         )
@@ -121,7 +122,7 @@ def _patch(modules: dict[str, ModuleType]) -> None:
                 elif (
                     inspect.ismethod(value) and value.__name__ == "from_formula" and value.__self__ in classes
                 ):
-                    _set(module, member, value.__self__.from_formula)
+                    _set(module, member, cast(Any, value.__self__).from_formula)
     _count_other_models(importlib.import_module("statsmodels.base.model").Model)
 
 

@@ -91,7 +91,8 @@ class Pair:
             return False
         if not isinstance(self.first, Results):
             return True
-        possible = namesakes.possible_members(type(self.first), type(self.first.model))
+        kinds: tuple[type, type] = type(self.first), type(self.first.model)
+        possible = namesakes.possible_members(*kinds)
         return possible is None or name in possible
 
 
@@ -102,7 +103,8 @@ class Proxy:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return namesakes.namesake(type(self._pair.first)) or type(self)
+        ours: type = type(self._pair.first)
+        return namesakes.namesake(ours) or type(self)
 
     def __getattr__(self, name: str) -> Any:
         pair = self._pair
@@ -206,9 +208,17 @@ def proxy_class(ours: type) -> type:
     """A proxy with this class's name and special methods, which Python looks up on the class."""
 
     def forwarded(name: str) -> Callable[..., Any]:
-        return lambda self, *given: getattr(
-            self._pair.made if self._pair.ours is None else self._pair.ours, name
-        )(*given)
+        def special(self: Proxy, *given: Any) -> Any:
+            pair = self._pair
+            try:
+                return getattr(pair.made if pair.ours is None else pair.ours, name)(*given)
+            except NotSupportedError as error:
+                if pair.make is None:
+                    raise
+                tally.ON_STATSMODELS[pair.name, error.what] += 1
+            return getattr(pair.theirs(), name)(*given)
+
+        return special
 
     special = ("__len__", "__iter__", "__getitem__", "__call__")
     members: dict[str, Any] = {name: forwarded(name) for name in special if name in dir(ours)}
@@ -220,7 +230,8 @@ def wrap(value: Any, make: Callable[[], Any] | None, parent: Proxy | None = None
     """One of linmod's objects behind a proxy; anything else as it is."""
     if not isinstance(value, Partial):
         return value
-    proxy: Any = object.__new__(proxy_class(type(value)))
+    ours: type = type(value)
+    proxy: Any = object.__new__(proxy_class(ours))
     proxy.__dict__["_pair"] = Pair(value, make, parent)
     return proxy
 
