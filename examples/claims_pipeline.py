@@ -1,4 +1,4 @@
-"""Claims frequency from start to finish: fit with exposure, cross-validate, save, and score elsewhere.
+"""Claims frequency from start to finish: fit with exposure, cross-validate, add zones, save, and score elsewhere.
 
 Run `python examples/claims_pipeline.py`. It needs scikit-learn. The policies are simulated.
 """
@@ -22,7 +22,7 @@ FORMULAS = [
 
 
 def simulate(n: int = 40_000) -> pd.DataFrame:
-    """Policies whose yearly rate is high for the young and the old, in cities, and for powerful cars."""
+    """Policies whose yearly rate rises for the young and old, in cities, with power, and in some zones."""
     random = np.random.default_rng(1)
     policies = pd.DataFrame(
         {
@@ -34,7 +34,35 @@ def simulate(n: int = 40_000) -> pd.DataFrame:
     )
     rate = 0.12 * np.exp(((policies.age - 55) / 35) ** 2) * (policies.power / 80) ** 0.7
     rate *= policies.region.map({"city": 1.5, "coast": 1.0, "hills": 0.8})
-    return policies.assign(claims=random.poisson(rate * policies.exposure))
+    # A few of the 400 zones are large. Many are so small that they have no claim.
+    sizes = 1 / np.arange(1, 401)
+    zone = random.choice(400, n, p=sizes / sizes.sum())
+    rate *= random.lognormal(0, 0.3, 400)[zone]
+    return policies.assign(
+        zone=[f"Z{code:03}" for code in zone], claims=random.poisson(rate * policies.exposure)
+    )
+
+
+def add_zones(policies: pd.DataFrame) -> None:
+    """Add the zones under a ridge penalty. Without one, a zone with no claim would have a rate of zero."""
+    free = {"ns(age, df = 4)": 0, "region": 0, "log(power)": 0}
+    path = linmod.ridge(
+        f"claims {FORMULAS[-1]} + zone",
+        policies,
+        "poisson",
+        lambdas=np.geomspace(100, 1e-4, 19),
+        folds=5,
+        penalty_factor=free,
+        standardize=False,  # so that a small zone is pulled further than a large one
+    )
+    fit, held_out = path.best(), path.cv["deviance"]
+    print(
+        f"\nHeld-out deviance: {held_out.iloc[0]:.4f} without the zones, {held_out[fit.lam]:.4f} with them."
+    )
+    zones = np.exp(fit.coef.filter(like="zone"))
+    print(f"The rate ratios of {len(zones)} zones run from {zones.min():.2f} to {zones.max():.2f}.")
+    new = fit.predict(policies.head(1).assign(zone="Z999"), unseen="mean")
+    print(f"A policy in a new zone takes the ratio 1, and expects {new.iloc[0]:.3f} claims.")
 
 
 def train(path: Path) -> None:
@@ -54,6 +82,7 @@ def train(path: Path) -> None:
     print(f"\nRate ratios of {fit.formula}:")
     ratios = fit.tidy(conf_int=True, exponentiate=True)
     print(ratios[["term", "estimate", "lower", "upper"]].round(3).to_string(index=False))
+    add_zones(policies)
     fit.save(path)
     print(f"\nSaved {path.stat().st_size:,} bytes.", flush=True)
 

@@ -1,5 +1,6 @@
 """The claims-frequency example, run as a user would."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -16,6 +17,10 @@ SCRIPT = ROOT / "examples" / "claims_pipeline.py"
 def test_the_claims_pipeline_scores_elsewhere_as_the_chosen_fit_does():
     done = subprocess.run([sys.executable, SCRIPT], capture_output=True, text=True, check=True)
     assert done.stderr == "" and "region has the level 'islands'" in done.stdout
+    without, with_zones = map(
+        float, re.search(r"deviance: (\S+) without the zones, (\S+)", done.stdout).groups()
+    )
+    assert with_zones < without
     scores = [line.split()[1:] for line in done.stdout.splitlines()[-5:]]
 
     example = runpy.run_path(str(SCRIPT))

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # Separation is looked for among up to this many free columns.
 _MOST_FREE = 1000
+# The formula of more terms would be too long to read back.
+_MOST_SAVED = 200_000
 
 
 class PenalisedEstimator(Record):
@@ -140,6 +142,8 @@ class PenalisedEstimator(Record):
         return cls(values.read_family(settings), **{name: settings[name] for name in cls.options[2:]})
 
     def write(self, model: PenalisedModel) -> dict[str, Any]:
+        if len(model.spec.terms) > _MOST_SAVED:
+            raise LinmodError(f"a saved model may have {_MOST_SAVED:,} terms; refit with the selected ones")
         parameters, outcome = model.parameters, model.outcome
         return {
             "lambda": model.estimator.lam,

@@ -48,6 +48,23 @@ impl ActiveSet {
 
     /// The minimum, for the quadratic that has this `gradient` at `point`. Of several, it is the shortest.
     pub fn solve(&mut self, point: &[f64], gradient: &[f64], penalty: &Penalty, tolerance: f64) -> Result<Vec<f64>> {
+        let slopes = self.minimise(point, gradient, penalty, tolerance)?;
+        let is_tied = |j: usize| (slopes[j].abs() - penalty.l1[j]).abs() <= tolerance + 1e-10 * slopes[j].abs();
+        let tied: Vec<_> = self.outside().filter(|&j| is_tied(j)).collect();
+        self.share_among(&tied, &slopes, penalty)
+    }
+
+    pub fn solution(&self) -> &[f64] {
+        &self.b
+    }
+
+    /// The columns that are not active, but could be.
+    fn outside(&self) -> impl Iterator<Item = usize> {
+        (0..self.b.len()).filter(|&j| self.b[j] == 0.0 && self.hessian[j][j] > 0.0)
+    }
+
+    /// Finds some minimum, and returns the quadratic's gradient there for the columns outside it.
+    pub fn minimise(&mut self, point: &[f64], gradient: &[f64], penalty: &Penalty, tolerance: f64) -> Result<Vec<f64>> {
         let size = self.hessian.len();
         self.b.resize(size, 0.0);
         if self.factor.len() < self.active.len() || self.active.iter().any(|m| m.ridge != penalty.l2[m.column]) {
@@ -60,13 +77,13 @@ impl ActiveSet {
         let members: Vec<_> = self.active.iter().map(|member| member.column).collect();
         let mut slopes = gradient.to_vec();
         self.update(&mut slopes, &members, point, gradient);
-        let (mut settled, mut outside) = (0, vec![]);
+        let mut settled = 0;
         for round in 0..100 + 10 * size {
             let pull = |m: &Member| -(slopes[m.column] + m.sign * penalty.l1[m.column] + m.ridge * self.b[m.column]);
             let residual =
                 self.active.iter().enumerate().map(|(k, m)| if k < settled { 0.0 } else { pull(m) }).collect();
             let moved = self.descend(residual, penalty)?;
-            outside = (0..size).filter(|&j| self.b[j] == 0.0 && self.hessian[j][j] > 0.0).collect();
+            let outside: Vec<_> = self.outside().collect();
             self.update(&mut slopes, &outside, point, gradient);
             let excess = |j: usize| slopes[j].abs() - penalty.l1[j];
             let mut wanted: Vec<_> = outside.iter().map(|&j| (j, -slopes[j].signum())).collect();
@@ -78,8 +95,7 @@ impl ActiveSet {
             settled = self.active.len();
             self.enter(&wanted, penalty, true)?;
         }
-        outside.retain(|&j| (slopes[j].abs() - penalty.l1[j]).abs() <= tolerance + 1e-10 * slopes[j].abs());
-        self.share_among(&outside, &slopes, penalty)
+        Ok(slopes)
     }
 
     /// Sets the quadratic's gradient at the solution so far, for these columns.

@@ -2,7 +2,9 @@
 //!
 //! The one of least norm is unique, so it does not depend on the columns' order.
 
+use super::active_set::ActiveSet;
 use super::cholesky::{add_multiple, dot};
+use super::penalty::Penalty;
 use crate::Result;
 use crate::runtime::threads;
 
@@ -31,34 +33,38 @@ pub(super) fn shortest(mut b: Vec<f64>, directions: &[Direction], sign: impl Fn(
     let mut columns: Vec<_> = directions.iter().flatten().map(|&(j, _)| j).collect();
     columns.sort_unstable();
     columns.dedup();
-    let rounding = 1e-14 * columns.iter().map(|&j| b[j] * b[j]).sum::<f64>().sqrt();
-    let basic = b.clone();
+    let size = columns.iter().map(|&j| b[j] * b[j]).sum::<f64>().sqrt();
+    let (rounding, basic) = (1e-13 * size, b.clone());
     for unit in &basis {
         let along = dot(unit, &b);
         add_multiple(&mut b, -along, unit);
     }
 
-    // Hildreth's method: each bound in turn pushes just hard enough to hold, and never pulls.
     columns.retain(|&j| sign(j) != 0.0);
-    let mut pushes = vec![0.0; columns.len()];
-    for _ in 0..10_000 {
-        threads::poll_if_long(columns.len() * basis.len())?;
-        let mut largest: f64 = 0.0;
-        for (&j, push) in columns.iter().zip(&mut pushes) {
-            if *push > 0.0 || sign(j) * b[j] < 0.0 {
-                let freedom: f64 = basis.iter().map(|unit| unit[j] * unit[j]).sum();
-                let change = (-sign(j) * b[j] / freedom).max(-*push);
-                *push += change;
-                largest = largest.max(change.abs() * freedom);
-                for unit in basis.iter().filter(|unit| unit[j] != 0.0) {
-                    add_multiple(&mut b, change * sign(j) * unit[j], unit);
-                }
-            }
+    if columns.iter().any(|&j| sign(j) * b[j] < -rounding) {
+        // Each bound pushes just hard enough to hold, and never pulls. The pushes minimise a quadratic whose matrix
+        // projects onto the directions. A lasso penalty `wall`, taken from the gradient again, keeps them positive.
+        let signed: Vec<Vec<_>> =
+            basis.iter().map(|unit| columns.iter().map(|&j| sign(j) * unit[j]).collect()).collect();
+        let mut projection = vec![vec![0.0; columns.len()]; columns.len()];
+        for unit in &signed {
+            threads::poll_if_long(columns.len().pow(2))?;
+            projection
+                .iter_mut()
+                .zip(unit)
+                .filter(|(_, part)| **part != 0.0)
+                .for_each(|(row, &part)| add_multiple(row, part, unit));
         }
-        if largest <= rounding {
-            columns.iter().for_each(|&j| b[j] = if sign(j) * b[j] <= 100.0 * rounding { 0.0 } else { b[j] });
-            return Ok(b);
-        }
+        let (wall, none) = (4.0 * size, vec![0.0; columns.len()]);
+        let gradient: Vec<_> = columns.iter().map(|&j| sign(j) * b[j] - wall).collect();
+        let mut solver = ActiveSet::default();
+        solver.replace_hessian(projection);
+        solver.minimise(&none, &gradient, &Penalty { l1: vec![wall; columns.len()], l2: none.clone() }, rounding)?;
+        basis.iter().zip(&signed).for_each(|(unit, signed)| add_multiple(&mut b, dot(signed, solver.solution()), unit));
     }
-    Ok(basic)
+    if columns.iter().any(|&j| sign(j) * b[j] < -1000.0 * rounding) {
+        return Ok(basic);
+    }
+    columns.iter().for_each(|&j| b[j] = if sign(j) * b[j] <= 10.0 * rounding { 0.0 } else { b[j] });
+    Ok(b)
 }
