@@ -2,8 +2,10 @@
 
 python benches/penalised.py [NAME ...] [--write] [--rscript PATH] [--peers NAME ...]
 
-Every peer is given linmod's lambdas and as many folds, and keeps its own default tolerance. "Violation" is the worst breach
-of the optimality conditions along the path, over the largest lambda: linmod's, and then the fastest peer's.
+adelie is installed with `pip install --no-deps adelie`, as it asks for an old NumPy that it does not need.
+Every peer is given linmod's lambdas and as many folds, and keeps its own default tolerance.
+"Violation" is the worst breach of the optimality conditions along the path, over the largest lambda:
+linmod's, and then the fastest peer's.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Claims frequency from start to finish: fit with exposure, cross-validate, add zones, save, and score elsewhere.
+"""Claims frequency from start to finish: fit, cross-validate, add zones, save, and score elsewhere.
 
 Run `python examples/claims_pipeline.py`. It needs scikit-learn. The policies are simulated.
 """

@@ -121,7 +121,7 @@ def check_width(terms: Sequence[Term], variables: Mapping[str, Variable], penali
     if penalised:
         if p > MAX_PENALISED_COLUMNS:
             raise LinmodError(
-                f"a penalised model may have {MAX_PENALISED_COLUMNS:,} columns, but this one would have more; "
+                f"a penalised model may have {MAX_PENALISED_COLUMNS:,} columns, but this has more; "
                 f"its widest term is {terms[widths.index(max(widths))].label}"
             )
         return

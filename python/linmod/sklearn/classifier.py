@@ -32,7 +32,7 @@ _CERTAIN = 1e-10
 
 
 class GLMClassifier(ClassifierMixin, Iterative):
-    """A binomial model of two classes, with no penalty.
+    """A binomial model of two classes, with or without a penalty.
 
     Parameters
     ----------

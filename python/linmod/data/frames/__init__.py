@@ -73,7 +73,7 @@ def open_source(data: Any, wanted: Sequence[str] = (), snapshot: bool = False) -
         return ArrowSource(data, data.num_rows)
     if is_lazy(data):
         raise LinmodError(
-            f"lazy data (this {name}) is read in batches only by lm, glm and lmer, and without by=; "
+            f"lazy data (this {name}) is read in batches only by some fitting functions, and without by=; "
             "here, collect it into memory, or go through it batch by batch"
         )
     if capsules.exports_arrow(data):

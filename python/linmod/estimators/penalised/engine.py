@@ -123,7 +123,7 @@ def _gathered(observations: Observations, family: Family, folds: Folds) -> tuple
 def solve(
     observations: Observations, family: Family, settings: Settings, folds: Folds, classes: int | None = None
 ) -> Solutions:
-    """The path for these rows. With a number of `classes`, it is a multinomial's whose response counts them."""
+    """The path for these rows. With `classes`, it is a multinomial's, whose response numbers them."""
     spec, own = observations.spec, observations
     if not spec.intercept:
         own = observations.with_spec(replace(spec, intercept=True, given_names=None))

@@ -89,7 +89,7 @@ class PenalisedEstimator(Record):
         return engine.solve(observations, self.family, settings, folds, classes)
 
     def separated(self, observations: Observations, lam: float) -> tuple[str, ...]:
-        """The coefficients that nothing keeps finite. Only those without a penalty can be, so `glm` finds them."""
+        """The coefficients that are infinite. Only those without a penalty can be, so `glm` finds them."""
         if self.family.is_normal or (lam and all(self.penalty_factor.values())):
             return ()
         spec, free = observations.spec, self.free_terms
@@ -125,8 +125,8 @@ class PenalisedEstimator(Record):
         for label in frame.new_levels:
             if any(label in term for term in self.free_terms):
                 raise LinmodError(
-                    f"{label} has a level that the fit has not seen, and is not penalised, so its levels have "
-                    "no mean for unseen='mean' to give; unseen='nan' predicts NaN for such rows"
+                    f"{label} has a level that the fit has not seen, and is not penalised, so its levels "
+                    "have no mean for unseen='mean' to give; unseen='nan' predicts NaN for such rows"
                 )
 
     # Saving.

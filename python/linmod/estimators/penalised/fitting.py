@@ -33,7 +33,7 @@ class _PathEnd(PenalisedModel):
 
 
 class _Paths(Estimator):
-    """Fits the path of some of a frame's rows. `folds` is None, a count, or a code for each of all its rows."""
+    """Fits the path of some of a frame's rows. `folds` is None, a count, or each row's code."""
 
     def __init__(self, estimator: PenalisedEstimator, lambdas: Floats | None, folds: Any, seed: int) -> None:
         self.estimator, self.lambdas, self.folds, self.seed = estimator, lambdas, folds, seed

@@ -83,7 +83,7 @@ NO_FOLDS = Folds()
 
 
 def read_labels(frame: ModelFrame, rows: Rows | None, labels: Any) -> NDArray[Any]:
-    """A code for each of all the frame's rows, from a column's name or an array. None of `rows` is missing."""
+    """A code for each of the frame's rows, from a column's name or an array. All of `rows` have one."""
     codes = frame.groups(labels, "folds").codes
     if (missing := take(codes, rows) < 0).any():
         row = int(take(np.arange(frame.n), rows)[missing.argmax()])

@@ -145,7 +145,7 @@ class PenalisedPath(Report):
 
     @property
     def cv(self) -> pd.DataFrame:
-        """By lambda: the mean held-out `deviance`, its `std_error`, and how many coefficients are `nonzero`."""
+        """By lambda: the mean held-out `deviance`, its `std_error`, and the `nonzero` coefficients."""
         mean, error = self._path.cross_validated("cv").curve
         columns = {"deviance": mean.copy(), "std_error": error.copy(), "nonzero": self._nonzero()}
         return labelling.frame(columns, self._index())

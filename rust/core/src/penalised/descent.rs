@@ -12,6 +12,8 @@ use std::sync::{Mutex, PoisonError};
 
 const LAMBDAS: usize = 100;
 const MOST_STEPS: usize = 200;
+/// The accuracy of every fit to all the rows.
+const PROMISED: f64 = 1e-9;
 
 /// The loss at some standardised coefficients. All but `held_out` are per unit of the fitted rows' weight.
 #[derive(Default)]
@@ -46,7 +48,7 @@ pub(super) enum Needs {
 pub(super) fn accuracy(values: usize, fold: u32) -> f64 {
     match fold {
         _ if values <= 1 << 18 => 1e-11,
-        NO_FOLD => 1e-9,
+        NO_FOLD => PROMISED,
         _ => 1e-6,
     }
 }
@@ -186,7 +188,8 @@ impl Descent {
         }
         self.point.clone_from(&self.trial);
         self.at = found;
-        self.converged = violation <= self.tolerance();
+        // Columns that differ by little more than rounding can keep a small problem from its extra digits.
+        self.converged = violation <= self.tolerance() || (self.steps > 12 && violation <= PROMISED * self.at.spread);
         if !self.converged && !was_forecast && violation > 0.5 * self.violation {
             self.wasted = usize::MAX;
         }
