@@ -15,6 +15,7 @@ from linmod.data.values import Time, as_numbers, level_label
 from linmod.design.observations import take
 from linmod.diagnostics.effects import standardised
 from linmod.diagnostics.influence import influence
+from linmod.diagnostics.terms import absorbs
 from linmod.errors import LinmodError, LinmodWarning, check_option, described
 from linmod.families import Family
 from linmod.inference.arguments import column_name
@@ -183,6 +184,8 @@ def plot_fit(
     """The figure of `Fit.plot_fit`."""
     model = fit.model
     rows = model.rows("plot_fit")
+    if absorbs(model):
+        raise LinmodError("plot_fit would need a curve for each absorbed level; use plot_terms or plot_added")
     if model.spec.penalised and interval == "confidence":  # the default, which such a fit does not have
         interval = None
     parts = model.spec.parts if interval == "prediction" else ()  # random slopes widen that band

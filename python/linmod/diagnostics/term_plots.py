@@ -87,7 +87,8 @@ def plot_terms(
         for term in spec.terms
     ]
     chosen = _chosen(wanted, names, "term")
-    values, working = terms.values(rows.frame.table(positions)), rows.active(rows.working_residuals)
+    frame = given.observations.frame("plot_terms")  # that of `rows` may have swept or instrumented columns
+    values, working = terms.values(frame.table(positions)), rows.active(rows.working_residuals)
     panels = []
     for k in chosen:
         term, own, band = spec.terms[k], values[:, k], None
@@ -95,7 +96,7 @@ def plot_terms(
         corners = _corners(axis["x"], len(axis["levels"]) - 1 if "levels" in axis else _CORNERS)
         # Rows that share a value of an interaction do not share an error.
         if interval is not None and not spec.penalised and axis["x"] is not own:
-            table = rows.frame.table(corners if positions is None else positions[corners])
+            table = frame.table(corners if positions is None else positions[corners])
             half = terms.band(table, k, level)[1]
             band = own[corners] - half, own[corners] + half
         within = [other.label for other in spec.terms if set(term.variables) < set(other.variables)]

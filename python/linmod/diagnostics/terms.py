@@ -13,7 +13,7 @@ from linmod.data.arrays import library_of
 from linmod.design import ModelFrame
 from linmod.errors import LinmodError, check_option
 from linmod.model import labelling, prediction, statistics
-from linmod.model.abilities import LeastSquares, SeveralFits
+from linmod.model.abilities import LeastSquares, RandomEffects, SeveralFits
 from linmod.model.parameters import outside
 from linmod.model.protocol import Fitted, Model
 from linmod.model.rows import label_rows
@@ -36,10 +36,15 @@ def with_one_predictor(model: Fitted, use: str) -> Model:
         raise LinmodError(f"{use} needs estimates, but {model.observations.why_absent}")
     if model.names != model.spec.names:
         raise LinmodError(
-            f"{use} needs a model with one linear predictor for its mean, and a fit from "
-            f"{model.estimator.name} has not"
+            f"{use} needs a model that has one linear predictor, and a fit from "
+            f"{model.estimator.name} does not"
         )
     return model
+
+
+def absorbs(model: Model) -> bool:
+    """Whether it has effects that are neither columns nor random, so that its `rows` have swept columns."""
+    return bool(model.spec.groupings) and not isinstance(model, RandomEffects)
 
 
 class _ColumnSums:
@@ -54,7 +59,7 @@ class _ColumnSums:
 
 
 class Terms:
-    """A model's terms, each less its unweighted mean over the rows that count if there is an intercept."""
+    """A model's terms, each less its unweighted mean over the rows that count if there is a constant."""
 
     def __init__(self, given: Fitted, use: str) -> None:
         self.model = model = with_one_predictor(given, use)
@@ -64,7 +69,13 @@ class Terms:
         """Which columns belong to each term."""
         self.means, self.constant = np.zeros(len(spec.names)), float(parameters.level)
         """The means are those of the centred columns."""
-        if spec.intercept:
+        self.centre = parameters.centre
+        if absorbs(model) and not spec.intercept:  # the effects take the intercept's place
+            model.observations.check_in_memory(use)
+            sums = model.observations.fold(_ColumnSums(np.zeros(len(self.centre))), operator.add)
+            self.centre = np.append(sums / model.nobs, 0.0)
+            self.constant = float(self.centre[:-1] @ parameters.coef)
+        elif spec.intercept:
             if isinstance(model, LeastSquares) and not (spec.weights or spec.weights_array):
                 first = model.parameters.centred_r[0, :-1]  # the intercept's row holds the columns' sums
                 self.means = first / first[0]
@@ -86,7 +97,7 @@ class Terms:
         """A column for each term."""
         parameters = self.model.parameters
         weights = self._by_columns(self.members * parameters.centred_coef[:, None])
-        return table.multiply(parameters.centre, weights)
+        return table.multiply(self.centre, weights)
 
     def errors(self, table: Table, k: int) -> tuple[Floats, float | Floats]:
         """The standard errors of one term, with their degrees of freedom."""
@@ -99,10 +110,10 @@ class Terms:
         covariance.basis = np.zeros((len(own), root.shape[1]))
         covariance.basis[own] = root
         self._by_columns(covariance.basis)
-        errors = covariance.row_errors(table, parameters.centre)
+        errors = covariance.row_errors(table, self.centre)
         if parameters.separated[own].any():
             errors[:] = np.nan
-        return errors, covariance.row_df(table, parameters.centre)
+        return errors, covariance.row_df(table, self.centre)
 
     def band(self, table: Table, k: int, level: float) -> tuple[Floats, Floats]:
         """Those errors, and half the width of the confidence intervals."""
@@ -119,6 +130,8 @@ def predict_terms(
     model, null_space = terms.model, terms.model.parameters.null_space
     if newdata is None:
         frame = model.observations.frame("predict without newdata")
+        if absorbs(model):  # it may have dropped rows
+            frame = frame.on_rows(kept) if (kept := model.rows().frame.rows) is not None else frame
     else:
         if (spec := model.spec).has_offset:  # an offset is no term, so new rows need not have one
             parsed = replace(spec.parsed, offsets=())
@@ -153,6 +166,6 @@ def partial_residuals(given: Fitted) -> pd.DataFrame:
     """The frame of `residuals("partial")`."""
     terms = Terms(given, "residuals('partial')")
     rows = terms.model.rows("residuals")
-    values = terms.values(rows.table)
+    values = terms.values(terms.model.observations.frame("residuals").table(rows.frame.rows))
     values += rows.working_residuals[:, None]
     return labelling.matrix(*rows.label(values), terms.labels)
