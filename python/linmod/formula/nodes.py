@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -56,6 +56,14 @@ class Call(Node):
     arguments: tuple[tuple[str | None, Node], ...]
 
 
+class Indexed(Call):
+    """`firm[t]`, among absorbed factors. Its arguments are the factor, and then the slopes."""
+
+    @classmethod
+    def of(cls, factor: Node, slopes: Sequence[tuple[str | None, Node]]) -> Indexed:
+        return cls("[]", ((None, factor), *slopes))
+
+
 @dataclass(frozen=True, eq=False)
 class Unary(Node):
     """A sign, `!`, or (with the operator "(") a pair of parentheses."""
@@ -70,6 +78,13 @@ class Chain(Node):
 
     first: Node
     rest: tuple[tuple[str, Node], ...]
+
+
+def join(operator: str, operands: Sequence[Node]) -> Node:
+    """One or more operands, with this operator between them."""
+    if len(operands) == 1:
+        return operands[0]
+    return Chain(operands[0], tuple((operator, operand) for operand in operands[1:]))
 
 
 def read_number(number: Any) -> float:
@@ -114,6 +129,8 @@ def deparse(node: Node, as_typed: bool = False) -> str:
         if float(node.value) != node.value and node.typed.isdigit():  # R's rounding would merge identifiers
             return str(node.value)
         return f"{node.value:.0f}" if node.typed.endswith("L") else format_number(node.value)
+    if isinstance(node, Indexed):
+        return deparse(node.arguments[0][1], as_typed) + deparse(Call("[", node.arguments[1:]), as_typed)
     if isinstance(node, Call):
         equals = "=" if as_typed else " = "
         arguments = ", ".join(

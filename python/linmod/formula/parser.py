@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from linmod.errors import LinmodError
-from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary, read_number
+from linmod.formula.nodes import Call, Chain, Dot, Indexed, Literal, Name, Node, Unary, join, read_number
 
 MAX_LENGTH = 1_000_000
 MAX_NESTING = 100
@@ -60,6 +60,7 @@ class _Parser:
             raise LinmodError(f"the formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
         self.text = text
         self.depth = self.height = 0
+        self.past_bar = False
         self.tokens = [self.checked(match) for match in _TOKEN.finditer(text) if match.lastgroup != "space"]
         self.tokens.append(_Token("end", "", len(text.rstrip())))
         self.tokens.reverse()
@@ -116,6 +117,9 @@ class _Parser:
             raise self.too_deep()
         outer, self.height = self.height, 0
         node = self.operand()
+        opening = self.tokens[-1].start
+        if self.past_bar and self.take("["):
+            node = Indexed.of(node, self.arguments("]", opening))
         self.height += 1
         while (level := PRECEDENCE.get(self.tokens[-1].text, 0)) > floor:
             rest: list[tuple[str, Node]] = []
@@ -187,9 +191,21 @@ def parse_sides(text: str) -> tuple[Node | None, Node]:
     left = None if parser.tokens[-1].text == "~" else parser.expression()
     if not parser.take("~"):
         raise parser.unexpected("'~', as in y ~ x")
-    right = parser.expression()
+    sections = [parser.expression(PRECEDENCE["|"])]
+    while parser.take("|"):
+        parser.past_bar = True
+        sections.append(parser.expression(PRECEDENCE["|"]))
+    if len(sections) > 1 and parser.take("~"):
+        parser.past_bar = False
+        sections[-1] = join("~", [sections[-1], parser.expression(PRECEDENCE["|"])])
+    if (token := parser.tokens[-1]).text in ("|", "||"):
+        raise parser.error(
+            "absorbed factors follow one bar and instruments come last, as in y ~ x | firm | price ~ cost; "
+            "a random term goes in parentheses, as in (1 | g), and a logical 'or' inside I()",
+            token.start,
+        )
     parser.finish()
-    return left, right
+    return left, join("|", sections)
 
 
 @lru_cache(maxsize=256)

@@ -9,8 +9,9 @@ from itertools import chain
 
 from linmod.errors import LinmodError
 from linmod.formula.bars import MAX_RANDOM_TERMS, Bar, RandomTerm, is_bar, random_terms, refusal
-from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary, deparse, names_in
+from linmod.formula.nodes import Call, Chain, Dot, Literal, Name, Node, Unary, deparse, join, names_in, walk
 from linmod.formula.parser import PRECEDENCE, parse_sides
+from linmod.formula.sections import NOTHING, Absorbed, Sections, absorbed_terms
 
 MAX_TERMS = 50_000
 # Variables handled while multiplying out, which bounds the time that any formula can take.
@@ -44,6 +45,12 @@ class Formula:
     """The variables of each grouping factor, such as those of a:b."""
     random: tuple[RandomTerm, ...] = ()
     """The terms such as (1 | g), which are where the parts and groupings then come from."""
+    sections: Sections | None = None
+    """The right side, where bars divide it. The parts and groupings then come from the next two."""
+    absorbed: tuple[Absorbed, ...] = ()
+    """One for each of the `groupings`. Those that have slopes have a part each, in order."""
+    endogenous: frozenset[frozenset[str]] = frozenset()
+    """The terms that are instrumented. The last part then has the others, and the instruments."""
 
     def __str__(self) -> str:
         return self.text
@@ -58,6 +65,11 @@ class Formula:
         """Text that parses back to this formula exactly."""
         left = deparse(self.response, as_typed=True) if self.response else ""
         return f"{left} ~ {deparse(self.right, as_typed=True)}"
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether it has an intercept, or absorbs one."""
+        return self.intercept or any(term.intercept for term in self.absorbed)
 
     @cached_property
     def names(self) -> Labels:
@@ -84,7 +96,9 @@ class Formula:
 
     def successor(self, formula: str | Formula) -> Formula:
         """A formula that takes this one's place. Text keeps the parts and groupings that it cannot state."""
-        return _inherit(parse(formula, bool(self.random)), self) if isinstance(formula, str) else formula
+        if not isinstance(formula, str):
+            return formula
+        return _inherit(parse(formula, bool(self.random), bool(self.sections)), self)
 
     @cached_property
     def has_dot(self) -> bool:
@@ -98,15 +112,23 @@ class Formula:
 
     def keep(self, terms: Iterable[Sequence[str]]) -> Formula:
         """The formula that spells out `terms` in place of this one's, and keeps all else."""
-        pieces = [_join(":", [self.variables[label] for label in term]) for term in terms]
+        pieces: list[Node] = []
+        instrumented: list[Node] = []
+        for term in terms:
+            node = join(":", [self.variables[label] for label in term])
+            (instrumented if frozenset(term) in self.endogenous else pieces).append(node)
         pieces = [*pieces, *(term.node for term in self.random), *self.offsets] or [_ONE]
-        rest = [("+", piece) for piece in pieces[1:]] + ([] if self.intercept else [("-", _ONE)])
-        kept = from_sides(self.response, Chain(pieces[0], tuple(rest)) if rest else pieces[0])
-        return _inherit(kept, self)
+        rest = [("+", piece) for piece in pieces[1:]] + ([] if self.has_constant else [("-", _ONE)])
+        right = Chain(pieces[0], tuple(rest)) if rest else pieces[0]
+        if self.sections:
+            factors = join("+", [term.node for term in self.absorbed]) if self.absorbed else None
+            endogenous = join("+", instrumented) if instrumented else None
+            right = Sections(right, factors, endogenous, self.sections.instruments).whole
+        return _inherit(from_sides(self.response, right), self)
 
 
 def _inherit(formula: Formula, old: Formula) -> Formula:
-    if old.random or not (old.parts or old.groupings):
+    if old.random or old.sections or formula.sections or not (old.parts or old.groupings):
         return formula
     return replace(formula, parts=old.parts, groupings=old.groupings)
 
@@ -133,12 +155,6 @@ def _grouping(text: str) -> tuple[Node, ...]:
 
 
 _ONE = Literal(1.0, "1")
-
-
-def _join(operator: str, operands: Sequence[Node]) -> Node:
-    if len(operands) == 1:
-        return operands[0]
-    return Chain(operands[0], tuple((operator, operand) for operand in operands[1:]))
 
 
 def _is_offset(node: Node) -> bool:
@@ -184,10 +200,7 @@ class _Expansion:
                     self.spend(0, terms)
                 return terms
             if is_bar(node):
-                raise LinmodError(
-                    f"{node.label}: a random term goes in parentheses, as in lmer('y ~ x + (1 | g)', data); "
-                    f"for a logical 'or', write I({node.label})"
-                )
+                raise Sections(node).refusal(random=True)
             if PRECEDENCE[node.rest[0][0]] > _SUM and len(operators) > 1:
                 raise LinmodError(f"{node.label} mixes arithmetic with terms; put the arithmetic inside I()")
         self.variables.setdefault(node.label, node)
@@ -211,7 +224,7 @@ class _Expansion:
         meaning, bars = (frozenset(inner.terms(effects, adding=True)), inner.intercept, operator), []
         self.spend(factors.work + inner.work, {})
         for labels in found:
-            bar = Bar.of(effects, operator, _join(":", [factors.variables[label] for label in labels]))
+            bar = Bar.of(effects, operator, join(":", [factors.variables[label] for label in labels]))
             bars.append(self.random.setdefault((*meaning, frozenset(labels)), bar))
             if len(self.random) > MAX_RANDOM_TERMS:
                 raise LinmodError(f"the formula has too many random terms; the limit is {MAX_RANDOM_TERMS}")
@@ -295,6 +308,8 @@ class _Expansion:
 
 def from_sides(response: Node | None, right: Node, inherited: tuple[Node, ...] = ()) -> Formula:
     """The formula with these sides. An offset or random term `inherited` through `.` joins no interaction."""
+    if sections := Sections.of(right):
+        return _divided(response, sections)
     expansion = _Expansion(response)
     terms = expansion.terms(right, adding=True)
     mentioned = expansion.variables
@@ -332,6 +347,50 @@ def from_sides(response: Node | None, right: Node, inherited: tuple[Node, ...] =
     )
 
 
+def _keys(formula: Formula) -> frozenset[frozenset[str]]:
+    return frozenset(map(frozenset, formula.terms))
+
+
+def _divided(response: Node | None, sections: Sections) -> Formula:
+    """The formula of `sections`, whose terms are the regressors and those that are instrumented."""
+    if any(isinstance(part, Dot) for node in sections.later for part in walk(node)):
+        raise LinmodError("'.' stands for the other columns only before the first bar; name those after it")
+    formula, absorbed = from_sides(response, sections.regressors), absorbed_terms(sections.factors)
+    parts = [from_sides(None, join("+", [NOTHING, *term.slopes])) for term in absorbed if term.slopes]
+    constant, endogenous = any(term.intercept for term in absorbed), frozenset[frozenset[str]]()
+    if sections.endogenous and sections.instruments:
+        inside, outside = (from_sides(response, node) for node in (sections.endogenous, sections.instruments))
+        if any(one.random or one.offsets or one.warnings or not one.intercept for one in (inside, outside)):
+            raise LinmodError(
+                "the instrumented terms and the instruments must be plain terms, other than the response; "
+                "an offset or a 0 goes before the first bar"
+            )
+        endogenous, exogenous = _keys(inside), Unary("(", sections.regressors)
+        if twice := [term for term in inside.terms if frozenset(term) in _keys(formula) | _keys(outside)]:
+            raise LinmodError(
+                f"{':'.join(twice[0])} is instrumented, so it cannot also be an instrument or come before the bar"
+            )
+        if not endogenous:
+            raise LinmodError("the last ~ must follow the terms that are instrumented, as in price ~ cost")
+        formula = from_sides(response, join("+", [exogenous, Unary("(", sections.endogenous)]))
+        part = from_sides(None, join("+", [exogenous, Unary("(", sections.instruments), *[_ONE] * constant]))
+        parts.append(replace(part, offsets=(), warnings=()))
+    if formula.random:
+        raise LinmodError(f"{formula.random[0].label}: random terms cannot go with absorbed factors or instruments")
+    if not (absorbed or endogenous):
+        return formula
+    return replace(
+        formula,
+        right=sections.whole,
+        intercept=formula.intercept and not constant,
+        parts=tuple(parts),
+        groupings=tuple(term.variables for term in absorbed),
+        sections=sections,
+        absorbed=absorbed,
+        endogenous=endogenous,
+    )
+
+
 def _effects(term: RandomTerm) -> Formula:
     part = from_sides(None, term.node.pieces[0])
     if part.random or part.offsets or part.has_dot or not (part.terms or part.intercept):
@@ -362,11 +421,13 @@ def _expand(formula: Formula, columns: tuple[str, ...]) -> Formula:
     taken = set(names_in(formula.response)) if formula.response else set()
     if formula.random:  # the groups are in the model already
         taken.update(name for nodes in formula.groupings for node in nodes for name in names_in(node))
+    if formula.sections:
+        taken.update(name for node in formula.sections.later for name in names_in(node))
     others = [Name(column) for column in columns if column not in taken]
     if any(not name.name for name in others):
         raise LinmodError("'.' takes in a column that has no name; name it, or drop it from the data")
-    expanded = from_sides(formula.response, _substitute(formula.right, _join("+", others or [_ONE]), False))
-    if formula.random:
+    expanded = from_sides(formula.response, _substitute(formula.right, join("+", others or [_ONE]), False))
+    if formula.random or formula.sections:
         return expanded
     parts = tuple(_expand(part, tuple(name.name for name in others)) for part in formula.parts)
     return replace(expanded, parts=parts, groupings=formula.groupings)
@@ -377,11 +438,13 @@ def _parse(text: str) -> Formula:
     return from_sides(*parse_sides(text))
 
 
-def parse(formula: str | Formula, random: bool = False) -> Formula:
-    """Parse formula text, which may have `random` terms or not. A parsed formula is returned as it is."""
+def parse(formula: str | Formula, random: bool = False, sections: bool = False) -> Formula:
+    """Parse formula text, which may have `random` terms or `sections`. A parsed formula is returned as it is."""
     if isinstance(formula, str):
         if (parsed := _parse(formula)).random and not random:
             raise refusal(parsed.random[0])
+        if parsed.sections and not sections:
+            raise parsed.sections.refusal(random)
         return parsed
     if isinstance(formula, Formula):
         return formula
@@ -400,8 +463,36 @@ def update(old: str | Formula, new: str | Formula) -> Formula:
     elif old.response:
         left = _substitute(left, old.response, True)
     inherited = (*old.offsets, *(term.node for term in old.random))
-    merged = from_sides(left, _substitute(right, Unary("(", old.right), False), inherited)
+    if old.sections or Sections.of(right):
+        merged = _updated_sections(left, Sections.of(right) or Sections(right), old, inherited)
+    else:
+        merged = from_sides(left, _substitute(right, Unary("(", old.right), False), inherited)
     if merged.random and not old.random:
         raise refusal(merged.random[0])
     updated = replace(merged.keep(merged.terms), warnings=merged.warnings)
     return _inherit(updated, new if isinstance(new, Formula) and (new.parts or new.groupings) else old)
+
+
+def _updated_sections(left: Node | None, new: Sections, old: Formula, inherited: tuple[Node, ...]) -> Formula:
+    """A `.` stands for the same section of `old`, and a section that `new` leaves out stays as it was."""
+    before = old.sections or Sections(old.right)
+
+    def filled(node: Node | None, filling: Node | None, otherwise: Node) -> Node | None:
+        return filling if node is None else _substitute(node, Unary("(", filling or otherwise), False)
+
+    factors, instruments = filled(new.factors, before.factors, _ONE), filled(new.instruments, before.instruments, _ONE)
+    endogenous = filled(new.endogenous, before.endogenous, _ONE)
+    # The first section's dot takes in the instrumented terms too, so that they can be removed there.
+    whole = join("+", [before.regressors, *filter(None, [None if new.endogenous else before.endogenous])])
+    merged = from_sides(left, _substitute(new.regressors, Unary("(", whole), False), inherited)
+    instrumented = _keys(from_sides(None, endogenous)) if endogenous else frozenset()
+    if not new.endogenous and not any(isinstance(part, Dot) for part in walk(new.regressors)):
+        new = new._replace(endogenous=endogenous)
+    if not (new.endogenous or instrumented & _keys(merged)):
+        endogenous = None
+    exogenous = merged.keep(term for term in merged.terms if frozenset(term) not in instrumented)
+    if endogenous and not new.endogenous:
+        kept = [term for term in merged.terms if frozenset(term) in instrumented]
+        endogenous = join("+", [join(":", [merged.variables[label] for label in term]) for term in kept])
+    divided = _divided(left, Sections(exogenous.right, factors, endogenous, instruments))
+    return replace(divided, warnings=merged.warnings)

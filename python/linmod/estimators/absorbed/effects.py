@@ -1,0 +1,175 @@
+"""The levels' own effects, and the predictions that they give.
+
+The rows determine a prediction only if it is the same along every direction that leaves all their own alone. A
+few random such directions, the probes, stand for them all, whatever the number of factors, slopes and aliased columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod import _native
+from linmod.design import ModelFrame, Spec
+from linmod.design.observations import take
+from linmod.errors import LinmodError
+from linmod.estimators.absorbed.factors import NO_COLUMNS, NO_ROWS, Factor, Kept, Keys, Ranks, by_factor, slope_names
+from linmod.estimators.absorbed.sweep import plain_layout
+from linmod.model.prediction import Predictions, Uncertainty
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows
+
+PROBES = 2
+# A probe moves a row that is not determined by about 1, and any other by its rounding.
+_MOVED = 1e-5
+
+
+class Direction(NamedTuple):
+    """Coefficients for the centred columns, and effects for the levels."""
+
+    coef: Floats
+    effects: Floats
+
+
+@dataclass(eq=False)
+class Effects:
+    """A row's linear predictor is `centre[-1] + (x - centre[:-1]) @ coef`, its levels' effects, and its offset."""
+
+    factors: Sequence[Factor]
+    centre: Floats
+    estimate: Direction
+    """A level that has no estimate has NaN."""
+    probes: list[Direction]
+
+    def along(self, direction: Direction, keys: Keys, frame: ModelFrame, rows: Rows | None) -> Floats:
+        """What a direction adds to some rows."""
+        return keys.add_effects(frame.table(rows, None, None, None), self.centre, *direction)
+
+    def in_user_units(self) -> list[Floats]:
+        """For each factor, a row of effects for each level, about the variables' own origins."""
+        constant = self.centre[-1] - self.centre[:-1] @ self.estimate.coef
+        first = min((factor for factor in self.factors if factor.intercept), key=lambda one: one.place, default=None)
+        found = by_factor(self.factors, self.estimate.effects.copy())
+        for factor, effects in zip(self.factors, found, strict=True):
+            slopes = effects[:, int(factor.intercept) :]
+            slopes *= factor.scales
+            if factor.intercept:
+                effects[:, 0] += constant * (factor is first) - (slopes * factor.centres).sum(axis=1)
+        return found
+
+    def table(self, spec: Spec) -> pd.DataFrame:
+        """`factor`, `level` and `estimate`, in the formula's order."""
+        tables = []
+        for factor, effects in sorted(zip(self.factors, self.in_user_units(), strict=True), key=lambda pair: pair[0].place):
+            name, known = spec.parsed.absorbed[factor.place].name, np.flatnonzero(~np.isnan(effects[:, 0]))
+            levels = spec.groupings[factor.place].labels(known if factor.present is None else factor.present[known])
+            names = [name] * factor.intercept + [f"{name}[{slope}]" for slope in slope_names(spec, factor.place)]
+            tables += (pd.DataFrame({"factor": one, "level": levels, "estimate": own}) for one, own in zip(names, effects[known].T, strict=True))
+        return pd.concat(tables, ignore_index=True)
+
+
+class Recovery:
+    """The effects on the kept rows, and what completes them when they are first wanted. It reads no data then."""
+
+    def __init__(self, kept: Kept, ranks: Ranks, partial: Effects, frame: ModelFrame, fitted: Floats) -> None:
+        """`partial.probes` have only the aliased columns so far, and `fitted` are the singletons' linear predictors."""
+        self.kept, self.partial, rows = kept, partial, kept.singletons
+        self.misfits = np.zeros((1 + PROBES, len(rows)))
+        if len(rows):
+            self.misfits[0] = fitted - partial.centre[-1] - (0 if frame.offset is None else frame.offset[rows])
+            for misfit, direction in zip(self.misfits, (partial.estimate, *partial.probes), strict=False):
+                misfit -= partial.along(direction, kept.keys, frame, rows)
+        least = sum(count * factor.width for count, factor in zip(ranks.levels, partial.factors, strict=True))
+        least -= max(len(ranks.intercepts) - 1, 0)
+        self.is_determined = ranks.is_exact and ranks.total == least and not (len(rows) or partial.probes)
+
+    @cached_property
+    def effects(self) -> Effects:
+        """Those of the singletons' levels too, with the probes and with reference levels."""
+        (keys, rows, singletons), partial = (self.kept.keys, self.kept.rows, self.kept.singletons), self.partial
+        if len(singletons):
+            rows = np.union1d(take(np.arange(keys.n), rows), singletons)
+        absorber, (coef, effects) = keys.absorber(rows), partial.estimate
+        effects, probes = effects.copy(), []
+        if not self.is_determined:
+            rng, targets = np.random.default_rng(0), np.zeros((1 + PROBES, keys.n))
+            for k, target in enumerate(targets[1:]):
+                own = partial.probes[k] if partial.probes else Direction(np.zeros_like(coef), np.zeros_like(effects))
+                noise = rng.normal(size=len(effects))
+                probes.append(Direction(own.coef, own.effects + noise))
+                target -= keys.add_effects(_native.Table(NO_COLUMNS, keys.n, (), ()), np.zeros(1), coef[:0], noise)
+            targets[:, singletons] += self.misfits
+            table = _native.Table(plain_layout(PROBES), keys.n, list(targets[:-1]), (), rows, targets[-1])
+            changes = absorber.least_squares(table)["effects"].T
+            for own_effects, change in zip((effects, *(probe.effects for probe in probes)), changes, strict=True):
+                own_effects += change
+        for own_effects, codes in zip(by_factor(keys.factors, effects), keys.codes, strict=True):
+            own_effects[np.bincount(take(codes, rows), minlength=len(own_effects)) == 0] = np.nan
+        found = Effects(partial.factors, partial.centre, Direction(coef, effects), probes)
+        _take_references(found, absorber)
+        return found
+
+
+def _take_references(found: Effects, absorber: _native.Absorber) -> None:
+    """Give the first level of each later factor the effect 0, in each set of levels that it shares with an earlier."""
+    order = sorted((k for k, one in enumerate(found.factors) if one.intercept), key=lambda k: found.factors[k].place)
+    effects = by_factor(found.factors, found.estimate.effects)
+    while len(order) > 1:
+        later = order.pop()
+        shared = {k: absorber.components(min(k, later), max(k, later)) for k in order}
+        earlier = max(shared, key=lambda k: shared[k][0])
+        sets, own_sets = shared[earlier][1][:: 1 if earlier < later else -1]
+        values = found.in_user_units()[later][:, 0]
+        known = np.flatnonzero(~np.isnan(values))
+        shifts = values[known[np.unique(own_sets[known], return_index=True)[1]]]
+        effects[later][:, 0] -= shifts[own_sets]
+        effects[earlier][:, 0] += shifts[sets]
+
+
+class AbsorbedPredictions(Predictions):
+    """Those of a frame's `rows`. The effects have no covariance, so neither have these."""
+
+    def __init__(self, effects: Effects, frame: ModelFrame) -> None:
+        self.frame, rows = frame, frame.rows
+        if frame.unseen == "raise":
+            for factor in effects.factors:
+                frame.check_seen(factor.place)
+        own = frame if rows is None or 4 * len(rows) > frame.n else frame.take_values(rows)
+        keys = Keys.of(effects.factors, own)
+        self.eta = eta = effects.along(effects.estimate, keys, own, own.rows)
+        eta += effects.centre[-1]
+        if own.offset is not None:
+            eta += take(own.offset, own.rows)
+        lost = np.isnan(eta)
+        for probe in effects.probes:
+            lost |= np.abs(effects.along(probe, keys, own, own.rows)) > _MOVED
+        if lost.any():
+            eta[lost] = np.nan
+            missing = own.lacking({*own.spec.variables, *(v for part in own.spec.parts[: _sloped(own.spec)] for v in part.variables)})
+            missing |= np.logical_or.reduce([one.codes < 0 for one in own.memberships])
+            self.undetermined = np.flatnonzero(lost & ~take(missing | (own.offset is not None and np.isnan(own.offset)), own.rows))
+
+    def separated(self) -> Rows:
+        return NO_ROWS
+
+    def why_undetermined(self, row: int) -> str:
+        return (
+            "the data do not determine it. Its levels are not connected by any rows, or one was dropped as fitted "
+            "perfectly, or it needs a coefficient or a slope that has no estimate"
+        )
+
+    def uncertainty(self) -> Uncertainty:
+        raise LinmodError(
+            "absorbed effects have no standard errors, and so nor do predictions that include them; "
+            "for intervals, make the factors terms, as in + factor(g)"
+        )
+
+
+def _sloped(spec: Spec) -> int:
+    return sum(bool(term.slopes) for term in spec.parsed.absorbed)

@@ -1,0 +1,194 @@
+"""Generalised linear models with absorbed factors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod import _native
+from linmod.design import ModelFrame
+from linmod.design.observations import InMemory, Observations
+from linmod.errors import LinmodError, SeparationWarning
+from linmod.estimators.absorbed.effects import Direction
+from linmod.estimators.absorbed.factors import Kept, Ranks
+from linmod.estimators.absorbed.model import AbsorbedModel, Counts, recover
+from linmod.estimators.absorbed.regression import Design
+from linmod.estimators.absorbed.sweep import Sweep, with_terms
+from linmod.model import problems
+from linmod.model.abilities import Likelihood, require
+from linmod.model.covariance import Covariance
+from linmod.model.parameters import Solution
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows
+    from linmod.estimators.absorbed.estimator import AbsorbingGlm
+    from linmod.estimators.glm.estimator import GlmEstimator
+    from linmod.estimators.glm.model import GlmModel
+    from linmod.estimators.glm.outcome import Outcome
+
+_MOST_ROUNDS = 100
+
+
+def _without_terms(base: GlmEstimator, frame: ModelFrame, rows: Rows | None, intercept: bool, offset: Floats | None) -> GlmModel:
+    """An ordinary fit of no terms, which keeps nothing of the rows."""
+    own = frame.with_spec(with_terms(frame.spec, (), intercept))
+    own.rows, own.offset = rows, offset
+    model = base.fit(InMemory(own))
+    model.observations = Observations(own.spec, 0, "it is part of another fit")
+    return model
+
+
+def _maximise(base: GlmEstimator, frame: ModelFrame, kept: Kept, absorber: _native.Absorber) -> tuple[dict[str, Any], dict[str, Any], GlmModel | None]:
+    """The engine's sweep and fit and, unless some rows are separated, an ordinary fit whose offset is that one's predictor."""
+    table, family, eta, iterations = frame.table(kept.rows), base.family, None, 0
+    for _ in range(_MOST_ROUNDS):
+        sweep, found = absorber.glm(table, family.model, eta, base.max_iter)
+        eta, found["iterations"] = found["eta"], (iterations := iterations + found["iterations"])
+        if found["separated"]:
+            return sweep, found, None
+        if not found["converged"]:
+            break
+        offset = eta if kept.rows is None else np.zeros(frame.n)
+        if kept.rows is not None:
+            offset[kept.rows] = eta
+        means = _without_terms(base, frame, kept.rows, False, offset)
+        # Theta and the means are orthogonal, so taking them in turn converges quickly.
+        theta = means.nuisance.get("theta")
+        if theta is None or abs(math.log(theta / family.model[1])) < 1e-9 * (1 + math.sqrt(theta)):
+            return sweep, found, means
+        family = means.family
+    raise LinmodError(
+        f"the fit did not converge in {iterations} iterations. Under the {family.link} link the likelihood may have "
+        "no maximum, or have it where some level's mean is at the edge of its range; try another link, or raise max_iter="
+    )
+
+
+def fit_generalised(estimator: AbsorbingGlm, observations: Observations, frame: ModelFrame, kept: Kept) -> AbsorbedGlm:
+    """Maximum likelihood on the rows that are `kept`, once they are pruned and any separated ones are dropped."""
+    spec, base = observations.spec, estimator.base
+    swept = frame.with_spec(with_terms(spec, spec.terms, spec.parsed.has_constant))
+    means, first, stand_ins = None, None, np.zeros(len(spec.names))
+    while means is None:
+        try:
+            absorber = kept.prune(base.family.model, frame.y)
+        except _native.ResponseError as error:
+            raise observations.response_error(base.family, error) from None
+        ranks = Ranks(kept.keys.factors, kept.counts, absorber)
+        parts, found, means = _maximise(base, swept, kept, absorber)
+        sweep, p = Sweep(swept.spec, kept.keys, **parts), len(spec.names)
+        centre = np.append(sweep.centre[:-1], 0.0) if spec.intercept else None
+        solution = sweep.solve(sweep.r[:, :-1], sweep.r[:, :-1] @ found["coef"], len(kept), centre)
+        first = first or solution
+        if means is None:
+            stand_ins = np.where(solution.aliased, stand_ins, solution.coef)
+            kept.separate(found["separated"])
+    assert first is not None
+    null = _without_terms(base.at_maximum(means.family), frame, kept.rows, spec.parsed.has_constant, frame.offset)
+    means.outcome = replace(means.outcome, null_deviance=null.deviance, iterations=found["iterations"])
+    design, ties = Design(kept, ranks, sweep, np.eye(p + 1, p)), solution.centred(solution.null_space)
+    assert frame.y is not None
+    fitted = means.family.apply_link(frame.y[kept.singletons])
+    recovery = recover(design, frame, np.arange(p), Direction(found["coef"], found["effects"]), ties, 0.0, fitted)
+    if (freed := solution.aliased & ~first.aliased).any():
+        _mark_separated(solution, freed, stand_ins)
+    model = AbsorbedGlm(estimator, observations, solution, Counts.of(design), design)
+    model.recovery = recovery
+    return model.with_means(means)
+
+
+def _mark_separated(solution: Solution, freed: Any, stand_ins: Floats) -> None:
+    """Columns that only separated rows determined are infinite, rather than aliased."""
+    own = freed[solution.aliased]
+    solution.divergent, solution.null_space = solution.null_space[:, own], solution.null_space[:, ~own]
+    solution.aliased, solution.rank = solution.aliased & ~freed, solution.rank + int(freed.sum())
+    change = solution.divergent @ (stand_ins[freed] / solution.divergent[freed].diagonal())
+    solution.coef, solution.centred_coef = solution.coef + change, solution.centred_coef + solution.centred(change[:, None])[:, 0]
+
+
+class AbsorbedGlm(AbsorbedModel, Likelihood):
+    """Its statistics are those of `means`, a fit with no terms whose offset is this one's linear predictor."""
+
+    estimator: AbsorbingGlm
+    means: GlmModel
+
+    def with_means(self, means: GlmModel) -> AbsorbedGlm:
+        self.means, self.family = means, means.family
+        return self
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.means.outcome
+
+    @property
+    def iterations(self) -> int:
+        return self.means.iterations
+
+    @property
+    def df_residual(self) -> int:
+        return super().df_residual + self.parameters.divergent.shape[1]  # their rows are gone too
+
+    @property
+    def scale(self) -> float:
+        return math.sqrt(self.family.dispersion or self.outcome.dispersion(self.family, self.df_residual))
+
+    @property
+    def dispersion(self) -> float:
+        return self.scale * self.scale or math.nan
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.family.dispersion is None
+
+    @property
+    def test_df(self) -> float:
+        return self.df_residual if self.estimates_dispersion else math.inf
+
+    @property
+    def robust_df(self) -> float:
+        return math.inf
+
+    @property
+    def is_perfect(self) -> bool:
+        return self.means.is_perfect
+
+    @property
+    def n_parameters(self) -> int:
+        return self.nobs - self.df_residual + self.estimator.family.extra_parameters
+
+    @property
+    def deviance(self) -> float:
+        return self.means.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        return self.means.null_deviance
+
+    @property
+    def nuisance(self) -> dict[str, float]:
+        return self.means.nuisance
+
+    def nested(self, observations: Observations) -> Likelihood:
+        estimator = type(self.estimator)(self.estimator.base.at_maximum(self.family))
+        return require(estimator.fit(observations), Likelihood, "a nested fit")
+
+    def tests_jointly_by_f(self, covariance: Covariance) -> bool:
+        return self.means.tests_jointly_by_f(covariance)
+
+    def measure(self) -> dict[str, Any]:
+        rank, constant = self.nobs - self.df_residual, self.spec.parsed.has_constant
+        return self.outcome.measure(self.estimator.family, self.nobs, rank, constant, True)
+
+    def problems(self) -> list[problems.Problem]:
+        found = problems.separation(self.spec, self.family, self.parameters.divergent)
+        if count := self.counts.separated:
+            dropped = f"{count:,} row{'s are' if count > 1 else ' is'} fitted perfectly in the limit, and dropped"
+            alone = problems.Problem(SeparationWarning, f"separation through the absorbed factors: {dropped}", noted=True)
+            advice = f"The values shown only stand for infinite ones, and have no tests; {dropped}."
+            found = [found[0]._replace(advice=advice) if found else alone]
+        return found + self.outcome.problems(self.spec, self.family, np.empty((0, 0))) + super().problems()
+
+    def statistics_under(self, covariance: Covariance) -> dict[str, Any]:
+        return self.statistics | {"family": self.family.r_name, "iterations": self.iterations}

@@ -1,0 +1,171 @@
+"""What every fit with absorbed factors or instruments has: its rows, its effects and its predictions."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmod import _native
+from linmod.design import ModelFrame
+from linmod.design.observations import Observations, take
+from linmod.errors import LinmodError, RankWarning, check_option
+from linmod.estimators.absorbed.effects import PROBES, AbsorbedPredictions, Direction, Effects, Recovery
+from linmod.estimators.absorbed.regression import Design, Regression
+from linmod.estimators.absorbed.summary import AbsorbedSummary
+from linmod.model import problems
+from linmod.model.abilities import AbsorbedEffects
+from linmod.model.covariance import Covariance
+from linmod.model.parameters import Solution
+from linmod.model.prediction import PLAIN, Predictions, Target
+from linmod.model.protocol import CoefficientTests, Estimator
+from linmod.model.rows import FittedRows
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows
+
+
+class Counts(NamedTuple):
+    """What the absorbed factors take from a fit."""
+
+    rank: int
+    is_exact: bool
+    """Whether that is their rank, rather than an upper bound on it."""
+    levels: tuple[int, ...]
+    """Those that are left of each, in the formula's order."""
+    singletons: int
+    at_limits: int
+    """The rows of levels whose responses are all at one end of their range."""
+    separated: int
+
+    @classmethod
+    def of(cls, design: Design) -> Counts:
+        kept, ranks = design.kept, design.ranks
+        levels = sorted(zip((factor.place for factor in kept.keys.factors), ranks.levels, strict=True))
+        dropped = map(len, (kept.singletons, kept.at_limits, kept.separated))
+        return cls(ranks.total, ranks.is_exact, tuple(count for _, count in levels), *dropped)
+
+
+def recover(design: Design, frame: ModelFrame, own: Rows, estimate: Direction, ties: Floats, level: float, fitted: Floats) -> Recovery:
+    """The effects of a fit whose columns are the `own` ones of its sweep.
+
+    `ties` are the combinations of those that the factors absorb, and `fitted` the singletons' linear predictors.
+    """
+    sweep, probes = design.sweep, []
+    centre = np.append(sweep.centre[sweep.first :][own], level)
+    if ties.size:
+        sizes = np.where(sweep.sizes[own] > 0, sweep.sizes[own], np.where(centre[:-1] == 0, 1.0, np.abs(centre[:-1])))
+        mixed = ties / (sizes @ np.abs(ties)) @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
+        probes = [Direction(coef, -(sweep.effects[:, own] @ coef)) for coef in mixed.T]
+    return Recovery(design.kept, design.ranks, Effects(design.kept.keys.factors, centre, estimate, probes), frame, fitted)
+
+
+class AbsorbedModel(Regression, AbsorbedEffects):
+    """A fit has its `design` and `recovery`, and one from a file has its `effects` instead."""
+
+    recovery: Recovery
+
+    def __init__(self, estimator: Estimator, observations: Observations, solution: Solution, counts: Counts, design: Design | None) -> None:
+        if design is not None:
+            self.design = design
+        super().__init__(estimator, observations, solution)
+        self.counts, self.absorbed_rank = counts, counts.rank
+
+    @cached_property
+    def effects(self) -> Effects:
+        return self.recovery.effects
+
+    def level_table(self) -> pd.DataFrame:
+        if not self.spec.parsed.absorbed:
+            raise LinmodError("this fit has no absorbed factors; they follow the first bar, as in y ~ x | firm")
+        return self.effects.table(self.spec)
+
+    def table_rows(self) -> dict[str, float | int | bool | str]:
+        return {f"Absorbed: {term.node.label}": True for term in self.spec.parsed.absorbed}
+
+    def bounds(self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None) -> Floats:
+        check_option("with absorbed effects or instruments, method", method, (None, "wald"))
+        return tests.wald_bounds(level)
+
+    # Rows.
+
+    @property
+    def dropped_rows(self) -> Rows | None:
+        kept = self.design.kept
+        dropped = np.concatenate([kept.singletons, kept.at_limits, kept.separated])
+        rows = self.observations.frame("this").rows if len(dropped) else None
+        return np.sort(dropped if rows is None else rows.searchsorted(dropped)) if len(dropped) else None
+
+    def _own_frame(self, need: str) -> ModelFrame:
+        """The frame without the rows that were dropped. Those of zero weight are still in it."""
+        frame, counts = copy.copy(self.observations.frame(need)), self.counts
+        rows = frame.n if frame.rows is None else len(frame.rows)
+        if rows == self.nobs + counts.singletons + counts.at_limits + counts.separated:
+            frame.rows = self.design.kept.rows
+        elif (dropped := self.dropped_rows) is not None:
+            frame.rows = np.delete(take(np.arange(frame.n), frame.rows), dropped)
+        frame.unseen = "nan"
+        return frame
+
+    def rows(self, need: str = "this") -> FittedRows:
+        frame, partial = self._own_frame(need), self.recovery.partial
+        centred = partial.along(partial.estimate, self.design.kept.keys, frame, frame.rows)
+        if len(centred) > self.nobs:
+            idle = np.flatnonzero(take(frame.weights, frame.rows) == 0)
+            others = frame.on_rows(idle if frame.rows is None else frame.rows[idle])
+            others.offset = None
+            centred[idle] = self.predict_rows(others).eta - partial.centre[-1]
+        return self.swept_rows(frame, partial.centre[-1], centred)
+
+    def predict_rows(self, frame: ModelFrame) -> Predictions:
+        if not self.spec.parsed.absorbed:
+            return super().predict_rows(frame)
+        if len(frame.memberships) < len(self.spec.groupings):
+            raise LinmodError("this needs a level of each absorbed factor; make the factors terms, as in + factor(g)")
+        return AbsorbedPredictions(self.effects, frame)
+
+    def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
+        if newdata is None:
+            return self.predict_rows(self._own_frame("predict without newdata"))
+        return super().predictions(newdata, target)
+
+    def spans(self, values: Floats) -> bool:
+        frame, kept, sweep = self.observations.frame("a comparison of fits"), self.design.kept, self.design.sweep
+        response = np.zeros(frame.n)
+        response[slice(None) if kept.rows is None else kept.rows] = values
+        absorber = _native.Absorber(kept.keys.engine(kept.rows), kept.counts)
+        found = absorber.least_squares(frame.with_spec(sweep.spec).table(kept.rows, response, None, None))
+        return bool(abs(found["r"][-1, -1]) <= 1e-7 * found["root_weight"] * found["sizes"][-1])
+
+    # Reports.
+
+    def problems(self) -> list[problems.Problem]:
+        if self.df_residual <= 0 and self.family.dispersion is None:
+            message = f"{self.nobs:,} rows leave no residual degrees of freedom, so standard errors and tests are NaN"
+            return [problems.Problem(RankWarning, message)]
+        perfect = self.is_perfect and self.family.dispersion is None
+        return problems.degenerate(self.spec, self.parameters.null_space, self.nobs, perfect, False)
+
+    def summary(self, covariance: Covariance) -> AbsorbedSummary:
+        fields, counts = self.summary_fields(covariance), self.counts
+        if not counts.is_exact:
+            fields["notes"].append(
+                "The absorbed effects are counted by an upper bound, so the degrees of freedom may be slightly too few."
+            )
+        names = (term.node.label for term in self.spec.parsed.absorbed)
+        return AbsorbedSummary(
+            **fields,
+            statistics=self.statistics_under(covariance),
+            df_error=covariance.df,
+            levels=dict(zip(names, counts.levels, strict=True)),
+            singletons=counts.singletons,
+            fitted_perfectly=counts.at_limits,
+            separated=counts.separated,
+        )
+
+    def statistics_under(self, covariance: Covariance) -> dict[str, Any]:
+        """Those of `glance`, with any test that they include made under this covariance."""
+        return self.statistics

@@ -1,0 +1,99 @@
+"""A design's columns with the factors swept out, and least squares on any combinations of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linmod import _native
+from linmod.design import ModelFrame, Spec, Term
+from linmod.estimators.absorbed.factors import Keys
+from linmod.model.covariance import lengths
+from linmod.model.parameters import Solution, uncentred
+
+if TYPE_CHECKING:
+    from linmod._native import Floats, Rows
+
+    Tabulate = Callable[[Rows | None, Floats | None, Floats | None, Floats | None], _native.Table]
+
+
+def with_terms(spec: Spec, terms: Sequence[Term], intercept: bool) -> Spec:
+    """The design of these terms, which may be those of its parts."""
+    variables = {label: spec.all_variables[label] for term in terms for label in term.variables}
+    return replace(spec, variables=variables, terms=tuple(terms), intercept=intercept, given_names=None, parts=())
+
+
+@lru_cache(maxsize=64)
+def plain_layout(width: int, intercept: bool = False) -> _native.Layout:
+    """That of numeric columns as they are."""
+    return _native.Layout([[] if intercept and not j else [[j]] for j in range(width)])
+
+
+class OtherColumns(ModelFrame):
+    """A frame whose tables have other columns than its design's. A copy of it is an ordinary frame."""
+
+    def __init__(self, frame: ModelFrame, tabulate: Tabulate) -> None:
+        vars(self).update(vars(frame))
+        self.tabulate = tabulate
+
+    def table(self, rows: Any = ..., response: Any = ..., weights: Any = ..., offset: Any = ...) -> _native.Table:
+        own = zip((rows, response, weights, offset), (self.rows, self.y, self.weights, self.offset), strict=True)
+        return self.tabulate(*(default if given is ... else given for given, default in own))
+
+
+@dataclass(eq=False)
+class Sweep:
+    """What the engine found for a design's columns, after any absorbed intercept, and last for the response."""
+
+    spec: Spec
+    keys: Keys
+    centre: Floats
+    """For every column of `spec`, and the response."""
+    r: Floats
+    """The triangular factor of the weighted, swept columns. One that depends on others has a zero row."""
+    effects: Floats
+    """A column of effects for each, which is what was taken off it after its centre."""
+    sizes: Floats
+    """Each centred column's root mean square."""
+    root_weight: float
+
+    @property
+    def first(self) -> int:
+        """How many of the design's columns are not swept: 1 if its intercept is absorbed."""
+        return len(self.centre) - len(self.r)
+
+    def effects_of(self, mix: Floats) -> Floats:
+        """Those of some combinations of the columns. Threads would cost BLAS more than they save."""
+        return np.einsum("ji,jk->ki", self.effects.T, mix).T if len(mix) < 16 else self.effects @ mix
+
+    def columns(self, frame: ModelFrame, mix: Floats, origin: Floats | None = None) -> _native.Swept:
+        """Those combinations on the frame's rows, each plus its `origin`."""
+        whole = np.vstack([np.zeros((self.first, mix.shape[1])), mix])
+        origin = np.zeros(mix.shape[1]) if origin is None else origin
+        table = frame.with_spec(self.spec).table()
+        return _native.Swept(table, self.keys.engine(None), self.centre, whole, self.effects_of(mix), origin)
+
+    def frame(self, frame: ModelFrame, mix: Floats, centre: Floats) -> OtherColumns:
+        """The frame with those combinations as its columns, about the `centre` of a fit to them."""
+        origin, width = centre[:-1], mix.shape[1]
+        columns, layout = self.columns(frame, mix, origin), plain_layout(width, bool(origin.any()))
+        unread = [np.broadcast_to(0.0, frame.n)] * width
+        return OtherColumns(frame, lambda *own: _native.Table(layout, frame.n, unread, (), *own, None, columns))
+
+    def solve(self, x: Floats, y: Floats, nobs: int, centre: Floats | None = None) -> Solution:
+        """Least squares for columns that are given as those of `r` are. With a `centre`, the first is the intercept."""
+        unit = self.root_weight / math.sqrt(len(x))  # so that the rows are of the data's size
+        weights = np.full(len(x), unit * unit)
+        table = _native.Table(plain_layout(x.shape[1]), len(x), list(x.T / unit), (), None, y / unit, weights)
+        solution = Solution(**_native.lm(table)[0] | {"nobs": nobs})
+        if centre is not None:
+            solution.centre, solution.coef = centre, uncentred(solution.centred_coef[:, None], centre)[:, 0]
+            solution.coef[0] += centre[-1]
+            solution.unit_se, solution.null_space = lengths(solution.root), uncentred(solution.null_space, centre)
+            solution.null_space[0, np.abs(solution.null_space[0]) < 0.1] = 0
+        return solution

@@ -1,0 +1,220 @@
+//! Newton's method for a generalised linear model with absorbed effects. Each step is a least-squares sweep.
+//!
+//! Where the likelihood has no maximum, the steps come to move some rows towards their own responses and leave all
+//! the others alone. Such a step is itself the proof that those rows are separated, whatever mix of columns and
+//! levels it is made of.
+
+use super::keys::Keys;
+use super::swept::{Swept, Working};
+use super::system::System;
+use super::triangle::{Sweeper, Triangle, read, tolerance};
+use crate::design::{Layout, Rows, Scaling};
+use crate::glm::Model;
+use crate::glm::unit::{Quantity, evaluate};
+use crate::kernels::products::{axpy, lane_sum, sum};
+use crate::pass::Source;
+use crate::pass::survey::{Survey, with_scaling};
+use crate::runtime::simd::vectorised;
+use crate::runtime::{ensure_memory, threads, zeros};
+use crate::{Error, Result};
+use nalgebra::{DMatrix, DVector};
+
+const PART: usize = 1 << 12;
+/// A step proves separation if it moves no row the wrong way by more than this.
+const HARMLESS: f64 = 1e-7;
+/// The rows that it then moves by more than this are separated.
+const ESCAPING: f64 = 1e-3;
+
+pub struct GlmFit {
+    /// At the expected information.
+    pub triangle: Triangle,
+    /// For the centred columns.
+    pub coef: Vec<f64>,
+    pub effects: Vec<f64>,
+    /// Each row's linear predictor, offset included.
+    pub eta: Vec<f64>,
+    pub iterations: usize,
+    pub converged: bool,
+    /// The places of rows that are separated. If there are any, the fit is to be made again without them.
+    pub separated: Vec<usize>,
+}
+
+/// The likelihood's quadratic approximation at some predictors.
+struct Quadratic {
+    eta: Vec<f64>,
+    weights: Vec<f64>,
+    /// The score over the weight.
+    residuals: Vec<f64>,
+    deviance: f64,
+}
+
+struct Likelihood {
+    model: Model,
+    y: Vec<f64>,
+    /// Empty where they are all one.
+    prior: Vec<f64>,
+    /// The size of a change in the predictor that changes a typical mean by about itself.
+    unit: f64,
+    /// A typical row's information. No weight is allowed to vanish beside it.
+    information: f64,
+}
+
+impl Likelihood {
+    /// Sets `at` to the point `from + length * step`. With `newton`, the weights are the observed information, in
+    /// the rows where that is positive.
+    fn evaluate(&self, at: &mut Quadratic, from: &[f64], (length, step): (f64, &[f64]), newton: bool) -> Result<()> {
+        let newton = newton && !self.model.family.is_canonical(self.model.link);
+        let mut deviances = vec![f64::NAN; self.y.len().div_ceil(PART)];
+        let outs = at.eta.chunks_mut(PART).zip(at.weights.chunks_mut(PART)).zip(at.residuals.chunks_mut(PART));
+        threads::for_each(outs.zip(&mut deviances), 40 * self.y.len(), |part, (((eta, weights), residuals), deviance)| {
+            let rows = part * PART..part * PART + eta.len();
+            let (y, prior) = (&self.y[rows.clone()], self.prior.get(rows.clone()));
+            eta.copy_from_slice(&from[rows.clone()]);
+            vectorised!(axpy(eta, length, &step[rows]));
+            let fill = |what: Quantity, out: &mut [f64]| evaluate(self.model, what, eta, y, out).is_ok();
+            let mut is_whole = fill(Quantity::Deviance, residuals) && fill(Quantity::FisherWeight, weights);
+            let total = prior.map_or_else(|| sum(residuals), |prior| vectorised!(lane_sum([prior, residuals], |[w, d]| w * d)));
+            if newton {
+                is_whole &= fill(Quantity::ObservedWeight, residuals);
+                weights.iter_mut().zip(&*residuals).filter(|(w, own)| **own > 1e-8 * **w).for_each(|(w, own)| *w = *own);
+            }
+            is_whole &= fill(Quantity::Score, residuals);
+            vectorised! {
+                for (w, score) in weights.iter_mut().zip(residuals.iter_mut()) {
+                    *w = w.max(1e-40 * self.information);
+                    *score /= *w;
+                }
+                weights.iter_mut().zip(prior.unwrap_or_default()).for_each(|(w, prior)| *w *= prior);
+            }
+            *deviance = if is_whole && sum(weights).is_finite() { total } else { f64::NAN };
+        })?;
+        at.deviance = deviances.iter().sum();
+        Ok(())
+    }
+
+    /// How far a step moves any row, and any row other than towards an end of the range that its response is at.
+    fn reach(&self, eta: &[f64], step: &[f64]) -> Result<(f64, f64)> {
+        let (escape, link, mut most) = (self.model.escape(), self.model.link, (0f64, 0f64));
+        let part = |part: usize| {
+            let rows = eta[part * PART..].iter().zip(&step[part * PART..]).zip(&self.y[part * PART..]).take(PART);
+            Ok(vectorised!(rows.fold((0f64, 0f64), |(reach, harm), ((&eta, &step), &y)| {
+                let size = step.abs() / link.unit(eta).abs().max(1e-3 * self.unit);
+                (reach.max(size), harm.max(if step * escape(y) > 0.0 { 0.0 } else { size }))
+            })))
+        };
+        threads::fold(eta.len().div_ceil(PART), 8 * eta.len(), part, |own| most = (most.0.max(own.0), most.1.max(own.1)))?;
+        Ok(most)
+    }
+}
+
+/// Fits a table's rows, which must be those of `system`, from the linear predictors `start` if there are any.
+pub fn fit(
+    (layout, rows): (&Layout, Rows),
+    (keys, system): (Keys, &mut System),
+    model: Model,
+    start: Option<&[f64]>,
+    most_iterations: usize,
+) -> Result<GlmFit> {
+    ensure_memory(12 * rows.count())?;
+    let (table, link) = (rows.table, model.link);
+    let (y, prior) = (read(rows, table.response, 0.0), table.weights.map_or(vec![], |w| read(rows, Some(w), 1.0)));
+    let mean = sum(&y) / y.len() as f64;
+    let typical = [mean, y.iter().fold(0.0, |most, y| y.abs().max(most))].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
+    let middle = link.apply(if link.is_sigmoid() { 0.5 } else { typical });
+    let information = model.family.contribution(typical, link.mean(middle)).fisher;
+    let own;
+    let start = match start.filter(|start| start.len() == y.len()) {
+        Some(start) => start,
+        None => {
+            // A binomial's weights are trials, but any others are in arbitrary units.
+            let near = |k: usize| link.apply(model.family.start(y[k], prior.get(k).map_or(1.0, |w| w.max(1.0)), typical));
+            let mut eta = zeros(y.len());
+            threads::for_each(eta.chunks_mut(PART), 20 * y.len(), |part, out| {
+                vectorised!((part * PART..).zip(out).for_each(|(k, out)| *out = Some(near(k)).filter(|eta| eta.is_finite()).unwrap_or(middle)));
+            })?;
+            own = eta;
+            &own
+        }
+    };
+    let likelihood = Likelihood { model, y, prior, unit: link.unit(middle).abs(), information };
+    let system = std::cell::RefCell::new(system);
+    with_scaling(Source::new(layout, rows, None), Survey { response: false, origins: false }, |scaling| {
+        iterate((layout, rows), (keys, &mut system.borrow_mut()), scaling, &likelihood, start, most_iterations)
+    })
+}
+
+fn iterate(
+    (layout, rows): (&Layout, Rows),
+    (keys, system): (Keys, &mut System),
+    scaling: Scaling,
+    likelihood: &Likelihood,
+    start: &[f64],
+    most_iterations: usize,
+) -> Result<GlmFit> {
+    let (n, p, model, finest) = (rows.count(), layout.width(), likelihood.model, tolerance(rows));
+    let mut sweeper = Sweeper::new(layout, rows, keys, scaling.clone())?;
+    let mut fitted = Swept::mixing(layout, rows, keys, scaling, DMatrix::zeros(p + 1, 1))?;
+    let (mut coef, mut effects) = (DVector::zeros(p + 1), zeros(keys.effects()));
+    let mut at = Quadratic { eta: zeros(n), weights: zeros(n), residuals: zeros(n), deviance: 0.0 };
+    let (mut from, mut step) = (zeros(n), zeros(n));
+    likelihood.evaluate(&mut at, start, (0.0, &step), false)?;
+    if !at.deviance.is_finite() {
+        return Err(Error::NoFeasibleStart);
+    }
+    // The part of the starting predictors that no coefficients give. The first full step sheds it.
+    let mut outside = read(rows, rows.table.offset, 0.0);
+    outside.iter_mut().zip(start).for_each(|(offset, start)| *offset = start - *offset);
+    let (mut iterations, mut converged, mut separated, mut aim, mut newton) = (0, false, vec![], 1e-5, false);
+    while iterations < most_iterations && !converged {
+        iterations += 1;
+        axpy(&mut at.residuals, 1.0, &outside);
+        sweeper.factor(system, Working { weights: Some(&at.weights), response: Some(&at.residuals) }, aim)?;
+        let (mut change, moves) = sweeper.combine(sweeper.remainders.column(sweeper.held.len() - 1).as_slice());
+        change.neg_mut();
+        change[p] = 0.0;
+        fitted.mix.set_column(0, &change);
+        fitted.effects.set_column(0, moves.iter().map(|effect| -effect));
+        fitted.write(rows, &mut step)?;
+        axpy(&mut step, -1.0, &outside);
+
+        let (reach, harm) = likelihood.reach(&at.eta, &step)?;
+        if outside.is_empty() && harm <= HARMLESS && reach > 10.0 * ESCAPING {
+            let size = |k: usize| step[k].abs() / model.link.unit(at.eta[k]).abs().max(1e-3 * likelihood.unit);
+            separated = (0..n).filter(|&k| size(k) > ESCAPING).collect();
+            break;
+        }
+        converged = outside.is_empty() && aim == finest && reach <= 100.0 * finest.max(1e-11);
+        let has_expected_weights = !newton || model.family.is_canonical(model.link);
+        newton = !converged && outside.is_empty();
+
+        let slack = 1e-12 * (at.deviance.abs() + (sweeper.root_weight * likelihood.unit).powi(2));
+        let (most, mut length) = (if outside.is_empty() { at.deviance + slack } else { f64::MAX }, 2.0);
+        std::mem::swap(&mut from, &mut at.eta);
+        loop {
+            length /= 2.0;
+            likelihood.evaluate(&mut at, &from, (length, &step), newton)?;
+            if at.deviance <= most || length < 1e-12 {
+                break;
+            }
+        }
+        if length < 1e-12 {
+            (at.eta, converged) = (from, false);
+            break;
+        }
+        coef.axpy(length, &change, 1.0);
+        axpy(&mut effects, length, &moves);
+        outside.truncate(if length == 1.0 { 0 } else { n });
+        outside.iter_mut().for_each(|value| *value *= 1.0 - length);
+        // Newton's next step is about the square of this one, and need be no more accurate than the one after it.
+        aim = (1e-2 * reach.powi(3)).clamp(finest, aim);
+        if harm < 1e-3 * reach {
+            aim = finest;
+        }
+        if converged && !has_expected_weights {
+            sweeper.factor(system, Working { weights: Some(&at.weights), response: Some(&at.residuals) }, finest)?;
+        }
+    }
+    let scale = &fitted.scaling.scale;
+    let coef = (p + 1 - sweeper.held.len()..p).map(|j| coef[j] * scale[j]).collect();
+    Ok(GlmFit { triangle: sweeper.finish(system), coef, effects, eta: at.eta, iterations, converged, separated })
+}

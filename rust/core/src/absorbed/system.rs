@@ -1,0 +1,343 @@
+//! The normal equations of the effects, with the first factor eliminated.
+//!
+//! With `D = [D0 D1]`, the block `B = D0' W D0` is diagonal by levels. What is left for the other factors is
+//! `S = D1' W D1 - D1' W D0 B^-1 D0' W D1`. It is never formed: the rows are sorted by the first factor, and one
+//! pass over each level's rows multiplies by it.
+
+use super::keys::{KeyTile, Keys, Shape, range_of};
+use super::lanes::Lanes;
+use crate::design::Rows;
+use crate::kernels::panel::TILE;
+use crate::runtime::simd::vectorised;
+use crate::runtime::{ensure_memory, threads, zeros};
+use crate::{Error, Result};
+use std::ops::Range;
+
+/// A slope that keeps less of its sum of squares than this, after a level's earlier effects, depends on those.
+const DEPENDENT: f64 = 1e-12;
+
+/// One factor's own block of `D' W D`.
+pub(super) struct Blocks {
+    pub width: usize,
+    /// For each level, the inverse of its square block; zero along a slope that depends on the others.
+    pub inverses: Vec<f64>,
+    /// Each effect's sum of squares.
+    pub diagonal: Vec<f64>,
+    pub rank: usize,
+}
+
+impl Blocks {
+    fn new(width: usize, mut squares: Vec<f64>) -> Self {
+        let (mut diagonal, mut rank) = (Vec::with_capacity(squares.len() / width), 0);
+        for block in squares.chunks_exact_mut(width * width) {
+            let first = diagonal.len();
+            diagonal.extend(block.iter().step_by(width + 1));
+            rank += invert(block, width, &diagonal[first..]);
+        }
+        Self { width, inverses: squares, diagonal, rank }
+    }
+
+    /// `out += B^-1 values`, for consecutive levels from `first` on.
+    #[inline(always)]
+    pub fn solve(&self, first: usize, values: &[Lanes], out: &mut [Lanes]) {
+        let (width, inverses) = (self.width, &self.inverses[first * self.width * self.width..]);
+        if width == 1 {
+            return out.iter_mut().zip(values).zip(inverses).for_each(|((out, &value), &v)| *out += value * v);
+        }
+        for (k, (out, row)) in out.iter_mut().zip(inverses.chunks_exact(width)).enumerate() {
+            values[k - k % width..].iter().zip(row).for_each(|(&value, &v)| *out += value * v);
+        }
+    }
+}
+
+/// Inverts a small symmetric matrix in place by Gauss-Jordan steps, and returns its rank.
+#[inline]
+fn invert(a: &mut [f64], width: usize, diagonal: &[f64]) -> usize {
+    let mut rank = 0;
+    for k in 0..width {
+        let pivot = a[k * width + k];
+        let reciprocal = if pivot > DEPENDENT * diagonal[k] && pivot.is_normal() { 1.0 / pivot } else { 0.0 };
+        rank += usize::from(reciprocal != 0.0);
+        let others = || (0..width).filter(move |&i| i != k);
+        for i in others() {
+            others().for_each(|j| a[i * width + j] -= a[i * width + k] * reciprocal * a[k * width + j]);
+        }
+        for i in others() {
+            (a[i * width + k], a[k * width + i]) = (a[i * width + k] * -reciprocal, a[k * width + i] * reciprocal);
+        }
+        a[k * width + k] = reciprocal;
+    }
+    rank
+}
+
+/// The rows, sorted by the first factor. With no other factor, there are none to keep.
+pub struct System {
+    pub(super) shapes: Vec<Shape>,
+    pub(super) counts: Vec<Vec<u32>>,
+    /// Where each level's rows start, and last their number.
+    pub(super) starts: Vec<u32>,
+    /// How many effects a row has outside the first factor.
+    pub(super) terms: usize,
+    /// Row by row, the places of those effects, counted from the second factor's first.
+    pub(super) places: Vec<u32>,
+    /// If any factor has slopes: row by row, what each of its effects is multiplied by, the first factor's first.
+    values: Vec<f64>,
+    /// Empty where they are all one.
+    weights: Vec<f64>,
+    pub(super) blocks: Vec<Blocks>,
+}
+
+impl System {
+    /// `counts` are those of [`super::Pruned`], for these rows. They start with equal weights.
+    pub fn new(keys: Keys, rows: Rows, counts: Vec<Vec<u32>>) -> Result<Self> {
+        let (shapes, n) = (keys.shapes.to_vec(), rows.count());
+        let fits = |(own, shape): (&Vec<u32>, &Shape)| {
+            own.len() == shape.levels + 1 && own.iter().map(|&count| count as usize).sum::<usize>() == n
+        };
+        if counts.len() != shapes.len() || !counts.iter().zip(&shapes).all(fits) {
+            return Err(Error::Shape("the counts are not those of the rows"));
+        }
+        let terms = shapes.iter().skip(1).map(|shape| shape.width()).sum();
+        let mut system =
+            Self { shapes, counts, starts: vec![0], terms, places: vec![], values: vec![], weights: vec![], blocks: vec![] };
+        if terms > 0 {
+            system.sort(keys, rows)?;
+        }
+        system.weigh(keys, rows, None)?;
+        Ok(system)
+    }
+
+    /// How many effects the first factor has, and how many the others.
+    pub(super) fn sizes(&self) -> (usize, usize) {
+        let head = self.shapes.first().map_or(0, |shape| shape.len());
+        (head, self.shapes.iter().map(|shape| shape.len()).sum::<usize>() - head)
+    }
+
+    /// The places of another factor's effects, counted as in `places`.
+    pub(super) fn range(&self, factor: usize) -> Range<usize> {
+        range_of(&self.shapes[1..], factor - 1)
+    }
+
+    /// Which of a row's `places` is another factor's first.
+    pub(super) fn term(&self, factor: usize) -> usize {
+        self.shapes[1..factor].iter().map(|shape| shape.width()).sum()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.starts[self.starts.len() - 1] as usize
+    }
+
+    /// The sorted rows of each level of the first factor.
+    pub(super) fn groups(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+        self.starts.windows(2).map(|ends| ends[0] as usize..ends[1] as usize)
+    }
+
+    #[inline(always)]
+    pub(super) fn weight(&self, row: usize) -> f64 {
+        self.weights.get(row).copied().unwrap_or(1.0)
+    }
+
+    /// What a sorted row multiplies its `k`th effect by, counting the first factor's too.
+    #[inline(always)]
+    pub(super) fn value(&self, row: usize, k: usize) -> f64 {
+        self.values.get(row * (self.blocks[0].width + self.terms) + k).copied().unwrap_or(1.0)
+    }
+
+    /// Gives `visit` each tile's number, and where its rows go in the sorted order.
+    fn for_slots(starts: &[u32], keys: Keys, rows: Rows, mut visit: impl FnMut(usize, &[u32])) {
+        let (mut next, mut slots, last) = (starts.to_vec(), [0; TILE], rows.count() as u32 - 1);
+        keys.for_codes(0, rows, |first, codes| {
+            for (slot, &code) in slots.iter_mut().zip(codes) {
+                *slot = next[code as usize].min(last);
+                next[code as usize] += 1;
+            }
+            visit(first / TILE, &slots[..codes.len()]);
+        });
+    }
+
+    fn sort(&mut self, keys: Keys, rows: Rows) -> Result<()> {
+        let (n, terms, head, width) = (rows.count(), self.terms, self.sizes().0 as u32, self.shapes[0].width());
+        let sloped = self.shapes.iter().any(|shape| shape.slopes > 0);
+        let values = if sloped { n * (width + terms) } else { 0 };
+        ensure_memory(n * terms / 2 + values)?;
+        self.starts.extend(self.counts[0].iter().scan(0, |end, count| Some(*end += count).map(|()| *end)));
+        (self.places, self.values) = (zeros(n * terms), vec![1.0; values]);
+        let mut tile = KeyTile::new(keys, usize::from(!sloped)..self.shapes.len());
+        Self::for_slots(&self.starts, keys, rows, |number, slots| {
+            tile.load(rows.tile(number).0, slots.len());
+            for (k, term) in tile.terms[tile.terms.len() - terms..].iter().enumerate() {
+                slots.iter().zip(&term.places).for_each(|(&slot, place)| self.places[slot as usize * terms + k] = place - head);
+            }
+            for (k, values) in tile.terms.iter().enumerate().filter_map(|(k, term)| Some((k, term.values.as_ref()?))) {
+                slots.iter().zip(values).for_each(|(&slot, &v)| self.values[slot as usize * (width + terms) + k] = v);
+            }
+        });
+        Ok(())
+    }
+
+    /// Takes other weights, which are in the rows' own order.
+    pub(super) fn weigh(&mut self, keys: Keys, rows: Rows, weights: Option<&[f64]>) -> Result<()> {
+        let (factors, starts, counts) = (self.shapes.len(), &self.starts, &self.counts);
+        let sorted = std::sync::Mutex::new(&mut self.weights);
+        let work = |task: usize| {
+            let Some(factor) = task.checked_sub(1) else {
+                let mut sorted = sorted.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+                match weights.filter(|_| starts.len() > 1) {
+                    None => sorted.clear(),
+                    Some(weights) => {
+                        if sorted.is_empty() {
+                            **sorted = zeros(weights.len());
+                        }
+                        Self::for_slots(starts, keys, rows, |number, slots| {
+                            slots.iter().zip(&weights[number * TILE..]).for_each(|(&slot, &w)| sorted[slot as usize] = w);
+                        });
+                    }
+                }
+                return Ok(None);
+            };
+            Ok(Some(Blocks::new(keys.shapes[factor].width(), squares(keys, factor, rows, weights, &counts[factor]))))
+        };
+        let mut blocks = vec![];
+        let cycles = if weights.is_some() { 4 * factors * rows.count() } else { 0 };
+        threads::fold(factors + 1, cycles, work, |own| blocks.extend(own))?;
+        self.blocks = blocks;
+        Ok(())
+    }
+
+    /// Buffers for [`Self::multiply`]: one for each run of levels that a thread takes. Their number depends on the
+    /// problem alone, so that sums are rounded the same way for any number of threads.
+    pub(super) fn buffers(&self) -> Vec<Vec<Lanes>> {
+        (0..parts(self.len(), 4 * self.sizes().1)).map(|_| Lanes::zeros(self.sizes().1)).collect()
+    }
+
+    /// For the others' effects `v`, subtracts `B^-1 D0' W D1 v` from the first factor's `head`, which is zero if absent.
+    /// With `buffers`, leaves `D1' W (D0 head + D1 v)` in the first of them: `S v`, where `head` started at zero.
+    pub(super) fn multiply(&self, v: &[Lanes], mut head: Option<&mut [Lanes]>, buffers: &mut [Vec<Lanes>]) -> Result<()> {
+        let (count, width, levels) = (buffers.len().max(parts(self.len(), 4 * v.len())), self.blocks[0].width, self.starts.len() - 1);
+        let end = |part: usize| match part == count {
+            true => levels,
+            false => self.starts.partition_point(|&start| (start as usize) < self.len() / count * part),
+        };
+        let mut outs = buffers.iter_mut();
+        let parts = (0..count).map(|part| {
+            let levels = end(part)..end(part + 1);
+            (levels.clone(), head.as_mut().and_then(|head| head.split_off_mut(..levels.len() * width)), outs.next())
+        });
+        threads::for_each(parts, 6 * self.len() * self.terms, |_, (levels, head, out)| {
+            let (head, out) = (head.unwrap_or_default(), out.map_or(&mut [][..], |out| &mut out[..]));
+            out.fill(Lanes::ZERO);
+            match (self.terms, self.values.is_empty()) {
+                (1, true) => vectorised!(self.plain::<1>(levels, v, head, out)),
+                (2, true) => vectorised!(self.plain::<2>(levels, v, head, out)),
+                (3, true) => vectorised!(self.plain::<3>(levels, v, head, out)),
+                _ => vectorised!(self.sloped(levels, v, head, out)),
+            }
+        })?;
+        if let Some((total, others)) = buffers.split_first_mut() {
+            others.iter().for_each(|more| vectorised!(Lanes::add_all(total, more)));
+        }
+        Ok(())
+    }
+
+    /// [`Self::multiply`] for some levels, where there are `T` other factors and no slopes.
+    #[inline(always)]
+    fn plain<const T: usize>(&self, levels: Range<usize>, v: &[Lanes], head: &mut [Lanes], out: &mut [Lanes]) {
+        let all = self.places.as_chunks::<T>().0;
+        let sum = |places: &[u32; T]| places[1..].iter().fold(v[places[0] as usize], |sum, &place| sum + v[place as usize]);
+        let groups = self.starts[levels.start..=levels.end].windows(2).zip(&self.blocks[0].inverses[levels]);
+        for (k, (ends, &inverse)) in groups.enumerate() {
+            let rows = ends[0] as usize..ends[1] as usize;
+            let (places, weights) = (&all[rows.clone()], self.weights.get(rows));
+            let total = match weights {
+                None => places.iter().fold(Lanes::ZERO, |total, places| total + sum(places)),
+                Some(weights) => places.iter().zip(weights).fold(Lanes::ZERO, |total, (places, &w)| total + sum(places) * w),
+            };
+            let own = head.get(k).copied().unwrap_or_default() - total * inverse;
+            head.get_mut(k).into_iter().for_each(|head| *head = own);
+            if out.is_empty() {
+                continue;
+            }
+            let mut add = |places: &[u32; T], row: Lanes| places.iter().for_each(|&place| out[place as usize] += row);
+            match weights {
+                None => places.iter().for_each(|places| add(places, sum(places) + own)),
+                Some(weights) => places.iter().zip(weights).for_each(|(places, &w)| add(places, (sum(places) + own) * w)),
+            }
+        }
+    }
+
+    /// The same for any factors.
+    #[inline(always)]
+    fn sloped(&self, levels: Range<usize>, v: &[Lanes], head: &mut [Lanes], out: &mut [Lanes]) {
+        let width = self.blocks[0].width;
+        let (mut totals, mut own) = (vec![Lanes::ZERO; width], vec![Lanes::ZERO; width]);
+        for (k, level) in levels.enumerate() {
+            let rows = self.starts[level] as usize..self.starts[level + 1] as usize;
+            totals.fill(Lanes::ZERO);
+            for row in rows.clone() {
+                let sum = self.others(row).fold(Lanes::ZERO, |sum, (place, value)| sum + v[place] * value) * self.weight(row);
+                totals.iter_mut().enumerate().for_each(|(j, total)| *total -= sum * self.value(row, j));
+            }
+            let own = head.get_mut(k * width..(k + 1) * width).unwrap_or_else(|| {
+                own.fill(Lanes::ZERO);
+                &mut own
+            });
+            self.blocks[0].solve(level, &totals, own);
+            for row in rows.take(if out.is_empty() { 0 } else { usize::MAX }) {
+                let first = own.iter().enumerate().fold(Lanes::ZERO, |sum, (j, &own)| sum + own * self.value(row, j));
+                let sum = self.others(row).fold(first, |sum, (place, value)| sum + v[place] * value) * self.weight(row);
+                self.others(row).for_each(|(place, value)| out[place] += sum * value);
+            }
+        }
+    }
+
+    /// A sorted row's effects outside the first factor, with what it multiplies them by.
+    #[inline(always)]
+    pub(super) fn others(&self, row: usize) -> impl Iterator<Item = (usize, f64)> + Clone {
+        let places = self.places[row * self.terms..][..self.terms].iter().enumerate();
+        places.map(move |(k, &place)| (place as usize, self.value(row, self.blocks[0].width + k)))
+    }
+
+    /// A sorted row's level of a factor other than the first.
+    pub(super) fn level_in(&self, factor: usize) -> impl Fn(usize) -> usize {
+        let (term, start, width) = (self.term(factor), self.range(factor).start as u32, self.shapes[factor].width() as u32);
+        move |row| {
+            let place = self.places[row * self.terms + term] - start;
+            (if width == 1 { place } else { place / width }) as usize
+        }
+    }
+
+    /// For each factor, the rank of its effects alone.
+    pub fn ranks(&self) -> Vec<usize> {
+        self.blocks.iter().map(|blocks| blocks.rank).collect()
+    }
+}
+
+/// How many parts to divide `rows` into, where each part costs as much as `overhead` rows.
+pub(super) fn parts(rows: usize, overhead: usize) -> usize {
+    let most = (rows / overhead.max(1 << 14)).clamp(if rows > 1 << 16 { 2 } else { 1 }, 64);
+    1 << most.ilog2()
+}
+
+/// For each level of a factor, the weighted products of what its effects are multiplied by.
+fn squares(keys: Keys, factor: usize, rows: Rows, weights: Option<&[f64]>, counts: &[u32]) -> Vec<f64> {
+    let (shape, width) = (keys.shapes[factor], keys.shapes[factor].width());
+    if shape.slopes == 0 && weights.is_none() {
+        return counts.iter().map(|&count| f64::from(count)).collect();
+    }
+    let (mut found, start) = (zeros(shape.len() * width), range_of(keys.shapes, factor).start);
+    let (mut tile, ones) = (KeyTile::new(keys, factor..factor + 1), [1.0; TILE]);
+    for number in 0..rows.tiles() {
+        let (span, len) = rows.tile(number);
+        tile.load(span, len);
+        let weights = weights.map_or(&ones[..len], |weights| &weights[number * TILE..][..len]);
+        for left in &tile.terms {
+            for (k, right) in tile.terms.iter().enumerate() {
+                let [a, b] = [left, right].map(|term| term.values.as_deref().unwrap_or(&ones));
+                for (((&place, w), a), b) in left.places.iter().zip(weights).zip(a).zip(b) {
+                    found[(place as usize - start) * width + k] += w * (a * b);
+                }
+            }
+        }
+    }
+    found
+}

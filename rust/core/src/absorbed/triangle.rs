@@ -1,0 +1,229 @@
+//! The triangular factor of the swept columns, and which of them the factors and the earlier columns absorb.
+//!
+//! The solver's error is small beside a column, but not beside what is left of one that nearly depends on others.
+//! Such a column is replaced by that remainder, which is swept again. So a column is dependent only once its
+//! remainder has proved no larger than the rounding of the numbers that it came from.
+
+use super::keys::Keys;
+use super::lanes::{Effects, Lanes, WIDTH};
+use super::solver::Solver;
+use super::swept::{Swept, Working};
+use super::system::System;
+use crate::design::{Layout, Rows, Scaling};
+use crate::kernels::panel::TILE;
+use crate::kernels::products::sum;
+use crate::pass::Source;
+use crate::pass::survey::{Survey, with_scaling};
+use crate::qr::{MOST_BLURRED, PIVOT_NOISE, ROUNDING, SINGLE_ROUNDING, UNRESOLVED, factor_and_invert};
+use crate::runtime::zeros;
+use crate::{Error, Result};
+use nalgebra::{DMatrix, DVector};
+
+const MOST_ROUNDS: usize = 16;
+/// How far a column may amplify the rounding of the cross-products.
+const MOST_AMPLIFIED: f64 = 1e5;
+
+/// For the columns after any absorbed intercept, and last the response, in the user's units.
+pub struct Triangle {
+    /// For every column of the layout, and the response.
+    pub centre: Vec<f64>,
+    /// Upper triangular. A dependent column has a zero row, and is exactly a combination of the earlier columns.
+    pub r: DMatrix<f64>,
+    /// Each centred column's effects, one after another.
+    pub effects: Vec<f64>,
+    /// Each centred column's root mean square before it was swept.
+    pub sizes: Vec<f64>,
+}
+
+/// The error to aim for, as a share of a swept column's length. Estimates err by its square.
+pub(super) fn tolerance(rows: Rows) -> f64 {
+    if rows.count() <= 20_000 { 1e-12 } else { 1e-10 }
+}
+
+/// A column of the table, or `absent` for each row.
+pub(super) fn read(rows: Rows, column: Option<crate::design::Column>, absent: f64) -> Vec<f64> {
+    let Some(column) = column else { return vec![absent; rows.count()] };
+    let mut values = zeros(rows.count());
+    values.chunks_mut(TILE).enumerate().for_each(|(tile, out)| column.read(rows.tile(tile).0, out));
+    values
+}
+
+pub(super) struct Sweeper<'a> {
+    pub swept: Swept<'a>,
+    rows: Rows<'a>,
+    solver: Solver,
+    /// The layout's first column that is swept. The rest of `swept.mix` is a unit upper triangle.
+    first: usize,
+    /// For each column as it first was, its root mean square and that of its rounding; empty until then.
+    sizes: Vec<(f64, f64)>,
+    /// The columns that have proved dependent.
+    pub held: Vec<bool>,
+    /// The latest Cholesky factor, and the combination of the columns that leaves each one's remainder.
+    lower: DMatrix<f64>,
+    pub remainders: DMatrix<f64>,
+    /// The root of the total weight.
+    pub root_weight: f64,
+}
+
+impl<'a> Sweeper<'a> {
+    /// An intercept in the layout is only there to allow centres, if some factor has one too.
+    pub fn new(layout: &'a Layout, rows: Rows<'a>, keys: Keys<'a>, scaling: Scaling) -> Result<Self> {
+        let first = usize::from(layout.intercept && keys.shapes.iter().any(|shape| shape.intercept));
+        let (p, none) = (layout.width(), || DMatrix::zeros(0, 0));
+        let mix = DMatrix::from_fn(p + 1, p + 1 - first, |i, j| f64::from(i == j + first));
+        let (swept, held) = (Swept::mixing(layout, rows, keys, scaling, mix)?, vec![false; p + 1 - first]);
+        let (solver, sizes) = (Solver::default(), vec![]);
+        Ok(Self { swept, rows, solver, first, sizes, held, lower: none(), remainders: none(), root_weight: 0.0 })
+    }
+
+    fn measure(&mut self, lengths: &[f64]) {
+        let Swept { layout, table, scaling, .. } = &self.swept;
+        let is_single = |j: usize| {
+            let own = layout.dense.iter().filter(|dense| dense.column == j);
+            own.flat_map(|dense| &dense.numerics).any(|&k| table.numerics[k].is_single_precision())
+        };
+        let size = |(j, length): (usize, &f64)| {
+            let (size, whole) = (length / self.root_weight, length / self.root_weight + scaling.shift(j).abs());
+            let single = if is_single(j) { (SINGLE_ROUNDING * whole).min(MOST_BLURRED * size) } else { 0.0 };
+            (size, single.max(ROUNDING * whole))
+        };
+        self.sizes = (self.first..).zip(lengths).map(size).collect();
+    }
+
+    /// For each column, how long rounding alone could leave it: that of its inputs, and that of its effects.
+    fn noise(&self, system: &System) -> Vec<f64> {
+        let squares = |block: &Vec<Lanes>| {
+            let weights = system.blocks.iter().flat_map(|blocks| &blocks.diagonal);
+            weights.zip(block).fold(Lanes::ZERO, |sum, (&weight, &effect)| sum + effect * effect * weight).0
+        };
+        let own = self.swept.effects.blocks.iter().flat_map(squares).zip(self.swept.mix.column_iter());
+        own.map(|(squares, mix)| {
+            let inputs: f64 = mix.iter().skip(self.first).zip(&self.sizes).map(|(b, size)| b.abs() * size.1).sum();
+            inputs * self.root_weight + 0.25 * ROUNDING * squares.sqrt()
+        })
+        .collect()
+    }
+
+    /// Improves every column's effects. Returns the columns' lengths before that, and the errors that are left.
+    fn sweep(&mut self, system: &System, working: Working, tolerance: f64) -> Result<(Vec<f64>, Vec<f64>)> {
+        let is_first = self.sizes.is_empty();
+        let (mut sums, squares) = self.swept.sums(self.rows, working, !is_first)?;
+        let lengths: Vec<f64> = squares.iter().flat_map(|lanes| lanes.0.map(f64::sqrt)).take(self.held.len()).collect();
+        if !(lengths.iter().all(|&length| length < 1e140) && self.root_weight > 1e-140) {
+            return Err(Error::Overflow);
+        }
+        let mut errors = vec![];
+        for (block, (sums, squares)) in sums.blocks.iter_mut().zip(squares).enumerate() {
+            // A column that is known to be dependent needs no more accuracy.
+            let is_held = |k: usize| self.held.get(block * WIDTH + k) == Some(&true);
+            let squares = Lanes::from_fn(|k| if is_held(k) { f64::INFINITY } else { squares.0[k] });
+            errors.extend(self.solver.solve(system, sums, squares, tolerance)?.0);
+            if !is_first {
+                Lanes::add_all(sums, &self.swept.effects.blocks[block]);
+            }
+        }
+        self.swept.effects = sums;
+        if is_first {
+            self.measure(&lengths);
+        }
+        Ok((lengths, errors))
+    }
+
+    /// Sweeps and factors the columns under these weights. A working response is only regressed on the others.
+    pub fn factor(&mut self, system: &mut System, working: Working, tolerance: f64) -> Result<()> {
+        let (size, keys) = (self.held.len(), self.swept.keys);
+        if working.weights.is_some() {
+            system.weigh(keys, self.rows, working.weights)?;
+            self.solver.reweigh();
+        }
+        self.root_weight = working.weights.map_or(self.rows.count() as f64, sum).sqrt();
+        let tested = size - usize::from(working.response.is_some());
+        if tested < size && !self.sizes.is_empty() {
+            self.swept.effects.set_column(tested, std::iter::repeat(0.0));
+        }
+        for _ in 0..MOST_ROUNDS {
+            let (before, errors) = self.sweep(system, working, tolerance)?;
+            let (mut lower, noise) = (self.swept.products(self.rows, working)?, self.noise(system));
+            let lengths = lower.map_diagonal(f64::sqrt);
+            let is_accurate = |j: usize| errors[j] + 1e-14 * before[j] <= 100.0 * tolerance * lengths[j];
+            let inverse = factor_and_invert(&mut lower, 0..0, |j, pivot| {
+                let squares = lengths[j] * lengths[j];
+                self.held[j] |= j < tested && pivot.max(0.0) + PIVOT_NOISE * squares <= noise[j] * noise[j];
+                j < tested && !self.held[j] && pivot > UNRESOLVED * squares && is_accurate(j)
+            })?;
+            let mut remainders = DMatrix::identity(size, size);
+            let mut coordinates = lower.columns(0, size - 1).transpose();
+            coordinates.fill_diagonal(0.0);
+            remainders.rows_mut(0, size - 1).gemm(-1.0, &inverse, &coordinates, 1.0);
+
+            let doubtful = |&j: &usize| {
+                let total = |sizes: &[f64]| remainders.column(j).iter().zip(sizes).map(|(b, s)| b.abs() * s).sum::<f64>();
+                let pivot = lower[(j, j)];
+                !self.held[j] && (MOST_AMPLIFIED.sqrt() * pivot < total(lengths.as_slice()) || pivot <= total(&noise))
+            };
+            let doubtful: Vec<usize> = (0..tested).filter(doubtful).collect();
+            for &j in doubtful.iter().rev().filter(|&&j| is_accurate(j)) {
+                let (mix, effects) = self.combine(remainders.column(j).as_slice());
+                self.swept.mix.set_column(j, &mix);
+                self.swept.effects.set_column(j, effects);
+            }
+            if doubtful.is_empty() {
+                (self.lower, self.remainders) = (lower, remainders);
+                return Ok(());
+            }
+        }
+        Err(Error::Inaccurate)
+    }
+
+    /// A combination of the columns, as its mix and its effects.
+    pub fn combine(&self, coef: &[f64]) -> (DVector<f64>, Vec<f64>) {
+        (&self.swept.mix * DVector::from_column_slice(coef), self.swept.effects.times(coef))
+    }
+
+    /// The result of the latest [`Self::factor`], for the columns as they first were.
+    pub fn finish(self, system: &System) -> Triangle {
+        let (size, noise) = (self.held.len(), self.noise(system));
+        let mix = self.swept.mix.rows(self.first, size).into_owned();
+        let mut back = DMatrix::identity(size, size);
+        mix.solve_upper_triangular_mut(&mut back);
+        let mut r = self.lower.transpose() * &back;
+        for j in (0..size).filter(|&j| self.held[j]) {
+            // Only the columns that bring more than rounding are part of the dependence.
+            let mut coef = -&mix * self.remainders.column(j);
+            coef[j] = 0.0;
+            for k in (0..j).rev() {
+                let own = coef[k].abs() * r.column(k).norm();
+                coef[k] *= f64::from(!self.held[k] && own > (4.0 * noise[j]).max(1e-10 * r.column(j).norm()));
+            }
+            r.set_column(j, &(&r * coef));
+        }
+        let Swept { scaling: Scaling { centre, scale, .. }, effects, keys, .. } = self.swept;
+        let (scale, mut all) = (&scale[self.first..], crate::runtime::room_for(size * keys.effects()));
+        for j in 0..size {
+            r.column_mut(j).unscale_mut(scale[j]);
+            all.extend(effects.times(back.column(j).unscale(scale[j]).as_slice()));
+        }
+        let sizes = self.sizes.iter().zip(scale).map(|(size, scale)| size.0 / scale).collect();
+        Triangle { centre, r, effects: all, sizes }
+    }
+}
+
+impl Effects {
+    /// From each column in turn.
+    pub fn of_columns(values: &[f64], len: usize, columns: usize) -> Self {
+        let mut effects = Self::zeros(len, columns);
+        (0..columns).zip(values.chunks(len.max(1))).for_each(|(j, column)| effects.set_column(j, column.iter().copied()));
+        effects
+    }
+}
+
+/// Sweeps and factors a table's columns and its response. `system` must be that of the same rows.
+pub fn least_squares(layout: &Layout, rows: Rows, keys: Keys, system: &mut System) -> Result<Triangle> {
+    let weights = rows.table.weights.map(|weights| read(rows, Some(weights), 1.0));
+    let (working, system) = (Working { weights: weights.as_deref(), response: None }, std::cell::RefCell::new(system));
+    with_scaling(Source::new(layout, rows, None), Survey { response: true, origins: false }, |scaling| {
+        let mut sweeper = Sweeper::new(layout, rows, keys, scaling)?;
+        sweeper.factor(&mut system.borrow_mut(), working, tolerance(rows))?;
+        Ok(sweeper.finish(&system.borrow()))
+    })
+}
