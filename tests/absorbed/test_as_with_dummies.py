@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import linalg, sparse
 
 import linmod
 from linmod import glm, lm
@@ -107,7 +107,9 @@ def test_the_rows_that_are_dropped_are_those_that_dummies_fit_perfectly(family, 
     absorbed, terms = FACTORS[[1, 2, 3, 5][seed // 3]]
     fit, dummies = glm(f"y ~ x | {absorbed}", data, family), glm(f"y ~ {terms} + x", data, family)
     assert_allclose([fit.coef["x"], fit.se["x"]], [dummies.coef["x"], dummies.se["x"]], rtol=1e-6)
-    assert fit.fitted.index.equals(data.index[(dummies.fitted - data.y).abs() > 1e-9])
+    dropped = ~data.index.isin(fit.fitted.index)
+    exact, at_a_limit = (dummies.fitted - data.y).abs() < 1e-9, data.y.isin([0, family == "binomial"])
+    assert exact[dropped].all() and dropped[exact & at_a_limit].all()
 
 
 def test_the_effects_add_up_to_the_predictions():
@@ -143,6 +145,6 @@ def test_large_panels_equal_a_sparse_direct_solution_for_any_number_of_threads(g
     rest = sparse.hstack([sparse.csr_array(x[:, None]), *(one[:, 1:] for one in others)]).tocsr()
     means = sparse.diags_array(1 / np.bincount(worker)) @ first.T
     y, reduced = data.y - first @ (means @ data.y), (rest.T @ rest - (rest.T @ first) @ (means @ rest)).toarray()
-    coef = np.linalg.solve(reduced, rest.T @ y)
+    coef = linalg.lstsq(reduced, rest.T @ y, cond=1e-12, lapack_driver="gelsy")[0]
     assert fits[0].coef["x"] == pytest.approx(coef[0], rel=1e-10)
     assert_allclose(fits[0].residuals(), y - rest @ coef + first @ (means @ (rest @ coef)), atol=1e-7)

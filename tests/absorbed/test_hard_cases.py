@@ -58,7 +58,7 @@ def test_so_too_on_a_long_chain_of_levels(levels):
     b, (x, y) = a + np.tile([0, 0, 1, 1], levels), rng.normal(size=(2, 4 * levels))
     big = 1e9 * (rng.normal(size=levels).cumsum()[a] + rng.normal(size=levels + 1)[b])
     data = pd.DataFrame({"a": a, "b": b, "x": x, "y": x + y + a, "big": big, "both": x + big / 1e9})
-    with pytest.warns(RankWarning, match="big is absorbed.*both depends on x"):
+    with pytest.warns(RankWarning, match="big is absorbed.*both depends on 'x'"):
         fit = lm("y ~ x + big + both | a + b", data)
     # On a chain, the effects fit the mean of each cell.
     within = data[["x", "y"]] - data.groupby(["a", "b"])[["x", "y"]].transform("mean")
@@ -69,7 +69,7 @@ def test_so_too_on_a_long_chain_of_levels(levels):
 
 def test_a_column_that_separates_is_named():
     data = frame(a="1 1 1 1 2 2 2 2 3 3 3 3", x="1 2 3 4 2 1 4 3 1 3 2 5", t="0 0 0 1 0 0 1 0 0 0 0 0", y="1 3 4 0 2 0 0 5 2 3 1 8")
-    with pytest.warns(SeparationWarning, match="no finite estimate of t"):
+    with pytest.warns(SeparationWarning, match="no finite estimate of 't'"):
         fit = glm("y ~ x + t | a", data, "poisson")
     assert fit.separated == ["t"] and fit.coef["t"] < -10 and np.isnan(fit.tidy().p_value[1])
     assert_allclose([fit.coef["x"], fit.se["x"]], [0.555219, 0.169128], rtol=3e-6)
@@ -91,7 +91,7 @@ def test_separation_is_found_among_many_rows():
     data = pd.DataFrame({"a": 2 * a + side, "b": 2 * rng.integers(400, size=n) + side, "x": rng.normal(size=n), "t": 0.0})
     data["y"] = rng.poisson(np.exp(1 + data.x / 2))
     links = data[data.a % 2 == 0][:3].assign(b=[1, 3, 5], y=0)
-    with pytest.warns(SeparationWarning, match="estimate of t.*8 rows"):
+    with pytest.warns(SeparationWarning, match="estimate of 't'.*8 rows"):
         fit = glm("y ~ x + t | a + b", pd.concat([data, links, data[:5].assign(t=1.0, y=0)]), "poisson")
     clean = glm("y ~ x | a + b", data, "poisson")
     assert_allclose([fit.coef["x"], fit.se["x"], fit.nobs], [clean.coef["x"], clean.se["x"], clean.nobs], rtol=1e-8)

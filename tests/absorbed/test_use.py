@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import linmod
 from linmod import LinmodError, RankWarning, glm, lm
-from linmod.sklearn import GLMRegressor, LinearRegression
+from linmod.sklearn import GLMRegressor, LinearModel
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(rng.normal(size=(300, 4)), columns=["x", "z", "v", "t"], index=np.arange(300) * 3).assign(
@@ -192,6 +192,6 @@ def test_any_type_of_key_gives_the_same_fit():
 
 def test_scikit_learn_takes_the_formula():
     data = DATA[DATA.a < 90].dropna()
-    for estimator in (LinearRegression, lambda formula: GLMRegressor(formula, family="poisson")):
+    for estimator in (LinearModel, lambda formula: GLMRegressor(formula, family="poisson")):
         scores = [cross_val_score(estimator(formula), data, data.y, cv=KFold(3)) for formula in ("~ x | a + b", "~ x + factor(a) + b")]
         assert_allclose(*scores)

@@ -23,7 +23,7 @@ absorbed <- function(formula, weighted = FALSE) {
        r2 = r2(fit, c("r2", "ar2", "wr2")), se = lapply(tables, function(t) I(unname(t[, 2]))),
        p = lapply(tables, function(t) I(unname(t[, 4]))))
 }
-counts <- fepois(deaths ~ tax + unemp | state + year, roads, offset = ~ log(pop), fixef.tol = 1e-11, glm.tol = 1e-13)
+counts <- fepois(deaths ~ tax + unemp | state + year, roads, offset = ~ log(pop), fixef.tol = 1e-11, glm.tol = 1e-12)
 robust <- function(fit, keep) list(se = unname(fit$std.error[keep]), df = unname(fit$df[keep]))
 dummies <- rate ~ tax + unemp + factor(state) + factor(year)
 kept <- roads[ave(roads$rate, roads$state, FUN = length) > 1, ]
@@ -31,7 +31,7 @@ plain <- feols(rate ~ tax + unemp | state + year, roads, fixef.tol = 1e-11)
 
 instrumented <- function(formula, by_aer, weighted = FALSE) {
   fit <- feols(as.formula(formula), smoking, weights = if (weighted) ~pop, fixef.tol = 1e-11)
-  aer <- ivreg(by_aer, data = smoking, weights = if (weighted) smoking$pop)
+  aer <- ivreg(by_aer, data = transform(smoking, w = pop^weighted), weights = w)
   list(formula = formula, weighted = weighted, terms = I(sub("^fit_", "", names(coef(fit)))), coef = I(unname(coef(fit))),
        se = I(unname(se(fit, "iid"))), clustered = I(unname(se(fit, ~state))),
        first_clustered = I(unname(sapply(fitstat(summary(fit, cluster = ~state), "ivwald1"), `[[`, "stat"))),

@@ -69,6 +69,10 @@ class GroupingFactor:
         """Its levels as R names them, such as "1:a". They are made when first asked for."""
         return tuple(_joined(self.combinations.keys))
 
+    def labels(self, places: Array) -> list[str]:
+        """Those of some of them."""
+        return _joined([Key(key.codes[places], key.levels) for key in self.combinations.keys])
+
     @property
     def index(self) -> pd.Index:
         """Its levels in their own types; a MultiIndex if it has several variables."""

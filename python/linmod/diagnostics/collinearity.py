@@ -120,7 +120,7 @@ def vif(fit: Fit) -> pd.DataFrame:
     """
     given = model_of(fit, "vif")
     model = given if isinstance(given, RandomEffects) else require(given, Factored, "vif")
-    if not model.spec.intercept:
+    if not model.spec.has_constant:
         warn("the model has no intercept, so its variance inflation factors are of uncentred predictors")
     values, widths = inflation(model)
     terms = pd.Index([term.label for term in model.spec.terms], name="term")

@@ -198,5 +198,7 @@ class GroupedModel(Fitted):
         rows = self.rows("residuals")
         values = np.full(rows.frame.n, np.nan)
         for group in self.estimates.fitted.tolist():
-            values[rows.used.rows(group)] = self.members.shared(group).rows("residuals").residuals(type)
+            member, used = self.members.shared(group), rows.used.rows(group)
+            used = used if (dropped := member.dropped_rows) is None else np.delete(used, dropped)
+            values[used] = member.rows("residuals").residuals(type)
         return label_rows(rows.frame, take(values, rows.frame.rows), rows.frame.rows)

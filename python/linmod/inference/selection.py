@@ -111,7 +111,7 @@ def _adds(spec: Spec, upper: Formula, envelope: Spec) -> Sequence[Term]:
     own = _sets(term.variables for term in spec.terms)
     absent = {key: term for key, term in _sets(upper.terms).items() if key not in own}
     ready = [term for key, term in absent.items() if len(key) == 1 or not any(map(key.__gt__, absent))]
-    coded = code_terms([*own.values(), *ready], envelope.variables, spec.intercept)
+    coded = code_terms([*own.values(), *ready], envelope.variables, spec.has_constant)
     return coded[len(own) :]
 
 
@@ -331,7 +331,7 @@ def _moved(spec: Spec, envelope: Spec, term: Term, adding: bool) -> Spec:
     parsed = replace(spec.parsed, variables=envelope.parsed.variables).keep(terms)
     parsed = replace(parsed, variables=envelope.parsed.variables).keep(parsed.terms)
     variables = {label: envelope.variables[label] for label in parsed.variables}
-    coded = code_terms(parsed.terms, variables, spec.intercept)
+    coded = code_terms(parsed.terms, variables, spec.has_constant)
     return replace(envelope, parsed=parsed, variables=variables, terms=coded, given_names=None)
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from linmod._native import Floats, Rows
     from linmod.design import ModelFrame
     from linmod.model.rows import FittedRows
+    from linmod.report.first_stage import FirstStage
 
 _Ability = TypeVar("_Ability")
 
@@ -315,6 +316,27 @@ class SeveralFits(Model):
     @abstractmethod
     def each_fit(self) -> Iterator[tuple[str, Model]]:
         """Each one's name and model."""
+
+
+class AbsorbedEffects(Model):
+    """Effects for the levels of factors that have no columns: for `absorbed`, and comparisons of fits."""
+
+    lacking: ClassVar[str] = "absorbed factors, which follow a bar as in y ~ x | firm"
+
+    @abstractmethod
+    def level_table(self) -> pd.DataFrame:
+        """What `Fit.absorbed` gives."""
+
+    @abstractmethod
+    def spans(self, values: Floats) -> bool:
+        """Whether its columns and effects together can fit these values of the active rows exactly."""
+
+
+class Instruments(Model):
+    """Columns that are replaced by their projections on instruments."""
+
+    lacking: ClassVar[str] = "instruments, as in y ~ x | price ~ cost"
+    first_stage: FirstStage
 
 
 class Record(Estimator):

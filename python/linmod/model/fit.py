@@ -11,7 +11,7 @@ from linmod import formula as formulas
 from linmod.data import shortcuts
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.model import labelling, simulation
-from linmod.model.abilities import Likelihood, one_response_only, require
+from linmod.model.abilities import AbsorbedEffects, Instruments, Likelihood, one_response_only, require
 from linmod.model.layers import above
 from linmod.model.options import Clusters, CovarianceChoice, FormulaOptions, Interval, IntervalMethod
 from linmod.model.protocol import Model, Request
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from linmod._native import Floats
     from linmod.diagnostics.check import Checks
+    from linmod.report.first_stage import FirstStage
     from linmod.report.summary import CoefficientSummary
 
 _CLASSES: dict[str, type[Fit]] = {}
@@ -221,6 +222,34 @@ class Fit(Results):
         if model.spec.matrix_columns is not None:
             return bounds
         return labelling.matrix(bounds, model.index, ("lower", "upper"))
+
+    def absorbed(self) -> pd.DataFrame:
+        """The effects of the levels of the factors that follow the formula's bar.
+
+        With several factors only their sums are determined. The first factor carries the intercept, and each
+        later one has the effect 0 at its first level, in every set of levels that the rows connect.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `factor`, `level` and `estimate`. Slopes have a `factor` such as `firm[t]`. A level whose effect is
+            infinite is left out.
+
+        Examples
+        --------
+        >>> from linmod import datasets, lm
+        >>> lm("mpg ~ wt | cyl", datasets.load("mtcars")).absorbed().round(2)
+          factor level  estimate
+        0    cyl     4     33.99
+        1    cyl     6     29.74
+        2    cyl     8     27.92
+        """
+        return require(self.model, AbsorbedEffects, "absorbed").level_table()
+
+    @property
+    def first_stage(self) -> FirstStage:
+        """Of two-stage least squares: the tests of the instruments, under the fit's own covariance."""
+        return require(self.model, Instruments, "first_stage").first_stage
 
     def summary(self, vcov: CovarianceChoice | None = None, cluster: Clusters = None) -> CoefficientSummary:
         """The report that R's `summary` prints.
@@ -552,7 +581,7 @@ class Fit(Results):
 
 def as_fit(model: Model) -> Fit:
     """`model` behind the documented members of its kind."""
-    return _CLASSES.get(model.estimator.name, Fit)(model)
+    return _CLASSES.get(model.estimator.function, Fit)(model)
 
 
 def model_of(fit: object, use: str, several: bool = False) -> Model:

@@ -42,7 +42,10 @@ def dependencies(spec: Spec, null_space: Floats) -> str:
         if others == list(spec.names[:1]) and spec.intercept:
             causes.append(f"{column} is constant")
         else:
-            causes.append(f"{column} depends on {listing(others)}" if others else f"{column} is always 0")
+            factors = [term.node.label for term in spec.parsed.absorbed]
+            alone = f"is absorbed by {listing(factors)}" if factors else "is always 0"
+            partly = " and the absorbed factors" * bool(factors)
+            causes.append(f"{column} depends on {listing(others)}{partly}" if others else f"{column} {alone}")
     count = null_space.shape[1]
     more = f"; and {count - 5} more" if count > 5 else ""
     return "; ".join(causes) + more

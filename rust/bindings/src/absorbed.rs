@@ -65,7 +65,11 @@ pub struct Absorber {
 }
 
 impl Absorber {
-    fn with<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut absorbed::System) -> Result<T> + Send) -> PyResult<T> {
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut absorbed::System) -> Result<T> + Send,
+    ) -> PyResult<T> {
         run(py, || work(&mut self.system.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 }
@@ -95,7 +99,12 @@ impl Absorber {
         self.with(py, |system| system.exact_rank())
     }
 
-    fn components<'py>(&self, py: Python<'py>, a: usize, b: usize) -> PyResult<(usize, [Bound<'py, PyArray1<u32>>; 2])> {
+    fn components<'py>(
+        &self,
+        py: Python<'py>,
+        a: usize,
+        b: usize,
+    ) -> PyResult<(usize, [Bound<'py, PyArray1<u32>>; 2])> {
         let (count, labels) = self.with(py, |system| system.components(a, b))?;
         Ok((count, labels.map(|own| own.into_pyarray(py))))
     }
@@ -117,7 +126,12 @@ impl Absorber {
         let (start, rows) = (start.as_ref().map(|start| start.as_slice()).transpose()?, (table.layout(), table.rows()));
         let fit = self.with(py, |system| absorbed::glm::fit(rows, (keys, system), model, start, max_iter))?;
         let dict = PyDict::new(py);
-        set!(dict, coef = fit.coef.into_pyarray(py), effects = fit.effects.into_pyarray(py), eta = fit.eta.into_pyarray(py));
+        set!(
+            dict,
+            coef = fit.coef.into_pyarray(py),
+            effects = fit.effects.into_pyarray(py),
+            eta = fit.eta.into_pyarray(py)
+        );
         set!(dict, iterations = fit.iterations, converged = fit.converged, separated = fit.separated);
         Ok([from_triangle(py, fit.triangle)?, dict])
     }
@@ -153,7 +167,8 @@ impl Swept {
         let own = (table.get().layout(), table.get().columns());
         let columns = absorbed::Swept::new(own, keys.get().core().map_err(raise)?, centre, (mix, effects), origin);
         // SAFETY: both objects are frozen, do not move, and are held for as long as the columns.
-        let columns = unsafe { std::mem::transmute::<absorbed::Swept<'_>, absorbed::Swept<'static>>(columns.map_err(raise)?) };
+        let columns =
+            unsafe { std::mem::transmute::<absorbed::Swept<'_>, absorbed::Swept<'static>>(columns.map_err(raise)?) };
         Ok(Self { columns, table, _keys: keys })
     }
 

@@ -1,10 +1,11 @@
 //! Layouts, tables of borrowed columns, and what is computed from them row by row.
 
+use crate::absorbed::Swept;
 use crate::arrays::{Array, by_column, column, filled};
 use crate::engine::{raise, run};
 use crate::fits::{decode, encode};
 use linmod_core::clusters::{self, Clustered};
-use linmod_core::design::{self, Coding, Column, Part, Positions, Rows};
+use linmod_core::design::{self, Coding, Column, Computed, Part, Positions, Rows};
 use linmod_core::pass::Pass;
 use linmod_core::rowwise::{self, Centred, Deletion};
 use linmod_core::{DMatrix, Error};
@@ -94,7 +95,7 @@ impl Table {
 #[pymethods]
 impl Table {
     #[new]
-    #[pyo3(signature = (layout, n, numerics, codes, rows=None, response=None, weights=None, offset=None, trials=None))]
+    #[pyo3(signature = (layout, n, numerics, codes, rows=None, response=None, weights=None, offset=None, trials=None, computed=None))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
         layout: Py<Layout>,
@@ -106,6 +107,7 @@ impl Table {
         weights: Option<Array>,
         offset: Option<Array>,
         trials: Option<Array>,
+        computed: Option<Py<Swept>>,
     ) -> PyResult<Self> {
         let mut owners = Vec::with_capacity(numerics.len() + codes.len() + 5);
         let mut hold = |array: Array| -> PyResult<Column<'static>> {
@@ -122,7 +124,12 @@ impl Table {
             weights: weights.map(&mut hold).transpose()?,
             offset: offset.map(&mut hold).transpose()?,
             trials: trials.map(&mut hold).transpose()?,
+            // SAFETY: the object is frozen, and joins `owners` too.
+            computed: computed.as_ref().map(|own| unsafe {
+                std::mem::transmute::<&dyn Computed, &'static dyn Computed>(own.get().computed())
+            }),
         };
+        owners.extend(computed.map(Py::into_any));
         // SAFETY: as above. The slice itself is used only here, while the GIL is held.
         let index = rows.as_ref().map(|rows| unsafe { rows.as_slice().map(|rows| &*std::ptr::from_ref(rows)) });
         let index = index.transpose()?;
@@ -134,6 +141,11 @@ impl Table {
 
     fn __len__(&self) -> usize {
         self.rows().count()
+    }
+
+    #[getter]
+    fn width(&self) -> usize {
+        self.layout().width()
     }
 
     fn matrix<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

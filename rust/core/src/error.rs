@@ -26,6 +26,8 @@ pub enum Error {
     Swamped,
     /// The random effects have no conditional modes at which every mean is in range.
     NoModes,
+    /// The absorbed effects could not be solved for to the accuracy that is promised.
+    Inaccurate,
     Memory {
         bytes: usize,
     },
@@ -72,6 +74,10 @@ impl fmt::Display for Error {
             Self::NoModes => f.write_str(
                 "under this link the groups' effects take some fitted mean to the edge of its range; \
                  use the logit link for a binomial response, and the log link for any other",
+            ),
+            Self::Inaccurate => f.write_str(
+                "the absorbed effects could not be found accurately, as the factors' levels are barely connected or \
+                 the weights are too unequal; absorb fewer factors or slopes",
             ),
             Self::Memory { bytes } => {
                 write!(f, "this model needs about {:.1} GB of memory, more than is available", *bytes as f64 / 1e9)

@@ -140,7 +140,8 @@ class AbsorbedPredictions(Predictions):
         if frame.unseen == "raise":
             for factor in effects.factors:
                 frame.check_seen(factor.place)
-        own = frame if rows is None or 4 * len(rows) > frame.n else frame.take_values(rows)
+        # A few of the frame's rows, as of one group, must not cost what all of them would.
+        own = frame if rows is None or 4 * len(rows) > frame.n else frame.values_of(rows)
         keys = Keys.of(effects.factors, own)
         self.eta = eta = effects.along(effects.estimate, keys, own, own.rows)
         eta += effects.centre[-1]

@@ -79,8 +79,7 @@ def fit_generalised(estimator: AbsorbingGlm, observations: Observations, frame: 
         ranks = Ranks(kept.keys.factors, kept.counts, absorber)
         parts, found, means = _maximise(base, swept, kept, absorber)
         sweep, p = Sweep(swept.spec, kept.keys, **parts), len(spec.names)
-        centre = np.append(sweep.centre[:-1], 0.0) if spec.intercept else None
-        solution = sweep.solve(sweep.r[:, :-1], sweep.r[:, :-1] @ found["coef"], len(kept), centre)
+        solution = sweep.solve(sweep.r[:, :-1], sweep.r[:, :-1] @ found["coef"], len(kept))
         first = first or solution
         if means is None:
             stand_ins = np.where(solution.aliased, stand_ins, solution.coef)

@@ -65,7 +65,7 @@ def fit_instrumented(estimator: Estimator, observations: Observations, frame: Mo
     plain = sweep.solve(r[:, own], r[:, -1], len(kept))
     ordered = sweep.solve(r[:, np.sort(own)], r[:, -1], len(kept))
     needed = np.sort(own)[~ordered.aliased & (np.sort(own) >= end)]
-    names, count = [sweep.spec.names[sweep.first + j] for j in needed], np.count_nonzero(useful >= start)
+    names, count = [sweep.spec.names[sweep.first + j] for j in needed], int(np.count_nonzero(useful >= start))
     if count < len(needed):
         lost = f"; {end - start - count} more add nothing to the other columns" * (end - start > count)
         raise LinmodError(
@@ -230,4 +230,6 @@ def _test_of_last(model: Auxiliary, covariance: Covariance, count: int) -> tuple
 
 
 def _chi_squared(statistic: float, df: int) -> tuple[float, float, float, float]:
-    return statistic, df, math.nan, float(statistics.f_test(statistic / df, df, math.inf))
+    from scipy.special import chdtrc
+
+    return statistic, df, math.nan, float(chdtrc(df, statistic))

@@ -13,6 +13,7 @@ from linmod.estimators.glm.estimator import MAX_ITER, GlmEstimator
 from linmod.estimators.glm.model import GlmModel
 from linmod.families import FamilyChoice, Link
 from linmod.fitting import fit_formula, fit_matrix
+from linmod.formula import parse
 from linmod.grouped import GroupedFit
 from linmod.model.fit import Fit
 from linmod.model.options import Clusters, Contrasts, CovarianceChoice, FormulaOptions, Keys, NaAction
@@ -181,7 +182,7 @@ def glm(
     families.check_order("glm", data)
     return fit_formula(
         GlmEstimator(families.resolve(family, link), firth, max_iter, start),
-        formula,
+        parse(formula, sections=True),
         data,
         by,
         weights=weights,

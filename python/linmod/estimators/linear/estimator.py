@@ -34,8 +34,8 @@ class LinearEstimator(Vectorised, Record):
     name = "lm"
 
     def for_design(self, spec: Spec) -> Estimator:
-        if not spec.responses:
-            return self
+        if spec.parsed.sections or not spec.responses:
+            return super().for_design(spec)
         layers.register("mlm")
         several: Any = KINDS["mlm"]
         return several(spec.responses)

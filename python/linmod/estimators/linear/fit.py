@@ -9,6 +9,7 @@ from linmod.errors import lists_keywords
 from linmod.estimators.linear.estimator import LinearEstimator
 from linmod.estimators.linear.model import LinearModel
 from linmod.fitting import fit_formula, fit_matrix
+from linmod.formula import parse
 from linmod.grouped import GroupedFit
 from linmod.model.fit import Fit
 from linmod.model.options import Clusters, Contrasts, CovarianceChoice, FormulaOptions, Keys, NaAction
@@ -149,7 +150,7 @@ def lm(
     """
     return fit_formula(
         _ESTIMATOR,
-        formula,
+        parse(formula, sections=True),
         data,
         by,
         weights=weights,

@@ -13,7 +13,7 @@ import pandas as pd
 from linmod.design.observations import take
 from linmod.errors import LinmodError
 from linmod.inference.anova.submodels import regress
-from linmod.model.abilities import Likelihood, RandomEffects
+from linmod.model.abilities import AbsorbedEffects, Likelihood, RandomEffects
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -97,7 +97,9 @@ def match_rows(first: Likelihood, other: Likelihood, names: str) -> Any:
 def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     """Whether `large` can fit every mean that `small` can. `order` puts small's rows in large's order."""
     terms = [{frozenset(term.variables) for term in model.spec.terms} for model in (small, large)]
-    listed = terms[0] <= terms[1] and small.spec.intercept <= large.spec.intercept
+    listed = terms[0] <= terms[1] and small.spec.has_constant <= large.spec.has_constant
+    factors = [{term.node.label for term in model.spec.parsed.absorbed} for model in (small, large)]
+    listed &= factors[0] <= factors[1]
     if not (small.observations.in_memory and large.observations.in_memory):
         offsets = [[node.label for node in model.spec.offsets] for model in (small, large)]
         return listed and offsets[0] == offsets[1]
@@ -108,6 +110,7 @@ def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     shift = _on_active(small, own.offset, 0.0)[order] - _on_active(large, other.offset, 0.0)
     if (
         listed
+        and not factors[0]
         and not shift.any()
         and set(small.spec.terms) <= set(large.spec.terms)
         and all(
@@ -123,7 +126,12 @@ def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     basis = small.classical_covariance().design_basis
     mix = basis @ np.random.default_rng(0).uniform(1, 2, (basis.shape[1], 1))
     probe = _on_active(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
-    probe = sum((part / np.abs(part).max() for part in (probe, shift) if part.any()), np.zeros(len(shift)))
+    parts = [probe, shift]
+    if factors[0]:  # its own effects are as good as random ones
+        parts.append((rows := small.rows(_USE)).active(rows.centred)[order])
+    probe = sum((part / np.abs(part).max() for part in parts if part.any()), np.zeros(len(shift)))
+    if isinstance(large, AbsorbedEffects):
+        return large.spans(probe)
     explained, residual = regress(large, probe, None)
     return residual <= 1e-14 * explained
 

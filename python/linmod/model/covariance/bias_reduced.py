@@ -91,6 +91,19 @@ class BiasReduced(Covariance):
     def method(self) -> str:
         return "Bell-McCaffrey"
 
+    def of_last(self, count: int) -> BiasReduced:
+        """The same for functions that lie along the last `count` columns of the basis."""
+        first, variation = len(self.mean) - count, self.variation
+        if isinstance(variation, Design):
+            stacks = [one._replace(adjusted=one.adjusted[..., first:]) for one in variation.stacks]
+            variation = _compact(Design(stacks, variation.signs), count)
+        else:
+            own = np.triu_indices(len(self.mean))[0] >= first
+            variation = variation[np.ix_(own, own)]
+        assert self.half is not None
+        parts = {"basis": self.basis[:, first:], "half": short_root(self.half[first:].T)}
+        return replace(self, **parts, mean=self.mean[first:, first:], variation=variation)
+
     def _variances(self, left: Floats, right: Floats) -> Floats:
         """That of `left[i] @ meat @ right[i]`, for each i."""
         if isinstance(table := self.variation, Design):
@@ -201,13 +214,15 @@ def bias_reduced(model: Scores, cluster: Any) -> Covariance:
         whole, alone = Clusters(adjusted, block[..., :-1], values), inverse.max(axis=1) > 30
         for part in itertools.chain([np.flatnonzero(~alone)], np.flatnonzero(alone)[:, None]):
             stacks += [Clusters(*(one[part] for one in whole))] * bool(len(part))
-    variation: Floats | Design = (design := Design(stacks, signs))
-    if p <= MAX_TABULATED:
-        i, j = np.triu_indices(p)
-        variation = design.variation(np.eye(p))[i, j][:, i, j]
     basis, half = plain.basis[:, ~model.parameters.aliased], short_root(np.vstack(totals))
     parts = (plain.scale, plain.df, plain.label, half, None, plain.noise, plain.clusters)
-    return BiasReduced(basis, *parts, mean=mean, variation=variation)
+    return BiasReduced(basis, *parts, mean=mean, variation=_compact(Design(stacks, signs), p))
+
+
+def _compact(design: Design, p: int) -> Floats | Design:
+    """A `BiasReduced`'s `variation`."""
+    i, j = np.triu_indices(p)
+    return design.variation(np.eye(p))[i, j][:, i, j] if p <= MAX_TABULATED else design
 
 
 def tabulated(covariance: BiasReduced) -> Floats:

@@ -110,7 +110,9 @@ pub fn prune(keys: Keys, rows: Rows, model: Option<Model>) -> Result<Pruned> {
                 let was_due = tally.fate(level) != 0;
                 tally.counts[level] -= 1;
                 tally.pulls.get_mut(level).into_iter().for_each(|pull| *pull -= i32::from(escape));
-                due.extend((keys.shapes[factor].intercept && !was_due && tally.fate(level) != 0).then_some((factor, level)));
+                due.extend(
+                    (keys.shapes[factor].intercept && !was_due && tally.fate(level) != 0).then_some((factor, level)),
+                );
             }
         }
     }
@@ -127,7 +129,9 @@ fn rows_of(keys: Keys, rows: Rows, levels: &[(usize, usize)]) -> Result<Vec<usiz
         let search = |part: usize| {
             let (mut own, start) = (vec![], part * AT_ONCE);
             keys.for_codes(factor, rows.part(start, AT_ONCE.min(rows.count() - start)), |first, codes| {
-                own.extend((start + first..).zip(codes).filter(|(_, code)| wanted[**code as usize]).map(|(row, _)| row));
+                own.extend(
+                    (start + first..).zip(codes).filter(|(_, code)| wanted[**code as usize]).map(|(row, _)| row),
+                );
             });
             Ok(own)
         };

@@ -66,28 +66,37 @@ impl Likelihood {
         let newton = newton && !self.model.family.is_canonical(self.model.link);
         let mut deviances = vec![f64::NAN; self.y.len().div_ceil(PART)];
         let outs = at.eta.chunks_mut(PART).zip(at.weights.chunks_mut(PART)).zip(at.residuals.chunks_mut(PART));
-        threads::for_each(outs.zip(&mut deviances), 40 * self.y.len(), |part, (((eta, weights), residuals), deviance)| {
-            let rows = part * PART..part * PART + eta.len();
-            let (y, prior) = (&self.y[rows.clone()], self.prior.get(rows.clone()));
-            eta.copy_from_slice(&from[rows.clone()]);
-            vectorised!(axpy(eta, length, &step[rows]));
-            let fill = |what: Quantity, out: &mut [f64]| evaluate(self.model, what, eta, y, out).is_ok();
-            let mut is_whole = fill(Quantity::Deviance, residuals) && fill(Quantity::FisherWeight, weights);
-            let total = prior.map_or_else(|| sum(residuals), |prior| vectorised!(lane_sum([prior, residuals], |[w, d]| w * d)));
-            if newton {
-                is_whole &= fill(Quantity::ObservedWeight, residuals);
-                weights.iter_mut().zip(&*residuals).filter(|(w, own)| **own > 1e-8 * **w).for_each(|(w, own)| *w = *own);
-            }
-            is_whole &= fill(Quantity::Score, residuals);
-            vectorised! {
-                for (w, score) in weights.iter_mut().zip(residuals.iter_mut()) {
-                    *w = w.max(1e-40 * self.information);
-                    *score /= *w;
+        threads::for_each(
+            outs.zip(&mut deviances),
+            40 * self.y.len(),
+            |part, (((eta, weights), residuals), deviance)| {
+                let rows = part * PART..part * PART + eta.len();
+                let (y, prior) = (&self.y[rows.clone()], self.prior.get(rows.clone()));
+                eta.copy_from_slice(&from[rows.clone()]);
+                vectorised!(axpy(eta, length, &step[rows]));
+                let fill = |what: Quantity, out: &mut [f64]| evaluate(self.model, what, eta, y, out).is_ok();
+                let mut is_whole = fill(Quantity::Deviance, residuals) && fill(Quantity::FisherWeight, weights);
+                let total = prior
+                    .map_or_else(|| sum(residuals), |prior| vectorised!(lane_sum([prior, residuals], |[w, d]| w * d)));
+                if newton {
+                    is_whole &= fill(Quantity::ObservedWeight, residuals);
+                    weights
+                        .iter_mut()
+                        .zip(&*residuals)
+                        .filter(|(w, own)| **own > 1e-8 * **w)
+                        .for_each(|(w, own)| *w = *own);
                 }
-                weights.iter_mut().zip(prior.unwrap_or_default()).for_each(|(w, prior)| *w *= prior);
-            }
-            *deviance = if is_whole && sum(weights).is_finite() { total } else { f64::NAN };
-        })?;
+                is_whole &= fill(Quantity::Score, residuals);
+                vectorised! {
+                    for (w, score) in weights.iter_mut().zip(residuals.iter_mut()) {
+                        *w = w.max(1e-40 * self.information);
+                        *score /= *w;
+                    }
+                    weights.iter_mut().zip(prior.unwrap_or_default()).for_each(|(w, prior)| *w *= prior);
+                }
+                *deviance = if is_whole && sum(weights).is_finite() { total } else { f64::NAN };
+            },
+        )?;
         at.deviance = deviances.iter().sum();
         Ok(())
     }
@@ -102,7 +111,9 @@ impl Likelihood {
                 (reach.max(size), harm.max(if step * escape(y) > 0.0 { 0.0 } else { size }))
             })))
         };
-        threads::fold(eta.len().div_ceil(PART), 8 * eta.len(), part, |own| most = (most.0.max(own.0), most.1.max(own.1)))?;
+        threads::fold(eta.len().div_ceil(PART), 8 * eta.len(), part, |own| {
+            most = (most.0.max(own.0), most.1.max(own.1))
+        })?;
         Ok(most)
     }
 }
@@ -119,7 +130,8 @@ pub fn fit(
     let (table, link) = (rows.table, model.link);
     let (y, prior) = (read(rows, table.response, 0.0), table.weights.map_or(vec![], |w| read(rows, Some(w), 1.0)));
     let mean = sum(&y) / y.len() as f64;
-    let typical = [mean, y.iter().fold(0.0, |most, y| y.abs().max(most))].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
+    let typical =
+        [mean, y.iter().fold(0.0, |most, y| y.abs().max(most))].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
     let middle = link.apply(if link.is_sigmoid() { 0.5 } else { typical });
     let information = model.family.contribution(typical, link.mean(middle)).fisher;
     let own;
@@ -127,10 +139,15 @@ pub fn fit(
         Some(start) => start,
         None => {
             // A binomial's weights are trials, but any others are in arbitrary units.
-            let near = |k: usize| link.apply(model.family.start(y[k], prior.get(k).map_or(1.0, |w| w.max(1.0)), typical));
+            let near =
+                |k: usize| link.apply(model.family.start(y[k], prior.get(k).map_or(1.0, |w| w.max(1.0)), typical));
             let mut eta = zeros(y.len());
             threads::for_each(eta.chunks_mut(PART), 20 * y.len(), |part, out| {
-                vectorised!((part * PART..).zip(out).for_each(|(k, out)| *out = Some(near(k)).filter(|eta| eta.is_finite()).unwrap_or(middle)));
+                vectorised!(
+                    (part * PART..)
+                        .zip(out)
+                        .for_each(|(k, out)| *out = Some(near(k)).filter(|eta| eta.is_finite()).unwrap_or(middle))
+                );
             })?;
             own = eta;
             &own
@@ -152,8 +169,8 @@ fn iterate(
     most_iterations: usize,
 ) -> Result<GlmFit> {
     let (n, p, model, finest) = (rows.count(), layout.width(), likelihood.model, tolerance(rows));
-    let mut sweeper = Sweeper::new(layout, rows, keys, scaling.clone())?;
-    let mut fitted = Swept::mixing(layout, rows, keys, scaling, DMatrix::zeros(p + 1, 1))?;
+    let mut sweeper = Sweeper::new(layout, rows, keys, scaling)?;
+    let mut fitted = Swept::mixing(layout, rows, keys, sweeper.swept.scaling.clone(), DMatrix::zeros(p + 1, 1))?;
     let (mut coef, mut effects) = (DVector::zeros(p + 1), zeros(keys.effects()));
     let mut at = Quadratic { eta: zeros(n), weights: zeros(n), residuals: zeros(n), deviance: 0.0 };
     let (mut from, mut step) = (zeros(n), zeros(n));

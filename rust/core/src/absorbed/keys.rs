@@ -117,7 +117,8 @@ impl<'a> KeyTile<'a> {
         let Keys { shapes, table } = self.keys;
         let earlier = &shapes[..self.factors.start];
         let mut slopes = table.numerics[earlier.iter().map(|shape| shape.slopes).sum()..].iter();
-        let (mut terms, mut start) = (self.terms.iter_mut(), earlier.iter().map(|shape| shape.len() as u32).sum::<u32>());
+        let (mut terms, mut start) =
+            (self.terms.iter_mut(), earlier.iter().map(|shape| shape.len() as u32).sum::<u32>());
         for factor in self.factors.clone() {
             let (shape, width) = (shapes[factor], shapes[factor].width() as u32);
             for (k, term) in (0..width).zip(&mut terms) {

@@ -35,7 +35,8 @@ impl System {
             level
         };
         // Each level of `a` is represented by the first level of `b` that it meets.
-        let (mut met, mut sets) = (vec![ABSENT; self.counts[a].len()], self.counts[b].iter().filter(|&&n| n > 0).count());
+        let (mut met, mut sets) =
+            (vec![ABSENT; self.counts[a].len()], self.counts[b].iter().filter(|&&n| n > 0).count());
         let own = (a > 0).then(|| self.level_in(a));
         for (group, rows) in self.groups().enumerate() {
             for row in rows.take(if sets > 1 { usize::MAX } else { 0 }) {
@@ -127,7 +128,8 @@ impl Graph {
             return (0..star.len()).for_each(|k| self.join_to_others(star, k, total));
         }
         star.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
-        let heavier: Vec<f64> = star.iter().scan(0.0, |sum, edge| Some(std::mem::replace(sum, *sum + edge.1))).collect();
+        let heavier: Vec<f64> =
+            star.iter().scan(0.0, |sum, edge| Some(std::mem::replace(sum, *sum + edge.1))).collect();
         for k in 1..star.len() {
             self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
             let point = (self.random >> 11) as f64 / (1u64 << 53) as f64 * heavier[k];
@@ -177,7 +179,11 @@ impl Graph {
             let (total, pairs) = (star.iter().map(|edge| edge.1).sum::<f64>(), star.len() * star.len());
             found.shares.extend(star.iter().map(|&(other, weight)| (places(other), weight / total)));
             // The last level of a component has no neighbour left, and is the one whose effect is zero.
-            found.pivots.push((places(level as u32), star.len() as u32, if total.is_normal() { 1.0 / total } else { 0.0 }));
+            found.pivots.push((
+                places(level as u32),
+                star.len() as u32,
+                if total.is_normal() { 1.0 / total } else { 0.0 },
+            ));
             let exactly = star.len() <= 3 || star.len() <= MOST_EXACT && pairs <= budget;
             budget -= if exactly { pairs.min(budget) } else { 0 };
             self.join(&mut star, exactly);

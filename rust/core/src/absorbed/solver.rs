@@ -113,7 +113,7 @@ impl Solver {
             }
             self.preconditioner.iter().for_each(|one| one.apply(system, residual, &mut scratch, &mut guess));
             let (size, mut needed) = (vectorised!(Lanes::dot(residual, &guess)), 0f64);
-            for k in (0..WIDTH).filter({ |&k| !is_done[k] }).collect::<Vec<_>>() {
+            for k in (0..WIDTH).filter(|&k| !is_done[k]).collect::<Vec<_>>() {
                 let (now, target) = (size.0[k], goal.target(k, self.stretch.max(1.0)));
                 if !now.is_finite() {
                     return Err(Error::Overflow);
@@ -159,7 +159,10 @@ impl Solver {
     fn is_impatient(&self, system: &System, steps: usize, needed: f64) -> bool {
         let stages = if system.is_small() { 1 } else { system.shapes.len().min(3) };
         // One slow step is no trend, so a stage that is dear to leave gets a fair trial.
-        self.stage < stages && needed + steps as f64 > PATIENCE[self.stage] && steps > 8 * self.stage.pow(2) && needed > 4.0
+        self.stage < stages
+            && needed + steps as f64 > PATIENCE[self.stage]
+            && steps > 8 * self.stage.pow(2)
+            && needed > 4.0
     }
 }
 

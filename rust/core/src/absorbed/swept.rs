@@ -143,7 +143,13 @@ impl<'a> Swept<'a> {
     }
 
     /// Other combinations of the same columns, with no effects yet.
-    pub(super) fn mixing(layout: &'a Layout, rows: Rows<'a>, keys: Keys<'a>, scaling: Scaling, mix: DMatrix<f64>) -> Result<Self> {
+    pub(super) fn mixing(
+        layout: &'a Layout,
+        rows: Rows<'a>,
+        keys: Keys<'a>,
+        scaling: Scaling,
+        mix: DMatrix<f64>,
+    ) -> Result<Self> {
         ensure_memory(4 * keys.effects() * mix.ncols().next_multiple_of(WIDTH) + 8 * mix.len())?;
         let effects = Effects::zeros(keys.effects(), mix.ncols());
         Ok(Self { layout, table: rows.table, keys, scaling, mix, effects, origin: vec![] })
@@ -158,7 +164,8 @@ impl<'a> Swept<'a> {
         let (count, blocks) = (parts(rows.count(), 4 * self.keys.effects()), self.effects.blocks.len());
         let step = rows.tiles().div_ceil(count);
         let part = |part: usize| {
-            let (mut sums, mut squares) = (Effects::zeros(self.keys.effects(), self.mix.ncols()), vec![Lanes::ZERO; blocks]);
+            let (mut sums, mut squares) =
+                (Effects::zeros(self.keys.effects(), self.mix.ncols()), vec![Lanes::ZERO; blocks]);
             let mut reader = Reader::new(self, rows);
             for number in (part * step..rows.tiles()).take(step) {
                 if number % 1024 == 1023 {
@@ -201,7 +208,8 @@ impl<'a> Swept<'a> {
         let step = (size * size / TILE).clamp(64, 1024);
         let part = |part: usize| {
             let (mut reader, mut out) = (Reader::new(self, rows), zeros(size * size));
-            let [mut panel, mut scratch, mut weights] = [size, RESIDENT, 1].map(|k| Panel::new(reader.tile.capacity, k));
+            let [mut panel, mut scratch, mut weights] =
+                [size, RESIDENT, 1].map(|k| Panel::new(reader.tile.capacity, k));
             for number in (part * step..rows.tiles()).take(step) {
                 reader.load(number, working.response);
                 reader.write(&mut panel);
@@ -254,7 +262,9 @@ impl Computed for Swept<'_> {
             for (j, column) in out.columns_mut().enumerate() {
                 let (shift, scale) = (self.origin[j] - scaling.centre[j], scaling.scale[j]);
                 if (shift, scale) != (0.0, 1.0) {
-                    vectorised!(column[..reader.tile.len].iter_mut().for_each(|value| *value = (*value + shift) * scale));
+                    vectorised!(
+                        column[..reader.tile.len].iter_mut().for_each(|value| *value = (*value + shift) * scale)
+                    );
                 }
             }
         })

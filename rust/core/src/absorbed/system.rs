@@ -98,8 +98,16 @@ impl System {
             return Err(Error::Shape("the counts are not those of the rows"));
         }
         let terms = shapes.iter().skip(1).map(|shape| shape.width()).sum();
-        let mut system =
-            Self { shapes, counts, starts: vec![0], terms, places: vec![], values: vec![], weights: vec![], blocks: vec![] };
+        let mut system = Self {
+            shapes,
+            counts,
+            starts: vec![0],
+            terms,
+            places: vec![],
+            values: vec![],
+            weights: vec![],
+            blocks: vec![],
+        };
         if terms > 0 {
             system.sort(keys, rows)?;
         }
@@ -166,7 +174,10 @@ impl System {
         Self::for_slots(&self.starts, keys, rows, |number, slots| {
             tile.load(rows.tile(number).0, slots.len());
             for (k, term) in tile.terms[tile.terms.len() - terms..].iter().enumerate() {
-                slots.iter().zip(&term.places).for_each(|(&slot, place)| self.places[slot as usize * terms + k] = place - head);
+                slots
+                    .iter()
+                    .zip(&term.places)
+                    .for_each(|(&slot, place)| self.places[slot as usize * terms + k] = place - head);
             }
             for (k, values) in tile.terms.iter().enumerate().filter_map(|(k, term)| Some((k, term.values.as_ref()?))) {
                 slots.iter().zip(values).for_each(|(&slot, &v)| self.values[slot as usize * (width + terms) + k] = v);
@@ -189,7 +200,10 @@ impl System {
                             **sorted = zeros(weights.len());
                         }
                         Self::for_slots(starts, keys, rows, |number, slots| {
-                            slots.iter().zip(&weights[number * TILE..]).for_each(|(&slot, &w)| sorted[slot as usize] = w);
+                            slots
+                                .iter()
+                                .zip(&weights[number * TILE..])
+                                .for_each(|(&slot, &w)| sorted[slot as usize] = w);
                         });
                     }
                 }
@@ -212,8 +226,14 @@ impl System {
 
     /// For the others' effects `v`, subtracts `B^-1 D0' W D1 v` from the first factor's `head`, which is zero if absent.
     /// With `buffers`, leaves `D1' W (D0 head + D1 v)` in the first of them: `S v`, where `head` started at zero.
-    pub(super) fn multiply(&self, v: &[Lanes], mut head: Option<&mut [Lanes]>, buffers: &mut [Vec<Lanes>]) -> Result<()> {
-        let (count, width, levels) = (buffers.len().max(parts(self.len(), 4 * v.len())), self.blocks[0].width, self.starts.len() - 1);
+    pub(super) fn multiply(
+        &self,
+        v: &[Lanes],
+        mut head: Option<&mut [Lanes]>,
+        buffers: &mut [Vec<Lanes>],
+    ) -> Result<()> {
+        let (count, width, levels) =
+            (buffers.len().max(parts(self.len(), 4 * v.len())), self.blocks[0].width, self.starts.len() - 1);
         let end = |part: usize| match part == count {
             true => levels,
             false => self.starts.partition_point(|&start| (start as usize) < self.len() / count * part),
@@ -243,14 +263,17 @@ impl System {
     #[inline(always)]
     fn plain<const T: usize>(&self, levels: Range<usize>, v: &[Lanes], head: &mut [Lanes], out: &mut [Lanes]) {
         let all = self.places.as_chunks::<T>().0;
-        let sum = |places: &[u32; T]| places[1..].iter().fold(v[places[0] as usize], |sum, &place| sum + v[place as usize]);
+        let sum =
+            |places: &[u32; T]| places[1..].iter().fold(v[places[0] as usize], |sum, &place| sum + v[place as usize]);
         let groups = self.starts[levels.start..=levels.end].windows(2).zip(&self.blocks[0].inverses[levels]);
         for (k, (ends, &inverse)) in groups.enumerate() {
             let rows = ends[0] as usize..ends[1] as usize;
             let (places, weights) = (&all[rows.clone()], self.weights.get(rows));
             let total = match weights {
                 None => places.iter().fold(Lanes::ZERO, |total, places| total + sum(places)),
-                Some(weights) => places.iter().zip(weights).fold(Lanes::ZERO, |total, (places, &w)| total + sum(places) * w),
+                Some(weights) => {
+                    places.iter().zip(weights).fold(Lanes::ZERO, |total, (places, &w)| total + sum(places) * w)
+                }
             };
             let own = head.get(k).copied().unwrap_or_default() - total * inverse;
             head.get_mut(k).into_iter().for_each(|head| *head = own);
@@ -260,7 +283,9 @@ impl System {
             let mut add = |places: &[u32; T], row: Lanes| places.iter().for_each(|&place| out[place as usize] += row);
             match weights {
                 None => places.iter().for_each(|places| add(places, sum(places) + own)),
-                Some(weights) => places.iter().zip(weights).for_each(|(places, &w)| add(places, (sum(places) + own) * w)),
+                Some(weights) => {
+                    places.iter().zip(weights).for_each(|(places, &w)| add(places, (sum(places) + own) * w))
+                }
             }
         }
     }
@@ -274,7 +299,8 @@ impl System {
             let rows = self.starts[level] as usize..self.starts[level + 1] as usize;
             totals.fill(Lanes::ZERO);
             for row in rows.clone() {
-                let sum = self.others(row).fold(Lanes::ZERO, |sum, (place, value)| sum + v[place] * value) * self.weight(row);
+                let sum =
+                    self.others(row).fold(Lanes::ZERO, |sum, (place, value)| sum + v[place] * value) * self.weight(row);
                 totals.iter_mut().enumerate().for_each(|(j, total)| *total -= sum * self.value(row, j));
             }
             let own = head.get_mut(k * width..(k + 1) * width).unwrap_or_else(|| {
@@ -299,7 +325,8 @@ impl System {
 
     /// A sorted row's level of a factor other than the first.
     pub(super) fn level_in(&self, factor: usize) -> impl Fn(usize) -> usize {
-        let (term, start, width) = (self.term(factor), self.range(factor).start as u32, self.shapes[factor].width() as u32);
+        let (term, start, width) =
+            (self.term(factor), self.range(factor).start as u32, self.shapes[factor].width() as u32);
         move |row| {
             let place = self.places[row * self.terms + term] - start;
             (if width == 1 { place } else { place / width }) as usize

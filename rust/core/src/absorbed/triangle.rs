@@ -33,6 +33,8 @@ pub struct Triangle {
     pub effects: Vec<f64>,
     /// Each centred column's root mean square before it was swept.
     pub sizes: Vec<f64>,
+    /// The root of the total weight.
+    pub root_weight: f64,
 }
 
 /// The error to aim for, as a share of a swept column's length. Estimates err by its square.
@@ -69,6 +71,8 @@ impl<'a> Sweeper<'a> {
     /// An intercept in the layout is only there to allow centres, if some factor has one too.
     pub fn new(layout: &'a Layout, rows: Rows<'a>, keys: Keys<'a>, scaling: Scaling) -> Result<Self> {
         let first = usize::from(layout.intercept && keys.shapes.iter().any(|shape| shape.intercept));
+        // Slopes alone would leave a centre other than a constant.
+        let scaling = if first == 0 && !keys.shapes.is_empty() { scaling.uncentred() } else { scaling };
         let (p, none) = (layout.width(), || DMatrix::zeros(0, 0));
         let mix = DMatrix::from_fn(p + 1, p + 1 - first, |i, j| f64::from(i == j + first));
         let (swept, held) = (Swept::mixing(layout, rows, keys, scaling, mix)?, vec![false; p + 1 - first]);
@@ -157,7 +161,8 @@ impl<'a> Sweeper<'a> {
             remainders.rows_mut(0, size - 1).gemm(-1.0, &inverse, &coordinates, 1.0);
 
             let doubtful = |&j: &usize| {
-                let total = |sizes: &[f64]| remainders.column(j).iter().zip(sizes).map(|(b, s)| b.abs() * s).sum::<f64>();
+                let total =
+                    |sizes: &[f64]| remainders.column(j).iter().zip(sizes).map(|(b, s)| b.abs() * s).sum::<f64>();
                 let pivot = lower[(j, j)];
                 !self.held[j] && (MOST_AMPLIFIED.sqrt() * pivot < total(lengths.as_slice()) || pivot <= total(&noise))
             };
@@ -204,7 +209,7 @@ impl<'a> Sweeper<'a> {
             all.extend(effects.times(back.column(j).unscale(scale[j]).as_slice()));
         }
         let sizes = self.sizes.iter().zip(scale).map(|(size, scale)| size.0 / scale).collect();
-        Triangle { centre, r, effects: all, sizes }
+        Triangle { centre, r, effects: all, sizes, root_weight: self.root_weight }
     }
 }
 
@@ -212,7 +217,9 @@ impl Effects {
     /// From each column in turn.
     pub fn of_columns(values: &[f64], len: usize, columns: usize) -> Self {
         let mut effects = Self::zeros(len, columns);
-        (0..columns).zip(values.chunks(len.max(1))).for_each(|(j, column)| effects.set_column(j, column.iter().copied()));
+        (0..columns)
+            .zip(values.chunks(len.max(1)))
+            .for_each(|(j, column)| effects.set_column(j, column.iter().copied()));
         effects
     }
 }

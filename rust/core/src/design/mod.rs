@@ -20,6 +20,6 @@ pub use positions::Positions;
 pub(crate) use records::Records;
 pub use scan::{Scan, is_all_ones, scan};
 pub(crate) use sparse_norms::SparseNorms;
-pub use table::{Rows, Table};
+pub use table::{Computed, Fill, Rows, Table};
 pub use tile::Scaling;
 pub(crate) use tile::Tile;

@@ -1,9 +1,19 @@
 //! The data's columns, and a selection of their rows.
 
 use super::column::Span;
-use super::{Column, Layout, Positions};
-use crate::kernels::panel::TILE;
+use super::{Column, Layout, Positions, Scaling};
+use crate::kernels::panel::{Panel, TILE};
 use crate::{Error, Result};
+
+/// Writes the tile of this number, centred and scaled, with zeros beyond its rows.
+pub type Fill<'a> = Box<dyn FnMut(usize, &mut Panel) + 'a>;
+
+/// Columns that are worked out a tile at a time, rather than stored.
+pub trait Computed: Sync {
+    fn width(&self) -> usize;
+
+    fn reader<'a>(&'a self, rows: Rows<'a>, scaling: &'a Scaling) -> Fill<'a>;
+}
 
 #[derive(Clone, Default)]
 pub struct Table<'a> {
@@ -15,6 +25,8 @@ pub struct Table<'a> {
     pub offset: Option<Column<'a>>,
     /// Binomial trials, where they are not the weights themselves.
     pub trials: Option<Column<'a>>,
+    /// The model's columns themselves, in place of what the layout would make of the numeric ones.
+    pub computed: Option<&'a dyn Computed>,
 }
 
 impl<'a> Table<'a> {
@@ -28,13 +40,15 @@ impl<'a> Table<'a> {
         let [numerics, codes] = [&self.numerics, &self.codes].map(|columns| columns.iter().map(&mut replace).collect());
         let extras = [self.response, self.weights, self.offset, self.trials];
         let [response, weights, offset, trials] = extras.map(|column| column.as_ref().map(&mut replace));
-        Table { len, numerics, codes, response, weights, offset, trials }
+        Table { len, numerics, codes, response, weights, offset, trials, computed: None }
     }
 
     /// Checks that the table has the columns that `layout` names, all of one length, and the rows in `index`.
     pub fn check(&self, layout: &Layout, index: Option<&[i64]>) -> Result<()> {
         if self.numerics.len() < layout.numerics || self.codes.len() < layout.levels.len() {
             Err(Error::Shape("the table lacks a column that the model uses"))
+        } else if self.computed.is_some_and(|own| [layout.width(), layout.dense.len()] != [own.width(); 2]) {
+            Err(Error::Shape("computed columns need a layout of as many plain ones"))
         } else if self.columns().any(|column| column.len() != self.len) {
             Err(Error::Shape("the table's columns differ in length"))
         } else if index.is_some_and(|rows| rows.iter().fold(false, |bad, &row| bad | (row as usize >= self.len))) {

@@ -3,7 +3,7 @@
 use super::column::Span;
 use super::layout::Dense;
 use super::origins::Origins;
-use super::{Column, Layout, Rows};
+use super::{Column, Fill, Layout, Rows};
 use crate::kernels::panel::{LANES, Panel, TILE};
 use crate::runtime::simd::vectorised;
 use crate::runtime::zeros;
@@ -65,6 +65,7 @@ pub(crate) struct Tile<'a> {
     values: Panel,
     /// Each factor's codes, then each block's cells. One past the last level or cell means missing.
     codes: Vec<u32>,
+    computed: Option<Fill<'a>>,
 }
 
 impl<'a> Tile<'a> {
@@ -81,6 +82,7 @@ impl<'a> Tile<'a> {
             dense: Panel::scratch(capacity, layout.dense.len()),
             values: Panel::scratch(capacity, layout.blocks.len() + 1),
             codes: vec![0; capacity * (layout.levels.len() + layout.blocks.len())],
+            computed: rows.table.computed.map(|columns| columns.reader(rows, scaling)),
         }
     }
 
@@ -130,6 +132,9 @@ impl<'a> Tile<'a> {
 
     pub fn load(&mut self, tile: usize) {
         (self.number, (self.span, self.len)) = (tile, self.rows.tile(tile));
+        if let Some(fill) = &mut self.computed {
+            return fill(tile, &mut self.dense);
+        }
         let (layout, table, span, len) = (self.layout, self.rows.table, self.span, self.len);
         let Scaling { centre, scale, origins, .. } = self.scaling;
         let (codes, cells) = self.codes.split_at_mut(layout.levels.len() * self.capacity);

@@ -72,7 +72,7 @@ impl Model {
     }
 
     /// For a response, the direction (-1 or 1) in which an infinite predictor fits it exactly; else 0.
-    fn escape(self) -> impl Fn(f64) -> f64 {
+    pub(crate) fn escape(self) -> impl Fn(f64) -> f64 {
         let (at_zero, at_one) = (self.link.vanishes_towards(), f64::from(self.link.is_sigmoid()));
         move |y| at_zero * f64::from(y == 0.0) + at_one * f64::from(y == 1.0)
     }

@@ -29,14 +29,14 @@ use crate::{Error, Result};
 use nalgebra::DMatrix;
 
 /// A pivot below this share of its column's squared norm has too few digits to build on.
-const UNRESOLVED: f64 = 1e-9;
+pub(crate) const UNRESOLVED: f64 = 1e-9;
 /// A bound on a pivot's rounding error, as a share of its column's squared norm.
-const PIVOT_NOISE: f64 = 1e-13;
+pub(crate) const PIVOT_NOISE: f64 = 1e-13;
 /// The relative rounding allowed in an input; enough for one that was saved with 15 digits.
-const ROUNDING: f64 = 16.0 * f64::EPSILON;
-const SINGLE_ROUNDING: f64 = f32::EPSILON as f64;
+pub(crate) const ROUNDING: f64 = 16.0 * f64::EPSILON;
+pub(crate) const SINGLE_ROUNDING: f64 = f32::EPSILON as f64;
 /// The most of a float32 column's own variation that is put down to its rounding.
-const MOST_BLURRED: f64 = 1e-3;
+pub(crate) const MOST_BLURRED: f64 = 1e-3;
 const MOST_ROUNDS: usize = 16;
 
 /// Why there is no factor at a GLM's trial point.
