@@ -101,7 +101,11 @@ class Table:
         weights: Column | None = None,
         offset: Column | None = None,
         trials: Column | None = None,
-    ) -> Table: ...
+        computed: Swept | None = None,
+    ) -> Table:
+        """With `computed`, the model's columns are those, and the layout's must be as many plain ones."""
+    @property
+    def width(self) -> int: ...
     def __len__(self) -> int: ...
     def matrix(self) -> Floats: ...
     def multiply(self, centre: Floats, matrix: Floats) -> Floats:
@@ -224,6 +228,51 @@ class Laplace:
         """The criterion's second derivatives: by the roots' entries in natural units, then by `free`."""
     def evaluate(self, roots: Sequence[Floats], free: Floats) -> dict[str, Any] | None:
         """`criterion`, its `gradient` by each covariance, and that by the `free` parameters."""
+
+@final
+class Keys:
+    """Absorbed factors, the largest first: a table of their codes and their slopes' values.
+
+    A shape is the number of levels, whether each has an intercept, and how many slopes. A factor's effects go level
+    by level, with one level more for a row that has none.
+    """
+
+    def __new__(cls, table: Table, shapes: Sequence[tuple[int, bool, int]]) -> Keys: ...
+    def prune(self, named: Model | None) -> tuple[NDArray[np.uint8], list[NDArray[np.uint32]]]:
+        """For each row, unless all stay: 1 for a singleton, 2 for an infinite effect. Then the rest's counts."""
+    def is_nested(self, factor: int, clusters: NDArray[np.int32]) -> bool: ...
+
+@final
+class Absorber:
+    """What solves for the effects on the keys' rows. A table that it is given must have the same rows."""
+
+    def __new__(cls, keys: Keys, counts: Sequence[NDArray[np.uint32]]) -> Absorber: ...
+    def ranks(self) -> list[int]:
+        """That of each factor's effects alone."""
+    def exact_rank(self) -> int | None:
+        """That of them all, if the factors after the first are small."""
+    def components(self, a: int, b: int) -> tuple[int, list[NDArray[np.uint32]]]:
+        """How many sets of levels the rows connect in factors `a < b`, and for both, each level's set."""
+    def least_squares(self, table: Table) -> dict[str, Any]:
+        """The fields of a `Sweep`."""
+    def glm(self, table: Table, named: Model, start: Floats | None, max_iter: int) -> list[dict[str, Any]]:
+        """Those, then `coef`, `effects`, `eta`, `iterations`, `converged` and the `separated` rows' places."""
+
+@final
+class Swept:
+    """The columns `origin + ([X | y - offset] - centre) @ mix`, each less a column of `effects`."""
+
+    def __new__(
+        cls,
+        table: Table,
+        keys: Keys,
+        centre: Floats,
+        mix: Floats,
+        effects: Floats,
+        origin: Floats | list[float],
+    ) -> Swept: ...
+    def values(self) -> Floats:
+        """The first of them on the table's rows, without its origin."""
 
 @final
 class Scan:

@@ -34,7 +34,9 @@ def test_estimates_and_errors_are_fixests(case, name):
     assert_allclose(fit.coef, case["coef"], rtol=1e-9)
     assert_allclose(fit.se, case["se"][name], rtol=1e-8)
     assert_allclose(fit.tidy().p_value, case["p"][name], rtol=1e-6)
-    assert_allclose(fit.glance()[["r_squared", "adj_r_squared", "within_r_squared"]].iloc[0], case["r2"], rtol=1e-9)
+    assert_allclose(
+        fit.glance()[["r_squared", "adj_r_squared", "within_r_squared"]].iloc[0], case["r2"], rtol=1e-9
+    )
 
 
 def test_slopes_are_counted_even_where_their_factor_is_nested_in_the_clusters():
@@ -53,7 +55,10 @@ def test_the_effects_have_fixests_references():
 
 
 def test_poisson_counts_with_an_offset_are_fixests():
-    fit, expected = glm("deaths ~ tax + unemp + offset(log(pop)) | state + year", ROADS, "poisson"), R["counts"]
+    fit, expected = (
+        glm("deaths ~ tax + unemp + offset(log(pop)) | state + year", ROADS, "poisson"),
+        R["counts"],
+    )
     assert_allclose(fit.coef, expected["coef"], rtol=1e-9)
     assert fit.loglik == pytest.approx(expected["loglik"], rel=1e-11)
     assert_allclose(fit.with_vcov("HC1").se, expected["HC1"], rtol=1e-7)

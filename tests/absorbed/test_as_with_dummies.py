@@ -31,10 +31,16 @@ def design(seed, n=None):
     a, b, c = (rng.integers(size, size=n) for size in (rng.integers(4, n // 5), rng.integers(3, 9), 3))
     b = [b, 2 * b + a % 2, a // 3, np.where(rng.random(n) < 0.9, a // 2, b)][seed % 4]
     data = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("xtuo")).assign(
-        a=a.astype(str), b=b.astype(str), c=c.astype(str), g=rng.choice(list("pqr"), n), w=rng.integers(seed % 5 > 0, 5, n)
+        a=a.astype(str),
+        b=b.astype(str),
+        c=c.astype(str),
+        g=rng.choice(list("pqr"), n),
+        w=rng.integers(seed % 5 > 0, 5, n),
     )
     eta = (data.x + (data.g == "q") + np.sin(a) + np.cos(b) + data.o) / 3
-    new = pd.concat([data, data.assign(b=rng.permutation(data.b), t=data.t + (rng.random(n) < 0.5))], ignore_index=True)
+    new = pd.concat(
+        [data, data.assign(b=rng.permutation(data.b), t=data.t + (rng.random(n) < 0.5))], ignore_index=True
+    )
     return rng, data, eta, new
 
 
@@ -58,9 +64,17 @@ def test_least_squares(absorbed, terms, seed):
     dummies = lm(f"y ~ {terms} + x + g", data, **options)
     assert_same(fit, dummies, new)
     if fit.nobs == dummies.nobs:
-        assert_allclose([fit.aic, fit.r_squared, fit.adj_r_squared], [dummies.aic, dummies.r_squared, dummies.adj_r_squared])
-        for vcov, cluster in [("HC1", None), ("HC3", None), ("CR2", "a"), ("CR2", "c"), ("HC3", "a")][seed % 2 :: 2]:
-            found, expected = (one.tidy(vcov=vcov, cluster=cluster).set_index("term").loc[["x", "gq"]] for one in (fit, dummies))
+        assert_allclose(
+            [fit.aic, fit.r_squared, fit.adj_r_squared],
+            [dummies.aic, dummies.r_squared, dummies.adj_r_squared],
+        )
+        for vcov, cluster in [("HC1", None), ("HC3", None), ("CR2", "a"), ("CR2", "c"), ("HC3", "a")][
+            seed % 2 :: 2
+        ]:
+            found, expected = (
+                one.tidy(vcov=vcov, cluster=cluster).set_index("term").loc[["x", "gq"]]
+                for one in (fit, dummies)
+            )
             assert_allclose(found, expected, rtol=1e-6)
 
 
@@ -96,7 +110,11 @@ def test_theta_is_that_of_the_model_with_dummies():
     data["y"] = 1 + rng.poisson(rng.gamma(2, np.exp(eta[data.index] + 1)))
     fit, dummies = (glm(formula, data, "negative_binomial") for formula in ("y ~ x | a + b", "y ~ x + a + b"))
     assert_same(fit, dummies, new, rtol=1e-7)
-    assert_allclose([fit.theta, fit.theta_se, fit.aic, fit.null_deviance], [dummies.theta, dummies.theta_se, dummies.aic, dummies.null_deviance], rtol=1e-6)
+    assert_allclose(
+        [fit.theta, fit.theta_se, fit.aic, fit.null_deviance],
+        [dummies.theta, dummies.theta_se, dummies.aic, dummies.null_deviance],
+        rtol=1e-6,
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -126,13 +144,17 @@ def test_the_effects_add_up_to_the_predictions():
 def test_large_panels_equal_a_sparse_direct_solution_for_any_number_of_threads(graph):
     rng, (workers, firms, years) = np.random.default_rng(0), (9000, 900, 8)
     worker, year = np.divmod(np.arange(workers * years), years)
-    moves = rng.integers(-2, 3, (workers, years)) * (rng.random((workers, years)) < (0.05 if graph == "ring" else 1))
+    moves = rng.integers(-2, 3, (workers, years)) * (
+        rng.random((workers, years)) < (0.05 if graph == "ring" else 1)
+    )
     firm = (rng.integers(firms, size=(workers, 1)) + moves.cumsum(axis=1)).ravel() % firms
     if graph in ("mixed", "later pair"):
         firm, worker = rng.integers(firms, size=len(firm)), worker if graph == "mixed" else worker // 4
         year = year if graph == "mixed" else firm + rng.integers(2, size=len(firm))
     x = rng.normal(size=len(firm)) + np.sin(firm / 100)
-    data = pd.DataFrame({"worker": worker, "firm": firm, "year": year, "x": x, "y": rng.normal(x + firm / 50 + year)})
+    data = pd.DataFrame(
+        {"worker": worker, "firm": firm, "year": year, "x": x, "y": rng.normal(x + firm / 50 + year)}
+    )
     fits = []
     try:
         for threads in (1, 3):
@@ -141,10 +163,15 @@ def test_large_panels_equal_a_sparse_direct_solution_for_any_number_of_threads(g
     finally:
         linmod.set_threads(None)
     assert fits[0].coef.equals(fits[1].coef) and fits[0].residuals().equals(fits[1].residuals())
-    first, *others = (sparse.csr_array((np.ones(len(x)), (np.arange(len(x)), codes))) for codes in (worker, firm, year))
+    first, *others = (
+        sparse.csr_array((np.ones(len(x)), (np.arange(len(x)), codes))) for codes in (worker, firm, year)
+    )
     rest = sparse.hstack([sparse.csr_array(x[:, None]), *(one[:, 1:] for one in others)]).tocsr()
     means = sparse.diags_array(1 / np.bincount(worker)) @ first.T
-    y, reduced = data.y - first @ (means @ data.y), (rest.T @ rest - (rest.T @ first) @ (means @ rest)).toarray()
+    y, reduced = (
+        data.y - first @ (means @ data.y),
+        (rest.T @ rest - (rest.T @ first) @ (means @ rest)).toarray(),
+    )
     coef = linalg.lstsq(reduced, rest.T @ y, cond=1e-12, lapack_driver="gelsy")[0]
     assert fits[0].coef["x"] == pytest.approx(coef[0], rel=1e-10)
     assert_allclose(fits[0].residuals(), y - rest @ coef + first @ (means @ (rest @ coef)), atol=1e-7)

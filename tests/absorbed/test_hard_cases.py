@@ -15,9 +15,9 @@ def frame(**columns):
 XY = {"x": "1 4 2 3 1 5 2 6 3 4 7 2", "y": "2 7 5 6 2 11 3 13 5 9 12 6"}
 TAIL = frame(a="1 1 1 2 2 2 3 3 3 4 4 5", b="1 2 3 1 2 3 1 2 3 3 4 4", **XY)
 APART = frame(a="1 1 1 2 2 2 3 3 3 4 4 4", b="1 2 3 1 2 3 4 5 6 4 5 6", **XY)
-SCALES = frame(a="1 1 1 2 2 2 3 3 3 4 4 4", b="1 2 3 1 2 2 2 3 4 3 4 4", s="1 3 2 5 4 1 2 2 7 1 3 6", **XY).assign(
-    tiny=lambda d: d.x * 1e-6, big=np.array([4, 2, 6, 7, 5, 5, 3, 7, 4, 12, 9, 9]) * 1e9
-)
+SCALES = frame(
+    a="1 1 1 2 2 2 3 3 3 4 4 4", b="1 2 3 1 2 2 2 3 4 3 4 4", s="1 3 2 5 4 1 2 2 7 1 3 6", **XY
+).assign(tiny=lambda d: d.x * 1e-6, big=np.array([4, 2, 6, 7, 5, 5, 3, 7, 4, 12, 9, 9]) * 1e9)
 
 
 def test_singletons_go_in_cascade():
@@ -42,7 +42,9 @@ def test_each_component_costs_a_degree_of_freedom_and_bounds_the_predictions():
     fit = lm("y ~ x | a + b", APART)
     assert_allclose([fit.coef["x"], fit.se["x"], fit.df_residual], [1.723684, 0.505224, 3], rtol=1e-6)
     with pytest.warns(RankWarning, match="row 1 is NaN"):
-        assert_allclose(fit.predict(pd.DataFrame({"x": 3, "a": 1, "b": [2, 5]})), [5.10307, np.nan], rtol=1e-6)
+        assert_allclose(
+            fit.predict(pd.DataFrame({"x": 3, "a": 1, "b": [2, 5]})), [5.10307, np.nan], rtol=1e-6
+        )
 
 
 def test_a_column_is_judged_on_its_own_scale():
@@ -68,7 +70,12 @@ def test_so_too_on_a_long_chain_of_levels(levels):
 
 
 def test_a_column_that_separates_is_named():
-    data = frame(a="1 1 1 1 2 2 2 2 3 3 3 3", x="1 2 3 4 2 1 4 3 1 3 2 5", t="0 0 0 1 0 0 1 0 0 0 0 0", y="1 3 4 0 2 0 0 5 2 3 1 8")
+    data = frame(
+        a="1 1 1 1 2 2 2 2 3 3 3 3",
+        x="1 2 3 4 2 1 4 3 1 3 2 5",
+        t="0 0 0 1 0 0 1 0 0 0 0 0",
+        y="1 3 4 0 2 0 0 5 2 3 1 8",
+    )
     with pytest.warns(SeparationWarning, match="no finite estimate of 't'"):
         fit = glm("y ~ x + t | a", data, "poisson")
     assert fit.separated == ["t"] and fit.coef["t"] < -10 and np.isnan(fit.tidy().p_value[1])
@@ -77,7 +84,10 @@ def test_a_column_that_separates_is_named():
 
 def test_two_factors_can_separate_together():
     data = frame(
-        a="1 1 1 2 2 2 3 3 3 4 4 4 1 2", b="1 2 2 1 1 2 3 4 4 3 3 4 3 4", x="1 2 4 3 1 2 2 5 1 3 4 2 2 3", y="2 3 7 4 1 3 2 9 1 5 6 2 0 0"
+        a="1 1 1 2 2 2 3 3 3 4 4 4 1 2",
+        b="1 2 2 1 1 2 3 4 4 3 3 4 3 4",
+        x="1 2 4 3 1 2 2 5 1 3 4 2 2 3",
+        y="2 3 7 4 1 3 2 9 1 5 6 2 0 0",
     )
     with pytest.warns(SeparationWarning, match="2 rows"):
         fit = glm("y ~ x | a + b", data, "poisson")
@@ -88,18 +98,25 @@ def test_two_factors_can_separate_together():
 def test_separation_is_found_among_many_rows():
     rng, n = np.random.default_rng(0), 60_000
     a, side = rng.integers(3000, size=n), rng.random(n) < 0.5
-    data = pd.DataFrame({"a": 2 * a + side, "b": 2 * rng.integers(400, size=n) + side, "x": rng.normal(size=n), "t": 0.0})
+    data = pd.DataFrame(
+        {"a": 2 * a + side, "b": 2 * rng.integers(400, size=n) + side, "x": rng.normal(size=n), "t": 0.0}
+    )
     data["y"] = rng.poisson(np.exp(1 + data.x / 2))
     links = data[data.a % 2 == 0][:3].assign(b=[1, 3, 5], y=0)
     with pytest.warns(SeparationWarning, match="estimate of 't'.*8 rows"):
         fit = glm("y ~ x + t | a + b", pd.concat([data, links, data[:5].assign(t=1.0, y=0)]), "poisson")
     clean = glm("y ~ x | a + b", data, "poisson")
-    assert_allclose([fit.coef["x"], fit.se["x"], fit.nobs], [clean.coef["x"], clean.se["x"], clean.nobs], rtol=1e-8)
+    assert_allclose(
+        [fit.coef["x"], fit.se["x"], fit.nobs], [clean.coef["x"], clean.se["x"], clean.nobs], rtol=1e-8
+    )
 
 
 def test_the_first_stage_is_tested_under_the_chosen_covariance():
     data = frame(
-        a="1 1 1 1 2 2 2 2 3 3 3 3 4 4 4 4", z="1 2 3 4 " * 4, x="2 6 9 13 3 3 4 3 1 5 10 12 6 5 6 7", y="5 11 20 25 8 6 9 9 1 12 19 26 13 9 14 13"
+        a="1 1 1 1 2 2 2 2 3 3 3 3 4 4 4 4",
+        z="1 2 3 4 " * 4,
+        x="2 6 9 13 3 3 4 3 1 5 10 12 6 5 6 7",
+        y="5 11 20 25 8 6 9 9 1 12 19 26 13 9 14 13",
     )
     fit = lm("y ~ 1 | a | x ~ z", data)
     assert fit.coef["x"] == pytest.approx(2.050633)
@@ -107,7 +124,7 @@ def test_the_first_stage_is_tested_under_the_chosen_covariance():
     with pytest.warns(LinmodWarning, match=r"weak for x \(F = 3.65\)"):
         assert fit.with_vcov(cluster="a").first_stage.table.statistic["x"] == pytest.approx(3.65047, rel=1e-6)
     assert "F = 3.65 on 1 and 3 DF" in str(fit.summary(cluster="a"))
-    with pytest.raises(LinmodError, match="too few instruments: 0 for 1.*add nothing"):
+    with pytest.raises(LinmodError, match=r"too few instruments: 0 for 1.*add nothing"):
         lm("y ~ 1 | a | x ~ I(2 * a)", data)
     with pytest.raises(LinmodError, match="too few instruments: 1 for 2"):
         lm("y ~ 1 | a | x + I(x^2) ~ z", data)

@@ -16,7 +16,10 @@ from linmod.sklearn import GLMRegressor, LinearModel
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(rng.normal(size=(300, 4)), columns=["x", "z", "v", "t"], index=np.arange(300) * 3).assign(
-    a=rng.integers(20, size=300), b=rng.choice(list("klmn"), 300), g=rng.choice(list("pqr"), 300), site=np.repeat(["n", "s"], 150)
+    a=rng.integers(20, size=300),
+    b=rng.choice(list("klmn"), 300),
+    g=rng.choice(list("pqr"), 300),
+    site=np.repeat(["n", "s"], 150),
 )
 DATA["e"] = DATA.z + DATA.v + rng.normal(size=300)
 DATA["y"] = rng.poisson(np.exp(1 + DATA.x / 3 + DATA.e / 5 + np.sin(DATA.a) / 2))
@@ -54,7 +57,9 @@ def test_update_changes_only_the_sections_that_it_names(change, formula):
 
 
 def test_a_plain_fit_can_be_given_factors_and_a_dot_leaves_them_out():
-    assert_series_equal(glm("y ~ x", DATA, "poisson").update(". ~ . | a").se, glm("y ~ x | a", DATA, "poisson").se)
+    assert_series_equal(
+        glm("y ~ x", DATA, "poisson").update(". ~ . | a").se, glm("y ~ x | a", DATA, "poisson").se
+    )
     assert lm("y ~ . | a | e ~ z", DATA[list("yxaez")]).formula == "y ~ x | a | e ~ z"
     assert_series_equal(lm("y ~ 0 + g | factor(a):b", DATA).coef, lm("y ~ g | (a^b)", DATA).coef)
 
@@ -100,7 +105,7 @@ def test_a_bad_formula_is_refused_by_its_cause(formula, message):
         (lambda: glm("I(x > 0) ~ x | a", DATA, "binomial"), "through separation"),
         (lambda: lm("y ~ x | a", pl.from_pandas(DATA).lazy()), "needs the data's rows"),
         (lambda: lm("y ~ x | a", DATA).predict(DATA, interval="confidence"), "no standard errors"),
-        (lambda: lm("y ~ x | a", DATA).predict(DATA.assign(a=-1)), "a has the level -1"),
+        (lambda: lm("y ~ x | a", DATA).predict(DATA.assign(a=-1)), "a has the level '-1'"),
         (lambda: lm("y ~ x | a", DATA).predict(DATA, unseen="mean"), "unseen"),
         (lambda: lm("y ~ x | a", DATA).first_stage, "instruments"),
         (lambda: lm("y ~ x", DATA).absorbed(), "absorbed"),
@@ -116,7 +121,7 @@ def test_what_does_not_hold_is_refused_with_the_reason(call, message):
 
 def test_instruments_that_are_unrelated_identify_nothing():
     data = {"y": [1, 3, 2, 5, 4, 4, 7, 1], "e": [1, 1, 2, 2] * 2, "z": [0, 1] * 4}
-    with pytest.raises(LinmodError, match="do not identify e"):
+    with pytest.raises(LinmodError, match="do not identify 'e'"):
         lm("y ~ 1 | e ~ z", data)
 
 
@@ -125,11 +130,16 @@ def test_terms_are_tested_as_with_dummies():
     fit, dummies = lm("y ~ x * g + t | a + b", data), lm("y ~ factor(a) + b + x * g + t", data)
     terms = ["x", "g", "t", "x:g"]
     for type in (1, 2, 3):
-        assert_allclose(*(linmod.anova(one, type=type).table.p_value[terms] for one in (fit, dummies)), rtol=1e-8)
+        assert_allclose(
+            *(linmod.anova(one, type=type).table.p_value[terms] for one in (fit, dummies)), rtol=1e-8
+        )
     assert_allclose(*(linmod.linear_hypothesis(one, ["gq = gr", "t"]).p_value for one in (fit, dummies)))
     assert_allclose(*(linmod.drop1(one).table.p_value[["t", "x:g"]] for one in (fit, dummies)))
     smaller = lm("y ~ x | a", data), lm("y ~ x + factor(a)", data), lm("y ~ x", data)
-    assert_allclose(linmod.anova(smaller[2], smaller[0], fit).table.p_value, linmod.anova(smaller[2], smaller[1], dummies).table.p_value)
+    assert_allclose(
+        linmod.anova(smaller[2], smaller[0], fit).table.p_value,
+        linmod.anova(smaller[2], smaller[1], dummies).table.p_value,
+    )
     with pytest.raises(LinmodError, match="not nested"):
         linmod.anova(lm("y ~ x | b", data), lm("y ~ x + t | a", data))
     within = data.dropna()[["x", "e", "z"]] - data.dropna().groupby("a")[["x", "e", "z"]].transform("mean")
@@ -180,12 +190,24 @@ def test_a_level_that_was_fitted_perfectly_has_no_prediction():
     fit = glm("y ~ x | a", DATA.assign(y=DATA.y * (DATA.a != 3)), "poisson")
     assert f"{(DATA.a == 3).sum()} observations dropped in perfectly" in str(fit.summary())
     with pytest.warns(RankWarning, match="row 0 is NaN"):
-        assert fit.predict({"x": [0, 0, np.nan, 0], "a": [3, 4, 4, -1]}, unseen="nan").isna().tolist() == [1, 0, 1, 1]
+        assert fit.predict({"x": [0, 0, np.nan, 0], "a": [3, 4, 4, -1]}, unseen="nan").isna().tolist() == [
+            1,
+            0,
+            1,
+            1,
+        ]
 
 
 def test_any_type_of_key_gives_the_same_fit():
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(DATA.a, "D")
-    for key in (DATA.a.astype(str), DATA.a.astype("category"), DATA.a / 4, days, DATA.a.astype("Int64"), DATA.a + 2**62):
+    for key in (
+        DATA.a.astype(str),
+        DATA.a.astype("category"),
+        DATA.a / 4,
+        days,
+        DATA.a.astype("Int64"),
+        DATA.a + 2**62,
+    ):
         data = DATA.assign(a=key)
         assert_allclose(lm("y ~ x | a + b", data).predict(data), lm("y ~ x | a + b", DATA).predict(DATA))
 
@@ -193,5 +215,8 @@ def test_any_type_of_key_gives_the_same_fit():
 def test_scikit_learn_takes_the_formula():
     data = DATA[DATA.a < 90].dropna()
     for estimator in (LinearModel, lambda formula: GLMRegressor(formula, family="poisson")):
-        scores = [cross_val_score(estimator(formula), data, data.y, cv=KFold(3)) for formula in ("~ x | a + b", "~ x + factor(a) + b")]
+        scores = [
+            cross_val_score(estimator(formula), data, data.y, cv=KFold(3))
+            for formula in ("~ x | a + b", "~ x + factor(a) + b")
+        ]
         assert_allclose(*scores)

@@ -46,6 +46,8 @@ def build(
 ) -> ModelFrame:
     """Evaluate `formula` on `data`, and learn its design from the rows that can be used."""
     parsed = parse(formula)
+    if free_terms is not None and parsed.sections:
+        raise parsed.sections.refusal(random=False)
     source = open_source(data, parsed.names, snapshot=True)
     parsed = prepare(parsed, source, na_action, env, by)
     unweighted = weights is None and offset is None and subset is None

@@ -181,7 +181,7 @@ def make_spec(
 
     def design(of: Formula, **fields: Any) -> Spec:
         own = {label: variables[label] for label in of.variables}
-        terms = code_terms(of.terms, own, of.intercept)
+        terms = code_terms(of.terms, own, of.has_constant)
         if free is not None and symmetric:
             terms = tuple(
                 t if frozenset(t.variables) in free else t.with_every_level(symmetric) for t in terms

@@ -207,23 +207,28 @@ class ModelFrame:
         if len(held) != len(wanted):
             raise LinmodError("these rows were read without the design's parts and grouping factors")
 
-    def take(self, rows: Array, used: Array | None = None) -> ModelFrame:
-        """A frame of copies of some rows, so that nothing done with it costs more than they do.
-
-        `used` are those of them that have no missing value, if that is not all. Both are in increasing order.
-        """
+    def values_of(self, rows: Array) -> ModelFrame:
+        """A frame of copies of some rows' values, which cannot be built again."""
         arrays: dict[str, Sequence[Array]] = {
             label: [array[rows] for array in held] for label, held in self.arrays.items()
         }
         frame = ModelFrame(self.spec, SomeRows(self.source, rows), arrays)
-        if used is not None and len(used) < len(rows):
-            frame.rows, frame.n_missing = np.searchsorted(rows, used), len(rows) - len(used)
         frame.na_action, frame.response_levels, frame.is_share = self.na_action, self.response_levels, True
         for name in _BY_ROW:
             setattr(frame, name, take(getattr(self, name), rows))
         frame.responses = tuple(column[rows] for column in self.responses)
         frame.part_offsets = tuple(take(offset, rows) for offset in self.part_offsets)
         frame.memberships = tuple(membership.take(rows) for membership in self.memberships)
+        return frame
+
+    def take(self, rows: Array, used: Array | None = None) -> ModelFrame:
+        """A frame of copies of some rows, so that nothing done with it costs more than they do.
+
+        `used` are those of them that have no missing value, if that is not all. Both are in increasing order.
+        """
+        frame = self.values_of(rows)
+        if used is not None and len(used) < len(rows):
+            frame.rows, frame.n_missing = np.searchsorted(rows, used), len(rows) - len(used)
         weights, offset = take(self.options.weights, rows), take(self.options.offset, rows)
         frame.options = self.options._replace(weights=weights, offset=offset, subset=None, by=None)
         frame.env = {

@@ -252,7 +252,7 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         for part in each(saved.get("parts", []), dict)
     )
     groupings = tuple(map(_read_grouping, each(saved.get("groupings", []), list)))
-    parsed = parse(text(saved["formula"]), random=bool(groupings))
+    parsed = parse(text(saved["formula"]), random=bool(groupings), sections=True)
     if parts or groupings:
         parsed = parsed.with_parts([part.parsed for part in parts], [one.nodes for one in groupings])
     offset, names, columns = saved["offset_column"], saved["names"], saved["matrix_columns"]

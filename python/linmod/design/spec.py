@@ -76,6 +76,11 @@ class Spec:
         """The response's label."""
         return self.parsed.response.label if self.parsed.response else None
 
+    @property
+    def has_constant(self) -> bool:
+        """Whether it has an intercept, or absorbs one."""
+        return self.intercept or any(term.intercept for term in self.parsed.absorbed)
+
     def check_response(self) -> None:
         """Refuse to fit a one-sided formula."""
         if self.parsed.response is None:
@@ -222,7 +227,7 @@ class Spec:
             names = first + tuple(
                 name for name, number in zip(self.names, self.assign, strict=True) if number in numbers
             )
-        terms = code_terms(parsed.terms, variables, intercept) if recode else kept
+        terms = code_terms(parsed.terms, variables, parsed.has_constant) if recode else kept
         return replace(
             self, parsed=parsed, variables=variables, terms=terms, intercept=intercept, given_names=names
         )

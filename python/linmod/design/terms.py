@@ -143,5 +143,16 @@ def check_width(terms: Sequence[Term], variables: Mapping[str, Variable], penali
     )
     raise LinmodError(
         f"the model would have {size} of memory ({limit})"
-        + (f": {cause}. If that is an identifier or a number, it should not be a factor" if cause else "")
+        + (f": {cause}. {_advice(widest, variables)}" if cause else "")
+    )
+
+
+def _advice(term: Term, variables: Mapping[str, Variable]) -> str:
+    """How to absorb a term that is too wide."""
+    used = [variables[label] for label in term.variables]
+    factors = "^".join(one.columns[0] if len(one.columns) == 1 else one.label for one in used if one.levels)
+    slopes = "*".join(one.label for one in used if not one.levels)
+    return (
+        f"lm and glm can absorb any number of levels after a bar, as in y ~ x | {factors}{f'[{slopes}]' * bool(slopes)}; "
+        "and a column of numbers should not be a factor"
     )

@@ -12,6 +12,7 @@ from linmod.formula.nodes import Call, Chain, Dot, Indexed, Literal, Name, Node,
 
 MAX_LENGTH = 1_000_000
 MAX_NESTING = 100
+_NAME = re.compile(r"`[^`]*`|[\w.]+")
 
 _NOT, _COMPARISON, _SIGN, _POWER = 3, 4, 9, 10
 PRECEDENCE = {
@@ -56,7 +57,8 @@ def _unquote(text: str) -> str:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_LENGTH:
+        # A name counts as one character, so that a saved formula of very many columns can be read back.
+        if len(text) > MAX_LENGTH and (len(text) > 50 * MAX_LENGTH or len(_NAME.sub("x", text)) > MAX_LENGTH):
             raise LinmodError(f"the formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
         self.text = text
         self.depth = self.height = 0

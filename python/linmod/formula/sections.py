@@ -81,7 +81,7 @@ class Sections(NamedTuple):
                 f"for a logical 'or', write I({text})"
             )
         return LinmodError(
-            f"{text}: only lm and glm absorb factors or take instruments after a bar; make the factors terms, "
+            f"{text}: only lm and glm, with no penalty, take factors or instruments after a bar; make the factors terms, "
             "as in + factor(g), and write a logical 'or' inside I()"
         )
 
@@ -103,7 +103,9 @@ def _combined(node: Node) -> list[Node]:
     if isinstance(node, Unary) and node.operator == "(":
         return _combined(node.operand)
     if isinstance(node, Chain) and all(operator in ("^", "**", ":") for operator, _ in node.rest):
-        return [one for part in (node.first, *(operand for _, operand in node.rest)) for one in _combined(part)]
+        return [
+            one for part in (node.first, *(operand for _, operand in node.rest)) for one in _combined(part)
+        ]
     return [node]
 
 
@@ -119,7 +121,10 @@ def _term(node: Node) -> Absorbed:
     values = [one for _, slope in slopes for adding, one in _signed(slope) if adding]
     inside = [part for one in (*variables, *values) for part in walk(one)]
     plain = all(isinstance(one, Name | Call) for one in (*variables, *values))
-    special = any(isinstance(one, Indexed | Dot) or (isinstance(one, Call) and one.function == "offset") for one in inside)
+    special = any(
+        isinstance(one, Indexed | Dot) or (isinstance(one, Call) and one.function == "offset")
+        for one in inside
+    )
     if special or not plain or (indexed and len(values) < max(len(slopes), 1)):
         raise LinmodError(
             f"{node.label} cannot be absorbed; after the bar come factors such as firm, combinations such as "
@@ -141,5 +146,7 @@ def absorbed_terms(factors: Node | None) -> tuple[Absorbed, ...]:
         else:
             found.pop(key, None)
         if len(found) > MAX_ABSORBED or (adding and len(found[key].slopes) > MAX_SLOPES):
-            raise LinmodError(f"a formula may absorb {MAX_ABSORBED} factors, with {MAX_SLOPES} slopes for each")
+            raise LinmodError(
+                f"a formula may absorb {MAX_ABSORBED} factors, with {MAX_SLOPES} slopes for each"
+            )
     return tuple(found.values())

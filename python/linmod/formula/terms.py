@@ -376,7 +376,9 @@ def _divided(response: Node | None, sections: Sections) -> Formula:
         part = from_sides(None, join("+", [exogenous, Unary("(", sections.instruments), *[_ONE] * constant]))
         parts.append(replace(part, offsets=(), warnings=()))
     if formula.random:
-        raise LinmodError(f"{formula.random[0].label}: random terms cannot go with absorbed factors or instruments")
+        raise LinmodError(
+            f"{formula.random[0].label}: random terms cannot go with absorbed factors or instruments"
+        )
     if not (absorbed or endogenous):
         return formula
     return replace(
@@ -439,7 +441,7 @@ def _parse(text: str) -> Formula:
 
 
 def parse(formula: str | Formula, random: bool = False, sections: bool = False) -> Formula:
-    """Parse formula text, which may have `random` terms or `sections`. A parsed formula is returned as it is."""
+    """Parse text, which may have `random` terms or `sections`. A parsed formula is returned as it is."""
     if isinstance(formula, str):
         if (parsed := _parse(formula)).random and not random:
             raise refusal(parsed.random[0])
@@ -477,11 +479,14 @@ def _updated_sections(left: Node | None, new: Sections, old: Formula, inherited:
     """A `.` stands for the same section of `old`, and a section that `new` leaves out stays as it was."""
     before = old.sections or Sections(old.right)
 
-    def filled(node: Node | None, filling: Node | None, otherwise: Node) -> Node | None:
-        return filling if node is None else _substitute(node, Unary("(", filling or otherwise), False)
+    def filled(node: Node | None, filling: Node | None) -> Node | None:
+        return filling if node is None else _substitute(node, filling or _ONE, False)
 
-    factors, instruments = filled(new.factors, before.factors, _ONE), filled(new.instruments, before.instruments, _ONE)
-    endogenous = filled(new.endogenous, before.endogenous, _ONE)
+    factors, instruments = (
+        filled(new.factors, before.factors),
+        filled(new.instruments, before.instruments),
+    )
+    endogenous = filled(new.endogenous, before.endogenous)
     # The first section's dot takes in the instrumented terms too, so that they can be removed there.
     whole = join("+", [before.regressors, *filter(None, [None if new.endogenous else before.endogenous])])
     merged = from_sides(left, _substitute(new.regressors, Unary("(", whole), False), inherited)

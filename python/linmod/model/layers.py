@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 ABOVE = {
+    "absorbing": "linmod.estimators.absorbed",
     "save": "linmod.saving",
     "check": "linmod.diagnostics.check",
     "influence": "linmod.diagnostics.influence",
@@ -23,6 +24,10 @@ ABOVE = {
 
 # The kinds that are not imported with the package, by their estimators' names.
 LATE_KINDS = {
+    **dict.fromkeys(
+        ["lm with absorbed effects", "glm with absorbed effects", "lm with instruments"],
+        "linmod.estimators.absorbed",
+    ),
     "mlm": "linmod.estimators.linear.responses",
     **dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed"),
     **dict.fromkeys(["rlm", "rq", "rqs"], "linmod.estimators.robust"),

@@ -24,6 +24,7 @@ from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
 from linmod.model.covariance import Covariance, autocorrelated, batched, resampled, sandwich
 from linmod.model.covariance.supplied import supplied
+from linmod.model.layers import above
 from linmod.model.mean import LinearPredictor, MeanFunction
 from linmod.model.parameters import Mask, Parameters
 from linmod.model.prediction import PLAIN, ModelPredictions, Predictions, Target
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    from linmod._native import Floats
+    from linmod._native import Floats, Rows
 
 KINDS: dict[str, type[Estimator]] = {}
 """Every estimator that has been defined, by its `name`."""
@@ -69,7 +70,12 @@ class Estimator(ABC):
 
     def for_design(self, spec: Spec) -> Estimator:
         """The estimator that fits this design: itself, unless the design calls for a relative."""
-        return self
+        return self if spec.parsed.sections is None else above("absorbing")(self, spec)
+
+    @property
+    def function(self) -> str:
+        """The function that users call. A relative's `name` goes on from it, as "lm with instruments" does."""
+        return self.name.partition(" ")[0]
 
     @property
     def arguments(self) -> list[str]:
@@ -232,7 +238,7 @@ class Fitted(ABC):
     @property
     def call(self) -> str:
         """The call that made this, as R prints one."""
-        name, arrays = self.estimator.name, self.spec.matrix_columns is not None
+        name, arrays = self.estimator.function, self.spec.matrix_columns is not None
         shown = ["X", "y"] if arrays else [f"formula = {self.spec.formula}"]
         return f"{name}{'_fit' * arrays}({', '.join([*shown, *self._call_arguments()])})"
 
@@ -362,6 +368,11 @@ class Model(Fitted):
     def mean_functions(self) -> dict[str, MeanFunction]:
         """What effects and marginal means can be of, by the name that `mode=` takes; the response's first."""
         return {"response": MeanFunction.of_link(LinearPredictor(self.parameters.centre), self.family)}
+
+    @property
+    def dropped_rows(self) -> Rows | None:
+        """The places among the frame's `rows` of any that the fit left out, and that its own `rows` lack."""
+        return None
 
     def rows(self, need: str = "this") -> FittedRows:
         """Row-by-row quantities as plain arrays. `need` names their use, in case the rows are not at hand."""

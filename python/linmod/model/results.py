@@ -423,10 +423,10 @@ class Results:
         """
         model = self.model
         prediction.check_request(model.family, newdata, type, interval, level, offset, weights)
-        has_mean = model.spec.groupings or model.spec.penalised
+        has_mean = model.spec.parsed.random or model.spec.penalised
         check_option("unseen", unseen, ("raise", "nan", "mean") if has_mean else ("raise", "nan"))
         if random is not True:
-            check_option("random", random, (True, False) if model.spec.groupings else (True,))
+            check_option("random", random, (True, False) if model.spec.parsed.random else (True,))
         if type == "terms":
             return above("predict_terms")(model, newdata, interval, se, level, unseen)
         found = model.predictions(

@@ -54,8 +54,12 @@ class FirstStage(Report):
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        index = pd.MultiIndex.from_product([list(self.estimates), self.instruments], names=["term", "instrument"])
-        return pd.DataFrame(np.reshape(list(self.estimates.values()), (-1, len(COEFFICIENT))), index, COEFFICIENT)
+        index = pd.MultiIndex.from_product(
+            [list(self.estimates), self.instruments], names=["term", "instrument"]
+        )
+        return pd.DataFrame(
+            np.reshape(list(self.estimates.values()), (-1, len(COEFFICIENT))), index, COEFFICIENT
+        )
 
     def with_tests(self, tests: Mapping[str, Sequence[float]]) -> FirstStage:
         return replace(self, others=tests)
@@ -65,7 +69,11 @@ class FirstStage(Report):
         rows = {f"First stage, {name}": row for name, row in self.stages.items()} | dict(self.others)
         width = max(map(len, rows))
         for name, (statistic, df, df_error, p_value, *_) in rows.items():
-            symbol, second = ("Chisq", "") if np.isnan(df_error) else ("F", f" and {format_number(df_error, DIGITS, nan='NaN')}")
+            symbol, second = (
+                ("Chisq", "")
+                if np.isnan(df_error)
+                else ("F", f" and {format_number(df_error, DIGITS, nan='NaN')}")
+            )
             yield (
                 f"{name + ':':<{width + 1}} {symbol} = {format_c(statistic, DIGITS).strip()} on {df:.0f}{second} DF,  "
                 f"p-value: {format_pvalue(p_value, DIGITS)}"
@@ -75,7 +83,14 @@ class FirstStage(Report):
         for name, (*_, share, conditional) in self.stages.items():
             yield f"\nFirst stage for {name}:"
             headers = ["Estimate", "Std. Error", "t value", "Pr(>|t|)"]
-            yield coefficient_grid(self.instruments, headers, self.estimates[name], digits=DIGITS, estimates=range(2), statistics=[2])
+            yield coefficient_grid(
+                self.instruments,
+                headers,
+                self.estimates[name],
+                digits=DIGITS,
+                estimates=range(2),
+                statistics=[2],
+            )
             given = f",  conditional F: {format_c(conditional, DIGITS)}" * (len(self.stages) > 1)
             yield f"Partial R-squared: {format_c(share, DIGITS)}{given}"
         yield ""

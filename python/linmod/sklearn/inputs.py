@@ -32,14 +32,14 @@ def array_names(count: int) -> tuple[str, ...]:
 def with_response(text: str, response: str, columns: tuple[str, ...]) -> tuple[Formula, str]:
     """The two-sided formula, and the name that it gives the target: one that nothing else has."""
     text = text if "~" in text else f"~ {text}"
-    right = parse(text)
+    right = parse(text, sections=True)
     if right.response is not None:
         raise LinmodError(
             f"the formula must be one-sided, as in '~ x + z', since y is given to fit; not {text!r}"
         )
     while response in columns or response in right.names:
         response += "_"
-    formula = parse(f"{quote_name(response)} {text}")
+    formula = parse(f"{quote_name(response)} {text}", sections=True)
     return formula.expand(columns) if formula.has_dot else formula, response
 
 

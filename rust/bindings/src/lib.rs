@@ -1,6 +1,7 @@
 //! The engine as the Python module `linmod._native`: conversion, GIL release and error mapping.
 //! `python/linmod/_native.pyi` documents each name.
 
+mod absorbed;
 mod arrays;
 mod engine;
 mod fits;
@@ -16,6 +17,8 @@ mod table;
 
 #[pyo3::pymodule]
 mod _native {
+    #[pymodule_export]
+    use crate::absorbed::{Absorber, Keys, Swept};
     #[pymodule_export]
     use crate::engine::{ResponseError, set_threads, set_tick, simd, threads};
     #[pymodule_export]

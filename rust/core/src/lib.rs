@@ -5,6 +5,7 @@
 //! triangular factor of `[X | y]`, from which [`lm`], [`glm`] and [`sums_of_squares`] do the rest.
 //! [`mixed`] adds random effects.
 
+pub mod absorbed;
 pub mod clusters;
 pub mod design;
 mod error;

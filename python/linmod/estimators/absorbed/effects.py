@@ -18,7 +18,16 @@ from linmod import _native
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import take
 from linmod.errors import LinmodError
-from linmod.estimators.absorbed.factors import NO_COLUMNS, NO_ROWS, Factor, Kept, Keys, Ranks, by_factor, slope_names
+from linmod.estimators.absorbed.factors import (
+    NO_COLUMNS,
+    NO_ROWS,
+    Factor,
+    Kept,
+    Keys,
+    Ranks,
+    by_factor,
+    slope_names,
+)
 from linmod.estimators.absorbed.sweep import plain_layout
 from linmod.model.prediction import Predictions, Uncertainty
 
@@ -39,7 +48,7 @@ class Direction(NamedTuple):
 
 @dataclass(eq=False)
 class Effects:
-    """A row's linear predictor is `centre[-1] + (x - centre[:-1]) @ coef`, its levels' effects, and its offset."""
+    """A row's predictor is `centre[-1] + (x - centre[:-1]) @ coef`, its levels' effects and its offset."""
 
     factors: Sequence[Factor]
     centre: Floats
@@ -54,7 +63,9 @@ class Effects:
     def in_user_units(self) -> list[Floats]:
         """For each factor, a row of effects for each level, about the variables' own origins."""
         constant = self.centre[-1] - self.centre[:-1] @ self.estimate.coef
-        first = min((factor for factor in self.factors if factor.intercept), key=lambda one: one.place, default=None)
+        first = min(
+            (factor for factor in self.factors if factor.intercept), key=lambda one: one.place, default=None
+        )
         found = by_factor(self.factors, self.estimate.effects.copy())
         for factor, effects in zip(self.factors, found, strict=True):
             slopes = effects[:, int(factor.intercept) :]
@@ -66,23 +77,34 @@ class Effects:
     def table(self, spec: Spec) -> pd.DataFrame:
         """`factor`, `level` and `estimate`, in the formula's order."""
         tables = []
-        for factor, effects in sorted(zip(self.factors, self.in_user_units(), strict=True), key=lambda pair: pair[0].place):
+        for factor, effects in sorted(
+            zip(self.factors, self.in_user_units(), strict=True), key=lambda pair: pair[0].place
+        ):
             name, known = spec.parsed.absorbed[factor.place].name, np.flatnonzero(~np.isnan(effects[:, 0]))
-            levels = spec.groupings[factor.place].labels(known if factor.present is None else factor.present[known])
-            names = [name] * factor.intercept + [f"{name}[{slope}]" for slope in slope_names(spec, factor.place)]
-            tables += (pd.DataFrame({"factor": one, "level": levels, "estimate": own}) for one, own in zip(names, effects[known].T, strict=True))
+            levels = spec.groupings[factor.place].labels(
+                known if factor.present is None else factor.present[known]
+            )
+            names = [name] * factor.intercept + [
+                f"{name}[{slope}]" for slope in slope_names(spec, factor.place)
+            ]
+            tables += (
+                pd.DataFrame({"factor": one, "level": levels, "estimate": own})
+                for one, own in zip(names, effects[known].T, strict=True)
+            )
         return pd.concat(tables, ignore_index=True)
 
 
 class Recovery:
-    """The effects on the kept rows, and what completes them when they are first wanted. It reads no data then."""
+    """The effects on the kept rows, and what completes them, without the data, when they are wanted."""
 
     def __init__(self, kept: Kept, ranks: Ranks, partial: Effects, frame: ModelFrame, fitted: Floats) -> None:
-        """`partial.probes` have only the aliased columns so far, and `fitted` are the singletons' linear predictors."""
+        """`fitted` are the singletons' linear predictors. Any probes are of the aliased columns alone."""
         self.kept, self.partial, rows = kept, partial, kept.singletons
         self.misfits = np.zeros((1 + PROBES, len(rows)))
         if len(rows):
-            self.misfits[0] = fitted - partial.centre[-1] - (0 if frame.offset is None else frame.offset[rows])
+            self.misfits[0] = (
+                fitted - partial.centre[-1] - (0 if frame.offset is None else frame.offset[rows])
+            )
             for misfit, direction in zip(self.misfits, (partial.estimate, *partial.probes), strict=False):
                 misfit -= partial.along(direction, kept.keys, frame, rows)
         least = sum(count * factor.width for count, factor in zip(ranks.levels, partial.factors, strict=True))
@@ -92,7 +114,10 @@ class Recovery:
     @cached_property
     def effects(self) -> Effects:
         """Those of the singletons' levels too, with the probes and with reference levels."""
-        (keys, rows, singletons), partial = (self.kept.keys, self.kept.rows, self.kept.singletons), self.partial
+        (keys, rows, singletons), partial = (
+            (self.kept.keys, self.kept.rows, self.kept.singletons),
+            self.partial,
+        )
         if len(singletons):
             rows = np.union1d(take(np.arange(keys.n), rows), singletons)
         absorber, (coef, effects) = keys.absorber(rows), partial.estimate
@@ -100,14 +125,22 @@ class Recovery:
         if not self.is_determined:
             rng, targets = np.random.default_rng(0), np.zeros((1 + PROBES, keys.n))
             for k, target in enumerate(targets[1:]):
-                own = partial.probes[k] if partial.probes else Direction(np.zeros_like(coef), np.zeros_like(effects))
+                own = (
+                    partial.probes[k]
+                    if partial.probes
+                    else Direction(np.zeros_like(coef), np.zeros_like(effects))
+                )
                 noise = rng.normal(size=len(effects))
                 probes.append(Direction(own.coef, own.effects + noise))
-                target -= keys.add_effects(_native.Table(NO_COLUMNS, keys.n, (), ()), np.zeros(1), coef[:0], noise)
+                target -= keys.add_effects(
+                    _native.Table(NO_COLUMNS, keys.n, (), ()), np.zeros(1), coef[:0], noise
+                )
             targets[:, singletons] += self.misfits
             table = _native.Table(plain_layout(PROBES), keys.n, list(targets[:-1]), (), rows, targets[-1])
             changes = absorber.least_squares(table)["effects"].T
-            for own_effects, change in zip((effects, *(probe.effects for probe in probes)), changes, strict=True):
+            for own_effects, change in zip(
+                (effects, *(probe.effects for probe in probes)), changes, strict=True
+            ):
                 own_effects += change
         for own_effects, codes in zip(by_factor(keys.factors, effects), keys.codes, strict=True):
             own_effects[np.bincount(take(codes, rows), minlength=len(own_effects)) == 0] = np.nan
@@ -117,8 +150,10 @@ class Recovery:
 
 
 def _take_references(found: Effects, absorber: _native.Absorber) -> None:
-    """Give the first level of each later factor the effect 0, in each set of levels that it shares with an earlier."""
-    order = sorted((k for k, one in enumerate(found.factors) if one.intercept), key=lambda k: found.factors[k].place)
+    """In each set of connected levels, give the first of every later factor the effect 0."""
+    order = sorted(
+        (k for k, one in enumerate(found.factors) if one.intercept), key=lambda k: found.factors[k].place
+    )
     effects = by_factor(found.factors, found.estimate.effects)
     while len(order) > 1:
         later = order.pop()
@@ -152,9 +187,16 @@ class AbsorbedPredictions(Predictions):
             lost |= np.abs(effects.along(probe, keys, own, own.rows)) > _MOVED
         if lost.any():
             eta[lost] = np.nan
-            missing = own.lacking({*own.spec.variables, *(v for part in own.spec.parts[: _sloped(own.spec)] for v in part.variables)})
+            missing = own.lacking(
+                {
+                    *own.spec.variables,
+                    *(v for part in own.spec.parts[: _sloped(own.spec)] for v in part.variables),
+                }
+            )
             missing |= np.logical_or.reduce([one.codes < 0 for one in own.memberships])
-            self.undetermined = np.flatnonzero(lost & ~take(missing | (own.offset is not None and np.isnan(own.offset)), own.rows))
+            self.undetermined = np.flatnonzero(
+                lost & ~take(missing | (own.offset is not None and np.isnan(own.offset)), own.rows)
+            )
 
     def separated(self) -> Rows:
         return NO_ROWS

@@ -34,7 +34,9 @@ def absorbing(base: Estimator, spec: Spec) -> Estimator:
     if base.name == "lm":
         return (TwoStages if spec.parsed.endogenous else AbsorbingLm)(cast(Record, base))
     if spec.parsed.endogenous:
-        raise LinmodError("instruments are for lm; two-stage least squares is not consistent for other families")
+        raise LinmodError(
+            "instruments are for lm; two-stage least squares is not consistent for other families"
+        )
     return AbsorbingGlm(cast("GlmEstimator", base))
 
 
@@ -65,7 +67,9 @@ class Absorbing(Record):
     def fit(self, observations: Observations) -> AbsorbedModel:
         observations.check_in_memory("a formula with absorbed factors or instruments")
         frame = cast(InMemory, observations).frame_to_fit("fitting")
-        if frame.is_share and frame.subset_rows is not None:  # so that nothing costs more than the group's rows do
+        if (
+            frame.is_share and frame.subset_rows is not None
+        ):  # so that nothing costs more than the group's rows do
             observations = InMemory(frame := frame.take(frame.subset_rows, frame.rows))
         keys = Keys.of(find_factors(frame, observations.active), frame)
         return self.fit_rows(observations, frame, Kept(keys, observations.active))
@@ -86,13 +90,22 @@ class AbsorbingLm(Absorbing):
 
     def write(self, model: Any) -> dict[str, Any]:
         effects = values.write_vector(model.parameters.centred_r[:-1, -1])
-        return {**record.write(model), "effects": effects, "norms": list(map(values.write_number, model.norms))}
+        return {
+            **record.write(model),
+            "effects": effects,
+            "norms": list(map(values.write_number, model.norms)),
+        }
 
     def read(self, record: dict[str, Any], observations: Observations, nobs: int) -> LeastSquaresModel:
         return self.read_as(AbsorbedLinear, record, observations, nobs)
 
-    def read_as(self, kind: type[LeastSquaresModel], saved: dict[str, Any], observations: Observations, nobs: int) -> Any:
-        require(bool(observations.spec.parsed.endogenous) == (kind is Instrumented), "the kind does not match the formula")
+    def read_as(
+        self, kind: type[LeastSquaresModel], saved: dict[str, Any], observations: Observations, nobs: int
+    ) -> Any:
+        require(
+            bool(observations.spec.parsed.endogenous) == (kind is Instrumented),
+            "the kind does not match the formula",
+        )
         model = record.read(kind, self, saved, observations, nobs)
         model.parameters.centred_r[:-1, -1] = values.read_vector(saved["effects"], len(model.names))
         model.norms = Norms(*values.read_vector(saved["norms"], len(Norms._fields)).tolist())
@@ -127,7 +140,9 @@ class AbsorbingGlm(Absorbing):
     def fit_rows(self, observations: Observations, frame: ModelFrame, kept: Kept) -> AbsorbedGlm:
         if self.base.firth or self.base.start is not None:
             option = "firth=True" if self.base.firth else "start="
-            raise LinmodError(f"{option} needs a coefficient for every level; make the factors terms, as in + factor(g)")
+            raise LinmodError(
+                f"{option} needs a coefficient for every level; make the factors terms, as in + factor(g)"
+            )
         return fit_generalised(self, observations, frame, kept)
 
     def write(self, model: AbsorbedGlm) -> dict[str, Any]:

@@ -42,10 +42,15 @@ class Factor:
     def of(cls, frame: ModelFrame, rows: Rows | None, place: int) -> Factor:
         """The factor as these rows have it, with slopes that no origin or unit makes hard to solve for."""
         present = np.unique(take(frame.grouping_codes(place), rows)) if frame.is_share else None
-        levels, term = len(frame.spec.groupings[place] if present is None else present), frame.spec.parsed.absorbed[place]
+        levels, term = (
+            len(frame.spec.groupings[place] if present is None else present),
+            frame.spec.parsed.absorbed[place],
+        )
         width = len(slope_names(frame.spec, place))
         if width > MAX_SLOPES:
-            raise LinmodError(f"{term.node.label} has {width:,} slopes for each level; the limit is {MAX_SLOPES}")
+            raise LinmodError(
+                f"{term.node.label} has {width:,} slopes for each level; the limit is {MAX_SLOPES}"
+            )
         made = cls(place, levels, term.intercept, present, np.zeros((levels + 1, width)), np.ones(width))
         if width:
             codes = take(made.codes(frame), rows)
@@ -53,7 +58,9 @@ class Factor:
             for k, values in enumerate(take(_slopes(frame, place), rows).T):
                 if term.intercept:
                     made.centres[:, k] = np.bincount(codes, values / counts[codes], levels + 1)
-                made.scales[k] = np.ldexp(1.0, -np.frexp(np.abs(values - made.centres[codes, k]).max())[1].clip(-1000, 1000))
+                made.scales[k] = np.ldexp(
+                    1.0, -np.frexp(np.abs(values - made.centres[codes, k]).max())[1].clip(-1000, 1000)
+                )
         return made
 
     @property
@@ -76,9 +83,13 @@ class Factor:
     @np.errstate(all="ignore")
     def slopes(self, frame: ModelFrame, codes: Array) -> Iterator[Floats]:
         """What those rows multiply each of their level's slopes by."""
-        for values, centres, scale in zip(_slopes(frame, self.place).T if self.scales.size else (), self.centres.T, self.scales, strict=True):
+        for values, centres, scale in zip(
+            _slopes(frame, self.place).T if self.scales.size else (), self.centres.T, self.scales, strict=True
+        ):
             centred = values - centres[codes]
-            centred[np.abs(centred) < 1e-15 * np.abs(values)] = 0  # values that differ by rounding give no slope
+            centred[np.abs(centred) < 1e-15 * np.abs(values)] = (
+                0  # values that differ by rounding give no slope
+            )
             yield centred * scale
 
 
@@ -104,7 +115,9 @@ def find_factors(frame: ModelFrame, rows: Rows | None) -> list[Factor]:
 def by_factor(factors: Sequence[Factor], effects: Floats) -> list[Floats]:
     """Views of all the effects, with a row for each level."""
     ends = itertools.accumulate(factor.size for factor in factors)
-    return [effects[end - one.size : end].reshape(-1, one.width) for one, end in zip(factors, ends, strict=True)]
+    return [
+        effects[end - one.size : end].reshape(-1, one.width) for one, end in zip(factors, ends, strict=True)
+    ]
 
 
 class Keys(NamedTuple):
@@ -123,17 +136,23 @@ class Keys(NamedTuple):
 
     def only(self, places: Sequence[int]) -> Keys:
         """Those of some of the factors."""
-        factors, codes, slopes = ([every[k] for k in places] for every in (self.factors, self.codes, self.slopes))
+        factors, codes, slopes = (
+            [every[k] for k in places] for every in (self.factors, self.codes, self.slopes)
+        )
         return Keys(factors, self.n, codes, slopes)  # type: ignore[arg-type]
 
     def engine(self, rows: Rows | None, response: Floats | None = None) -> _native.Keys:
-        table = _native.Table(NO_COLUMNS, self.n, [*itertools.chain(*self.slopes)], self.codes, rows, response)
+        table = _native.Table(
+            NO_COLUMNS, self.n, [*itertools.chain(*self.slopes)], self.codes, rows, response
+        )
         return _native.Keys(table, [(one.levels, one.intercept, len(one.scales)) for one in self.factors])
 
     def absorber(self, rows: Rows | None) -> _native.Absorber:
         """The engine's solver for these rows, none of which is dropped."""
         pairs = zip(self.factors, self.codes, strict=True)
-        counts = [np.bincount(take(codes, rows), minlength=one.levels + 1).astype(np.uint32) for one, codes in pairs]
+        counts = [
+            np.bincount(take(codes, rows), minlength=one.levels + 1).astype(np.uint32) for one, codes in pairs
+        ]
         return _native.Absorber(self.engine(rows), counts)
 
     def add_effects(self, table: _native.Table, centre: Floats, coef: Floats, effects: Floats) -> Floats:
@@ -184,11 +203,17 @@ class Kept:
 class Ranks:
     """How many of the effects the rows determine."""
 
-    def __init__(self, factors: Sequence[Factor], counts: Sequence[Array], absorber: _native.Absorber) -> None:
+    def __init__(
+        self, factors: Sequence[Factor], counts: Sequence[Array], absorber: _native.Absorber
+    ) -> None:
         self.levels = [int(np.count_nonzero(own)) for own in counts]
         self.intercepts = [k for k, factor in enumerate(factors) if factor.intercept]
-        self.components = {pair: absorber.components(*pair)[0] for pair in itertools.combinations(self.intercepts, 2)}
-        self.is_exact = len(factors) < 2 or (len(factors) == 2 and not any(one.scales.size for one in factors))
+        self.components = {
+            pair: absorber.components(*pair)[0] for pair in itertools.combinations(self.intercepts, 2)
+        }
+        self.is_exact = len(factors) < 2 or (
+            len(factors) == 2 and not any(one.scales.size for one in factors)
+        )
         self.slopes = sum(absorber.ranks()) - sum(self.levels[k] for k in self.intercepts)
         self.total = self.of_intercepts(self.intercepts) + self.slopes
         if not self.is_exact and (exact := absorber.exact_rank()) is not None:

@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 _MOST_ROUNDS = 100
 
 
-def _without_terms(base: GlmEstimator, frame: ModelFrame, rows: Rows | None, intercept: bool, offset: Floats | None) -> GlmModel:
+def _without_terms(
+    base: GlmEstimator, frame: ModelFrame, rows: Rows | None, intercept: bool, offset: Floats | None
+) -> GlmModel:
     """An ordinary fit of no terms, which keeps nothing of the rows."""
     own = frame.with_spec(with_terms(frame.spec, (), intercept))
     own.rows, own.offset = rows, offset
@@ -41,8 +43,10 @@ def _without_terms(base: GlmEstimator, frame: ModelFrame, rows: Rows | None, int
     return model
 
 
-def _maximise(base: GlmEstimator, frame: ModelFrame, kept: Kept, absorber: _native.Absorber) -> tuple[dict[str, Any], dict[str, Any], GlmModel | None]:
-    """The engine's sweep and fit and, unless some rows are separated, an ordinary fit whose offset is that one's predictor."""
+def _maximise(
+    base: GlmEstimator, frame: ModelFrame, kept: Kept, absorber: _native.Absorber
+) -> tuple[dict[str, Any], dict[str, Any], GlmModel | None]:
+    """The engine's sweep and fit and, unless some rows are separated, the model of its `means`."""
     table, family, eta, iterations = frame.table(kept.rows), base.family, None, 0
     for _ in range(_MOST_ROUNDS):
         sweep, found = absorber.glm(table, family.model, eta, base.max_iter)
@@ -66,7 +70,9 @@ def _maximise(base: GlmEstimator, frame: ModelFrame, kept: Kept, absorber: _nati
     )
 
 
-def fit_generalised(estimator: AbsorbingGlm, observations: Observations, frame: ModelFrame, kept: Kept) -> AbsorbedGlm:
+def fit_generalised(
+    estimator: AbsorbingGlm, observations: Observations, frame: ModelFrame, kept: Kept
+) -> AbsorbedGlm:
     """Maximum likelihood on the rows that are `kept`, once they are pruned and any separated ones are dropped."""
     spec, base = observations.spec, estimator.base
     swept = frame.with_spec(with_terms(spec, spec.terms, spec.parsed.has_constant))
@@ -85,12 +91,16 @@ def fit_generalised(estimator: AbsorbingGlm, observations: Observations, frame: 
             stand_ins = np.where(solution.aliased, stand_ins, solution.coef)
             kept.separate(found["separated"])
     assert first is not None
-    null = _without_terms(base.at_maximum(means.family), frame, kept.rows, spec.parsed.has_constant, frame.offset)
+    null = _without_terms(
+        base.at_maximum(means.family), frame, kept.rows, spec.parsed.has_constant, frame.offset
+    )
     means.outcome = replace(means.outcome, null_deviance=null.deviance, iterations=found["iterations"])
     design, ties = Design(kept, ranks, sweep, np.eye(p + 1, p)), solution.centred(solution.null_space)
     assert frame.y is not None
     fitted = means.family.apply_link(frame.y[kept.singletons])
-    recovery = recover(design, frame, np.arange(p), Direction(found["coef"], found["effects"]), ties, 0.0, fitted)
+    recovery = recover(
+        design, frame, np.arange(p), Direction(found["coef"], found["effects"]), ties, 0.0, fitted
+    )
     if (freed := solution.aliased & ~first.aliased).any():
         _mark_separated(solution, freed, stand_ins)
     model = AbsorbedGlm(estimator, observations, solution, Counts.of(design), design)
@@ -104,7 +114,10 @@ def _mark_separated(solution: Solution, freed: Any, stand_ins: Floats) -> None:
     solution.divergent, solution.null_space = solution.null_space[:, own], solution.null_space[:, ~own]
     solution.aliased, solution.rank = solution.aliased & ~freed, solution.rank + int(freed.sum())
     change = solution.divergent @ (stand_ins[freed] / solution.divergent[freed].diagonal())
-    solution.coef, solution.centred_coef = solution.coef + change, solution.centred_coef + solution.centred(change[:, None])[:, 0]
+    solution.coef, solution.centred_coef = (
+        solution.coef + change,
+        solution.centred_coef + solution.centred(change[:, None])[:, 0],
+    )
 
 
 class AbsorbedGlm(AbsorbedModel, Likelihood):
@@ -183,8 +196,12 @@ class AbsorbedGlm(AbsorbedModel, Likelihood):
     def problems(self) -> list[problems.Problem]:
         found = problems.separation(self.spec, self.family, self.parameters.divergent)
         if count := self.counts.separated:
-            dropped = f"{count:,} row{'s are' if count > 1 else ' is'} fitted perfectly in the limit, and dropped"
-            alone = problems.Problem(SeparationWarning, f"separation through the absorbed factors: {dropped}", noted=True)
+            dropped = (
+                f"{count:,} row{'s are' if count > 1 else ' is'} fitted perfectly in the limit, and dropped"
+            )
+            alone = problems.Problem(
+                SeparationWarning, f"separation through the absorbed factors: {dropped}", noted=True
+            )
             advice = f"The values shown only stand for infinite ones, and have no tests; {dropped}."
             found = [found[0]._replace(advice=advice) if found else alone]
         return found + self.outcome.problems(self.spec, self.family, np.empty((0, 0))) + super().problems()

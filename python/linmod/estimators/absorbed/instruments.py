@@ -44,10 +44,16 @@ def _terms(spec: Spec) -> list[list[Term]]:
     inside = [term for term in spec.terms if frozenset(term.variables) in spec.parsed.endogenous]
     exogenous = [term for term in spec.terms if term not in inside]
     known = {frozenset(term.variables) for term in exogenous}
-    return [exogenous, [term for term in spec.parts[-1].terms if frozenset(term.variables) not in known], inside]
+    return [
+        exogenous,
+        [term for term in spec.parts[-1].terms if frozenset(term.variables) not in known],
+        inside,
+    ]
 
 
-def fit_instrumented(estimator: Estimator, observations: Observations, frame: ModelFrame, kept: Kept) -> Instrumented:
+def fit_instrumented(
+    estimator: Estimator, observations: Observations, frame: ModelFrame, kept: Kept
+) -> Instrumented:
     """Two-stage least squares on the rows that are `kept`, once they are pruned."""
     spec, (exogenous, excluded, inside) = observations.spec, _terms(observations.spec)
     terms = [*exogenous, *excluded, *inside]
@@ -59,7 +65,9 @@ def fit_instrumented(estimator: Estimator, observations: Observations, frame: Mo
     useful, mix = np.flatnonzero(r.diagonal()[:end]), np.eye(len(r))[:, own]
     instrumented = np.flatnonzero(own >= end)
     mix[:, instrumented] = 0
-    mix[np.ix_(useful, instrumented)] = np.linalg.solve(r[np.ix_(useful, useful)], r[np.ix_(useful, own[instrumented])])
+    mix[np.ix_(useful, instrumented)] = np.linalg.solve(
+        r[np.ix_(useful, useful)], r[np.ix_(useful, own[instrumented])]
+    )
 
     # A column that depends on the others is aliased, as in any fit. One that the instruments leave so is not identified.
     plain = sweep.solve(r[:, own], r[:, -1], len(kept))
@@ -73,7 +81,10 @@ def fit_instrumented(estimator: Estimator, observations: Observations, frame: Mo
             f"({listing(names)}){lost}"
         )
     # The cosines of the angles between the instruments and the instrumented columns, both given the exogenous.
-    if len(needed) and np.linalg.svd(np.linalg.qr(r[start:, needed])[0][: end - start], compute_uv=False)[-1] < 1e-9:
+    if (
+        len(needed)
+        and np.linalg.svd(np.linalg.qr(r[start:, needed])[0][: end - start], compute_uv=False)[-1] < 1e-9
+    ):
         raise LinmodError(
             f"the instruments do not identify {listing(names)}: they are unrelated to "
             + ("it" if len(needed) == 1 else "some combination of those")
@@ -82,7 +93,11 @@ def fit_instrumented(estimator: Estimator, observations: Observations, frame: Mo
         last = np.flatnonzero(tie)[-1]
         mix[:, last] = -mix[:, :last] @ tie[:last] / tie[last]
     model = Instrumented.of(estimator, observations, frame, Design(kept, ranks, sweep, mix), own)
-    model.exogenous, model.excluded, model.endogenous = useful[useful < start], useful[useful >= start], needed
+    model.exogenous, model.excluded, model.endogenous = (
+        useful[useful < start],
+        useful[useful >= start],
+        needed,
+    )
     model.residual = np.eye(len(r))[-1] - np.eye(len(r))[:, own] @ model.parameters.centred_coef
     model.first_stages = model.regress_on_instruments(OWN)
     return model
@@ -102,7 +117,9 @@ class Instrumented(LeastSquaresModel, Instruments):
     """Under the fit's own covariance, without the tests that follow."""
 
     def _auxiliary(self, columns: Floats, response: Floats) -> Auxiliary:
-        return Auxiliary(self.estimator, self.observations, self.design._replace(mix=columns), response, self.absorbed_rank)
+        return Auxiliary(
+            self.estimator, self.observations, self.design._replace(mix=columns), response, self.absorbed_rank
+        )
 
     def _name(self, column: int) -> str:
         return self.design.sweep.spec.names[self.design.sweep.first + column]
@@ -119,12 +136,24 @@ class Instrumented(LeastSquaresModel, Instruments):
             # Sanderson and Windmeijer's (2016) F is of what the other instrumented columns' projections leave.
             others = self.endogenous[self.endogenous != column]
             units = lengths(r[np.ix_(self.excluded, others)].T)
-            shares = np.linalg.lstsq(r[np.ix_(self.excluded, others)] / units, r[self.excluded, column], rcond=None)[0]
-            rest = self._auxiliary(columns, identity[column] - identity[:, others] @ (shares / units)) if len(others) else stage
+            shares = np.linalg.lstsq(
+                r[np.ix_(self.excluded, others)] / units, r[self.excluded, column], rcond=None
+            )[0]
+            rest = (
+                self._auxiliary(columns, identity[column] - identity[:, others] @ (shares / units))
+                if len(others)
+                else stage
+            )
             test = _test_of_last(stage, covariance, count)
-            alone = _test_of_last(rest, rest.covariance(_for_auxiliary(request)), count) if len(others) else test
+            alone = (
+                _test_of_last(rest, rest.covariance(_for_auxiliary(request)), count) if len(others) else test
+            )
             explained, whole = lengths(r[self.excluded, column]), lengths(r[self.excluded[0] :, column])
-            rows[self._name(column)] = (*test, (explained / whole) ** 2, alone[0] * count / (count - len(others)))
+            rows[self._name(column)] = (
+                *test,
+                (explained / whole) ** 2,
+                alone[0] * count / (count - len(others)),
+            )
             df = covariance.coefficient_df(stage.parameters)
             tests = CoefficientTests(stage.parameters.shown, stage.std_error(covariance), df).columns()
             coefficients[self._name(column)] = np.array(list(tests.values())).T[-count:]
@@ -135,23 +164,33 @@ class Instrumented(LeastSquaresModel, Instruments):
         """Wu and Hausman's test that instruments are needed, and Sargan's that they agree."""
         r, identity = self.design.sweep.r, np.eye(len(self.design.sweep.r))
         every, request = [*self.exogenous, *self.excluded], _for_auxiliary(request)
-        projections = identity[:, every] @ np.linalg.solve(r[np.ix_(every, every)], r[np.ix_(every, self.endogenous)])
+        projections = identity[:, every] @ np.linalg.solve(
+            r[np.ix_(every, every)], r[np.ix_(every, self.endogenous)]
+        )
         controls = (identity[:, self.endogenous] - projections)[:, r.diagonal()[self.endogenous] != 0]
-        both = self._auxiliary(np.hstack([identity[:, [*self.exogenous, *self.endogenous]], controls]), identity[-1])
+        both = self._auxiliary(
+            np.hstack([identity[:, [*self.exogenous, *self.endogenous]], controls]), identity[-1]
+        )
         tests = {"Wu-Hausman": _test_of_last(both, both.classical_covariance(), controls.shape[1])}
         if not request.is_default:
             tests["Wu-Hausman (robust)"] = _test_of_last(both, both.covariance(request), controls.shape[1])
         if spare := len(self.excluded) - len(self.endogenous):
             # The instruments' directions that the projections do not use, along which the residuals should be zero.
             axes = np.linalg.qr(r[np.ix_(self.excluded, self.endogenous)], mode="complete")[0][:, -spare:]
-            unused = identity[:, every] @ np.linalg.solve(r[np.ix_(every, every)], np.vstack([np.zeros((len(self.exogenous), spare)), axes]))
+            unused = identity[:, every] @ np.linalg.solve(
+                r[np.ix_(every, every)], np.vstack([np.zeros((len(self.exogenous), spare)), axes])
+            )
             gaps = axes.T @ (r @ self.residual)[self.excluded] / (self.norms.residual or math.nan)
             tests["Sargan"] = _chi_squared(self.nobs * float(gaps @ gaps), spare)
             if not request.is_default:
                 scores = self._auxiliary(unused, self.residual)
                 scores.residual = self.residual
-                covariance = scores.covariance(request._replace(type=_FOR_SCORES.get(request.type, request.type)))
-                tests["Hansen's J"] = _chi_squared(covariance.joint_test(scores.parameters.coef, covariance.basis).chi_squared, spare)
+                covariance = scores.covariance(
+                    request._replace(type=_FOR_SCORES.get(request.type, request.type))
+                )
+                tests["Hansen's J"] = _chi_squared(
+                    covariance.joint_test(scores.parameters.coef, covariance.basis).chi_squared, spare
+                )
         return stages.with_tests(tests)
 
     @cached_property
@@ -180,14 +219,18 @@ class Instrumented(LeastSquaresModel, Instruments):
         if not (weak := [f"{name} (F = {value:.3g})" for name, value in least.items() if value < WEAK]):
             return []
         message = f"the instruments are weak for {', '.join(weak[:5])}: the first stage's F is under {WEAK}"
-        advice = "The estimates are biased towards least squares, and their tests and intervals are not reliable."
+        advice = (
+            "The estimates are biased towards least squares, and their tests and intervals are not reliable."
+        )
         return [problems.Problem(LinmodWarning, message, advice, noted=True)]
 
     def problems(self) -> list[problems.Problem]:
         return super().problems() + self.weakness()
 
     def criteria(self) -> dict[str, Any]:
-        found = {"first_stage_f": min((row[0] for row in self.first_stages.stages.values()), default=math.nan)}
+        found = {
+            "first_stage_f": min((row[0] for row in self.first_stages.stages.values()), default=math.nan)
+        }
         for name, row in (("wu_hausman", "Wu-Hausman"), ("sargan", "Sargan")):
             statistic, _, _, p_value = self.first_stage.others.get(row, [math.nan] * 4)
             found |= {name: statistic, f"{name}_p_value": p_value}
@@ -195,7 +238,9 @@ class Instrumented(LeastSquaresModel, Instruments):
 
     def table_rows(self) -> dict[str, float | int | bool | str]:
         stages = self.first_stages.stages
-        return super().table_rows() | {f"First-stage F: {name}": float(row[0]) for name, row in stages.items()}
+        return super().table_rows() | {
+            f"First-stage F: {name}": float(row[0]) for name, row in stages.items()
+        }
 
     def summary(self, covariance: Covariance) -> AbsorbedSummary:
         summary, request = super().summary(covariance), _REQUESTS.get(covariance)
@@ -203,7 +248,9 @@ class Instrumented(LeastSquaresModel, Instruments):
             summary.first_stage = self.first_stage
         else:
             summary.first_stage = self._with_tests(self.regress_on_instruments(request), request)
-            summary.notes += [f"Warning: {one.text}" for one in self.weakness(summary.first_stage) if not self.weakness()]
+            summary.notes += [
+                f"Warning: {one.text}" for one in self.weakness(summary.first_stage) if not self.weakness()
+            ]
         return summary
 
 
@@ -221,7 +268,9 @@ def _for_auxiliary(request: Request) -> Request:
 def _test_of_last(model: Auxiliary, covariance: Covariance, count: int) -> tuple[float, float, float, float]:
     """F, its two degrees of freedom and its p-value, for the last `count` columns."""
     solution = model.parameters
-    r = solution.centred_r[np.flatnonzero(~solution.aliased & (np.arange(len(solution.coef)) >= len(solution.coef) - count))]
+    r = solution.centred_r[
+        np.flatnonzero(~solution.aliased & (np.arange(len(solution.coef)) >= len(solution.coef) - count))
+    ]
     if len(r) and model.scale == 0 and r[:, -1].any():
         return math.inf, len(r), covariance.df, 0.0
     test = covariance.joint_test(r[:, -1], r[:, :-1] @ covariance.basis)

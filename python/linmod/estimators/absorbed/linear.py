@@ -49,7 +49,9 @@ class LeastSquaresModel(AbsorbedModel):
     norms: Norms
 
     @classmethod
-    def of(cls, estimator: Estimator, observations: Observations, frame: ModelFrame, design: Design, own: Rows) -> Self:
+    def of(
+        cls, estimator: Estimator, observations: Observations, frame: ModelFrame, design: Design, own: Rows
+    ) -> Self:
         """The regression on the design's columns, with residuals from the `own` ones of its sweep."""
         sweep, kept, r = design.sweep, design.kept, design.sweep.r
         centre = np.append(sweep.centre[own], sweep.centre[-1]) if observations.spec.intercept else None
@@ -57,7 +59,16 @@ class LeastSquaresModel(AbsorbedModel):
         residual = np.zeros(len(r))
         residual[own], residual[-1] = -solution.centred_coef, 1
         model = cls(estimator, observations, solution, Counts.of(design), design)
-        alone = _native.Table(plain_layout(int(sweep.spec.intercept), True), frame.n, (), (), kept.rows, frame.y, frame.weights, frame.offset)
+        alone = _native.Table(
+            plain_layout(int(sweep.spec.intercept), True),
+            frame.n,
+            (),
+            (),
+            kept.rows,
+            frame.y,
+            frame.weights,
+            frame.offset,
+        )
         null, misfit = _native.lm(alone)[1], float(lengths(r @ residual))
         if not r[-1, -1] and misfit <= 1e-12 * float(lengths(np.abs(r) @ np.abs(residual))):
             misfit = 0.0
@@ -66,7 +77,9 @@ class LeastSquaresModel(AbsorbedModel):
         estimate = Direction(solution.centred_coef, sweep.effects_of(residual[:, None])[:, 0])
         assert frame.y is not None
         ties = solution.centred(solution.null_space)
-        model.recovery = recover(design, frame, own, estimate, ties, sweep.centre[-1], frame.y[kept.singletons])
+        model.recovery = recover(
+            design, frame, own, estimate, ties, sweep.centre[-1], frame.y[kept.singletons]
+        )
         return model
 
     @property
@@ -101,7 +114,11 @@ class LeastSquaresModel(AbsorbedModel):
         r = solution.centred_r[np.flatnonzero(~solution.aliased)[int(self.spec.intercept) :]]
         test = covariance.joint_test(r[:, -1], r[:, :-1] @ covariance.basis)
         statistic = test.chi_squared * test.f_scale / len(r) if len(r) else math.nan
-        spared = (self.nobs - self.spec.parsed.has_constant) / self.df_residual if self.df_residual > 0 else math.nan
+        spared = (
+            (self.nobs - self.spec.parsed.has_constant) / self.df_residual
+            if self.df_residual > 0
+            else math.nan
+        )
         return {
             "r_squared": 1 - (residual / total) ** 2,
             "adj_r_squared": 1 - (residual / total) ** 2 * spared,
@@ -136,8 +153,12 @@ class AbsorbedLinear(LeastSquaresModel, Likelihood):
     def estimates_dispersion(self) -> bool:
         return True
 
-    def bounds(self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None) -> Floats:
-        return super().bounds(tests, covariance, level, None if method == "profile" else method)  # they are the same
+    def bounds(
+        self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
+    ) -> Floats:
+        return super().bounds(
+            tests, covariance, level, None if method == "profile" else method
+        )  # they are the same
 
     def criteria(self) -> dict[str, Any]:
         n, residual = self.nobs, self.norms.residual or math.nan
@@ -145,11 +166,13 @@ class AbsorbedLinear(LeastSquaresModel, Likelihood):
         return statistics.criteria(loglik, self.n_parameters, n)
 
 
-def fit_linear(estimator: Estimator, observations: Observations, frame: ModelFrame, kept: Kept) -> AbsorbedLinear:
+def fit_linear(
+    estimator: Estimator, observations: Observations, frame: ModelFrame, kept: Kept
+) -> AbsorbedLinear:
     """Least squares on the rows that are `kept`, once they are pruned."""
     spec = observations.spec
     ranks, sweep = sweep_out(frame, kept, with_terms(spec, spec.terms, spec.parsed.has_constant))
     p = len(sweep.r) - 1
-    return AbsorbedLinear.of(estimator, observations, frame, Design(kept, ranks, sweep, np.eye(p + 1, p)), np.arange(p))
-
-
+    return AbsorbedLinear.of(
+        estimator, observations, frame, Design(kept, ranks, sweep, np.eye(p + 1, p)), np.arange(p)
+    )

@@ -49,7 +49,15 @@ class Counts(NamedTuple):
         return cls(ranks.total, ranks.is_exact, tuple(count for _, count in levels), *dropped)
 
 
-def recover(design: Design, frame: ModelFrame, own: Rows, estimate: Direction, ties: Floats, level: float, fitted: Floats) -> Recovery:
+def recover(
+    design: Design,
+    frame: ModelFrame,
+    own: Rows,
+    estimate: Direction,
+    ties: Floats,
+    level: float,
+    fitted: Floats,
+) -> Recovery:
     """The effects of a fit whose columns are the `own` ones of its sweep.
 
     `ties` are the combinations of those that the factors absorb, and `fitted` the singletons' linear predictors.
@@ -57,10 +65,14 @@ def recover(design: Design, frame: ModelFrame, own: Rows, estimate: Direction, t
     sweep, probes = design.sweep, []
     centre = np.append(sweep.centre[sweep.first :][own], level)
     if ties.size:
-        sizes = np.where(sweep.sizes[own] > 0, sweep.sizes[own], np.where(centre[:-1] == 0, 1.0, np.abs(centre[:-1])))
+        sizes = np.where(
+            sweep.sizes[own] > 0, sweep.sizes[own], np.where(centre[:-1] == 0, 1.0, np.abs(centre[:-1]))
+        )
         mixed = ties / (sizes @ np.abs(ties)) @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
         probes = [Direction(coef, -(sweep.effects[:, own] @ coef)) for coef in mixed.T]
-    return Recovery(design.kept, design.ranks, Effects(design.kept.keys.factors, centre, estimate, probes), frame, fitted)
+    return Recovery(
+        design.kept, design.ranks, Effects(design.kept.keys.factors, centre, estimate, probes), frame, fitted
+    )
 
 
 class AbsorbedModel(Regression, AbsorbedEffects):
@@ -68,7 +80,14 @@ class AbsorbedModel(Regression, AbsorbedEffects):
 
     recovery: Recovery
 
-    def __init__(self, estimator: Estimator, observations: Observations, solution: Solution, counts: Counts, design: Design | None) -> None:
+    def __init__(
+        self,
+        estimator: Estimator,
+        observations: Observations,
+        solution: Solution,
+        counts: Counts,
+        design: Design | None,
+    ) -> None:
         if design is not None:
             self.design = design
         super().__init__(estimator, observations, solution)
@@ -80,13 +99,17 @@ class AbsorbedModel(Regression, AbsorbedEffects):
 
     def level_table(self) -> pd.DataFrame:
         if not self.spec.parsed.absorbed:
-            raise LinmodError("this fit has no absorbed factors; they follow the first bar, as in y ~ x | firm")
+            raise LinmodError(
+                "this fit has no absorbed factors; they follow the first bar, as in y ~ x | firm"
+            )
         return self.effects.table(self.spec)
 
     def table_rows(self) -> dict[str, float | int | bool | str]:
         return {f"Absorbed: {term.node.label}": True for term in self.spec.parsed.absorbed}
 
-    def bounds(self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None) -> Floats:
+    def bounds(
+        self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
+    ) -> Floats:
         check_option("with absorbed effects or instruments, method", method, (None, "wald"))
         return tests.wald_bounds(level)
 
@@ -124,7 +147,9 @@ class AbsorbedModel(Regression, AbsorbedEffects):
         if not self.spec.parsed.absorbed:
             return super().predict_rows(frame)
         if len(frame.memberships) < len(self.spec.groupings):
-            raise LinmodError("this needs a level of each absorbed factor; make the factors terms, as in + factor(g)")
+            raise LinmodError(
+                "this needs a level of each absorbed factor; make the factors terms, as in + factor(g)"
+            )
         return AbsorbedPredictions(self.effects, frame)
 
     def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
@@ -133,7 +158,11 @@ class AbsorbedModel(Regression, AbsorbedEffects):
         return super().predictions(newdata, target)
 
     def spans(self, values: Floats) -> bool:
-        frame, kept, sweep = self.observations.frame("a comparison of fits"), self.design.kept, self.design.sweep
+        frame, kept, sweep = (
+            self.observations.frame("a comparison of fits"),
+            self.design.kept,
+            self.design.sweep,
+        )
         response = np.zeros(frame.n)
         response[slice(None) if kept.rows is None else kept.rows] = values
         absorber = _native.Absorber(kept.keys.engine(kept.rows), kept.counts)
@@ -144,7 +173,7 @@ class AbsorbedModel(Regression, AbsorbedEffects):
 
     def problems(self) -> list[problems.Problem]:
         if self.df_residual <= 0 and self.family.dispersion is None:
-            message = f"{self.nobs:,} rows leave no residual degrees of freedom, so standard errors and tests are NaN"
+            message = f"{self.nobs:,} rows leave no residual degrees of freedom, so errors and tests are NaN"
             return [problems.Problem(RankWarning, message)]
         perfect = self.is_perfect and self.family.dispersion is None
         return problems.degenerate(self.spec, self.parameters.null_space, self.nobs, perfect, False)

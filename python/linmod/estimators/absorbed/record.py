@@ -35,7 +35,10 @@ def _read_factor(saved: dict[str, Any], spec: Spec) -> Factor:
         present = values.read_positions(present, len(spec.groupings[place]))
         require(len(present) and (np.diff(present) > 0).all(), "a factor's levels are out of order")
     levels, width = len(spec.groupings[place] if present is None else present), len(slope_names(spec, place))
-    centres, scales = values.read_array(saved["centres"], levels + 1, width), values.read_vector(saved["scales"], width)
+    centres, scales = (
+        values.read_array(saved["centres"], levels + 1, width),
+        values.read_vector(saved["scales"], width),
+    )
     return Factor(place, levels, spec.parsed.absorbed[place].intercept, present, centres, scales)
 
 
@@ -51,17 +54,29 @@ def write(model: AbsorbedModel) -> dict[str, Any]:
     }
 
 
-def read(kind: type[_Model], estimator: Estimator, saved: dict[str, Any], observations: Observations, nobs: int) -> _Model:
+def read(
+    kind: type[_Model], estimator: Estimator, saved: dict[str, Any], observations: Observations, nobs: int
+) -> _Model:
     """The model that `write` described, without what only its own class has."""
     spec, p, counted = observations.spec, len(observations.spec.names), typed(saved["counts"], dict)
-    sizes = {name: values.read_count(counted[name]) for name in ("rank", "singletons", "at_limits", "separated")}
+    sizes = {
+        name: values.read_count(counted[name]) for name in ("rank", "singletons", "at_limits", "separated")
+    }
     counts = Counts(is_exact=typed(counted["is_exact"], bool), levels=each(counted["levels"], int), **sizes)
     factors = [_read_factor(one, spec) for one in each(saved["factors"], dict)]
     places = [*range(len(spec.parsed.absorbed))]
-    require(sorted(one.place for one in factors) == places and len(counts.levels) == len(places), "a factor is absent")
-    require(spec.parsed.sections and len(spec.groupings) == len(places), "the kind does not match the formula")
+    require(
+        sorted(one.place for one in factors) == places and len(counts.levels) == len(places),
+        "a factor is absent",
+    )
+    require(
+        spec.parsed.sections and len(spec.groupings) == len(places), "the kind does not match the formula"
+    )
     size = sum(factor.size for factor in factors)
-    estimate, *probes = (Direction(values.read_vector(coef, p), values.read_vector(effects, size)) for coef, effects in each(saved["directions"], list))
+    estimate, *probes = (
+        Direction(values.read_vector(coef, p), values.read_vector(effects, size))
+        for coef, effects in each(saved["directions"], list)
+    )
     require(len(probes) <= PROBES, "there are too many directions")
     model = kind(estimator, observations, read_solution(saved, nobs, p), counts, None)
     model.effects = Effects(factors, values.read_vector(saved["effects_centre"], p + 1), estimate, probes)
@@ -71,7 +86,10 @@ def read(kind: type[_Model], estimator: Estimator, saved: dict[str, Any], observ
 def write_first_stage(report: FirstStage) -> dict[str, Any]:
     """Its numbers, as lists of names and rows, since JSON keeps no order of keys."""
     tables = {"stages": report.stages, "estimates": report.estimates, "tests": report.others}
-    rows = {name: [[key, values.write_array(np.array(row, float))] for key, row in own.items()] for name, own in tables.items()}
+    rows = {
+        name: [[key, values.write_array(np.array(row, float))] for key, row in own.items()]
+        for name, own in tables.items()
+    }
     return {"label": report.label, "instruments": list(report.instruments), **rows}
 
 

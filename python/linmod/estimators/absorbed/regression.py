@@ -120,7 +120,9 @@ class Regression(Scores):
             return found
         rows, count = ActiveRows.of(self, "HAC"), self.nobs
         if request.time is not None:
-            count = len(np.unique(on_active_rows(rows, autocorrelated.periods(rows.frame, request.time), "time")))
+            count = len(
+                np.unique(on_active_rows(rows, autocorrelated.periods(rows.frame, request.time), "time"))
+            )
         if count < 2:
             raise LinmodError("time needs at least two values in the rows used")
         size = math.sqrt(1 - 1 / self.nobs) * sandwich.for_few_clusters(count)
@@ -140,7 +142,9 @@ class Regression(Scores):
         if isinstance(found, BiasReduced):
             found = found.of_last(self.rank)
         elif added := model.rank - self.rank:
-            found = replace(found, basis=found.basis[:, added:], half=None if found.half is None else found.half[added:])
+            found = replace(
+                found, basis=found.basis[:, added:], half=None if found.half is None else found.half[added:]
+            )
         return replace(found, basis=found.basis[model.rank - self.rank :])
 
 
@@ -169,7 +173,9 @@ def _dummies(keys: Keys, rows: FittedRows, swept: Sequence[int]) -> _native.Tabl
         return None
     mix = np.zeros((count + 1, len(kept)))
     mix[kept] = np.linalg.inv(found["r"][np.ix_(kept, kept)])
-    columns = _native.Swept(table, own.engine(None), found["centre"], mix, found["effects"] @ mix, np.zeros(len(kept)))
+    columns = _native.Swept(
+        table, own.engine(None), found["centre"], mix, found["effects"] @ mix, np.zeros(len(kept))
+    )
     unread = [np.broadcast_to(0.0, frame.n)] * len(kept)
     return _native.Table(plain_layout(len(kept)), frame.n, unread, (), frame.rows, computed=columns)
 
@@ -181,7 +187,9 @@ def _spread_of_levels(kept: Kept, rows: FittedRows) -> Floats | float:
         return 0.0
     factor, weights = keys.factors[0], np.nan_to_num(rows.working_weights)
     codes = take(keys.codes[0], positions) % (factor.levels + 1)
-    values = np.array([np.ones(len(codes))] * factor.intercept + [take(own, positions) for own in keys.slopes[0]])
+    values = np.array(
+        [np.ones(len(codes))] * factor.intercept + [take(own, positions) for own in keys.slopes[0]]
+    )
     squares = np.array([[np.bincount(codes, weights * a * b) for a in values] for b in values]).T
     sizes = np.sqrt(squares.diagonal(axis1=1, axis2=2))
     sizes = np.where(sizes > 0, sizes, 1.0)
@@ -212,7 +220,9 @@ class _Expanded(Scores):
             columns[:added, positions] = table.matrix().T
         columns[added:, positions] = rows.table.multiply(own.centre, np.eye(p)).T
         layout = plain_layout(added + p)
-        self._rows.frame = OtherColumns(frame, lambda *given: _native.Table(layout, frame.n, list(columns), (), *given))
+        self._rows.frame = OtherColumns(
+            frame, lambda *given: _native.Table(layout, frame.n, list(columns), (), *given)
+        )
 
     def rows(self, need: str = "this") -> FittedRows:
         return self._rows
@@ -232,7 +242,9 @@ class _Expanded(Scores):
 class Auxiliary(Regression):
     """Least squares of one combination of a fit's swept columns on some others, for a test."""
 
-    def __init__(self, estimator: Estimator, observations: Observations, design: Design, response: Floats, rank: int) -> None:
+    def __init__(
+        self, estimator: Estimator, observations: Observations, design: Design, response: Floats, rank: int
+    ) -> None:
         """`rank` is that of the absorbed effects."""
         self.design, self.absorbed_rank, r = design, rank, design.sweep.r
         solution = design.sweep.solve(r @ design.mix, r @ response, len(design.kept))

@@ -28,8 +28,12 @@ class AbsorbedSummary(CoefficientSummary):
     first_stage: FirstStage | None = None
 
     def _absorbed(self) -> Iterator[Block]:
-        listed = ", ".join(f"{name} ({count} level{'s' * (count > 1)})" for name, count in self.levels.items())
-        yield textwrap.fill(f"Absorbed effects: {listed}", LINE_WIDTH, subsequent_indent="  ", break_long_words=False)
+        listed = ", ".join(
+            f"{name} ({count} level{'s' * (count > 1)})" for name, count in self.levels.items()
+        )
+        yield textwrap.fill(
+            f"Absorbed effects: {listed}", LINE_WIDTH, subsequent_indent="  ", break_long_words=False
+        )
         for count, what in (
             (self.singletons, "singleton{} dropped"),
             (self.fitted_perfectly, "observation{} dropped in perfectly fitted levels"),
@@ -55,7 +59,10 @@ class AbsorbedSummary(CoefficientSummary):
 
     def _generalised(self) -> Iterator[Block]:
         found = self.statistics
-        dispersion, deviance, aic = (format_number(found[name], digits, nan="NA") for name, digits in (("dispersion", 7), ("deviance", DIGITS + 1), ("aic", DIGITS + 1)))
+        dispersion, deviance, aic = (
+            format_number(found[name], digits, nan="NA")
+            for name, digits in (("dispersion", 7), ("deviance", DIGITS + 1), ("aic", DIGITS + 1))
+        )
         yield f"\n(Dispersion parameter for {found['family']} family taken to be {dispersion})\n"
         yield f"Residual deviance: {deviance}  on {self.df_residual}  degrees of freedom"
         yield from dropped_blocks(self)

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 def with_terms(spec: Spec, terms: Sequence[Term], intercept: bool) -> Spec:
     """The design of these terms, which may be those of its parts."""
     variables = {label: spec.all_variables[label] for term in terms for label in term.variables}
-    return replace(spec, variables=variables, terms=tuple(terms), intercept=intercept, given_names=None, parts=())
+    return replace(
+        spec, variables=variables, terms=tuple(terms), intercept=intercept, given_names=None, parts=()
+    )
 
 
 @lru_cache(maxsize=64)
@@ -41,8 +43,12 @@ class OtherColumns(ModelFrame):
         vars(self).update(vars(frame))
         self.tabulate = tabulate
 
-    def table(self, rows: Any = ..., response: Any = ..., weights: Any = ..., offset: Any = ...) -> _native.Table:
-        own = zip((rows, response, weights, offset), (self.rows, self.y, self.weights, self.offset), strict=True)
+    def table(
+        self, rows: Any = ..., response: Any = ..., weights: Any = ..., offset: Any = ...
+    ) -> _native.Table:
+        own = zip(
+            (rows, response, weights, offset), (self.rows, self.y, self.weights, self.offset), strict=True
+        )
         return self.tabulate(*(default if given is ... else given for given, default in own))
 
 
@@ -83,7 +89,9 @@ class Sweep:
         origin, width = centre[:-1], mix.shape[1]
         columns, layout = self.columns(frame, mix, origin), plain_layout(width, bool(origin.any()))
         unread = [np.broadcast_to(0.0, frame.n)] * width
-        return OtherColumns(frame, lambda *own: _native.Table(layout, frame.n, unread, (), *own, None, columns))
+        return OtherColumns(
+            frame, lambda *own: _native.Table(layout, frame.n, unread, (), *own, None, columns)
+        )
 
     def solve(self, x: Floats, y: Floats, nobs: int, centre: Floats | None = None) -> Solution:
         """Least squares for columns that are given as those of `r` are. With a `centre`, the first is the intercept."""
@@ -94,6 +102,9 @@ class Sweep:
         if centre is not None:
             solution.centre, solution.coef = centre, uncentred(solution.centred_coef[:, None], centre)[:, 0]
             solution.coef[0] += centre[-1]
-            solution.unit_se, solution.null_space = lengths(solution.root), uncentred(solution.null_space, centre)
+            solution.unit_se, solution.null_space = (
+                lengths(solution.root),
+                uncentred(solution.null_space, centre),
+            )
             solution.null_space[0, np.abs(solution.null_space[0]) < 0.1] = 0
         return solution

@@ -55,6 +55,8 @@ def _coordinates(spec: Spec, centred: bool) -> dict[frozenset[str], list[tuple[i
             product = frozenset(itertools.compress(term.variables, choice))
             blocks.setdefault(product, []).append((start, block.reshape(-1, term.width(spec.variables))))
         start += term.width(spec.variables)
+    if spec.has_constant and not spec.intercept:  # it is absorbed
+        del blocks[frozenset()]
     return blocks
 
 

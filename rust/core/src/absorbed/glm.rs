@@ -198,6 +198,7 @@ fn iterate(
         if outside.is_empty() && harm <= HARMLESS && reach > 10.0 * ESCAPING {
             let size = |k: usize| step[k].abs() / model.link.unit(at.eta[k]).abs().max(1e-3 * likelihood.unit);
             separated = (0..n).filter(|&k| size(k) > ESCAPING).collect();
+            coef.axpy(20.0, &change, 1.0); // so far along that it stands for infinity
             break;
         }
         converged = outside.is_empty() && aim == finest && reach <= 100.0 * finest.max(1e-11);
