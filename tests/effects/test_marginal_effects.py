@@ -1,4 +1,4 @@
-"""Marginal effects against closed forms and differences of predictions, in untidy data, and their refusals."""
+"""Marginal effects against closed forms and differences of predictions, and their refusals."""
 
 import numpy as np
 import pandas as pd

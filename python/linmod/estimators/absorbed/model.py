@@ -14,6 +14,7 @@ from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError, RankWarning, check_option
 from linmod.estimators.absorbed.effects import PROBES, AbsorbedPredictions, Direction, Effects, Recovery
+from linmod.estimators.absorbed.factors import NO_COLUMNS
 from linmod.estimators.absorbed.regression import Design, Regression
 from linmod.estimators.absorbed.summary import AbsorbedSummary
 from linmod.model import problems
@@ -25,6 +26,8 @@ from linmod.model.protocol import CoefficientTests, Estimator
 from linmod.model.rows import FittedRows
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from linmod._native import Floats, Rows
 
 
@@ -168,6 +171,21 @@ class AbsorbedModel(Regression, AbsorbedEffects):
         absorber = _native.Absorber(kept.keys.engine(kept.rows), kept.counts)
         found = absorber.least_squares(frame.with_spec(sweep.spec).table(kept.rows, response, None, None))
         return bool(abs(found["r"][-1, -1]) <= 1e-7 * found["root_weight"] * found["sizes"][-1])
+
+    def projection(self, rows: FittedRows) -> Callable[[Floats], Floats]:
+        keys, active = self.design.kept.keys, self.design.kept.rows
+        absorber, places = keys.absorber(active), slice(None) if active is None else active
+        response, weights = np.zeros((2, keys.n))
+        weights[places] = rows.active(rows.working_weights)
+
+        def project(values: Floats) -> Floats:
+            response[places] = values
+            table = _native.Table(NO_COLUMNS, keys.n, (), (), active, response, weights)
+            found = absorber.least_squares(table)
+            effects = np.ascontiguousarray(found["effects"][:, -1])
+            return found["centre"][-1] + keys.add_effects(table, np.zeros(1), np.empty(0), effects)
+
+        return project
 
     # Reports.
 

@@ -39,6 +39,8 @@ class Average(NamedTuple):
     or infinite. The last axis is empty otherwise."""
     common: Floats | float = 0.0
     """What `value` leaves out, so that it costs a difference no digits."""
+    by_row: Floats | float = 0.0
+    """Where there are `levels`, the derivative of each row's own value by its linear predictor."""
 
 
 @dataclass(eq=False)
@@ -51,6 +53,8 @@ class Averages:
     population: Population
     predict: Callable[[ModelFrame], Floats] | None = None
     """The model's own linear predictor, where that includes the effects of grouping factors' levels."""
+    levels: Callable[[Floats, Floats], tuple[Floats, Floats]] | None = None
+    """What absorbed effects add to the errors, as `AbsorbedLevels` finds it."""
 
     @cached_property
     def _count(self) -> int:
@@ -84,9 +88,11 @@ class Averages:
 
     @np.errstate(all="ignore")
     def _averaged(self, task: Callable[[Averages], Average]) -> Average:
-        value, gradient, design, common = map(sum, zip(*map(task, self._blocks()), strict=True))
+        value, gradient, design, common, by_row = map(sum, zip(*map(task, self._blocks()), strict=True))
         total = self._total
-        return Average(value / total, gradient / total[:, None], design / total[:, None], common / total)
+        return Average(
+            value / total, gradient / total[:, None], design / total[:, None], common / total, by_row
+        )
 
     @cached_property
     def _frames(self) -> list[ModelFrame]:
@@ -98,7 +104,7 @@ class Averages:
         eta = table.multiply(predictor.centre, predictor.by_column(coef)[:, None])[:, 0]
         if predictor.offset and (offset := frame.offset) is not None:
             eta += predictor.offset * take(offset, frame.rows)
-        if null_space.size:
+        if null_space.size and self.predict is None:
             eta[outside(table, predictor.by_column(null_space))] = np.nan
         return eta
 
@@ -123,6 +129,10 @@ class Averages:
 
     def _gradient(self, factors: Floats) -> Floats:
         """The sums of the predictors' gradients times `factors`, which are by outcome, predictor and row."""
+        divergent, (first, *others) = self.parameters.divergent, self.mean.predictors
+        if divergent.size and not others and self.mean.evaluate is not None:
+            # A separated row's mean is a limit. What is left of its derivative would grow with the origin.
+            factors = factors * ~outside(self._frames[0].table(), first.by_column(divergent))
         parts = (
             one.by_parameter(self.population.column_totals(frame, one.centre, factors[:, k]))
             for k, (one, frame) in enumerate(zip(self.mean.predictors, self._frames, strict=True))
@@ -147,10 +157,11 @@ class Averages:
             design[k] = one.by_parameter(
                 population.column_totals(self._frames[k], 0 * one.centre, self._ones)[0]
             )
+        by_row = slopes[0, 0] if self.levels else 0.0
         if self.mean.evaluate is not None:
-            return Average(population.totals(means), self._gradient(slopes), design)
+            return Average(population.totals(means), self._gradient(slopes), design, 0.0, by_row)
         common = population.totals(np.broadcast_to(self._common, means.shape))
-        return Average(population.totals(self._varying), self._gradient(slopes), design, common)
+        return Average(population.totals(self._varying), self._gradient(slopes), design, common, by_row)
 
     @cached_property
     def _slope_totals(self) -> Floats:
@@ -203,7 +214,9 @@ class Averages:
             gradient += self._gradient(self._curvature * direction)
         elif direction.any():
             gradient += self._gradient(self.mean.curvature(self._eta, direction, self._at))
-        return Average(value, gradient, design)
+        return Average(
+            value, gradient, design, 0.0, (self._curvature * direction)[0, 0] if self.levels else 0.0
+        )
 
     def _derivative_columns(
         self, one: LinearPredictor, slopes: Slopes

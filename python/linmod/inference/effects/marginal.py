@@ -23,12 +23,14 @@ from linmod.errors import (
     lists_keywords,
     warn,
 )
+from linmod.inference.effects.absorbed_levels import AbsorbedLevels, sloped_columns
 from linmod.inference.effects.averages import Average, Averages, logged
 from linmod.inference.effects.comparisons import Change, Predictors
 from linmod.inference.effects.population import read_population, read_rows
 from linmod.inference.effects.scenario import Scenario
 from linmod.inference.effects.wald_table import wald_blocks, wald_columns
 from linmod.model import labelling
+from linmod.model.abilities import AbsorbedEffects, require
 from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit, model_of
 from linmod.model.mean import chosen_mean
@@ -57,6 +59,8 @@ class Effect(NamedTuple):
     """For a ratio, that of its logarithm."""
     design: Floats
     """As in `Average`."""
+    apart: Floats
+    """The error that the parameters have no part in: that of absorbed effects."""
 
 
 @np.errstate(all="ignore")
@@ -77,6 +81,13 @@ def effects_of(
             known[key] = (own if value is None else averages(rows.at_value(name, value).frame)).means()
         return known[key]
 
+    def add(value: Floats, gradient: Floats, design: Floats, by_row: Any) -> None:
+        apart = np.zeros(value.shape)
+        if own.levels and np.any(by_row):
+            moved, apart[0] = own.levels(by_row, own.mean.predictors[0].centre)
+            gradient = gradient + moved
+        found.append(Effect(value, gradient, design, apart))
+
     for change in changes:
         if change.is_slope:
             slopes = rows.slopes(change.name, relative)
@@ -85,10 +96,10 @@ def effects_of(
                     f"{change.term} acts only in steps, so its slope is 0; "
                     f"variables={{{change.term!r}: (low, high)}} compares two of its values"
                 )
-            value, gradient, design, _ = own.slope(slopes)
+            value, gradient, design, _, by_row = own.slope(slopes)
             if design.size and not relative:  # estimability is judged for a change of a typical size
                 design = design * (np.nanmax(np.abs(rows.typical_numbers(change.name))) or 1.0)
-            found.append(Effect(value, gradient, design))
+            add(value, gradient, design, by_row)
             continue
         low = means_at(change.name, change.low)
         if change.low is None:
@@ -97,16 +108,14 @@ def effects_of(
             high = means_at(change.name, change.high)
         if ratio:
             above, below = high.value + high.common, low.value + low.common
-            value, gradient = (
-                above / below,
-                high.gradient / above[..., None] - low.gradient / below[..., None],
-            )
+            value = above / below
+            gradient = high.gradient / above[..., None] - low.gradient / below[..., None]
+            group = 0 if own.population.groups is None else own.population.groups
+            by_row = own.levels and high.by_row / above[0, group] - low.by_row / below[0, group]
         else:
-            value, gradient = (
-                high.value - low.value + (high.common - low.common),
-                high.gradient - low.gradient,
-            )
-        found.append(Effect(value, gradient, high.design - low.design))
+            value = high.value - low.value + (high.common - low.common)
+            gradient, by_row = high.gradient - low.gradient, high.by_row - low.by_row
+        add(value, gradient, high.design - low.design, by_row)
     return found
 
 
@@ -129,6 +138,7 @@ class MarginalEffects(Report):
         labels: dict[str, Any],
         estimate: Floats,
         directions: Floats,
+        apart: Floats,
         covariance: Covariance,
         level: float,
         ratio: bool,
@@ -136,12 +146,14 @@ class MarginalEffects(Report):
     ) -> None:
         self.level, self._covariance, self._ratio, self._subject = level, covariance, ratio, subject
         with np.errstate(all="ignore"):
-            columns = wald_columns(np.log(estimate) if ratio else estimate, directions, covariance, level)
+            columns = wald_columns(
+                np.log(estimate) if ratio else estimate, directions, covariance, level, apart=apart
+            )
             self._directions = directions * estimate[:, None] if ratio else directions
             if ratio:
                 columns |= {"estimate": estimate, "std_error": estimate * columns["std_error"]}
                 columns |= {end: np.exp(columns[end]) for end in ("lower", "upper")}
-        self._labels = list(labels)
+        self._labels, self._has_apart = list(labels), bool(apart.any())
         self.table: pd.DataFrame = labelling.frame(labels | columns)
 
     def vcov(self) -> Floats:
@@ -159,6 +171,8 @@ class MarginalEffects(Report):
         >>> marginal_effects(fit, "wt", by="am").vcov().diagonal().round(3).tolist()
         [0.617, 1.47]
         """
+        if self._has_apart:
+            raise LinmodError("these effects rest on absorbed ones, whose covariances are not known")
         known = self.table["std_error"].notna().to_numpy()
         matrix = np.full((len(known), len(known)), np.nan)
         matrix[np.ix_(known, known)] = self._covariance.matrix(self._directions[known])
@@ -350,9 +364,19 @@ def marginal_effects(
             f"and the limit on their product is {MAX_ENTRIES:,}; ask for fewer variables, groups or values"
         )
 
+    levels = None
+    if model.spec.parsed.absorbed and (mean.evaluate or scale == "ratio" or slope[0] == "e"):
+        if newdata is not None:
+            raise LinmodError("these effects rest on absorbed ones, so their errors need the fit's own rows")
+        levels = AbsorbedLevels(
+            require(model, AbsorbedEffects, "this"), covariance, frame, population, math.prod(shape)
+        )
+
     def averages(frame: ModelFrame) -> Averages:
         predict = (lambda one: model.predict_rows(one).eta) if frame.memberships else None
-        return Averages(logged(mean) if slope[0] == "e" else mean, parameters, frame, population, predict)
+        return Averages(
+            logged(mean) if slope[0] == "e" else mean, parameters, frame, population, predict, levels
+        )
 
     found = []
     for point in points:
@@ -360,8 +384,8 @@ def marginal_effects(
         for name, value in zip(grid, point, strict=True):
             own = own.at_value(predictors.resolve(name), value)
         found.append(effects_of(changes, own, averages, scale == "ratio", slope[2] == "e"))
-    estimate, gradient, design = (
-        np.array([[one[k] for one in row] for row in found]).swapaxes(0, 1) for k in range(3)
+    estimate, gradient, design, apart = (
+        np.array([[one[k] for one in row] for row in found]).swapaxes(0, 1) for k in range(4)
     )
 
     def terms(marked: Any) -> str:
@@ -384,6 +408,11 @@ def marginal_effects(
             "finite estimate, so they are limits or arbitrary, and have no standard error",
             SeparationWarning,
         )
+    if sloped := sloped_columns(model.spec):
+        is_set = levels is not None and not sloped.isdisjoint(map(predictors.resolve, grid))
+        if (lacking := np.array([is_set or change.name in sloped for change in changes])).any():
+            gradient[lacking], named = np.nan, terms(lacking[:, None, None, None])
+            warn(f"the effects of {named} have no error: they rest on absorbed slopes")
     if scale == "ratio" and (negative := estimate <= 0).any():
         warn(f"some ratios of {terms(negative)} are not positive, so they have no test or interval")
 
@@ -402,5 +431,12 @@ def marginal_effects(
     subject = f"{model.spec.response or 'y'}" + f" ({mode})" * (mode != "response")
     subject = f"log({subject})" if slope[0] == "e" else subject
     return MarginalEffects(
-        labels, estimate.swapaxes(1, 2).ravel(), directions, covariance, level, scale == "ratio", subject
+        labels,
+        estimate.swapaxes(1, 2).ravel(),
+        directions,
+        apart.swapaxes(1, 2).ravel(),
+        covariance,
+        level,
+        scale == "ratio",
+        subject,
     )

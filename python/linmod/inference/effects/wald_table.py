@@ -23,9 +23,17 @@ if TYPE_CHECKING:
 
 @np.errstate(all="ignore")
 def wald_columns(
-    estimate: Floats, directions: Floats, covariance: Covariance, level: float, null: Any = 0.0
+    estimate: Floats,
+    directions: Floats,
+    covariance: Covariance,
+    level: float,
+    null: Any = 0.0,
+    apart: Floats | None = None,
 ) -> dict[str, Floats]:
-    """The columns of `tidy` with intervals. `directions` are NaN for an estimate that has no error."""
+    """The columns of `tidy` with intervals. `directions` are NaN for an estimate that has no error.
+
+    `apart` are independent errors that add to those of the parameters.
+    """
     known = np.isfinite(directions).all(axis=1) & np.isfinite(estimate) & bool(covariance.scale > 0)
     std_error = np.full(len(estimate), np.nan)
     df: Any = covariance.df
@@ -38,6 +46,8 @@ def wald_columns(
         df = np.full(len(estimate), np.nan)
         if (tested := std_error > 0).any():
             df[tested] = covariance.degrees(directions[tested])
+    if apart is not None:
+        std_error = np.hypot(std_error, apart)
     tests = CoefficientTests(estimate, std_error, df)
     columns = tests._replace(estimate=estimate - null, bounds=tests.wald_bounds(level)).columns(
         covariance.df_vary

@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linmod.data.values import level_label
+from linmod.design.observations import take
 from linmod.errors import LinmodError
 from linmod.inference.distributions.multiplicity import Multiplicity, one_factor
+from linmod.inference.effects.absorbed_levels import sloped_columns
+from linmod.inference.effects.population import Population, read_rows
 from linmod.inference.means.letters import compact_letters
 from linmod.inference.means.reference_grid import ReferenceGrid
 from linmod.inference.means.several_predictors import OutcomeEstimates
@@ -27,6 +30,7 @@ MAX_PAIRS = 2_000_000
 # How many differences are written out at once.
 _DIRECT_PAIRS = 10_000
 _ROUNDING = 2e-14
+_ABSORBED_NOTE = "Means include the average absorbed effect, so only their contrasts have errors."
 _INTERACTION_NOTE = "NOTE: Results may be misleading due to involvement in interactions"
 
 
@@ -50,13 +54,44 @@ class Tests(NamedTuple):
         return Tests(estimate, std_error, statistic, p_value, margin, multiplicity)
 
 
+def _about_levels(grid: ReferenceGrid, functions: Floats, covariance: Covariance) -> Estimates:
+    """Means that include the absorbed effects' average over the rows.
+
+    That has no covariance, and without the rows no value. It cancels in every difference.
+    """
+    model, level = grid.model, math.nan
+    if sloped := sloped_columns(model.spec) & {grid.trend, *(one.name for one in grid.shown)}:
+        raise LinmodError(f"{min(sloped)} has absorbed slopes, which only marginal_effects includes")
+    if grid.trend:
+        return Estimates(model, functions, covariance)
+    if model.observations.in_memory:
+        frame = read_rows(model, None, True)
+        eta, rows = model.predict_rows(frame).eta, Population(take(frame.weights, frame.rows))
+        shares = np.ones((1, len(eta))) / rows.totals(np.ones((1, len(eta))))
+        functions = functions - rows.column_totals(frame, np.zeros(functions.shape[1] + 1), shares)[0]
+        level = rows.totals(
+            shares * (eta if frame.offset is None else eta - take(frame.offset, frame.rows))
+        ).item()
+    estimates, mark = Estimates(model, functions, covariance), np.full((len(functions), 1), 1e9)
+    estimates.common = np.full(len(functions), np.nan_to_num(level))
+    estimates.divergence = np.hstack([estimates.divergence, mark])
+    if math.isnan(level):
+        estimates.aliasing = np.hstack([estimates.aliasing, mark])
+    return estimates
+
+
 def _linear_estimates(grid: ReferenceGrid, covariance: Covariance) -> tuple[Estimates, Floats, str | None]:
     """The means of one linear predictor without their offsets, those offsets, and a note on them."""
     functions, offset = grid.linear_functions()
     # Weights by cell leave an empty cell without a mean, as aliasing does.
     empty = np.flatnonzero(np.isnan(functions.sum(axis=1)))
     functions[empty] = offset[empty] = 0.0
-    estimates = Estimates(grid.model, functions, covariance)
+    model = grid.model
+    estimates = (
+        _about_levels(grid, functions, covariance)
+        if model.spec.parsed.absorbed
+        else Estimates(model, functions, covariance)
+    )
     if len(empty):
         marks = np.arange(len(functions))[:, None] == empty
         estimates.aliasing = np.hstack([estimates.aliasing, 1e9 * marks])
@@ -78,7 +113,11 @@ class Means:
             estimates, offset = OutcomeEstimates(grid, covariance), np.zeros(math.prod(grid.shape))
             self.offset_note = grid.offset_note(grid.linear_functions()[1])
         self._estimates, self._offset = estimates, offset
-        notes = (_INTERACTION_NOTE * grid.interacting(self.axes), estimates.covariance.note)
+        notes = (
+            _INTERACTION_NOTE * grid.interacting(self.axes),
+            estimates.covariance.note,
+            _ABSORBED_NOTE * bool(model.spec.parsed.absorbed and not grid.trend),
+        )
         self.notes = [note for note in notes if note]
         """What every report of these means or their differences says."""
         self.df = self._degrees(estimates.directions)

@@ -30,6 +30,7 @@ from linmod.inference.means.reference_grid import (
 from linmod.inference.means.scales import check_invertible, logarithm, scale_of
 from linmod.model import labelling
 from linmod.model.fit import Fit
+from linmod.model.mean import chosen_mean
 from linmod.model.protocol import Model
 from linmod.plot.comparisons import draw_curves, draw_differences, draw_interaction, draw_means
 from linmod.report.base import Block, Report
@@ -372,6 +373,8 @@ class MarginalMeans(Report):
             yield self._means.offset_note
         if self._scale and not self._back:
             yield _linear_note(self._scale.name)
+        if self._means.mode == "latent":
+            yield _linear_note("latent")
         yield f"Confidence level used: {format_number(self.level)} "
         if self._back:
             yield f"Intervals are back-transformed from the {self._back.name} scale "
@@ -572,6 +575,7 @@ def emmeans(
     model = means_model(fit, "emmeans")
     check_option("type", type, ("link", "response"))
     check_level(level)
+    mode = chosen_mean(model, mode)[0] if type == "response" else mode
     grid, families = _grid(model, term, by, at, weights, mode, offset=offset)
     if type == "response" and grid.is_plain:
         check_invertible(model)
