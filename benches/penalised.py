@@ -61,6 +61,7 @@ class Workload(NamedTuple):
     family: str = "gaussian"
     folds: int | None = None
     lambdas: Any = None
+    l1_ratio: float = 1
 
 
 ALL = "adelie glum sklearn glmnet"
@@ -86,6 +87,9 @@ WORKLOADS = [
         "poisson",
         lambdas=1e-3,
     ),
+    Workload(
+        "ridge-factors", "1M counts, as lasso-factors", 2, claims, "glum", "poisson", lambdas=0.1, l1_ratio=0
+    ),
 ]
 
 
@@ -94,6 +98,7 @@ class Problem(NamedTuple):
     family: str
     lambdas: np.ndarray
     folds: np.ndarray | None
+    l1_ratio: float = 1
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return np.asfortranarray(self.frame.drop(columns="y")), self.frame["y"].to_numpy(copy=True)
@@ -118,7 +123,8 @@ class Problem(NamedTuple):
             eta = X @ b
             level = linmod.glm_fit(np.ones((len(y), 1)), y, self.family, offset=eta).coef[0]
             gradient = (MEANS[self.family](eta + level) - y) @ X / (len(y) * sd)
-            excess = np.where(b == 0, np.abs(gradient) - lam, np.abs(gradient + lam * np.sign(b)))
+            gradient, l1 = gradient + lam * (1 - self.l1_ratio) * b * sd, lam * self.l1_ratio
+            excess = np.where(b == 0, np.abs(gradient) - l1, np.abs(gradient + l1 * np.sign(b)))
             worst = max(worst, excess.max())
         return worst / self.lambdas[0]
 
@@ -127,7 +133,9 @@ class Problem(NamedTuple):
 
 
 def ours(workload: Workload, frame: pd.DataFrame) -> pd.DataFrame:
-    path = linmod.lasso("y ~ .", frame, workload.family, workload.lambdas, workload.folds)
+    path = linmod.elastic_net(
+        "y ~ .", frame, workload.family, workload.l1_ratio, workload.lambdas, workload.folds
+    )
     return (path.cv, path.path)[1] if workload.folds else path.path
 
 
@@ -149,13 +157,18 @@ def glum(problem: Problem) -> np.ndarray:
 
     X, y = problem.frame.drop(columns="y"), problem.frame["y"]
     family = problem.family.replace("gaussian", "normal")
-    options = {"family": family, "l1_ratio": 1, "scale_predictors": True}
+    # Its own scale_predictors makes several more p x p matrices.
+    shares = {name: np.bincount(X[name].cat.codes) / len(X) for name in X.select_dtypes("category")}
+    sd = [np.sqrt(shares[j] * (1 - shares[j])) if j in shares else [X[j].std(ddof=0)] for j in X]
+    options = {"family": family, "l1_ratio": problem.l1_ratio, "P1": np.concatenate(sd)}
+    if not problem.l1_ratio:  # which needs no p x p matrix
+        options |= {"P2": options["P1"] ** 2, "solver": "lbfgs", "max_iter": 1000}
     if len(problem.lambdas) == 1:
         return glum.GeneralizedLinearRegressor(alpha=problem.lambdas[0], **options).fit(X, y).coef_[None]
     if problem.folds is not None:
         glum.GeneralizedLinearRegressorCV(alphas=problem.lambdas, cv=problem.splits(), **options).fit(X, y)
     return (
-        glum.GeneralizedLinearRegressor(alpha=problem.lambdas, alpha_search=True, **options)
+        glum.GeneralizedLinearRegressor(alpha=list(problem.lambdas), alpha_search=True, **options)
         .fit(X, y)
         .coef_path_
     )
@@ -186,7 +199,10 @@ def compare(workload: Workload) -> list[str]:
     frame = workload.make()
     seconds, path = median_seconds(partial(ours, workload, frame))
     folds = workload.folds and np.random.default_rng(1).permutation(len(frame)) % workload.folds
-    problem, peers = Problem(frame, workload.family, path.index.to_numpy(copy=True), folds), {}
+    problem, peers = (
+        Problem(frame, workload.family, path.index.to_numpy(copy=True), folds, workload.l1_ratio),
+        {},
+    )
     for name in workload.peers.split():
         if name not in (OPTIONS.peers or [name]) or (name == "glmnet" and not OPTIONS.rscript):
             continue
@@ -210,7 +226,7 @@ def compare(workload: Workload) -> list[str]:
 def main() -> None:
     rows = []
     for workload in WORKLOADS:
-        if workload.name in (OPTIONS.names or [workload.name]):
+        if workload.name in OPTIONS.names or not (OPTIONS.names or workload.name == "lasso-factors"):
             rows.append(compare(workload))
             print(" | ".join(rows[-1]), flush=True)
     if OPTIONS.write:
@@ -228,7 +244,7 @@ def main() -> None:
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="*", help="workloads to run; all by default")
+parser.add_argument("names", nargs="*", help="by default all but lasso-factors, where glum needs over 14 GB")
 parser.add_argument("--write", action="store_true", help="put the table in the docs")
 parser.add_argument("--rscript", default=shutil.which("Rscript"), help="without R, glmnet is left out")
 parser.add_argument("--peers", nargs="+", help="the peers to time; all that suit each workload by default")

@@ -122,7 +122,7 @@ class PenalisedEstimator(Record):
 
     def check_new_levels(self, frame: ModelFrame) -> None:
         """Refuse a new level in a term that is not penalised, where the effect 0 is only the reference's."""
-        for label in frame.new_levels:
+        for label in frame.new_levels or ():
             if any(label in term for term in self.free_terms):
                 raise LinmodError(
                     f"{label} has a level that the fit has not seen, and is not penalised, so its levels "

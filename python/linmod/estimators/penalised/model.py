@@ -127,6 +127,7 @@ class PenalisedModel(Model):
 
 def without_new_levels(frame: ModelFrame, centre: Floats, coef: Floats, eta: Floats) -> None:
     """Set the linear predictor of the rows that have a new level, whose terms then have the effect 0."""
+    assert frame.new_levels is not None
     spec, labels = frame.spec, list(frame.new_levels)
     marks = np.column_stack([take(frame.new_levels[label], frame.rows) for label in labels])
     places, known = np.flatnonzero(marks.any(axis=1)), frame.with_spec(spec)

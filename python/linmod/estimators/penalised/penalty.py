@@ -95,7 +95,8 @@ def variables_of(term: str) -> frozenset[str]:
 
 def columns_named(spec: Spec, factors: Mapping[str, float]) -> dict[str, slice]:
     """The columns of each of these that is a term or else a coefficient other than the intercept."""
-    terms, start = {}, int(spec.intercept)
+    terms: dict[str | frozenset[str], slice] = {}
+    start = int(spec.intercept)
     for term in spec.terms:
         terms[term.label] = terms[frozenset(term.variables)] = slice(
             start, start := start + term.width(spec.variables)

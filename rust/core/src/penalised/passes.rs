@@ -2,7 +2,7 @@
 
 use super::folds::NO_FOLD;
 use super::response::{Observed, Responses, SUMS};
-use crate::design::{Combination, Layout, Positions, Rows, Scaling, Tile};
+use crate::design::{Column, Combination, Layout, Positions, Rows, Scaling, Span, Tile};
 use crate::glm::working::Point;
 use crate::glm::{Family, Model};
 use crate::kernels::panel::{Panel, TILE};
@@ -110,11 +110,12 @@ impl Batch<'_> {
         }
         let (size, cost) = (gram.size(layout).sums, gram.row_cost(layout) + 2 * layout.row_cost());
         ensure_memory(size.saturating_mul(count).saturating_mul(threads::count() + 4))?;
-        // The rows are sorted into their sets a stretch at a time, which stays in cache while each set is gathered.
-        let stretch = (count * 8usize.div_ceil(count)).min(128);
+        // The rows are sorted into their sets a stretch at a time.
+        let stretch = (count * 8usize.div_ceil(count)).min(128).min(4096 / rows.table.width() + 1);
         let length = (800_000.max(200 * size * count) / (cost * TILE)).clamp(1, 2048).next_multiple_of(stretch);
         self.sum(length, cost, |tiles| {
-            let mut stretches = vec![];
+            let mut parts: Vec<_> = (0..count).map(|_| Partial { sums: zeros(size), ..Partial::default() }).collect();
+            let (mut add, mut copy) = (gram.start(layout, rows.count().min(TILE)), vec![]);
             for first in tiles.clone().step_by(stretch) {
                 let mut sets = vec![vec![]; count];
                 for number in first..tiles.end.min(first + stretch) {
@@ -125,14 +126,21 @@ impl Batch<'_> {
                         }
                     }
                 }
-                stretches.push(sets);
-            }
-            let mut parts: Vec<_> = (0..count).map(|_| Partial { sums: zeros(size), ..Partial::default() }).collect();
-            let mut tile = Tile::new(layout, scaling, rows);
-            let mut add = gram.start(layout, tile.capacity);
-            for sets in &stretches {
+                let order = sets.concat();
+                let (index, len) = (Positions::from(&order[..]), order.len());
+                // The sets share the cache lines of a column, so a column is sorted whole, while it is in cache.
+                let copied = (count > 1 && !rows.table.numerics.last().is_some_and(Column::is_strided)).then(|| {
+                    copy.resize(len * rows.table.width(), 0.0);
+                    let outputs = rows.table.columns().zip(copy.chunks_mut(len));
+                    outputs.for_each(|(column, out)| column.read(Span::At(index), out));
+                    let mut columns = copy.chunks(len).map(Column::floats);
+                    rows.table.with_columns(len, |_| columns.next().expect("each column was copied"))
+                });
+                let sorted = copied.as_ref().map_or_else(|| rows.table.rows(Some(index)), |table| table.rows(None));
+                let (mut tile, mut done) = (Tile::new(layout, scaling, rows), 0);
                 for (set, part) in sets.iter().zip(&mut parts) {
-                    tile.rows = rows.table.rows(Some(Positions::from(&set[..])));
+                    tile.rows = sorted.part(done, set.len());
+                    done += set.len();
                     for number in 0..tile.rows.tiles() {
                         tile.load(number);
                         add(&tile, part);
