@@ -112,6 +112,8 @@ class Table:
         """`(X - centre) @ matrix`, where `centre` is a fit's or zeros."""
     def squared_norms(self, centre: Floats, matrix: Floats) -> Floats:
         """The squared length of each row of that product."""
+    def norms_and_products(self, centre: Floats, matrix: Floats, coef: Sequence[float]) -> Floats:
+        """A column of those, and one of `(X - centre) @ coef`, from one pass."""
     def cross_products(self, centre: Floats, matrix: Floats | None = None) -> Floats:
         """Those of that product's columns; without a `matrix`, of a design that has no factor."""
     def group_sums(
@@ -301,6 +303,12 @@ def number_integers(values: Column) -> tuple[NDArray[np.int32], Rows]:
 
 def number_text(values: Any) -> tuple[NDArray[np.int32], Rows]:
     """That place for an Arrow stream of text, -1 if missing, and a row that holds each value."""
+
+def order_statistics(values: Floats, places: Sequence[int]) -> list[float]:
+    """`np.sort(values)[places]`, of finite values."""
+
+def inversions(ranks: Rows) -> int:
+    """How many pairs are in descending order. A rank is from 0 to twice their number."""
 
 def splines(x: Column, knots: Sequence[float], degree: int, mix: Floats) -> Floats:
     """A row for each column of `mix`: that combination of the B-splines, which go on beyond the knots."""

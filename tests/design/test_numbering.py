@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import linmod
+from linmod import _native
 from linmod.data.arrays import read_array
 from linmod.data.keys import read_key
 
@@ -71,3 +72,24 @@ def test_text_that_is_all_missing_has_no_level():
     for values in (pa.array([None] * 300, pa.string()), pl.Series([None] * 300, dtype=pl.String)):
         found = read_array(values)
         assert found.levels == () and (found.codes == -1).all()
+
+
+@pytest.mark.parametrize("shape", ["normal", "skewed", "tied", "constant", "huge", "one"])
+def test_order_statistics_are_those_of_a_sort(shape, threads):
+    z = np.random.default_rng(1).normal(size=N)
+    shapes = {
+        "skewed": np.exp(9 * z),
+        "tied": z.round() + 1e9,
+        "constant": 0 * z,
+        "huge": z * 3e307,
+        "one": z[:1],
+    }
+    values = shapes.get(shape, z)
+    places = np.linspace(0, len(values) - 1, 23).astype(int)[::-1]
+    assert _native.order_statistics(values, places.tolist()) == np.sort(values)[places].tolist()
+
+
+@pytest.mark.parametrize("n", [0, 1, 8, 128, 2500])
+def test_inversions_are_counted(n):
+    ranks = np.random.default_rng(n).integers(2 * n + 1, size=n)
+    assert _native.inversions(ranks) == np.triu(ranks[:, None] > ranks).sum()

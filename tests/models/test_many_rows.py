@@ -27,13 +27,20 @@ def dense(fit):
 
 @pytest.mark.filterwarnings("ignore::linmod.RankWarning")
 @pytest.mark.parametrize(
-    "terms", ["x + z + c + a + b", "0 + a + b", "x + I(2 * x) + a + b * I(z + 1000)", "a + b:I(x * 1e-150)"]
+    "terms",
+    [
+        "x * z * c + I(2 * x)",
+        "x + z + c + a + b",
+        "0 + a + b",
+        "x + I(2 * x) + a + b * I(z + 1000)",
+        "a + b:I(x * 1e-150)",
+    ],
 )
 def test_leverage_with_large_factors_is_the_hat_matrixs_diagonal(terms):
     fit = lm(f"y ~ {terms}", DATA, weights="w")
     hat = fit.influence()["hat"]
     assert_allclose(hat, (dense(fit)[0] ** 2).sum(axis=1), rtol=1e-9)
-    assert hat[0] == 1
+    assert (hat[0] == 1) == ("a" in terms)
 
 
 def test_a_missing_level_has_no_interval_and_spoils_no_other_rows():

@@ -62,3 +62,15 @@ def test_an_edit_of_one_group_is_noticed_and_a_new_layout_is_not(tmp_path):
     path.write_text(text.replace('"n_missing":0', '"n_missing":1', 1))
     with pytest.raises(LinmodError, match="checksum"):
         load(path)
+
+
+@pytest.mark.parametrize("type", [None, "HC0", "HC1"])
+@pytest.mark.parametrize("name", FITS)
+def test_clustered_errors_at_once_are_each_groups_own(name, type):
+    fits, clusters = FITS[name](), np.where(DATA.g == 7, 0.0, DATA.index % 9)
+    clusters[np.flatnonzero(DATA.g == 8)[:5]] = np.nan
+    expected = fits.with_vcov(type or "classical", cluster=clusters)
+    assert expected.se.notna().all(axis=1).sum() > 20
+    assert_frame_equal(fits.tidy(vcov=type, cluster=clusters), expected.tidy(), rtol=1e-8, atol=0)
+    found = fits.confint(vcov=type, cluster=clusters)
+    assert_frame_equal(found, expected.confint(), rtol=1e-8, atol=0)

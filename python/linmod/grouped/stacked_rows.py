@@ -139,6 +139,32 @@ class OwnRows(_Stacked):
         return rows.label(values)
 
     @np.errstate(all="ignore")
+    def clustered_errors(self, type: str, numbers: Floats) -> tuple[Floats, Floats]:
+        """Each group's HC0 or HC1 errors, NaN where undefined or nearly zero; and its clusters' count."""
+        found, wanted, rows = self.model.estimates, self.wanted, self.rows()
+        scores = rows.solved_scores(sandwich.is_firth(self.model.estimator))
+        groups, own = take(self.codes, rows.positions), take(numbers, rows.positions)
+        missing = np.isnan(own)
+        clusters = np.where(missing, 0, own).astype(np.int64)
+        step = int(clusters.max()) + 1
+        cells, pairs = _native.number_integers(groups * step + clusters)
+        owners = pairs // step
+        counts = np.bincount(owners, minlength=len(found)).astype(np.float64)
+        counts[counts < 2] = counts[groups[missing]] = np.nan
+        # How far each row moves a coefficient, in classical errors, so that no square overflows.
+        centres, classical = found.centre[wanted], self.model.stack.unit_se * self.model.scales[:, None]
+        directions = uncentred(self.roots, centres) / self.model.stack.unit_se[wanted, :, None]
+        moves, table = directions @ self.roots.swapaxes(1, 2), self.frame.table(None)
+        scores, ratios = scores / self.model.scales.take(groups), np.empty_like(found.coef)
+        for j in range(len(self.model.names)):
+            pulls = self.groups.predict(table, wanted, centres, np.ascontiguousarray(moves[:, j]))
+            totals = np.bincount(cells, take(pulls, rows.positions) * scores)
+            ratios[:, j] = np.sqrt(np.bincount(owners, totals * totals, len(found)))
+        ratios[(ratios < 1e-5) | (found.df_residual == 0)[:, None]] = np.nan
+        factors = counts / (counts - 1) * sandwich.correction(type, found.nobs - 1, found.df_residual)
+        return ratios * classical * np.sqrt(factors)[:, None], counts
+
+    @np.errstate(all="ignore")
     def robust_errors(self, type: str) -> Floats:
         """Each group's standard errors of one of the HC types; NaN where undefined or nearly zero."""
         found, wanted, rows = self.model.estimates, self.wanted, self.rows()

@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,15 @@ from linmod.grouped.model import GroupedModel
 from linmod.grouped.predictions import GroupPredictions
 from linmod.grouped.rows import GroupedRows
 from linmod.grouped.stacked_rows import OwnRows, StackedPredictions
+from linmod.model.abilities import Scores
 from linmod.model.covariance import sandwich
 from linmod.model.problems import Problem
 from linmod.model.protocol import OWN, CoefficientTests, Estimator, Model, Request
 
 if TYPE_CHECKING:
     from linmod._native import Floats, GroupFits, Rows, Triangles
+
+_MOST_VALUES_IN_GROUP = 10_000
 
 
 class Stack(NamedTuple):
@@ -161,7 +164,7 @@ class _Refitted(Members):
 
 
 class VectorisedModel(GroupedModel):
-    """It answers from arrays wherever the covariance is classical, or robust without clusters."""
+    """It answers from arrays wherever the covariance is classical, robust, or simply clustered."""
 
     estimator: Vectorised
 
@@ -211,17 +214,27 @@ class VectorisedModel(GroupedModel):
         df = self.estimator.robust_df(df) if robust else df
         if profiled := level is not None and self.estimator.profiles(method, robust):
             self.rows("a profile interval (unlike method='wald')")
-        if profiled or self.clusters(request) or (robust and request.type not in sandwich.TYPES):
+        clusters, type = [] if profiled else self.clusters(request), request.type
+        if clusters and type in (None, "classical") and len(estimates.fitted):
+            type = cast(Scores, self.members.shared(int(estimates.fitted[0]))).cluster_type
+        # Each coefficient's clustered errors take a pass, which large groups do not repay.
+        is_quick = len(clusters) == 1 and estimates.nobs.mean() * len(self.names) < _MOST_VALUES_IN_GROUP
+        types = sandwich.TYPES if not clusters else ("HC0", "HC1") if is_quick else ()
+        if profiled or (robust and type not in types):
             return super().tests(request, level, method)
-        errors = (
-            self._own_rows().robust_errors(request.type)
-            if robust
-            else self.stack.unit_se * self.scales[:, None]
-        )
+        if clusters:
+            errors, counts = self._own_rows().clustered_errors(type, clusters[0])
+            df = np.repeat(counts[:, None] - 1, len(self.names), axis=1)
+        elif robust:
+            errors = self._own_rows().robust_errors(type)
+        else:
+            errors = self.stack.unit_se * self.scales[:, None]
         tests = CoefficientTests(estimates.shown(estimates.coef), estimates.shown(errors), df)
         if robust:  # a group whose errors are undefined is left to its own model, which says why
             lacking = np.flatnonzero((np.isnan(tests.std_error) & ~np.isnan(tests.estimate)).any(axis=1))
-            self.fill_tests(tests._replace(df=np.empty_like(errors)), lacking, request, None, None)
+            self.fill_tests(
+                tests if clusters else tests._replace(df=np.empty_like(errors)), lacking, request, None, None
+            )
         if level is None:
             return tests
         bounds = tests._replace(df=self.estimator.interval_df(df, robust)).wald_bounds(level)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from linmod import _native
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords, warn
 from linmod.inference.arguments import Alternative, read_alternative, sided_p_value
 from linmod.inference.samples import ordinary, read_sample, unit_deviations
@@ -119,29 +120,6 @@ def _spearman(x: Floats, y: Floats, exact: bool | None) -> _Association:
     return _Association(rho, "S", float(s), _spearman_tail(s, n), _spearman_tail(largest - s, n))
 
 
-def _inversions(ranks: NDArray[np.intp]) -> int:
-    """How many pairs of the `_ranks` are in descending order, by a merge sort of all runs at once."""
-    n, size = len(ranks), 8
-    keys = np.full(n + -n % size, 4 * n + 2, dtype=np.min_scalar_type(max(4 * n + 3, 1 << 16)))
-    keys[:n] = ranks
-    keys[:n] <<= 1
-    columns = np.ascontiguousarray(keys.reshape(-1, size).T)
-    count = sum(np.count_nonzero(columns[j] > columns[j + 1 :]) for j in range(size - 1))
-    while size < n:
-        whole = n - n % (2 * size)
-        for rows in (keys[:whole].reshape(-1, 2 * size), keys[None, whole:n]):
-            if len(rows) and (width := rows.shape[1]) > size:
-                # The last bit marks a row's later half, whose members pass one number for each inversion.
-                rows[:, size:] |= 1
-                rows.sort()
-                later = rows & 1
-                rows ^= later
-                places = np.einsum("ij->j", later) @ np.arange(width)
-                count += len(rows) * ((width - size) * (width + size - 1) // 2) - int(places)
-        size *= 2
-    return int(count)
-
-
 @lru_cache(maxsize=64)
 def _concordance_distribution(n: int) -> Floats:
     """The chance of each number of concordant pairs: a sum of uniform variables on 0..k-1, for k up to n."""
@@ -173,10 +151,7 @@ def _kendall(x: Floats, y: Floats, exact: bool | None) -> _Association:
     if x_runs is not None:  # rows with equal x are put in the order of y, so that they make no inversion
         keys = np.sort((np.arange(len(x_runs)) * (2 * n + 1)).repeat(x_runs) + ranks)
         ranks, tied_both = keys % (2 * n + 1), _tie_sums(np.unique(keys, return_counts=True)[1])[0] / 2
-    if n <= 200:
-        discordant = int(np.count_nonzero((ranks[:, None] > ranks) & ~np.tri(n, dtype=bool)))
-    else:
-        discordant = _inversions(ranks)
+    discordant = _native.inversions(ranks)
     score = pairs - tied_x - tied_y + tied_both - 2 * discordant
     if _use_exact(exact, n < 50, tied_x + tied_y > 0):
         if n > _MAX_EXACT_KENDALL:

@@ -151,7 +151,7 @@ class Scores(Sandwiches, Factored):
 
     def score_totals(self, codes: Rows, count: int, scale: float) -> Floats:
         rows = self.rows()
-        scores = rows.active(rows.scores) / scale
+        scores = rows.solved_scores(sandwich.is_firth(self.estimator)) / scale
         return sandwich.totals(self, rows.frame.table(rows.positions), scores, codes, count)
 
     def along_basis(self, changes: Floats) -> Floats:

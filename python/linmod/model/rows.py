@@ -10,7 +10,7 @@ import pandas as pd
 
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
-from linmod.model.parameters import Mask
+from linmod.model.parameters import Mask, Solution
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
@@ -42,6 +42,8 @@ class FittedRows:
 
     `perfect` says, of all the rows or of each, whether its fit leaves no residual.
     """
+
+    _centred: Floats | None = None
 
     def __init__(
         self, frame: ModelFrame, positions: Rows | None, solution: Predictor, perfect: bool | Mask
@@ -79,7 +81,7 @@ class FittedRows:
     @cached_property
     def centred(self) -> Floats:
         """The linear predictor without the offset, less a constant that would cost digits."""
-        return self.solution.centred_fitted(self.table)
+        return self.solution.centred_fitted(self.table) if self._centred is None else self._centred
 
     @cached_property
     @np.errstate(all="ignore")
@@ -135,7 +137,19 @@ class FittedRows:
     @np.errstate(all="ignore")
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix; exactly 1 in a row that is fitted by a coefficient of its own."""
-        leverage = self.solution.spread(self.table)
+        solution = self.solution
+        if (
+            type(solution) is Solution
+            and "centred" not in vars(self)
+            and solution.rank == len(solution.coef) > 0
+        ):
+            # The residuals are nearly always wanted next, and cost little in the same pass.
+            both = self.table.norms_and_products(
+                solution.centre, solution.centred_root, solution.centred_coef.tolist()
+            )
+            leverage, self._centred = both[:, 0].copy(), both[:, 1]
+        else:
+            leverage = solution.spread(self.table)
         if self.weights is not None or type(self) is not FittedRows:  # or else they are all 1
             leverage *= self.working_weights
         leverage[leverage > 1 - 1e-11] = 1

@@ -114,7 +114,7 @@ def _is_plain(record: _Fields) -> bool:
 
 
 def read(
-    estimator: Vectorised, records: list[_Fields], member: Callable[[_Fields], Model]
+    estimator: Vectorised, records: Sequence[_Fields], member: Callable[[_Fields], Model]
 ) -> tuple[list[int], _Fields]:
     """The groups whose records are as sound as the first of them, and their numbers; perhaps none."""
     plain, columns = [group for group, record in enumerate(records) if _is_plain(record)], _Fields()

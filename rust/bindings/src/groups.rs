@@ -237,7 +237,7 @@ impl Groups {
     ) -> PyResult<Bound<'py, PyAny>> {
         let width = table.layout().width().pow(2);
         self.by_row(table, wanted, [centres, roots], width, |centred, rows, root, out| {
-            centred.squared_norms(rows, root, out)
+            centred.squared_norms(rows, root, None, out)
         })
     }
 }

@@ -1,12 +1,12 @@
-//! Numbering integers, and text that arrives through Arrow's C stream interface.
+//! Ranks, and the numbering of integers and of text that arrives through Arrow's C stream interface.
 
 use crate::arrays::{Array, column};
 use crate::engine::{raise, run};
 use linmod_core::keys::{self, Chunk, Places};
 use linmod_core::runtime::ensure_memory;
 use linmod_core::{Error, Result};
-use numpy::PyArray1;
 use numpy::prelude::*;
+use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -30,6 +30,18 @@ fn numbered(
 pub fn number_integers(values: Array<'_>) -> PyResult<Numbered<'_>> {
     let integers = column(&values)?;
     numbered(values.py(), values.len(), |codes| keys::number_integers(integers, codes))
+}
+
+#[pyfunction]
+pub fn order_statistics(values: PyReadonlyArray1<f64>, places: Vec<usize>) -> PyResult<Vec<f64>> {
+    let own = values.as_slice()?;
+    run(values.py(), || keys::order_statistics(own, &places))
+}
+
+#[pyfunction]
+pub fn inversions(ranks: PyReadonlyArray1<i64>) -> PyResult<u64> {
+    let own = ranks.as_slice()?;
+    run(ranks.py(), || keys::inversions(own))
 }
 
 // The three structures of https://arrow.apache.org/docs/format/CStreamInterface.html.

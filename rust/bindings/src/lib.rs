@@ -28,7 +28,7 @@ mod _native {
     #[pymodule_export]
     use crate::json::json_rows;
     #[pymodule_export]
-    use crate::keys::{number_integers, number_text};
+    use crate::keys::{inversions, number_integers, number_text, order_statistics};
     #[pymodule_export]
     use crate::likelihood::{fold_designs, maximise, row_losses};
     #[pymodule_export]

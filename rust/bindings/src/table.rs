@@ -170,7 +170,20 @@ impl Table {
     ) -> PyResult<Bound<'py, PyAny>> {
         self.outputs(&matrix)?;
         let (centred, vectors) = (self.centred(&centre)?, by_column(&matrix));
-        filled(centre.py(), [self.__len__()], |out| centred.squared_norms(self.rows(), &vectors, out))
+        filled(centre.py(), [self.__len__()], |out| centred.squared_norms(self.rows(), &vectors, None, out))
+    }
+
+    fn norms_and_products<'py>(
+        &self,
+        centre: PyReadonlyArray1<'py, f64>,
+        matrix: PyReadonlyArray2<f64>,
+        coef: Vec<f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if self.outputs(&matrix)? == 0 || coef.len() != self.layout().width() {
+            return Err(raise(Error::Shape("there must be a coefficient for each column")));
+        }
+        let (centred, vectors) = (self.centred(&centre)?, by_column(&matrix));
+        filled(centre.py(), [self.__len__(), 2], |out| centred.squared_norms(self.rows(), &vectors, Some(&coef), out))
     }
 
     #[pyo3(signature = (centre, matrix=None))]

@@ -182,7 +182,7 @@ class GlmEstimator(Vectorised, Record):
         if self.family.estimates_theta:
             fields["theta"] = np.column_stack([totals["theta"], totals["theta_se"]])
         # A total that no group has, such as a quasi family's likelihood, must be NaN throughout.
-        return fields, np.all([name in fields or np.isnan(totals[name]).all() for name in _TOTALS])
+        return fields, all(name in fields or np.isnan(totals[name]).all() for name in _TOTALS)
 
     def read(self, record: dict[str, Any], observations: Observations, nobs: int) -> GlmModel:
         require(record["status"] in STATUSES, "the status is unknown")

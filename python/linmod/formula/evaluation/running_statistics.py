@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from linmod import _native
 from linmod.data.values import (
     NANOS,
     Array,
@@ -194,13 +195,10 @@ def quantiles(x: Floats, probabilities: Any) -> list[Any]:
     """R's default quantiles. They have no small exact summary, so they need every row at once."""
     x = finite(x)
     _require_values(len(x))
-    # NumPy sorts with vectors, faster than it selects, and then only the neighbours of each quantile matter.
-    ordered, places = np.sort(x), np.asarray(probabilities) * (len(x) - 1)
-    below, above, share = (
-        ordered[np.floor(places).astype(int)],
-        ordered[np.ceil(places).astype(int)],
-        places % 1,
-    )
+    places = np.asarray(probabilities) * (len(x) - 1)
+    neighbours = np.array([np.floor(places), np.ceil(places)], dtype=np.int64)
+    found = _native.order_statistics(np.ascontiguousarray(x, np.float64), neighbours.ravel().tolist())
+    (below, above), share = np.reshape(found, neighbours.shape), places % 1
     gap = above - below
     return np.where(share < 0.5, below + gap * share, above - gap * (1 - share)).tolist()
 

@@ -26,10 +26,15 @@ from linmod.model.covariance import Covariance, lengths, positive_root, signed_l
 from linmod.model.covariance.products import is_far_from_singular, shortened
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from linmod._native import Floats, Rows, Table
     from linmod.model.abilities import Scores
     from linmod.model.protocol import Estimator, Model
     from linmod.model.rows import FittedRows
+
+    # Each row's cluster, as integers of any width.
+    Codes = NDArray[Any]
 
 TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
 # Each further clustering doubles the number of intersections to be summed.
@@ -111,6 +116,7 @@ def clusterings(cluster: Any, n: int) -> Sequence[Any]:
 def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     """The covariance that is `wanted`. Its tests have `df`, or one less than the fewest clusters."""
     rows, type = model.rows("a robust covariance"), wanted.type
+    obstacle = why_undefined(rows, type) if wanted.cluster is None and model.rank else ""
     frame, scores = rows.frame, rows.solved_scores(is_firth(model.estimator))
     given = [] if wanted.cluster is None else clusterings(wanted.cluster, frame.n)
     codes = [_codes(frame, rows.positions, one) for one in given]
@@ -133,7 +139,7 @@ def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
         own = scores / scale
         along = partial(_along, model, frame, take(np.arange(frame.n), rows.positions), own)
         meat = serial(along, len(scores), wanted, _independent(model, rows, own), noise())
-    elif obstacle := why_undefined(rows, type):
+    elif obstacle:
         warn(obstacle)
         return replace(found, scale=math.nan)
     else:
@@ -228,7 +234,7 @@ def correction(type: str, nobs: Any, df_residual: Any) -> Any:
     return nobs / df_residual if type == "HC1" else 1
 
 
-def totals(model: Scores, table: Table, scores: Floats, codes: Rows, count: int) -> Floats:
+def totals(model: Scores, table: Table, scores: Floats, codes: Codes, count: int) -> Floats:
     """The sum of `s z` over each of `count` sets of rows."""
     return table.group_sums(model.parameters.centre, scores, codes, count) @ model.parameters.centred_root
 
@@ -297,7 +303,7 @@ def observed_bread(model: Scores, rows: FittedRows) -> Floats | None:
     return np.linalg.pinv(information, hermitian=True)
 
 
-def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Rows:
+def _codes(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Codes:
     """Each active row's cluster, numbered without gaps."""
     codes, levels = active_key(frame, rows, cluster)
     return codes if rows is None and len(levels) > 1 else without_gaps(codes)
@@ -313,7 +319,7 @@ def active_key(frame: ModelFrame, rows: Rows | None, cluster: Any) -> Key:
     return Key(codes, key.levels)
 
 
-def without_gaps(codes: Rows) -> Rows:
+def without_gaps(codes: Codes) -> Codes:
     """Clusters numbered from 0, of which there must be two."""
     numbers, distinct = _native.number_integers(codes)
     if len(distinct) == 1:
@@ -327,7 +333,7 @@ def for_few_clusters(count: int) -> float:
 
 
 def _one_way(
-    model: Scores, rows: FittedRows, codes: Rows, scores: Floats, scale: float, wanted: Sandwich
+    model: Scores, rows: FittedRows, codes: Codes, scores: Floats, scale: float, wanted: Sandwich
 ) -> Floats:
     """Rows whose cross-products are those of the clusters' total scores, over `scale`."""
     solution, count, power = model.parameters, int(codes.max()) + 1, _INFLATION.get(wanted.type)
@@ -345,7 +351,7 @@ def _one_way(
 
 
 def _inflated_totals(
-    model: Scores, rows: FittedRows, codes: Rows, count: int, scores: Floats, power: float
+    model: Scores, rows: FittedRows, codes: Codes, count: int, scores: Floats, power: float
 ) -> Floats:
     """The total scores of the first `count` clusters, each over this power of `I - z' W z` on its rows."""
     frame, positions, weights = rows.frame, rows.positions, rows.active(rows.working_weights)
@@ -368,7 +374,7 @@ def _inflated_totals(
     return sums
 
 
-def clustered(clusters: list[Rows], one_way: Callable[[Rows], Floats], noise: Callable[[], float]) -> Meat:
+def clustered(clusters: list[Codes], one_way: Callable[[Codes], Floats], noise: Callable[[], float]) -> Meat:
     """Several clusterings combine by inclusion and exclusion of their intersections.
 
     `one_way` gives rows whose cross-products are the meat of one clustering.

@@ -3,6 +3,7 @@
 //! Each function writes every row's number to `codes`.
 
 mod hashed;
+mod ranks;
 mod text;
 
 use crate::design::{Column, Span};
@@ -11,6 +12,7 @@ use crate::runtime::simd::vectorised;
 use crate::runtime::{ensure_memory, threads};
 use crate::{Error, Result};
 use hashed::{Keys, Signature};
+pub use ranks::{inversions, order_statistics};
 use std::cmp::Ordering;
 pub use text::{Chunk, Places};
 

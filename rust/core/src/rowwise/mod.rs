@@ -100,15 +100,23 @@ impl<'a> Centred<'a> {
         })
     }
 
-    /// Writes the squared length of each row of `X M`.
-    pub fn squared_norms(&self, rows: Rows, vectors: &[f64], out: &mut [f64]) -> Result<()> {
-        if let Some(sparse) = SparseNorms::new(self.layout, vectors, rows.count()) {
-            let fill = |tile: &Tile, scratch: &mut Panel, out: &mut [f64]| sparse.squared_norms(tile, scratch, out);
-            return self.for_tiles(rows, out, 1, sparse.outputs(), fill);
-        }
-        let combination = self.combination(vectors);
-        self.for_tiles(rows, out, 1, combination.outputs(), |tile, scratch, out| {
-            combination.squared_norms(tile, scratch, out);
+    /// Writes the squared length of each row of `X M`. With `coef`, each is followed by that row's `x coef`.
+    pub fn squared_norms(&self, rows: Rows, vectors: &[f64], coef: Option<&[f64]>, out: &mut [f64]) -> Result<()> {
+        let norms = SparseNorms::new(self.layout, vectors, rows.count()).ok_or_else(|| self.combination(vectors));
+        let outputs = norms.as_ref().map_or_else(Combination::outputs, SparseNorms::outputs);
+        let fill = |tile: &Tile, scratch: &mut Panel, out: &mut [f64]| match &norms {
+            Ok(sparse) => sparse.squared_norms(tile, scratch, out),
+            Err(plain) => plain.squared_norms(tile, scratch, out),
+        };
+        let Some(predictor) = coef.map(|coef| self.combination(coef)) else {
+            return self.for_tiles(rows, out, 1, outputs, fill);
+        };
+        self.for_tiles(rows, out, 2, outputs, |tile, scratch, out| {
+            let mut norms = [0.0; TILE];
+            fill(tile, scratch, &mut norms[..tile.len]);
+            predictor.apply(tile, 0, &mut scratch.split::<1>());
+            let pairs = norms.iter().zip(scratch.column(0));
+            out.as_chunks_mut().0.iter_mut().zip(pairs).for_each(|(out, (&norm, &value))| *out = [norm, value]);
         })
     }
 
