@@ -376,7 +376,7 @@ def row_losses(loss: Loss, responses: Sequence[Floats], eta: Sequence[Floats], h
     """For each row, minus its log-likelihood at unit weight, its gradient by `eta`, and any whole Hessian."""
 
 def glm_rows(named: Model, quantity: str, eta: Floats, y: Floats | None = None) -> Floats:
-    """The mean, slope, bend or variance; with `y`, at unit weight, the deviance, score, fisher or observed."""
+    """Mean, slope, bend or variance; with `y`, at unit weight, the deviance, score, fisher or observed."""
 
 def apply_link(named: Model, mu: Floats) -> Floats: ...
 def merge(partials: Sequence[bytes]) -> bytes: ...

@@ -157,7 +157,8 @@ def require(condition: Any, problem: str) -> None:
 
 def typed(value: Any, kind: type) -> Any:
     """`value`, if it is of exactly this type."""
-    require(type(value) is kind, f"{str(value)[:40]} is not a {kind.__name__}")
+    if type(value) is not kind:  # the message would print the whole of a large value
+        raise ValueError(f"{str(value)[:40]} is not a {kind.__name__}")
     return value
 
 

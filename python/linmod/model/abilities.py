@@ -185,7 +185,8 @@ class JointScores(Sandwiches):
     def along_basis(self, changes: Floats) -> Floats:
         basis = self.classical_covariance().basis
         units = np.where((sizes := lengths(basis)) > 0, sizes, 1)
-        return np.linalg.lstsq(basis / units[:, None], (changes / units).T, rcond=1e-15)[0].T
+        solved = np.linalg.lstsq(basis / units[:, None], (changes / units).T, rcond=1e-15)[0]
+        return np.asarray(solved.T, dtype=np.float64)
 
     def bias_reduced(self, cluster: Any) -> Covariance:
         raise joint.refuse_leverage(self, "CR2")

@@ -202,6 +202,8 @@ class Request(NamedTuple):
             return self
         if observations.in_batches:
             return self._replace(cluster=batched.column_names(self.cluster))
+        if isinstance(self.cluster, str):  # which needs no look at the data
+            return self._replace(cluster=sandwich.Clusterings([self.cluster]))
         frame = observations.frame("a robust covariance")
         given = sandwich.clusterings(self.cluster, frame.n)
         kept = [one if isinstance(one, str) else sandwich.numbered(frame, one) for one in given]
