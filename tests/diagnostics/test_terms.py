@@ -189,3 +189,13 @@ def test_a_row_that_the_fit_does_not_determine_has_no_terms():
 def test_bad_requests_are_named(call, message):
     with pytest.raises(LinmodError, match=message):
         call(fitted("interaction")[0])
+
+
+def test_absorbed_factors_give_the_terms_and_plots_of_their_dummies():
+    absorbed, dummies = (glm(f"count ~ x + h {how} g", DATA, "poisson") for how in "|+")
+    for call in (lambda fit: fit.predict(type="terms", se=True), lambda fit: fit.residuals("partial")):
+        found = call(absorbed)
+        assert_allclose(found, call(dummies)[found.columns], atol=1e-6)
+    ours, theirs = (fit.plot_added("x", ax=panels(1)).axes[0].lines[0] for fit in (absorbed, dummies))
+    assert_allclose(ours.get_xydata(), theirs.get_xydata(), atol=1e-6)
+    assert linmod.model_table(absorbed, dummies).statistics.loc["Absorbed: g"].tolist() == [True, False]
