@@ -101,7 +101,7 @@ class BiasReduced(Covariance):
             own = np.triu_indices(len(self.mean))[0] >= first
             variation = variation[np.ix_(own, own)]
         assert self.half is not None
-        parts = {"basis": self.basis[:, first:], "half": short_root(self.half[first:].T)}
+        parts: dict[str, Any] = {"basis": self.basis[:, first:], "half": short_root(self.half[first:].T)}
         return replace(self, **parts, mean=self.mean[first:, first:], variation=variation)
 
     def _variances(self, left: Floats, right: Floats) -> Floats:
