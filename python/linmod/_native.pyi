@@ -364,6 +364,8 @@ def maximise(
     tables: Sequence[Table],
     predictors: Sequence[tuple[int, float]],
     remote: tuple[int, Callable[[int | None, bytes], bytes]] | None,
+    profiled: Sequence[int],
+    rise: float,
 ) -> dict[str, Any]:
     """The fields of a `Maximum`. Each predictor is a table's number, and a start for its intercept.
 

@@ -45,12 +45,14 @@ pub fn maximise<'py>(
     tables: Vec<Py<Table>>,
     predictors: Vec<(usize, f64)>,
     remote: Option<(usize, Py<PyAny>)>,
+    profiled: Vec<usize>,
+    rise: f64,
 ) -> PyResult<Bound<'py, PyDict>> {
     let (loss, tables) = (loss(named)?, tables.iter().map(Py::get).collect::<Vec<_>>());
     let fit = run(py, || {
         let Some((count, callback)) = &remote else {
             let sources: Vec<_> = tables.iter().map(|table| Source::new(table.layout(), table.rows(), None)).collect();
-            return likelihood::fit(loss, &sources, &predictors, None);
+            return likelihood::fit(loss, &sources, &predictors, None, (&profiled, rise));
         };
         let folds: Vec<_> =
             (0..tables.len()).map(|k| move |pass: &Pass| ask(callback, Some(k), encode(pass)?)).collect();
@@ -58,7 +60,7 @@ pub fn maximise<'py>(
             .map(|(table, fold)| Source::new(table.layout(), table.rows(), Some(Remote { count: *count, fold })))
             .collect();
         let elsewhere: Elsewhere = &|request| ask(callback, None, encode(request)?);
-        likelihood::fit(loss, &sources, &predictors, Some(elsewhere))
+        likelihood::fit(loss, &sources, &predictors, Some(elsewhere), (&profiled, rise))
     })?;
     let (dict, size) = (PyDict::new(py), fit.coef.len());
     set!(
@@ -68,6 +70,7 @@ pub fn maximise<'py>(
         aliased = fit.aliased.into_pyarray(py),
         null_space = from_columns(py, (size, fit.null_space.len()), fit.null_space.concat()),
         divergent = from_columns(py, (size, fit.divergent.len()), fit.divergent.concat()),
+        bounds = fit.bounds,
         loglik = -fit.loss,
         iterations = fit.iterations,
         converged = fit.converged,

@@ -28,6 +28,7 @@ struct Verdict {
     distance: f64,
 }
 
+#[derive(Clone)]
 pub(super) struct Limits {
     /// Each leaves alone the margins that neither it nor an earlier one marks.
     directions: Vec<Direction>,

@@ -10,6 +10,7 @@ mod loss;
 mod multinomial;
 mod newton;
 mod pass;
+mod profile;
 mod sums;
 
 pub use counts::{Counts, Zeros};
@@ -23,6 +24,7 @@ use crate::pass::{Partial, Source};
 use crate::qr::Basis;
 use crate::runtime::ensure_memory;
 use crate::{Error, Result};
+use limits::Limits;
 use nalgebra::{DMatrix, DVector};
 use newton::{Iterate, Minimum};
 use pass::{Mark, Scaled};
@@ -47,6 +49,8 @@ pub struct LikelihoodFit {
     /// These two are as [`crate::glm::GlmFit`] and its solution have them.
     pub null_space: Vec<Vec<f64>>,
     pub divergent: Vec<Vec<f64>>,
+    /// For each profiled parameter; NaN where an end was not found.
+    pub bounds: Vec<[f64; 2]>,
     pub loss: f64,
     pub iterations: usize,
     pub converged: bool,
@@ -66,6 +70,8 @@ struct Problem<'a> {
     sizes: Vec<f64>,
     count: usize,
     weight: f64,
+    /// A linear function of the parameters that no step may change.
+    fixed: Option<DVector<f64>>,
 }
 
 impl Problem<'_> {
@@ -114,7 +120,7 @@ impl Problem<'_> {
     }
 
     fn descend(&self, coef: DVector<f64>, most_iterations: usize, rough: Option<f64>) -> Result<Option<Minimum>> {
-        self.evaluate(coef)?.map(|at| self.minimise(at, most_iterations, rough)).transpose()
+        self.evaluate(coef)?.map(|at| self.minimise(at, Limits::new(self), most_iterations, rough)).transpose()
     }
 
     /// The minimum on a sample of a long table, if it has a clear one.
@@ -157,11 +163,13 @@ impl Problem<'_> {
 
 /// Minimises the weighted sum of the rows' losses. `sources` are the designs, as [`Request::fold`] needs them; no row
 /// may have a missing value or a zero weight. Each of `predictors` is a design's number and a start for its intercept.
+/// The `profiled` parameters get the intervals at whose ends the loss has risen by `rise`.
 pub fn fit(
     loss: Loss,
     sources: &[Source],
     predictors: &[(usize, f64)],
     elsewhere: Option<Elsewhere>,
+    (profiled, rise): (&[usize], f64),
 ) -> Result<LikelihoodFit> {
     if predictors.is_empty()
         || predictors.len() != loss.row().predictors()
@@ -207,6 +215,7 @@ pub fn fit(
         sizes,
         count,
         weight,
+        fixed: None,
     };
 
     let found = problem.search(start)?;
@@ -227,6 +236,7 @@ pub fn fit(
         aliased: problem.aliased(),
         null_space,
         divergent: found.limits.divergent(&problem, &found.coef)?,
+        bounds: problem.intervals(&found, profiled, rise)?,
         loss: found.value,
         iterations: found.iterations,
         converged: found.converged,

@@ -27,6 +27,8 @@ pub(super) struct Step {
 pub(super) struct Minimum {
     pub coef: DVector<f64>,
     pub value: f64,
+    /// Before the last step.
+    pub gradient: DVector<f64>,
     pub root: DMatrix<f64>,
     pub limits: Limits,
     pub iterations: usize,
@@ -45,12 +47,17 @@ impl Problem<'_> {
             block += &basis.metric * (damping * self.weight);
         }
         let (diagonal, mut definite) = (l.diagonal(), true);
-        let root = factor_and_invert(&mut l, 0..0, |j, pivot| {
+        let mut root = factor_and_invert(&mut l, 0..0, |j, pivot| {
             let free = j < size && !held[j];
             definite &= !free || pivot > 1e-13 * diagonal[j].abs() + 1e-200 * self.weight;
             free && definite
         })?;
-        let effects = l.row(size).columns(0, size).transpose();
+        let mut effects = l.row(size).columns(0, size).transpose();
+        if let Some(function) = &self.fixed {
+            let axis = root.tr_mul(function).normalize();
+            effects -= effects.dot(&axis) * &axis;
+            root -= (&root * &axis) * axis.transpose();
+        }
         let step = Step { change: -(&root * &effects), decrement: effects.norm_squared(), damping, root };
         Ok((definite && step.decrement.is_finite()).then_some(step))
     }
@@ -108,8 +115,13 @@ impl Problem<'_> {
     }
 
     /// Goes downhill from `at`. With a `rough` tolerance, it stops that near and looks for no infinite estimates.
-    pub(super) fn minimise(&self, mut at: Iterate, most_iterations: usize, rough: Option<f64>) -> Result<Minimum> {
-        let mut limits = Limits::new(self);
+    pub(super) fn minimise(
+        &self,
+        mut at: Iterate,
+        mut limits: Limits,
+        most_iterations: usize,
+        rough: Option<f64>,
+    ) -> Result<Minimum> {
         let (unit, convex) = (self.weight / self.count as f64, self.loss.row().is_convex());
         // The last step is still taken, so its size bounds only the covariance's error.
         let tolerance = rough.unwrap_or(if self.is_cheap() { 1e-9 } else { 1e-7 });
@@ -118,7 +130,15 @@ impl Problem<'_> {
             iterations += 1;
             let Some(step) = self.safe_step(&at, &limits.held, damping)? else {
                 let root = DMatrix::from_element(at.coef.len(), at.coef.len(), f64::NAN);
-                return Ok(Minimum { coef: at.coef, value: at.value, root, limits, iterations, converged: false });
+                return Ok(Minimum {
+                    coef: at.coef,
+                    value: at.value,
+                    gradient: at.gradient,
+                    root,
+                    limits,
+                    iterations,
+                    converged: false,
+                });
             };
             let sized = step.change.iter().zip(&at.coef).zip(&self.sizes);
             let short = sized
@@ -153,7 +173,15 @@ impl Problem<'_> {
                 if converged && !drifting {
                     (at.coef, at.value) = (at.coef + step.change, at.value - step.decrement / 2.0);
                 }
-                return Ok(Minimum { coef: at.coef, value: at.value, root: step.root, limits, iterations, converged });
+                return Ok(Minimum {
+                    coef: at.coef,
+                    value: at.value,
+                    gradient: at.gradient,
+                    root: step.root,
+                    limits,
+                    iterations,
+                    converged,
+                });
             };
             at = next;
         }
