@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from linmod.diagnostics.normality import shapiro_test
     from linmod.diagnostics.outlier_test import outlier_test
     from linmod.diagnostics.pairs_plot import plot_pairs
+    from linmod.estimators.categorical import MultinomFit, OrdinalFit, multinom, ordinal
+    from linmod.estimators.counts import HurdleFit, ZeroInflatedFit, hurdle, zero_inflated
     from linmod.estimators.linear.responses import MultiResponseFit
     from linmod.estimators.mixed import GlmerFit, LmerFit, MixedFit, glmer, lmer
     from linmod.estimators.penalised import (
@@ -60,6 +62,8 @@ _ON_FIRST_USE = {
     **dict.fromkeys(["rlm", "rq", "RlmFit", "RqFit", "RqFits"], "estimators.robust"),
     **dict.fromkeys(["elastic_net", "lasso", "ridge"], "estimators.penalised"),
     **dict.fromkeys(["GroupedPath", "PenalisedFit", "PenalisedPath"], "estimators.penalised"),
+    **dict.fromkeys(["multinom", "ordinal", "MultinomFit", "OrdinalFit"], "estimators.categorical"),
+    **dict.fromkeys(["zero_inflated", "hurdle", "ZeroInflatedFit", "HurdleFit"], "estimators.counts"),
     "anova": "inference.anova.terms",
     "aov": "inference.anova.designs.aov",
     "oneway_test": "inference.anova.designs.oneway",
@@ -102,12 +106,15 @@ __all__ = [
     "GlmerFit",
     "GroupedFit",
     "GroupedPath",
+    "HurdleFit",
     "LinearFit",
     "LinmodError",
     "LinmodWarning",
     "LmerFit",
     "MixedFit",
     "MultiResponseFit",
+    "MultinomFit",
+    "OrdinalFit",
     "PenalisedFit",
     "PenalisedPath",
     "RankWarning",
@@ -115,6 +122,7 @@ __all__ = [
     "RqFit",
     "RqFits",
     "SeparationWarning",
+    "ZeroInflatedFit",
     "__version__",
     "add1",
     "aic",
@@ -142,6 +150,7 @@ __all__ = [
     "glm",
     "glm_fit",
     "glmer",
+    "hurdle",
     "lasso",
     "levene_test",
     "linear_hypothesis",
@@ -152,7 +161,9 @@ __all__ = [
     "marginal_effects",
     "model_matrix",
     "model_table",
+    "multinom",
     "oneway_test",
+    "ordinal",
     "outlier_test",
     "plot_coef",
     "plot_pairs",
@@ -166,6 +177,7 @@ __all__ = [
     "step",
     "tukey_hsd",
     "vif",
+    "zero_inflated",
 ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from linmod.data.frames import is_lazy
 from linmod.design import build, from_arrays
 from linmod.design.observations import InMemory, Observations
-from linmod.formula import Formula
+from linmod.formula import Formula, parse
 from linmod.grouped import fit_groups, key_names
 from linmod.grouped.fit import as_grouped_fit
 from linmod.model.fit import Fit, as_fit
@@ -27,6 +27,9 @@ def fit_formula(
     The result is the kind's `Fit`, or a `GroupedFit` of those; the caller's annotation says which kind.
     """
     options["binomial"] = estimator.family.is_binomial
+    if estimator.outcomes:
+        options["outcomes"] = estimator.outcomes
+    formula = estimator.prepared(parse(formula))
     if by is not None:
         frame = build(formula, data, by=key_names(by), **options)
         return as_grouped_fit(fit_groups(estimator.for_design(frame.spec), frame))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from linmod import glm, glmer, lm, lmer, rlm, rq
+from linmod import glm, glmer, hurdle, lm, lmer, multinom, ordinal, rlm, rq, zero_inflated
 
 
 class Kind(NamedTuple):
@@ -22,6 +22,7 @@ class Kind(NamedTuple):
     random: tuple[str, ...] = ()
     """Random terms in the grouping factors u and v, of which a problem takes one."""
     reads_batches: bool = True
+    several_predictors: bool = False
 
 
 def _normal(rng, eta):
@@ -42,6 +43,16 @@ def _binary(rng, eta):
 
 def _counts(rng, eta):
     return rng.poisson(np.exp(eta))
+
+
+def _classes(rng, eta):
+    classes = np.searchsorted([-0.8, 0.8], eta + rng.logistic(size=len(eta)))
+    classes[-3:] = [0, 1, 2]
+    return classes
+
+
+def _extra_zeros(rng, eta):
+    return rng.poisson(np.exp(eta + 2)) * (rng.random(len(eta)) > 0.3)
 
 
 # Not `||`, since effects that are uncorrelated at one origin are not at another.
@@ -65,4 +76,11 @@ KINDS = {
     "bisquare": Kind(partial(rlm, psi="bisquare"), _heavy_tailed, **_ROBUST),
     "median": Kind(rq, _heavy_tailed, **_ROBUST),
     "quartile of counts": Kind(partial(rq, tau=0.75), _counts, **_ROBUST),
+    "multinom": Kind(multinom, _classes, limits=(0, 2), several_predictors=True),
+    "ordinal": Kind(ordinal, _classes, limits=(0, 2), several_predictors=True),
+    "ordinal cloglog": Kind(
+        partial(ordinal, link="cloglog"), _classes, limits=(0, 2), several_predictors=True
+    ),
+    "zero_inflated": Kind(partial(zero_inflated, zero="~ t"), _extra_zeros, several_predictors=True),
+    "hurdle": Kind(partial(hurdle, zero="~ t + g"), _extra_zeros, limits=(0,), several_predictors=True),
 }

@@ -31,7 +31,8 @@ class Answer(NamedTuple):
 
 def answer(restated: Restated, with_terms: bool) -> Answer:
     fit = restated.fit
-    predicted = np.asarray(fit.predict(restated.new, se=True))[:, :2]
+    predicted = np.asarray(fit.predict(restated.new, se=True))
+    predicted = predicted[:, [0, predicted.shape[1] // 2]]  # of the first class, if there are several
     return Answer(
         (fit.nobs, fit.rank, fit.df_residual),
         getattr(fit, "converged", True),
@@ -97,7 +98,10 @@ def test_the_answer_does_not_depend_on_how_the_problem_is_stated(kind, seed, cha
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.limits and not kind.random])
+@pytest.mark.parametrize(
+    "kind",
+    [name for name, kind in KINDS.items() if kind.limits and not (kind.random or kind.several_predictors)],
+)
 def test_the_separated_coefficients_are_those_of_the_linear_programme(kind, seed):
     """The programme sees the problem near the origin; the test above carries its verdict elsewhere."""
     problem = random_problem(kind, seed)

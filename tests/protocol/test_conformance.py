@@ -55,9 +55,24 @@ def estimate(request):
     return WITHOUT_ERRORS[request.param]
 
 
+# The kinds with several linear predictors, whose coefficients and predictions have other shapes.
+_CLASSES, _COUNTS = "pmin(pmax(y, 2), 4) ~ x + g", "I(y * (unit %% 3 > 0)) ~ x + g"
+SEVERAL = {
+    "multinom": lambda data=DATA, **options: linmod.multinom(_CLASSES, data, **options),
+    "ordinal": lambda data=DATA, **options: linmod.ordinal(_CLASSES, data, **options),
+    "zero_inflated": lambda data=DATA, **options: linmod.zero_inflated(_COUNTS, data, zero="~ x", **options),
+    "hurdle": lambda data=DATA, **options: linmod.hurdle(_COUNTS, data, zero="~ x", **options),
+}
+
+
 @pytest.fixture(params=KINDS)
 def make(request):
     return KINDS[request.param]
+
+
+@pytest.fixture(params=KINDS | SEVERAL)
+def make_any(request):
+    return (KINDS | SEVERAL)[request.param]
 
 
 def fixed_only(fit):
@@ -70,7 +85,7 @@ def test_every_registered_kind_is_here():
     own = {name for name, kind in protocol.KINDS.items() if kind.__module__.startswith("linmod.")}
     own -= {"mlm"}  # its members are tables, which test_several_responses.py checks
     own -= {"rqs"}  # it only holds a fit from rq for each quantile
-    assert {*KINDS, *WITHOUT_ERRORS} == own | {"known_errors"}
+    assert {*KINDS, *SEVERAL, *WITHOUT_ERRORS} == own | {"known_errors"}
     assert [make().model.estimator.name for make in KINDS.values()] == list(KINDS)
 
 
@@ -85,6 +100,24 @@ def test_the_tables_agree_with_each_other(make):
     assert_allclose(fit.summary().table.p_value, tidy.p_value)
     assert all("gb" in text and fit.formula in text for text in (str(fit.summary()), repr(fit)))
     assert "gb" in fit.summary()._repr_html_()
+
+
+@pytest.mark.parametrize("kind", SEVERAL)
+def test_the_tables_and_predictions_of_several_predictors_agree(kind):
+    fit = SEVERAL[kind]()
+    tidy = fit.tidy(conf_int=True).set_index("term")
+    assert isinstance(fit, linmod.Fit) and fit.model.estimator.name == kind and fit.nobs == 239
+    assert_allclose(tidy[["estimate", "std_error"]].T, [fit.coef, np.sqrt(np.diag(fit.vcov()))])
+    assert_allclose(tidy[["lower", "upper"]], fit.confint())
+    assert_allclose(fit.summary().table.p_value, tidy.p_value)
+    assert all("gb" in text and fit.formula in text for text in (str(fit.summary()), repr(fit)))
+    assert "gb" in fit.summary()._repr_html_()
+    assert linmod.linear_hypothesis(fit, tidy.index[-1]).p_value == pytest.approx(tidy.p_value.iloc[-1])
+    assert fit.fitted.equals(fit.predict(DATA.dropna()))
+    assert len(SEVERAL[kind](na_action="exclude").residuals()) == 240
+    assert_allclose(fit.update(weights="w").coef, SEVERAL[kind](weights="w").coef)
+    bounds = fit.predict(pl.from_pandas(NEW), interval="confidence")
+    assert_allclose(bounds.to_numpy(), fit.predict(NEW, interval="confidence"))
 
 
 def test_a_prediction_is_the_design_times_the_coefficients(make):
@@ -130,15 +163,15 @@ def test_effects_follow_from_the_predictions(make):
     assert_allclose(linmod.delta_method(fit, "2 * x").table.std_error, 2 * fit.se["x"])
 
 
-def test_each_group_is_the_fit_of_its_rows(make):
-    fits = make(by="site", weights="w")
+def test_each_group_is_the_fit_of_its_rows(make_any):
+    fits = make_any(by="site", weights="w")
     for key, part in DATA.groupby("site"):
-        alone = make(part, weights="w")
+        alone = make_any(part, weights="w")
         for own in (fits[key], alone):
             assert_allclose(fits.coef.loc[key], own.coef, rtol=1e-6)
             assert_allclose(fits.vcov().loc[key], own.vcov(), rtol=1e-5)
             assert_allclose(fits.confint().loc[key], own.confint(), rtol=1e-5)
-        assert_allclose(fits.residuals()[part.dropna().index], alone.residuals(), atol=1e-6)
+        assert_allclose(fits.residuals().loc[part.dropna().index], alone.residuals(), atol=1e-6)
         assert_allclose(fits.tidy().set_index("site").loc[key].p_value, alone.tidy().p_value, rtol=1e-4)
     options = {"interval": "confidence", "se": True}
     assert_frame_equal(fits.predict(NEW, **options), alone.predict(NEW, **options), rtol=1e-5)
@@ -155,8 +188,8 @@ def test_a_group_without_rows_changes_no_other(make):
 
 
 @pytest.mark.parametrize("by", [None, "site"])
-def test_a_saved_or_pickled_fit_reports_and_predicts_the_same(make, by, tmp_path):
-    fit = make(by=by)
+def test_a_saved_or_pickled_fit_reports_and_predicts_the_same(make_any, by, tmp_path):
+    fit = make_any(by=by)
     fit.save(tmp_path / "model.json")
     for again in (linmod.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
         assert type(again) is type(fit) and repr(again) == repr(fit)
@@ -178,8 +211,8 @@ def test_update_is_a_fresh_fit(make):
     assert make().update(". ~ . - g").coef.index.tolist() == ["(Intercept)", "x"]
 
 
-def test_any_kind_takes_the_users_covariance(make):
-    fit = make()
+def test_any_kind_takes_the_users_covariance(make_any):
+    fit = make_any()
     doubled = fit.with_vcov(4 * fit.vcov())
     assert_allclose(doubled.se, 2 * fit.se)
     options = {"se": True, **fixed_only(fit)}
@@ -213,8 +246,8 @@ def _comparison(fit):
         (protocol.LeastSquares, linmod.breusch_pagan),
     ],
 )
-def test_a_function_works_with_its_ability_and_is_refused_without(make, ability, call):
-    fit = make(DATA.assign(y=DATA.y + 1))
+def test_a_function_works_with_its_ability_and_is_refused_without(make_any, ability, call):
+    fit = make_any(DATA.assign(y=DATA.y + 1))
     if fit.model.compares_by_wald and call in (_ratio_tests, _comparison):
         if call is _comparison:
             assert "Wald" in str(call(fit))
@@ -247,16 +280,16 @@ def test_the_small_kind_has_z_tests_on_its_known_variance():
         ("anova", "linmod.anova(fit)"),
     ],
 )
-def test_a_habit_from_elsewhere_is_answered_with_the_right_call(make, name, advice):
-    for fit in (make(), make(by="site")):
+def test_a_habit_from_elsewhere_is_answered_with_the_right_call(make_any, name, advice):
+    for fit in (make_any(), make_any(by="site")):
         with pytest.raises(AttributeError) as caught:
             getattr(fit, name)
         assert advice in str(caught.value)
 
 
-def test_only_documented_members_show(make):
+def test_only_documented_members_show(make_any):
     assert not {"announced", "sandwich", "solution", "observations", "rows", "refit", "findings"} & {
-        *dir(make())
+        *dir(make_any())
     }
 
 
@@ -280,7 +313,7 @@ def test_a_kind_without_errors_fits_each_group(estimate):
     for key, part in DATA.groupby("site"):
         alone = estimate(part, weights="w")
         assert_allclose([fits.coef.loc[key], fits[key].coef], [alone.coef] * 2)
-        assert_allclose(fits.residuals()[part.dropna().index], alone.residuals(), atol=1e-9)
+        assert_allclose(fits.residuals().loc[part.dropna().index], alone.residuals(), atol=1e-9)
     assert_series_equal(fits.predict(NEW), alone.predict(NEW))
     with pytest.warns(linmod.RankWarning, match="1 of 2 groups"):
         fits = estimate(DATA.assign(w=DATA.w * (DATA.site == "south")), by="site", weights="w")

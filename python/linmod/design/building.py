@@ -43,6 +43,7 @@ def build(
     by: Sequence[str] | None = None,
     several: bool = False,
     free_terms: frozenset[frozenset[str]] | None = None,
+    outcomes: str | None = None,
 ) -> ModelFrame:
     """Evaluate `formula` on `data`, and learn its design from the rows that can be used."""
     parsed = parse(formula)
@@ -52,7 +53,7 @@ def build(
     parsed = prepare(parsed, source, na_action, env, by)
     unweighted = weights is None and offset is None and subset is None
     plain = unweighted and contrasts is None and by is None and type(source) is Copied
-    if plain and (spec := plain_spec(parsed, free_terms is not None)) is not None:
+    if plain and not outcomes and (spec := plain_spec(parsed, free_terms is not None)) is not None:
         columns = list(map(source.raw, spec.learned.kinds))
         options = Options(None, None, None, None, na_action, binomial, None, several, free_terms)
         frame = plain_frame(spec, source, columns, parsed.names, options)
@@ -68,7 +69,9 @@ def build(
     if not unweighted:
         weights, offset = read_option(weights, scope, "weights"), read_option(offset, scope, "offset")
         subset = read_option(subset, scope, "subset")
-    options = Options(weights, offset, subset, contrasts, na_action, binomial, by, several, free_terms)
+    options = Options(
+        weights, offset, subset, contrasts, na_action, binomial, by, several, free_terms, outcomes=outcomes
+    )
     frame = finish(Evaluation(parsed, scope, options))
     frame.options, frame.env = options, env and _pin(env, scope)
     keys = [name for nodes in parsed.groupings for node in nodes for name in names_in(node)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,6 +32,8 @@ class _Levels(NamedTuple):
 Shape: TypeAlias = _Levels | tuple[str, ...] | None
 # Designs that learned nothing from their rows, with their warnings, by all that determines them.
 _SPECS: dict[tuple[Any, ...], tuple[Spec, tuple[str, ...]]] = {}
+# A response with more levels than this is seldom meant as classes.
+_FEW_CLASSES = 20
 
 
 def _used_levels(factor: Factor, counts: Sequence[int]) -> tuple[str, ...]:
@@ -58,7 +61,10 @@ def code_design(
     `baselines` gives some factors' reference levels, for treatment contrasts that name none.
     """
     response_levels = None
-    if RESPONSE in counts and formula.response and isinstance(response := values[RESPONSE], Factor):
+    outcomes: tuple[str, ...] = ()
+    if options.outcomes and formula.response:
+        outcomes = _classes(formula.response, values[RESPONSE], counts.get(RESPONSE, ()))
+    elif RESPONSE in counts and formula.response and isinstance(response := values[RESPONSE], Factor):
         used = _used_levels(response, counts[RESPONSE])
         response_levels = _response_levels(formula.response.label, response, used, options.binomial)
     shapes = {label: _shape(values[label], counts.get(label, ())) for label in formula.all_variables}
@@ -75,11 +81,14 @@ def code_design(
             tuple(learned.kinds.items()),
             *learned.zones.items(),
             tuple(choices.items()),
+            outcomes,
             options.free_terms,
             *shapes.values(),
         )
     if key is None or (entry := _SPECS.get(key)) is None:
         entry = make_spec(formula, shapes, choices, learned, options)
+        if outcomes:
+            entry = replace(entry[0], outcomes=outcomes), entry[1]
         if key is not None:
             if len(_SPECS) >= 128:
                 _SPECS.clear()
@@ -89,6 +98,14 @@ def code_design(
     if options.several and formula.response and isinstance(matrix := values.get(RESPONSE), Matrix):
         return entry[0].with_responses(_response_names(formula.response, matrix)), None
     return entry[0], response_levels
+
+
+def _classes(node: Node, value: Column, counts: Sequence[int]) -> tuple[str, ...]:
+    """Those of a response that is a factor, or a column of counts for each."""
+    if isinstance(value, Factor):
+        return _used_levels(value, counts)
+    assert isinstance(value, Matrix)
+    return _response_names(node, value)
 
 
 def _response_names(node: Node, matrix: Matrix) -> tuple[str, ...]:
@@ -209,6 +226,14 @@ def contrasts_for(formula: Formula, contrasts: Any) -> Any:
     return {name: request for name, request in contrasts.items() if _named_by(name, formula, labels)}
 
 
+def _for_classes(factor: Factor) -> str:
+    return (
+        "use ordinal for ordered classes"
+        if factor.ordered
+        else "use multinom for classes, or ordinal if they have an order"
+    )
+
+
 def _response_levels(label: str, factor: Factor, used: tuple[str, ...], binomial: bool) -> tuple[str, ...]:
     """The failure and the success of a response that is a factor, of whose levels the rows hold `used`."""
     if kind_of(factor) == "logical":
@@ -217,12 +242,14 @@ def _response_levels(label: str, factor: Factor, used: tuple[str, ...], binomial
         raise LinmodError(
             f"the response {label} must be numeric, but {why_not_numbers(used, factor.origin)}"
             + ("; for two outcomes, use glm with family='binomial'" if len(used) == 2 else "")
+            + (f"; {_for_classes(factor)}" if 2 < len(used) <= _FEW_CLASSES else "")
         )
     if len(factor.levels) == 2:
         return factor.levels
     if len(used) != 2:
         raise LinmodError(
             f"a binomial response needs two levels, but {label} has {len(used)} ({listing(used)}); "
-            f"say which is success, as in I({label} == {described(used[-1])})"
+            + f"{_for_classes(factor)}, or " * (len(used) > 2)
+            + f"say which is success, as in I({label} == {described(used[-1])})"
         )
     return used

@@ -145,6 +145,7 @@ def write(spec: Spec) -> dict[str, Any]:
         "weights": spec.weights and deparse(spec.weights, as_typed=True),
         "weights_array": spec.weights_array,
         "subset": _write_subset(spec.subset),
+        **({"outcomes": list(spec.outcomes)} if spec.outcomes else {}),
         **({"penalised": True} if spec.penalised else {}),
     }
 
@@ -268,6 +269,7 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
         None if (subset := saved.get("subset")) is None else _read_subset(typed(subset, str)),
         parts,
         groupings,
+        outcomes=each(saved.get("outcomes", []), str),
         penalised=typed(saved.get("penalised", False), bool),
     )
     require(len(spec.names) == len(spec.assign), "the names do not match the columns")

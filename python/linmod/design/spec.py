@@ -56,6 +56,8 @@ class Spec:
     """Which of a frame's `responses` is its `y`."""
     penalised: bool = False
     """Whether it is for a penalised fit, which may be far wider, and can give a new level the effect 0."""
+    outcomes: tuple[str, ...] = ()
+    """The classes, where the response is one of several."""
 
     def __post_init__(self) -> None:
         check_width(self.terms, self.variables, self.penalised)

@@ -27,6 +27,7 @@ from linmod.data.values import (
     recode,
     take,
 )
+from linmod.design.classes import as_classes, set_classes
 from linmod.design.frame import ModelFrame, read_numbers
 from linmod.design.groupings import GroupingFactor, Membership, find_groupings, read_variables
 from linmod.design.spec import Spec
@@ -52,6 +53,8 @@ class Options(NamedTuple):
     """Whether a response of several columns is several responses."""
     free_terms: frozenset[frozenset[str]] | None = None
     """For a penalised fit, the variables of each term that is not penalised; None for any other."""
+    outcomes: str | None = None
+    """Either "nominal" or "ordered" where the response is classes; `binomial` is then true too."""
 
 
 def weigh(formula: Formula, scope: Scope, options: Options) -> tuple[Floats | None, Column | None]:
@@ -84,6 +87,10 @@ class Evaluation:
         self.weights, response = weigh(formula, scope, options)
         if formula.response is not None:
             self.values[RESPONSE] = scope.variable(formula.response) if response is None else response
+            if options.outcomes:
+                self.values[RESPONSE] = as_classes(
+                    formula.response, self.values[RESPONSE], self.source, options.outcomes
+                )
         for label, node in formula.all_variables.items():
             self.values[label] = scope.variable(node)
         for node in formula.all_offsets:
@@ -229,7 +236,7 @@ class Evaluation:
         ) is not None:
             raise LinmodError(
                 f"{self._label(RESPONSE)} holds a negative count in {self.source.row_name(row)}; "
-                "its columns are successes and failures"
+                f"its columns are {'counts' if self.options.outcomes else 'successes and failures'}"
             )
 
     def count_missing(self) -> Counter[str]:
@@ -305,7 +312,9 @@ class Evaluation:
             return sum((read_numbers(self.values[key], key) for key in keys), np.zeros(self.source.n))
 
     def _respond(self, frame: ModelFrame, value: Column, levels: tuple[str, ...] | None) -> None:
-        if isinstance(value, np.ndarray):
+        if frame.spec.outcomes:
+            set_classes(frame, value)
+        elif isinstance(value, np.ndarray):
             frame.y = value.astype(np.float64, copy=self.small)
         elif isinstance(value, Factor) and levels:
             frame.y = np.array([0.0, 1.0, np.nan]).take(recode(value, levels).codes)
@@ -322,7 +331,8 @@ class Evaluation:
         else:
             raise LinmodError(
                 f"the response {self._label(RESPONSE)} has {len(arrays_of(value))} columns; only a binomial "
-                "model takes two, as cbind(successes, failures), and only a plain lm takes several responses"
+                "model takes two, as cbind(successes, failures), multinom a count for each class, and "
+                "a plain lm several responses"
             )
 
 

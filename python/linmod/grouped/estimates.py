@@ -35,6 +35,8 @@ class GroupEstimates:
     null_spaces: dict[int, Floats]
     divergent: dict[int, Floats]
     unconverged: Sequence[int]
+    names: tuple[str, ...] = ()
+    """The parameters', if they may not be the design's columns'."""
 
     def __post_init__(self) -> None:
         self.rank = np.full(len(self), self.coef.shape[1])
@@ -82,6 +84,7 @@ class GroupEstimates:
             null_spaces={group: own.null_space for group, own in enumerate(each) if own.null_space.size},
             divergent={group: own.divergent for group, own in enumerate(each) if own.divergent.size},
             unconverged=[group for group, model in enumerate(models) if not model.converged],
+            names=models[0].names,
         )
         for group, own in enumerate(each):
             if own.hidden is not None:
@@ -115,9 +118,13 @@ class GroupEstimates:
             return
         spec = self.spec
         shared: Any = np.delete(self.aliased, list(self.errors), axis=0).all(axis=0)
-        if shared.any():
-            shared &= rows.aliased_together()
-        numeric = [not any(spec.variables[label].levels for label, _ in parts) for parts in spec.structure]
+        numeric = [False] * len(shared)
+        if self.names in ((), spec.names):
+            if shared.any():
+                shared &= rows.aliased_together()
+            numeric = [
+                not any(spec.variables[label].levels for label, _ in parts) for parts in spec.structure
+            ]
         harmful = {
             tie
             for tie in set().union(*self._ties.values())
@@ -168,7 +175,7 @@ class GroupEstimates:
                 parts.append(f"{label} lacks the level{'s' * (len(lacking) > 1)} {listing(lacking, 4)}")
         parts.append(message)
         if tied := self._tied.get(group):
-            names = listing(self.spec.names[j] for j in tied)
+            names = listing((self.names or self.spec.names)[j] for j in tied)
             parts.append(f"{names} would not mean the same as in other groups, so NaN too")
         return "; ".join(parts)
 

@@ -32,7 +32,7 @@ def _criteria(name: str, given: Sequence[Fit], named: dict[str, Fit]) -> pd.Data
     use = name.lower()
     if not (fits := [require(model_of(fit, use), Likelihood, use) for fit in (*given, *named.values())]):
         raise LinmodError(f"{use} needs at least one fit")
-    labels = [model.spec.formula for model in fits[: len(fits) - len(named)]] + list(named)
+    labels = [model.whole_formula for model in fits[: len(fits) - len(named)]] + list(named)
     if len(set(labels)) < len(labels):
         labels = [
             label if i >= len(fits) - len(named) else f"{i + 1}: {label}" for i, label in enumerate(labels)

@@ -33,6 +33,8 @@ LATE_KINDS = {
     **dict.fromkeys(["rlm", "rq", "rqs"], "linmod.estimators.robust"),
     "elastic_net": "linmod.estimators.penalised",
 }
+LATE_KINDS |= dict.fromkeys(["multinom", "ordinal"], "linmod.estimators.categorical")
+LATE_KINDS |= dict.fromkeys(["zero_inflated", "hurdle"], "linmod.estimators.counts")
 
 
 def register(kind: str) -> None:

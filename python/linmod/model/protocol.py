@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from linmod._native import Floats, Rows
+    from linmod._native import Floats
+    from linmod.formula import Formula
 
 KINDS: dict[str, type[Estimator]] = {}
 """Every estimator that has been defined, by its `name`."""
@@ -55,6 +57,8 @@ class Estimator(ABC):
     """What `residuals()` gives by default."""
     reports_df: ClassVar[bool] = False
     """Whether each coefficient has degrees of freedom of its own, which `tidy` then shows."""
+    outcomes: ClassVar[str | None] = None
+    """Either "nominal" or "ordered", where the response is classes."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -67,6 +71,14 @@ class Estimator(ABC):
     def changed(self, **options: Any) -> Estimator:
         """The estimator for another fit, with any of its `options` changed."""
         return self
+
+    def prepared(self, formula: Formula) -> Formula:
+        """The user's formula as this kind fits it, with any parts that its settings hold."""
+        return formula
+
+    def parameter_names(self, spec: Spec) -> tuple[str, ...]:
+        """Those of its models of this design."""
+        return spec.names
 
     def for_design(self, spec: Spec) -> Estimator:
         """The estimator that fits this design: itself, unless the design calls for a relative."""
@@ -89,7 +101,9 @@ class Estimator(ABC):
 
     def without_estimates(self, observations: Observations, nobs: int) -> Model:
         """What stands for the fit of a group that has none: NaN throughout."""
-        return WithoutEstimates(self, observations, Parameters.unknown(nobs, len(observations.spec.names)))
+        return WithoutEstimates(
+            self, observations, Parameters.unknown(nobs, len(self.parameter_names(observations.spec)))
+        )
 
 
 class CoefficientTests(NamedTuple):
@@ -230,7 +244,7 @@ class Fitted(ABC):
     @property
     def names(self) -> tuple[str, ...]:
         """The parameters' names."""
-        return self.spec.names
+        return self.estimator.parameter_names(self.spec)
 
     @property
     def index(self) -> pd.Index:
@@ -385,6 +399,18 @@ class Model(Fitted):
         """What gives each simulation the linear predictor of the rows of positive weight."""
         predictor = rows.active(rows.predictor)
         return lambda rng: predictor
+
+    @property
+    def whole_formula(self) -> str:
+        """The formula with any part that another argument gave, to tell fits apart."""
+        return self.spec.formula
+
+    def term_loadings(self) -> list[Floats]:
+        """Where the parameters are not the design's coefficients: those as functions of the parameters.
+
+        There is a matrix for each linear predictor that has the design's terms, with a row for each column.
+        """
+        return []
 
     def designs(self) -> dict[str, Spec]:
         """Each linear predictor's design, by what its coefficients' names start with, such as "zero_"."""

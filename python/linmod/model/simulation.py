@@ -34,7 +34,8 @@ def check_draws(draws: Any) -> int:
     return int(draws)
 
 
-def _entropy(seed: Any) -> Any:
+def entropy(seed: Any) -> Any:
+    """What each draw's stream of random numbers is made from."""
     if isinstance(seed, np.random.Generator):
         return seed.integers(2**32, size=4).tolist()
     if isinstance(seed, bool) or not (
@@ -89,7 +90,7 @@ class Responses:
     """
 
     def __init__(self, model: Model, seed: Any, conditional: bool = False, use: str = "simulate") -> None:
-        self.family, self.entropy = model.family, _entropy(seed)
+        self.family, self.entropy = model.family, entropy(seed)
         self.power = _variance_power(model.family, use)
         self.rows = rows = model.rows(use)
         self.scale = 1.0 if self.power is None else model.scale

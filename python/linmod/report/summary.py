@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -81,6 +81,12 @@ class CoefficientSummary(Report):
         yield from dropped_blocks(self)
         yield ""
         yield from note_blocks(self)
+
+
+def part_of(summary: CoefficientSummary, rows: slice) -> CoefficientSummary:
+    """The summary with only some of its coefficients."""
+    columns = ("names", "estimate", "std_error", "statistic", "p_value")
+    return replace(summary, **{name: getattr(summary, name)[rows] for name in columns})
 
 
 def coefficient_blocks(

@@ -100,7 +100,7 @@ def compare(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
     table = numeric_table(columns | {"mean_sq": per_df(change, df)} | tests, pd.RangeIndex(1, len(fits) + 1))
     width = len(str(len(fits)))
     models = "\n".join(
-        f"Model {i:{width}}: {wrap_formula(model.spec.formula)}" for i, model in enumerate(fits, 1)
+        f"Model {i:{width}}: {wrap_formula(model.whole_formula)}" for i, model in enumerate(fits, 1)
     )
     return AnovaTable(table, f"Analysis of {title} Table\n\n{models}", headers | test_headers)
 

@@ -38,6 +38,25 @@ def coefficient_hypotheses(model: Model, coding: Floats | None) -> Iterator[Hypo
             yield Hypothesis(labels[term], identity[left_out + own], len(left_out))
 
 
+def across_predictors(model: Model, type: int, coding: Floats | None) -> Iterator[Hypothesis]:
+    """Each term in all the `term_loadings` together. An aliased coefficient counts as 0."""
+    columns, labels = term_columns(model.spec), term_labels(model.spec)
+    loadings = np.stack(model.term_loadings(), axis=1) * ~model.parameters.aliased
+    if coding is not None:
+        loadings = np.tensordot(coding, loadings, 1)
+
+    def functions(terms: Sequence[frozenset[str]]) -> Floats:
+        rows = loadings[[j for term in terms for j in columns[term]]].reshape(-1, len(model.names))
+        return rows[rows.any(axis=1)]
+
+    terms = list(filter(None, columns))
+    for place, term in enumerate(terms):
+        left_out = (
+            terms[place + 1 :] if type == 1 else [other for other in terms if type == 2 and term < other]
+        )
+        yield Hypothesis(labels[term], functions([*left_out, term]), len(functions(left_out)))
+
+
 @np.errstate(invalid="ignore")  # complete separation leaves no information, and so NaN
 def information_factor(model: Model, basis: Floats | None = None) -> Floats:
     """An upper triangular R, rank by p, where R'R is the design's X'X, or else inverts `basis @ basis.T`.

@@ -179,14 +179,14 @@ def _for_type_three(model: Model) -> tuple[Model, Floats]:
     )
     model = model.refit(model.observations.with_spec(sum_coded(model.spec)))
     check_full_rank(model, "type III tests are", "use type=2")
-    return model, np.eye(model.rank)
+    return model, np.eye(len(model.spec.assign))
 
 
 def check_full_rank(model: Model, what: str, remedy: str) -> None:
     """Refuse a fit with aliased coefficients, naming an empty cell if that is the cause."""
-    if model.rank == len(model.spec.assign):
+    if model.rank == len(model.names):
         return
-    aliased = [name for name, flag in zip(model.spec.names, model.parameters.aliased, strict=True) if flag]
+    aliased = [name for name, flag in zip(model.names, model.parameters.aliased, strict=True) if flag]
     cause = next(_empty_cells(model), None) or f"the fit has aliased coefficients ({listing(aliased)})"
     raise LinmodError(f"{what} not defined, as {cause}; {remedy}")
 
@@ -196,7 +196,10 @@ def _empty_cells(model: Model) -> Iterator[str]:
     if not model.observations.in_memory:
         return
     spec, frame, rows = model.spec, model.observations.frame("this"), model.observations.active
-    for number in sorted({spec.assign[j] for j in np.flatnonzero(model.parameters.aliased)} - {0}):
+    aliased = model.parameters.aliased
+    if loadings := model.term_loadings():
+        aliased = loadings[0][:, aliased].any(axis=1)
+    for number in sorted({spec.assign[j] for j in np.flatnonzero(aliased)} - {0}):
         factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
         seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
         codes: list[Any] = [take(frame.arrays[factor.label][0], rows) for factor in factors]

@@ -21,6 +21,7 @@ from linmod.inference.anova.table import (
 )
 from linmod.inference.anova.term_hypotheses import (
     Hypothesis,
+    across_predictors,
     against_first_levels,
     coefficient_hypotheses,
     free_of_units,
@@ -41,7 +42,9 @@ if TYPE_CHECKING:
 def wald_table(model: Model, type: int, coding: Floats | None, covariance: Covariance) -> AnovaTable:
     """Each term's test. Type III needs the `coding` that sums to zero."""
     df_vary = covariance.df_vary
-    if type == 1 or (df_vary and len(model.spec.terms) == 1 and model.rank > 1):  # the types then agree
+    if model.term_loadings():
+        hypotheses = across_predictors(model, type, coding)
+    elif type == 1 or (df_vary and len(model.spec.terms) == 1 and model.rank > 1):  # the types then agree
         hypotheses = sequential_hypotheses(model)
     elif type == 2 and (df_vary or model.parameters.aliased.any()):
         hypotheses = partial_hypotheses(model)

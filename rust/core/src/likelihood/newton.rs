@@ -126,6 +126,7 @@ impl Problem<'_> {
         // The last step is still taken, so its size bounds only the covariance's error.
         let tolerance = rough.unwrap_or(if self.is_cheap() { 1e-9 } else { 1e-7 });
         let (mut previous, mut damping, mut next_search, mut iterations) = (f64::INFINITY, 0.0, 4, 0);
+        let mut stalls = 0;
         loop {
             iterations += 1;
             let Some(step) = self.safe_step(&at, &limits.held, damping)? else {
@@ -145,11 +146,14 @@ impl Problem<'_> {
                 .into_iter()
                 .all(|((change, b), size)| change.abs() <= tolerance * (1.0 / size).max(1e-3 * b.abs()));
             let flat = step.decrement <= 1e-9 * unit + 1e-3 * (self.with_rounding(&at) - at.value);
-            let stalled = flat && step.decrement >= 0.9 * previous && step.decrement <= 1e-15 * self.weight;
+            let drifting = self.reach(&step.change) > 1e-3;
+            // A row with a huge predictor hides the others' promise until, in a few long steps, its weight is gone.
+            let idle = flat && step.decrement >= 0.9 * previous && step.decrement <= 1e-15 * self.weight;
+            stalls += usize::from(idle);
+            let stalled = idle && (!drifting || stalls > 8);
             let done = short && (flat || step.damping == 0.0) || stalled;
             // On the way to infinity the steps stay long, while the decrement falls only by a constant factor.
             let slow = step.decrement > 0.1 * previous && iterations > next_search && (convex || flat);
-            let drifting = self.reach(&step.change) > 1e-3;
             (previous, damping) = (step.decrement, step.damping);
 
             if rough.is_none() && iterations < most_iterations {
