@@ -34,6 +34,7 @@ pub(super) struct Limits {
     directions: Vec<Direction>,
     /// The columns that are aliased, or that those margins do not determine.
     pub held: Vec<bool>,
+    approaches: usize,
 }
 
 impl Problem<'_> {
@@ -77,18 +78,33 @@ impl Problem<'_> {
 
 impl Limits {
     pub fn new(problem: &Problem) -> Self {
-        Self { directions: vec![], held: problem.aliased() }
+        Self { directions: vec![], held: problem.aliased(), approaches: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
         self.directions.is_empty()
     }
 
-    /// If `at` and its `step` reveal a new limit, adds it and returns the iterate there.
-    pub fn extend(&mut self, problem: &Problem, at: &Iterate, step: &DVector<f64>) -> Result<Option<Iterate>> {
+    /// If `at` and its `step` reveal a new limit, adds it and returns the iterate there. Once the loss is `flat`,
+    /// smaller margins are suspected too, as some tails vanish far sooner than the logistic one.
+    pub fn extend(
+        &mut self,
+        problem: &Problem,
+        at: &Iterate,
+        step: &DVector<f64>,
+        flat: bool,
+    ) -> Result<Option<Iterate>> {
+        match self.prove(problem, at, step, FAR / 3.0)? {
+            None if flat => self.prove(problem, at, step, 2.0),
+            found => Ok(found),
+        }
+    }
+
+    /// The suspects are the margins that the step moves, and those that are already `extreme`.
+    fn prove(&mut self, problem: &Problem, at: &Iterate, step: &DVector<f64>, extreme: f64) -> Result<Option<Iterate>> {
         let judge = |more: &[Direction]| problem.judge(&at.coef, &[&self.directions, more].concat(), &self.held);
         let suspects =
-            [(step, 1e-3), (&at.coef, FAR / 3.0)].map(|(coef, tolerance)| Direction { coef: coef.clone(), tolerance });
+            [(step, 1e-3), (&at.coef, extreme)].map(|(coef, tolerance)| Direction { coef: coef.clone(), tolerance });
         let suspected = judge(&suspects)?.free;
         for guide in [step, &at.coef] {
             let mut free = suspected.clone();
@@ -99,7 +115,7 @@ impl Limits {
                 let found = judge(std::slice::from_ref(&direction))?;
                 if found.harm <= direction.tolerance && found.distance.is_finite() && !found.free.is_empty() {
                     let mut coef = &at.coef + found.distance.max(0.0) * &direction.coef;
-                    self.retreat(problem, &mut coef)?;
+                    self.retreat(problem, &mut coef, 0.0)?;
                     let is_no_worse =
                         |next: &Iterate| problem.loss.row().is_convex() || next.value <= problem.with_rounding(at);
                     if let Some(next) = problem.evaluate(coef)?.filter(is_no_worse) {
@@ -115,23 +131,27 @@ impl Limits {
     }
 
     /// Takes each direction's margins `FAR`, and says whether any was well short of that. The first direction goes
-    /// last, as it alone leaves the margins of all the later ones unmoved.
-    fn retreat(&self, problem: &Problem, coef: &mut DVector<f64>) -> Result<bool> {
+    /// last, as it alone leaves the margins of all the later ones unmoved. `overshoot` is in multiples of `coef`.
+    fn retreat(&self, problem: &Problem, coef: &mut DVector<f64>, overshoot: f64) -> Result<bool> {
         let (mut moved, all) = (false, vec![true; coef.len()]);
         for (k, direction) in self.directions.iter().enumerate().rev() {
             let distance = problem.judge(coef, &self.directions[..=k], &all)?.distance;
             if distance * problem.magnitude(&direction.coef) > 1.0 {
-                *coef += distance * &direction.coef;
+                *coef +=
+                    (distance + overshoot * problem.reach(coef) / problem.reach(&direction.coef)) * &direction.coef;
                 moved = true;
             }
         }
         Ok(moved)
     }
 
-    /// The iterate at the limits, if the other parameters have drawn `coef` back from them.
-    pub fn approach(&self, problem: &Problem, coef: &DVector<f64>) -> Result<Option<Iterate>> {
+    /// The iterate at the limits, if the other parameters have drawn `coef` back from them. If they do so again, the
+    /// margins that were set aside are holding them back, and are sent much further.
+    pub fn approach(&mut self, problem: &Problem, coef: &DVector<f64>) -> Result<Option<Iterate>> {
         let mut coef = coef.clone();
-        if self.retreat(problem, &mut coef)? { problem.evaluate(coef) } else { Ok(None) }
+        let moved = self.retreat(problem, &mut coef, if self.approaches > 1 { 4.0 } else { 0.0 })?;
+        self.approaches += 1;
+        if moved { problem.evaluate(coef) } else { Ok(None) }
     }
 
     /// The null space of the margins that stay finite, as [`super::LikelihoodFit::divergent`] holds it.

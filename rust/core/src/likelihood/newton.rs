@@ -114,6 +114,12 @@ impl Problem<'_> {
         Ok(None)
     }
 
+    /// A row with a huge predictor can hold nearly all of a column's information until its fit is perfect to many
+    /// digits, and the steps meanwhile promise nothing. So this goes on along one until that row has no weight.
+    fn leap(&self, at: &Iterate, change: &DVector<f64>) -> Result<Option<Iterate>> {
+        Ok(self.evaluate(&at.coef + 1e3 * change)?.filter(|next| next.value <= self.with_rounding(at)))
+    }
+
     /// Goes downhill from `at`. With a `rough` tolerance, it stops that near and looks for no infinite estimates.
     pub(super) fn minimise(
         &self,
@@ -126,7 +132,7 @@ impl Problem<'_> {
         // The last step is still taken, so its size bounds only the covariance's error.
         let tolerance = rough.unwrap_or(if self.is_cheap() { 1e-9 } else { 1e-7 });
         let (mut previous, mut damping, mut next_search, mut iterations) = (f64::INFINITY, 0.0, 4, 0);
-        let mut stalls = 0;
+        let (mut stalls, mut has_leapt) = (0, false);
         loop {
             iterations += 1;
             let Some(step) = self.safe_step(&at, &limits.held, damping)? else {
@@ -147,7 +153,6 @@ impl Problem<'_> {
                 .all(|((change, b), size)| change.abs() <= tolerance * (1.0 / size).max(1e-3 * b.abs()));
             let flat = step.decrement <= 1e-9 * unit + 1e-3 * (self.with_rounding(&at) - at.value);
             let drifting = self.reach(&step.change) > 1e-3;
-            // A row with a huge predictor hides the others' promise until, in a few long steps, its weight is gone.
             let idle = flat && step.decrement >= 0.9 * previous && step.decrement <= 1e-15 * self.weight;
             stalls += usize::from(idle);
             let stalled = idle && (!drifting || stalls > 8);
@@ -160,7 +165,11 @@ impl Problem<'_> {
                 let mut moved = None;
                 if slow && drifting || done && (drifting || damping > 0.0 || self.reach(&at.coef) > 10.0) {
                     next_search = iterations + iterations / 8;
-                    moved = limits.extend(self, &at, &step.change)?;
+                    moved = limits.extend(self, &at, &step.change, flat)?;
+                    if moved.is_none() && flat && drifting && convex && !has_leapt {
+                        moved = self.leap(&at, &step.change)?;
+                        has_leapt = moved.is_some();
+                    }
                 }
                 if moved.is_none() && done {
                     moved = limits.approach(self, &at.coef)?;
@@ -173,8 +182,8 @@ impl Problem<'_> {
             let next =
                 if done || iterations >= most_iterations { None } else { self.advance(&at, &limits.held, &step)? };
             let Some(next) = next else {
-                let converged = (done || flat && !drifting) && damping == 0.0;
-                if converged && !drifting {
+                let converged = (short || flat && !drifting) && damping == 0.0;
+                if converged {
                     (at.coef, at.value) = (at.coef + step.change, at.value - step.decrement / 2.0);
                 }
                 return Ok(Minimum {
