@@ -315,8 +315,9 @@ class Fit(Results):
         own = {name: changes.pop(name) for name in estimator.options if name in changes}
         for name in changes:
             check_option("the keyword", name, (*FormulaOptions.__annotations__, *estimator.options))
-        parsed = formulas.update(model.spec.parsed, formula)
-        changes["binomial"] = estimator.changed(**own).family.is_binomial
+        changed = estimator.changed(**own)
+        parsed = changed.prepared(formulas.update(model.spec.parsed, formula))
+        changes["binomial"] = changed.family.is_binomial
         if data is not None:
             if not model.observations.in_memory:
                 why = model.observations.why_absent

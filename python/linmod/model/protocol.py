@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from linmod._native import Floats, Rows
-    from linmod._native import Floats
     from linmod.formula import Formula
 
 KINDS: dict[str, type[Estimator]] = {}

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linmod import _native
+from linmod.design import Spec
 from linmod.design.observations import take
 from linmod.errors import LinmodError
 from linmod.inference.anova.submodels import regress
@@ -94,12 +96,43 @@ def match_rows(first: Likelihood, other: Likelihood, names: str) -> Any:
     return order
 
 
+def _is_listed(small: Spec, large: Spec) -> bool:
+    """Whether `large` has the intercept and every term of `small`."""
+    terms = [{frozenset(term.variables) for term in spec.terms} for spec in (small, large)]
+    factors = [{term.node.label for term in spec.parsed.absorbed} for spec in (small, large)]
+    return terms[0] <= terms[1] and small.has_constant <= large.has_constant and factors[0] <= factors[1]
+
+
+def _has_nested_designs(small: Likelihood, large: Likelihood, order: Any) -> bool:
+    """`_is_nested` for models with several predictors, whose designs are probed one by one."""
+    if not (small.observations.in_memory and large.observations.in_memory):
+        return all(
+            _is_listed(own, other)
+            and [node.label for node in own.offsets] == [node.label for node in other.offsets]
+            for own, other in zip(
+                (small.spec, *small.spec.parts), (large.spec, *large.spec.parts), strict=True
+            )
+        )
+    frames = [model.observations.frame(_USE) for model in (small, large)]
+    for own, other in [frames, *([frame.part(k) for frame in frames] for k in range(len(small.spec.parts)))]:
+        table = own.table(small.observations.active, None, None, None)
+        found = _native.lm(table)[0]
+        mix = found["centred_root"] @ np.random.default_rng(0).uniform(1, 2, (len(found["coef"]), 1))
+        shift = _on_active(small, own.offset, 0.0)[order] - _on_active(large, other.offset, 0.0)
+        probe, active = np.zeros(other.n), large.observations.active
+        for part in (table.multiply(found["centre"], mix)[order, 0], shift):
+            probe[slice(None) if active is None else active] += part / (np.abs(part).max() or 1.0)
+        residual = _native.lm(other.table(active, probe, None, None))[1]["residual_norm"]
+        if residual > 1e-7 * np.linalg.norm(probe):
+            return False
+    return True
+
+
 def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     """Whether `large` can fit every mean that `small` can. `order` puts small's rows in large's order."""
-    terms = [{frozenset(term.variables) for term in model.spec.terms} for model in (small, large)]
-    listed = terms[0] <= terms[1] and small.spec.has_constant <= large.spec.has_constant
-    factors = [{term.node.label for term in model.spec.parsed.absorbed} for model in (small, large)]
-    listed &= factors[0] <= factors[1]
+    if small.term_loadings():
+        return _has_nested_designs(small, large, order)
+    listed = _is_listed(small.spec, large.spec)
     if not (small.observations.in_memory and large.observations.in_memory):
         offsets = [[node.label for node in model.spec.offsets] for model in (small, large)]
         return listed and offsets[0] == offsets[1]
@@ -178,6 +211,6 @@ def check_nested(fits: Sequence[Likelihood], numbers: Sequence[int] = ()) -> Non
             first, second, order = second, first, order if isinstance(order, slice) else np.argsort(order)
         if not (_is_nested(second, first, order) and _has_nested_variances(second, first, order)):
             raise LinmodError(
-                f"{names} are not nested: {second.spec.formula} is not a special case of "
-                f"{first.spec.formula}; compare them with aic"
+                f"{names} are not nested: {second.whole_formula} is not a special case of "
+                f"{first.whole_formula}; compare them with aic"
             )
