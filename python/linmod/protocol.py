@@ -1,7 +1,7 @@
 """All that a new kind of model needs. docs/architecture.md shows how to add one."""
 
 from linmod.design.observations import Observations
-from linmod.estimators import categorical, counts, mixed  # noqa: F401 - so that KINDS has every kind of linmod's
+from linmod.estimators import categorical, counts, mixed, penalised, robust  # noqa: F401 - to fill KINDS
 from linmod.fitting import fit_formula
 from linmod.grouped import GroupedFit
 from linmod.model.abilities import (

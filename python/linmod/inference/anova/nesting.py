@@ -143,7 +143,7 @@ def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     shift = _on_active(small, own.offset, 0.0)[order] - _on_active(large, other.offset, 0.0)
     if (
         listed
-        and not factors[0]
+        and not small.spec.parsed.absorbed
         and not shift.any()
         and set(small.spec.terms) <= set(large.spec.terms)
         and all(
@@ -160,7 +160,7 @@ def _is_nested(small: Likelihood, large: Likelihood, order: Any) -> bool:
     mix = basis @ np.random.default_rng(0).uniform(1, 2, (basis.shape[1], 1))
     probe = _on_active(small, own.table(None).multiply(solution.centre, mix)[:, 0])[order]
     parts = [probe, shift]
-    if factors[0]:  # its own effects are as good as random ones
+    if small.spec.parsed.absorbed:  # its own effects are as good as random ones
         parts.append((rows := small.rows(_USE)).active(rows.centred)[order])
     probe = sum((part / np.abs(part).max() for part in parts if part.any()), np.zeros(len(shift)))
     if isinstance(large, AbsorbedEffects):

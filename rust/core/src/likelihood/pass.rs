@@ -183,6 +183,7 @@ impl Margins<'_> {
         let mut places = vec![0; k * k];
         plan.pairs.iter().enumerate().for_each(|(place, (m, l))| places[m * k + l] = place);
         let (mut margins, mut y) = (vec![], vec![0.0; loss.responses()]);
+        #[expect(clippy::needless_range_loop, reason = "it indexes every column")]
         for i in 0..len {
             y.iter_mut().enumerate().for_each(|(r, y)| *y = self.responses.column(r)[i]);
             margins.clear();
