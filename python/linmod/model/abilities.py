@@ -332,6 +332,10 @@ class AbsorbedEffects(Model):
     def spans(self, values: Floats) -> bool:
         """Whether its columns and effects together can fit these values of the active rows exactly."""
 
+    @abstractmethod
+    def projection(self, rows: FittedRows) -> Callable[[Floats], Floats]:
+        """What fits values of the active rows by the effects alone, under the working weights."""
+
 
 class Instruments(Model):
     """Columns that are replaced by their projections on instruments."""
