@@ -150,7 +150,7 @@ def test_the_class_predicted_is_the_likelier_under_an_asymmetric_link():
         (LinearModel("~ x", unseen="skip"), "choose from"),
         (GLMRegressor("~ x", family="poison"), "choose from"),
         (GLMRegressor("~ x", family="gamma"), "needs it to be greater than 0"),
-        (GLMClassifier("~ x"), "Only binary"),
+        (GLMClassifier("~ x", link="probit"), "Only binary"),
     ],
 )
 def test_bad_settings_are_named(estimator, message):

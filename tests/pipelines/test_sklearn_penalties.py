@@ -12,6 +12,7 @@ from sklearn import linear_model
 from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_score
 from support import fixture
 
+import linmod
 from linmod import LinmodError, lasso
 from linmod.sklearn import GLMClassifier, GLMRegressor, LinearModel
 
@@ -48,12 +49,56 @@ def test_alpha_maps_to_scikit_learns(ours, theirs, y, form):
         assert_allclose(ours.predict(new), theirs.predict(X), rtol=1e-7, atol=1e-9)
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
 def test_alpha_by_cross_validation_is_the_paths_best(form):
     model = LinearModel(alpha="cv", l1_ratio=1, cv=KFold(4)).fit(form(X), DATA.normal)
     best = lasso("normal ~ a + b + c + g", DATA, folds=np.arange(80) // 20, contrasts="treatment").best()
     assert model.alpha_ == pytest.approx(best.lam)
     assert_allclose([model.intercept_, *model.coef_], best.coef, atol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("case", fixture("penalised")["classes"], ids=lambda case: str(case["l1_ratio"]))
+def test_penalised_classes_are_glmnets(case, form):
+    model = GLMClassifier(alpha=0.02, l1_ratio=case["l1_ratio"]).fit(form(X), DATA["class"], DATA.w)
+    assert_allclose(np.column_stack([model.intercept_, model.coef_]), case["coef"], rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("alpha", [0, 0.05])
+def test_several_classes_are_scikit_learns(alpha, form):
+    y = DATA["fold"].map({1: "d", 2: "b", 3: "c", 4: "a"})
+    ours = GLMClassifier(alpha=alpha, l1_ratio=0, standardize=False).fit(form(X), y)
+    theirs = linear_model.LogisticRegression(C=1 / (80 * alpha) if alpha else np.inf, **TIGHT).fit(X, y)
+    assert_allclose(ours.coef_, theirs.coef_, rtol=1e-6, atol=1e-8)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-7)
+    assert_allclose(ours.predict_proba(form(X)), theirs.predict_proba(X), atol=1e-8)
+    assert (ours.predict(X) == theirs.predict(X)).all() and ours.score(X, y) == theirs.score(X, y)
+
+
+@pytest.mark.parametrize("alpha", [0, "cv"])
+def test_several_classes_with_a_formula(alpha):
+    model = GLMClassifier("~ a + g", alpha=alpha, unseen="mean" if alpha else "nan").fit(DATA, DATA["class"])
+    new = pd.DataFrame({"a": [1, np.nan, 1], "g": ["q", "q", "new"]})
+    assert np.isnan(model.predict(new)).tolist() == [False, True, not alpha]
+    if alpha:
+        assert_allclose(model.decision_function(new)[2], model.intercept_ + model.coef_[:, 0])
+    else:
+        assert_allclose(
+            model.predict_proba(new)[0], linmod.multinom("`class` ~ a + g", DATA).predict(new[:1]).iloc[0]
+        )
+
+
+def test_sparse_classes_that_are_predicted_perfectly_are_named():
+    with pytest.warns(linmod.SeparationWarning, match="predicted perfectly"):
+        model = GLMClassifier().fit(sparse.csr_array(X), X[:, 0] > 0)
+    assert model.alpha_ == 1e-6 and (model.predict(X) == (X[:, 0] > 0)).all()
+
+
+def test_a_class_of_no_weight_has_no_probability():
+    model = GLMClassifier().fit(X, DATA["fold"], DATA["fold"] != 2)
+    kept = GLMClassifier().fit(X[DATA["fold"] != 2], DATA["fold"][DATA["fold"] != 2])
+    assert_allclose(model.predict_proba(X), np.insert(kept.predict_proba(X), 1, 0, axis=1), atol=1e-9)
 
 
 def test_a_large_sparse_matrix_stays_sparse():

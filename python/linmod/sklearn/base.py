@@ -143,7 +143,7 @@ class Base(BaseEstimator):
                 if isinstance(column := source.column(name), np.ndarray):
                     assert_all_finite(column, input_name="X")
 
-    def _frame(self, X: Any, y: Floats, name: Any, sample_weight: Any, **options: Any) -> ModelFrame:
+    def _frame(self, X: Any, y: Any, name: Any, sample_weight: Any, **options: Any) -> ModelFrame:
         source = self._source(X, reset=True)
         if len(y) != source.n:
             check_consistent_length(X, y)
@@ -166,6 +166,10 @@ class Base(BaseEstimator):
             self._require_finite(source)
             raise
 
+    def _unpenalised(self, X: Any, y: Floats, name: Any, sample_weight: Any, estimator: Estimator) -> Fit:
+        frame = self._frame(X, y, name, sample_weight, binomial=estimator.family.is_binomial)
+        return fit_observations(estimator, InMemory(frame))
+
     def _fit(
         self, X: Any, y: Any, name: Any, sample_weight: Any, estimator: Estimator, classes: int | None = None
     ) -> None:
@@ -174,12 +178,11 @@ class Base(BaseEstimator):
         if not isinstance(self.formula, str | None):
             raise LinmodError(f"formula must be text, as in '~ x + z', not a {type(self.formula).__name__}")
         for learned in ("model_", "alpha_", "intercept_", "_coefficients"):
-            vars(self).pop(learned, None)
+            self.__dict__.pop(learned, None)
         lam = None if isinstance(self.alpha, str) and self.alpha == "cv" else check_alpha(self.alpha)
         y, family, is_sparse = y.astype(np.float64), estimator.family, issparse(X) and self.formula is None
         if lam == 0 and not is_sparse:
-            frame = self._frame(X, y, name, sample_weight, binomial=family.is_binomial)
-            self.model_, self.alpha_ = fit_observations(estimator, InMemory(frame)), 0.0
+            self.model_, self.alpha_ = self._unpenalised(X, y, name, sample_weight, estimator), 0.0
             return
         penalty = PenalisedEstimator(family, self.l1_ratio, lam, None, self.standardize)
 
@@ -233,7 +236,7 @@ class Base(BaseEstimator):
     def _scored(self, X: Any) -> Floats:
         """The predictor for a score. Scores that left rows out could not be compared."""
         eta = self._predictor(X)
-        if len(unknown := np.flatnonzero(np.isnan(eta.reshape(len(eta), -1)[:, 0]))):
+        if len(unknown := np.flatnonzero(np.isnan(eta.reshape(len(eta), -1)).any(axis=1))):
             raise LinmodError(
                 f"{len(unknown):,} of the rows cannot be scored, the first at position {unknown[0]}: they "
                 "have a missing value, an unseen level or predictors that the fit does not determine"

@@ -13,14 +13,19 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from linmod import families
+from linmod.data.values import level_label
+from linmod.design import Source, Spec
+from linmod.design.observations import InMemory
 from linmod.errors import LinmodError, described
 from linmod.estimators.glm import MAX_ITER, GlmEstimator
 from linmod.families import LinkName
+from linmod.fitting import fit_observations
+from linmod.model import prediction
+from linmod.model.fit import Fit
 from linmod.model.options import Contrasts, UnseenGroup
+from linmod.model.protocol import Estimator
 from linmod.sklearn.base import Iterative
-from linmod.sklearn.inputs import (
-    read_target,
-)
+from linmod.sklearn.inputs import read_target
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,7 +37,7 @@ _CERTAIN = 1e-10
 
 
 class GLMClassifier(ClassifierMixin, Iterative):
-    """A binomial model of two classes, with or without a penalty.
+    """A binomial model of two classes or a multinomial logit of more, with or without a penalty.
 
     Parameters
     ----------
@@ -40,7 +45,7 @@ class GLMClassifier(ClassifierMixin, Iterative):
         One-sided. By default every column enters beside an intercept, and a missing value is an error. With
         a formula, its row is left out of the fit and predicted as NaN.
     link, firth, max_iter : optional
-        As for `glm`.
+        As for `glm`. More than two classes take only the logit link, without `firth`.
     alpha : float or "cv", default 0
         The `lambda` of `elastic_net`, or `"cv"` for the one of least held-out deviance. 0 is no penalty.
     l1_ratio : float, default 0.5
@@ -58,14 +63,15 @@ class GLMClassifier(ClassifierMixin, Iterative):
 
     Attributes
     ----------
-    model_ : GlmFit
-        The full fit, of the probability of `classes_[1]`.
+    model_ : GlmFit, PenalisedFit or MultinomFit
+        The full fit; for two classes, of the probability of `classes_[1]`. There is none for sparse input,
+        or for more than two classes under a penalty.
     classes_ : numpy.ndarray
-        The two labels, in order.
+        The labels, in order.
     alpha_ : float
         The penalty that was given or chosen.
     intercept_ : numpy.ndarray
-        One number; 0 if there is no intercept.
+        One number for two classes, and otherwise one for each; 0 if there is no intercept.
 
     References
     ----------
@@ -104,7 +110,7 @@ class GLMClassifier(ClassifierMixin, Iterative):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self.link == "logit" and not self.firth
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -129,26 +135,73 @@ class GLMClassifier(ClassifierMixin, Iterative):
         if classes is None or (classes % 1).any():
             check_classification_targets(labels)
             classes = np.unique(labels)
-        if len(classes) > 2:
-            raise LinmodError(f"Only binary classification is supported, but y has {len(classes):,} classes")
         if len(classes) < 2:
             raise LinmodError(f"y has one class, {described(classes.tolist()[0])}; a classifier needs two")
         estimator = GlmEstimator(families.Binomial(self.link), self.firth, self.max_iter)
         if self.firth and (self.alpha != 0 or issparse(X)):
             raise LinmodError("firth=True is a penalty of its own, so it takes no alpha, nor sparse input")
-        self._fit(X, labels == classes[1], getattr(y, "name", None), sample_weight, estimator)
-        self.classes_, self.intercept_ = classes, self._intercepts()
+        self.classes_, name = classes, getattr(y, "name", None)
+        if len(classes) == 2:
+            self._fit(X, labels == classes[1], name, sample_weight, estimator)
+        elif self.link != "logit" or self.firth:
+            raise LinmodError(
+                "Only binary classification is supported with firth=True or a link other than the logit, "
+                f"but y has {len(classes):,} classes"
+            )
+        else:
+            self._fit(X, classes.searchsorted(labels), name, sample_weight, estimator, len(classes))
+        self.intercept_ = self._intercepts()
         return self
 
-    def _predictor(self, X: Any) -> Floats:
+    def _unpenalised(self, X: Any, y: Floats, name: Any, sample_weight: Any, estimator: Estimator) -> Fit:
+        if len(self.classes_) == 2:
+            return super()._unpenalised(X, y, name, sample_weight, estimator)
+        from linmod.estimators.categorical.multinomial import MultinomEstimator
+
+        labels = pd.Categorical.from_codes(y.astype(np.intp), self._labels())
+        frame = self._frame(X, labels, name, sample_weight, binomial=True, outcomes="nominal")
+        return fit_observations(MultinomEstimator(), InMemory(frame))
+
+    def _labels(self) -> list[str]:
+        return list(map(level_label, self.classes_.tolist()))
+
+    def _for_every_class(self, against_first: Floats, absent: float) -> Floats:
+        """From a row for each class but the baseline, rows that add up to 0, as scikit-learn's do.
+
+        A class that no row of the fit had is `absent` throughout.
+        """
+        rows = np.insert(against_first, 0, 0.0, axis=0)
+        every = np.full((len(self.classes_), rows.shape[1]), absent)
+        every[np.isin(self._labels(), self.model_.model.spec.outcomes)] = rows - rows.mean(axis=0)
+        return every
+
+    def _by_predictor(self) -> tuple[Spec | None, Floats]:
+        spec, coef = super()._by_predictor()
+        if spec is None or not spec.outcomes:
+            return spec, coef
+        coef = self._for_every_class(coef.reshape(len(spec.outcomes) - 1, -1), 0.0)
+        if spec.intercept:
+            coef[~np.isin(self._labels(), spec.outcomes), 0] = -np.inf
+        return spec, coef
+
+    def _from_model(self, source: Source) -> Floats:
         """Under separation, a size beyond near certainty only stands for infinity, and ranks no rows."""
-        eta = super()._predictor(X)
-        if self._coefficients is None and self.model_.model.parameters.divergent.size:
-            eta.clip(*self._family.apply_link([_CERTAIN, 1 - _CERTAIN]), out=eta)
-        return eta
+        is_separated = self.model_.model.parameters.divergent.size
+        if len(self.classes_) == 2:
+            eta = super()._from_model(source)
+            return eta.clip(*self._family.apply_link([_CERTAIN, 1 - _CERTAIN])) if is_separated else eta
+        unseen = "raise" if self.unseen == "mean" else self.unseen
+        eta = np.asarray(self.model_.predict(source, type="link", unseen=unseen)).reshape(source.n, -1).T
+        eta = self._for_every_class(eta, -np.inf)
+        return (np.maximum(eta - eta.max(axis=0), np.log(_CERTAIN)) if is_separated else eta).T
+
+    def _classes(self, eta: Floats) -> NDArray[Any]:
+        return self.classes_.take(
+            eta.argmax(axis=1) if eta.ndim == 2 else eta > self._family.apply_link([0.5])
+        )
 
     def decision_function(self, X: Any) -> Floats:
-        """How far each row leans towards `classes_[1]`.
+        """How far each row leans towards `classes_[1]` or, with more than two classes, towards each.
 
         Parameters
         ----------
@@ -158,9 +211,11 @@ class GLMClassifier(ClassifierMixin, Iterative):
         Returns
         -------
         numpy.ndarray
-            The linear predictor less that of even odds, which is 0 under the symmetric links.
+            The linear predictor less that of even odds, which is 0 under the symmetric links. With more than
+            two classes, a column for each: its log probability, but for a constant of the row.
         """
-        return self._predictor(X) - self._family.apply_link([0.5])
+        eta = self._predictor(X)
+        return eta if eta.ndim == 2 else eta - self._family.apply_link([0.5])
 
     def predict_proba(self, X: Any) -> Floats:
         """Predict the probabilities of the classes.
@@ -175,7 +230,11 @@ class GLMClassifier(ClassifierMixin, Iterative):
         numpy.ndarray
             A column for each of `classes_`.
         """
-        success = self._mean(X).clip(0, 1)  # the log and identity links can leave that range on new rows
+        if (eta := self._predictor(X)).ndim == 2:
+            odds = np.exp(eta - eta.max(axis=1, keepdims=True))
+            return odds / odds.sum(axis=1, keepdims=True)
+        # The log and identity links can leave that range on new rows.
+        success = prediction.on_scale(self._family, eta).clip(0, 1)
         return np.column_stack([1 - success, success])
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -191,9 +250,8 @@ class GLMClassifier(ClassifierMixin, Iterative):
         numpy.ndarray
             The likelier class; where that is unknown, NaN among numbers and None among other labels.
         """
-        decision = self.decision_function(X)
-        labels = self.classes_.take(decision > 0)
-        if not (unknown := np.isnan(decision)).any():
+        labels = self._classes(eta := self._predictor(X))
+        if not (unknown := np.isnan(eta.reshape(len(eta), -1)).any(axis=1)).any():
             return labels
         return np.where(unknown, np.nan if labels.dtype.kind in "iuf" else None, labels)  # type: ignore[arg-type]
 
@@ -214,5 +272,5 @@ class GLMClassifier(ClassifierMixin, Iterative):
         float
             The share of rows whose class is predicted correctly.
         """
-        predicted = self.classes_.take(self._scored(X) > self._family.apply_link([0.5]))
+        predicted = self._classes(self._scored(X))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

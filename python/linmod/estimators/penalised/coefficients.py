@@ -14,7 +14,7 @@ import numpy as np
 from linmod import _native
 from linmod.design import ModelFrame, Source, Spec
 from linmod.design.observations import InMemory, take
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, SeparationWarning, warn
 from linmod.estimators.penalised import engine
 from linmod.estimators.penalised.engine import Solutions
 from linmod.estimators.penalised.estimator import PenalisedEstimator
@@ -25,6 +25,8 @@ from linmod.families import Family
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
+
+_SLIGHT = 1e-6
 
 
 @dataclass(eq=False)
@@ -84,6 +86,8 @@ def _coefficients(estimator: PenalisedEstimator, spec: Spec | None, solutions: S
             )
             shift[first:] = shift.clip(*middle)[first:] if estimator.l1_ratio == 1 else 0
         coef -= shift
+        if spec is None or spec.intercept:
+            coef[:, 0] -= engine.uncentred(coef, solutions.centre)[:, 0].mean()
     return Coefficients(spec, estimator.family, lam, solutions.steps, solutions.centre, coef)
 
 
@@ -126,4 +130,13 @@ def fit_sparse(
         solutions = engine.solve_sparse(X, take(y, rows), take(weights, rows), family, settings, own, classes)
     except _native.ResponseError:
         raise LinmodError(f"the {family.name} family needs y to be {family.requirement}") from None
+    if family.is_binomial and estimator.lam == 0 and solutions.deviance[0] < 1e-8 * solutions.null_deviance:
+        # Where the iteration stops on its way to infinity is arbitrary; a slight penalty's minimum is not.
+        warn(
+            "separation: the classes are predicted perfectly, so there are no finite estimates. The values "
+            f"shown are those under a ridge penalty of {_SLIGHT:g}; give alpha to choose another",
+            SeparationWarning,
+        )
+        slight = estimator.changed(lam=_SLIGHT, l1_ratio=0, standardize=True)
+        return fit_sparse(slight, X, take(y, rows), take(weights, rows), folds, classes)
     return _coefficients(estimator, None, solutions)
