@@ -111,7 +111,7 @@ def effects_of(
             value = above / below
             gradient = high.gradient / above[..., None] - low.gradient / below[..., None]
             group = 0 if own.population.groups is None else own.population.groups
-            by_row = own.levels and high.by_row / above[0, group] - low.by_row / below[0, group]
+            by_row = high.by_row / above[0, group] - low.by_row / below[0, group] if own.levels else 0.0
         else:
             value = high.value - low.value + (high.common - low.common)
             gradient, by_row = high.gradient - low.gradient, high.by_row - low.by_row
