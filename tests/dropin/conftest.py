@@ -21,6 +21,7 @@ MODULES = {
     "compat": "compat",
     "summary2": "iolib.summary2",
     "anova": "stats.anova",
+    "ordinal": "miscmodels.ordinal_model",
 }
 # When it ran, and how many steps its own solver took, are not results.
 OWN_LINES = ("Date:", "Time:", "No. Iterations:")

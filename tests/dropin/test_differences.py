@@ -468,12 +468,12 @@ REFUSED = {
     "linear= of predict": lambda: smf.glm("y ~ x", B).fit().predict(linear=True),
     "use_var=": lambda: pairwise_tukeyhsd(D.y, D.a, use_var="unequal"),
     "family='poisson'": lambda: smf.glm("y ~ x", D, family="poisson"),
-    "statsmodels.api.RLM": lambda: sm.RLM,
-    "formula.api.mixedlm": lambda: smf.mixedlm,
+    "statsmodels.api.GEE": lambda: sm.GEE,
+    "formula.api.gee": lambda: smf.gee,
     "genmod.bayes_mixed_glm": lambda: sm.genmod.bayes_mixed_glm,
     "links.LogLog": lambda: sm.families.links.LogLog,
     "stats.api.ttest_ind": lambda: sm.stats.ttest_ind,
-    "OLS.fit_regularized": lambda: smf.ols("y ~ x", B).fit_regularized,
+    "GLM.fit_constrained": lambda: smf.glm("y ~ x", B).fit_constrained,
     "RegressionResults.el_test": lambda: smf.ols("y ~ x", B).fit().el_test,
 }
 

@@ -10,8 +10,10 @@ import linmod
 import linmod.statsmodels.api as sm
 import linmod.statsmodels.formula.api as smf
 from linmod import ConvergenceWarning, LinmodError
+from linmod.statsmodels.miscmodels.ordinal_model import OrderedModel
 
 close = np.testing.assert_allclose
+pytestmark = pytest.mark.filterwarnings("ignore:these standard errors allow for the dependence")
 
 
 @pytest.mark.parametrize(("norm", "cov"), [("HuberT", "H1"), ("HuberT", "H2"), ("TukeyBiweight", "H3")])
@@ -113,7 +115,114 @@ def test_repeated_measures(same, data):
         sm.stats.AnovaRM(frame, "y", "s", ["a"])
 
 
+def numbers(fit, rows):
+    """What every maximum of a likelihood has, and its model's derivatives away from the maximum."""
+    model, away = fit.model, np.ravel(fit.params, "F") * 0.9
+    found = [fit.params, fit.bse, fit.pvalues, fit.conf_int(), fit.cov_params(), fit.llf, fit.llnull, fit.aic]
+    found += [fit.bic, fit.df_model, fit.df_resid, fit.llr_pvalue, fit.predict(), fit.summary()]
+    return [*found, fit.predict(**rows), model.loglike(away), model.score(away), model.hessian(away)]
+
+
+@pytest.mark.filterwarnings("ignore:as in statsmodels, these are z")
+def test_multinomial(same, data):
+    def script(lib):
+        exog = lib.sm.add_constant(data[["gap", "z"]], prepend=False)
+        fit = lib.smf.mnlogit("k ~ x + h", data).fit(disp=0)
+        plain = lib.sm.MNLogit(data.firm.to_numpy() // 3, exog.to_numpy(), missing="drop").fit(disp=0)
+        effects = fit.get_margeff(dummy=True)
+        clustered = fit.model.fit(disp=0, cov_type="cluster", cov_kwds={"groups": data.firm})
+        return (
+            [numbers(fit, {"exog": data[:3]}), numbers(plain, {"exog": exog.dropna().to_numpy()[:3]})],
+            [plain.fittedvalues, fit.predict(which="linear")],
+            [fit.pred_table(), fit.resid_misclassified, fit.t_test("y2_x = y3_x").pvalue, clustered.bse],
+            [effects.summary_frame(), effects.summary(), plain.get_margeff("mean").margeff_se],
+            [lib.sm.MNLogit(y, exog[["z"]]).fit(disp=0).params for y in (data.grade, data.k)],
+        )
+
+    same(script, 1e-7)
+
+
+@pytest.mark.parametrize("link", ["probit", "logit"])
+def test_ordered_classes(same, data, link):
+    def script(lib):
+        ordered = lib.ordinal.OrderedModel
+        fit = ordered.from_formula("grade ~ x + h", data, distr=link).fit(method="newton", disp=0)
+        plain = ordered(data.firm.to_numpy() // 3, data[["x", "z"]].to_numpy(), data.w.to_numpy(), link)
+        plain = plain.fit(method="newton", disp=0)
+        return (
+            [numbers(fit, {"exog": data[:3]}), plain.params, plain.bse, plain.predict(which="cumprob")],
+            [
+                fit.resid_prob,
+                fit.model.transform_threshold_params(np.asarray(fit.params)),
+                fit.pred_table().to_numpy(),
+            ],
+        )
+
+    same(script, 1e-4)  # statsmodels' derivatives are differences
+
+
+@pytest.mark.parametrize("make", [smf.mnlogit, OrderedModel.from_formula])
+def test_separated_classes_have_no_errors(data, make):
+    with pytest.warns(linmod.SeparationWarning):
+        fit = make("k ~ I(k * 1.0)", data).fit(disp=0)
+    test = fit.t_test(np.eye(fit.params.size))
+    assert all(np.isnan(np.asarray(one)).all() for one in (fit.bse, fit.cov_params(), test.pvalue))
+
+
+def test_zero_inflation(same, data):
+    counts = data.assign(c=data.c * (data.z + data.w < 5))
+
+    def script(lib):
+        zero, options = (
+            lib.sm.add_constant(counts[["z"]], prepend=False),
+            {"disp": 0, "gtol": 1e-9, "maxiter": 500},
+        )
+        fit = lib.sm.ZeroInflatedPoisson.from_formula("c ~ x + h", counts).fit(**options)
+        full = lib.sm.ZeroInflatedPoisson(counts.c, lib.sm.add_constant(counts.x), zero, exposure=counts.w)
+        full = full.fit(**options)
+        kinds = ("mean", "var", "prob-zero", "prob-main", "mean-nonzero")
+        return (
+            [fit.params, fit.llf, fit.llnull, fit.aic, fit.df_resid, fit.predict(counts[:3]), fit.resid],
+            [full.params, full.resid_pearson, full.model.score(np.asarray(full.params) * 0.9)],
+            [fit.predict(which="prob"), *(full.predict(which=which) for which in kinds)],
+        )
+
+    same(script, 1e-5)
+
+
+def test_zero_inflations_errors_are_from_its_whole_hessian(data):
+    counts = data.assign(c=data.c * (data.z + data.w < 5))
+    fit = sm.ZeroInflatedPoisson(counts.c, sm.add_constant(counts.x), sm.add_constant(counts.z)).fit(disp=0)
+    close(fit.bse.iloc[[2, 3, 0, 1]], linmod.zero_inflated("c ~ x", counts, "poisson", zero="~ z").se)
+    model, params = fit.model, fit.params.to_numpy()
+    steps = [(model.score(params + h) - model.score(params - h)) / 2e-6 for h in np.eye(4) * 1e-6]
+    close(-np.linalg.inv(steps), fit.cov_params(), 1e-5)
+
+
+def test_zero_inflations_probabilities_keep_the_exposure(data):
+    model = sm.ZeroInflatedPoisson(data.c * data.b, sm.add_constant(data.x), exposure=data.w)
+    fit, counts = model.fit(disp=0), np.arange(99)
+    with pytest.warns(linmod.LinmodWarning, match="include the exposure"):
+        close(fit.predict(which="prob", y_values=counts) @ counts, fit.predict())
+
+
+def test_several_responses(same, data):
+    def script(lib):
+        named = lib.sm.MANOVA.from_formula("y + np.log(pos) + gap ~ x + g", data).mv_test()
+        plain = lib.sm.MANOVA(data[["y", "pos", "w"]], lib.sm.add_constant(data[["x", "z"]], prepend=False))
+        own = plain.mv_test(
+            [("both", np.eye(3)[:2], np.array([[1.0, 0], [-1, 1], [0, -1]]), np.ones((2, 2)))]
+        )
+        tables = [one.summary_frame.astype(float) for one in (named, plain.mv_test(), own)]
+        return tables, [own.results["both"][name] for name in "EH"]
+
+    same(script)
+
+
 FITS = {
+    "mnlogit": lambda d: smf.mnlogit("k ~ x", d).fit(disp=0),
+    "ordered": lambda d: OrderedModel.from_formula("grade ~ x", d).fit(disp=0),
+    "inflated": lambda d: sm.ZeroInflatedPoisson.from_formula("I(c * b) ~ x", d).fit(disp=0),
     "rlm": lambda d: smf.rlm("y ~ x", d).fit(),
     "quantreg": lambda d: smf.quantreg("y ~ x", d).fit(0.3),
     "mixedlm": lambda d: smf.mixedlm("y ~ x", d, "~x", groups="firm").fit(),

@@ -170,6 +170,7 @@ def test_assignments_and_edits_have_statsmodels_effect(data):
         results.note = "mine"
         assert "renamed" in results.get_influence().summary_frame().columns[1]
         assert results.model is model and results.note == "mine"
+        results._results.use_t = False
         kept = copy.copy(results).pvalues
         results.cov_params_default = np.eye(2)
         edited = sm.Poisson(data.c.to_numpy(), np.column_stack([data.w, data.x]))

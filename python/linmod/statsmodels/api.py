@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from linmod.statsmodels import genmod, iolib, regression, robust, tools
+from linmod.statsmodels.discrete.count_model import ZeroInflatedPoisson
 from linmod.statsmodels.discrete.discrete_model import (
     Logit,
+    MNLogit,
     NegativeBinomial,
     NegativeBinomialP,
     Poisson,
@@ -16,6 +18,7 @@ from linmod.statsmodels.genmod.generalized_linear_model import GLM
 from linmod.statsmodels.graphics import api as graphics
 from linmod.statsmodels.graphics.gofplots import ProbPlot, qqline, qqplot
 from linmod.statsmodels.iolib.smpickle import load_pickle
+from linmod.statsmodels.multivariate.manova import MANOVA
 from linmod.statsmodels.nonparametric import api as nonparametric
 from linmod.statsmodels.regression.linear_model import GLS, OLS, WLS
 from linmod.statsmodels.regression.mixed_linear_model import MixedLM
@@ -30,10 +33,12 @@ load = load_pickle
 __all__ = [
     "GLM",
     "GLS",
+    "MANOVA",
     "OLS",
     "RLM",
     "WLS",
     "Logit",
+    "MNLogit",
     "MixedLM",
     "NegativeBinomial",
     "NegativeBinomialP",
@@ -41,6 +46,7 @@ __all__ = [
     "ProbPlot",
     "Probit",
     "QuantReg",
+    "ZeroInflatedPoisson",
     "add_constant",
     "families",
     "formula",

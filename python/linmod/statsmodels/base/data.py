@@ -24,7 +24,7 @@ from linmod.model import labelling
 from linmod.statsmodels.formula import caller
 from linmod.statsmodels.formula.coding import DesignInfo, recode, response_levels
 from linmod.statsmodels.formula.dropped import warn_of_dropped_rows
-from linmod.statsmodels.formula.translation import translate
+from linmod.statsmodels.formula.translation import plain_column, translate, with_response
 from linmod.statsmodels.unsupported import Guarded, NotSupportedError, differs, readvised
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 PANDAS = (pd.Series, pd.DataFrame)
 REMOVED = "remove_data() has dropped them"
+_CLASS = "the class"
 _WEIGHTS = ("weights", "freq_weights", "var_weights")
 
 
@@ -137,7 +138,7 @@ def _constant_first(spec: Spec, position: int, value: float, labelled: bool) -> 
     width = len(spec.terms)
     basis = np.eye(width)[:, [position, *range(position), *range(position + 1, width)]]
     basis[position, 0] = 1 / value
-    return moved if labelled else moved.with_terms(moved.terms, _default_names(width, 0)), basis
+    return moved if labelled else moved.with_terms(moved.terms, default_names(width, 0)), basis
 
 
 def _as_table(values: Any, name: str) -> Any:
@@ -160,7 +161,8 @@ def _is_boolean(column: Any) -> bool:
     return getattr(getattr(column, "dtype", None), "kind", "") == "b"
 
 
-def _default_names(width: int, constant: int | None) -> list[str]:
+def default_names(width: int, constant: int | None) -> list[str]:
+    """Those of columns that have none."""
     names = [f"x{j + 1}" for j in range(width - (constant is not None))]
     return names if constant is None else [*names[:constant], "const", *names[constant:]]
 
@@ -188,6 +190,9 @@ class ModelData(Guarded):
     """`endog` and `exog`, for a model from arrays."""
     index: pd.Index | None = None
     _subset: Subset | None = None
+    _has_classes = False
+    classes: pd.Index
+    """Those of a categorical response, whose `endog` is then each row's position among them."""
     _keep: Any = None
     _snapshot: pd.DataFrame | None = None
     """`frame` as it was when the formula was read."""
@@ -210,6 +215,8 @@ class ModelData(Guarded):
                 self._read_arrays(endog, exog, missing, binomial, given)
         except AdvisedError as error:
             raise readvised(error) from None
+        if self._has_classes:
+            self._number_classes()
 
     @cached_property
     def design(self) -> ModelFrame:
@@ -220,10 +227,37 @@ class ModelData(Guarded):
         """Forget every row, and keep the names."""
         kept: tuple[str, ...] = ("xnames", "ynames", "width", "const_idx", "basis", "info", "labelled")
         kept += ("formula", "column_of") if self.info else ()
+        kept += ("classes",) * self._has_classes
         own = {name: getattr(self, name) for name in kept}
         own |= {"extras": {name: np.empty(0) for name in self.extras}, "is_removed": True, "row_labels": None}
         self.__dict__.clear()
         self.__dict__.update(own)
+
+    def _as_codes(self, values: Any, source: Source) -> Floats:
+        """Each row's class, from 0; NaN where it is missing."""
+        codes, self.__dict__["classes"] = source.key(values, "endog")
+        return np.where(codes < 0, np.nan, codes)
+
+    def _number_classes(self) -> None:
+        """Leave out the classes that no row used has, and number the values of a computed response."""
+        frame = self.design
+        if "classes" not in self.__dict__:
+            frame.y = self._as_codes(frame.y, Source(None, frame.n))
+        present = np.bincount(self.used(frame.y).astype(np.intp), minlength=len(self.classes)) > 0
+        if not present.all():
+            frame.y = (present.cumsum() - 1.0)[np.nan_to_num(np.asarray(frame.y)).astype(np.intp)]
+            self.__dict__["classes"] = self.classes[present]
+
+    def drop_intercept(self) -> None:
+        """Take it out of a formula's columns, whose factors keep their coding."""
+        spec, info = self.design.spec, self.model_spec
+        spec = spec.keep_terms([term.label for term in spec.terms], intercept=False, recode=False)
+        terms = [
+            one._replace(columns=slice(one.columns.start - 1, one.columns.stop - 1))
+            for one in info.formula_terms
+        ]
+        info = DesignInfo(spec, tuple(terms[1:]), info.levels)
+        self.__dict__.update(design=self.design.with_spec(spec), info=info, const_idx=None)
 
     def _read_formula(self, asked: FormulaInput, missing: str, binomial: bool, given: dict[str, Any]) -> None:
         if not isinstance(asked.text, str):
@@ -242,6 +276,9 @@ class ModelData(Guarded):
             translation = translate(asked.text, binomial, frozenset(env), frozenset(flags))
         formula = translation.formula
         env |= caller.variables(asked.scopes, formula.names, source)
+        if self._has_classes and (column := plain_column(formula.response)) is not None:
+            env[_CLASS] = self._as_codes(env.get(column, column), source)
+            formula = with_response(formula, _CLASS)
         own["extras"] = {
             name: read_extra(self.in_subset(v), name, source) for name, v in given.items() if v is not None
         }
@@ -291,7 +328,11 @@ class ModelData(Guarded):
             if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
                 endog = endog.iloc[:, 0]
             dtype = getattr(endog, "dtype", None)
-            if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "fiub":
+            if (
+                isinstance(dtype, pd.CategoricalDtype)
+                and not self._has_classes
+                and dtype.categories.dtype.kind in "fiub"
+            ):
                 endog = endog.astype(float)
             if indexes := [values.index for values in (exog, endog) if isinstance(values, PANDAS)]:
                 own["index"], own["labelled"] = indexes[0], True
@@ -299,6 +340,13 @@ class ModelData(Guarded):
                     raise LinmodError("endog and exog have different indexes; select the same rows from both")
         if not binomial and getattr(endog, "ndim", 1) == 2 and endog.shape[1] > 1:
             raise NotSupportedError(f"an endog of {endog.shape[1]} columns", "fit one response at a time")
+        if self._has_classes:
+            endog = (
+                np.asarray(endog).reshape(len(endog))
+                if np.ndim(endog) == 2
+                else getattr(endog, "values", endog)
+            )
+            endog = self._as_codes(endog, Source(None, len(endog)))
         for name, value in given.items():
             if value is not None:
                 self.extras[name] = read_extra(value, name, rows_of(self.index, len(exog)))
@@ -370,7 +418,7 @@ class ModelData(Guarded):
         """The columns' names. Results follow any edit to this list."""
         if self.info is not None:
             return self.info.column_names
-        return _default_names(self.width, self.const_idx) if self._columns is None else list(self._columns)
+        return default_names(self.width, self.const_idx) if self._columns is None else list(self._columns)
 
     @cached_property
     def k_constant(self) -> int:
@@ -510,3 +558,9 @@ class ModelData(Guarded):
         if self.design.rows is None:
             return values
         return self.used(values.iloc if isinstance(values, PANDAS) else np.asarray(values))
+
+
+class ClassData(ModelData):
+    """Those of a model whose response is one of several classes."""
+
+    _has_classes = True

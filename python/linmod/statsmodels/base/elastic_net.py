@@ -5,12 +5,15 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from linmod import _native
 from linmod.design import ModelFrame, from_arrays
 from linmod.design.observations import InMemory, take
+from linmod.design.terms import Term
 from linmod.errors import ConvergenceWarning, LinmodError, warn
 from linmod.estimators.glm import GlmEstimator
 from linmod.estimators.glm.model import GlmModel
@@ -59,20 +62,12 @@ def read_alpha(alpha: Any, width: int, options: Mapping[str, Any]) -> Floats:
     return np.broadcast_to(each, width)
 
 
-def _with_columns(frame: ModelFrame, used: Floats, y: Any = None, weights: Any = None) -> ModelFrame:
-    """The rows of `frame` with other columns and, if they are given, another response and other weights."""
-
-    def whole(values: Any) -> Any:
-        if frame.rows is None:
-            return values
-        padded = np.full((frame.n, *values.shape[1:]), np.nan)
-        padded[frame.rows] = values
-        return padded
-
-    if y is None:
-        own: dict[str, Any] = {"weights": frame.weights, "offset": frame.offset}
-        return from_arrays(whole(used), frame.y, subset=whole(np.ones(len(used))) == 1, **own)
-    return from_arrays(used, y, weights=weights)
+def _with_columns(frame: ModelFrame, columns: Floats) -> ModelFrame:
+    """The same frame with these columns on the rows that it uses."""
+    used = slice(None) if frame.rows is None else frame.rows
+    whole, subset = np.zeros((frame.n, columns.shape[1]), order="F"), np.zeros(frame.n, dtype=bool)
+    whole[used], subset[used] = columns, True
+    return from_arrays(whole, frame.y, weights=frame.weights, offset=frame.offset, subset=subset)
 
 
 def minimise(data: ModelData, frame: ModelFrame, family: Family, alpha: Floats, l1_wt: Any) -> Minimum:
@@ -89,10 +84,13 @@ def minimise(data: ModelData, frame: ModelFrame, family: Family, alpha: Floats, 
     units = np.ones(len(alpha))
     if basis is not None:
         alpha = alpha[np.abs(basis).argmax(axis=0)]
-    if data.const_idx is not None and alpha[0]:
-        # The engine never penalises an intercept, so the constant goes in as a column that is not of ones.
-        units[0] = -1.0 if basis is None else -1 / np.abs(basis[:, 0]).max()
+    if basis is not None and alpha[0] and (value := 1 / np.abs(basis[:, 0]).max()) != 1:
+        units[0] = value  # the constant is penalised in its own units
         frame = _with_columns(frame, frame.table().matrix() * units)
+    if frame.spec.intercept and alpha[0]:
+        # The engine never penalises an intercept, but does a term with no variables, which is ones too.
+        terms = (Term(frame.spec.names[0], (), ()), *frame.spec.terms)
+        frame = frame.with_spec(replace(frame.spec, intercept=False, terms=terms, given_names=None))
     largest = float(alpha.max())
     settings = engine.Settings(
         frame.spec.intercept, l1_ratio, False, alpha / (largest or 1.0), np.array([largest]), NO_FOLDS.size
@@ -103,19 +101,13 @@ def minimise(data: ModelData, frame: ModelFrame, family: Family, alpha: Floats, 
     return Minimum(found.coef(0) * units + 0.0, bool(found.converged[0]), found.steps)
 
 
-def _of_kept(solution: Solution, kept: Any) -> Solution:
-    """The solution for columns of which all but the `kept` were zeros, which need no blame for that."""
-    solution.null_space = solution.null_space[:, solution.null_space[kept].any(axis=0)]
-    solution.divergent = solution.divergent[:, solution.divergent[kept].any(axis=0)]
-    solution.unit_se[~kept] = 0
-    return solution
-
-
 def refitted(estimator: LinearEstimator | GlmEstimator, frame: ModelFrame, found: Minimum) -> Any:
     """The ordinary fit of the columns that the penalty kept, with 0 for the others' coefficients."""
     kept = found.coef != 0
     fit = estimator.fit(InMemory(_with_columns(frame, frame.table().matrix() * kept)))
-    _of_kept(fit.parameters, kept)
+    solution = fit.parameters  # the columns of zeros need no blame for being dependent
+    solution.null_space = solution.null_space[:, solution.null_space[kept].any(axis=0)]
+    solution.unit_se[~kept] = 0
     return fit
 
 
@@ -137,14 +129,26 @@ def of_refit(results: Any, constant: int) -> Any:
 
 def at_minimum(frame: ModelFrame, family: Family, found: Minimum, kept: Any) -> GlmModel:
     """The model at penalised coefficients, with the information of the `kept` ones there."""
-    x, y, offset = frame.table().matrix(), take(frame.y, frame.rows), take(frame.offset, frame.rows)
-    linear = x @ found.coef
-    eta = linear if offset is None else linear + offset
-    weights = np.maximum(family.evaluate("fisher", eta, y), 1e-300)
-    # Least squares of the linear predictor under the working weights has these coefficients and that factor.
-    working = LinearEstimator().fit(InMemory(_with_columns(frame, x * kept, linear, weights)))
-    solution = _of_kept(working.parameters, kept)
-    solution.coef = found.coef
+    parameters, y, offset = (
+        Parameters.of(found.coef, len(frame.table())),
+        take(frame.y, frame.rows),
+        frame.offset,
+    )
+    eta = parameters.centred_predictor(frame.table())
+    eta = eta if offset is None else eta + take(offset, frame.rows)
+    weights = np.ones(frame.n)
+    weights[slice(None) if frame.rows is None else frame.rows] = family.evaluate("fisher", eta, y) + 1e-300
+    # Least squares under the working weights factors the information.
+    factor = Solution(**_native.lm(frame.table(weights=weights))[0]).r[:-1, :-1][:, kept]
+    triangle, width = np.asarray(np.linalg.qr(factor, mode="r")), len(kept)
+    if (np.abs(triangle.diagonal()) <= 1e-10 * np.linalg.norm(factor, axis=0)).any():
+        raise LinmodError("the columns that the penalty keeps depend on each other; leave one out")
+    r, root = np.zeros((width + 1, width + 1)), np.zeros((width, width))
+    r[np.ix_(kept, kept)], root[np.ix_(kept, kept)] = triangle, np.linalg.inv(triangle)
+    parameters.rank, parameters.aliased = len(triangle), ~kept
+    solution = Solution(
+        **vars(parameters), unit_se=np.linalg.norm(root, axis=1), centred_r=r, centred_root=root
+    )
     outcome = Outcome(
         **dict.fromkeys(("null_deviance", "pearson", "loglik", "theta", "theta_se"), math.nan),
         deviance=family.evaluate("deviance", eta, y).sum(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from linmod.data.errors import AdvisedError
 from linmod.data.masks import unmasked
 from linmod.data.matrices import matrix_columns
 from linmod.data.text import listing
-from linmod.design import Source
+from linmod.design import ModelFrame, Source, Spec
 from linmod.design.frame import read_numbers
 from linmod.errors import LinmodError, check_option, described, warn
 from linmod.families import Family
@@ -79,6 +80,41 @@ def _as_matrix(data: ModelData, exog: Any) -> tuple[Floats, Any]:
     return matrix if data.basis is None else matrix @ data.basis, exog
 
 
+def new_matrix(data: ModelData, exog: Any, transform: bool) -> tuple[Floats, pd.Index | None]:
+    """New data as rows of the model matrix, with their labels."""
+    if transform and data.info is not None:
+        frame = _encoded(data.info.spec, exog)
+        return frame.table().matrix(), frame.index
+    matrix, exog = _as_matrix(data, exog)
+    matrix = matrix if data.basis is None else matrix @ np.linalg.inv(data.basis)
+    return matrix, exog.index if isinstance(exog, PANDAS) else None
+
+
+def _encoded(spec: Spec, exog: Any) -> ModelFrame:
+    column = isinstance(exog, pd.Series) and exog.name in spec.data_columns
+    try:
+        return spec.encode(exog.to_frame() if column else exog)
+    except AdvisedError as error:
+        raise readvised(error) from None
+
+
+def labelled(values: Floats, index: pd.Index | None) -> Any:
+    """Predictions, on their rows' labels if those have any."""
+    if index is None:
+        return values
+    return labelling.series(values, index) if values.ndim == 1 else pd.DataFrame(values, index)
+
+
+def check_given(data: ModelData, given: Container[str]) -> None:
+    """Refuse new rows that lack an offset or an exposure which the model has."""
+    for name, neutral in (("offset", 0), ("exposure", 1)):
+        if name in data.extras and name not in given:
+            raise LinmodError(
+                f"the model was fitted with {name}=, so new rows need their own: pass {name}=, or "
+                f"{name}={neutral} to predict without it, as statsmodels silently does"
+            )
+
+
 class NewRows:
     """Rows to predict: those of the fit, new data under a formula, or new rows of the model matrix."""
 
@@ -102,11 +138,7 @@ class NewRows:
                 self.eta = self.eta + (after if before is None else after - before)
             return
         if transform and data.info is not None:
-            column = isinstance(exog, pd.Series) and exog.name in fit.spec.data_columns
-            try:
-                frame = fit.spec.encode(exog.to_frame() if column else exog)
-            except AdvisedError as error:
-                raise readvised(error) from None
+            frame = _encoded(fit.spec, exog)
             self.table, self.index, self.source = frame.table(), frame.index, frame.source
             found = fit.predict_rows(frame)
             found.warn()
@@ -120,12 +152,7 @@ class NewRows:
                 self.eta[undetermined] = np.nan
                 prediction.warn_undetermined(self.source, np.flatnonzero(undetermined))
             prediction.warn_separated(self.source, np.flatnonzero(self.separated & ~undetermined))
-        for name, neutral in (("offset", 0), ("exposure", 1)):
-            if name in data.extras and name not in given:
-                raise LinmodError(
-                    f"the model was fitted with {name}=, so new rows need their own: pass {name}=, or "
-                    f"{name}={neutral} to predict without it, as statsmodels silently does"
-                )
+        check_given(data, given)
         if given:
             self.eta += total_offset(self._read(given))
 
@@ -134,9 +161,7 @@ class NewRows:
 
     def labelled(self, values: Floats) -> Any:
         """What `predict` returns: a Series for new rows that have labels, and otherwise an array."""
-        if not self.is_new or self.index is None:
-            return values
-        return labelling.series(values, self.index) if values.ndim == 1 else pd.DataFrame(values, self.index)
+        return labelled(values, self.index if self.is_new else None)
 
     def move(self, change: Any) -> None:
         """Predict from coefficients that differ from the fit's by `change`."""

@@ -65,6 +65,8 @@ class Results(Guarded, ResultsWrapper):
     _fit: Any
     _data: ModelData
     _labelled: bool
+    _whole: Results
+    """Those that these are the `_results` of, if any."""
     _degrees: Mapping[str, float]
     """The degrees of freedom, where they are not those of the model's rank."""
     _usual_t = False
@@ -105,8 +107,16 @@ class Results(Guarded, ResultsWrapper):
     def _results(self) -> Results:
         """The same results with arrays for members, which statsmodels' own functions ask for."""
         plain = copy.copy(self)
-        plain._labelled = False
+        plain._labelled, plain._whole = False, self
         return plain
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            """In statsmodels, `use_t` takes effect only when it is set on `_results`."""
+            super().__setattr__(name, value)
+            if name == "use_t" and "_whole" in self.__dict__:
+                self._whole.use_t = value
 
     def _robust(self, cov_type: str, options: Mapping[str, Any]) -> Covariance:
         return robust(self._fit, self._data, cov_type, options)
@@ -231,9 +241,14 @@ class Results(Guarded, ResultsWrapper):
 
     # Coefficients.
 
+    @property
+    def _basis(self) -> Floats | None:
+        """What turns the engine's coefficients into the caller's; None if they are the same."""
+        return self._data.basis
+
     def _outward(self, values: Floats) -> Floats:
         """The engine's coefficients in the caller's order and, of many solutions, the shortest."""
-        basis, null_space = self._data.basis, self._fit.parameters.null_space
+        basis, null_space = self._basis, self._fit.parameters.null_space
         values = values if basis is None else basis.dot(values)
         if null_space.size:
             null_space = null_space if basis is None else basis @ null_space
@@ -263,7 +278,7 @@ class Results(Guarded, ResultsWrapper):
     def _params(self) -> Floats:
         """The coefficients, with any edit that the caller has made to `params` as an array."""
         edited = self.__dict__.get("params")
-        return self._estimates if edited is None else edited
+        return self._estimates if edited is None else edited.ravel("F")
 
     def _to_predict(self, exog: Any, transform: bool, given: dict[str, Any]) -> NewRows:
         rows = NewRows(self._predicting, self._data, exog, transform, given)
@@ -283,7 +298,7 @@ class Results(Guarded, ResultsWrapper):
     @property
     def _divergent(self) -> Any:
         """Which coefficients have no finite estimate."""
-        divergent, basis = self._fit.parameters.divergent, self._data.basis
+        divergent, basis = self._fit.parameters.divergent, self._basis
         return (divergent if basis is None else basis @ divergent).any(axis=1)
 
     @property

@@ -22,14 +22,13 @@ from linmod.model import statistics
 from linmod.model.mean import LinearPredictor, MeanFunction
 from linmod.model.parameters import Parameters
 from linmod.statsmodels.base.prediction import interval, standard_errors
-from linmod.statsmodels.iolib.summary import Summary, coefficient_table
+from linmod.statsmodels.iolib.summary import Summary, coefficient_table, stacked_table
 from linmod.statsmodels.iolib.table import SimpleTable
 from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs
 
 if TYPE_CHECKING:
     from linmod._native import Floats
     from linmod.statsmodels.base.data import ModelData
-    from linmod.statsmodels.base.likelihood import LikelihoodResults
 
 _HEADERS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
 
@@ -87,7 +86,7 @@ class DiscreteMargins(Partial):
 
     def __init__(
         self,
-        results: LikelihoodResults,
+        results: Any,
         at: str,
         method: str,
         dummy: bool,
@@ -145,7 +144,7 @@ class DiscreteMargins(Partial):
         jacobian = np.array([found[j].gradient for j in names]).reshape(*shape, len(params))
         jacobian = jacobian.reshape(effects.size, len(params), order="F")
         self._names = [name for name, kept in zip(results._data.xnames, varying, strict=True) if kept]
-        directions = results._directions(jacobian)
+        self._outcomes, directions = mean.outcomes, results._directions(jacobian)
         self.margeff, self.margeff_cov = effects, results._covariance.matrix(directions)
         self.margeff_se = standard_errors(results._covariance, directions).reshape(shape, order="F")
         self.tvalues, self.pvalues = statistics.wald_test(self.margeff, self.margeff_se, np.inf)
@@ -162,12 +161,16 @@ class DiscreteMargins(Partial):
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The effects with their tests and intervals, under statsmodels' headers, misprint included."""
-        values = np.column_stack(
-            [self.margeff, self.margeff_se, self.tvalues, self.pvalues, self.conf_int(alpha)]
+        columns = [one.ravel("F") for one in (self.margeff, self.margeff_se, self.tvalues, self.pvalues)]
+        values, index = (
+            np.column_stack([*columns, interval(columns[0], columns[1], alpha, np.inf)]),
+            pd.Index(self._names),
         )
+        if self._outcomes:
+            index = pd.MultiIndex.from_product([self._outcomes, self._names], names=["endog", "exog"])
         first = _HEADERS[self.margeff_options["method"]]
         return pd.DataFrame(
-            values, self._names, [first, "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
+            values, index, [first, "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
         )
 
     def summary(self, alpha: float = 0.05) -> Summary:
@@ -179,4 +182,6 @@ class DiscreteMargins(Partial):
             ["At:", options["at"]],
         ]
         top = SimpleTable(facts, "lr", (18, 18), title=f"{type(model).__name__} Marginal Effects")
+        if self._outcomes:
+            return Summary([top, stacked_table(table.droplevel(0), self._outcomes, alpha, table.columns[0])])
         return Summary([top, coefficient_table(table, alpha, table.columns[0])])

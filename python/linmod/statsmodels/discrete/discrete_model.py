@@ -9,6 +9,8 @@ import numpy as np
 from linmod.errors import LinmodError, described
 from linmod.statsmodels.base.members import Vector, labelled_or_array
 from linmod.statsmodels.discrete.base import CountModel, CountResults, DiscreteModel, DiscreteResults
+from linmod.statsmodels.discrete.multinomial import MNLogit as MNLogit
+from linmod.statsmodels.discrete.multinomial import MultinomialResults as MultinomialResults
 from linmod.statsmodels.discrete.negative_binomial import NegativeBinomial as NegativeBinomial
 from linmod.statsmodels.discrete.negative_binomial import NegativeBinomialP as NegativeBinomialP
 from linmod.statsmodels.discrete.negative_binomial import NegativeBinomialResults as NegativeBinomialResults

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from linmod.statsmodels.discrete.discrete_model import Logit, NegativeBinomial, Poisson, Probit
+from linmod.statsmodels.discrete.discrete_model import Logit, MNLogit, NegativeBinomial, Poisson, Probit
 from linmod.statsmodels.genmod.generalized_linear_model import GLM
 from linmod.statsmodels.regression.linear_model import GLS, OLS, WLS
 from linmod.statsmodels.regression.mixed_linear_model import MixedLM
@@ -15,6 +15,7 @@ __all__ = [
     "gls",
     "logit",
     "mixedlm",
+    "mnlogit",
     "negativebinomial",
     "ols",
     "poisson",
@@ -37,3 +38,4 @@ negativebinomial = NegativeBinomial.from_formula
 mixedlm = MixedLM.from_formula
 quantreg = QuantReg.from_formula
 rlm = RLM.from_formula
+mnlogit = MNLogit.from_formula

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from linmod.errors import LinmodError
 from linmod.formula import Formula, Name, Node, deparse, parse
-from linmod.formula.nodes import Call, Chain, Dot, Literal, Unary, quote_name, walk
+from linmod.formula.nodes import Call, Chain, Dot, Literal, Unary, quote_name, quoted_column, walk
+from linmod.formula.parser import parse_expression
 from linmod.formula.terms import from_sides
 from linmod.statsmodels.unsupported import NotUnderstoodError, difference
 
@@ -154,6 +155,31 @@ class _Translator:
             theirs = f"it is a list of terms; write I({_typed(inner)}) to get arithmetic in both"
             self.warnings.append(difference(f"the response {_typed(node)} is read as arithmetic", theirs))
         return self.expression(node), node.name if isinstance(node, Name) else _typed(inner)
+
+
+def plain_column(node: Node | None) -> str | None:
+    """The name in `y`, `C(y)` or `Q("y")`; None for anything else."""
+    if isinstance(node, Call) and node.function == "C" and len(node.arguments) == 1:
+        node = node.arguments[0][1]
+    return node.name if isinstance(node, Name) else None if node is None else quoted_column(node)
+
+
+@lru_cache(maxsize=64)
+def with_response(formula: Formula, name: str) -> Formula:
+    """The same terms, for the response of this name."""
+    return replace(formula, response=Name(name))
+
+
+def split_responses(text: str) -> tuple[list[str], str]:
+    """The responses of `a + b ~ x`, and its right side."""
+    left, _, right = text.partition("~")
+    try:
+        node = parse_expression(_QUOTED_OR_SUBSCRIPT.sub(_as_name, left))
+    except LinmodError as error:
+        raise NotUnderstoodError(str(error)) from None
+    is_sum = isinstance(node, Chain) and all(operator == "+" for operator, _ in node.rest)
+    parts = [node.first, *(part for _, part in node.rest)] if is_sum and isinstance(node, Chain) else [node]
+    return [*map(_typed, parts)], right
 
 
 def _crossed(base: Node, degree: int) -> Node:

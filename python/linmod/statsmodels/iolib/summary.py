@@ -53,6 +53,19 @@ def coefficient_table(
     return SimpleTable(data, "lrrrrrr", (10, 10, 10, 10, 10, 11, 11), header="r", title=title)
 
 
+def stacked_table(
+    values: pd.DataFrame, labels: Sequence[str], alpha: float, first: str = "coef"
+) -> SimpleTable:
+    """A `coefficient_table` in equal parts, each under a header that starts with its label."""
+    table, size = coefficient_table(values, alpha, first), len(values) // len(labels)
+    (_, *header), *rows = table.data
+    table.data = [
+        row for j, label in enumerate(labels) for row in ([label, *header], *rows[j * size : (j + 1) * size])
+    ]
+    table.header_rows = range(0, len(table.data), size + 1)
+    return table
+
+
 class Summary(Partial):
     """A printed report: its `tables`, then the notes in `extra_txt`."""
 

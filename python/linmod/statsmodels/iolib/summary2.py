@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -45,10 +45,15 @@ def _stretched(cells: Sequence[Sequence[str]], header: bool, left: bool, width: 
 
 
 class Summary(Partial):
-    """A printed report. Of its `tables`, the one at position `headed` has headers and row labels."""
+    """A printed report. Of its `tables`, those at the positions `headed` have headers and row labels."""
 
     def __init__(
-        self, title: str, tables: list[pd.DataFrame], float_format: str, notes: list[str], headed: int = 1
+        self,
+        title: str,
+        tables: list[pd.DataFrame],
+        float_format: str,
+        notes: list[str],
+        headed: Container[int] = (1,),
     ) -> None:
         self.title, self.tables, self.extra_txt = title, tables, notes
         self._float_format, self._headed = float_format, headed
@@ -66,15 +71,15 @@ class Summary(Partial):
         found = []
         for i, table in enumerate(self.tables):
             rows = [[_text(value, self._float_format) for value in row] for row in table.to_numpy()]
-            if i == self._headed:
+            if i in self._headed:
                 labelled = ([str(name), *row] for name, row in zip(table.index, rows, strict=True))
-                rows = [["", *map(str, table.columns)], *labelled]
-            found.append((rows, i == self._headed))
+                rows = [[str(table.index.name or ""), *map(str, table.columns)], *labelled]
+            found.append((rows, i in self._headed))
         return found
 
     def as_text(self) -> str:
         """The report as text."""
-        tables, alone = self._cells(), len(self.tables) == 1 and not self.title
+        tables, alone = self._cells(), len(self.tables) == 1 and self.tables[0].to_numpy().dtype.kind != "f"
         width = max(len(_stretched(cells, header, alone, 0)[0]) for cells, header in tables)
         lines = [" " * ((width - len(self.title)) // 2) * bool(self.title) + self.title]
         for i, (cells, header) in enumerate(tables):
@@ -172,7 +177,7 @@ def summary_col(
     headers = _distinct(list(model_names) or [response for response, _ in names])
     table = pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], headers)
     notes = ["Standard errors in parentheses.", *["* p<.1, ** p<.05, ***p<.01"] * stars]
-    return Summary("", [table], float_format, notes, headed=0)
+    return Summary("", [table], float_format, notes, headed=[0])
 
 
 def _fact(read: Callable[[Any], Any], fit: Any) -> Any:

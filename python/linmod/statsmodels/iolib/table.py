@@ -74,6 +74,7 @@ class SimpleTable(Partial):
     ) -> None:
         """`aligns` has "l" or "r" for each column, `least` their least widths, and `header` is "r" or "c"."""
         self.data, self.title = data, title
+        self.header_rows = range(bool(header))
         self._aligns, self._least, self._header, self._bottom = aligns, least, header, bottom
 
     def __len__(self) -> int:
@@ -100,13 +101,13 @@ class SimpleTable(Partial):
         justify = {"l": str.ljust, "r": str.rjust, "c": str.center}
         lines = []
         for i, row in enumerate(cells):
-            aligns = self._header * len(row) if self._header and not i else self._aligns
+            aligns = self._header * len(row) if i in self.header_rows else self._aligns
             lines.append(
                 " ".join(justify[a](cell, w) for cell, a, w in zip(row, aligns, widths, strict=True))
             )
         width = sum(widths) + len(widths) - 1
-        if self._header:
-            lines.insert(1, "-" * width)
+        for i in reversed(self.header_rows):
+            lines[i : i + 1] = [*["-" * width] * bool(i), lines[i], "-" * width]
         return "\n".join(
             [self.title.center(width)] * bool(self.title) + ["=" * width, *lines, self._bottom * width]
         )
@@ -119,7 +120,7 @@ class SimpleTable(Partial):
         lines += [f"<caption>{escape(self.title)}</caption>"] * bool(self.title)
         for i, row in enumerate(self._cells()):
             tags = [
-                "th" if cell.strip() and (align == "l" or (self._header and not i)) else "td"
+                "th" if cell.strip() and (align == "l" or i in self.header_rows) else "td"
                 for cell, align in zip(row, self._aligns, strict=True)
             ]
             cells = (f"<{tag}>{escape(cell.strip())}</{tag}>" for tag, cell in zip(tags, row, strict=True))

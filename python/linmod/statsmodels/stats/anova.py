@@ -128,7 +128,7 @@ class AnovaResults(Partial):
 
     def summary(self) -> Summary:
         """The printed report."""
-        return Summary("Anova", [self.anova_table], "%.4f", [], headed=0)
+        return Summary("Anova", [self.anova_table], "%.4f", [], headed=[0])
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -117,7 +117,9 @@ class Proxy:
             if pair.made is _NOTHING:
                 tally.ON_STATSMODELS[pair.name, f"made again for {frame.f_code.co_name}"] += 1
             return getattr(pair.theirs(), name)
-        if pair.ours is not None and not (name.startswith("_") and pair.make is not None):
+        if pair.ours is not None and not (
+            name.startswith("_") and name != "_results" and pair.make is not None
+        ):
             try:
                 value = getattr(pair.ours, name)
             except NotSupportedError as error:
