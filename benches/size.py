@@ -202,6 +202,43 @@ def resistant(fit: Callable[[str, Any], Any], n: int, rng: Rng) -> dict[str, Any
     return wald(plain) | {name: found["t or z"] for name, found in others.items()}
 
 
+def classes(rng: Rng, eta: np.ndarray) -> np.ndarray:
+    return np.searchsorted([-0.7, 0.7], eta + rng.logistic(size=len(eta)))
+
+
+def extra_zeros(rng: Rng, eta: np.ndarray) -> np.ndarray:
+    return rng.poisson(np.exp(1 + eta)) * (rng.random(len(eta)) > 0.3)
+
+
+SEVERAL_PREDICTORS = {
+    "multinom": Model(
+        linmod.multinom, lambda rng, eta: (np.outer(eta, range(3)) + rng.gumbel(size=(len(eta), 3))).argmax(1)
+    ),
+    "ordinal": Model(linmod.ordinal, classes),
+    "zero_inflated": Model(linmod.zero_inflated, extra_zeros),
+    "hurdle": Model(partial(linmod.hurdle, zero="~ z"), extra_zeros),
+}
+
+
+def several(model: str, n: int, rng: Rng) -> dict[str, Any]:
+    """The last coefficient of `x`, and then all of them."""
+    data = dict(zip("xwz", rng.normal(size=(3, n)), strict=True))
+    fit = SEVERAL_PREDICTORS[model].fit(
+        FORMULA, data | {"y": SEVERAL_PREDICTORS[model].respond(rng, data["z"] / 2)}
+    )
+    return {
+        "z": fit.tidy()["p_value"][fit.coef.index.str.endswith("x")].iloc[-1],
+        "`drop1`": linmod.drop1(fit, ["x"]).table["p_value"].iloc[1],
+        "HC1 `anova`": linmod.anova(fit, type=2, vcov="HC1").table["p_value"].iloc[0],
+    }
+
+
+def parallel(n: int, rng: Rng) -> dict[str, Any]:
+    data = dict(zip("xwz", rng.normal(size=(3, n)), strict=True))
+    table = linmod.ordinal(FORMULA, data | {"y": classes(rng, data["z"] / 2)}).proportional_odds().table
+    return {"one term": table["p_value"]["z"], "all terms": table["p_value"]["<all>"]}
+
+
 def cases() -> Iterator[Case]:
     for model in MODELS:
         for n in (30, 300):
@@ -239,6 +276,10 @@ def cases() -> Iterator[Case]:
     for model in ("binomial", "Poisson"):
         for count in (12, 50):
             yield Case("`glmer`", f"{model}, {count} groups", partial(generalised, model, count))
+    for n in (100, 1000):
+        for model in SEVERAL_PREDICTORS:
+            yield Case("Classes and excess zeros", f"{model}, {n} rows", partial(several, model, n))
+        yield Case("Proportional odds", f"{n} rows", partial(parallel, n))
     fits = {
         "Huber": linmod.rlm,
         "bisquare": partial(linmod.rlm, psi="bisquare"),

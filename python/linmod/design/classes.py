@@ -15,7 +15,7 @@ from linmod.formula import Name, Node
 def _is_enum(node: Node, source: Source) -> bool:
     """Whether this is a column of Polars' ordered type."""
     raw = source.raw(node.name) if isinstance(node, Name) else None
-    return library_of(raw) == "polars" and type(raw.dtype).__name__ == "Enum"
+    return raw is not None and library_of(raw) == "polars" and type(raw.dtype).__name__ == "Enum"
 
 
 def as_classes(node: Node, value: Column, source: Source, outcomes: str) -> Column:

@@ -253,7 +253,8 @@ class _NoPredictor(NamedTuple):
     def centred_fitted(self, table: Table) -> Floats:
         raise _one_predictor(self.name, self.need)
 
-    spread = centred_fitted
+    def spread(self, table: Table) -> Floats:
+        raise _one_predictor(self.name, self.need)
 
 
 class JointModel(Likelihood, JointScores):
@@ -362,7 +363,7 @@ class JointModel(Likelihood, JointScores):
         raise _one_predictor(self.estimator.name, "this")
 
     def _aliasing(self) -> str:
-        null_space, causes = self.maximum.null_space, {}
+        null_space, causes = self.maximum.null_space, dict[str, None]()
         for predictor in self.estimator.predictors(self.spec):
             if predictor.part != SHAPE:
                 own = predictor.by_column(null_space)

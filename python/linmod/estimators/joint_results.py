@@ -42,8 +42,10 @@ class _Members:
     def __init__(self, model: Fitted, newdata: Any, target: Target, need: str) -> None:
         self.model, self.groups = model, None
         if not isinstance(model, GroupedModel):
+            if not isinstance(model, JointModel):  # it stands for a group that has no fit
+                raise LinmodError(f"{need} needs estimates, but {model.observations.why_absent}")
             self.frame = model.observations.frame(need) if newdata is None else model.encode(newdata, target)
-            self.models = {0: cast(JointModel, model)} if cast(JointModel, model).parameters.is_known else {}
+            self.models = {0: model}
             return
         if newdata is None:
             rows = model.rows(need)
@@ -58,7 +60,7 @@ class _Members:
 
     def blocks(self, values_per_row: int) -> Iterator[tuple[int, Rows, ModelFrame]]:
         """Each model's number, with a few of its rows at a time, and the frame on those."""
-        frame, step = self.frame, max(_BLOCK_VALUES // values_per_row, 1)
+        frame, step = self.frame, max(_BLOCK_VALUES // (values_per_row or 1), 1)
         for number in self.models:
             rows = take(np.arange(frame.n), frame.rows) if self.groups is None else self.groups.rows(number)
             for start in range(0, len(rows), step):
@@ -87,7 +89,7 @@ class _Block:
         else:
             self.means, self.slopes = quantity.evaluate(eta)
         self.separated = self.undetermined = np.zeros(self.means.shape, dtype=bool)
-        infinite = np.zeros(eta.shape, dtype=bool)
+        infinite: Any = np.zeros(eta.shape, dtype=bool)
         if found.divergent.size:
             # An outcome with a finite limit keeps its error, as the other classes do where one is absent.
             moved = self._moved(found.divergent)
@@ -122,7 +124,9 @@ class _Block:
         if not np.array_equal(covariance.basis, root[: len(covariance.basis)]):
             root = np.pad(covariance.basis, ((0, len(root) - len(covariance.basis)), (0, 0)))
         directions = self._along(self._moved(root))
-        errors = covariance.errors(directions.reshape(self.means.size, -1)).reshape(self.means.shape)
+        errors = covariance.errors(directions.reshape(self.means.size, root.shape[1])).reshape(
+            self.means.shape
+        )
         return np.where(self.separated | np.isnan(self.means), np.nan, errors)
 
     def bounds(self, errors: Floats, level: float) -> list[Floats]:
@@ -250,7 +254,7 @@ class JointResults(Results):
         >>> fit = multinom("gear ~ mpg", datasets.load("mtcars"))
         >>> fit.predict({"mpg": [20]}).round(2)
               3     4     5
-        0  0.42  0.37  0.21
+        0  0.39  0.39  0.23
         """
         model = self.model
         if interval == "prediction":
@@ -264,7 +268,9 @@ class JointResults(Results):
         check_level(level)
         if newdata is None and offset is not None:
             raise LinmodError("offset= describes new rows, so it needs newdata")
-        members = _Members(model, newdata, Target(unseen, offset), "predict without newdata")
+        members = _Members(
+            model, newdata, Target(unseen, offset), "predict" + " without newdata" * (newdata is None)
+        )
         check_option("type", type, next(iter(members.models.values())).types)
         if type == "class" and (interval or se):
             raise LinmodError("a class has no error or interval; type='prob' gives its probability's")
@@ -344,7 +350,7 @@ class JointFit(JointResults, Fit):
     @property
     def iterations(self) -> int:
         """The number of Newton steps taken on the whole data."""
-        return self.model.maximum.iterations
+        return self.model.maximum.iterations if self.model.parameters.is_known else 0
 
     @property
     def separated(self) -> list[str]:

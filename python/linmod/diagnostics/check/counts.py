@@ -100,7 +100,7 @@ def excess_zeros(found: Residuals) -> Evidence:
             suggest(
                 [
                     wider,
-                    f"a binomial {'glmer' if found.mixed else 'glm'} of which rows are zero",
+                    "a binomial glmer of which rows are zero" if found.mixed else "zero_inflated, hurdle",
                     robust_errors(found),
                 ]
             ),

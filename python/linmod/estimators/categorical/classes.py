@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +36,7 @@ def class_totals(fitting: Fitting, name: str, most: int) -> tuple[int, float, Fl
             f"the response {spec.response} has {len(spec.outcomes):,} distinct values, and {name} takes at "
             f"most {most}; for a measurement, use lm, glm or rq"
         )
-    found = fitting.fold(_totals, np.add)
+    found = fitting.fold(_totals, operator.add)
     if np.count_nonzero(found[2:]) < 2:
         raise LinmodError(f"the response {spec.response} has only one class in the rows used; it needs two")
     return int(found[0]), found[1] / found[0], found[2:]

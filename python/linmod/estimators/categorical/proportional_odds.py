@@ -35,7 +35,7 @@ def proportional_odds(model: OrdinalModel) -> AnovaTable:
             if not found.converged:
                 warn(f"the test of {label} is NaN, as its model did not converge", ConvergenceWarning)
             fits[tuple(terms)] = (
-                np.count_nonzero(~found.aliased),
+                int(np.count_nonzero(~found.aliased)),
                 found.loglik if found.converged else math.nan,
             )
     rank, loglik = np.array([own, *(fits[tuple(terms)] for terms in freed.values())], dtype=float).T

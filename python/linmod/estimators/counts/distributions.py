@@ -30,7 +30,7 @@ def row_losses(hurdle: bool, y: Floats, eta: Floats) -> Floats:
     if not hurdle:
         return _native.row_losses(loss("inflated", dispersed), [y], list(eta), False)
     counted = _native.row_losses(loss("truncated", dispersed), [np.maximum(y, 1)], list(eta[::2]), False)
-    crossed = _native.row_losses(BINARY, [(y > 0) * 1.0], [eta[1]], False)
+    crossed = _native.row_losses(BINARY, [(y > 0).astype(np.float64)], [eta[1]], False)
     counted[y == 0] = 0
     counted[:, 0] += crossed[:, 0]
     return np.insert(counted, 2, crossed[:, 1], axis=1)
