@@ -224,3 +224,16 @@ def test_a_file_saved_earlier_still_loads(kind):
 def test_a_refusal_names_its_cause(call, message):
     with pytest.raises(LinmodError, match=message):
         call()
+
+
+def test_check_names_the_models_for_excess_zeros():
+    assert "zero_inflated, hurdle" in " ".join(str(glm("y ~ x", DATA, "poisson").check()).split())
+
+
+def test_a_group_without_a_fit_predicts_nan_and_says_why():
+    data = DATA.assign(k=DATA.k * (DATA.g != "a"))
+    with pytest.warns(linmod.ConvergenceWarning, match="only one class"):
+        fits = multinom("k ~ x", data, by="g")
+    assert fits.fitted.isna().all(axis=1).equals(data.g == "a")
+    with pytest.raises(LinmodError, match="this group has no fit"):
+        fits["a"].predict(data)
