@@ -68,7 +68,7 @@ def test_the_infinite_coefficients_are_those_of_the_linear_programme(link, seeds
             rng.permutation(np.arange(n) % rng.choice([2, 3, 6])),
         )
         latent = rng.choice([1, 4, 20]) * (x + rng.normal(size=6)[g]) + rng.logistic(size=n)
-        k = stats.rankdata(latent, "ordinal") * (classes := rng.choice([2, 3, 4])) // (n + 1)
+        k = (latent.argsort().argsort() + 1) * (classes := rng.choice([2, 3, 4])) // (n + 1)
         data, formula = (
             {"x": x, "g": g.astype(str), "k": k},
             f"k ~ {rng.choice(['x', 'g', 'x + g', 'x * g'])}",
@@ -88,7 +88,7 @@ def test_the_infinite_coefficients_are_those_of_the_linear_programme(link, seeds
                 for sign, j in ((1, y), (-1, y - 1))
                 if 0 <= j < classes - 1
             ]
-        kept = fit.coef.notna()
+        kept = fit.coef.notna().to_numpy()
         if (
             not fit.converged
             or fit.separated != fit.coef.index[kept][infinite(np.array(margins)[:, kept])].tolist()
