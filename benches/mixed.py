@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import publish
-from timing import median_seconds, show
+from timing import median_seconds, resident, show
 
 import linmod
 
@@ -206,12 +206,6 @@ LARGE = {
         "y ~ x + (1 | g) + (1 | h)",
     ),
 }
-
-
-def resident(field: str) -> int:
-    """Bytes, as Linux reports them."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
 def large(name: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 # Thread pools spin for a while after their work, which would slow whatever is timed next.
@@ -30,3 +31,9 @@ def show(seconds: float) -> str:
     """A time to three digits, in milliseconds."""
     ms = seconds * 1e3
     return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.3g} ms"
+
+
+def resident(field: str) -> int:
+    """Bytes, as Linux reports them."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))

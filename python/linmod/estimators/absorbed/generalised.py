@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod import _native
-from linmod.design import ModelFrame
-from linmod.design.observations import InMemory, Observations
+from linmod.design import ModelFrame, Source
+from linmod.design.observations import InMemory, Observations, take
 from linmod.errors import LinmodError, SeparationWarning
 from linmod.estimators.absorbed.effects import Direction
 from linmod.estimators.absorbed.factors import Kept, Ranks
@@ -35,9 +35,10 @@ _MOST_ROUNDS = 100
 def _without_terms(
     base: GlmEstimator, frame: ModelFrame, rows: Rows | None, intercept: bool, offset: Floats | None
 ) -> GlmModel:
-    """An ordinary fit of no terms, which keeps nothing of the rows."""
-    own = frame.with_spec(with_terms(frame.spec, (), intercept))
-    own.rows, own.offset = rows, offset
+    """An ordinary fit of no terms to these rows, which have this offset. It keeps nothing of them."""
+    y = take(frame.y, rows)
+    own = ModelFrame(with_terms(frame.spec, (), intercept), Source(None, len(y)), {})
+    own.y, own.weights, own.trials, own.offset = y, take(frame.weights, rows), take(frame.trials, rows), offset
     model = base.fit(InMemory(own))
     model.observations = Observations(own.spec, 0, "it is part of another fit")
     return model
@@ -55,10 +56,7 @@ def _maximise(
             return sweep, found, None
         if not found["converged"]:
             break
-        offset = eta if kept.rows is None else np.zeros(frame.n)
-        if kept.rows is not None:
-            offset[kept.rows] = eta
-        means = _without_terms(base, frame, kept.rows, False, offset)
+        means = _without_terms(base, frame, kept.rows, False, eta)
         # Theta and the means are orthogonal, so taking them in turn converges quickly.
         theta = means.nuisance.get("theta")
         if theta is None or abs(math.log(theta / family.model[1])) < 1e-9 * (1 + math.sqrt(theta)):
@@ -92,7 +90,7 @@ def fit_generalised(
             kept.separate(found["separated"])
     assert first is not None
     null = _without_terms(
-        base.at_maximum(means.family), frame, kept.rows, spec.parsed.has_constant, frame.offset
+        base.at_maximum(means.family), frame, kept.rows, spec.parsed.has_constant, take(frame.offset, kept.rows)
     )
     means.outcome = replace(means.outcome, null_deviance=null.deviance, iterations=found["iterations"])
     design, ties = Design(kept, ranks, sweep, np.eye(p + 1, p)), solution.centred(solution.null_space)

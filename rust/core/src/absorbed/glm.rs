@@ -5,12 +5,15 @@
 //! levels it is made of.
 
 use super::keys::Keys;
+use super::sorted::Sorted;
 use super::swept::{Swept, Working};
 use super::system::System;
 use super::triangle::{Sweeper, Triangle, read, tolerance};
 use crate::design::{Layout, Rows, Scaling};
 use crate::glm::Model;
-use crate::glm::unit::{Quantity, evaluate};
+use crate::glm::unit::contributions;
+use crate::glm::{Family, Link};
+use crate::kernels::panel::TILE;
 use crate::kernels::products::{axpy, lane_sum, sum};
 use crate::pass::Source;
 use crate::pass::survey::{Survey, with_scaling};
@@ -63,58 +66,76 @@ impl Likelihood {
     /// Sets `at` to the point `from + length * step`. With `newton`, the weights are the observed information, in
     /// the rows where that is positive.
     fn evaluate(&self, at: &mut Quadratic, from: &[f64], (length, step): (f64, &[f64]), newton: bool) -> Result<()> {
-        let newton = newton && !self.model.family.is_canonical(self.model.link);
-        let mut deviances = vec![f64::NAN; self.y.len().div_ceil(PART)];
+        let mut deviances = vec![0.0; self.y.len().div_ceil(PART)];
         let outs = at.eta.chunks_mut(PART).zip(at.weights.chunks_mut(PART)).zip(at.residuals.chunks_mut(PART));
-        threads::for_each(
-            outs.zip(&mut deviances),
-            40 * self.y.len(),
-            |part, (((eta, weights), residuals), deviance)| {
-                let rows = part * PART..part * PART + eta.len();
-                let (y, prior) = (&self.y[rows.clone()], self.prior.get(rows.clone()));
+        let parts = outs.zip(&mut deviances);
+        threads::for_each(parts, 30 * self.y.len(), |part, (((eta, weights), residuals), total)| {
+            let (mut all, ones) = ([[0.0; TILE]; 4], [1.0; TILE]);
+            let tiles = eta.chunks_mut(TILE).zip(weights.chunks_mut(TILE)).zip(residuals.chunks_mut(TILE));
+            for (first, ((eta, weights), residuals)) in (part * PART..).step_by(TILE).zip(tiles) {
+                let (len, rows) = (eta.len(), first..first + eta.len());
+                let prior = self.prior.get(rows.clone()).unwrap_or(&ones[..len]);
                 eta.copy_from_slice(&from[rows.clone()]);
                 vectorised!(axpy(eta, length, &step[rows]));
-                let fill = |what: Quantity, out: &mut [f64]| evaluate(self.model, what, eta, y, out).is_ok();
-                let mut is_whole = fill(Quantity::Deviance, residuals) && fill(Quantity::FisherWeight, weights);
-                let total = prior
-                    .map_or_else(|| sum(residuals), |prior| vectorised!(lane_sum([prior, residuals], |[w, d]| w * d)));
-                if newton {
-                    is_whole &= fill(Quantity::ObservedWeight, residuals);
-                    weights
-                        .iter_mut()
-                        .zip(&*residuals)
-                        .filter(|(w, own)| **own > 1e-8 * **w)
-                        .for_each(|(w, own)| *w = *own);
-                }
-                is_whole &= fill(Quantity::Score, residuals);
+                contributions(self.model, eta, &self.y[first..], &mut all);
+                let [deviance, score, fisher, observed] = all.each_ref().map(|column| &column[..len]);
                 vectorised! {
-                    for (w, score) in weights.iter_mut().zip(residuals.iter_mut()) {
-                        *w = w.max(1e-40 * self.information);
-                        *score /= *w;
+                    for i in 0..len {
+                        let weight = if newton & (observed[i] > 1e-8 * fisher[i]) { observed[i] } else { fisher[i] };
+                        let weight = if weight < 1e-40 * self.information { 1e-40 * self.information } else { weight };
+                        (weights[i], residuals[i]) = (weight * prior[i], score[i] / weight);
                     }
-                    weights.iter_mut().zip(prior.unwrap_or_default()).for_each(|(w, prior)| *w *= prior);
+                    // A weight that is not finite makes the point invalid too.
+                    *total += lane_sum([prior, deviance, weights], |[prior, deviance, weight]| prior * deviance + 0.0 * weight);
                 }
-                *deviance = if is_whole && sum(weights).is_finite() { total } else { f64::NAN };
-            },
-        )?;
+            }
+        })?;
         at.deviance = deviances.iter().sum();
         Ok(())
     }
 
+    /// A step's size, beside one that changes the mean by about itself.
+    #[inline(always)]
+    fn size(&self, eta: f64, step: f64) -> f64 {
+        (step / self.model.link.unit(eta).abs().max(1e-3 * self.unit)).abs()
+    }
+
     /// How far a step moves any row, and any row other than towards an end of the range that its response is at.
     fn reach(&self, eta: &[f64], step: &[f64]) -> Result<(f64, f64)> {
-        let (escape, link, mut most) = (self.model.escape(), self.model.link, (0f64, 0f64));
+        // Sizes are in the order of their bits, whose maxima vectorise, and NaN is the largest.
+        let (escape, mut most) = (self.model.escape(), (0u64, 0u64));
         let part = |part: usize| {
             let rows = eta[part * PART..].iter().zip(&step[part * PART..]).zip(&self.y[part * PART..]).take(PART);
-            Ok(vectorised!(rows.fold((0f64, 0f64), |(reach, harm), ((&eta, &step), &y)| {
-                let size = step.abs() / link.unit(eta).abs().max(1e-3 * self.unit);
-                (reach.max(size), harm.max(if step * escape(y) > 0.0 { 0.0 } else { size }))
+            Ok(vectorised!(rows.fold((0u64, 0u64), |(reach, harm), ((&eta, &step), &y)| {
+                let size = self.size(eta, step).to_bits();
+                (reach.max(size), harm.max(if step * escape(y) > 0.0 { 0 } else { size }))
             })))
         };
         threads::fold(eta.len().div_ceil(PART), 8 * eta.len(), part, |own| {
             most = (most.0.max(own.0), most.1.max(own.1))
         })?;
-        Ok(most)
+        Ok((f64::from_bits(most.0), f64::from_bits(most.1)))
+    }
+}
+
+impl Quadratic {
+    /// For counts under the log link, moves each level of the first factor to its own maximum, where its means add up
+    /// to its counts. Newton's steps would take a level with few counts there one unit at a time.
+    fn balance(&mut self, system: &System, effects: &mut [f64]) {
+        let Self { eta, weights, residuals, deviance } = self;
+        for (rows, effect) in system.groups().zip(effects.iter_mut().step_by(system.shapes[0].width())) {
+            let (weights, residuals) = (&mut weights[rows.clone()], &mut residuals[rows.clone()]);
+            let (means, excess) =
+                weights.iter().zip(&*residuals).fold((0.0, 0.0), |sums, (w, r)| (sums.0 + w, sums.1 + w * r));
+            let gain = excess / means;
+            if gain.abs() > 1e-3 && gain > -0.999 {
+                let (shift, ratio) = (gain.ln_1p(), 1.0 + gain);
+                eta[rows].iter_mut().for_each(|eta| *eta += shift);
+                weights.iter_mut().for_each(|weight| *weight *= ratio);
+                residuals.iter_mut().for_each(|residual| *residual = (*residual - gain) * ratio.recip());
+                (*effect, *deviance) = (*effect + shift, *deviance - 2.0 * means * (ratio * shift - gain));
+            }
+        }
     }
 }
 
@@ -126,6 +147,34 @@ pub fn fit(
     start: Option<&[f64]>,
     most_iterations: usize,
 ) -> Result<GlmFit> {
+    if keys.shapes.is_empty() {
+        return Err(Error::Shape("there is no factor to absorb"));
+    }
+    let sorted = Sorted::new(rows, keys, system)?;
+    let ([table, own], slots) = (sorted.tables([rows.table, keys.table]), &sorted.slots);
+    let start = start.map(|start| {
+        let mut moved = zeros(slots.len());
+        slots.iter().zip(start).for_each(|(&slot, &eta)| moved[slot as usize] = eta);
+        moved
+    });
+    system.is_sorted = true;
+    let fit =
+        fit_sorted((layout, table.rows(None)), (Keys { table: &own, ..keys }, system), model, start, most_iterations);
+    system.is_sorted = false;
+    fit.map(|fit| {
+        let is_separated = |row: &usize| fit.separated.binary_search(&(slots[*row] as usize)).is_ok();
+        let separated = (0..if fit.separated.is_empty() { 0 } else { slots.len() }).filter(is_separated).collect();
+        GlmFit { eta: slots.iter().map(|&slot| fit.eta[slot as usize]).collect(), separated, ..fit }
+    })
+}
+
+fn fit_sorted(
+    (layout, rows): (&Layout, Rows),
+    (keys, system): (Keys, &mut System),
+    model: Model,
+    start: Option<Vec<f64>>,
+    most_iterations: usize,
+) -> Result<GlmFit> {
     ensure_memory(12 * rows.count())?;
     let (table, link) = (rows.table, model.link);
     let (y, prior) = (read(rows, table.response, 0.0), table.weights.map_or(vec![], |w| read(rows, Some(w), 1.0)));
@@ -134,8 +183,7 @@ pub fn fit(
         [mean, y.iter().fold(0.0, |most, y| y.abs().max(most))].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
     let middle = link.apply(if link.is_sigmoid() { 0.5 } else { typical });
     let information = model.family.contribution(typical, link.mean(middle)).fisher;
-    let own;
-    let start = match start.filter(|start| start.len() == y.len()) {
+    let start = match start {
         Some(start) => start,
         None => {
             // A binomial's weights are trials, but any others are in arbitrary units.
@@ -149,14 +197,13 @@ pub fn fit(
                         .for_each(|(k, out)| *out = Some(near(k)).filter(|eta| eta.is_finite()).unwrap_or(middle))
                 );
             })?;
-            own = eta;
-            &own
+            eta
         }
     };
     let likelihood = Likelihood { model, y, prior, unit: link.unit(middle).abs(), information };
     let system = std::cell::RefCell::new(system);
     with_scaling(Source::new(layout, rows, None), Survey { response: false, origins: false }, |scaling| {
-        iterate((layout, rows), (keys, &mut system.borrow_mut()), scaling, &likelihood, start, most_iterations)
+        iterate((layout, rows), (keys, &mut system.borrow_mut()), scaling, &likelihood, &start, most_iterations)
     })
 }
 
@@ -181,7 +228,7 @@ fn iterate(
     // The part of the starting predictors that no coefficients give. The first full step sheds it.
     let mut outside = read(rows, rows.table.offset, 0.0);
     outside.iter_mut().zip(start).for_each(|(offset, start)| *offset = start - *offset);
-    let (mut iterations, mut converged, mut separated, mut aim, mut newton) = (0, false, vec![], 1e-5, false);
+    let (mut iterations, mut converged, mut separated, mut aim, mut newton) = (0, false, vec![], 1e-4, false);
     while iterations < most_iterations && !converged {
         iterations += 1;
         axpy(&mut at.residuals, 1.0, &outside);
@@ -196,8 +243,7 @@ fn iterate(
 
         let (reach, harm) = likelihood.reach(&at.eta, &step)?;
         if outside.is_empty() && harm <= HARMLESS && reach > 10.0 * ESCAPING {
-            let size = |k: usize| step[k].abs() / model.link.unit(at.eta[k]).abs().max(1e-3 * likelihood.unit);
-            separated = (0..n).filter(|&k| size(k) > ESCAPING).collect();
+            separated = (0..n).filter(|&k| likelihood.size(at.eta[k], step[k]) > ESCAPING).collect();
             coef.axpy(20.0, &change, 1.0); // so far along that it stands for infinity
             break;
         }
@@ -223,8 +269,12 @@ fn iterate(
         axpy(&mut effects, length, &moves);
         outside.truncate(if length == 1.0 { 0 } else { n });
         outside.iter_mut().for_each(|value| *value *= 1.0 - length);
+        if (model.family, model.link) == (Family::Poisson, Link::Log) && outside.is_empty() && keys.shapes[0].intercept
+        {
+            at.balance(system, &mut effects);
+        }
         // Newton's next step is about the square of this one, and need be no more accurate than the one after it.
-        aim = (1e-2 * reach.powi(3)).clamp(finest, aim);
+        aim = (1e-2 * reach.powi(4)).clamp(finest, aim);
         if harm < 1e-3 * reach {
             aim = finest;
         }

@@ -3,7 +3,7 @@
 use super::lanes::Lanes;
 use crate::design::{Rows, Span, Table};
 use crate::kernels::panel::TILE;
-use crate::runtime::simd::vectorised;
+use crate::runtime::simd::{prefetch, vectorised};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -124,7 +124,9 @@ impl<'a> KeyTile<'a> {
             for (k, term) in (0..width).zip(&mut terms) {
                 let places = &mut term.places[..len];
                 table.codes[factor].read_codes(span, shape.levels as u32, places);
-                vectorised!(places.iter_mut().for_each(|place| *place = start + *place * width + k));
+                if (start, width) != (0, 1) {
+                    vectorised!(places.iter_mut().for_each(|place| *place = start + *place * width + k));
+                }
                 if let Some(values) = &mut term.values
                     && let Some(column) = slopes.next()
                 {
@@ -132,6 +134,14 @@ impl<'a> KeyTile<'a> {
                 }
             }
             start += shape.len() as u32;
+        }
+    }
+
+    /// Asks for the rows' effects of the first factor, which has too many to stay in cache.
+    #[inline(always)]
+    pub fn prefetch(&self, effects: &[Lanes], len: usize) {
+        for term in self.terms.iter().take(usize::from(effects.len() > 1 << 14)) {
+            term.places[..len].iter().for_each(|&place| prefetch(effects.as_ptr().wrapping_add(place as usize).addr()));
         }
     }
 

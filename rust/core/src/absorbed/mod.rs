@@ -11,6 +11,7 @@ mod keys;
 mod lanes;
 mod laplacian;
 mod solver;
+mod sorted;
 mod swept;
 mod system;
 mod triangle;

@@ -6,7 +6,7 @@
 use super::direct::Direct;
 use super::lanes::{Lanes, WIDTH};
 use super::laplacian::Laplacian;
-use super::system::System;
+use super::system::{Entry, System};
 use crate::runtime::simd::vectorised;
 use crate::{Error, Result};
 
@@ -88,11 +88,12 @@ impl Solver {
         }
         let (mut buffers, mut residual) = (system.buffers(), rest.to_vec());
         rest.fill(Lanes::ZERO);
-        system.multiply(rest, Some(head), &mut buffers)?;
-        residual.iter_mut().zip(&buffers[0]).for_each(|(residual, &taken)| *residual -= taken);
+        let mut taken = Lanes::zeros(rest.len());
+        system.multiply(rest, head, &mut taken, &mut buffers)?;
+        residual.iter_mut().zip(&taken).for_each(|(residual, &taken)| *residual -= taken);
         let goal = Goal { squares, unexplained, tolerance };
         let error = self.iterate(system, goal, &mut residual, &mut buffers, rest)?;
-        system.multiply(rest, Some(head), &mut [])?;
+        system.multiply(rest, head, &mut [], &mut buffers)?;
         Ok(error)
     }
 
@@ -101,17 +102,17 @@ impl Solver {
         system: &System,
         mut goal: Goal,
         residual: &mut [Lanes],
-        buffers: &mut [Vec<Lanes>],
+        buffers: &mut [Vec<Entry>],
         effects: &mut [Lanes],
     ) -> Result<Lanes> {
-        let [mut direction, mut guess, mut scratch] = [(); 3].map(|()| Lanes::zeros(residual.len()));
+        let [mut direction, mut guess, mut product] = [(); 3].map(|()| Lanes::zeros(residual.len()));
         let (mut sizes, mut errors, mut is_done) = (Vec::<Lanes>::new(), Lanes::ZERO, [false; WIDTH]);
         let mut least = [f64::INFINITY; WIDTH];
         for _ in 0..MOST_STEPS {
             if self.preconditioner.is_none() {
                 self.preconditioner = Some(Preconditioner::new(system, self.stage)?);
             }
-            self.preconditioner.iter().for_each(|one| one.apply(system, residual, &mut scratch, &mut guess));
+            self.preconditioner.iter().for_each(|one| one.apply(system, residual, &mut product, &mut guess));
             let (size, mut needed) = (vectorised!(Lanes::dot(residual, &guess)), 0f64);
             for k in (0..WIDTH).filter(|&k| !is_done[k]).collect::<Vec<_>>() {
                 let (now, target) = (size.0[k], goal.target(k, self.stretch.max(1.0)));
@@ -141,11 +142,11 @@ impl Solver {
             };
             let kept = ratio(size, sizes.last().copied().unwrap_or_default());
             vectorised!(direction.iter_mut().zip(&guess).for_each(|(own, &guess)| *own = guess + *own * kept));
-            system.multiply(&direction, None, buffers)?;
-            let length = ratio(size, vectorised!(Lanes::dot(&direction, &buffers[0])));
+            system.multiply(&direction, &mut [], &mut product, buffers)?;
+            let length = ratio(size, vectorised!(Lanes::dot(&direction, &product)));
             vectorised! {
                 effects.iter_mut().zip(&direction).for_each(|(effect, &direction)| *effect += direction * length);
-                residual.iter_mut().zip(&buffers[0]).for_each(|(residual, &product)| *residual -= product * length);
+                residual.iter_mut().zip(&product).for_each(|(residual, &product)| *residual -= product * length);
             }
             (0..WIDTH).for_each(|k| is_done[k] |= length.0[k] == 0.0);
             goal.unexplained -= length * size;

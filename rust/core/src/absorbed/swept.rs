@@ -6,6 +6,7 @@ use super::system::parts;
 use crate::design::{Combination, Computed, Fill, Layout, Rows, Scaling, Table, Tile};
 use crate::kernels::panel::{Panel, TILE};
 use crate::kernels::products::{CrossProducts, RESIDENT, axpy};
+use crate::kernels::transpose::transpose_scaled;
 use crate::runtime::simd::vectorised;
 use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
@@ -73,10 +74,12 @@ impl<'a> Reader<'a> {
         Self { swept, tile, keys, origins, combination: Combination::new(layout, vectors), mixed, extra, rows }
     }
 
-    fn load(&mut self, number: usize, response: Option<&[f64]>) {
+    /// The rows' entries of `wanted` arrive from memory while their columns are read.
+    fn load(&mut self, number: usize, response: Option<&[f64]>, wanted: &Effects) {
+        let ((span, len), [y, spare]) = (self.tile.rows.tile(number), self.extra.split());
+        self.keys.load(span, len);
+        wanted.blocks.iter().take(3).for_each(|block| self.keys.prefetch(block, len));
         self.tile.load(number);
-        let (len, [y, spare]) = (self.tile.len, self.extra.split());
-        self.keys.load(self.tile.span, len);
         self.combination.apply_all(&self.tile, &mut self.mixed);
         let shares = self.swept.mix.row(self.swept.layout.width());
         match response {
@@ -111,12 +114,15 @@ impl<'a> Reader<'a> {
 
     /// Writes the swept columns, and zeros beyond the tile's rows.
     fn write(&mut self, out: &mut Panel) {
-        let (mut columns, len) = (out.columns_mut(), self.tile.len);
+        let (mut columns, len, mut spare) = (out.columns_mut(), self.tile.len, [[0.0; TILE]; WIDTH - 1]);
         vectorised! {
             for block in 0..self.swept.effects.blocks.len() {
                 self.block(block, true);
-                for (k, column) in (0..WIDTH).zip(&mut columns) {
-                    column.iter_mut().zip(&self.rows[..len]).for_each(|(out, row)| *out = row.0[k]);
+                let [first, second, third] = &mut spare;
+                let mut out = [&mut [][..], first, second, third].map(|spare| columns.next().unwrap_or(spare));
+                let done = transpose_scaled(|i| self.rows[i].0, [(0.0, 1.0); WIDTH], &mut out.each_mut().map(|out| &mut out[..len]));
+                for (k, column) in out.into_iter().enumerate() {
+                    column[done..len].iter_mut().zip(&self.rows[done..]).for_each(|(out, row)| *out = row.0[k]);
                     column[len..].fill(0.0);
                 }
             }
@@ -171,7 +177,7 @@ impl<'a> Swept<'a> {
                 if number % 1024 == 1023 {
                     threads::poll_if_long(usize::MAX)?;
                 }
-                reader.load(number, working.response);
+                reader.load(number, working.response, &sums);
                 let weights = working.weights.map(|weights| &weights[number * TILE..]);
                 vectorised! {
                     for (block, (sums, squares)) in sums.blocks.iter_mut().zip(&mut squares).enumerate() {
@@ -211,7 +217,7 @@ impl<'a> Swept<'a> {
             let [mut panel, mut scratch, mut weights] =
                 [size, RESIDENT, 1].map(|k| Panel::new(reader.tile.capacity, k));
             for number in (part * step..rows.tiles()).take(step) {
-                reader.load(number, working.response);
+                reader.load(number, working.response, &self.effects);
                 reader.write(&mut panel);
                 let (len, filled) = (reader.tile.len, reader.tile.filled());
                 if let Some(all) = working.weights {
@@ -241,7 +247,7 @@ impl<'a> Swept<'a> {
         threads::for_each(out.chunks_mut(STEP * TILE), self.cost(rows), |part, out| {
             let mut reader = Reader::new(self, rows);
             for (number, out) in (part * STEP..).zip(out.chunks_mut(TILE)) {
-                reader.load(number, None);
+                reader.load(number, None, &self.effects);
                 vectorised!(reader.block(0, true));
                 out.iter_mut().zip(&reader.rows).for_each(|(out, row)| *out = row.0[0]);
             }
@@ -257,7 +263,7 @@ impl Computed for Swept<'_> {
     fn reader<'a>(&'a self, rows: Rows<'a>, scaling: &'a Scaling) -> Fill<'a> {
         let mut reader = Reader::new(self, rows);
         Box::new(move |number, out| {
-            reader.load(number, None);
+            reader.load(number, None, &self.effects);
             reader.write(out);
             for (j, column) in out.columns_mut().enumerate() {
                 let (shift, scale) = (self.origin[j] - scaling.centre[j], scaling.scale[j]);

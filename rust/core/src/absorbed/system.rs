@@ -8,8 +8,8 @@ use super::keys::{KeyTile, Keys, Shape, range_of};
 use super::lanes::Lanes;
 use crate::design::Rows;
 use crate::kernels::panel::TILE;
-use crate::runtime::simd::vectorised;
-use crate::runtime::{ensure_memory, threads, zeros};
+use crate::runtime::simd::{prefetch, vectorised};
+use crate::runtime::{ensure_memory, room_for, threads, zeros};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -28,6 +28,10 @@ pub(super) struct Blocks {
 
 impl Blocks {
     fn new(width: usize, mut squares: Vec<f64>) -> Self {
+        if width == 1 {
+            let inverses: Vec<_> = squares.iter().map(|&sum| if sum.is_normal() { 1.0 / sum } else { 0.0 }).collect();
+            return Self { width, rank: inverses.iter().filter(|&&v| v != 0.0).count(), inverses, diagonal: squares };
+        }
         let (mut diagonal, mut rank) = (Vec::with_capacity(squares.len() / width), 0);
         for block in squares.chunks_exact_mut(width * width) {
             let first = diagonal.len();
@@ -70,6 +74,21 @@ fn invert(a: &mut [f64], width: usize, diagonal: &[f64]) -> usize {
     rank
 }
 
+/// An effect and the sum that is made for it share a cache line, so that a row costs one miss.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(super) struct Entry {
+    effect: Lanes,
+    sum: Lanes,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn effects(entries: &[Self], places: &[u32]) -> Lanes {
+        places[1..].iter().fold(entries[places[0] as usize].effect, |sum, &place| sum + entries[place as usize].effect)
+    }
+}
+
 /// The rows, sorted by the first factor. With no other factor, there are none to keep.
 pub struct System {
     pub(super) shapes: Vec<Shape>,
@@ -85,6 +104,8 @@ pub struct System {
     /// Empty where they are all one.
     weights: Vec<f64>,
     pub(super) blocks: Vec<Blocks>,
+    /// Whether the rows that it is given are in its own order.
+    pub(super) is_sorted: bool,
 }
 
 impl System {
@@ -107,7 +128,11 @@ impl System {
             values: vec![],
             weights: vec![],
             blocks: vec![],
+            is_sorted: false,
         };
+        for count in system.counts.first().into_iter().flatten() {
+            system.starts.push(system.len() as u32 + count);
+        }
         if terms > 0 {
             system.sort(keys, rows)?;
         }
@@ -152,7 +177,7 @@ impl System {
     }
 
     /// Gives `visit` each tile's number, and where its rows go in the sorted order.
-    fn for_slots(starts: &[u32], keys: Keys, rows: Rows, mut visit: impl FnMut(usize, &[u32])) {
+    pub(super) fn for_slots(starts: &[u32], keys: Keys, rows: Rows, mut visit: impl FnMut(usize, &[u32])) {
         let (mut next, mut slots, last) = (starts.to_vec(), [0; TILE], rows.count() as u32 - 1);
         keys.for_codes(0, rows, |first, codes| {
             for (slot, &code) in slots.iter_mut().zip(codes) {
@@ -168,10 +193,10 @@ impl System {
         let sloped = self.shapes.iter().any(|shape| shape.slopes > 0);
         let values = if sloped { n * (width + terms) } else { 0 };
         ensure_memory(n * terms / 2 + values)?;
-        self.starts.extend(self.counts[0].iter().scan(0, |end, count| Some(*end += count).map(|()| *end)));
         (self.places, self.values) = (zeros(n * terms), vec![1.0; values]);
         let mut tile = KeyTile::new(keys, usize::from(!sloped)..self.shapes.len());
         Self::for_slots(&self.starts, keys, rows, |number, slots| {
+            slots.iter().for_each(|&slot| prefetch(self.places.as_ptr().wrapping_add(slot as usize * terms).addr()));
             tile.load(rows.tile(number).0, slots.len());
             for (k, term) in tile.terms[tile.terms.len() - terms..].iter().enumerate() {
                 slots
@@ -189,12 +214,14 @@ impl System {
     /// Takes other weights, which are in the rows' own order.
     pub(super) fn weigh(&mut self, keys: Keys, rows: Rows, weights: Option<&[f64]>) -> Result<()> {
         let (factors, starts, counts) = (self.shapes.len(), &self.starts, &self.counts);
+        let (is_needed, is_sorted) = (self.terms > 0, self.is_sorted);
         let sorted = std::sync::Mutex::new(&mut self.weights);
         let work = |task: usize| {
             let Some(factor) = task.checked_sub(1) else {
                 let mut sorted = sorted.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-                match weights.filter(|_| starts.len() > 1) {
+                match weights.filter(|_| is_needed) {
                     None => sorted.clear(),
+                    Some(weights) if is_sorted => weights.clone_into(&mut sorted),
                     Some(weights) => {
                         if sorted.is_empty() {
                             **sorted = zeros(weights.len());
@@ -218,89 +245,85 @@ impl System {
         Ok(())
     }
 
-    /// Buffers for [`Self::multiply`]: one for each run of levels that a thread takes. Their number depends on the
+    /// Room for [`Self::multiply`]: some for each run of levels that a thread takes. Their number depends on the
     /// problem alone, so that sums are rounded the same way for any number of threads.
-    pub(super) fn buffers(&self) -> Vec<Vec<Lanes>> {
-        (0..parts(self.len(), 4 * self.sizes().1)).map(|_| Lanes::zeros(self.sizes().1)).collect()
+    pub(super) fn buffers(&self) -> Vec<Vec<Entry>> {
+        let size = self.sizes().1;
+        (0..parts(self.len(), 16 * size)).map(|_| room_for(size)).collect()
     }
 
-    /// For the others' effects `v`, subtracts `B^-1 D0' W D1 v` from the first factor's `head`, which is zero if absent.
-    /// With `buffers`, leaves `D1' W (D0 head + D1 v)` in the first of them: `S v`, where `head` started at zero.
+    /// For the others' effects `v`, subtracts `B^-1 D0' W D1 v` from the first factor's `head`, which is zero if empty.
+    /// Writes `D1' W (D0 head + D1 v)` to `out`, unless that is empty. Where `head` started at zero, it is `S v`.
     pub(super) fn multiply(
         &self,
         v: &[Lanes],
-        mut head: Option<&mut [Lanes]>,
-        buffers: &mut [Vec<Lanes>],
+        mut head: &mut [Lanes],
+        out: &mut [Lanes],
+        buffers: &mut [Vec<Entry>],
     ) -> Result<()> {
-        let (count, width, levels) =
-            (buffers.len().max(parts(self.len(), 4 * v.len())), self.blocks[0].width, self.starts.len() - 1);
+        let (count, width, adding) = (buffers.len(), self.blocks[0].width, !out.is_empty());
         let end = |part: usize| match part == count {
-            true => levels,
+            true => self.starts.len() - 1,
             false => self.starts.partition_point(|&start| (start as usize) < self.len() / count * part),
         };
-        let mut outs = buffers.iter_mut();
-        let parts = (0..count).map(|part| {
+        let parts = buffers.iter_mut().enumerate().map(|(part, entries)| {
             let levels = end(part)..end(part + 1);
-            (levels.clone(), head.as_mut().and_then(|head| head.split_off_mut(..levels.len() * width)), outs.next())
+            (levels.clone(), head.split_off_mut(..levels.len() * width).unwrap_or_default(), entries)
         });
-        threads::for_each(parts, 6 * self.len() * self.terms, |_, (levels, head, out)| {
-            let (head, out) = (head.unwrap_or_default(), out.map_or(&mut [][..], |out| &mut out[..]));
-            out.fill(Lanes::ZERO);
+        threads::for_each(parts, 6 * self.len() * self.terms, |_, (levels, head, entries)| {
+            entries.clear();
+            vectorised!(entries.extend(v.iter().map(|&effect| Entry { effect, sum: Lanes::ZERO })));
             match (self.terms, self.values.is_empty()) {
-                (1, true) => vectorised!(self.plain::<1>(levels, v, head, out)),
-                (2, true) => vectorised!(self.plain::<2>(levels, v, head, out)),
-                (3, true) => vectorised!(self.plain::<3>(levels, v, head, out)),
-                _ => vectorised!(self.sloped(levels, v, head, out)),
+                (1, true) => vectorised!(self.plain::<1>(levels, head, entries, adding)),
+                (2, true) => vectorised!(self.plain::<2>(levels, head, entries, adding)),
+                (3, true) => vectorised!(self.plain::<3>(levels, head, entries, adding)),
+                _ => vectorised!(self.sloped(levels, head, entries, adding)),
             }
         })?;
-        if let Some((total, others)) = buffers.split_first_mut() {
-            others.iter().for_each(|more| vectorised!(Lanes::add_all(total, more)));
+        out.fill(Lanes::ZERO);
+        for entries in buffers {
+            vectorised!(out.iter_mut().zip(&*entries).for_each(|(out, entry)| *out += entry.sum));
         }
         Ok(())
     }
 
     /// [`Self::multiply`] for some levels, where there are `T` other factors and no slopes.
     #[inline(always)]
-    fn plain<const T: usize>(&self, levels: Range<usize>, v: &[Lanes], head: &mut [Lanes], out: &mut [Lanes]) {
+    fn plain<const T: usize>(&self, levels: Range<usize>, head: &mut [Lanes], entries: &mut [Entry], adding: bool) {
+        const AHEAD: usize = 24;
         let all = self.places.as_chunks::<T>().0;
-        let sum =
-            |places: &[u32; T]| places[1..].iter().fold(v[places[0] as usize], |sum, &place| sum + v[place as usize]);
         let groups = self.starts[levels.start..=levels.end].windows(2).zip(&self.blocks[0].inverses[levels]);
         for (k, (ends, &inverse)) in groups.enumerate() {
             let rows = ends[0] as usize..ends[1] as usize;
-            let (places, weights) = (&all[rows.clone()], self.weights.get(rows));
-            let total = match weights {
-                None => places.iter().fold(Lanes::ZERO, |total, places| total + sum(places)),
-                Some(weights) => {
-                    places.iter().zip(weights).fold(Lanes::ZERO, |total, (places, &w)| total + sum(places) * w)
-                }
-            };
+            let (places, weights) = (&all[rows.clone()], self.weights.get(rows.clone()));
+            let later = all.get(rows.start + AHEAD..rows.end + AHEAD).unwrap_or(places);
+            let mut total = Lanes::ZERO;
+            for (i, (places, later)) in places.iter().zip(later).enumerate() {
+                prefetch(entries.as_ptr().wrapping_add(later[0] as usize).addr());
+                let sum = Entry::effects(entries, places);
+                total += weights.map_or(sum, |weights| sum * weights[i]);
+            }
             let own = head.get(k).copied().unwrap_or_default() - total * inverse;
             head.get_mut(k).into_iter().for_each(|head| *head = own);
-            if out.is_empty() {
-                continue;
-            }
-            let mut add = |places: &[u32; T], row: Lanes| places.iter().for_each(|&place| out[place as usize] += row);
-            match weights {
-                None => places.iter().for_each(|places| add(places, sum(places) + own)),
-                Some(weights) => {
-                    places.iter().zip(weights).for_each(|(places, &w)| add(places, (sum(places) + own) * w))
-                }
+            for (i, places) in places.iter().enumerate().take(if adding { usize::MAX } else { 0 }) {
+                let sum = Entry::effects(entries, places) + own;
+                let sum = weights.map_or(sum, |weights| sum * weights[i]);
+                places.iter().for_each(|&place| entries[place as usize].sum += sum);
             }
         }
     }
 
     /// The same for any factors.
     #[inline(always)]
-    fn sloped(&self, levels: Range<usize>, v: &[Lanes], head: &mut [Lanes], out: &mut [Lanes]) {
+    fn sloped(&self, levels: Range<usize>, head: &mut [Lanes], entries: &mut [Entry], adding: bool) {
         let width = self.blocks[0].width;
         let (mut totals, mut own) = (vec![Lanes::ZERO; width], vec![Lanes::ZERO; width]);
         for (k, level) in levels.enumerate() {
             let rows = self.starts[level] as usize..self.starts[level + 1] as usize;
             totals.fill(Lanes::ZERO);
             for row in rows.clone() {
-                let sum =
-                    self.others(row).fold(Lanes::ZERO, |sum, (place, value)| sum + v[place] * value) * self.weight(row);
+                let sum = self.others(row).fold(Lanes::ZERO, |sum, (place, value)| sum + entries[place].effect * value)
+                    * self.weight(row);
                 totals.iter_mut().enumerate().for_each(|(j, total)| *total -= sum * self.value(row, j));
             }
             let own = head.get_mut(k * width..(k + 1) * width).unwrap_or_else(|| {
@@ -308,10 +331,11 @@ impl System {
                 &mut own
             });
             self.blocks[0].solve(level, &totals, own);
-            for row in rows.take(if out.is_empty() { 0 } else { usize::MAX }) {
+            for row in rows.take(if adding { usize::MAX } else { 0 }) {
                 let first = own.iter().enumerate().fold(Lanes::ZERO, |sum, (j, &own)| sum + own * self.value(row, j));
-                let sum = self.others(row).fold(first, |sum, (place, value)| sum + v[place] * value) * self.weight(row);
-                self.others(row).for_each(|(place, value)| out[place] += sum * value);
+                let sum = self.others(row).fold(first, |sum, (place, value)| sum + entries[place].effect * value)
+                    * self.weight(row);
+                self.others(row).for_each(|(place, value)| entries[place].sum += sum * value);
             }
         }
     }
@@ -352,6 +376,12 @@ fn squares(keys: Keys, factor: usize, rows: Rows, weights: Option<&[f64]>, count
         return counts.iter().map(|&count| f64::from(count)).collect();
     }
     let (mut found, start) = (zeros(shape.len() * width), range_of(keys.shapes, factor).start);
+    if let (0, Some(weights)) = (shape.slopes, weights) {
+        keys.for_codes(factor, rows, |first, codes| {
+            codes.iter().zip(&weights[first..]).for_each(|(&code, w)| found[code as usize] += w);
+        });
+        return found;
+    }
     let (mut tile, ones) = (KeyTile::new(keys, factor..factor + 1), [1.0; TILE]);
     for number in 0..rows.tiles() {
         let (span, len) = rows.tile(number);
