@@ -30,10 +30,9 @@ FIXEST = """
 arguments <- commandArgs(TRUE)
 d <- data.table::fread(arguments[1])
 fit <- if (arguments[3] == "poisson") fixest::fepois else fixest::feols
-once <- function() system.time(found <<- fit(as.formula(arguments[2]), d, vcov = ~worker, nthreads = 0, notes = FALSE))[[3]]
-times <- once()
-if (times < 5) times <- replicate(3, once())
-cat(median(times), format(coef(found)[1], digits = 17))
+once <- function() system.time(found <<- fit(as.formula(arguments[2]), d, vcov = ~worker, nthreads = 0, notes
+= FALSE))[[3]] times <- once() if (times < 5) times <- replicate(3, once()) cat(median(times),
+format(coef(found)[1], digits = 17))
 """
 
 
@@ -72,9 +71,16 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = [
-    Workload("absorb-easy", "2M rows x 3; 200k workers, 20k firms at random, 10 years", partial(panel, 200_000)),
+    Workload(
+        "absorb-easy", "2M rows x 3; 200k workers, 20k firms at random, 10 years", partial(panel, 200_000)
+    ),
     Workload("absorb-hard", "the same, but 5% move each year, along a ring", partial(panel, 200_000, 0.05)),
-    Workload("absorb-poisson", "half of absorb-easy, Poisson", partial(panel, 100_000, counts=True), family="poisson"),
+    Workload(
+        "absorb-poisson",
+        "half of absorb-easy, Poisson",
+        partial(panel, 100_000, counts=True),
+        family="poisson",
+    ),
     Workload("absorb-one", "absorb-easy, workers alone", partial(panel, 200_000), "worker"),
     Workload("absorb-ten", "absorb-easy, 10 covariates", partial(panel, 200_000, columns=10)),
     Workload("absorb-text", "absorb-easy, text keys", with_text_keys),
@@ -83,7 +89,8 @@ WORKLOADS = [
 ]
 
 
-# Each contender goes from the frame to estimates and errors clustered by worker, and returns the first estimate.
+# Each contender goes from the frame to estimates and errors clustered by worker, and returns the first
+# estimate.
 
 
 def ours(workload: Workload, frame: pd.DataFrame) -> float:
@@ -93,7 +100,9 @@ def ours(workload: Workload, frame: pd.DataFrame) -> float:
 
 
 def peer(package: str, workload: Workload, frame: pd.DataFrame) -> float:
-    function = getattr(importlib.import_module(package), "feols" if workload.family == "gaussian" else "fepois")
+    function = getattr(
+        importlib.import_module(package), "feols" if workload.family == "gaussian" else "fepois"
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fit = function(workload.formula(frame), frame, vcov={"CRV1": "worker"})
@@ -135,7 +144,9 @@ def large() -> None:
     """Print one fit's time, its input's size, and its peak memory beyond that. It has a process to itself."""
     rng, n = np.random.default_rng(1), 50_000_000
     columns = {"worker": rng.integers(n // 10, size=n), "firm": rng.integers(n // 100, size=n)}
-    frame = pd.DataFrame(columns | {name: rng.standard_normal(n) for name in ("y", "x0", "x1", "x2")}, copy=False)
+    frame = pd.DataFrame(
+        columns | {name: rng.standard_normal(n) for name in ("y", "x0", "x1", "x2")}, copy=False
+    )
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = resident("VmRSS"), time.perf_counter()
     linmod.lm("y ~ x0 + x1 + x2 | worker + firm", frame)
@@ -150,7 +161,15 @@ def main() -> None:
             rows.append(compare(workload))
             print(" | ".join(rows[-1]), flush=True)
     if OPTIONS.write and rows:
-        headers = ["Workload", "Shape", "linmod", "Fastest peer", "Ratio", "Other peers", "Estimates differ by"]
+        headers = [
+            "Workload",
+            "Shape",
+            "linmod",
+            "Fastest peer",
+            "Ratio",
+            "Other peers",
+            "Estimates differ by",
+        ]
         publish.write_section("absorbed", publish.markdown(headers, rows))
     if not OPTIONS.names or "large" in OPTIONS.names:
         printed = subprocess.check_output([sys.executable, __file__, "--large"], text=True)

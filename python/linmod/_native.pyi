@@ -235,13 +235,15 @@ class Laplace:
 class Keys:
     """Absorbed factors, the largest first: a table of their codes and their slopes' values.
 
-    A shape is the number of levels, whether each has an intercept, and how many slopes. A factor's effects go level
-    by level, with one level more for a row that has none.
+    A shape is the number of levels, whether each has an intercept, and how many slopes. A factor's effects go
+    level by level, with one level more for a row that has none.
     """
 
     def __new__(cls, table: Table, shapes: Sequence[tuple[int, bool, int]]) -> Keys: ...
     def prune(self, named: Model | None) -> tuple[NDArray[np.uint8], list[NDArray[np.uint32]]]:
-        """For each row, unless all stay: 1 for a singleton, 2 for an infinite effect. Then the rest's counts."""
+        """For each row, unless all stay: 1 for a singleton, 2 for an infinite effect. Then the rest's
+        counts.
+        """
     def is_nested(self, factor: int, clusters: NDArray[np.int32]) -> bool: ...
 
 @final
@@ -258,7 +260,9 @@ class Absorber:
     def least_squares(self, table: Table) -> dict[str, Any]:
         """The fields of a `Sweep`."""
     def glm(self, table: Table, named: Model, start: Floats | None, max_iter: int) -> list[dict[str, Any]]:
-        """Those, then `coef`, `effects`, `eta`, `iterations`, `converged` and the `separated` rows' places."""
+        """Those, then `coef`, `effects`, `eta`, `iterations`, `converged` and the `separated` rows'
+        places.
+        """
 
 @final
 class Swept:

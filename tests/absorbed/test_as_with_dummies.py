@@ -130,6 +130,18 @@ def test_the_rows_that_are_dropped_are_those_that_dummies_fit_perfectly(family, 
     assert exact[dropped].all() and dropped[exact & at_a_limit].all()
 
 
+@pytest.mark.parametrize("columns", ["x + t + u", "x * g + t * u + o"])
+def test_clustered_errors_of_many_rows_and_columns_are_those_of_the_demeaned_data(columns):
+    rng, data, eta, _ = design(0, 40_000)
+    data = data.assign(y=rng.normal(eta), a=rng.integers(500, size=len(data)))
+    matrix = linmod.model_matrix(f"~ y + {columns}", data).iloc[:, 1:]
+    within = (matrix - matrix.groupby(data.a).transform("mean")).set_axis(
+        ["y", *map("x{}".format, range(matrix.shape[1] - 1))], axis=1
+    )
+    expected = lm("y ~ .", within).with_vcov(cluster=data.a).se[1:]
+    assert_allclose(lm(f"y ~ {columns} | a", data).with_vcov(cluster="a").se, expected, rtol=1e-9)
+
+
 def test_the_effects_add_up_to_the_predictions():
     rng, data, eta, _ = design(1)
     data = data.assign(y=rng.normal(eta), t=data.t + 2000, x=data.x - 50)

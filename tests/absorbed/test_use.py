@@ -107,7 +107,6 @@ def test_a_bad_formula_is_refused_by_its_cause(formula, message):
         (lambda: lm("y ~ x | a", DATA).predict(DATA, interval="confidence"), "no standard errors"),
         (lambda: lm("y ~ x | a", DATA).predict(DATA.assign(a=-1)), "a has the level '-1'"),
         (lambda: lm("y ~ x | a", DATA).predict(DATA, unseen="mean"), "unseen"),
-        (lambda: lm("y ~ x | a", DATA).first_stage, "instruments"),
         (lambda: lm("y ~ x", DATA).absorbed(), "absorbed"),
         (lambda: lm("y ~ x | e ~ z", DATA).absorbed(), "no absorbed factors"),
         (lambda: lm("y ~ x | e ~ z", DATA).aic, "likelihood"),
@@ -117,6 +116,18 @@ def test_a_bad_formula_is_refused_by_its_cause(formula, message):
 def test_what_does_not_hold_is_refused_with_the_reason(call, message):
     with pytest.raises(LinmodError, match=message):
         call()
+
+
+@pytest.mark.parametrize("factors", ["0", "a[t]"])
+def test_new_rows_need_no_instruments(factors):
+    for by in (None, "site"):
+        fit = lm(f"y ~ x | {factors} | e ~ z", DATA, by=by)
+        assert_series_equal(fit.predict(DATA.drop(columns="z")), fit.predict(DATA))
+
+
+def test_only_a_fit_with_instruments_has_a_first_stage():
+    with pytest.raises(AttributeError, match="use instruments"):
+        _ = lm("y ~ x | a", DATA).first_stage
 
 
 def test_instruments_that_are_unrelated_identify_nothing():

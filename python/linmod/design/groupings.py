@@ -31,7 +31,7 @@ class Membership(NamedTuple):
     @classmethod
     def of(cls, codes: Array, keys: Sequence[Key]) -> Membership:
         """That of rows with these codes, which came from `keys`."""
-        codes = codes.astype(np.int32)
+        codes = codes.astype(np.int32, copy=False)
         return cls(codes, tuple(keys) if codes.min(initial=0) < 0 else ())
 
     def unseen(self) -> Array:

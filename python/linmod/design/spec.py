@@ -202,7 +202,13 @@ class Spec:
         A new level of a grouping factor is marked, not refused. Without `groupings`, neither those factors
         nor the parts are read. With `defer`, the caller must pass its predictor to `new_rows.check_finite`.
         """
-        return new_rows.encode(self, newdata, unseen, offset, groupings, defer)
+        spec = self._without_instruments if self.parsed.endogenous else self
+        return new_rows.encode(spec, newdata, unseen, offset, groupings, defer)
+
+    @cached_property
+    def _without_instruments(self) -> Spec:
+        """New rows need none."""
+        return replace(self, parts=self.parts[:-1])
 
     def read_weights(self, newdata: Any, weights: Any, env: Mapping[str, Any] | None = None) -> Floats | None:
         """The weights of new rows: those given, or else the fit's own expression; None if neither."""

@@ -153,6 +153,7 @@ def _advice(term: Term, variables: Mapping[str, Variable]) -> str:
     factors = "^".join(one.columns[0] if len(one.columns) == 1 else one.label for one in used if one.levels)
     slopes = "*".join(one.label for one in used if not one.levels)
     return (
-        f"lm and glm can absorb any number of levels after a bar, as in y ~ x | {factors}{f'[{slopes}]' * bool(slopes)}; "
+        "lm and glm can absorb any number of levels after a bar, as in y ~ x | "
+        f"{factors}{f'[{slopes}]' * bool(slopes)}; "
         "and a column of numbers should not be a factor"
     )

@@ -52,7 +52,8 @@ class Sections(NamedTuple):
         two_stage = isinstance(last, Chain) and last.rest[0][0] == "~"
         if len(middle) > two_stage or any(operator != "|" for operator, _ in right.rest):
             raise LinmodError(
-                f"{right.label} has too many bars; join absorbed factors with +, and put any instruments last, "
+                f"{right.label} has too many bars; join absorbed factors with +, and put any instruments "
+                "last, "
                 "as in y ~ x | firm + year | price ~ cost"
             )
         if isinstance(last, Chain) and two_stage:
@@ -81,7 +82,8 @@ class Sections(NamedTuple):
                 f"for a logical 'or', write I({text})"
             )
         return LinmodError(
-            f"{text}: only lm and glm, with no penalty, take factors or instruments after a bar; make the factors terms, "
+            f"{text}: only lm and glm, with no penalty, take factors or instruments after a bar; make the "
+            "factors terms, "
             "as in + factor(g), and write a logical 'or' inside I()"
         )
 

@@ -368,7 +368,8 @@ def _divided(response: Node | None, sections: Sections) -> Formula:
         endogenous, exogenous = _keys(inside), Unary("(", sections.regressors)
         if twice := [term for term in inside.terms if frozenset(term) in _keys(formula) | _keys(outside)]:
             raise LinmodError(
-                f"{':'.join(twice[0])} is instrumented, so it cannot also be an instrument or come before the bar"
+                f"{':'.join(twice[0])} is instrumented, so it cannot also be an instrument or come before "
+                "the bar"
             )
         if not endogenous:
             raise LinmodError("the last ~ must follow the terms that are instrumented, as in price ~ cost")

@@ -32,7 +32,14 @@ from linmod.inference.anova.table import (
 )
 from linmod.inference.anova.wald import f_tests
 from linmod.inference.arguments import check_classical
-from linmod.model.abilities import Deviances, LeastSquares, Likelihood, RandomEffects, require
+from linmod.model.abilities import (
+    AbsorbedEffects,
+    Deviances,
+    LeastSquares,
+    Likelihood,
+    RandomEffects,
+    require,
+)
 from linmod.model.fit import Fit, as_fit, model_of
 from linmod.report.numbers import format_number, round_to
 
@@ -190,10 +197,11 @@ def _single_terms(
     model, terms = original.at_maximum(), original.spec.terms
     models = Submodels(model, observations if adding else None)
     linear, shown = isinstance(model, LeastSquares), test not in (None, "none")
+    is_lm = isinstance(model, AbsorbedEffects) and model.estimator.function == "lm"
     own_f = test in (None, "F", "none") and model.tests_terms_by_wald and original.covariance().df_vary
     shown |= test is None and own_f
     own_f |= test in (None, "F", "none") and model.compares_by_wald
-    test = "F" if own_f else choose_test(model, test if shown else "F" if linear else "Chisq")
+    test = "F" if own_f else choose_test(model, test if shown else "F" if linear or is_lm else "Chisq")
     notes = [REFITTED] * original.is_restricted
     columns = _weigh(models, terms, () if adding else moved, moved if adding else (), k)
     df, change, deviance = columns["df"], columns["change"], columns["deviance"]

@@ -232,8 +232,8 @@ class Fit(Results):
         Returns
         -------
         pandas.DataFrame
-            `factor`, `level` and `estimate`. Slopes have a `factor` such as `firm[t]`. A level whose effect is
-            infinite is left out.
+            `factor`, `level` and `estimate`. Slopes have a `factor` such as `firm[t]`. A level whose effect
+            is infinite is left out.
 
         Examples
         --------
@@ -249,7 +249,9 @@ class Fit(Results):
     @property
     def first_stage(self) -> FirstStage:
         """Of two-stage least squares: the tests of the instruments, under the fit's own covariance."""
-        return require(self.model, Instruments, "first_stage").first_stage
+        if not isinstance(self.model, Instruments):
+            raise AttributeError  # so that `hasattr` works, and `__getattr__` says why
+        return self.model.first_stage
 
     def summary(self, vcov: CovarianceChoice | None = None, cluster: Clusters = None) -> CoefficientSummary:
         """The report that R's `summary` prints.

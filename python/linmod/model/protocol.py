@@ -85,7 +85,9 @@ class Estimator(ABC):
 
     @property
     def function(self) -> str:
-        """The function that users call. A relative's `name` goes on from it, as "lm with instruments" does."""
+        """The function that users call. A relative's `name` goes on from it, as "lm with instruments"
+        does.
+        """
         return self.name.partition(" ")[0]
 
     @property

@@ -30,12 +30,13 @@ class FirstStage(Report):
         The covariance that the F tests and the standard errors are under.
     table : pandas.DataFrame
         By instrumented column: the F test of the instruments, as `statistic`, `df`, `df_error` and `p_value`;
-        their `partial_r_squared`; and `conditional_f`, Sanderson and Windmeijer's F given the other such columns.
+        their `partial_r_squared`; and `conditional_f`, Sanderson and Windmeijer's F given the other such
+        columns.
     coefficients : pandas.DataFrame
         The instruments' coefficients, by instrumented column and instrument.
     tests : pandas.DataFrame
-        The Wu-Hausman test that instruments are needed and, if there are spare ones, Sargan's that they agree.
-        Both assume classical errors. Under another covariance, a robust form of each follows it.
+        The Wu-Hausman test that instruments are needed and, if there are spare ones, Sargan's that they
+        agree. Both assume classical errors. Under another covariance, a robust form of each follows it.
     """
 
     label: str
@@ -75,7 +76,8 @@ class FirstStage(Report):
                 else ("F", f" and {format_number(df_error, DIGITS, nan='NaN')}")
             )
             yield (
-                f"{name + ':':<{width + 1}} {symbol} = {format_c(statistic, DIGITS).strip()} on {df:.0f}{second} DF,  "
+                f"{name + ':':<{width + 1}} {symbol} = {format_c(statistic, DIGITS).strip()} on "
+                f"{df:.0f}{second} DF,  "
                 f"p-value: {format_pvalue(p_value, DIGITS)}"
             )
 

@@ -9,6 +9,7 @@ use crate::rowwise::Centred;
 use crate::runtime::simd::{prefetch, vectorised};
 use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
+use std::ops::Range;
 
 /// Rows with a factor `score / unit` and a cluster each. One whose cluster is not in `0..count` is left out.
 #[derive(Clone, Copy)]
@@ -24,16 +25,32 @@ impl Clustered<'_> {
     /// Writes each cluster's sum of `factor * (x - centre)`, column by column.
     ///
     /// The threads take different columns, so each sum is in the order of the rows and needs no second copy.
+    /// Computed columns cost as much singly as together, so the threads take halves of their rows instead.
     pub fn sums(&self, centred: &Centred, out: &mut [f64]) -> Result<()> {
-        let (layout, n) = (centred.layout, self.rows.count());
+        let n = self.rows.count();
         if self.scores.len() != n || self.codes.len() != n || self.count > i32::MAX as usize {
             return Err(Error::Shape("each row needs a factor and a group"));
         }
         if out.is_empty() {
             return Ok(());
         }
+        if self.rows.table.computed.is_none() || n < 1 << 16 {
+            return self.sums_over(0..self.rows.tiles(), centred, out);
+        }
+        ensure_memory(out.len())?;
+        let (mut later, tiles) = (zeros(out.len()), self.rows.tiles());
+        let mut outcomes = [Ok(()), Ok(())];
+        let halves = [(0..tiles / 2, &mut *out), (tiles / 2..tiles, &mut later[..])].into_iter().zip(&mut outcomes);
+        threads::for_each(halves, 20 * n, |_, ((tiles, out), outcome)| *outcome = self.sums_over(tiles, centred, out))?;
+        outcomes.into_iter().collect::<Result<()>>()?;
+        out.iter_mut().zip(later).for_each(|(sum, more)| *sum += more);
+        Ok(())
+    }
+
+    fn sums_over(&self, tiles: Range<usize>, centred: &Centred, out: &mut [f64]) -> Result<()> {
+        let (layout, n) = (centred.layout, self.rows.count());
         let (cycles, dense) = (n * layout.row_cost(), layout.dense.len());
-        let team = if n > 1 << 15 { threads::count() } else { 1 };
+        let team = if n > 1 << 15 && self.rows.table.computed.is_none() { threads::count() } else { 1 };
         ensure_memory(4 * self.count * team.min(dense))?;
         let width = [4, 2].into_iter().find(|&width| dense.div_ceil(width) >= team).unwrap_or(1);
         let mut columns: Vec<_> = out.chunks_exact_mut(self.count).collect();
@@ -49,17 +66,23 @@ impl Clustered<'_> {
             jobs.push((part, own));
         }
         threads::for_each(jobs.into_iter(), cycles, |_, (part, mut out)| match part.dense.len() {
-            0 => self.add_block(&part, &centred.scaling, &mut out),
-            1 => self.add_dense::<1>(&part, &centred.scaling, &mut out),
-            2 => self.add_dense::<2>(&part, &centred.scaling, &mut out),
-            _ => self.add_dense::<4>(&part, &centred.scaling, &mut out),
+            0 => self.add_block(tiles.clone(), &part, &centred.scaling, &mut out),
+            1 => self.add_dense::<1>(tiles.clone(), &part, &centred.scaling, &mut out),
+            2 => self.add_dense::<2>(tiles.clone(), &part, &centred.scaling, &mut out),
+            _ => self.add_dense::<4>(tiles.clone(), &part, &centred.scaling, &mut out),
         })
     }
 
     /// Runs `add(tile, factors, codes)` on each tile. A row that is left out has the code `count`.
-    fn for_tiles(&self, layout: &Layout, scaling: &Scaling, mut add: impl FnMut(&Tile, &[f64], &[u32])) {
+    fn for_tiles(
+        &self,
+        tiles: Range<usize>,
+        layout: &Layout,
+        scaling: &Scaling,
+        mut add: impl FnMut(&Tile, &[f64], &[u32]),
+    ) {
         let (mut tile, mut factors, mut codes) = (Tile::new(layout, scaling, self.rows), [0.0; TILE], [0; TILE]);
-        for k in 0..self.rows.tiles() {
+        for k in tiles {
             tile.load(k);
             let (factors, codes) = (&mut factors[..tile.len], &mut codes[..tile.len]);
             self.scores.read(Span::From(k * TILE), factors);
@@ -70,12 +93,18 @@ impl Clustered<'_> {
     }
 
     /// A cluster's sums lie side by side until the end, so that a row costs one cache miss.
-    fn add_dense<const WIDTH: usize>(&self, layout: &Layout, scaling: &Scaling, out: &mut [&mut [f64]]) {
+    fn add_dense<const WIDTH: usize>(
+        &self,
+        tiles: Range<usize>,
+        layout: &Layout,
+        scaling: &Scaling,
+        out: &mut [&mut [f64]],
+    ) {
         const AHEAD: usize = 32;
         let mut room = zeros::<f64>(WIDTH * (self.count + 1) + 8);
         let aligned = room.as_ptr().align_offset(64).min(8);
         let (sums, last) = (room[aligned..].as_chunks_mut::<WIDTH>().0, out.len() - 1);
-        self.for_tiles(layout, scaling, |tile, factors, codes| {
+        self.for_tiles(tiles, layout, scaling, |tile, factors, codes| {
             let columns: [_; WIDTH] = std::array::from_fn(|j| &tile.dense.column(j.min(last))[..codes.len()]);
             vectorised! {
                 if codes.iter().fold(true, |same, &code| same & (code == codes[0])) {
@@ -99,9 +128,9 @@ impl Clustered<'_> {
         }
     }
 
-    fn add_block(&self, layout: &Layout, scaling: &Scaling, out: &mut [&mut [f64]]) {
+    fn add_block(&self, tiles: Range<usize>, layout: &Layout, scaling: &Scaling, out: &mut [&mut [f64]]) {
         let block = &layout.blocks[0];
-        self.for_tiles(layout, scaling, |tile, factors, codes| {
+        self.for_tiles(tiles, layout, scaling, |tile, factors, codes| {
             let (values, cells) = (tile.values(0), tile.cells(0));
             for (i, &code) in codes.iter().enumerate().filter(|&(_, &code)| (code as usize) < self.count) {
                 let (value, code) = (factors[i] * values.map_or(1.0, |values| values[i]), code as usize);

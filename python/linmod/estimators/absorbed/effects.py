@@ -1,7 +1,8 @@
 """The levels' own effects, and the predictions that they give.
 
-The rows determine a prediction only if it is the same along every direction that leaves all their own alone. A
-few random such directions, the probes, stand for them all, whatever the number of factors, slopes and aliased columns.
+The rows determine a prediction only if it is the same along every direction that leaves all their own alone.
+A few random such directions, the probes, stand for them all, whatever the number of factors, slopes and
+aliased columns.
 """
 
 from __future__ import annotations
@@ -203,7 +204,8 @@ class AbsorbedPredictions(Predictions):
 
     def why_undetermined(self, row: int) -> str:
         return (
-            "the data do not determine it. Its levels are not connected by any rows, or one was dropped as fitted "
+            "the data do not determine it. Its levels are not connected by any rows, or one was dropped "
+            "as fitted "
             "perfectly, or it needs a coefficient or a slope that has no estimate"
         )
 

@@ -121,7 +121,9 @@ def by_factor(factors: Sequence[Factor], effects: Floats) -> list[Floats]:
 
 
 class Keys(NamedTuple):
-    """Some factors, with their codes and slopes on all `n` rows of a frame. None of it is the user's memory."""
+    """Some factors, with their codes and slopes on all `n` rows of a frame. None of it is the user's
+    memory.
+    """
 
     factors: Sequence[Factor]
     n: int
@@ -181,7 +183,9 @@ class Kept:
         return gone
 
     def prune(self, model: Model | None = None, response: Floats | None = None) -> _native.Absorber:
-        """Drop singletons and, for a GLM, levels whose effects are infinite. Returns the solver for the rest."""
+        """Drop singletons and, for a GLM, levels whose effects are infinite. Returns the solver for the
+        rest.
+        """
         fates, self.counts = self.keys.engine(self.rows, response).prune(model)
         if len(fates):
             places = np.flatnonzero(fates)
@@ -222,8 +226,8 @@ class Ranks:
     def of_intercepts(self, places: Sequence[int]) -> int:
         """An upper bound on the rank of some factors' intercepts, which is exact for two.
 
-        Two factors lose one effect in each set of levels that their rows connect. Those losses add up along any
-        tree of factors, so the tree with the most is taken.
+        Two factors lose one effect in each set of levels that their rows connect. Those losses add up along
+        any tree of factors, so the tree with the most is taken.
         """
         rank, left = sum(self.levels[k] for k in places), dict.fromkeys(places, 0)
         while left:
@@ -233,7 +237,9 @@ class Ranks:
         return rank
 
     def outside(self, nested: Sequence[int]) -> int:
-        """How many effects a small-sample factor counts: not those of factors that are `nested` in clusters."""
+        """How many effects a small-sample factor counts: not those of factors that are `nested` in
+        clusters.
+        """
         if not nested:
             return self.total
         others = max(self.of_intercepts([k for k in self.intercepts if k not in nested]), 1)

@@ -38,7 +38,12 @@ def _without_terms(
     """An ordinary fit of no terms to these rows, which have this offset. It keeps nothing of them."""
     y = take(frame.y, rows)
     own = ModelFrame(with_terms(frame.spec, (), intercept), Source(None, len(y)), {})
-    own.y, own.weights, own.trials, own.offset = y, take(frame.weights, rows), take(frame.trials, rows), offset
+    own.y, own.weights, own.trials, own.offset = (
+        y,
+        take(frame.weights, rows),
+        take(frame.trials, rows),
+        offset,
+    )
     model = base.fit(InMemory(own))
     model.observations = Observations(own.spec, 0, "it is part of another fit")
     return model
@@ -63,15 +68,19 @@ def _maximise(
             return sweep, found, means
         family = means.family
     raise LinmodError(
-        f"the fit did not converge in {iterations} iterations. Under the {family.link} link the likelihood may have "
-        "no maximum, or have it where some level's mean is at the edge of its range; try another link, or raise max_iter="
+        f"the fit did not converge in {iterations} iterations. Under the {family.link} link the "
+        "likelihood may have "
+        "no maximum, or have it where some level's mean is at the edge of its range; try another link, "
+        "or raise max_iter="
     )
 
 
 def fit_generalised(
     estimator: AbsorbingGlm, observations: Observations, frame: ModelFrame, kept: Kept
 ) -> AbsorbedGlm:
-    """Maximum likelihood on the rows that are `kept`, once they are pruned and any separated ones are dropped."""
+    """Maximum likelihood on the rows that are `kept`, once they are pruned and any separated ones are
+    dropped.
+    """
     spec, base = observations.spec, estimator.base
     swept = frame.with_spec(with_terms(spec, spec.terms, spec.parsed.has_constant))
     means, first, stand_ins = None, None, np.zeros(len(spec.names))
@@ -90,7 +99,11 @@ def fit_generalised(
             kept.separate(found["separated"])
     assert first is not None
     null = _without_terms(
-        base.at_maximum(means.family), frame, kept.rows, spec.parsed.has_constant, take(frame.offset, kept.rows)
+        base.at_maximum(means.family),
+        frame,
+        kept.rows,
+        spec.parsed.has_constant,
+        take(frame.offset, kept.rows),
     )
     means.outcome = replace(means.outcome, null_deviance=null.deviance, iterations=found["iterations"])
     design, ties = Design(kept, ranks, sweep, np.eye(p + 1, p)), solution.centred(solution.null_space)
@@ -119,7 +132,9 @@ def _mark_separated(solution: Solution, freed: Any, stand_ins: Floats) -> None:
 
 
 class AbsorbedGlm(AbsorbedModel, Likelihood):
-    """Its statistics are those of `means`, a fit with no terms whose offset is this one's linear predictor."""
+    """Its statistics are those of `means`, a fit with no terms whose offset is this one's linear
+    predictor.
+    """
 
     estimator: AbsorbingGlm
     means: GlmModel

@@ -1,7 +1,8 @@
 """Two-stage least squares, and the tests of its instruments.
 
-The sweep's columns are the exogenous ones, the instruments, the instrumented ones and the response, in that order.
-So the first rows of its factor are every column's coordinates on the instruments, and all else follows from those.
+The sweep's columns are the exogenous ones, the instruments, the instrumented ones and the response, in that
+order. So the first rows of its factor are every column's coordinates on the instruments, and all else follows
+from those.
 """
 
 from __future__ import annotations
@@ -69,7 +70,8 @@ def fit_instrumented(
         r[np.ix_(useful, useful)], r[np.ix_(useful, own[instrumented])]
     )
 
-    # A column that depends on the others is aliased, as in any fit. One that the instruments leave so is not identified.
+    # A column that depends on the others is aliased, as in any fit. One that the instruments leave so is not
+    # identified.
     plain = sweep.solve(r[:, own], r[:, -1], len(kept))
     ordered = sweep.solve(r[:, np.sort(own)], r[:, -1], len(kept))
     needed = np.sort(own)[~ordered.aliased & (np.sort(own) >= end)]
@@ -80,7 +82,8 @@ def fit_instrumented(
             f"too few instruments: {count} for {len(needed)} instrumented column{'s' * (len(needed) > 1)} "
             f"({listing(names)}){lost}"
         )
-    # The cosines of the angles between the instruments and the instrumented columns, both given the exogenous.
+    # The cosines of the angles between the instruments and the instrumented columns, both given the
+    # exogenous.
     if (
         len(needed)
         and np.linalg.svd(np.linalg.qr(r[start:, needed])[0][: end - start], compute_uv=False)[-1] < 1e-9
@@ -133,7 +136,8 @@ class Instrumented(LeastSquaresModel, Instruments):
         for column in self.endogenous.tolist():
             stage = self._auxiliary(columns, identity[column])
             covariance = stage.covariance(_for_auxiliary(request))
-            # Sanderson and Windmeijer's (2016) F is of what the other instrumented columns' projections leave.
+            # Sanderson and Windmeijer's (2016) F is of what the other instrumented columns' projections
+            # leave.
             others = self.endogenous[self.endogenous != column]
             units = lengths(r[np.ix_(self.excluded, others)].T)
             shares = np.linalg.lstsq(
@@ -175,7 +179,8 @@ class Instrumented(LeastSquaresModel, Instruments):
         if not request.is_default:
             tests["Wu-Hausman (robust)"] = _test_of_last(both, both.covariance(request), controls.shape[1])
         if spare := len(self.excluded) - len(self.endogenous):
-            # The instruments' directions that the projections do not use, along which the residuals should be zero.
+            # The instruments' directions that the projections do not use, along which the residuals should be
+            # zero.
             axes = np.linalg.qr(r[np.ix_(self.excluded, self.endogenous)], mode="complete")[0][:, -spare:]
             unused = identity[:, every] @ np.linalg.solve(
                 r[np.ix_(every, every)], np.vstack([np.zeros((len(self.exogenous), spare)), axes])
@@ -259,7 +264,9 @@ _FOR_SCORES: dict[Any, str] = dict.fromkeys([None, "classical", "HC1", "HC2", "H
 
 
 def _for_auxiliary(request: Request) -> Request:
-    """The bootstrap is replaced by the sandwich that it tends to. The user's matrix says nothing of other fits."""
+    """The bootstrap is replaced by the sandwich that it tends to. The user's matrix says nothing of other
+    fits.
+    """
     if not isinstance(request.type, str | None) or request.is_classical:
         return OWN
     return Request("HC1", request.cluster, request.df) if request.type == "bootstrap" else request

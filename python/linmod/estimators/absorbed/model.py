@@ -63,7 +63,8 @@ def recover(
 ) -> Recovery:
     """The effects of a fit whose columns are the `own` ones of its sweep.
 
-    `ties` are the combinations of those that the factors absorb, and `fitted` the singletons' linear predictors.
+    `ties` are the combinations of those that the factors absorb, and `fitted` the singletons' linear
+    predictors.
     """
     sweep, probes = design.sweep, []
     centre = np.append(sweep.centre[sweep.first :][own], level)
@@ -200,7 +201,8 @@ class AbsorbedModel(Regression, AbsorbedEffects):
         fields, counts = self.summary_fields(covariance), self.counts
         if not counts.is_exact:
             fields["notes"].append(
-                "The absorbed effects are counted by an upper bound, so the degrees of freedom may be slightly too few."
+                "The absorbed effects are counted by an upper bound, so the degrees of freedom may be "
+                "slightly too few."
             )
         names = (term.node.label for term in self.spec.parsed.absorbed)
         return AbsorbedSummary(

@@ -52,7 +52,9 @@ class _Predictor(NamedTuple):
 
 
 class Regression(Scores):
-    """Least squares on swept columns, or a GLM's last step. Its `observations.active` are the rows that it kept."""
+    """Least squares on swept columns, or a GLM's last step. Its `observations.active` are the rows that
+    it kept.
+    """
 
     cluster_type = "HC1"
     tests_terms_by_wald = True
@@ -80,7 +82,9 @@ class Regression(Scores):
         return self.df_residual
 
     def swept_rows(self, frame: ModelFrame, level: float, centred: Floats) -> FittedRows:
-        """The frame's rows on the swept columns, where the linear predictor is `level + centred` and the offset."""
+        """The frame's rows on the swept columns, where the linear predictor is `level + centred` and the
+        offset.
+        """
 
         def spread(table: _native.Table) -> Floats:
             return self.parameters.spread(table) + _spread_of_levels(self.design.kept, rows)
@@ -94,7 +98,11 @@ class Regression(Scores):
         """The factors whose levels each lie within one cluster, of any of the clusterings."""
         keys, rows = self.design.kept.keys, self.design.kept.rows
         engine, codes = keys.engine(rows), [np.ascontiguousarray(one, np.int32) for one in clusters]
-        return [k for k in range(len(keys.factors)) if any(engine.is_nested(k, one) for one in codes)]
+        return [
+            k
+            for k, own in enumerate(keys.codes)
+            if any(one is own or engine.is_nested(k, one) for one in codes)
+        ]
 
     def counted_parameters(self, clusters: Sequence[Rows]) -> int:
         ranks = self.design.ranks
@@ -131,7 +139,8 @@ class Regression(Scores):
     def _with_dummies(self, cluster: Any, every: bool, find: Callable[[Scores], Covariance]) -> Covariance:
         """A covariance of the model with dummies, for one that allows for each cluster's leverage.
 
-        A factor that is nested in the clusters changes nothing (Pustejovsky and Tipton, 2018), unless CR2 is weighted.
+        A factor that is nested in the clusters changes nothing (Pustejovsky and Tipton, 2018), unless CR2 is
+        weighted.
         """
         rows, keys = self.rows("a robust covariance"), self.design.kept.keys
         swept = set() if every or cluster is None else set(range(len(keys.factors)))
@@ -156,8 +165,10 @@ def _dummies(keys: Keys, rows: FittedRows, swept: Sequence[int]) -> _native.Tabl
         return None
     if count > MAX_DUMMIES or count * len(rows.y) > MAX_VALUES:
         raise LinmodError(
-            f"HC2, HC3 and CR2 need the leverage of {count:,} absorbed effects on {len(rows.y):,} rows; the limits are "
-            f"{MAX_DUMMIES:,} effects and {MAX_VALUES:,} for their product. Use HC1, which is the default with cluster="
+            f"HC2, HC3 and CR2 need the leverage of {count:,} absorbed effects on {len(rows.y):,} rows; "
+            "the limits are "
+            f"{MAX_DUMMIES:,} effects and {MAX_VALUES:,} for their product. Use HC1, which is the default "
+            "with cluster="
         )
     terms: list[list[Any]] = []
     numerics: list[Floats] = []

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod import _native
-from linmod.design import ModelFrame, Spec, Term
+from linmod.design import Key, ModelFrame, Spec, Term
 from linmod.estimators.absorbed.factors import Keys
+from linmod.formula import Name
 from linmod.model.covariance import lengths
 from linmod.model.parameters import Solution, uncentred
 
@@ -43,6 +44,19 @@ class OtherColumns(ModelFrame):
         vars(self).update(vars(frame))
         self.tabulate = tabulate
 
+    def groups(self, values: Any, what: str) -> Key:
+        """An absorbed factor has been numbered already."""
+        for grouping, membership in zip(self.spec.groupings, self.memberships, strict=True):
+            node, *others = grouping.nodes
+            if (
+                isinstance(values, str)
+                and isinstance(node, Name)
+                and node.name == values
+                and not (others or self.is_share)
+            ):
+                return Key(membership.codes, grouping.combinations.keys[0].levels)
+        return super().groups(values, what)
+
     def table(
         self, rows: Any = ..., response: Any = ..., weights: Any = ..., offset: Any = ...
     ) -> _native.Table:
@@ -54,7 +68,9 @@ class OtherColumns(ModelFrame):
 
 @dataclass(eq=False)
 class Sweep:
-    """What the engine found for a design's columns, after any absorbed intercept, and last for the response."""
+    """What the engine found for a design's columns, after any absorbed intercept, and last for the
+    response.
+    """
 
     spec: Spec
     keys: Keys
@@ -94,7 +110,9 @@ class Sweep:
         )
 
     def solve(self, x: Floats, y: Floats, nobs: int, centre: Floats | None = None) -> Solution:
-        """Least squares for columns that are given as those of `r` are. With a `centre`, the first is the intercept."""
+        """Least squares for columns that are given as those of `r` are. With a `centre`, the first is the
+        intercept.
+        """
         unit = self.root_weight / math.sqrt(len(x))  # so that the rows are of the data's size
         weights = np.full(len(x), unit * unit)
         table = _native.Table(plain_layout(x.shape[1]), len(x), list(x.T / unit), (), None, y / unit, weights)

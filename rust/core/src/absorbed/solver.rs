@@ -133,9 +133,13 @@ impl Solver {
                 return Ok(errors);
             }
             if self.is_impatient(system, sizes.len(), needed) {
-                (self.stage, self.preconditioner, self.stretch) = (self.stage + 1, None, 1.0);
-                (sizes, least) = (vec![], [f64::INFINITY; WIDTH]);
-                continue;
+                self.stage += 1;
+                let stronger = Preconditioner::new(system, self.stage)?;
+                if stronger.direct.is_some() || !stronger.graphs.is_empty() {
+                    (self.preconditioner, self.stretch) = (Some(stronger), 1.0);
+                    (sizes, least) = (vec![], [f64::INFINITY; WIDTH]);
+                    continue;
+                }
             }
             let ratio = |above: Lanes, below: Lanes| {
                 Lanes::from_fn(|k| if is_done[k] || below.0[k] <= 0.0 { 0.0 } else { above.0[k] / below.0[k] })

@@ -11,6 +11,7 @@ use crate::runtime::simd::vectorised;
 use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
 use nalgebra::DMatrix;
+use std::ops::Range;
 
 /// The columns `[X - centre | y - offset - centre] * mix - D * effects`.
 pub struct Swept<'a> {
@@ -44,7 +45,9 @@ struct Reader<'a> {
     swept: &'a Swept<'a>,
     tile: Tile<'a>,
     keys: KeyTile<'a>,
-    origins: Vec<Origin>,
+    /// Those that are wanted. Any other has no origin.
+    columns: Range<usize>,
+    origins: Vec<Option<Origin>>,
     combination: Combination,
     mixed: Panel,
     /// The response, a spare column, and zeros.
@@ -53,9 +56,9 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(swept: &'a Swept<'a>, rows: Rows<'a>) -> Self {
+    fn new(swept: &'a Swept<'a>, rows: Rows<'a>, columns: Range<usize>) -> Self {
         let (layout, p, mut vectors) = (swept.layout, swept.layout.width(), vec![]);
-        let origin = |coef: &'a [f64]| {
+        let mut origin = |coef: &'a [f64]| {
             let mut used = (0..=p).filter(|&j| coef[j] != 0.0);
             let only = used.next().filter(|&j| coef[j] == 1.0 && used.next().is_none());
             match only.and_then(|j| layout.dense.iter().position(|dense| dense.column == j)) {
@@ -67,18 +70,24 @@ impl<'a> Reader<'a> {
                 }
             }
         };
-        let origins = swept.mix.as_slice().chunks_exact(p + 1).map(origin).collect();
+        let mixes = swept.mix.as_slice().chunks_exact(p + 1).enumerate();
+        let origins = mixes.map(|(j, coef)| columns.contains(&j).then(|| origin(coef))).collect();
         let tile = Tile::new(layout, &swept.scaling, rows.of(swept.table));
         let (mixed, extra) = (Panel::new(tile.capacity, vectors.len()), Panel::new(tile.capacity, 3));
         let (keys, rows) = (KeyTile::new(swept.keys, 0..swept.keys.shapes.len()), vec![Lanes::ZERO; tile.capacity]);
-        Self { swept, tile, keys, origins, combination: Combination::new(layout, vectors), mixed, extra, rows }
+        Self { swept, tile, keys, columns, origins, combination: Combination::new(layout, vectors), mixed, extra, rows }
     }
 
     /// The rows' entries of `wanted` arrive from memory while their columns are read.
     fn load(&mut self, number: usize, response: Option<&[f64]>, wanted: &Effects) {
         let ((span, len), [y, spare]) = (self.tile.rows.tile(number), self.extra.split());
         self.keys.load(span, len);
-        wanted.blocks.iter().take(3).for_each(|block| self.keys.prefetch(block, len));
+        wanted
+            .blocks
+            .iter()
+            .skip(self.columns.start / WIDTH)
+            .take(self.columns.len().div_ceil(WIDTH).min(3))
+            .for_each(|block| self.keys.prefetch(block, len));
         self.tile.load(number);
         self.combination.apply_all(&self.tile, &mut self.mixed);
         let shares = self.swept.mix.row(self.swept.layout.width());
@@ -88,7 +97,7 @@ impl<'a> Reader<'a> {
             None => self.tile.read_linear_response(y, spare),
         }
         for (origin, &share) in self.origins.iter().zip(&shares) {
-            if let (&Origin::Mixed(k), true) = (origin, share != 0.0) {
+            if let (&Some(Origin::Mixed(k)), true) = (origin, share != 0.0) {
                 vectorised!(axpy(self.mixed.column_mut(k), share, &y[..len]));
             }
         }
@@ -98,12 +107,13 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn block(&mut self, block: usize, sweep: bool) {
         let rows = &mut self.rows[..self.tile.len];
-        let [a, b, c, d]: [&[f64]; WIDTH] = std::array::from_fn(|k| match self.origins.get(block * WIDTH + k) {
-            Some(&Origin::Dense(k)) => self.tile.dense.column(k),
-            Some(&Origin::Mixed(k)) => self.mixed.column(k),
-            Some(Origin::Response) => self.extra.column(0),
-            None => self.extra.column(2),
-        });
+        let [a, b, c, d]: [&[f64]; WIDTH] =
+            std::array::from_fn(|k| match self.origins.get(block * WIDTH + k).and_then(Option::as_ref) {
+                Some(&Origin::Dense(k)) => self.tile.dense.column(k),
+                Some(&Origin::Mixed(k)) => self.mixed.column(k),
+                Some(Origin::Response) => self.extra.column(0),
+                None => self.extra.column(2),
+            });
         for ((((row, &a), &b), &c), &d) in rows.iter_mut().zip(a).zip(b).zip(c).zip(d) {
             *row = Lanes([a, b, c, d]);
         }
@@ -114,12 +124,12 @@ impl<'a> Reader<'a> {
 
     /// Writes the swept columns, and zeros beyond the tile's rows.
     fn write(&mut self, out: &mut Panel) {
-        let (mut columns, len, mut spare) = (out.columns_mut(), self.tile.len, [[0.0; TILE]; WIDTH - 1]);
+        let (mut columns, len, mut spare) = (out.columns_mut(), self.tile.len, [[0.0; TILE]; WIDTH]);
         vectorised! {
-            for block in 0..self.swept.effects.blocks.len() {
+            for block in self.columns.start / WIDTH..self.columns.end.div_ceil(WIDTH) {
                 self.block(block, true);
-                let [first, second, third] = &mut spare;
-                let mut out = [&mut [][..], first, second, third].map(|spare| columns.next().unwrap_or(spare));
+                let mut wanted = (block * WIDTH..).map(|j| self.columns.contains(&j).then(|| columns.next()).flatten());
+                let mut out = spare.each_mut().map(|spare| wanted.next().flatten().unwrap_or(spare));
                 let done = transpose_scaled(|i| self.rows[i].0, [(0.0, 1.0); WIDTH], &mut out.each_mut().map(|out| &mut out[..len]));
                 for (k, column) in out.into_iter().enumerate() {
                     column[done..len].iter_mut().zip(&self.rows[done..]).for_each(|(out, row)| *out = row.0[k]);
@@ -172,7 +182,7 @@ impl<'a> Swept<'a> {
         let part = |part: usize| {
             let (mut sums, mut squares) =
                 (Effects::zeros(self.keys.effects(), self.mix.ncols()), vec![Lanes::ZERO; blocks]);
-            let mut reader = Reader::new(self, rows);
+            let mut reader = Reader::new(self, rows, 0..self.width());
             for number in (part * step..rows.tiles()).take(step) {
                 if number % 1024 == 1023 {
                     threads::poll_if_long(usize::MAX)?;
@@ -213,7 +223,7 @@ impl<'a> Swept<'a> {
         let size = self.mix.ncols();
         let step = (size * size / TILE).clamp(64, 1024);
         let part = |part: usize| {
-            let (mut reader, mut out) = (Reader::new(self, rows), zeros(size * size));
+            let (mut reader, mut out) = (Reader::new(self, rows, 0..self.width()), zeros(size * size));
             let [mut panel, mut scratch, mut weights] =
                 [size, RESIDENT, 1].map(|k| Panel::new(reader.tile.capacity, k));
             for number in (part * step..rows.tiles()).take(step) {
@@ -245,7 +255,7 @@ impl<'a> Swept<'a> {
     pub fn write(&self, rows: Rows, out: &mut [f64]) -> Result<()> {
         const STEP: usize = 64;
         threads::for_each(out.chunks_mut(STEP * TILE), self.cost(rows), |part, out| {
-            let mut reader = Reader::new(self, rows);
+            let mut reader = Reader::new(self, rows, 0..self.width());
             for (number, out) in (part * STEP..).zip(out.chunks_mut(TILE)) {
                 reader.load(number, None, &self.effects);
                 vectorised!(reader.block(0, true));
@@ -260,12 +270,12 @@ impl Computed for Swept<'_> {
         self.mix.ncols()
     }
 
-    fn reader<'a>(&'a self, rows: Rows<'a>, scaling: &'a Scaling) -> Fill<'a> {
-        let mut reader = Reader::new(self, rows);
+    fn reader<'a>(&'a self, rows: Rows<'a>, columns: Range<usize>, scaling: &'a Scaling) -> Fill<'a> {
+        let mut reader = Reader::new(self, rows, columns);
         Box::new(move |number, out| {
             reader.load(number, None, &self.effects);
             reader.write(out);
-            for (j, column) in out.columns_mut().enumerate() {
+            for (j, column) in reader.columns.clone().zip(out.columns_mut()) {
                 let (shift, scale) = (self.origin[j] - scaling.centre[j], scaling.scale[j]);
                 if (shift, scale) != (0.0, 1.0) {
                     vectorised!(

@@ -12,6 +12,7 @@ use crate::runtime::simd::{prefetch, vectorised};
 use crate::runtime::{ensure_memory, room_for, threads, zeros};
 use crate::{Error, Result};
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// A slope that keeps less of its sum of squares than this, after a level's earlier effects, depends on those.
 const DEPENDENT: f64 = 1e-12;
@@ -176,38 +177,55 @@ impl System {
         self.values.get(row * (self.blocks[0].width + self.terms) + k).copied().unwrap_or(1.0)
     }
 
-    /// Gives `visit` each tile's number, and where its rows go in the sorted order.
-    pub(super) fn for_slots(starts: &[u32], keys: Keys, rows: Rows, mut visit: impl FnMut(usize, &[u32])) {
-        let (mut next, mut slots, last) = (starts.to_vec(), [0; TILE], rows.count() as u32 - 1);
-        keys.for_codes(0, rows, |first, codes| {
-            for (slot, &code) in slots.iter_mut().zip(codes) {
-                *slot = next[code as usize].min(last);
-                next[code as usize] += 1;
-            }
-            visit(first / TILE, &slots[..codes.len()]);
-        });
+    /// Gives `visit` each tile's number in these halves of the rows, and where its rows go in the sorted order. The first
+    /// half fills each level from its start and the second from its end, so that two threads can sort at once.
+    pub(super) fn for_slots(
+        starts: &[u32],
+        keys: Keys,
+        rows: Rows,
+        halves: Range<usize>,
+        mut visit: impl FnMut(usize, &[u32]),
+    ) {
+        let (mut slots, last) = ([0; TILE], rows.count() as u32 - 1);
+        let ends = [0, rows.tiles() / 2 * TILE, rows.count()];
+        for half in halves {
+            let (mut next, step) = (starts[half..].to_vec(), [1, u32::MAX][half]);
+            keys.for_codes(0, rows.part(ends[half], ends[half + 1] - ends[half]), |first, codes| {
+                for (slot, &code) in slots.iter_mut().zip(codes) {
+                    *slot = next[code as usize].wrapping_sub(half as u32).min(last);
+                    next[code as usize] = next[code as usize].wrapping_add(step);
+                }
+                visit((ends[half] + first) / TILE, &slots[..codes.len()]);
+            });
+        }
     }
 
     fn sort(&mut self, keys: Keys, rows: Rows) -> Result<()> {
         let (n, terms, head, width) = (rows.count(), self.terms, self.sizes().0 as u32, self.shapes[0].width());
         let sloped = self.shapes.iter().any(|shape| shape.slopes > 0);
-        let values = if sloped { n * (width + terms) } else { 0 };
-        ensure_memory(n * terms / 2 + values)?;
-        (self.places, self.values) = (zeros(n * terms), vec![1.0; values]);
-        let mut tile = KeyTile::new(keys, usize::from(!sloped)..self.shapes.len());
-        Self::for_slots(&self.starts, keys, rows, |number, slots| {
-            slots.iter().for_each(|&slot| prefetch(self.places.as_ptr().wrapping_add(slot as usize * terms).addr()));
-            tile.load(rows.tile(number).0, slots.len());
-            for (k, term) in tile.terms[tile.terms.len() - terms..].iter().enumerate() {
-                slots
-                    .iter()
-                    .zip(&term.places)
-                    .for_each(|(&slot, place)| self.places[slot as usize * terms + k] = place - head);
-            }
-            for (k, values) in tile.terms.iter().enumerate().filter_map(|(k, term)| Some((k, term.values.as_ref()?))) {
-                slots.iter().zip(values).for_each(|(&slot, &v)| self.values[slot as usize * (width + terms) + k] = v);
-            }
-        });
+        let size = if sloped { n * (width + terms) } else { 0 };
+        ensure_memory(n * terms / 2 + size)?;
+        let places: Vec<_> = zeros(n * terms).into_iter().map(AtomicU32::new).collect();
+        let values: Vec<_> = (0..size).map(|_| AtomicU64::new(1f64.to_bits())).collect();
+        threads::for_each(0..2, 10 * n, |_, half| {
+            let mut tile = KeyTile::new(keys, usize::from(!sloped)..self.shapes.len());
+            Self::for_slots(&self.starts, keys, rows, half..half + 1, |number, slots| {
+                slots.iter().for_each(|&slot| prefetch(places.as_ptr().wrapping_add(slot as usize * terms).addr()));
+                tile.load(rows.tile(number).0, slots.len());
+                for (k, term) in tile.terms[tile.terms.len() - terms..].iter().enumerate() {
+                    for (&slot, place) in slots.iter().zip(&term.places) {
+                        places[slot as usize * terms + k].store(place - head, Relaxed);
+                    }
+                }
+                for (k, term) in tile.terms.iter().enumerate() {
+                    for (&slot, value) in slots.iter().zip(term.values.iter().flatten()) {
+                        values[slot as usize * (width + terms) + k].store(value.to_bits(), Relaxed);
+                    }
+                }
+            });
+        })?;
+        self.places = places.into_iter().map(AtomicU32::into_inner).collect();
+        self.values = values.into_iter().map(|bits| f64::from_bits(bits.into_inner())).collect();
         Ok(())
     }
 
@@ -226,7 +244,7 @@ impl System {
                         if sorted.is_empty() {
                             **sorted = zeros(weights.len());
                         }
-                        Self::for_slots(starts, keys, rows, |number, slots| {
+                        Self::for_slots(starts, keys, rows, 0..2, |number, slots| {
                             slots
                                 .iter()
                                 .zip(&weights[number * TILE..])

@@ -4,6 +4,7 @@ use super::column::Span;
 use super::{Column, Layout, Positions, Scaling};
 use crate::kernels::panel::{Panel, TILE};
 use crate::{Error, Result};
+use std::ops::Range;
 
 /// Writes the tile of this number, centred and scaled, with zeros beyond its rows.
 pub type Fill<'a> = Box<dyn FnMut(usize, &mut Panel) + 'a>;
@@ -12,7 +13,8 @@ pub type Fill<'a> = Box<dyn FnMut(usize, &mut Panel) + 'a>;
 pub trait Computed: Sync {
     fn width(&self) -> usize;
 
-    fn reader<'a>(&'a self, rows: Rows<'a>, scaling: &'a Scaling) -> Fill<'a>;
+    /// For a run of the columns.
+    fn reader<'a>(&'a self, rows: Rows<'a>, columns: Range<usize>, scaling: &'a Scaling) -> Fill<'a>;
 }
 
 #[derive(Clone, Default)]

@@ -70,7 +70,7 @@ pub(crate) struct Tile<'a> {
 
 impl<'a> Tile<'a> {
     pub fn new(layout: &'a Layout, scaling: &'a Scaling, rows: Rows<'a>) -> Self {
-        let capacity = rows.count().min(TILE);
+        let (capacity, first) = (rows.count().min(TILE), layout.dense.first().map_or(0, |dense| dense.column));
         Self {
             layout,
             scaling,
@@ -82,7 +82,10 @@ impl<'a> Tile<'a> {
             dense: Panel::scratch(capacity, layout.dense.len()),
             values: Panel::scratch(capacity, layout.blocks.len() + 1),
             codes: vec![0; capacity * (layout.levels.len() + layout.blocks.len())],
-            computed: rows.table.computed.map(|columns| columns.reader(rows, scaling)),
+            computed: rows
+                .table
+                .computed
+                .map(|columns| columns.reader(rows, first..first + layout.dense.len(), scaling)),
         }
     }
 
