@@ -201,3 +201,15 @@ def test_huge_counts_need_no_start(kind, formula):
     assert fit.converged
     assert_allclose(fit.predict(type="count"), data.g.map(data[data.y > 0].groupby("g").y.mean()), rtol=1e-10)
     assert_allclose(fit.predict(type="prob0"), (data.y == 0).mean())
+
+
+def test_a_zero_part_that_is_best_as_a_step_is_found():
+    """There is a regular maximum at -28.598 too. pscl's negative binomial gets as far as -27.70178."""
+    data = {
+        "x": [v / 10 for v in [-2, 21, -2, -13, -7, 10, 1, -8, 0, 15, 3, -2, 0, -15, 4, 9, -3, -3, -4, -8]],
+        "g": list("abaabccacccabcbbbaba"),
+        "y": [0, 2, 0, 1, 1, 5, 3, 0, 2, 2, 1, 2, 4, 0, 0, 2, 0, 1, 0, 2],
+    }
+    with pytest.warns(SeparationWarning, match="zero_x"):
+        fit = zero_inflated("y ~ x + g | x", data)
+    assert fit.converged and fit.loglik >= -27.70178

@@ -198,6 +198,10 @@ impl RowLoss for Counts {
         }
     }
 
+    fn may_be_step(&self) -> Option<usize> {
+        (self.zeros == Zeros::Inflated).then_some(1)
+    }
+
     fn guides(&self) -> Vec<Loss> {
         let apart = |weight| Loss::Counts(Self { zeros: Zeros::Apart(weight), ..*self });
         if self.zeros == Zeros::Inflated { vec![apart(1.0), apart(0.0)] } else { vec![] }

@@ -68,6 +68,11 @@ pub(super) trait RowLoss {
     fn guides(&self) -> Vec<Loss> {
         vec![]
     }
+
+    /// For such a loss: a predictor that may do better as a step, which picks out a few rows, than as a slope.
+    fn may_be_step(&self) -> Option<usize> {
+        None
+    }
 }
 
 macro_rules! losses {

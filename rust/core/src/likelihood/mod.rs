@@ -146,15 +146,22 @@ impl Problem<'_> {
         if self.count > FEW_ROWS && best.converged && best.limits.is_empty() {
             return Ok(best);
         }
-        for loss in self.loss.row().guides() {
-            let guide = Problem { loss, ..self.clone() }.descend(start.clone(), 6, Some(0.02))?;
-            if let Some(found) =
-                guide.map(|guide| self.descend(guide.coef, MOST_ITERATIONS, None)).transpose()?.flatten()
-            {
-                let margin = 1e-9 * self.weight / self.count as f64 + 1e-12 * best.value.abs();
-                if found.value < best.value + if found.converged && !best.converged { 1e3 * margin } else { -margin } {
-                    best = found;
-                }
+        let (row, mut starts) = (self.loss.row(), vec![]);
+        for loss in row.guides() {
+            starts.extend(
+                Problem { loss, ..self.clone() }.descend(start.clone(), 6, Some(0.02))?.map(|guide| guide.coef),
+            );
+        }
+        if let Some(m) = row.may_be_step().filter(|&m| self.starts[m + 1] > self.starts[m] + 1) {
+            let mut steeper = best.coef.clone();
+            steeper.rows_range_mut(self.starts[m]..self.starts[m + 1]).scale_mut(6.0);
+            starts.push(steeper);
+        }
+        for coef in starts {
+            let Some(found) = self.descend(coef, MOST_ITERATIONS, None)? else { continue };
+            let margin = 1e-9 * self.weight / self.count as f64 + 1e-12 * best.value.abs();
+            if found.value < best.value + if found.converged && !best.converged { 1e3 * margin } else { -margin } {
+                best = found;
             }
         }
         Ok(best)
