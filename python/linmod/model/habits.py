@@ -38,7 +38,6 @@ _INSTEAD = {
     "ngrps n_groups": "fit.summary().groups, on a mixed model",
     "dotplot": "fit.plot_ranef(), on a mixed model",
     "first_stage": "instruments, as in lm('y ~ x | price ~ cost', data), for a fit that has one",
-    "fixef": "fit.coef or, for absorbed effects, fit.absorbed()",
     "summary2": "fit.summary()",
     "fit": "the fit as it is, since it has already been fitted",
     "anova Anova anova_lm": "linmod.anova(fit)",
