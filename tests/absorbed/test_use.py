@@ -157,6 +157,29 @@ def test_terms_are_tested_as_with_dummies():
     assert_allclose(linmod.vif(lm("y ~ x + e + z | a", data)).vif, np.diag(np.linalg.inv(within.corr())))
 
 
+@pytest.mark.parametrize("family", [None, "poisson", "quasipoisson", "negative_binomial"])
+def test_selection_and_comparisons_are_those_with_dummies(family):
+    data, found = DATA[DATA.a < 90].dropna(), []
+    data = data.assign(y=data.y * (1 + (data.v > 0)), t=data.t.to_numpy()[::-1])
+    test = {"poisson": "Chisq", "negative_binomial": "Chisq"}.get(family, "F")
+    for one, both in (("| a", "| a + b"), ("+ factor(a)", "+ factor(a) + b")):
+        small, fit = (
+            glm(f"y ~ x + t {own}", data, family) if family else lm(f"y ~ x + t {own}", data)
+            for own in (one, both)
+        )
+        tables = [
+            linmod.drop1(fit, ["x", "t"], test=test, k=5),
+            linmod.add1(fit, ["g", "e"], test=test),
+            linmod.anova(small, fit),
+            linmod.anova(fit, small),
+        ]
+        found.append([table.table for table in tables])
+    for pair in zip(*found, strict=True):
+        assert_frame_equal(*pair, rtol=1e-6)
+    if family is None:
+        assert linmod.step(lm("y ~ x + t + e | a", data), k=5, trace=False).formula == "y ~ x + e | a"
+
+
 def test_the_bootstrap_tends_to_the_sandwich(make):
     fit = make()
     assert_allclose(fit.with_vcov("bootstrap", "a", draws=200).se, fit.with_vcov("HC0", "a").se, rtol=0.25)

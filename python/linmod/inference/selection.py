@@ -33,9 +33,7 @@ from linmod.inference.anova.table import (
 from linmod.inference.anova.wald import f_tests
 from linmod.inference.arguments import check_classical
 from linmod.model.abilities import (
-    AbsorbedEffects,
     Deviances,
-    LeastSquares,
     Likelihood,
     RandomEffects,
     require,
@@ -141,13 +139,14 @@ def _weigh(
     model = models.model
     df, change = models.changes(terms, drops, adds).T
     direction = np.array([0] + [-1] * len(drops) + [1] * len(adds))
-    rank, deviance = df[0] + direction * df, change[0] - direction * change
+    rank, deviance = df[0] + model.absorbed_rank + direction * df, change[0] - direction * change
     if isinstance(model, Deviances):  # any other's is minus twice a log-likelihood, and may be negative
         deviance = np.maximum(deviance, 0.0)
     misfit = _misfit(model, deviance)
-    if not isinstance(model, LeastSquares):
+    if not model.is_least_squares:
+        counted = model.rank + model.absorbed_rank + len(model.nuisance)
         with np.errstate(invalid="ignore"):
-            misfit += model.statistics["aic"] - 2 * (model.rank + len(model.nuisance)) - misfit[0]
+            misfit += model.statistics["aic"] - 2 * counted - misfit[0]
     if isinstance(model, RandomEffects):  # its variances are parameters too
         misfit += (k - 2) * (model.n_parameters - model.rank)
     df[0] = change[0] = np.nan
@@ -157,7 +156,7 @@ def _weigh(
 def _table(
     model: Likelihood, columns: dict[str, Floats], labels: list[str]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    if isinstance(model, LeastSquares):
+    if model.is_least_squares:
         names = {"change": "sum_sq", "deviance": "rss"}
         columns = {names.get(name, name): values for name, values in columns.items()}
         headers = {"df": "Df", "sum_sq": "Sum of Sq", "rss": "RSS", "aic": "AIC"}
@@ -196,12 +195,11 @@ def _single_terms(
     check_option("test", test, (None, *get_args(TermTest)))
     model, terms = original.at_maximum(), original.spec.terms
     models = Submodels(model, observations if adding else None)
-    linear, shown = isinstance(model, LeastSquares), test not in (None, "none")
-    is_lm = isinstance(model, AbsorbedEffects) and model.estimator.function == "lm"
+    linear, shown = model.is_least_squares, test not in (None, "none")
     own_f = test in (None, "F", "none") and model.tests_terms_by_wald and original.covariance().df_vary
     shown |= test is None and own_f
     own_f |= test in (None, "F", "none") and model.compares_by_wald
-    test = "F" if own_f else choose_test(model, test if shown else "F" if linear or is_lm else "Chisq")
+    test = "F" if own_f else choose_test(model, test if shown else "F" if linear else "Chisq")
     notes = [REFITTED] * original.is_restricted
     columns = _weigh(models, terms, () if adding else moved, moved if adding else (), k)
     df, change, deviance = columns["df"], columns["change"], columns["deviance"]

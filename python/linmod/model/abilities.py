@@ -37,6 +37,8 @@ class Likelihood(Model):
     """
 
     lacking: ClassVar[str] = "a likelihood"
+    is_least_squares: ClassVar[bool] = False
+    """Whether the deviance is a linear model's residual sum of squares, as tables then call it."""
 
     @property
     def n_parameters(self) -> int:
@@ -224,6 +226,7 @@ class LeastSquares(Deviances):
     """A factor that includes the response, off which every smaller model is read: for sums of squares."""
 
     lacking: ClassVar[str] = "sums of squares"
+    is_least_squares = True
     cluster_type = "HC1"
 
     @property

@@ -315,6 +315,8 @@ class Model(Fitted):
     remark: str | None = None
     """For one group of several, what is wrong with it."""
     converged = True
+    absorbed_rank = 0
+    """How many effects it estimates that have no coefficient, and that `rank` leaves out."""
     tests_terms_by_wald: ClassVar[bool] = False
     """Whether `anova` of one fit gives Wald tests by default, even though the model has a likelihood."""
     compares_by_wald: ClassVar[bool] = False
@@ -440,7 +442,7 @@ class Model(Fitted):
 
     @property
     def df_residual(self) -> int:
-        return self.parameters.nobs - self.parameters.rank
+        return self.parameters.nobs - self.parameters.rank - self.absorbed_rank
 
     @cached_property
     def statistics(self) -> dict[str, Any]:

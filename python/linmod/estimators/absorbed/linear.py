@@ -141,6 +141,8 @@ class LeastSquaresModel(AbsorbedModel):
 class AbsorbedLinear(LeastSquaresModel, Likelihood):
     """The same fit as with a column for each level."""
 
+    is_least_squares = True
+
     @property
     def n_parameters(self) -> int:
         return self.rank + self.absorbed_rank + 1

@@ -60,7 +60,6 @@ class Regression(Scores):
     tests_terms_by_wald = True
     parameters: Solution
     design: Design
-    absorbed_rank: int
 
     @property
     def observations(self) -> Observations:
@@ -72,10 +71,6 @@ class Regression(Scores):
             observations = copy.copy(observations)
             observations.active = self.design.kept.rows
         self._observations = observations
-
-    @property
-    def df_residual(self) -> int:
-        return self.nobs - self.rank - self.absorbed_rank
 
     @property
     def test_df(self) -> float:

@@ -24,7 +24,7 @@ from linmod.inference.anova.table import (
     per_df,
     wrap_formula,
 )
-from linmod.model.abilities import Deviances, LeastSquares, Likelihood, require
+from linmod.model.abilities import Deviances, Likelihood, require
 from linmod.report.base import Block
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_numbers
@@ -41,8 +41,8 @@ def choose_test(model: Likelihood, test: str | None) -> str:
             "not chi-squared; use test='F'"
         )
     valid = ("F", "Chisq", "LRT", "LR", "Rao")
-    check_option("test", test, (None, *valid[: 4 if isinstance(model, LeastSquares) else 5]))
-    if test == "F":
+    check_option("test", test, (None, *valid[: 4 if model.is_least_squares else 5]))
+    if test == "F" and not model.estimates_dispersion:
         require(model, Deviances, "an F test")
     if test is None:
         return "F" if model.estimates_dispersion else "Chisq"
@@ -65,6 +65,10 @@ def deviance_tests(
     return (columns, headers) if score is None else ({"score": score} | columns, {"score": "Rao"} | headers)
 
 
+def _size(model: Likelihood) -> int:
+    return model.rank + model.absorbed_rank
+
+
 def compare(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
     """Each of some nested fits against the one before it."""
     test = choose_test(fits[0], test)
@@ -73,17 +77,17 @@ def compare(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
         check_option(f"with {' and '.join(nuisance)} estimated, test", test, ("Chisq",))
         return _compare_likelihoods(fits)
     fits = [model.at_maximum() for model in fits]
-    largest = max(fits, key=lambda model: model.rank)
+    largest = max(fits, key=_size)
     df_residual, residual = np.array([(model.df_residual, model.deviance) for model in fits]).T
     df = 0.0 - np.diff(df_residual, prepend=np.nan)
     change = np.where(df == 0, 0.0, without_noise(-np.diff(residual, prepend=np.nan), largest))
     change = np.where(change * df < 0, 0.0, change)
     score = None
     if test == "Rao":
-        pairs = (sorted(pair, key=lambda model: model.rank) for pair in itertools.pairwise(fits))
+        pairs = (sorted(pair, key=_size) for pair in itertools.pairwise(fits))
         score = np.sign(df) * [math.nan, *(_aligned_score(*pair) for pair in pairs)]
     tests, test_headers = deviance_tests(largest, test, df, change, score)
-    if isinstance(largest, LeastSquares):
+    if largest.is_least_squares:
         title, headers = (
             "Variance",
             {"df_residual": "Res.Df", "rss": "RSS", "df": "Df", "sum_sq": "Sum of Sq"},
@@ -123,7 +127,7 @@ class _LikelihoodRatios(AnovaTable):
 
 def _compare_likelihoods(fits: Sequence[Likelihood]) -> AnovaTable:
     """Each fit has its own `nuisance`, so their deviances cannot be compared, but their likelihoods can."""
-    fits = sorted(fits, key=lambda model: model.rank)
+    fits = sorted(fits, key=_size)
     nuisance = [list(model.nuisance.values()) for model in fits]
     df_residual, loglik = np.array([(f.df_residual, f.statistics["loglik"]) for f in fits]).T
     df, statistic = -np.diff(df_residual, prepend=np.nan), 2 * np.diff(loglik, prepend=np.nan)
