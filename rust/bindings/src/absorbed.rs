@@ -6,6 +6,7 @@ use crate::fits::{model, set};
 use crate::table::Table;
 use linmod_core::absorbed::{self, Effects, Shape, Triangle};
 use linmod_core::design::Computed;
+use linmod_core::rowwise::Centred;
 use linmod_core::{DMatrix, Error, Result};
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
@@ -50,6 +51,23 @@ impl Keys {
         let model = named.map(model).transpose()?;
         let found = run(py, || absorbed::prune(self.core()?, self.table.get().rows(), model))?;
         Ok((found.fates.into_pyarray(py), found.counts.into_iter().map(|own| own.into_pyarray(py)).collect()))
+    }
+
+    fn predict<'py>(
+        &self,
+        table: &Table,
+        centre: Vec<f64>,
+        coef: Vec<f64>,
+        effects: PyReadonlyArray1<'py, f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (values, rows) = (effects.as_slice()?, table.rows());
+        filled(effects.py(), [rows.count()], |out| {
+            if coef.len() != table.layout().width() {
+                return Err(Error::Shape("each column needs a coefficient"));
+            }
+            Centred::new(table.layout(), Some(&centre))?.multiply(rows, &coef, out)?;
+            self.core()?.add_effects(rows, values, out)
+        })
     }
 
     fn is_nested(&self, factor: usize, clusters: PyReadonlyArray1<i32>) -> PyResult<bool> {
@@ -141,7 +159,7 @@ impl Absorber {
 pub struct Swept {
     /// It points into the next two, and is only ever lent out for the life of `self`.
     columns: absorbed::Swept<'static>,
-    table: Py<Table>,
+    _table: Py<Table>,
     _keys: Py<Keys>,
 }
 
@@ -169,11 +187,6 @@ impl Swept {
         // SAFETY: both objects are frozen, do not move, and are held for as long as the columns.
         let columns =
             unsafe { std::mem::transmute::<absorbed::Swept<'_>, absorbed::Swept<'static>>(columns.map_err(raise)?) };
-        Ok(Self { columns, table, _keys: keys })
-    }
-
-    fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let rows = self.table.get().rows();
-        filled(py, [rows.count()], |out| self.columns.write(rows, out))
+        Ok(Self { columns, _table: table, _keys: keys })
     }
 }

@@ -6,7 +6,7 @@
 
 use super::keys::Keys;
 use super::sorted::Sorted;
-use super::swept::{Swept, Working};
+use super::swept::Working;
 use super::system::System;
 use super::triangle::{Sweeper, Triangle, read, tolerance};
 use crate::design::{Layout, Rows, Scaling};
@@ -17,10 +17,11 @@ use crate::kernels::panel::TILE;
 use crate::kernels::products::{axpy, lane_sum, sum};
 use crate::pass::Source;
 use crate::pass::survey::{Survey, with_scaling};
+use crate::rowwise::Centred;
 use crate::runtime::simd::vectorised;
 use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
-use nalgebra::{DMatrix, DVector};
+use nalgebra::DVector;
 
 const PART: usize = 1 << 12;
 /// A step proves separation if it moves no row the wrong way by more than this.
@@ -217,8 +218,9 @@ fn iterate(
 ) -> Result<GlmFit> {
     let (n, p, model, finest) = (rows.count(), layout.width(), likelihood.model, tolerance(rows));
     let mut sweeper = Sweeper::new(layout, rows, keys, scaling)?;
-    let mut fitted = Swept::mixing(layout, rows, keys, sweeper.swept.scaling.clone(), DMatrix::zeros(p + 1, 1))?;
-    let (mut coef, mut effects) = (DVector::zeros(p + 1), zeros(keys.effects()));
+    let Scaling { centre, scale, .. } = sweeper.swept.scaling.clone();
+    let centred = Centred::new(layout, Some(&centre))?;
+    let (mut coef, mut effects) = (DVector::zeros(p), zeros(keys.effects()));
     let mut at = Quadratic { eta: zeros(n), weights: zeros(n), residuals: zeros(n), deviance: 0.0 };
     let (mut from, mut step) = (zeros(n), zeros(n));
     likelihood.evaluate(&mut at, start, (0.0, &step), false)?;
@@ -233,12 +235,10 @@ fn iterate(
         iterations += 1;
         axpy(&mut at.residuals, 1.0, &outside);
         sweeper.factor(system, Working { weights: Some(&at.weights), response: Some(&at.residuals) }, aim)?;
-        let (mut change, moves) = sweeper.combine(sweeper.remainders.column(sweeper.held.len() - 1).as_slice());
-        change.neg_mut();
-        change[p] = 0.0;
-        fitted.mix.set_column(0, &change);
-        fitted.effects.set_column(0, moves.iter().map(|effect| -effect));
-        fitted.write(rows, &mut step)?;
+        let (remainder, moves) = sweeper.combine(sweeper.remainders.column(sweeper.held.len() - 1).as_slice());
+        let change = DVector::from_fn(p, |j, _| -remainder[j] * scale[j]);
+        centred.multiply(rows, change.as_slice(), &mut step)?;
+        keys.add_effects(rows, &moves, &mut step)?;
         axpy(&mut step, -1.0, &outside);
 
         let (reach, harm) = likelihood.reach(&at.eta, &step)?;
@@ -282,7 +282,6 @@ fn iterate(
             sweeper.factor(system, Working { weights: Some(&at.weights), response: Some(&at.residuals) }, finest)?;
         }
     }
-    let scale = &fitted.scaling.scale;
-    let coef = (p + 1 - sweeper.held.len()..p).map(|j| coef[j] * scale[j]).collect();
+    let coef = coef.as_slice()[p + 1 - sweeper.held.len()..].to_vec();
     Ok(GlmFit { triangle: sweeper.finish(system), coef, effects, eta: at.eta, iterations, converged, separated })
 }

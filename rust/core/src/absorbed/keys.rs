@@ -4,6 +4,7 @@ use super::lanes::Lanes;
 use crate::design::{Rows, Span, Table};
 use crate::kernels::panel::TILE;
 use crate::runtime::simd::{prefetch, vectorised};
+use crate::runtime::threads;
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -69,6 +70,29 @@ impl<'a> Keys<'a> {
             self.table.codes[factor].read_codes(span, self.shapes[factor].levels as u32, &mut codes[..len]);
             visit(tile * TILE, &codes[..len]);
         }
+    }
+
+    /// Adds each row's effects to its entry of `out`.
+    pub fn add_effects(self, rows: Rows, effects: &[f64], out: &mut [f64]) -> Result<()> {
+        const STEP: usize = 64;
+        if effects.len() != self.effects() || out.len() != rows.count() || rows.table.len != self.table.len {
+            return Err(Error::Shape("the effects or the rows are not those of the keys"));
+        }
+        threads::for_each(out.chunks_mut(STEP * TILE), 4 * self.shapes.len() * rows.count(), |part, out| {
+            let mut tile = KeyTile::new(self, 0..self.shapes.len());
+            for (number, out) in (part * STEP..).zip(out.chunks_mut(TILE)) {
+                tile.load(rows.tile(number).0, out.len());
+                for Term { places, values } in &tile.terms {
+                    let rows = out.iter_mut().zip(places);
+                    match values {
+                        None => rows.for_each(|(out, &place)| *out += effects[place as usize]),
+                        Some(values) => {
+                            rows.zip(values).for_each(|((out, &place), v)| *out += v * effects[place as usize])
+                        }
+                    }
+                }
+            }
+        })
     }
 
     /// Whether all the rows of each level of a factor are in one of `clusters`, which has an entry for each row.

@@ -27,7 +27,7 @@ impl Sorted {
             tables.iter().flat_map(|&own| own.columns().enumerate().map(move |(k, c)| (c, is_code(own, k)))).collect();
         ensure_memory(n * (all.len() + 1))?;
         let mut slots = Vec::with_capacity(n);
-        System::for_slots(&system.starts, keys, rows, 0..2, |_, own| slots.extend(own));
+        System::for_slots(&system.starts, keys, rows, |_, own| slots.extend(own));
         fn moved<T: Copy + Default>(rows: Rows, slots: &[u32], read: impl Fn(crate::design::Span, &mut [T])) -> Vec<T> {
             let (mut sorted, mut values) = (zeros(slots.len()), [T::default(); TILE]);
             for (tile, slots) in slots.chunks(TILE).enumerate() {

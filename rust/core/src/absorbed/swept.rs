@@ -250,19 +250,6 @@ impl<'a> Swept<'a> {
         threads::fold(rows.tiles().div_ceil(step), cycles, part, |more| axpy(total.as_mut_slice(), 1.0, &more))?;
         Ok(total.transpose().lower_triangle())
     }
-
-    /// Writes the first column.
-    pub fn write(&self, rows: Rows, out: &mut [f64]) -> Result<()> {
-        const STEP: usize = 64;
-        threads::for_each(out.chunks_mut(STEP * TILE), self.cost(rows), |part, out| {
-            let mut reader = Reader::new(self, rows, 0..self.width());
-            for (number, out) in (part * STEP..).zip(out.chunks_mut(TILE)) {
-                reader.load(number, None, &self.effects);
-                vectorised!(reader.block(0, true));
-                out.iter_mut().zip(&reader.rows).for_each(|(out, row)| *out = row.0[0]);
-            }
-        })
-    }
 }
 
 impl Computed for Swept<'_> {

@@ -12,7 +12,6 @@ use crate::runtime::simd::{prefetch, vectorised};
 use crate::runtime::{ensure_memory, room_for, threads, zeros};
 use crate::{Error, Result};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// A slope that keeps less of its sum of squares than this, after a level's earlier effects, depends on those.
 const DEPENDENT: f64 = 1e-12;
@@ -177,56 +176,70 @@ impl System {
         self.values.get(row * (self.blocks[0].width + self.terms) + k).copied().unwrap_or(1.0)
     }
 
-    /// Gives `visit` each tile's number in these halves of the rows, and where its rows go in the sorted order. The first
-    /// half fills each level from its start and the second from its end, so that two threads can sort at once.
-    pub(super) fn for_slots(
-        starts: &[u32],
-        keys: Keys,
-        rows: Rows,
-        halves: Range<usize>,
-        mut visit: impl FnMut(usize, &[u32]),
-    ) {
-        let (mut slots, last) = ([0; TILE], rows.count() as u32 - 1);
-        let ends = [0, rows.tiles() / 2 * TILE, rows.count()];
-        for half in halves {
-            let (mut next, step) = (starts[half..].to_vec(), [1, u32::MAX][half]);
-            keys.for_codes(0, rows.part(ends[half], ends[half + 1] - ends[half]), |first, codes| {
-                for (slot, &code) in slots.iter_mut().zip(codes) {
-                    *slot = next[code as usize].wrapping_sub(half as u32).min(last);
-                    next[code as usize] = next[code as usize].wrapping_add(step);
-                }
-                visit((ends[half] + first) / TILE, &slots[..codes.len()]);
-            });
-        }
+    /// Gives `visit` each tile's number, and where its rows go in the sorted order.
+    pub(super) fn for_slots(starts: &[u32], keys: Keys, rows: Rows, mut visit: impl FnMut(usize, &[u32])) {
+        let (mut next, mut slots, last) = (starts.to_vec(), [0; TILE], rows.count() as u32 - 1);
+        keys.for_codes(0, rows, |first, codes| {
+            for (slot, &code) in slots.iter_mut().zip(codes) {
+                *slot = next[code as usize].min(last);
+                next[code as usize] += 1;
+            }
+            visit(first / TILE, &slots[..codes.len()]);
+        });
     }
 
+    /// The levels of the first factor in one of `count` parts, which have about as many rows each.
+    fn part(starts: &[u32], part: usize, count: usize) -> Range<usize> {
+        let (levels, rows) = (starts.len() - 1, starts[starts.len() - 1] as usize);
+        let end = |part| {
+            if part == count { levels } else { starts.partition_point(|&start| (start as usize) < rows / count * part) }
+        };
+        end(part)..end(part + 1)
+    }
+
+    /// Each thread reads every row and keeps those of its own levels, so that no two write to the same memory.
     fn sort(&mut self, keys: Keys, rows: Rows) -> Result<()> {
-        let (n, terms, head, width) = (rows.count(), self.terms, self.sizes().0 as u32, self.shapes[0].width());
-        let sloped = self.shapes.iter().any(|shape| shape.slopes > 0);
-        let size = if sloped { n * (width + terms) } else { 0 };
-        ensure_memory(n * terms / 2 + size)?;
-        let places: Vec<_> = zeros(n * terms).into_iter().map(AtomicU32::new).collect();
-        let values: Vec<_> = (0..size).map(|_| AtomicU64::new(1f64.to_bits())).collect();
-        threads::for_each(0..2, 10 * n, |_, half| {
-            let mut tile = KeyTile::new(keys, usize::from(!sloped)..self.shapes.len());
-            Self::for_slots(&self.starts, keys, rows, half..half + 1, |number, slots| {
-                slots.iter().for_each(|&slot| prefetch(places.as_ptr().wrapping_add(slot as usize * terms).addr()));
-                tile.load(rows.tile(number).0, slots.len());
-                for (k, term) in tile.terms[tile.terms.len() - terms..].iter().enumerate() {
-                    for (&slot, place) in slots.iter().zip(&term.places) {
-                        places[slot as usize * terms + k].store(place - head, Relaxed);
-                    }
+        let (n, terms, head) = (rows.count(), self.terms, self.sizes().0 as u32);
+        let stride = if self.shapes.iter().any(|shape| shape.slopes > 0) { self.shapes[0].width() + terms } else { 0 };
+        ensure_memory(n * terms / 2 + n * stride)?;
+        (self.places, self.values) = (zeros(n * terms), vec![1.0; n * stride]);
+        let (count, starts) = (threads::count().clamp(1, 1 + (n >> 17).min(3)), &self.starts);
+        let (mut places, mut values) = (&mut self.places[..], &mut self.values[..]);
+        let parts = (0..count).map(|part| {
+            let levels = Self::part(starts, part, count);
+            let len = (starts[levels.end] - starts[levels.start]) as usize;
+            (
+                levels,
+                places.split_off_mut(..len * terms).unwrap_or_default(),
+                values.split_off_mut(..len * stride).unwrap_or_default(),
+            )
+        });
+        threads::for_each(parts, 10 * n, |_, (levels, places, values)| {
+            let mut next: Vec<_> = starts[levels.clone()].iter().map(|start| start - starts[levels.start]).collect();
+            let mut tile = KeyTile::new(keys, usize::from(stride == 0)..keys.shapes.len());
+            let (mut own, last) = ([(0, 0); TILE + 1], (places.len() / terms).saturating_sub(1));
+            keys.for_codes(0, rows, |first, codes| {
+                let mut len = 0;
+                for (i, &code) in codes.iter().enumerate() {
+                    own[len] = (i, (code as usize).wrapping_sub(levels.start));
+                    len += usize::from(own[len].1 < next.len() && !places.is_empty());
                 }
-                for (k, term) in tile.terms.iter().enumerate() {
-                    for (&slot, value) in slots.iter().zip(term.values.iter().flatten()) {
-                        values[slot as usize * (width + terms) + k].store(value.to_bits(), Relaxed);
-                    }
+                for (_, slot) in &mut own[..len] {
+                    next[*slot] += 1;
+                    *slot = (next[*slot] as usize - 1).min(last);
+                    prefetch(places.as_ptr().wrapping_add(*slot * terms).addr());
+                }
+                tile.load(rows.tile(first / TILE).0, codes.len());
+                for (k, term) in tile.terms[tile.terms.len() - terms..].iter().enumerate() {
+                    own[..len].iter().for_each(|&(i, slot)| places[slot * terms + k] = term.places[i] - head);
+                }
+                for (k, own_values) in
+                    tile.terms.iter().enumerate().filter_map(|(k, term)| Some((k, term.values.as_ref()?)))
+                {
+                    own[..len].iter().for_each(|&(i, slot)| values[slot * stride + k] = own_values[i]);
                 }
             });
-        })?;
-        self.places = places.into_iter().map(AtomicU32::into_inner).collect();
-        self.values = values.into_iter().map(|bits| f64::from_bits(bits.into_inner())).collect();
-        Ok(())
+        })
     }
 
     /// Takes other weights, which are in the rows' own order.
@@ -244,7 +257,7 @@ impl System {
                         if sorted.is_empty() {
                             **sorted = zeros(weights.len());
                         }
-                        Self::for_slots(starts, keys, rows, 0..2, |number, slots| {
+                        Self::for_slots(starts, keys, rows, |number, slots| {
                             slots
                                 .iter()
                                 .zip(&weights[number * TILE..])
@@ -280,12 +293,8 @@ impl System {
         buffers: &mut [Vec<Entry>],
     ) -> Result<()> {
         let (count, width, adding) = (buffers.len(), self.blocks[0].width, !out.is_empty());
-        let end = |part: usize| match part == count {
-            true => self.starts.len() - 1,
-            false => self.starts.partition_point(|&start| (start as usize) < self.len() / count * part),
-        };
         let parts = buffers.iter_mut().enumerate().map(|(part, entries)| {
-            let levels = end(part)..end(part + 1);
+            let levels = Self::part(&self.starts, part, count);
             (levels.clone(), head.split_off_mut(..levels.len() * width).unwrap_or_default(), entries)
         });
         threads::for_each(parts, 6 * self.len() * self.terms, |_, (levels, head, entries)| {
