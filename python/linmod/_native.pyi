@@ -244,6 +244,8 @@ class Keys:
         """For each row, unless all stay: 1 for a singleton, 2 for an infinite effect. Then the rest's
         counts.
         """
+    def predict(self, table: Table, centre: Floats, coef: Floats, effects: Floats) -> Floats:
+        """For each of the table's rows, `(x - centre) @ coef` and its levels' effects."""
     def is_nested(self, factor: int, clusters: NDArray[np.int32]) -> bool: ...
 
 @final
@@ -275,10 +277,8 @@ class Swept:
         centre: Floats,
         mix: Floats,
         effects: Floats,
-        origin: Floats | list[float],
+        origin: Floats,
     ) -> Swept: ...
-    def values(self) -> Floats:
-        """The first of them on the table's rows, without its origin."""
 
 @final
 class Scan:

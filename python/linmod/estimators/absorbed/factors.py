@@ -159,8 +159,7 @@ class Keys(NamedTuple):
 
     def add_effects(self, table: _native.Table, centre: Floats, coef: Floats, effects: Floats) -> Floats:
         """For each of a table's rows, `(x - centre) @ coef` and its levels' `effects`."""
-        mix = np.append(coef, 0.0)[:, None]
-        return _native.Swept(table, self.engine(None), centre, mix, -effects[:, None], [0.0]).values()
+        return self.engine(None).predict(table, centre, coef, np.ascontiguousarray(effects))
 
 
 class Kept:

@@ -269,6 +269,8 @@ class Auxiliary(Regression):
     def rows(self, need: str = "this") -> FittedRows:
         frame = copy.copy(self.observations.frame(need))
         frame.rows = self.design.kept.rows
-        residuals = self.design.sweep.columns(frame, -self.residual[:, None]).values()
+        residuals = (
+            self.design.sweep.frame(frame, -self.residual[:, None], np.zeros(2)).table().matrix()[:, 0]
+        )
         frame.y, frame.offset = np.broadcast_to(0.0, frame.n), None
         return self.swept_rows(frame, 0.0, residuals)

@@ -204,9 +204,9 @@ impl<'a> Sweeper<'a> {
         }
         let Swept { scaling: Scaling { centre, scale, .. }, effects, keys, .. } = self.swept;
         let (scale, mut all) = (&scale[self.first..], crate::runtime::room_for(size * keys.effects()));
-        for j in 0..size {
-            r.column_mut(j).unscale_mut(scale[j]);
-            all.extend(effects.times(back.column(j).unscale(scale[j]).as_slice()));
+        for (j, &scale) in scale.iter().enumerate() {
+            r.column_mut(j).unscale_mut(scale);
+            all.extend(effects.times(back.column(j).unscale(scale).as_slice()));
         }
         let sizes = self.sizes.iter().zip(scale).map(|(size, scale)| size.0 / scale).collect();
         Triangle { centre, r, effects: all, sizes, root_weight: self.root_weight }
