@@ -140,8 +140,17 @@ def _twins(levels: Iterable[str], key: Callable[[str], str]) -> tuple[str, str] 
     return None
 
 
+def _lines(levels: Sequence[str]) -> str:
+    return "\n".join(["", *levels, ""])
+
+
 def near_twins(label: str, levels: Sequence[str]) -> str | None:
     """A warning if two words differ only in case or a final stop. Short codes, like genotypes, may."""
+    joined = _lines(levels)  # searching one text is far quicker than a million identifiers
+    if not any(f"{stop}\n" in joined for stop in ".,;"):
+        folded = joined.casefold()
+        if folded == joined or len(set(lines := folded.split("\n"))) + 1 == len(lines):
+            return None
     twins = _twins(
         (level for level in levels if len(level) > 2), lambda level: level.casefold().rstrip(".,;")
     )
@@ -150,6 +159,8 @@ def near_twins(label: str, levels: Sequence[str]) -> str | None:
 
 def numeral_twins(label: str, levels: Sequence[str]) -> str | None:
     """The same if two are one whole number, as "1", "001" and "1.0" are."""
+    if "\n0" not in (joined := _lines(levels)) and ".0\n" not in joined:
+        return None
     padded = {_whole(level): level for level in levels if level[:1] == "0" or level[-2:] == ".0"}
     plain = next((one for one in levels if padded.get(one, one) != one), None) if padded else None
     return _doubt(label, None if plain is None else (plain, padded[plain]))
