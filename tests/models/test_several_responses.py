@@ -172,7 +172,6 @@ def test_a_robust_covariance_is_each_responses_own():
     close(robust.confint()[7:14], alone.confint())
     close(robust.vcov().iloc[7:14, 7:14], alone.vcov(), atol=1e-9)
     close(FIT.tidy(cluster="carb").p_value, robust.update().tidy().p_value)
-    assert np.isnan(robust.vcov().iloc[0, 7])
     with pytest.raises(LinmodError, match="classical covariance"):
         anova(robust)
 
@@ -234,3 +233,68 @@ def test_responses_that_manova_cannot_take_are_named():
         lm("cbind(mpg, mpg) ~ wt", MTCARS)
     with pytest.raises(LinmodError, match="'Pillai', 'Wilks'"):
         anova(FIT, test="F")
+
+
+def test_a_robust_covariance_between_responses_is_sandwichs(tmp_path):
+    fit = lm("cbind(mpg, hp) ~ wt + qsec", MTCARS)
+    close(fit.vcov("HC3"), R["several"]["hc3"])
+    close(fit.vcov("HC0", "carb"), R["several"]["clustered"])
+    fit.with_vcov("HC0", "carb").save(tmp_path / "fit.json")
+    close((loaded := linmod.load(tmp_path / "fit.json")).vcov(), R["several"]["clustered"])
+    close(loaded.with_vcov().vcov(), fit.vcov())
+    close(fit.with_vcov(df=5).vcov(), fit.vcov())
+    group = lm("cbind(mpg, hp) ~ wt", MTCARS, by="am").with_vcov("HC3")[1]
+    close(group.vcov(), lm("cbind(mpg, hp) ~ wt", MTCARS.query("am == 1")).vcov("HC3"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"type": "HC1"},
+        {"type": "HC2"},
+        {"cluster": "id"},
+        {"cluster": ["id", "day"]},
+        {"type": "HC3", "cluster": "id"},
+        {"type": "CR2", "cluster": "id"},
+        {"type": "HAC", "lags": 3},
+        {"type": "HAC", "time": "day", "unit": "id"},
+        {"type": "DK", "time": "day"},
+        {"type": "bootstrap", "draws": 10, "cluster": "id"},
+    ],
+    ids=str,
+)
+def test_the_covariance_between_responses_gives_that_of_their_sum(options):
+    data = DATA.assign(id=np.arange(N) % 25, day=np.arange(N) // 25, x=DATA.x.mask(DATA.x > 2))
+    data = data.assign(u=data.a + data.id % 3 + data.day % 4, v=1e3 * (data.c + data.a + data.id % 2))
+    right = "x + I(2 * x) + site + offset(o)"
+    with pytest.warns(RankWarning):
+        fit = lm(f"cbind(u, v) ~ {right}", data, weights="w")
+        total = lm(f"I(u + v - o) ~ {right}", data, weights="w")
+    blocks = fit.with_vcov(**options).vcov().to_numpy().reshape(2, 4, 2, 4)
+    close(blocks.sum(axis=(0, 2)), total.with_vcov(**options).vcov(), rtol=1e-8)
+
+
+def test_lazy_data_has_no_robust_covariance_between_responses():
+    fit = lm("cbind(a, c) ~ x", pl.DataFrame({name: DATA[name].to_numpy() for name in "acx"}).lazy())
+    with pytest.warns(LinmodWarning, match="between two responses needs the data's rows"):
+        matrix = fit.vcov("HC1").to_numpy()
+    assert np.isnan(matrix[:2, 2:]).all()
+    close(matrix[:2, :2], lm("a ~ x", DATA).vcov("HC1"))
+
+
+def test_partial_residuals_are_each_responses():
+    assert_frame_equal(FIT.residuals("partial")["hp"], lm(f"hp ~ {RIGHT}", MTCARS).residuals("partial"))
+
+
+def test_a_large_matrix_stored_by_rows_is_checked_for_gaps_and_edits():
+    draw = np.random.default_rng(2)
+    x, y = draw.normal(size=3000), draw.normal(size=(3000, 100))
+    fit = lm("Y ~ x", {"Y": y, "x": x})
+    close(fit.coef, np.polyfit(x, y, 1)[::-1])
+    y[7, 60] = np.nan
+    with pytest.raises(LinmodError, match="edited in place"):
+        fit.residuals()
+    close(lm("Y ~ x", {"Y": y, "x": x}).coef, np.polyfit(np.delete(x, 7), np.delete(y, 7, 0), 1)[::-1])
+    y[7, 60] = np.inf
+    with pytest.raises(LinmodError, match="infinite in row 7"):
+        lm("Y ~ x", {"Y": y, "x": x})

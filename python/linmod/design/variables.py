@@ -151,7 +151,17 @@ class Evaluation:
                 missing = key.codes < 0
                 codes.append(-(missing & ~undefined[label] if label in undefined else missing).view(np.int8))
                 levels.append(1)
-        scan = _native.scan(n, numerics, codes, levels, self.keep)
+        scan = None
+        if (
+            responses > 1
+            and self.keep is None
+            and not undefined
+            and (runs := _as_stored(numerics[:responses]))
+        ):
+            quick = _native.scan(n, [*runs, *numerics[responses:]], codes, levels)
+            if quick.rows is None and quick.infinite is None:  # or else the rows at fault must be found
+                scan, numerics[:responses] = quick, runs
+        scan = scan or _native.scan(n, numerics, codes, levels, self.keep)
         self.rows = rows = scan.rows
         self.n_kept = n if self.keep is None else int(np.count_nonzero(self.keep))
         self.n_used = n if rows is None else len(rows)
@@ -334,6 +344,22 @@ class Evaluation:
                 "model takes two, as cbind(successes, failures), multinom a count for each class, and "
                 "a plain lm several responses"
             )
+
+
+def _as_stored(columns: Sequence[Array]) -> list[Array]:
+    """If these are the columns of a large matrix that is stored by rows, its values in as many runs.
+
+    The runs are read in half the time, and will do to show that every value is finite and is not edited.
+    """
+    first, size = columns[0], len(columns) * len(columns[0])
+    whole = first.base
+    if first.flags.c_contiguous or size < SMALL or not isinstance(whole, np.ndarray):
+        return []
+    if whole.size != size or not whole.flags.c_contiguous:
+        return []
+    if not all(one.base is whole and one.dtype == whole.dtype for one in columns):
+        return []
+    return list(whole.reshape(len(columns), -1))
 
 
 def no_rows_left(n: int, n_kept: int, missing: Counter[str]) -> LinmodError:

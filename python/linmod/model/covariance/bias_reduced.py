@@ -181,22 +181,18 @@ def _columns(model: Scores, rows: FittedRows) -> tuple[Floats, Floats, Floats]:
     return columns, r, np.repeat([1.0, -1.0], model.rank)
 
 
-def bias_reduced(model: Scores, cluster: Any) -> Covariance:
-    """CR2. Without `cluster`, each row is one."""
-    rows = model.rows("CR2")
-    cluster = one_clustering(cluster, rows.frame.n, "CR2")
-    plain = sandwich(model, Sandwich("HC0", cluster), model.df_residual)
-    plain = replace(plain, label=plain.label.replace("HC0", "CR2", 1))
-    if plain.half is None:
-        return plain
+def _adjusted(
+    model: Scores, rows: FittedRows, cluster: Any
+) -> tuple[Iterator[tuple[Clusters, Floats]], Floats]:
+    """Each stack of clusters with its adjusted total scores; and the signs."""
     codes = (
         np.arange(model.nobs)
         if cluster is None
         else active_codes(ActiveRows(rows.frame, rows.positions), cluster, "cluster")
     )
     columns, factor, signs = _columns(model, rows)
-    p, stacks, totals, mean = model.rank, [], [], np.zeros_like(factor)
-    for members in _by_size(codes, len(signs)):
+
+    def stack(members: Rows) -> tuple[Clusters, Floats]:
         block = columns[members]
         if block.shape[1] > len(signs):
             block = np.asarray(np.linalg.qr(block, mode="r"))[:, : len(signs)]
@@ -206,12 +202,36 @@ def bias_reduced(model: Scores, cluster: Any) -> Covariance:
         values[values <= 1e-10 + 1e-14 * values[:, -1:]] = 0
         block = axes.swapaxes(1, 2) @ block
         inverse = np.divide(1, np.sqrt(values), out=np.zeros_like(values), where=values > 0)
-        adjusted = block[..., -p - 1 : -1] @ factor * inverse[..., None]
-        totals.append((block[..., -1:].swapaxes(1, 2) @ adjusted)[:, 0] / plain.scale)
+        adjusted = block[..., -model.rank - 1 : -1] @ factor * inverse[..., None]
+        return Clusters(adjusted, block[..., :-1], values), (block[..., -1:].swapaxes(1, 2) @ adjusted)[:, 0]
+
+    return map(stack, _by_size(codes, len(signs))), signs
+
+
+def adjusted_totals(model: Scores, cluster: Any) -> Floats:
+    """A row for each cluster, whose cross-products are CR2's meat. The design alone decides their order."""
+    rows = model.rows("CR2")
+    stacks = _adjusted(model, rows, one_clustering(cluster, rows.frame.n, "CR2"))[0]
+    return np.vstack([totals for _, totals in stacks])
+
+
+def bias_reduced(model: Scores, cluster: Any) -> Covariance:
+    """CR2. Without `cluster`, each row is one."""
+    rows = model.rows("CR2")
+    cluster = one_clustering(cluster, rows.frame.n, "CR2")
+    plain = sandwich(model, Sandwich("HC0", cluster), model.df_residual)
+    plain = replace(plain, label=plain.label.replace("HC0", "CR2", 1))
+    if plain.half is None:
+        return plain
+    (found, signs), p = _adjusted(model, rows, cluster), model.rank
+    stacks, totals, mean = [], [], np.zeros((p, p))
+    for whole, own in found:
+        adjusted, _, values = whole
+        totals.append(own / plain.scale)
         flat = (adjusted * np.sqrt(values)[..., None]).reshape(-1, p)
         mean += cross_products(flat)
         # A cluster of great leverage stands alone, or its own huge term would cancel the others' digits.
-        whole, alone = Clusters(adjusted, block[..., :-1], values), inverse.max(axis=1) > 30
+        alone = ((values > 0) & (values < 1 / 900)).any(axis=1)
         for part in itertools.chain([np.flatnonzero(~alone)], np.flatnonzero(alone)[:, None]):
             stacks += [Clusters(*(one[part] for one in whole))] * bool(len(part))
     basis, half = plain.basis[:, ~model.parameters.aliased], short_root(np.vstack(totals))

@@ -46,35 +46,43 @@ def _change(model: Model, estimator: Estimator, frame: ModelFrame) -> Floats | s
     return change if np.isfinite(change).all() else "not converged"
 
 
+def changes(model: Model, cluster: Any, draws: int | None, seed: int | None) -> tuple[Floats, Counter[str]]:
+    """A row of changes in the centred coefficients for each resample that has a fit; and why others fail."""
+    rows = ActiveRows.of(model, "the bootstrap")
+    cluster = one_clustering(cluster, rows.frame.n, "the bootstrap")
+    codes = np.arange(model.nobs) if cluster is None else active_codes(rows, cluster, "cluster")
+    positions, count = rows.in_data, int(codes.max()) + 1
+    rng, estimator = np.random.default_rng(seed or 0), model.estimator.changed()
+    found, faults = [], Counter[str]()
+    for _ in range(DRAWS if draws is None else int(draws)):
+        frame = copy.copy(rows.frame)
+        frame.rows = positions.repeat(np.bincount(rng.integers(count, size=count), minlength=count)[codes])
+        if isinstance(change := _change(model, estimator, frame), str):
+            faults[change] += 1
+        else:
+            found.append(change)
+    return np.array(found), faults
+
+
 def bootstrap(model: Sandwiches, cluster: Any, draws: int | None, seed: int | None) -> Covariance:
     """Each resample draws as many rows, or whole clusters, as there are, with replacement."""
-    rows, draws = ActiveRows.of(model, "the bootstrap"), DRAWS if draws is None else int(draws)
-    cluster = one_clustering(cluster, rows.frame.n, "the bootstrap")
+    cluster = one_clustering(cluster, ActiveRows.of(model, "the bootstrap").frame.n, "the bootstrap")
     if fault := _fault(model):
         raise LinmodError(f"the bootstrap needs finite estimates, but the fit is {fault}")
     # The sandwich that the bootstrap tends to has the same degrees of freedom, and is zero where it is.
     found = model.sandwich(Sandwich("HC0", cluster))
     if found.half is None:
         return replace(found, label=found.label.replace("HC0", "bootstrap", 1))
-    codes = np.arange(model.nobs) if cluster is None else active_codes(rows, cluster, "cluster")
-    positions, count = rows.in_data, int(codes.max()) + 1
-    rng, estimator = np.random.default_rng(seed or 0), model.estimator.changed()
-    changes, faults = [], Counter[str]()
-    for _ in range(draws):
-        frame = copy.copy(rows.frame)
-        frame.rows = positions.repeat(np.bincount(rng.integers(count, size=count), minlength=count)[codes])
-        if isinstance(change := _change(model, estimator, frame), str):
-            faults[change] += 1
-        else:
-            changes.append(change)
+    moves, faults = changes(model, cluster, draws, seed)
+    draws = len(moves) + faults.total()
     name = f"bootstrap of {draws:,} resamples"
     if faults:
         failed = f"{faults.total():,} of {draws:,} resamples failed"
         failed += f" ({', '.join(f'{number:,} {fault}' for fault, number in faults.most_common())})"
-        if 2 * len(changes) <= draws:
+        if 2 * len(moves) <= draws:
             raise LinmodError(f"{failed}, too many for a bootstrap; HC0 to HC3 and CR2 need no resamples")
         warn(f"{failed} and are left out, so the bootstrap's errors may be too small")
         name += f", of which {faults.total():,} failed"
-    spread = model.along_basis(changes - np.mean(changes, axis=0))
-    half = short_root(spread / found.scale) / math.sqrt(len(changes) - 1)
+    spread = model.along_basis(moves - moves.mean(axis=0))
+    half = short_root(spread / found.scale) / math.sqrt(len(moves) - 1)
     return replace(found, half=half, label=found.label.replace("HC0", name, 1))

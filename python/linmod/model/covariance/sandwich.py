@@ -40,7 +40,7 @@ TYPES = ("classical", "HC0", "HC1", "HC2", "HC3")
 # Each further clustering doubles the number of intersections to be summed.
 MAX_CLUSTERINGS = 8
 # The power of 1 - leverage that each type divides the scores by.
-_INFLATION = {"HC2": 0.5, "HC3": 1.0}
+INFLATION = {"HC2": 0.5, "HC3": 1.0}
 MOST_VALUES = 1 << 21
 # The clusters' totals are held this many numbers for each row at a time.
 _MOST_PER_ROW = 5
@@ -177,7 +177,7 @@ def needs_meat(model: Model, start: Covariance) -> bool:
 
 def why_undefined(rows: FittedRows, type: str) -> str:
     """What keeps this type from allowing for these rows' leverage, if anything does."""
-    if type not in _INFLATION or not (alone := rows.active(rows.leverage) == 1).any():
+    if type not in INFLATION or not (alone := rows.active(rows.leverage) == 1).any():
         return ""
     row = rows.frame.row_name(int(take(np.arange(rows.frame.n), rows.positions)[alone.argmax()]))
     return f"{type} is undefined because {row} has leverage 1; use HC0 or HC1"
@@ -223,7 +223,7 @@ def _has_negative_variance(model: Model, basis: Floats, half: Floats, signs: Flo
 
 def inflated(scores: Floats, rows: FittedRows, type: str) -> Floats:
     """The active rows' scores, allowing for their leverage as this type does."""
-    if type not in _INFLATION:
+    if type not in INFLATION:
         return scores
     rest = 1 - rows.active(rows.leverage)
     return np.divide(scores, rest if type == "HC3" else np.sqrt(rest, out=rest), out=rest)
@@ -336,7 +336,7 @@ def _one_way(
     model: Scores, rows: FittedRows, codes: Codes, scores: Floats, scale: float, wanted: Sandwich
 ) -> Floats:
     """Rows whose cross-products are those of the clusters' total scores, over `scale`."""
-    solution, count, power = model.parameters, int(codes.max()) + 1, _INFLATION.get(wanted.type)
+    solution, count, power = model.parameters, int(codes.max()) + 1, INFLATION.get(wanted.type)
     step = max(1, max(MOST_VALUES, _MOST_PER_ROW * len(codes)) // len(solution.coef))
     table, parts = rows.frame.table(rows.positions), []
     for first in range(0, count, step):
@@ -345,12 +345,12 @@ def _one_way(
             sums = table.group_sums(solution.centre, scores, own, size, scale)
             parts.append(shortened(sums, solution.centred_root))
         else:
-            parts.append(shortened(_inflated_totals(model, rows, own, size, scores / scale, power)))
+            parts.append(shortened(inflated_totals(model, rows, own, size, scores / scale, power)))
     root = parts[0] if len(parts) == 1 else shortened(np.vstack(parts))
     return root * for_few_clusters(count) if wanted.count_clusters and power is None else root
 
 
-def _inflated_totals(
+def inflated_totals(
     model: Scores, rows: FittedRows, codes: Codes, count: int, scores: Floats, power: float
 ) -> Floats:
     """The total scores of the first `count` clusters, each over this power of `I - z' W z` on its rows."""

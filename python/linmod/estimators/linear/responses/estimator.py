@@ -21,7 +21,7 @@ from linmod.estimators.linear.responses.model import LINEAR, ResponsesModel, Sol
 from linmod.model.abilities import Record
 from linmod.model.covariance import lengths
 from linmod.model.parameters import uncentred
-from linmod.model.protocol import Estimator
+from linmod.model.protocol import OWN, Estimator
 from linmod.saving import values
 from linmod.saving.parameters import read_covariance, write_covariance
 
@@ -36,6 +36,8 @@ _ALONE_ABOVE = 1e10
 _SAMPLE = 9
 # With up to this many responses their products cost little, so MANOVA need not read the rows again.
 _FEW = 32
+# A file holds the robust covariance of up to this many coefficients together.
+_MOST_SAVED = 500
 
 
 def _sums(
@@ -160,9 +162,12 @@ class ResponsesEstimator(Record):
 
     def write(self, model: ResponsesModel) -> dict[str, Any]:
         chosen = [write_covariance(one) for one in model.covariances or () if one]
+        known = model.observations.in_memory or model.saved_vcov is not None
+        whole = chosen and known and model.solutions.coef.size <= _MOST_SAVED
         return {
             "responses": [LINEAR.write(member) for member in model.members()],
             "covariances": chosen or None,
+            "vcov": values.write_triangle(model.joint_vcov(OWN)) if whole else None,
             "correlation": values.write_triangle(model.residual_products().correlation),
         }
 
@@ -177,4 +182,7 @@ class ResponsesEstimator(Record):
             saved = each(record["covariances"], dict)
             model.covariances = [read_covariance(one, len(model.names)) for one in saved]
             require(len(model.covariances) == len(members), "the covariances do not match the responses")
+        if record.get("vcov") is not None:
+            upper = values.read_triangle(record["vcov"], model.solutions.coef.size)
+            model.saved_vcov = upper + np.triu(upper, 1).T
         return model

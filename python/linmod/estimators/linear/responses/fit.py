@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -175,7 +175,7 @@ class MultiResponseFit(Fit, kind="mlm"):
         Returns
         -------
         pandas.DataFrame
-            By `response:term`. A robust covariance is each response's own, and NaN between two responses.
+            By `response:term`.
         """
         matrix, names = self.model.joint_vcov(Request(type, cluster)), self._stacked_names()
         return pd.DataFrame(matrix, names, names.view(), copy=False)
@@ -218,20 +218,22 @@ class MultiResponseFit(Fit, kind="mlm"):
         self.model.observations.check_in_memory("fitted")
         return self.predict()
 
-    def residuals(self, type: ResidualType | None = None) -> pd.DataFrame:
+    def residuals(self, type: ResidualType | Literal["partial"] | None = None) -> pd.DataFrame:
         """The residuals of each row that was used.
 
         Parameters
         ----------
-        type : {"response", "pearson", "deviance", "working"}, default "response"
+        type : {"response", "pearson", "deviance", "working", "partial"}, default "response"
             The second and third are times the root of the weight.
 
         Returns
         -------
         pandas.DataFrame
-            On the data's index, with a column for each response.
+            On the data's index, with a column for each response, or its terms' partial residuals.
         """
-        check_option("type", type, (None, *RESIDUAL_TYPES))
+        check_option("type", "response" if type is None else type, (*RESIDUAL_TYPES, "partial"))
+        if type == "partial":
+            return side_by_side({name: LinearFit(one).residuals(type) for name, one in self.model.each_fit()})
         frame = self.model.observations.frame("residuals")
         values = self.model.residual_matrix(frame, type in ("pearson", "deviance"))
         return self._by_response(*label_rows(frame, values, frame.rows))

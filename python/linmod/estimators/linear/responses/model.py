@@ -15,9 +15,10 @@ from linmod.data.memory import check_memory
 from linmod.data.text import listing
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import InMemory, Observations, take
-from linmod.errors import LinmodWarning
+from linmod.errors import LinmodWarning, warn
 from linmod.estimators.linear.estimator import LinearEstimator
 from linmod.estimators.linear.model import LinearModel, Norms
+from linmod.estimators.linear.responses.covariance import joint_matrix
 from linmod.estimators.linear.summary import MAX_DF_LISTED, LmSummary
 from linmod.formula.nodes import Call, Name
 from linmod.model import problems, statistics
@@ -122,6 +123,8 @@ class ResponsesModel(SeveralResponses):
     covariances: Sequence[Covariance | None] | None = None
     """What `with_vcov` chose for each response."""
     saved_residuals: Sequence[dict[str, Any] | None] | None = None
+    saved_vcov: Floats | None = None
+    """Of a loaded fit, that of all the coefficients under its `covariances`."""
     correlation: Floats | None = None
 
     def __init__(
@@ -209,6 +212,7 @@ class ResponsesModel(SeveralResponses):
     def _with(self, members: Sequence[LinearModel]) -> Self:
         other = copy.copy(self)
         other.chosen, other.request = members[0].chosen, members[0].request
+        other.saved_vcov = None
         other.covariances = None if other.chosen is None else [member.chosen for member in members]
         return other
 
@@ -261,15 +265,29 @@ class ResponsesModel(SeveralResponses):
         """The covariance of all the coefficients, response by response."""
         p, count = self.solutions.coef.shape
         check_memory(p * count, p * count, "this covariance matrix", "fit[name].vcov() is one response's")
-        if self.is_classical(request):
+        if self.is_classical(request) or (request.is_default and self.request.is_classical):
             root = self.parameters.directions(self.parameters.centred_root)
             errors = self.tests(request).std_error.ravel()
             unit = root / self.parameters.unit_se[:, None]
             return np.kron(self.residual_products().correlation, unit @ unit.T) * errors * errors[:, None]
-        matrix = np.full((count, p, count, p), np.nan)
-        for j, member in enumerate((self if request.is_default else self.under(request)).members()):
-            matrix[j, :, j] = member.vcov(member.covariance())
-        return matrix.reshape(p * count, -1)
+        model = self if request.is_default else self.under(request)
+        own = [member.vcov(member.covariance()) for member in model.members()]
+        lacking = np.isnan([block.diagonal() for block in own]).ravel()
+        if model.saved_vcov is not None:
+            matrix = model.saved_vcov.copy()
+        elif self.observations.in_memory and not lacking.all():
+            matrix = joint_matrix(list(model.members()), model.request)
+        else:
+            matrix = np.full((p * count, p * count), np.nan)
+            if not lacking.all():
+                warn(
+                    "a robust covariance between two responses needs the data's rows, but "
+                    f"{self.observations.why_absent}; those entries are NaN"
+                )
+        for j, block in enumerate(own):
+            matrix[j * p : (j + 1) * p, j * p : (j + 1) * p] = block
+        matrix[lacking] = matrix[:, lacking] = np.nan
+        return matrix
 
     @property
     def effects(self) -> Floats:
