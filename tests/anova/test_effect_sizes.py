@@ -3,6 +3,7 @@ import pytest
 from design_cases import MTCARS, OATS, R, check_shares, close
 from scipy import stats
 
+import linmod
 from linmod import (
     LinmodError,
     anova,
@@ -13,8 +14,14 @@ from linmod import (
     emmeans,
     ez_anova,
     glm,
+    hurdle,
+    lasso,
     lm,
     lmer,
+    multinom,
+    ordinal,
+    rlm,
+    rq,
     standardized_coef,
     tukey_hsd,
 )
@@ -43,16 +50,21 @@ def test_shares_in_strata_are_effectsizes():
     check_shares(effect_sizes(aov("Y ~ N * V + Error(B / V)", OATS)), R["split_plot"]["shares"])
 
 
-def test_tables_without_a_total_have_only_partial_eta_squared():
+def test_tables_without_a_total_have_only_partial_shares():
     mixed = effect_sizes(anova(lmer("Y ~ N * V + (1 | B / V)", OATS), type=3))
     columns = ["partial_eta_sq", "partial_eta_sq_lower", "partial_eta_sq_upper"]
     close(mixed.table[columns], R["shares"]["mixed"], atol=1e-4)  # lmer's own convergence
     several = effect_sizes(lm("cbind(mpg, hp, qsec) ~ wt + factor(cyl) * factor(am)", MTCARS))
     close(several.table[columns], R["several"]["shares"], atol=2e-5)
+    omega = [name.replace("eta", "omega") for name in columns]
+    close(mixed.table[omega], R["shares"]["mixed_omega"], atol=1e-4)
+    close(several.table[omega], R["several"]["omega"], atol=2e-5)
     compared = effect_sizes(anova(lm("mpg ~ factor(cyl)", MTCARS), ANCOVA))
     close(compared.table[columns], effect_sizes(ANCOVA).table[columns][1:])
     for sizes in (mixed, several, compared):
-        assert sizes.table[["eta_sq", "omega_sq_upper"]].isna().all(axis=None) and "Omega" not in str(sizes)
+        assert (
+            sizes.table[["eta_sq", "omega_sq_upper"]].isna().all(axis=None) and str(sizes).count("Omega") == 1
+        )
 
 
 def test_tables_without_sums_of_squares_are_refused():
@@ -121,11 +133,16 @@ def test_standardised_coefficients_are_effectsizes():
         "plain": lm("mpg ~ wt * hp + factor(cyl)", MTCARS),
         "weighted": lm("mpg ~ wt + hp", MTCARS, weights="gear"),
         "logit": glm("am ~ wt + hp", MTCARS, "binomial"),
+        "powers": lm("mpg ~ wt + hp + I(wt^2 / 10) + I(wt * hp)", MTCARS),
+        "raw": lm("mpg ~ poly(wt, 3, raw=TRUE) + hp", MTCARS),
+        "ordinal": ordinal("cyl ~ qsec + drat", MTCARS),
     }
     for name, fit in fits.items():
         close(
             standardized_coef(fit).table[["estimate", "lower", "upper"]], R["standardised"][name], rtol=1e-6
         )
+    two_parts = standardized_coef(hurdle("I(carb - 1) ~ hp", MTCARS, "poisson", zero="~ qsec"))
+    close(two_parts.table.estimate, R["standardised"]["hurdle"], rtol=1e-5)
     mixed = standardized_coef(lmer("Reaction ~ Days + (Days | Subject)", datasets.load("sleepstudy")))
     close(mixed.table.estimate, R["standardised"]["mixed"], atol=1e-9)
 
@@ -136,3 +153,47 @@ def test_standardising_uses_the_fits_rows_and_covariance():
     row, used = standardized_coef(fit).table.loc["wt"], MTCARS.query("hp <= 250 and cyl > 4")
     close(row.estimate, used.mpg.corr(used.wt))
     close(row.estimate / row.std_error, fit.tidy().statistic[1])
+
+
+@pytest.mark.parametrize("term", ["I(hp / 1000)", "log(hp)", "I(hp^2)"])
+def test_an_expression_that_is_no_power_of_a_predictor_is_its_own_variable(term):
+    own = linmod.model_matrix(f"~ {term}", MTCARS).iloc[:, 1]
+    close(standardized_coef(lm(f"mpg ~ {term}", MTCARS)).table.estimate.iloc[1], own.corr(MTCARS.mpg))
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula"),
+    [
+        (lm, "mpg ~ wt + I(wt^2) | cyl"),
+        (lm, "mpg ~ wt | hp ~ qsec"),
+        (rlm, "mpg ~ wt * hp"),
+        (rq, "mpg ~ wt + hp"),
+        (multinom, "factor(gear) ~ qsec"),
+    ],
+)
+def test_every_kind_is_refitted_to_standardised_data(kind, formula):
+    scaled = MTCARS.assign(
+        **{name: stats.zscore(MTCARS[name], ddof=1) for name in ("mpg", "wt", "hp", "qsec")}
+    )
+    expected = kind(formula, scaled).tidy()[["estimate", "std_error"]]
+    close(standardized_coef(kind(formula, MTCARS)).table.iloc[:, :2], expected, rtol=1e-6, atol=1e-9)
+
+
+def test_a_penalised_fit_is_not_standardised():
+    with pytest.raises(LinmodError, match="what its penalty means"):
+        standardized_coef(lasso("mpg ~ wt + hp", MTCARS).at(0.1))
+
+
+def test_absorbed_factors_give_the_effect_sizes_of_their_dummies():
+    absorbed, dummies = lm("mpg ~ factor(am) + wt | cyl", MTCARS), ANCOVA.update(". ~ . + factor(am)")
+    found, expected = (effect_sizes(anova(fit, type=2)).table for fit in (absorbed, dummies))
+    close(found.filter(like="partial_eta"), expected.filter(like="partial_eta").loc[found.index])
+    assert found.eta_sq.isna().all()
+    close(*(cohens_d(emmeans(fit, "am")).table for fit in (absorbed, dummies)))
+    for other in (
+        absorbed.with_vcov("HC1"),
+        lm("mpg ~ wt | cyl | hp ~ qsec", MTCARS),
+        rq("mpg ~ wt", MTCARS),
+    ):
+        with pytest.raises(LinmodError, match="shares of sums of squares"):
+            effect_sizes(other)

@@ -50,7 +50,8 @@ means <- function(model, term, by = NULL) {
 shares <- function(model, ...) {
   one <- function(f, partial) numbers(as.data.frame(quietly(f(model, partial = partial, ...)))[-1] |>
     (\(x) x[vapply(x, is.numeric, TRUE) & names(x) != "CI"])())
-  list(eta_sq = one(eta_squared, FALSE), partial_eta_sq = one(eta_squared, TRUE), omega_sq = one(omega_squared, FALSE))
+  list(eta_sq = one(eta_squared, FALSE), partial_eta_sq = one(eta_squared, TRUE), omega_sq = one(omega_squared, FALSE),
+       partial_omega_sq = one(omega_squared, TRUE))
 }
 split_plot <- aov(Y ~ N * V + Error(B / V), oats)
 with_gaps <- quietly(aov(Y ~ N + V + Error(B / V), data$gaps))
@@ -77,6 +78,7 @@ ez <- list(
 several <- lm(cbind(mpg, hp, qsec) ~ wt + factor(cyl) * factor(am), mtcars, weights = gear,
               contrasts = list(`factor(cyl)` = "contr.sum", `factor(am)` = "contr.sum"))
 plain <- lm(cbind(mpg, hp, qsec) ~ wt + factor(cyl) * factor(am), mtcars)
+two <- lm(cbind(mpg, hp) ~ wt + qsec, mtcars)
 tests <- c("Pillai", "Wilks", "Hotelling-Lawley", "Roy")
 by_car <- function(model, type, test) {
   found <- car::Anova(model, type = type, test.statistic = test)
@@ -108,8 +110,10 @@ two_way <- lm(mpg ~ factor(cyl) * factor(am), mtcars, contrasts = list(`factor(c
 ancova <- lm(mpg ~ factor(cyl) + wt, mtcars)
 mixed <- lmerTest::lmer(Y ~ N * V + (1 | B / V), oats)
 limits <- function(x) numbers(as.data.frame(x)[c(if ("Parameter" %in% names(x)) 2 else 1, which(names(x) %in% c("CI_low", "CI_high")))])
-cars <- transform(mtcars, cyl = factor(cyl))
-standardised <- function(model) limits(quietly(standardize_parameters(model, ci_method = "wald")))
+cars <- transform(mtcars, cyl = factor(cyl), extra = carb - 1)
+standardised <- function(model) {
+  numbers(as.data.frame(quietly(standardize_parameters(model, ci_method = "wald")))[c("Std_Coefficient", "CI_low", "CI_high")])
+}
 
 write_fixture(list(
   data = c(data[c("npk", "obk")], list(sprays = InsectSprays)), aov = aovs,
@@ -119,17 +123,23 @@ write_fixture(list(
                     gaps = means(with_gaps, "N"), shares = shares(split_plot)),
   ez = ez, manova = manova_tables,
   several = list(coef = numbers(coef(several)), vcov = numbers(vcov(plain)[c(2, 10), ]), confint = numbers(confint(plain)),
-                 shares = limits(quietly(eta_squared(manova(plain))))),
+                 shares = limits(quietly(eta_squared(manova(plain)))), omega = limits(quietly(omega_squared(manova(plain)))),
+                 hc3 = numbers(sandwich::vcovHC(two)), clustered = numbers(sandwich::vcovCL(two, mtcars$carb, type = "HC0"))),
   welch = list(test = c(welch$statistic, welch$parameter, welch$p.value), pairs = games_howell(InsectSprays$count, InsectSprays$spray),
                cells = oneway.test(mpg ~ vs + am, mtcars)$statistic, eta_sq = limits(quietly(eta_squared(welch))),
                omega_sq = limits(quietly(omega_squared(welch)))),
   shares = list(one = shares(anova(two_way)), two = shares(car::Anova(two_way)), three = shares(car::Anova(two_way, type = 3)),
-                two_sided = shares(anova(two_way), ci = 0.9, alternative = "two.sided"), mixed = limits(eta_squared(anova(mixed)))),
+                two_sided = shares(anova(two_way), ci = 0.9, alternative = "two.sided"), mixed = limits(eta_squared(anova(mixed))),
+                mixed_omega = limits(omega_squared(anova(mixed)))),
   d = list(two_groups = limits(effectsize::cohens_d(mpg ~ am, data = mtcars)),
            ancova = numbers(as.data.frame(eff_size(emmeans(ancova, "cyl"), sigma(ancova), 28))[2:6]),
            given = numbers(as.data.frame(eff_size(emmeans(ancova, "cyl"), 4, 10))[2:6])),
   standardised = list(
     plain = standardised(lm(mpg ~ wt * hp + cyl, cars)), weighted = standardised(lm(mpg ~ wt + hp, cars, weights = gear)),
+    powers = standardised(lm(mpg ~ wt + hp + I(wt^2 / 10) + I(wt * hp), cars)),
+    raw = standardised(lm(mpg ~ poly(wt, 3, raw = TRUE) + hp, cars)),
+    ordinal = standardised(ordinal::clm(cyl ~ qsec + drat, data = cars, control = list(gradTol = 1e-11))),
+    hurdle = standardised(pscl::hurdle(extra ~ hp | qsec, cars, reltol = 1e-16))[, 1],
     logit = standardised(glm(am ~ wt + hp, binomial, cars, control = list(epsilon = 1e-14))),
     mixed = standardised(lme4::lmer(Reaction ~ Days + (Days | Subject), lme4::sleepstudy))[, 1])
 ), "tests/fixtures/anova_designs.json", digits = I(12), dataframe = "columns", auto_unbox = TRUE, na = "null", null = "null")

@@ -40,6 +40,10 @@ class Variation(NamedTuple):
     """All the sums of squares together; NaN if the table does not divide a total."""
     unit_variance: float
     """The residual mean square of the first stratum: that of the subjects, or else of the rows."""
+    rest: Floats | None = None
+    """What partial omega squared adds to a term's sum in its denominator; by default, that which F
+    implies.
+    """
 
 
 class HasVariation(ABC):
@@ -100,7 +104,9 @@ class AnovaTable(Report, HasVariation):
             rss, df_error = column["rss"][largest], column["df_residual"][largest]
         error_sq, error_df = np.full(len(rows), rss or math.nan), np.full(len(rows), df_error)
         total = np.nansum(ss) + rss if has_total else math.nan
-        return Variation(index, ss, df, error_sq, error_df, total, float(per_df(rss, df_error)))
+        variance = float(per_df(rss, df_error))
+        rest = (df.sum() - df + df_error + 1) * variance if has_total else None
+        return Variation(index, ss, df, error_sq, error_df, total, variance, rest)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

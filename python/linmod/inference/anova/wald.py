@@ -12,6 +12,7 @@ from linmod.design import Term
 from linmod.inference.anova.submodels import term_columns
 from linmod.inference.anova.table import (
     AnovaTable,
+    Variation,
     chi_squared_p,
     f_test,
     numeric_table,
@@ -30,13 +31,28 @@ from linmod.inference.anova.term_hypotheses import (
     partial_hypotheses,
     sequential_hypotheses,
 )
-from linmod.model.abilities import Scores
+from linmod.model.abilities import AbsorbedEffects, Likelihood, Scores
 from linmod.model.covariance import Covariance
 from linmod.model.estimates import Estimates
 from linmod.model.protocol import Model
 
 if TYPE_CHECKING:
     from linmod._native import Floats
+
+
+def is_absorbed_least_squares(model: Model) -> bool:
+    """Whether it is the linear model that has a dummy for each absorbed level, with no instruments."""
+    return isinstance(model, AbsorbedEffects) and isinstance(model, Likelihood) and model.family.is_normal
+
+
+class _OfLeastSquares(AnovaTable):
+    """Classical F tests of least squares, which are ratios of sums of squares although none is shown."""
+
+    def _variation(self) -> Variation:
+        rows = self.table.iloc[:-1].drop(index="(Intercept)", errors="ignore")
+        df, df_error = rows["df"].to_numpy(), np.full(len(rows), self.table["df"].iloc[-1])
+        sums = rows["statistic"].to_numpy() * df
+        return Variation(rows.index, sums, df, df_error, df_error, math.nan, math.nan)
 
 
 def wald_table(model: Model, type: int, coding: Floats | None, covariance: Covariance) -> AnovaTable:
@@ -92,7 +108,8 @@ def _on_common_df(
         p_value = chi_squared_p(statistic, df)
     table = numeric_table({"df": df, "statistic": statistic, "p_value": p_value}, term_index(labels))
     title = "Analysis of Deviance Table" + " (Type I Wald tests)" * (type == 1)
-    return AnovaTable(table, terms_heading(model, title, type), headers)
+    of_sums = is_absorbed_least_squares(model) and covariance.is_classical and headers["statistic"] == "F"
+    return (_OfLeastSquares if of_sums else AnovaTable)(table, terms_heading(model, title, type), headers)
 
 
 def _own_hypothesis(model: Model, terms: Sequence[Term], functions: Floats) -> Hypothesis:

@@ -11,6 +11,7 @@ import numpy as np
 from linmod.errors import LinmodError, check_level, described, lists_keywords
 from linmod.inference.anova.designs.means import MeansModel, satterthwaite
 from linmod.inference.anova.table import numeric_table
+from linmod.inference.anova.wald import is_absorbed_least_squares
 from linmod.inference.distributions.noncentral import t_limit
 from linmod.inference.effect_sizes.report import EffectSizes
 from linmod.inference.means.marginal_means import Contrasts, MarginalMeans
@@ -35,6 +36,8 @@ def _spread(model: Model) -> tuple[float, float]:
             return sd, float(satterthwaite(np.square(np.divide(parts, sd)), np.array(df, dtype=float)))
     elif model.family.is_normal and isinstance(model, Deviances):
         return model.scale, model.test_df
+    elif is_absorbed_least_squares(model):
+        return model.scale, model.df_residual
     raise LinmodError(
         f"this fit from {model.estimator.name} has no one standard deviation to measure d by; "
         "give one as sigma="
@@ -140,4 +143,4 @@ def cohens_d(
     columns = {"estimate": d, "std_error": std_error, "df": own_df, "lower": lower, "upper": upper}
     notes = [f"Standard deviation used: {format_number(scale, 4)}, on {format_number(scale_df, 3)} df"]
     shown = {"d": ("estimate",), "SE": ("std_error",), "interval": ("lower", "upper")}
-    return EffectSizes(numeric_table(columns, contrasts.table.index), level, notes, "Cohen's d", shown)
+    return EffectSizes(numeric_table(columns, contrasts.table.index), level, notes, "Cohen's d", [shown])

@@ -35,12 +35,12 @@ class EffectSizes(Report):
     level: float
     notes: list[str]
     _heading: str
-    _shown: dict[str, tuple[str, ...]]
-    """Under each header, one of the table's columns, or the two ends of an interval."""
+    _shown: list[dict[str, tuple[str, ...]]]
+    """In each printed table and under each header, one of the table's columns, or the ends of an interval."""
 
-    def _blocks(self) -> Iterator[Block]:
+    def _grid(self, labels: list[str], shown: dict[str, tuple[str, ...]]) -> Grid:
         headers, columns = [], []
-        for name, parts in self._shown.items():
+        for name, parts in shown.items():
             texts = [[_text(value) for value in self.table[part].tolist()] for part in parts]
             headers.append(name if len(parts) == 1 else f"{100 * self.level:g}% CI")
             columns.append(
@@ -48,10 +48,14 @@ class EffectSizes(Report):
                 if len(parts) == 1
                 else [f"[{a}, {b}]" * bool(a) for a, b in zip(*texts, strict=True)]
             )
+        return Grid(labels, headers, columns, line_width=math.inf)
+
+    def _blocks(self) -> Iterator[Block]:
         labels = [
             ", ".join(map(level_label, row)) if isinstance(row, tuple) else str(row)
             for row in self.table.index
         ]
         yield self._heading + "\n"
-        yield Grid(labels, headers, columns, line_width=math.inf)
-        yield from ("", *self.notes)
+        for shown in self._shown:
+            yield from (self._grid(labels, shown), "")
+        yield from self.notes

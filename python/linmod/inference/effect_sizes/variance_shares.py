@@ -1,4 +1,4 @@
-"""Eta squared, partial eta squared and omega squared, of the terms of an ANOVA table."""
+"""Eta squared and omega squared, and their partial forms, of the terms of an ANOVA table."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from linmod.model.fit import Fit
 if TYPE_CHECKING:
     from linmod._native import Floats
 
-_HEADERS = {"eta_sq": "Eta2", "partial_eta_sq": "Eta2 (partial)", "omega_sq": "Omega2"}
+_OF_TOTAL = {"eta_sq": "Eta2", "omega_sq": "Omega2"}
+_PARTIAL = {"partial_eta_sq": "Eta2 (partial)", "partial_omega_sq": "Omega2 (partial)"}
 
 
 def _limits(share: Floats, sums: Variation, chance: float) -> Floats:
@@ -35,8 +36,9 @@ def effect_sizes(
     """Each term's share of the variation, with intervals, as R's effectsize package gives them.
 
     Eta squared is a term's sum of squares over the sum of all the table's. Partial eta squared is over its
-    own and its error's. Omega squared corrects eta squared for its bias, and is never below 0. MANOVA, a
-    mixed model's F tests and a comparison of fits divide no total, and have only partial eta squared.
+    own and its error's. Omega squared and its partial form correct those for their bias, and are never below
+    0. MANOVA, the F tests of a mixed model or beside absorbed factors, and a comparison of fits divide no
+    total, and have only the partial shares.
 
     Parameters
     ----------
@@ -51,8 +53,8 @@ def effect_sizes(
     Returns
     -------
     EffectSizes
-        `.table` has, by term, `eta_sq`, `partial_eta_sq` and `omega_sq`, and then their intervals, in
-        columns such as `eta_sq_lower` and `eta_sq_upper`.
+        `.table` has, by term, `eta_sq`, `partial_eta_sq`, `omega_sq` and `partial_omega_sq`, and then their
+        intervals, in columns such as `eta_sq_lower` and `eta_sq_upper`.
 
     References
     ----------
@@ -80,10 +82,12 @@ def effect_sizes(
     sums, tail = table._variation(), (1 - level) / (2 if side == "two-sided" else 1)
     with np.errstate(all="ignore"):
         excess = sums.sum_sq - sums.df * sums.error_sq / sums.df_error
+        rest = sums.error_sq * (1 + 1 / sums.df_error) if sums.rest is None else sums.rest
         columns = {
             "eta_sq": sums.sum_sq / sums.total,
             "partial_eta_sq": sums.sum_sq / (sums.sum_sq + sums.error_sq),
             "omega_sq": np.maximum(excess / (sums.total + sums.unit_variance), 0),
+            "partial_omega_sq": np.maximum(excess / (sums.sum_sq + rest), 0),
         }
         for name, share in list(columns.items()):
             end = np.where(np.isnan(share + sums.error_sq), np.nan, 0.0)
@@ -92,7 +96,9 @@ def effect_sizes(
     notes = {"greater": ["One-sided intervals: the upper bound is fixed at 1."], "two-sided": []}.get(
         side, ["One-sided intervals: the lower bound is fixed at 0."]
     )
-    shown: dict[str, tuple[str, ...]] = {}
-    for name in ["partial_eta_sq"] if np.isnan(sums.total) else _HEADERS:
-        shown |= {_HEADERS[name]: (name,), name: (f"{name}_lower", f"{name}_upper")}
+    shown: list[dict[str, tuple[str, ...]]] = []
+    for headers in [_PARTIAL] if np.isnan(sums.total) else [_OF_TOTAL, _PARTIAL]:
+        shown.append({})
+        for name, header in headers.items():
+            shown[-1] |= {header: (name,), name: (f"{name}_lower", f"{name}_upper")}
     return EffectSizes(numeric_table(columns, sums.index), level, notes, "Effect sizes for ANOVA", shown)

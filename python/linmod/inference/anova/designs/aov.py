@@ -231,7 +231,12 @@ class Aov(base.Report, HasMeans, HasVariation):
         first, values = self._tests[0], np.array([row[2:] for row in rows], dtype=float).reshape(-1, 4).T
         total = float(self.table["sum_sq"].sum())
         ss, df, rss, df_error = values
-        return Variation(index, ss, df, rss, df_error, total, float(per_df(first.rss, first.df_residual)))
+        variance = float(per_df(first.rss, first.df_residual))
+        if len(self._tests) == 1:
+            rest = (df.sum() - df + df_error + 1) * variance
+        else:  # the first stratum's error counts for every term
+            rest = first.rss + variance + rss * (np.arange(len(rows)) >= len(first.terms))
+        return Variation(index, ss, df, rss, df_error, total, variance, rest)
 
     def _means_model(self) -> MeansModel:
         solution, strata, intercept = self._solution, self._strata, int(self._observations.spec.intercept)

@@ -376,6 +376,11 @@ def ez_anova(
     order = np.argsort([len(effect) for effect in effects], kind="stable")
     numbers = {label: i + has_intercept for i, label in enumerate(labels)}
     tested, errors = order[1:], rss[:: len(design.effects)]
+    variance = errors[0] / design.df_residual
+    if within:  # the subjects' error counts for every effect
+        rest = errors[0] + variance + rss * (np.arange(len(rss)) >= len(design.effects))
+    else:
+        rest = (len(scores) - df) * variance
     sums = Variation(
         term_index(labels[tested]),
         ss[tested],
@@ -383,7 +388,8 @@ def ez_anova(
         np.where(rss > 0, rss, np.nan)[tested],
         df_error[tested],
         ss[1:].sum() + errors.sum(),
-        errors[0] / design.df_residual,
+        variance,
+        rest[tested],
     )
     shown = table(columns, order if detailed and has_intercept else tested)
     result = EzAnova(shown, None, None, None, wide.dropped, numbers, sums, (roles, wide))
