@@ -5,14 +5,17 @@ from linmod.estimators import categorical, counts, mixed, penalised, robust  # n
 from linmod.fitting import fit_formula
 from linmod.grouped import GroupedFit
 from linmod.model.abilities import (
+    AbsorbedEffects,
     Deviances,
     Factored,
+    Instruments,
     JointScores,
     LeastSquares,
     Likelihood,
     RandomEffects,
     Record,
     Scores,
+    SeveralFits,
     require,
 )
 from linmod.model.covariance import Covariance
@@ -27,6 +30,7 @@ from linmod.saving.parameters import read_covariance, read_parameters, write_cov
 
 __all__ = [
     "KINDS",
+    "AbsorbedEffects",
     "Covariance",
     "DenseRows",
     "Deviances",
@@ -35,6 +39,7 @@ __all__ = [
     "Fit",
     "FormulaOptions",
     "GroupedFit",
+    "Instruments",
     "JointScores",
     "Keys",
     "LeastSquares",
@@ -48,6 +53,7 @@ __all__ = [
     "RandomEffects",
     "Record",
     "Scores",
+    "SeveralFits",
     "Solution",
     "fit_formula",
     "read_covariance",

@@ -199,3 +199,49 @@ def test_absorbed_factors_give_the_terms_and_plots_of_their_dummies():
     ours, theirs = (fit.plot_added("x", ax=panels(1)).axes[0].lines[0] for fit in (absorbed, dummies))
     assert_allclose(ours.get_xydata(), theirs.get_xydata(), atol=1e-6)
     assert linmod.model_table(absorbed, dummies).statistics.loc["Absorbed: g"].tolist() == [True, False]
+
+
+SEVERAL = {
+    "multinom": lambda data: linmod.multinom("gear ~ qsec + factor(vs)", data.assign(vs=np.arange(32) % 2)),
+    "ordinal": lambda data: linmod.ordinal("gear ~ log(qsec) + drat + offset(wt / 9)", data),
+    "hurdle": lambda data: linmod.hurdle(
+        "I(carb - 1) ~ hp + wt", data, "poisson", zero="~ qsec + offset(wt)"
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", SEVERAL)
+def test_each_linear_predictor_has_its_terms(kind):
+    cars = datasets.load("mtcars")
+    fit = SEVERAL[kind](cars).with_vcov("HC0")
+    columns = {"qsec": cars.qsec, "log(qsec)": np.log(cars.qsec), "factor(vs)1": np.arange(32) % 2}
+    columns |= {name: cars[name] for name in ("drat", "hp", "wt")}
+    slopes = [name for name in fit.coef.index if "Intercept" not in name and "|" not in name]
+    x = np.array([columns[name.split(":")[-1].split("_")[-1]] for name in slopes]).T
+    x = x - x.mean(axis=0)
+    found = fit.predict(type="terms", se=True)
+    assert found.columns[: len(slopes)].tolist() == [name.removesuffix("1") for name in slopes]
+    expected = np.hstack([x * fit.coef[slopes].to_numpy(), np.abs(x) * fit.se[slopes].to_numpy()])
+    assert_allclose(found, expected, atol=1e-9)
+    new = cars.assign(vs=np.arange(32) % 2).head(3)
+    assert_allclose(fit.predict(new, type="terms", se=True), expected[:3], atol=1e-9)
+    figure = fit.plot_terms()
+    assert [ax.get_ylabel() for ax in figure.axes] == [f"Partial for {name}" for name in found][: len(slopes)]
+    assert_allclose(np.ptp(figure.axes[0].lines[0].get_ydata()), np.ptp(expected[:, 0]))
+    for call in (fit.plot_added, lambda: fit.residuals("partial")):
+        with pytest.raises(LinmodError, match="residual on the scale of the linear predictor"):
+            call()
+
+
+def test_the_terms_of_several_predictors_add_up_to_them():
+    cars = datasets.load("mtcars")
+    fit = SEVERAL["multinom"](cars)
+    terms = fit.predict(type="terms")
+    for level, link in fit.predict(type="link").items():
+        assert_allclose(terms.filter(like=f"{level}:").sum(axis=1) + terms.attrs["constant"][level], link)
+    with pytest.warns(RankWarning):
+        fit = linmod.ordinal("gear ~ qsec + I(30 - qsec)", cars)
+    plain = linmod.ordinal("gear ~ qsec", cars)
+    terms = plain.predict(type="terms")
+    assert_allclose(terms.qsec + terms.attrs["constant"], plain.predict(type="link"))
+    assert_allclose(fit.predict(type="terms").sum(axis=1, skipna=False), terms.qsec, atol=1e-7)

@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,3 +62,15 @@ def test_long_names_are_neither_clipped_nor_overlapping(kind):
     assert all(figure.bbox.contains(*corner) for box in whole for corner in box.corners())
     labels = [text.get_window_extent() for text in figure.axes[0].get_yticklabels()]
     assert not any(a.overlaps(b) for a, b in combinations(labels if kind == "forest" else whole, 2))
+
+
+@pytest.mark.parametrize("size", [10, 16])
+def test_the_margins_hold_every_label_without_a_layout_pass(size):
+    cars = datasets.load("mtcars")
+    fits = {"W" * 30: lm("mpg ~ wt + factor(cyl)", cars), "$b$": lm("mpg ~ wt", cars)}
+    with matplotlib.rc_context({"font.size": size}):
+        figure = plot_coef(fits, references=True, labels={"wt": "M" * 50, "cyl": "W" * 40})
+        figure.axes[0].set_title("A title")
+        drawn = figure.get_tightbbox()
+    assert figure.get_layout_engine() is None
+    assert drawn.x0 > 0 and drawn.y0 > 0 and (drawn.max < figure.get_size_inches()).all()

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -226,3 +227,33 @@ def test_checks_are_a_table_in_a_notebook():
 def test_bad_options_are_named(options, message):
     with pytest.raises(LinmodError, match=message):
         model_table(SMALL, **options)
+
+
+def test_categorical_and_two_part_fits_show_their_own_ratios():
+    fits = {
+        "M": linmod.multinom("gear ~ qsec", CARS, baseline=4),
+        "O": linmod.ordinal("gear ~ qsec + factor(vs)", CARS),
+        "H": linmod.hurdle("I(carb - 1) ~ qsec", CARS, "poisson", zero="~ wt"),
+    }
+    table = model_table(fits, exponentiate=True, references=True, labels={"qsec": "Time"}, method="wald")
+    for name, fit in fits.items():
+        own = table.table[table.table.model == name].set_index("term").loc[fit.coef.index]
+        assert_allclose(
+            own[["estimate", "lower", "upper"]], np.exp(np.c_[fit.coef, fit.confint(method="wald")])
+        )
+    found = {row[0]: row[1:] for row in rows(table)}
+    assert found["Time"] == ["", f"{np.exp(fits['O'].coef['qsec']):.3f}", ""] and found["0"][1] == "ref."
+    assert found["5: Time"][0] and found["count: Time"][2] and found["zero_wt"][2] and found["3|4"][1]
+    assert found["Baseline class"] == ["4", "", ""]
+    assert table.notes == ["M, O: estimates are odds ratios.", "H: estimates are rate or odds ratios."]
+    assert (
+        linmod.plot_coef(fits["O"], exponentiate=True, ax=Figure().subplots())
+        .axes[0]
+        .get_xlabel()
+        .startswith("Odds")
+    )
+
+
+def test_ordinal_fits_are_told_apart_by_their_links():
+    table = model_table([linmod.ordinal("gear ~ qsec", CARS, link=link) for link in ("logit", "probit")])
+    assert table.statistics.loc["Model"].tolist() == ["ordinal (logit)", "ordinal (probit)"]

@@ -15,7 +15,7 @@ from linmod.data.values import Time, as_numbers, level_label
 from linmod.design.observations import take
 from linmod.diagnostics.effects import standardised
 from linmod.diagnostics.influence import influence
-from linmod.diagnostics.terms import absorbs
+from linmod.diagnostics.terms import absorbs, one_fit
 from linmod.errors import LinmodError, LinmodWarning, check_option, described
 from linmod.families import Family
 from linmod.inference.arguments import column_name
@@ -182,7 +182,7 @@ def plot_fit(
     fit: Fit, x: str | None, *, interval: str | None, level: float, residuals: bool, partial: bool, ax: Any
 ) -> Figure:
     """The figure of `Fit.plot_fit`."""
-    model = fit.model
+    model = one_fit(fit.model, "plot_fit")
     rows = model.rows("plot_fit")
     if absorbs(model):
         raise LinmodError("plot_fit would need a curve for each absorbed level; use plot_terms or plot_added")

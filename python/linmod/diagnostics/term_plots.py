@@ -9,7 +9,7 @@ import numpy as np
 from linmod.data.text import listing, suggestion
 from linmod.design.observations import take
 from linmod.diagnostics.plots import check_label_count, read_predictor
-from linmod.diagnostics.terms import Terms, with_one_predictor
+from linmod.diagnostics.terms import Terms, has_working_residuals, with_working_residuals
 from linmod.errors import LinmodError, check_level, check_option, described
 from linmod.inference.side_by_side.coefficients import texts
 from linmod.model.abilities import Factored, require
@@ -56,16 +56,16 @@ def _corners(x: Floats, cells: int) -> Rows:
     return rows[np.unique(x[rows], return_index=True)[1]]
 
 
-def _axis(model: Model, rows: FittedRows, k: int, values: Floats) -> dict[str, Any]:
+def _axis(terms: Terms, rows: FittedRows, k: int, values: Floats) -> dict[str, Any]:
     """What a term is drawn against: its levels, or the one column that it is made from, or else itself."""
-    term = model.spec.terms[k]
-    variables = [model.spec.variables[label] for label in term.variables]
+    model, spec, term = terms.model, terms.spec, terms.spec.terms[k]
+    variables = [spec.variables[label] for label in term.variables]
     if len(variables) == 1:
         (variable,) = variables
         own = take(rows.frame.arrays[variable.label][0], rows.positions).astype(np.float64, copy=False)
         if variable.levels:
             return {"x": own, "xlabel": term.label, "levels": variable.levels}
-        if len(variable.columns) == 1 and variable.label not in model.spec.numeric_columns:
+        if len(variable.columns) == 1 and variable.label not in spec.numeric_columns:
             across = read_predictor(model, rows, variable.columns[0], as_factor=False)
             if across.levels is None:
                 return {"x": across.numbers * across.unit, "xlabel": across.name, "dates": across.is_date}
@@ -80,31 +80,32 @@ def plot_terms(
     """The figure of `Fit.plot_terms`."""
     check_option("interval", interval, ("confidence", None))
     check_level(level)
-    terms, rows = Terms(given, "plot_terms"), given.rows("plot_terms")
-    spec, positions = given.spec, rows.positions
-    names = [
-        (term.label, *(spec.variables[term.variables[0]].columns if len(term.variables) == 1 else ()))
-        for term in spec.terms
-    ]
-    chosen = _chosen(wanted, names, "term")
+    each, rows = Terms.of_each(given, "plot_terms"), given.rows("plot_terms")
+    places, positions = [(terms, k) for terms in each for k in range(len(terms.labels))], rows.positions
+    names = []
+    for terms, k in places:
+        first, *others = (term := terms.spec.terms[k]).variables
+        names.append((terms.labels[k], term.label, *(() if others else terms.spec.variables[first].columns)))
+    chosen = [places[place] for place in _chosen(wanted, names, "term")]
     frame = given.observations.frame("plot_terms")  # that of `rows` may have swept or instrumented columns
-    values, working = terms.values(frame.table(positions)), rows.active(rows.working_residuals)
+    values = {terms: terms.values(terms.table(frame, positions)) for terms in dict(chosen)}
+    working = rows.active(rows.working_residuals) if residuals and has_working_residuals(given) else None
     panels = []
-    for k in chosen:
-        term, own, band = spec.terms[k], values[:, k], None
-        axis = _axis(given, rows, k, own)
+    for terms, k in chosen:
+        spec, own, band = terms.spec, values[terms][:, k], None
+        term, axis = spec.terms[k], _axis(terms, rows, k, own)
         corners = _corners(axis["x"], len(axis["levels"]) - 1 if "levels" in axis else _CORNERS)
         # Rows that share a value of an interaction do not share an error.
         if interval is not None and not spec.penalised and axis["x"] is not own:
-            table = frame.table(corners if positions is None else positions[corners])
+            table = terms.table(frame, corners if positions is None else positions[corners])
             half = terms.band(table, k, level)[1]
             band = own[corners] - half, own[corners] + half
         within = [other.label for other in spec.terms if set(term.variables) < set(other.variables)]
         panels.append(
             Panel(
                 **axis,
-                y=own + working if residuals else None,
-                ylabel=f"Partial for {term.label}",
+                y=None if working is None else own + working,
+                ylabel=f"Partial for {terms.labels[k]}",
                 grid=axis["x"][corners],
                 curve=own[corners],
                 band=band,
@@ -121,7 +122,7 @@ def plot_added(given: Model, wanted: Any, *, labels: int, ax: Any) -> Figure:
     With C the inverse of X'WX, column j less its regression on the others is X C[:, j] / C[j, j]. The
     response's residual is that times the coefficient, plus the fit's own residual. So nothing is refitted.
     """
-    model = require(with_one_predictor(given, "plot_added"), Factored, "plot_added")
+    model = require(with_working_residuals(given, "plot_added"), Factored, "plot_added")
     check_label_count(labels)
     spec, solution, rows = model.spec, model.parameters, model.rows("plot_added")
     usable = [j for j in np.flatnonzero(~solution.without_error).tolist() if spec.assign[j]]

@@ -239,7 +239,10 @@ def _scores(estimator: JointEstimator, coef: Floats, root: Floats, frame: ModelF
 
 
 def _one_predictor(name: str, need: str) -> LinmodError:
-    return LinmodError(f"{need} needs a model that has one linear predictor, and a fit from {name} does not")
+    return LinmodError(
+        f"{need} needs one fitted value and one residual for each row, and a fit from {name} has a whole "
+        "distribution there; plot_terms, marginal_effects and emmeans show what a predictor does"
+    )
 
 
 class _NoPredictor(NamedTuple):

@@ -19,6 +19,7 @@ from linmod.estimators.joint import JointModel, Quantity, predictor_values, time
 from linmod.grouped.model import GroupedModel
 from linmod.model import labelling, simulation, statistics
 from linmod.model.fit import Fit
+from linmod.model.layers import above
 from linmod.model.options import Unseen
 from linmod.model.prediction import NO_ROWS, Target, warn_separated, warn_undetermined
 from linmod.model.protocol import Fitted
@@ -228,6 +229,8 @@ class JointResults(Results):
             `"link"` its logarithm, `"prob0"` the probability of a zero, and `"prob"` that of each count. As
             in R's pscl, `"zero"` is the probability of an extra zero or, for `hurdle`, the mean's ratio to
             the count part's.
+
+            For all, `"terms"` is each term's part of each linear predictor, as for `lm`.
         interval : {"confidence"}, optional
             An interval, which is symmetric in a probability's log odds and in a mean's logarithm.
         se : bool, default False
@@ -266,12 +269,14 @@ class JointResults(Results):
         check_option("unseen", unseen, ("raise", "nan"))
         check_option("se", se, (False, True))
         check_level(level)
+        if type == "terms":
+            return above("predict_terms")(model, newdata, interval, se, level, unseen)
         if newdata is None and offset is not None:
             raise LinmodError("offset= describes new rows, so it needs newdata")
         members = _Members(
             model, newdata, Target(unseen, offset), "predict" + " without newdata" * (newdata is None)
         )
-        check_option("type", type, next(iter(members.models.values())).types)
+        check_option("type", type, (*next(iter(members.models.values())).types, "terms"))
         if type == "class" and (interval or se):
             raise LinmodError("a class has no error or interval; type='prob' gives its probability's")
         if at is not None and (type != "prob" or model.spec.outcomes):
@@ -324,6 +329,8 @@ class JointResults(Results):
         """
         model, outcomes = self.model, self.model.spec.outcomes
         chosen = model.estimator.residual_type if type is None else type
+        if chosen == "partial":
+            return above("partial_residuals")(model)
         check_option("type", chosen, ("response", "pearson", "deviance")[: 3 if outcomes else 2])
         members, outcomes = (
             _Members(model, None, Target(), "residuals"),

@@ -517,7 +517,7 @@ class Fit(Results):
         terms : str or sequence of str, optional
             The terms, or the columns that they are made from. By default, all.
         residuals : bool, default True
-            Whether to draw the partial residuals.
+            Whether to draw the partial residuals. A categorical or two-part model has none.
         smooth : bool, default True
             Whether to draw a dashed lowess curve through them. It leaves the term where the form is wrong.
         interval : {"confidence"} or None, default "confidence"

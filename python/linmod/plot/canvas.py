@@ -38,6 +38,19 @@ def folded(text: object, width: int, most: int) -> str:
     return literal("\n".join(lines))
 
 
+def text_size(texts: Sequence[str], size: str, weight: str = "normal") -> tuple[float, float]:
+    """In inches, the width of the longest line of any of these literal texts, and the height of a line."""
+    import_extra("matplotlib.pyplot", "plot")
+    from matplotlib.backends.backend_agg import RendererAgg
+    from matplotlib.font_manager import FontProperties
+
+    font, renderer = FontProperties(size=size, weight=weight), RendererAgg(1, 1, 100)
+    lines = {line.replace(r"\$", "$") for text in texts for line in text.split("\n")}
+    widths = (renderer.get_text_width_height_descent(line, font, False)[0] for line in lines)
+    # At another resolution, hinting makes text a little wider or narrower.
+    return 1.06 * max(widths, default=0) / 100, 1.2 * font.get_size_in_points() / 72
+
+
 def _show_once(figure: Figure, **_: Any) -> dict[str, Any]:
     """A notebook shows a cell's result and then every open figure, so close the one that is the result."""
     pyplot = import_extra("matplotlib.pyplot", "plot")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from linmod.plot.canvas import GUIDE, INK, folded, literal, name_traces, open_axes
+from linmod.plot.canvas import GUIDE, INK, folded, literal, name_traces, open_axes, text_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,12 +72,16 @@ def draw_forest(
     """A row for each label. An interval without an end runs to the edge, and has an arrow there."""
     texts = [folded(label, 40, 3) for label in labels]
     names = [folded(one.name, 24, 3) for one in series]
-    pitch = max(0.28, 0.11 * len(series) + 0.12, 0.17 * max(text.count("\n") + 1 for text in texts))
-    several = len(series) > 1
-    width = 4.8 + 0.08 * max(len(line) for text in texts for line in text.split("\n"))
-    width += several * (0.7 + 0.08 * max(len(line) for name in names for line in name.split("\n")))
-    legend = several * 0.2 * sum(name.count("\n") + 1.3 for name in names)
-    figure, (axes,) = open_axes(ax, size=(width, 0.9 + max(1.2, legend, pitch * len(labels))))
+    several, bold = len(series) > 1, [text for text, heading in zip(texts, headings, strict=True) if heading]
+    (across, line), (label, tall) = text_size(texts, "small"), text_size([literal(xlabel)], "medium")
+    pitch = max(0.28, 0.11 * len(series) + 0.12, 1.2 * line * max(text.count("\n") + 1 for text in texts))
+    before = max(across, text_size(bold, "small", "bold")[0]) + 0.25
+    after = 0.35 + several * (text_size(names, "small")[0] + 3 * line)
+    legend = several * 1.2 * line * sum(name.count("\n") + 1.3 for name in names)
+    # Under the axes are the ticks' labels, the axis's own and any power of ten; above is room for a title.
+    below, above = 0.25 + 2.2 * tall, 0.1 + 1.6 * tall
+    size = before + max(4.4, label) + after, below + max(1.2, legend, pitch * len(labels)) + above
+    figure, (axes,) = open_axes(ax, size=size, margins=(before, below, after, above, 0, 0))
     null, (left, right), handles = float(ratios), interval_limits(series, ratios), []
     if ratios:
         axes.set_xscale("log")

@@ -136,6 +136,9 @@ class MultinomModel(ClassModel):
     def designs(self) -> dict[str, Spec]:
         return {f"{level}:": self.spec for level in self.estimator.others(self.spec)}
 
+    def table_rows(self) -> dict[str, float | int | bool | str]:
+        return {"Baseline class": self.spec.outcomes[self.estimator.place(self.spec)]}
+
     def term_loadings(self) -> list[Floats]:
         return [np.asarray(predictor.loadings) for predictor in self.estimator.predictors(self.spec)]
 

@@ -103,13 +103,13 @@ def absent(model: Model) -> dict[int, str]:
 def ratio_name(model: Model) -> str:
     """What the exponential of one of its coefficients is called."""
     family = model.family
-    if model.names == model.spec.names:
-        if family.link == "logit":
-            return "odds ratio"
-        if family.link == "log" and family.is_binomial:
-            return "risk ratio"
-        if family.link == "log" and family.name in ("poisson", "quasipoisson", "negative_binomial"):
-            return "rate ratio"
+    if family.link == "logit":
+        return "odds ratio"
+    if family.link == "log" and family.is_binomial:
+        return "risk ratio"
+    if family.link == "log" and family.name in ("poisson", "quasipoisson", "negative_binomial"):
+        # A second design is that of the log odds of a zero.
+        return "rate ratio" if len(model.designs()) == 1 else "rate or odds ratio"
     return "exponentiated coefficient"
 
 

@@ -76,11 +76,9 @@ class Line(NamedTuple):
 
 def _kind(model: Model) -> str:
     family, name = model.family, model.estimator.name
-    return (
-        name
-        if family.is_normal or model.names != model.spec.names
-        else f"{name} ({family.name}, {family.link})"
-    )
+    if family.is_normal:
+        return name
+    return f"{name} ({family.link})" if model.spec.outcomes else f"{name} ({family.name}, {family.link})"
 
 
 def _descriptions(models: Sequence[Model], labels: Mapping[str, str]) -> Iterator[tuple[str, list[str]]]:
