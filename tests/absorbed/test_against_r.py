@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from support import fixture
 
 from linmod import glm, lm
@@ -88,10 +89,14 @@ def test_two_stages_and_their_tests_are_fixests_and_aers(case):
 
     columns, robust = ["df", "df_error", "statistic", "p_value"], fit.with_vcov("HC1").first_stage
     found = pd.concat([fit.first_stage.table, fit.first_stage.tests])[columns]
-    assert_allclose(found, np.array(case["tests"], dtype=float), rtol=1e-6)
+    expected = {name: np.array(case[name], dtype=float) for name in ("tests", "robust_tests")}
+    for *_, sargan in expected.values():  # AER's is n R^2, where n counts what the effects have used up
+        sargan[2] *= (fit.df_residual + fit.rank) / fit.nobs
+        sargan[3] = stats.chi2.sf(sargan[2], sargan[0])
+    assert_allclose(found, expected["tests"], rtol=1e-6)
     assert_allclose(fit.glance()[["wu_hausman", "sargan"]].iloc[0], found.statistic[-2:])
     found = pd.concat([robust.table, robust.tests.loc[["Wu-Hausman (robust)", "Sargan"]]])[columns]
-    assert_allclose(found, np.array(case["robust_tests"], dtype=float), rtol=1e-6)
+    assert_allclose(found, expected["robust_tests"], rtol=1e-6)
 
 
 def test_hansens_j_is_estimatrs():

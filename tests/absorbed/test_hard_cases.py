@@ -124,7 +124,7 @@ def test_the_first_stage_is_tested_under_the_chosen_covariance():
     with pytest.warns(LinmodWarning, match=r"weak for x \(F = 3.65\)"):
         assert fit.with_vcov(cluster="a").first_stage.table.statistic["x"] == pytest.approx(3.65047, rel=1e-6)
     assert "F = 3.65 on 1 and 3 DF" in str(fit.summary(cluster="a"))
-    with pytest.raises(LinmodError, match=r"too few instruments: 0 for 1.*add nothing"):
+    with pytest.raises(LinmodError, match=r"too few instruments: 0 for 1.*adds nothing"):
         lm("y ~ 1 | a | x ~ I(2 * a)", data)
     with pytest.raises(LinmodError, match="too few instruments: 1 for 2"):
         lm("y ~ 1 | a | x + I(x^2) ~ z", data)

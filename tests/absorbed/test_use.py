@@ -104,7 +104,13 @@ def test_a_bad_formula_is_refused_by_its_cause(formula, message):
         (lambda: glm("I(y - 1) ~ x | a", DATA, "poisson"), "is -1 in row"),
         (lambda: glm("I(x > 0) ~ x | a", DATA, "binomial"), "through separation"),
         (lambda: lm("y ~ x | a", pl.from_pandas(DATA).lazy()), "needs the data's rows"),
-        (lambda: lm("y ~ x | a", DATA).predict(DATA, interval="confidence"), "no standard errors"),
+        (lambda: lm("y ~ x | a", DATA).with_vcov("HC1").predict(DATA, se=True), "only classical"),
+        (
+            lambda: linmod.anova(*(glm(f"y ~ x | {k}", DATA, "poisson") for k in ("b", "a + b"))),
+            "drop the rows",
+        ),
+        (lambda: linmod.anova(*(lm(f"y ~ x | {k} | e ~ z", DATA) for k in ("b", "g + b"))), "same absorbed"),
+        (lambda: linmod.anova(lm("y ~ z | e ~ v", DATA), lm("y ~ t + g | e ~ z", DATA)), "not nested"),
         (lambda: lm("y ~ x | a", DATA).predict(DATA.assign(a=-1)), "a has the level '-1'"),
         (lambda: lm("y ~ x | a", DATA).predict(DATA, unseen="mean"), "unseen"),
         (lambda: lm("y ~ x", DATA).absorbed(), "absorbed"),
@@ -178,6 +184,57 @@ def test_selection_and_comparisons_are_those_with_dummies(family):
         assert_frame_equal(*pair, rtol=1e-6)
     if family is None:
         assert linmod.step(lm("y ~ x + t + e | a", data), k=5, trace=False).formula == "y ~ x + e | a"
+
+
+def test_a_comparison_counts_the_singletons_that_only_one_fit_dropped():
+    found, expected = (
+        linmod.anova(*(lm(f"y ~ x {own}", DATA) for own in factors)).table
+        for factors in (["", "| b", "| a + b"], ["", "+ b", "+ b + factor(a)"])
+    )
+    assert_frame_equal(found, expected)
+
+
+@pytest.mark.parametrize("factors", ["0", "a"])
+@pytest.mark.parametrize("cluster", [None, "a"])
+def test_fits_with_instruments_are_compared_by_wald_tests(factors, cluster):
+    small, fit = (lm(f"y ~ {terms} | {factors} | e ~ z + v", DATA) for terms in ("x", "x + g"))
+    expected = linmod.linear_hypothesis(fit, ["gq", "gr"], cluster=cluster).p_value
+    assert linmod.anova(small, fit, cluster=cluster).table.p_value[2] == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("factors", "dummies"),
+    [("a", "factor(a)"), ("a + b[t] + site", "factor(a) + b * t + site"), ("b[[t]]", "b:t")],
+)
+@pytest.mark.parametrize("kind", ["lm", "glm", "two stages"])
+def test_predictions_have_the_errors_of_the_model_with_dummies(kind, factors, dummies):
+    data = DATA.assign(y=DATA.y + 1, w=np.arange(1, 301) % 7)
+    new, found = data.assign(t=data.t + 1, b=data.b.to_numpy()[::-1])[:30], []
+    for own in (f"| {factors}", f"+ {dummies}"):
+        formula = f"y ~ x + g + offset(v / 9) {own}" + " | e ~ z" * (kind == "two stages")
+        fit = (
+            glm(formula, data, "quasipoisson", weights="w")
+            if kind == "glm"
+            else lm(formula, data, weights="w")
+        )
+        found.append(fit.predict(new, se=True, interval="confidence"))
+    assert_frame_equal(*found, rtol=1e-7)
+
+
+def test_no_residual_degrees_of_freedom_leave_no_robust_errors():
+    with pytest.warns(RankWarning, match="no residual degrees"):
+        fit = lm("y ~ x | a", {"y": [1, 2, 4], "x": [1, 2, 3], "a": [1, 1, 2]})
+    assert fit.with_vcov("HC1").se.isna().all()
+
+
+def test_two_periods_test_the_instruments_as_their_differences_do():
+    data = DATA.fillna(0).assign(unit=np.arange(300) // 2)
+    differences = data[list("yxezv")].diff()[1::2]
+    found, expected = (
+        lm(formula, own).with_vcov("HC1").first_stage.tests
+        for formula, own in (("y ~ x | unit | e ~ z + v", data), ("y ~ 0 + x | e ~ z + v", differences))
+    )
+    assert_frame_equal(found, expected)
 
 
 def test_the_bootstrap_tends_to_the_sandwich(make):

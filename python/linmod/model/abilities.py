@@ -79,6 +79,10 @@ class Likelihood(Model):
         """The maximum likelihood under another design, with the `nuisance` held where it is."""
         return require(self.estimator.changed().fit(observations), Likelihood, "a nested fit")
 
+    def with_all_rows(self) -> Likelihood:
+        """The same model with the rows that it dropped, if they can be put back, to compare with another."""
+        return self
+
     def at_maximum(self) -> Likelihood:
         """The model at its likelihood's maximum, which is itself unless the estimates were adjusted."""
         return self

@@ -7,7 +7,7 @@ aliased columns.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +18,6 @@ import pandas as pd
 from linmod import _native
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import take
-from linmod.errors import LinmodError
 from linmod.estimators.absorbed.factors import (
     NO_COLUMNS,
     NO_ROWS,
@@ -115,12 +114,8 @@ class Recovery:
     @cached_property
     def effects(self) -> Effects:
         """Those of the singletons' levels too, with the probes and with reference levels."""
-        (keys, rows, singletons), partial = (
-            (self.kept.keys, self.kept.rows, self.kept.singletons),
-            self.partial,
-        )
-        if len(singletons):
-            rows = np.union1d(take(np.arange(keys.n), rows), singletons)
+        keys, rows, singletons = self.kept.keys, self.kept.with_singletons, self.kept.singletons
+        partial = self.partial
         absorber, (coef, effects) = keys.absorber(rows), partial.estimate
         effects, probes = effects.copy(), []
         if not self.is_determined:
@@ -169,16 +164,19 @@ def _take_references(found: Effects, absorber: _native.Absorber) -> None:
 
 
 class AbsorbedPredictions(Predictions):
-    """Those of a frame's `rows`. The effects have no covariance, so neither have these."""
+    """Those of a frame's `rows`. `errors` gives the uncertainty of any of them that have a prediction."""
 
-    def __init__(self, effects: Effects, frame: ModelFrame) -> None:
-        self.frame, rows = frame, frame.rows
+    def __init__(
+        self, effects: Effects, frame: ModelFrame, errors: Callable[[Keys, ModelFrame, Rows], Uncertainty]
+    ) -> None:
+        self.frame, self.errors, rows = frame, errors, frame.rows
         if frame.unseen == "raise":
             for factor in effects.factors:
                 frame.check_seen(factor.place)
         # A few of the frame's rows, as of one group, must not cost what all of them would.
         own = frame if rows is None or 4 * len(rows) > frame.n else frame.values_of(rows)
         keys = Keys.of(effects.factors, own)
+        self.keys, self.own = keys, own
         self.eta = eta = effects.along(effects.estimate, keys, own, own.rows)
         eta += effects.centre[-1]
         if own.offset is not None:
@@ -205,15 +203,14 @@ class AbsorbedPredictions(Predictions):
     def why_undetermined(self, row: int) -> str:
         return (
             "the data do not determine it. Its levels are not connected by any rows, or one was dropped "
-            "as fitted "
-            "perfectly, or it needs a coefficient or a slope that has no estimate"
+            "as fitted perfectly, or it needs a coefficient or a slope that has no estimate"
         )
 
     def uncertainty(self) -> Uncertainty:
-        raise LinmodError(
-            "absorbed effects have no standard errors, and so nor do predictions that include them; "
-            "for intervals, make the factors terms, as in + factor(g)"
-        )
+        known, std_error = ~np.isnan(self.eta), np.full(len(self.eta), np.nan)
+        found = self.errors(self.keys, self.own, take(np.arange(self.own.n), self.own.rows)[known])
+        std_error[known] = found.std_error
+        return found._replace(std_error=std_error)
 
 
 def _sloped(spec: Spec) -> int:

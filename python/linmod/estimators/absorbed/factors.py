@@ -149,13 +149,16 @@ class Keys(NamedTuple):
         )
         return _native.Keys(table, [(one.levels, one.intercept, len(one.scales)) for one in self.factors])
 
-    def absorber(self, rows: Rows | None) -> _native.Absorber:
-        """The engine's solver for these rows, none of which is dropped."""
+    def counts(self, rows: Rows | None) -> list[Any]:
+        """How many of these rows each factor's levels have."""
         pairs = zip(self.factors, self.codes, strict=True)
-        counts = [
+        return [
             np.bincount(take(codes, rows), minlength=one.levels + 1).astype(np.uint32) for one, codes in pairs
         ]
-        return _native.Absorber(self.engine(rows), counts)
+
+    def absorber(self, rows: Rows | None) -> _native.Absorber:
+        """The engine's solver for these rows, none of which is dropped."""
+        return _native.Absorber(self.engine(rows), self.counts(rows))
 
     def add_effects(self, table: _native.Table, centre: Floats, coef: Floats, effects: Floats) -> Floats:
         """For each of a table's rows, `(x - centre) @ coef` and its levels' `effects`."""
@@ -172,6 +175,13 @@ class Kept:
 
     def __len__(self) -> int:
         return self.keys.n if self.rows is None else len(self.rows)
+
+    @property
+    def with_singletons(self) -> Rows | None:
+        """All the rows whose levels have finite effects."""
+        if not len(self.singletons):
+            return self.rows
+        return np.union1d(take(np.arange(self.keys.n), self.rows), self.singletons)
 
     def _drop(self, places: Rows) -> Rows:
         """Drop the rows at these places among the kept, and return their positions in the frame."""
@@ -201,6 +211,14 @@ class Kept:
     def separate(self, places: Sequence[int]) -> None:
         """Drop rows that a fit has proved separated."""
         self.separated = np.concatenate([self.separated, self._drop(np.array(places, dtype=np.int64))])
+
+
+class AllKept(Kept):
+    """Rows that stay, singletons and all, as in the model with dummies."""
+
+    def prune(self, model: Model | None = None, response: Floats | None = None) -> _native.Absorber:
+        self.counts = self.keys.counts(self.rows)
+        return _native.Absorber(self.keys.engine(self.rows), self.counts)
 
 
 class Ranks:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ from linmod.report.first_stage import FirstStage
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from linmod._native import Floats
+    from linmod._native import Floats, Rows
 
 # Staiger and Stock's (1997) rule for the first stage's F.
 WEAK = 10
@@ -77,7 +78,9 @@ def fit_instrumented(
     needed = np.sort(own)[~ordered.aliased & (np.sort(own) >= end)]
     names, count = [sweep.spec.names[sweep.first + j] for j in needed], int(np.count_nonzero(useful >= start))
     if count < len(needed):
-        lost = f"; {end - start - count} more add nothing to the other columns" * (end - start > count)
+        lost = ""
+        if idle := end - start - count:
+            lost = f"; {idle} more {'adds' if idle == 1 else 'add'} nothing to the other columns and effects"
         raise LinmodError(
             f"too few instruments: {count} for {len(needed)} instrumented column{'s' * (len(needed) > 1)} "
             f"({listing(names)}){lost}"
@@ -119,8 +122,8 @@ class Instrumented(LeastSquaresModel, Instruments):
     first_stages: FirstStage
     """Under the fit's own covariance, without the tests that follow."""
 
-    def _auxiliary(self, columns: Floats, response: Floats) -> Auxiliary:
-        return Auxiliary(
+    def _auxiliary(self, columns: Floats, response: Floats, kind: type[Auxiliary] = Auxiliary) -> Auxiliary:
+        return kind(
             self.estimator, self.observations, self.design._replace(mix=columns), response, self.absorbed_rank
         )
 
@@ -186,9 +189,10 @@ class Instrumented(LeastSquaresModel, Instruments):
                 r[np.ix_(every, every)], np.vstack([np.zeros((len(self.exogenous), spare)), axes])
             )
             gaps = axes.T @ (r @ self.residual)[self.excluded] / (self.norms.residual or math.nan)
-            tests["Sargan"] = _chi_squared(self.nobs * float(gaps @ gaps), spare)
+            # With n in place of what the effects leave of it, a panel of two periods would double this.
+            tests["Sargan"] = _chi_squared((self.nobs - self.absorbed_rank) * float(gaps @ gaps), spare)
             if not request.is_default:
-                scores = self._auxiliary(unused, self.residual)
+                scores = self._auxiliary(unused, self.residual, _ScoreTest)
                 scores.residual = self.residual
                 covariance = scores.covariance(
                     request._replace(type=_FOR_SCORES.get(request.type, request.type))
@@ -259,8 +263,14 @@ class Instrumented(LeastSquaresModel, Instruments):
         return summary
 
 
-# A score test takes the residuals as they are, with no allowance for leverage.
-_FOR_SCORES: dict[Any, str] = dict.fromkeys([None, "classical", "HC1", "HC2", "HC3", "CR2"], "HC0")
+class _ScoreTest(Auxiliary):
+    """It takes the residuals as they are, and allows only for how much the absorbed effects shrink them."""
+
+    def counted_parameters(self, clusters: Sequence[Rows]) -> int:
+        return max(super().counted_parameters(clusters) - self.rank, min(len(clusters), 1))
+
+
+_FOR_SCORES: dict[Any, str] = dict.fromkeys([None, "classical", "HC0", "HC2", "HC3", "CR2"], "HC1")
 
 
 def _for_auxiliary(request: Request) -> Request:

@@ -11,7 +11,7 @@ from linmod import _native
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import Observations
 from linmod.estimators.absorbed.effects import Direction
-from linmod.estimators.absorbed.factors import Kept, Ranks
+from linmod.estimators.absorbed.factors import AllKept, Kept, Ranks
 from linmod.estimators.absorbed.model import AbsorbedModel, Counts, recover
 from linmod.estimators.absorbed.regression import Design
 from linmod.estimators.absorbed.sweep import Sweep, plain_layout, with_terms
@@ -87,6 +87,10 @@ class LeastSquaresModel(AbsorbedModel):
         return self.norms.residual / math.sqrt(self.df_residual) if self.df_residual > 0 else math.nan
 
     @property
+    def n_parameters(self) -> int:
+        return self.rank + self.absorbed_rank + 1
+
+    @property
     def is_perfect(self) -> bool:
         return self.norms.residual == 0
 
@@ -143,9 +147,11 @@ class AbsorbedLinear(LeastSquaresModel, Likelihood):
 
     is_least_squares = True
 
-    @property
-    def n_parameters(self) -> int:
-        return self.rank + self.absorbed_rank + 1
+    def with_all_rows(self) -> AbsorbedLinear:
+        if not (self.counts.singletons and self.observations.in_memory):
+            return self
+        frame, kept = self.observations.frame("a comparison of fits"), self.design.kept
+        return fit_linear(self.estimator, self.observations, frame, AllKept(kept.keys, kept.with_singletons))
 
     @property
     def dispersion(self) -> float:
@@ -158,9 +164,8 @@ class AbsorbedLinear(LeastSquaresModel, Likelihood):
     def bounds(
         self, tests: CoefficientTests, covariance: Covariance, level: float, method: str | None
     ) -> Floats:
-        return super().bounds(
-            tests, covariance, level, None if method == "profile" else method
-        )  # they are the same
+        # The profile's intervals are Wald's.
+        return super().bounds(tests, covariance, level, None if method == "profile" else method)
 
     def criteria(self) -> dict[str, Any]:
         n, residual = self.nobs, self.norms.residual or math.nan

@@ -14,14 +14,16 @@ from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError, RankWarning, check_option
 from linmod.estimators.absorbed.effects import PROBES, AbsorbedPredictions, Direction, Effects, Recovery
-from linmod.estimators.absorbed.factors import NO_COLUMNS
+from linmod.estimators.absorbed.factors import NO_COLUMNS, Keys
+from linmod.estimators.absorbed.leverage import Information
 from linmod.estimators.absorbed.regression import Design, Regression
 from linmod.estimators.absorbed.summary import AbsorbedSummary
+from linmod.estimators.absorbed.sweep import with_terms
 from linmod.model import problems
 from linmod.model.abilities import AbsorbedEffects
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Solution
-from linmod.model.prediction import PLAIN, Predictions, Target
+from linmod.model.prediction import PLAIN, Predictions, Target, Uncertainty
 from linmod.model.protocol import CoefficientTests, Estimator
 from linmod.model.rows import FittedRows
 
@@ -154,7 +156,37 @@ class AbsorbedModel(Regression, AbsorbedEffects):
             raise LinmodError(
                 "this needs a level of each absorbed factor; make the factors terms, as in + factor(g)"
             )
-        return AbsorbedPredictions(self.effects, frame)
+        return AbsorbedPredictions(self.effects, frame, self._uncertainty)
+
+    def _uncertainty(self, at: Keys, new: ModelFrame, rows: Rows) -> Uncertainty:
+        """That of the model with dummies.
+
+        A prediction's error has two uncorrelated parts: that of the effects were the coefficients known, and
+        the coefficients' own, times what the effects leave of the row's columns.
+        """
+        if not (self.request.is_default or self.request.is_classical):
+            raise LinmodError(
+                "absorbed effects have only classical standard errors, and so do predictions that include "
+                "them; use with_vcov('classical'), or make the factors terms, as in + factor(g)"
+            )
+        frame = self.observations.frame("the standard error of a prediction with absorbed effects")
+        covariance, effects, kept = self.covariance(), self.effects, self.design.kept
+        keys, active = kept.keys, kept.with_singletons
+        weights = np.ones(frame.n) if frame.weights is None else frame.weights.copy()
+        if not self.family.is_normal:
+            eta = effects.along(effects.estimate, keys, frame, active) + effects.centre[-1]
+            eta += 0 if frame.offset is None else take(frame.offset, active)
+            y = np.ascontiguousarray(take(frame.y, active))
+            weights[take(np.arange(frame.n), active)] *= self.family.evaluate("fisher", eta, y)
+        variances = np.zeros(len(rows)) + Information(keys, active, weights).spread(at, rows)
+        absorber, response = keys.absorber(active), np.zeros(frame.n)
+        for coef in covariance.basis.T:
+            alone = Direction(coef, np.zeros_like(effects.estimate.effects))
+            response[take(np.arange(frame.n), active)] = effects.along(alone, keys, frame, active)
+            table = _native.Table(NO_COLUMNS, frame.n, (), (), active, response, weights)
+            taken = absorber.least_squares(table)["effects"][:, -1]
+            variances += np.square(effects.along(Direction(coef, -taken), at, new, rows))
+        return Uncertainty(np.sqrt(variances) * covariance.scale, covariance.df, self.scale)
 
     def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
         if newdata is None:
@@ -162,15 +194,12 @@ class AbsorbedModel(Regression, AbsorbedEffects):
         return super().predictions(newdata, target)
 
     def spans(self, values: Floats) -> bool:
-        frame, kept, sweep = (
-            self.observations.frame("a comparison of fits"),
-            self.design.kept,
-            self.design.sweep,
-        )
+        frame, kept = self.observations.frame("a comparison of fits"), self.design.kept
+        spec = with_terms(self.spec, self.spec.terms, self.spec.parsed.has_constant)
         response = np.zeros(frame.n)
         response[slice(None) if kept.rows is None else kept.rows] = values
         absorber = _native.Absorber(kept.keys.engine(kept.rows), kept.counts)
-        found = absorber.least_squares(frame.with_spec(sweep.spec).table(kept.rows, response, None, None))
+        found = absorber.least_squares(frame.with_spec(spec).table(kept.rows, response, None, None))
         return bool(abs(found["r"][-1, -1]) <= 1e-7 * found["root_weight"] * found["sizes"][-1])
 
     def projection(self, rows: FittedRows) -> Callable[[Floats], Floats]:

@@ -15,7 +15,8 @@ from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError
-from linmod.estimators.absorbed.factors import Kept, Keys, Ranks
+from linmod.estimators.absorbed.factors import Kept, Ranks
+from linmod.estimators.absorbed.leverage import Information
 from linmod.estimators.absorbed.sweep import OtherColumns, Sweep, plain_layout
 from linmod.model.abilities import Scores
 from linmod.model.covariance import Covariance, autocorrelated, sandwich
@@ -28,10 +29,6 @@ from linmod.model.rows import FittedRows, fitted_rows
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
-
-# Leverage needs some factors as columns: at most this many, and this many values in all.
-MAX_DUMMIES = 2000
-MAX_VALUES = 200_000_000
 
 
 class Design(NamedTuple):
@@ -82,7 +79,8 @@ class Regression(Scores):
         """
 
         def spread(table: _native.Table) -> Floats:
-            return self.parameters.spread(table) + _spread_of_levels(self.design.kept, rows)
+            keys = self.design.kept.keys
+            return self.parameters.spread(table) + Information.of(keys, rows).spread(keys, frame.rows)
 
         swept = self.design.sweep.frame(frame, self.design.mix, self.parameters.centre)
         predictor = _Predictor(self.nobs, level, lambda _: centred, spread)
@@ -152,67 +150,12 @@ class Regression(Scores):
         return replace(found, basis=found.basis[model.rank - self.rank :])
 
 
-def _dummies(keys: Keys, rows: FittedRows, swept: Sequence[int]) -> _native.Table | None:
-    """Orthonormal columns that span what the other factors add to the `swept` ones, on the frame's rows."""
-    frame, others = rows.frame, keys.only([k for k in range(len(keys.factors)) if k not in swept])
-    count = sum(factor.levels * factor.width for factor in others.factors)
-    if not count:
-        return None
-    if count > MAX_DUMMIES or count * len(rows.y) > MAX_VALUES:
-        raise LinmodError(
-            f"HC2, HC3 and CR2 need the leverage of {count:,} absorbed effects on {len(rows.y):,} rows; "
-            "the limits are "
-            f"{MAX_DUMMIES:,} effects and {MAX_VALUES:,} for their product. Use HC1, which is the default "
-            "with cluster="
-        )
-    terms: list[list[Any]] = []
-    numerics: list[Floats] = []
-    for k, (factor, slopes) in enumerate(zip(others.factors, others.slopes, strict=True)):
-        terms += [[(k, factor.levels, None)]] * factor.intercept
-        terms += ([[len(numerics) + j], (k, factor.levels, None)] for j in range(len(slopes)))
-        numerics += slopes
-    weights, layout, own = np.zeros(frame.n), _native.Layout(terms), keys.only(swept)
-    weights[take(np.arange(frame.n), frame.rows)] = rows.working_weights
-    table = _native.Table(layout, frame.n, numerics, others.codes, rows.positions, np.zeros(frame.n), weights)
-    found = own.absorber(rows.positions).least_squares(table)
-    if not len(kept := np.flatnonzero(found["r"].diagonal())):
-        return None
-    mix = np.zeros((count + 1, len(kept)))
-    mix[kept] = np.linalg.inv(found["r"][np.ix_(kept, kept)])
-    columns = _native.Swept(
-        table, own.engine(None), found["centre"], mix, found["effects"] @ mix, np.zeros(len(kept))
-    )
-    unread = [np.broadcast_to(0.0, frame.n)] * len(kept)
-    return _native.Table(plain_layout(len(kept)), frame.n, unread, (), frame.rows, computed=columns)
-
-
-def _spread_of_levels(kept: Kept, rows: FittedRows) -> Floats | float:
-    """What the absorbed effects add to each row's leverage, before its weight."""
-    keys, positions = kept.keys, rows.frame.rows
-    if not keys.factors:
-        return 0.0
-    factor, weights = keys.factors[0], np.nan_to_num(rows.working_weights)
-    codes = take(keys.codes[0], positions) % (factor.levels + 1)
-    values = np.array(
-        [np.ones(len(codes))] * factor.intercept + [take(own, positions) for own in keys.slopes[0]]
-    )
-    squares = np.array([[np.bincount(codes, weights * a * b) for a in values] for b in values]).T
-    sizes = np.sqrt(squares.diagonal(axis1=1, axis2=2))
-    sizes = np.where(sizes > 0, sizes, 1.0)
-    squares /= sizes[:, None] * sizes[..., None]
-    inverses = np.linalg.pinv(squares, 1e-12, hermitian=True) if factor.width > 1 else squares
-    values /= sizes[codes].T
-    spread = np.einsum("in,nij,jn->n", values, inverses[codes], values)
-    if (table := _dummies(keys, rows, [0])) is not None:
-        spread += table.squared_norms(np.zeros(table.width), np.eye(table.width))
-    return spread
-
-
 class _Expanded(Scores):
     """A regression with dummies for some of its factors before its own columns, all held as a matrix."""
 
     def __init__(self, model: Regression, rows: FittedRows, swept: Sequence[int]) -> None:
-        own, frame, table = model.parameters, rows.frame, _dummies(model.design.kept.keys, rows, swept)
+        own, frame, keys = model.parameters, rows.frame, model.design.kept.keys
+        table = Information.of(keys, rows).dummies(swept, keys, frame.rows)
         added, p = 0 if table is None else table.width, len(own.coef)
         root, r = np.eye(added + p), np.eye(added + p + 1)
         root[added:, added:], r[added:, added:] = own.centred_root, own.centred_r

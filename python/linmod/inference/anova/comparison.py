@@ -72,6 +72,8 @@ def _size(model: Likelihood) -> int:
 def compare(fits: Sequence[Likelihood], test: str | None) -> AnovaTable:
     """Each of some nested fits against the one before it."""
     test = choose_test(fits[0], test)
+    if len({model.nobs for model in fits}) > 1:
+        fits = [model.with_all_rows() for model in fits]
     check_nested(fits)
     if nuisance := fits[0].nuisance:
         check_option(f"with {' and '.join(nuisance)} estimated, test", test, ("Chisq",))

@@ -47,6 +47,8 @@ def match_rows(first: Likelihood, other: Likelihood, names: str) -> Any:
         else ""
     )
     if first.nobs != other.nobs:
+        if any(one.observations.in_memory and one.dropped_rows is not None for one in (first, other)):
+            advice = "; absorbed factors drop the rows that they fit perfectly, so fit both to the rest"
         raise LinmodError(
             f"{names} were fitted to different rows ({first.nobs:,} and {other.nobs:,} of them){advice}"
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmod.errors import check_option, warn
+from linmod.errors import LinmodError, check_option, warn
 from linmod.inference.anova.nesting import check_nested, match_rows
 from linmod.inference.anova.table import AnovaTable, f_test, numeric_table, wrap_formula
 from linmod.model.covariance import Covariance, JointTest
@@ -32,7 +32,8 @@ def _restrict(small: Any, large: Any, covariance: Covariance) -> JointTest:
         sums = table.group_sums(solution.centre, weights * values, codes, 1)[0]
         return sums @ solution.centred_root[:, kept]
 
-    narrow, inner = own.frame.table(own.positions), small.parameters
+    # The design's own columns, since those of `rows` may be projections on other instruments.
+    narrow, inner = small.observations.frame("a comparison of fits").table(own.positions), small.parameters
     shared = np.empty((large.rank, small.rank))
     for j, vector in enumerate(inner.centred_root[:, ~inner.aliased].T):
         shared[:, j] = coordinates(narrow.multiply(inner.centre, vector[:, None])[order, 0])
@@ -48,6 +49,8 @@ def _restrict(small: Any, large: Any, covariance: Covariance) -> JointTest:
 def compare_by_wald(fits: Sequence[Any], test: str | None, request: Request) -> AnovaTable:
     """Each of some nested `Factored` fits against the one before it, in the layout of lmtest's `waldtest`."""
     check_option("test", test, (None, "F", "Wald"))
+    if len({model.absorbed_rank for model in fits}) > 1:
+        raise LinmodError("a Wald test is of coefficients, so the fits must have the same absorbed factors")
     check_nested(fits)
     pairs = [sorted(pair, key=lambda model: model.rank) for pair in itertools.pairwise(fits)]
     tests: list[tuple[float, ...]] = [(math.nan,) * 3]

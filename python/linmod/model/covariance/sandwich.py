@@ -166,7 +166,7 @@ def without_meat(
     model: Model, basis: Floats, nobs: float, scale: float, df: float, label: str, counts: tuple[int, ...]
 ) -> Covariance:
     """The start of a sandwich, on the `scale` of the largest score; NaN if the scores say nothing."""
-    scale = scale if nobs > model.rank and math.isfinite(scale) else math.nan
+    scale = scale if nobs > model.rank + model.absorbed_rank and math.isfinite(scale) else math.nan
     return Covariance(basis, scale, df, label, clusters=counts)
 
 
