@@ -74,3 +74,14 @@ def test_the_margins_hold_every_label_without_a_layout_pass(size):
         drawn = figure.get_tightbbox()
     assert figure.get_layout_engine() is None
     assert drawn.x0 > 0 and drawn.y0 > 0 and (drawn.max < figure.get_size_inches()).all()
+
+
+def test_slanted_levels_and_a_legends_title_leave_the_plot_whole():
+    name, cars = "the arm of the trial that each patient was first sent to", datasets.load("mtcars")
+    cars[name] = cars.cyl.map({4: "$5 & 10%$", 6: "b", 8: "c"})
+    figure = lm("mpg ~ g", cars.rename(columns={name: "g"})).plot_terms()
+    figure.draw_without_rendering()
+    assert figure.get_tightbbox().y0 > 0
+    figure = lm(f"mpg ~ wt + `{name}`", cars).plot_fit()
+    figure.draw_without_rendering()
+    assert figure.axes[0].get_position().width > 0.5

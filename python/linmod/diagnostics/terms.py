@@ -164,7 +164,7 @@ class Terms:
         covariance.basis[own] = root
         self._less_means(covariance.basis)
         errors = covariance.row_errors(table, self.centre)
-        if self._by_column(self.model.parameters.separated * 1.0)[own].any():
+        if self._by_column(self.model.parameters.separated.astype(np.float64))[own].any():
             errors[:] = np.nan
         return errors, covariance.row_df(table, self.centre)
 

@@ -126,7 +126,7 @@ def name_traces(ax: Axes, lines: Sequence[Any], names: Sequence[object], title: 
         frameon=False,
         fontsize="small",
     )
-    legend.set_title(literal(title))
+    legend.set_title(folded(title, 24, 4))
 
 
 def grid_cells(values: NDArray[np.float64], cells: int) -> NDArray[np.intp]:

@@ -155,7 +155,7 @@ def draw_interaction(
         aside = x[order] + 0.25 * gap * ((i + 0.5) / len(traces) - 0.5)
         lines += axes.plot(aside, means, marker="os^Dv<>"[i % 7])
         axes.vlines(aside, low, high, color=lines[-1].get_color())
-    name_traces(axes, lines, traces, "\n".join(wrapped(legend_title, 24)))
+    name_traces(axes, lines, traces, legend_title)
     if places is None:
         name_levels(axes, names)
     _name_axes(axes, xlabel, ylabel)
@@ -180,7 +180,7 @@ def draw_curves(
         axes.fill_between(x[order], low, high, color=color, alpha=min(0.2, 1 / len(traces)), linewidth=0)
         lines += axes.plot(x[order], means, color=color, linestyle=style)
     if several:
-        name_traces(axes, lines, traces, "\n".join(wrapped(legend_title, 24)))
+        name_traces(axes, lines, traces, legend_title)
     if x.dtype.kind == "M":
         axes.tick_params("x", rotation=30)
     _name_axes(axes, xlabel, ylabel)

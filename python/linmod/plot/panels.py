@@ -39,6 +39,13 @@ class Panel:
     """How extreme each point is, where the most extreme are to be named."""
 
 
+def _level_names(levels: Sequence[str]) -> tuple[range, list[str], bool]:
+    """The levels that are named, their names, and whether those must be slanted to fit."""
+    places = range(0, len(levels), -(-len(levels) // _MAX_NAMED_LEVELS))
+    texts = [folded(levels[place], 18, 1) for place in places]
+    return places, texts, len(texts) * (2 + max(map(len, texts))) > 34
+
+
 def _draw_levels(ax: Axes, panel: Panel, levels: Sequence[str]) -> None:
     if panel.y is not None:
         # Multiples of the golden ratio spread the points evenly, and the same way each time.
@@ -48,9 +55,7 @@ def _draw_levels(ax: Axes, panel: Panel, levels: Sequence[str]) -> None:
         ax.bar(panel.grid, high - low, 0.7, low, color=ACCENT, alpha=0.2, linewidth=0, zorder=3)
         ax.use_sticky_edges = False
     ax.hlines(panel.curve, panel.grid - 0.35, panel.grid + 0.35, color=ACCENT, linewidth=1.8, zorder=4)
-    places = range(0, len(levels), -(-len(levels) // _MAX_NAMED_LEVELS))
-    texts = [folded(levels[place], 18, 1) for place in places]
-    crowded = len(texts) * (2 + max(map(len, texts))) > 34
+    places, texts, crowded = _level_names(levels)
     slant: dict[str, Any] = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(places, texts, **slant)
     ax.set_xlim(-0.5, len(levels) - 0.5)
@@ -87,8 +92,8 @@ def draw_panels(
     columns = 2 if count == 4 else min(count, 3 if count <= 9 else 4 if count <= 16 else 5)
     labels = [(folded(panel.xlabel, 34, 3), folded(panel.ylabel, 28, 3)) for panel in panels]
     # Solving the layout takes longer than drawing, and only long names need it.
-    short = not any("\n" in x + y for x, y in labels) and all(
-        len(own) * (2 + max(map(len, own))) <= 34 for own in (panel.levels for panel in panels) if own
+    short = not any("\n" in x + y for x, y in labels) and not any(
+        _level_names(panel.levels)[2] for panel in panels if panel.levels
     )
     size = (5.2, 4.0) if count == 1 else (3.7, 3.0) if short else (3.9, 3.5)
     margins = (0.85, 0.55, 0.25, 0.35, 0.95, 0.85) if short else None

@@ -43,7 +43,9 @@ class _SideBySide(Sandwiches):
         self.active, self.kept = ActiveRows.of(first, "a robust covariance"), ~first.parameters.aliased
 
     def classical_covariance(self) -> Covariance:
-        return Covariance(np.kron(np.diag(self.units), self.parameters.directions(self._root)))
+        """Only its basis is used, as this takes the responses for independent."""
+        basis: Any = np.kron(np.diag(self.units), self.parameters.directions(self._root))
+        return Covariance(basis)
 
     def measure(self) -> dict[str, Any]:
         return {"nobs": self.nobs}
