@@ -232,6 +232,33 @@ def model_matrix(
         `.attrs["assign"]` gives each column's term, counted from 1 with 0 for the intercept, and
         `.attrs["contrasts"]` each factor's contrast: R's name for it, or its matrix as lists.
 
+    Notes
+    -----
+    These rules hold for the formula of every fitting function.
+
+    Arithmetic is float64, but a constant is compared in the column's own type: `dose <= 0.2` keeps a float32
+    0.2. Integers beyond 2^53, such as identifiers, and the nanoseconds of times keep every digit until a term
+    becomes a column of the model:
+
+    - Exact for both are comparisons, `%in%`, `cut`, `factor`, `+`, `-`, `ifelse`, `pmin`, `pmax`, `min` and
+      `max`; and `median` and `quantile`, to the integer or nanosecond below.
+    - Exact for integers are `%%`, `%/%`, `*` up to 64 bits, `abs`, `round`, `floor`, `ceiling`, `trunc`,
+      `as.integer` and `as.numeric`.
+    - Rounded to float64 are `/`, `^`, an integer's arithmetic with a fraction, `mean` and the other
+      functions, those from `env` too.
+
+    A datetime with no time zone is taken as UTC. In an expression, a date that meets a datetime or a duration
+    is counted in seconds too, so `t > as.Date("2024-01-31")` and `t - min(d)` mean what they say; a plain
+    number is in the unit of the time beside it. Text is read as an ISO date, and beside a column in a zone
+    other than UTC it must give its offset, as in `t >= "2024-01-31T00:00+09:00"`. `factor(t)` and
+    `as.Date(t)` follow the clocks of the zone that the column had in the fit, and a date beside it starts at
+    midnight there.
+
+    A column hides a constant from `env` of the same name, except in a function's options. A function from
+    `env` receives NumPy arrays. If it returns one number, that is frozen like `mean(x)`. Otherwise it is
+    called a second time on a few rows, and if their values depend on the other rows (`x - x.mean()`), the fit
+    stands but predicting on new data is an error.
+
     Examples
     --------
     >>> from linmod import model_matrix

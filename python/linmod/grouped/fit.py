@@ -43,6 +43,36 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
     model : object
         What the members are computed from, for the author of a new kind of model.
 
+    Notes
+    -----
+    In `predict`, keys match by value or else by label, as a factor's levels do, so `7`, `7.0` and `"7"` are
+    one group. A key named like an output column appears with a prefix, as `by_term`.
+
+    Robust errors and the first intervals of predictions fit the groups again, in parallel. A GLM's profile
+    intervals, `vcov` and `with_vcov` take one group at a time, and so longer. A group that cannot have the
+    covariance or interval, as with only one cluster, gets NaN and a warning; if none can, that is an error.
+
+    A factor's reference level is the first of the levels that the most groups have, unless you chose one:
+    with `relevel`, `levels=`, a contrast, or categories whose first is not the first in sorted order.
+
+    A degenerate group changes no other group's result, beyond what its rows add to the shared design. Invalid
+    data, such as an infinite value or a negative count, is still an error for the whole call. These are NaN
+    in one group:
+
+    - With no usable rows, no convergence, or a random term that cannot be estimated: every coefficient and
+      prediction. `fits[key]` keeps the last step's fitted values and diagnostics, to show what went wrong.
+    - With a constant numeric column: its coefficient. The intercept is the group's level at that value, as in
+      R.
+    - With a level absent, under treatment contrasts: that level's coefficients.
+    - With a dependence that holds in all the groups' rows together: the later column's coefficient, as in R.
+    - With the reference level absent, any level under other contrasts, or any other dependence: every
+      coefficient involved, since it would measure something else than in other groups.
+    - With separation: the coefficients that are infinite; `firth=True` gives finite ones.
+    - With as many coefficients as rows, or a perfect fit: the tests, and the standard errors if no degrees of
+      freedom are left.
+
+    Otherwise a prediction is NaN, with a warning, only where the group's rows do not determine it.
+
     Examples
     --------
     >>> from linmod import datasets, lm

@@ -202,6 +202,11 @@ class Fit(Results):
         pandas.DataFrame
             `lower` and `upper`, by coefficient. A fit on a matrix gives an array.
 
+        Notes
+        -----
+        A profile's bounds are found by root-finding rather than interpolation. One that the likelihood never
+        reaches is infinite, and one that could not be found is NaN, with a warning.
+
         References
         ----------
         Venzon and Moolgavkar (1988). A method for computing profile-likelihood-based confidence intervals.
@@ -356,6 +361,11 @@ class Fit(Results):
         -------
         pandas.DataFrame
             `sim_1`, `sim_2` and so on, on the data's index. A fit on a matrix gives an array.
+
+        Notes
+        -----
+        A binomial's trials must be whole. Quasi families have no distribution and are refused, as are Tweedie
+        powers above 2 other than 3.
 
         Examples
         --------

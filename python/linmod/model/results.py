@@ -107,6 +107,61 @@ class Results:
         Fit or GroupedFit
             A new fit of the same class. This one is unchanged.
 
+        Notes
+        -----
+        Comparisons of deviances, such as `drop1` and `anova` of two fits, assume the classical covariance and
+        refuse another. `check`, `influence`, `vif` and the tests of residuals describe the model itself, so
+        their numbers do not change. The fit keeps no label of a cluster, time or unit. Those given as arrays
+        belong to the old rows, so `update(data=...)` refuses them. Give `df` with a clustered covariance that
+        is a bare array, which cannot say how many clusters it had.
+
+        **HC0 to HC3** are those of R's `sandwich::vcovHC`, and with up to 8 clusterings, of `vcovCL`.
+
+        - With G clusters, a joint test of G or more restrictions is NaN, with a warning.
+        - An error is 0 where the rows or clusters that determine it are fitted exactly, as for `y ~ g`
+          clustered by `g`. Its test is NaN, with a warning.
+        - Several clusterings can give a matrix that is not positive semi-definite, most often when one has
+          few clusters or is also a predictor. Along its negative eigenvectors, the sum of the one-way
+          covariances is then used, with a warning; setting the eigenvalues to 0, as R's `fix = TRUE` does,
+          can leave an error near 0. The eigenvectors are those relative to the classical covariance, so the
+          result does not depend on origins, units, reference levels or the order of terms. The repair never
+          lowers an error.
+
+        **CR2** is Bell and McCaffrey's, as in R's `estimatr::lm_robust`. A joint test is the approximate
+        Hotelling test of Pustejovsky and Tipton (2018). The model may have a dummy for each cluster.
+
+        - It takes one clustering, and rows in memory. Without `cluster`, each row is a cluster.
+        - The correction is exact for independent errors of equal variance, whatever a linear model's weights,
+          as in estimatr. For other families it is that of least squares on the rows times the roots of their
+          working weights.
+        - With more than 20 coefficients, each test or predicted row's interval takes a pass over the
+          clusters, and `save` needs one `df` for all tests.
+
+        **HAC and DK** have Bartlett's weights `1 - distance / (lags + 1)` and no prewhitening, and need rows
+        in memory.
+
+        - In DK or a single series, more lags than the data spans give a warning, as the errors then shrink
+          towards 0.
+        - With `time`, the rows' order does not matter, and a period that is absent or dropped is a gap. HAC
+          refuses two rows with the same unit and time.
+        - One period is the longest step that divides all the distances between times: in months for dates on
+          the same day or the last day of their months, and otherwise in days. For fractions and times of day
+          it is the shortest distance, which must divide the others. Numbers such as 202012 or 20201231 are
+          not read as dates, and give a warning.
+        - With `lags=0`, HAC is HC1 for `lm` and HC0 for `glm`, and DK is `cluster` by period. The same
+          small-sample factors apply at every lag: for `lm`, `n / (n - p)` in HAC and `(n - 1) / (n - p)` in
+          DK; and in any DK, `T / (T - 1)` for T periods.
+
+        **The bootstrap** takes the covariance of the refits' estimates, and tests and intervals are Wald's
+        from that. It takes one clustering, and rows in memory.
+
+        - Rows are drawn by position, and clusters in the sorted order of their labels, so the errors are the
+          same on any number of threads.
+        - A row keeps its weight and offset, so a binomial row is drawn with all its trials. Bases such as
+          `poly` stay as fitted.
+        - A resample that loses a coefficient, is separated or does not converge is left out. A warning and
+          the summary count them, and half or more is an error, as with a dummy for each cluster.
+
         References
         ----------
         Pustejovsky and Tipton (2018). Small-sample methods for cluster-robust variance estimation and
@@ -412,6 +467,21 @@ class Results:
             are Polars' for a Polars frame, and otherwise pandas'. A fit on a matrix gives an array in place
             of a pandas Series. Terms are a frame with a column for each, and then any `lower_<term>`,
             `upper_<term>` and `se_<term>`; pandas' `.attrs["constant"]` is what their sum leaves out.
+
+        Notes
+        -----
+        A GLM's interval is symmetric on the link scale, so it stays within the mean's range. Polars' results
+        have null for NaN.
+
+        New data needs the predictors' columns, or may be a dict of scalars for one row. Levels are matched by
+        label, and dates and datetimes convert to each other in UTC.
+
+        - An infinite or undefined predictor or offset, such as `log(0)`, gives NaN, with a warning. So does a
+          row that is not estimable.
+        - A value beyond the boundary knots of `bs` is extrapolated, with a warning.
+        - A value outside the `levels` given to `factor` is an unknown level.
+        - A prediction that rests on a separated coefficient is a limit or arbitrary. It has no standard error
+          or interval, and on new data it comes with a `SeparationWarning`.
 
         Examples
         --------

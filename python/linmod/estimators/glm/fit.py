@@ -166,6 +166,15 @@ def glm(
     GlmFit or GroupedFit
         The fit or, with `by`, one for each group.
 
+    Notes
+    -----
+    Under some links the likelihood can have several local maxima on small, badly fitting data: cauchit, the
+    Gaussian's inverse, and the identity for skewed families among them. The fit and its profile follow one.
+
+    Firth's estimates are those of R's `brglm2` with `type = "AS_mean"`, with Wald intervals. Poisson counts
+    need the log or square-root link. Under the cauchit link the equations can have several solutions, and on
+    data with outliers the fit may not converge.
+
     References
     ----------
     McCullagh and Nelder (1989). Generalized Linear Models, 2nd edition. Chapman and Hall.

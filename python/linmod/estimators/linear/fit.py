@@ -137,6 +137,17 @@ def lm(
     LinearFit or GroupedFit
         The fit or, with `by`, one for each group.
 
+    Notes
+    -----
+    A float32 column that is the rounded total of others is aliased with them, which its copy in float64 would
+    not be. A coefficient or standard error that float64 cannot hold is an error that names it. A perfect fit
+    has residuals of exactly 0, and NaN for its tests.
+
+    A Series of weights, offsets or rows to keep is aligned by index. Beside data that has no index, a Series
+    must have the index 0, 1, 2, ... Where the data's own index is just that, a longer Series is an error,
+    since after `reset_index` equal labels need not be the same row. The same holds for clusters, arrays from
+    `env`, and new data.
+
     References
     ----------
     Chambers and Hastie (1992). Statistical Models in S. Wadsworth and Brooks/Cole.

@@ -132,6 +132,12 @@ class MixedFit(Fit):
         Bootstrap
             Its `draws` are a DataFrame, and `confint()` gives percentile intervals.
 
+        Notes
+        -----
+        A refit that fails is left out and counted, with a warning; if most fail, that is an error. Singular
+        and separated refits are kept, so under separation read the percentiles and not the standard error. It
+        refuses a negative binomial with both weights and an estimated theta.
+
         References
         ----------
         Davison and Hinkley (1997). Bootstrap Methods and their Application. Cambridge University Press.
