@@ -239,6 +239,49 @@ def parallel(n: int, rng: Rng) -> dict[str, Any]:
     return {"one term": table["p_value"]["z"], "all terms": table["p_value"]["<all>"]}
 
 
+def panel(rng: Rng, units: int, periods: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Predictors that go with the units' effects, and a linear predictor that has those and the periods'."""
+    unit, time = np.divmod(np.arange(units * periods), periods)
+    effects = rng.normal(size=units)[unit] / 2
+    data = dict(zip("xwz", rng.normal(size=(3, len(unit))) + effects, strict=True))
+    return data | {"id": unit, "time": time}, data["z"] / 2 + effects + np.sin(time) / 2
+
+
+def absorbed(model: str, units: int, periods: int, rng: Rng) -> dict[str, Any]:
+    """For the robust tests, `x` and the linear predictor each have a trend in every unit."""
+    (data, eta), (fit, respond) = panel(rng, units, periods), MODELS[model]
+    formula = f"{FORMULA} | id + time"
+    plain = fit(formula, data | {"y": respond(rng, eta)})
+    own, shift = rng.normal(size=(2, units))[:, data["id"]] * (data["time"] / periods - 0.5)
+    serial = fit(formula, data | {"x": data["x"] + 2 * own, "y": respond(rng, eta + 2 * shift)})
+    found = {
+        "classical": wald(plain),
+        "clustered": wald(serial, cluster="id"),
+        "CR2": wald(serial, vcov="CR2", cluster="id"),
+    }
+    return {f"{kind} {test}": p_value for kind, tests in found.items() for test, p_value in tests.items()}
+
+
+def instrumented(factors: str, units: int, periods: int, rng: Rng) -> dict[str, Any]:
+    """Three valid instruments for `x`, which needs none."""
+    data, eta = panel(rng, units, periods)
+    data |= dict(zip("pqr", rng.normal(size=(3, len(eta))), strict=True))
+    data["x"] = data["x"] + data["p"] + data["q"] + data["r"]
+    data["y"] = rng.normal(data["z"] / 2 if factors == "0" else eta)
+    fit = linmod.lm(f"y ~ z | {factors} | x ~ p + q + r", data)
+    robust, by_unit = fit.with_vcov("HC1"), fit.with_vcov(cluster="id")
+    tests = robust.first_stage.tests["p_value"]
+    return {
+        "t": fit.tidy()["p_value"].iloc[-1],
+        "clustered t": by_unit.tidy()["p_value"].iloc[-1],
+        "Wu-Hausman": tests["Wu-Hausman"],
+        "HC1 Wu-Hausman": tests["Wu-Hausman (robust)"],
+        "Sargan": tests["Sargan"],
+        "HC1 Hansen": tests["Hansen's J"],
+        "clustered Hansen": by_unit.first_stage.tests["p_value"]["Hansen's J"],
+    }
+
+
 def cases() -> Iterator[Case]:
     for model in MODELS:
         for n in (30, 300):
@@ -289,6 +332,12 @@ def cases() -> Iterator[Case]:
     for name, fit in fits.items():
         for n in (100, 1000):
             yield Case("`rlm` and `rq`", f"{name}, {n} rows", partial(resistant, fit, n))
+    for units, periods in ((10, 10), (100, 2), (50, 6)):
+        shape = f"{units} units, {periods} periods"
+        for model in ("lm", "Poisson"):
+            yield Case("Absorbed effects", f"{model}, {shape}", partial(absorbed, model, units, periods))
+        yield Case("Instruments", shape, partial(instrumented, "id + time", units, periods))
+    yield Case("Instruments", "300 rows, nothing absorbed", partial(instrumented, "0", 50, 6))
 
 
 def rates(case: Case, runs: int) -> dict[str, float]:

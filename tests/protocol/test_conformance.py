@@ -27,6 +27,7 @@ DATA = pd.DataFrame(
     index=np.arange(240) * 2 + 1,
 )
 DATA["y"] = rng.poisson(np.exp(1 + 0.3 * DATA.x + 0.4 * (DATA.g == "b") + 0.5 * np.sin(DATA.unit)))
+DATA["h"] = np.where(rng.random(240) < 0.9, DATA.g, rng.choice(list("abc"), 240))  # an instrument for g
 DATA.loc[7, "x"] = np.nan
 NEW = pd.DataFrame(
     {"x": [0.5, np.nan, -1], "g": ["b", "a", "c"], "site": "south", "unit": 3}, index=[5, 6, 9]
@@ -63,37 +64,49 @@ SEVERAL = {
     "zero_inflated": lambda data=DATA, **options: linmod.zero_inflated(_COUNTS, data, zero="~ x", **options),
     "hurdle": lambda data=DATA, **options: linmod.hurdle(_COUNTS, data, zero="~ x", **options),
 }
+# The kinds whose formula has a bar. They have the coefficients x, gb and gc, and effects for the units.
+ABSORBING = {
+    "lm with absorbed effects": lambda data=DATA, **options: linmod.lm("y ~ x + g | unit", data, **options),
+    "glm with absorbed effects": lambda data=DATA, **options: linmod.glm(
+        "y ~ x + g | unit", data, "poisson", **options
+    ),
+    "lm with instruments": lambda data=DATA, **options: linmod.lm("y ~ x | unit | g ~ h", data, **options),
+}
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=KINDS | ABSORBING)
 def make(request):
-    return KINDS[request.param]
+    return (KINDS | ABSORBING)[request.param]
 
 
-@pytest.fixture(params=KINDS | SEVERAL)
+@pytest.fixture(params=KINDS | ABSORBING | SEVERAL)
 def make_any(request):
-    return (KINDS | SEVERAL)[request.param]
+    return (KINDS | ABSORBING | SEVERAL)[request.param]
 
 
 def fixed_only(fit):
     """The keywords that leave any random effects out of a prediction."""
-    return {"random": False} if fit.model.spec.groupings else {}
+    return {"random": False} if isinstance(fit.model, RandomEffects) else {}
+
+
+def with_intercept(fit, names):
+    return ["(Intercept)"] * (not fit.model.absorbed_rank) + names
 
 
 def test_every_registered_kind_is_here():
+    assert [make().model.estimator.name for make in (KINDS | ABSORBING).values()] == [*KINDS, *ABSORBING]
     # The manual's example registers a kind too, if it has been run.
     own = {name for name, kind in protocol.KINDS.items() if kind.__module__.startswith("linmod.")}
     own -= {"mlm"}  # its members are tables, which test_several_responses.py checks
     own -= {"rqs"}  # it only holds a fit from rq for each quantile
-    assert {*KINDS, *SEVERAL, *WITHOUT_ERRORS} == own | {"known_errors"}
-    assert [make().model.estimator.name for make in KINDS.values()] == list(KINDS)
+    assert {*KINDS, *ABSORBING, *SEVERAL, *WITHOUT_ERRORS} == own | {"known_errors"}
 
 
 def test_the_tables_agree_with_each_other(make):
     fit = make()
     tidy = fit.tidy(conf_int=True, method="wald").set_index("term")
     assert isinstance(fit, linmod.Fit) and fit.nobs == 239 == fit.glance().nobs[0]
-    assert tidy.index.tolist() == ["(Intercept)", "x", "gb", "gc"] == fit.vcov().columns.tolist()
+    assert tidy.index.tolist() == with_intercept(fit, ["x", "gb", "gc"]) == fit.vcov().columns.tolist()
     assert_allclose(tidy[["estimate", "std_error"]].T, [fit.coef, fit.se])
     assert_allclose(np.diag(fit.vcov()), fit.se**2)
     assert_allclose(tidy[["lower", "upper"]], fit.confint(method="wald"))
@@ -125,8 +138,11 @@ def test_a_prediction_is_the_design_times_the_coefficients(make):
     rows = np.array([[1, 0.5, 1, 0], [1, np.nan, 0, 0], [1, -1, 0, 1]])
     link = fit.predict(NEW, type="link", se=True, **fixed_only(fit))
     assert link.index.equals(NEW.index)
-    assert_allclose(link["fit"], rows @ fit.coef)
-    assert_allclose(link["se"] ** 2, np.diag(rows @ fit.vcov().to_numpy() @ rows.T))
+    if fit.model.absorbed_rank:  # tests/absorbed has their errors
+        assert_allclose(link["fit"], rows @ [fit.absorbed().estimate[3], *fit.coef])
+    else:
+        assert_allclose(link["fit"], rows @ fit.coef)
+        assert_allclose(link["se"] ** 2, np.diag(rows @ fit.vcov().to_numpy() @ rows.T))
     assert_series_equal(fit.fitted, fit.predict(DATA.dropna()))
     assert_allclose(fit.fitted + fit.residuals("response"), DATA.dropna().y, atol=1e-12)
     assert len(make(na_action="exclude").residuals()) == 240
@@ -143,12 +159,12 @@ def test_a_polars_frame_gets_a_polars_prediction(make):
 
 def test_hypotheses_and_means_follow_from_the_covariance(make):
     fit = make()
-    assert linmod.linear_hypothesis(fit, "x").p_value == pytest.approx(fit.tidy().p_value[1], rel=1e-6)
-    joint, b = linmod.linear_hypothesis(fit, ["gb", "gc"], test="Chisq"), fit.coef[2:]
-    assert joint.statistic == pytest.approx(b @ np.linalg.solve(fit.vcov().iloc[2:, 2:], b))
+    assert linmod.linear_hypothesis(fit, "x").p_value == pytest.approx(fit.tidy().p_value.iloc[-3], rel=1e-6)
+    joint, b = linmod.linear_hypothesis(fit, ["gb", "gc"], test="Chisq"), fit.coef[-2:]
+    assert joint.statistic == pytest.approx(b @ np.linalg.solve(fit.vcov().iloc[-2:, -2:], b))
     pairs = linmod.emmeans(fit, "g").pairs(adjust="none").table
     assert_allclose(pairs.loc["a - b", ["estimate", "std_error"]], [-fit.coef["gb"], fit.se["gb"]])
-    assert pairs.p_value["a - b"] == pytest.approx(fit.tidy().p_value[2], rel=1e-6)
+    assert pairs.p_value["a - b"] == pytest.approx(fit.tidy().p_value.iloc[-2], rel=1e-6)
     assert_allclose(linmod.tukey_hsd(fit, "g").table.iloc[0, 0], fit.coef["gb"])
     assert linmod.anova(fit, type=2).table.df[:2].tolist() == [1, 2]
 
@@ -195,7 +211,9 @@ def test_a_saved_or_pickled_fit_reports_and_predicts_the_same(make_any, by, tmp_
         assert type(again) is type(fit) and repr(again) == repr(fit)
         assert_frame_equal(again.tidy(), fit.tidy())
         assert_frame_equal(again.glance(), fit.glance())
-        assert_frame_equal(again.predict(NEW, se=True), fit.predict(NEW, se=True))
+        assert_allclose(again.predict(NEW), fit.predict(NEW), rtol=0)
+        if fit.model.estimator.name not in ABSORBING:  # whose errors need the rows
+            assert_frame_equal(again.predict(NEW, se=True), fit.predict(NEW, se=True))
 
 
 def test_a_pickle_of_many_groups_holds_each_row_a_few_times_at_most(make):
@@ -208,7 +226,8 @@ def test_a_pickle_of_many_groups_holds_each_row_a_few_times_at_most(make):
 
 def test_update_is_a_fresh_fit(make):
     assert_allclose(make().update(weights="w").coef, make(weights="w").coef)
-    assert make().update(". ~ . - g").coef.index.tolist() == ["(Intercept)", "x"]
+    smaller = make().update(". ~ . - g")
+    assert smaller.coef.index.tolist() == with_intercept(smaller, ["x"])
 
 
 def test_any_kind_takes_the_users_covariance(make_any):
@@ -216,7 +235,11 @@ def test_any_kind_takes_the_users_covariance(make_any):
     doubled = fit.with_vcov(4 * fit.vcov())
     assert_allclose(doubled.se, 2 * fit.se)
     options = {"se": True, **fixed_only(fit)}
-    assert_allclose(doubled.predict(NEW, **options).se, 2 * fit.predict(NEW, **options).se)
+    if fit.model.absorbed_rank:  # the matrix says nothing of the effects
+        with pytest.raises(LinmodError, match="only classical"):
+            doubled.predict(NEW, **options)
+    else:
+        assert_allclose(doubled.predict(NEW, **options).se, 2 * fit.predict(NEW, **options).se)
 
 
 def _ratio_tests(fit):
@@ -224,6 +247,8 @@ def _ratio_tests(fit):
 
 
 def _comparison(fit):
+    if hasattr(fit, "first_stage"):  # without g it would have no instruments
+        return linmod.anova(fit, fit.update(". ~ . + w"))
     return linmod.anova(fit.update(". ~ . - g"), fit)
 
 

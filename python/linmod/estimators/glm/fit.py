@@ -131,7 +131,8 @@ def glm(
     Parameters
     ----------
     formula : str
-        In R's notation, such as `"y ~ x + log(z) * group"`.
+        In R's notation, such as `"y ~ x + log(z) * group"`. Factors after a bar are absorbed, as in
+        `"y ~ x | firm + year"`.
     data : data frame or dict
         A pandas or Polars frame, an Arrow table or stream, or a dict of arrays. Beyond memory: a Polars
         LazyFrame, a PyArrow dataset or a Dask frame.

@@ -112,7 +112,8 @@ def lm(
     Parameters
     ----------
     formula : str
-        In R's notation, such as `"y ~ x + log(z) * group"`.
+        In R's notation, such as `"y ~ x + log(z) * group"`. Factors after a bar are absorbed, as in
+        `"y ~ x | firm + year"`, and a last part such as `| price ~ cost` gives two-stage least squares.
     data : data frame or dict
         A pandas or Polars frame, an Arrow table or stream, or a dict of arrays. Beyond memory: a Polars
         LazyFrame, a PyArrow dataset or a Dask frame.
