@@ -9,14 +9,14 @@ import linmod
 
 PAGE = (ROOT / "docs" / "from-r.md").read_text(encoding="utf-8").partition("## Where linmod differs")[0]
 ROWS = [line.split(" | ")[-1] for line in PAGE.splitlines() if line.startswith("| ")]
-CALLS = [call for row in ROWS for call in re.findall(r"`(.+?)`", row)]
+CALLS = [call.replace(r"\|", "|") for row in ROWS for call in re.findall(r"`(.+?)`", row)]
 
 
 def test_every_call_in_the_tables_runs(tmp_path, monkeypatch):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], names)
+    exec(re.findall(r"```python\n(.*?)```", PAGE, re.S)[-1], names)
     for call in CALLS:
         assert eval(call, names) is not None or ".save(" in call
         pyplot.close("all")
