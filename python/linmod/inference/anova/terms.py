@@ -198,7 +198,7 @@ def _empty_cells(model: Model) -> Iterator[str]:
     spec, frame, rows = model.spec, model.observations.frame("this"), model.observations.active
     aliased = model.parameters.aliased
     if loadings := model.term_loadings():
-        aliased = loadings[0][:, aliased].any(axis=1)
+        aliased = np.asarray(loadings[0][:, aliased].any(axis=1))
     for number in sorted({spec.assign[j] for j in np.flatnonzero(aliased)} - {0}):
         factors = [v for v in map(spec.variables.__getitem__, spec.terms[number - 1].variables) if v.levels]
         seen = np.zeros([len(factor.levels) for factor in factors], dtype=bool)
