@@ -429,6 +429,47 @@ class Fit(Results):
         Checks
             It prints a one-line verdict on each assumption.
 
+        Notes
+        -----
+        `level` is the chance that a correct model gets any problem at all. It is divided equally among the
+        assumptions, and each one's part among its tests. The p-values are those of the tests made alone, and
+        `.tests` has the `threshold` that each is held to.
+
+        - Linearity: F tests of each numeric predictor's square (as `car::residualPlots`) and cube, and RESET:
+          the linear predictor's square and cube. With a fixed dispersion, the score test must agree.
+        - Normality, for the Gaussian family: Shapiro-Wilk, or Jarque-Bera past 5000 rows.
+        - Equal variance, for an estimated dispersion: the score test against the fit (as `car::ncvTest`); for
+          the Gaussian, Gamma and inverse Gaussian families, Breusch-Pagan against the predictors too.
+        - Overdispersion, for a fixed dispersion: Pearson's statistic, with Farrington's correction for small
+          counts.
+        - Excess zeros, for Poisson, negative binomial: the zeros observed against those expected.
+        - Independence: two-sided Durbin-Watson, with the rows in the data's order.
+        - Collinearity: a `vif` over 10, or for several columns an `adjusted_gvif` over √10, that is also more
+          than chance gives unrelated predictors. What a predictor's own powers and interactions add does not
+          count.
+        - Influence: Bonferroni's test of the largest studentised residual (as `car::outlierTest`, but with a
+          tail bound for counts); and a significant residual whose Cook's distance is over the median of F. A
+          quasi family has only the second.
+
+        An assumption that cannot be tested shows `-` and the reason. So it is for overdispersion of a binary
+        response, and for independence where the rows are sorted by the response, in either direction,
+        throughout or within blocks. A binary response sorted within blocks is recognised only if a predictor
+        marks the blocks. Separated rows are left out of every check. With few rows for each coefficient,
+        normality and variance are judged on standardised residuals.
+
+        For a mixed model:
+
+        - Convergence, singular fit, levels: read off the fit, so they take no part of `level`; a grouping
+          factor needs five levels.
+        - Linearity: Wald tests of the squares, and RESET of the fixed part; each takes one more fit.
+        - Normality, equal variance: as above, with each row's fitted value made from the other rows.
+        - Overdispersion, excess zeros: as above, allowing for the error of each group's mean.
+        - Normal effects: Shapiro-Wilk of each effect's standardised modes. For `glmer`, only if the data
+          leave at most a fifth of every level's variance unknown, since the modes are otherwise not normal
+          under the model.
+        - Collinearity, outliers: `vif` from the fixed effects' covariance; Bonferroni's test of the largest
+          residual.
+
         Examples
         --------
         >>> from linmod import datasets, lm

@@ -123,6 +123,13 @@ def standardized_coef(fit: Fit, *, level: float = 0.95) -> EffectSizes:
         `.table` has `estimate`, `std_error`, `lower` and `upper`, by coefficient. The intervals are Wald's,
         and take the standard deviations as known.
 
+    Notes
+    -----
+    Means and standard deviations are over the fit's rows, with its weights. An interaction, a raw polynomial,
+    and `I(x^2)` or `I(x * z)` beside `x` and `z` are made from the standardised variables. Any other
+    expression, such as `log(x)` or `I(x / 1000)`, is a variable of its own. The intervals are Wald's, under
+    the fit's covariance. A penalised fit is refused.
+
     References
     ----------
     Aiken, L. S. and West, S. G. (1991). *Multiple Regression: Testing and Interpreting Interactions*. Sage.

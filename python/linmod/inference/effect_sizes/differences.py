@@ -83,6 +83,17 @@ def cohens_d(
     EffectSizes
         `.table` has `estimate`, `std_error`, `df`, `lower` and `upper`, indexed as the contrasts are.
 
+    Notes
+    -----
+    The standard deviation and the interval depend on the model.
+
+    - `lm`, with or without absorbed factors, and `aov` or `ez_anova` with one error term: the residual one,
+      with the exact interval.
+    - Repeated measures, strata, and `lmer` with random intercepts: that of one score, with the interval from
+      the standard error.
+    - `games_howell`: the root of the groups' mean variance, with the same.
+    - Any other needs `sigma`. Its interval is from the standard error, as it is under a robust covariance.
+
     References
     ----------
     Cohen, J. (1988). *Statistical Power Analysis for the Behavioral Sciences*, 2nd edition. Erlbaum.

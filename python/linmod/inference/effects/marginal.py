@@ -323,6 +323,11 @@ def marginal_effects(
         The effects, with tests and intervals on the fit's degrees of freedom. One that the data do not
         determine is NaN, with a warning.
 
+    Notes
+    -----
+    `weights` may also be a column's name or an array. With a `slope` that starts with `ey`, a factor's
+    contrast is the average difference of the logarithms.
+
     References
     ----------
     Arel-Bundock, V., Greifer, N. and Heiss, A. (2024). "How to interpret statistical models using

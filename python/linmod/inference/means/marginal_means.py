@@ -199,6 +199,11 @@ class MarginalMeans(Report):
         Contrasts
             The estimates, with adjusted intervals and p-values.
 
+        Notes
+        -----
+        Dunnett's adjustment is exact for independent means, and for any two contrasts. Otherwise, as with a
+        covariate, it replaces their correlations by the nearest of that form (Hsu's approximation).
+
         References
         ----------
         Dunnett, C. W. (1955). "A multiple comparison procedure for comparing several treatments with a
@@ -552,6 +557,21 @@ def emmeans(
     -------
     MarginalMeans
         The means with their intervals, and methods that compare them.
+
+    Notes
+    -----
+    A covariate that has only two values is treated as a factor. A factor that is nested in another is
+    averaged over the levels that exist. A separated mean has no test, but counts in the family that is
+    adjusted for, and shares a letter with every other. The report notes when a compared predictor interacts
+    with one that is not shown.
+
+    `type="response"` undoes `log`, `log2`, `log10`, `log1p`, `sqrt` or the reciprocal of the response or of
+    the response plus a number, and `scale` of any of those. A reciprocal's interval that reaches 0 has no
+    end.
+
+    The report states the offset. A loaded or lazy fit has no rows to average, and needs it given. G clusters
+    give G - 1 degrees of freedom; where the covariance gives each test its own, each mean and contrast has
+    its own `df`.
 
     References
     ----------

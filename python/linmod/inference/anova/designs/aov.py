@@ -333,6 +333,15 @@ def aov(
     Aov
         It prints as R's `summary(aov(...))`, and goes into `emmeans`, `tukey_hsd` and `effect_sizes`.
 
+    Notes
+    -----
+    `y ~ time + Error(id / time)` with a numeric `time` tests the mean slope against the subjects' slopes, as
+    in R. The groupings are never written out as columns, so there may be any number of subjects.
+
+    `emmeans`, `emtrends` and `tukey_hsd` take each comparison's error from the strata that it involves, on
+    Satterthwaite's degrees of freedom. An effect that is in several is estimated in the lowest, and a note
+    says so.
+
     References
     ----------
     Nelder, J. A. (1965). "The analysis of randomized experiments with orthogonal block structure".
