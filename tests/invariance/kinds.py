@@ -20,7 +20,7 @@ class Kind(NamedTuple):
     limits: tuple[int, ...] = ()
     """The responses that only an infinite predictor fits exactly, so that they can be separated."""
     random: tuple[str, ...] = ()
-    """Random terms in the grouping factors u and v, of which a problem takes one."""
+    """Random terms, or parts after a bar, in the grouping factors u and v. A problem takes one."""
     reads_batches: bool = True
     several_predictors: bool = False
 
@@ -58,6 +58,8 @@ def _extra_zeros(rng, eta):
 # Not `||`, since effects that are uncorrelated at one origin are not at another.
 RANDOM = ("(1 | u)", "(t | u)", "(1 | u) + (1 | v)", "(x | u) + (1 | v)", "(1 | v / u)")
 _GLMER = {"random": RANDOM, "reads_batches": False}
+_ABSORBED = {"random": ("| u", "| u + v", "| u[t] + v", "| v^h + u[t, x]"), "reads_batches": False}
+_INSTRUMENTED = {"random": ("| e ~ z", "| u + v | e ~ z + z:h", "| u[t] | e ~ z"), "reads_batches": False}
 _ROBUST = {"has_dispersion": True, "reads_batches": False}
 
 KINDS = {
@@ -83,4 +85,8 @@ KINDS = {
     ),
     "zero_inflated": Kind(partial(zero_inflated, zero="~ t"), _extra_zeros, several_predictors=True),
     "hurdle": Kind(partial(hurdle, zero="~ t + g"), _extra_zeros, limits=(0,), several_predictors=True),
+    "absorbed lm": Kind(lm, _normal, has_dispersion=True, **_ABSORBED),
+    "absorbed poisson": Kind(partial(glm, family="poisson"), _counts, limits=(0,), **_ABSORBED),
+    "absorbed logit": Kind(partial(glm, family="binomial"), _binary, limits=(0, 1), **_ABSORBED),
+    "instruments": Kind(lm, _normal, has_dispersion=True, **_INSTRUMENTED),
 }

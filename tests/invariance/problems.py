@@ -81,13 +81,15 @@ def random_problem(name, seed):
     data = pd.DataFrame(columns).astype(dict.fromkeys("ytxw", float))
     if kind.random:
         data = data.assign(u=u, v=names["g"][v])
+    extra = kind.random[seed % len(kind.random)] if kind.random else ""
+    if "~" in extra:
+        data["z"] = np.round(16 * rng.normal(size=n)) / 16
+        data["e"] = data["z"] + data["y"] / 4
     if rng.random() < 0.4:  # so that a sample of consecutive rows is not typical
         data = data.sort_values(["g", "t"], ignore_index=True)
     own = pd.concat([data[data["g"] == names["g"][odd]][:10], data.sample(OWN_ROWS, random_state=rng)])
     own = own[:OWN_ROWS]
     others = [own.assign(t=own["t"] + 1), own.assign(h=own["h"].map({"u": "v", "v": "u"}))]
     new = pd.concat([own, *others], ignore_index=True)
-    formula = f"y ~ {rng.choice(TERMS)}" + (
-        f" + {kind.random[seed % len(kind.random)]}" if kind.random else ""
-    )
+    formula = f"y ~ {rng.choice(TERMS)}{' +' * extra.startswith('(')} {extra}".strip()
     return Problem(kind, formula, str(rng.choice(["treatment"] * 3 + ["sum"])), data, new)

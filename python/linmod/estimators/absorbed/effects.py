@@ -60,6 +60,13 @@ class Effects:
         """What a direction adds to some rows."""
         return keys.add_effects(frame.table(rows, None, None, None), self.centre, *direction)
 
+    def magnify_probes(self, factor: float, kept: Kept, frame: ModelFrame) -> float:
+        """By this much, or else as far as their rounding on the fit's own rows allows. Returns how much."""
+        moved = max(np.abs(self.along(probe, kept.keys, frame, kept.rows)).max() for probe in self.probes)
+        factor = max(min(factor, _MOVED / (100 * max(moved, 1e-16))), 1)
+        self.probes = [Direction(factor * coef, factor * effects) for coef, effects in self.probes]
+        return factor
+
     def in_user_units(self) -> list[Floats]:
         """For each factor, a row of effects for each level, about the variables' own origins."""
         constant = self.centre[-1] - self.centre[:-1] @ self.estimate.coef
@@ -76,7 +83,7 @@ class Effects:
 
     def table(self, spec: Spec) -> pd.DataFrame:
         """`factor`, `level` and `estimate`, in the formula's order."""
-        tables = []
+        tables: list[pd.DataFrame] = []
         for factor, effects in sorted(
             zip(self.factors, self.in_user_units(), strict=True), key=lambda pair: pair[0].place
         ):

@@ -106,11 +106,11 @@ def fit_generalised(
         take(frame.offset, kept.rows),
     )
     means.outcome = replace(means.outcome, null_deviance=null.deviance, iterations=found["iterations"])
-    design, ties = Design(kept, ranks, sweep, np.eye(p + 1, p)), solution.centred(solution.null_space)
+    design = Design(kept, ranks, sweep, np.eye(p + 1, p))
     assert frame.y is not None
     fitted = means.family.apply_link(frame.y[kept.singletons])
     recovery = recover(
-        design, frame, np.arange(p), Direction(found["coef"], found["effects"]), ties, 0.0, fitted
+        design, frame, np.arange(p), Direction(found["coef"], found["effects"]), solution, 0.0, fitted
     )
     if (freed := solution.aliased & ~first.aliased).any():
         _mark_separated(solution, freed, stand_ins)

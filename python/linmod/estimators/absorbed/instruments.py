@@ -158,7 +158,7 @@ class Instrumented(LeastSquaresModel, Instruments):
             explained, whole = lengths(r[self.excluded, column]), lengths(r[self.excluded[0] :, column])
             rows[self._name(column)] = (
                 *test,
-                (explained / whole) ** 2,
+                float(explained / whole) ** 2,
                 alone[0] * count / (count - len(others)),
             )
             df = covariance.coefficient_df(stage.parameters)
@@ -203,7 +203,7 @@ class Instrumented(LeastSquaresModel, Instruments):
         return stages.with_tests(tests)
 
     @cached_property
-    def first_stage(self) -> FirstStage:
+    def first_stage(self) -> FirstStage:  # type: ignore[override]
         return self._with_tests(self.first_stages, self.request)
 
     def covariance(self, request: Request = OWN) -> Covariance:

@@ -76,9 +76,8 @@ class LeastSquaresModel(AbsorbedModel):
         model.norms = Norms(misfit, within, null["residual_norm"], null["log_weights"])
         estimate = Direction(solution.centred_coef, sweep.effects_of(residual[:, None])[:, 0])
         assert frame.y is not None
-        ties = solution.centred(solution.null_space)
         model.recovery = recover(
-            design, frame, own, estimate, ties, sweep.centre[-1], frame.y[kept.singletons]
+            design, frame, own, estimate, solution, sweep.centre[-1], frame.y[kept.singletons]
         )
         return model
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -59,16 +60,16 @@ def recover(
     frame: ModelFrame,
     own: Rows,
     estimate: Direction,
-    ties: Floats,
+    solution: Solution,
     level: float,
     fitted: Floats,
 ) -> Recovery:
     """The effects of a fit whose columns are the `own` ones of its sweep.
 
-    `ties` are the combinations of those that the factors absorb, and `fitted` the singletons' linear
-    predictors.
+    `fitted` are the singletons' linear predictors. The solution's null space holds the combinations of the
+    columns that the factors absorb, and is rescaled where variables far from zero would hide a move along it.
     """
-    sweep, probes = design.sweep, []
+    sweep, probes, ties = design.sweep, [], solution.centred(solution.null_space)
     centre = np.append(sweep.centre[sweep.first :][own], level)
     if ties.size:
         sizes = np.where(
@@ -76,9 +77,23 @@ def recover(
         )
         mixed = ties / (sizes @ np.abs(ties)) @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
         probes = [Direction(coef, -(sweep.effects[:, own] @ coef)) for coef in mixed.T]
-    return Recovery(
-        design.kept, design.ranks, Effects(design.kept.keys.factors, centre, estimate, probes), frame, fitted
-    )
+    partial = Effects(design.kept.keys.factors, centre, estimate, probes)
+    if probes and (remoteness := _remoteness(frame, design.kept.rows)) > 10:
+        factor = partial.magnify_probes(remoteness, design.kept, frame)
+        solution.null_space = solution.null_space * max(factor / 100, 1)  # it starts 100 times as sensitive
+    return Recovery(design.kept, design.ranks, partial, frame, fitted)
+
+
+def _remoteness(frame: ModelFrame, rows: Rows | None) -> float:
+    """How many times larger a product such as `t:g` is than it would be if its variables began at zero."""
+
+    def of(label: str) -> float:
+        columns = frame.arrays[label] if frame.spec.variables[label].kind == "numeric" else ()
+        ends = [(float(own.min()), float(own.max())) for own in (take(one, rows) for one in columns)]
+        return max((max(-low, high) / (high - low) for low, high in ends if high > low), default=1.0)
+
+    products = (term.variables for term in frame.spec.terms if len(term.variables) > 1)
+    return max((math.prod(map(of, labels)) for labels in products), default=1.0)
 
 
 class AbsorbedModel(Regression, AbsorbedEffects):

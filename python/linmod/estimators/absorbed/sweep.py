@@ -60,10 +60,12 @@ class OtherColumns(ModelFrame):
     def table(
         self, rows: Any = ..., response: Any = ..., weights: Any = ..., offset: Any = ...
     ) -> _native.Table:
-        own = zip(
-            (rows, response, weights, offset), (self.rows, self.y, self.weights, self.offset), strict=True
+        return self.tabulate(
+            self.rows if rows is ... else rows,
+            self.y if response is ... else response,
+            self.weights if weights is ... else weights,
+            self.offset if offset is ... else offset,
         )
-        return self.tabulate(*(default if given is ... else given for given, default in own))
 
 
 @dataclass(eq=False)
@@ -105,9 +107,13 @@ class Sweep:
         origin, width = centre[:-1], mix.shape[1]
         columns, layout = self.columns(frame, mix, origin), plain_layout(width, bool(origin.any()))
         unread = [np.broadcast_to(0.0, frame.n)] * width
-        return OtherColumns(
-            frame, lambda *own: _native.Table(layout, frame.n, unread, (), *own, None, columns)
-        )
+
+        def tabulate(
+            rows: Rows | None, y: Floats | None, weights: Floats | None, offset: Floats | None
+        ) -> _native.Table:
+            return _native.Table(layout, frame.n, unread, (), rows, y, weights, offset, None, columns)
+
+        return OtherColumns(frame, tabulate)
 
     def solve(self, x: Floats, y: Floats, nobs: int, centre: Floats | None = None) -> Solution:
         """Least squares for columns that are given as those of `r` are. With a `centre`, the first is the
@@ -116,7 +122,8 @@ class Sweep:
         unit = self.root_weight / math.sqrt(len(x))  # so that the rows are of the data's size
         weights = np.full(len(x), unit * unit)
         table = _native.Table(plain_layout(x.shape[1]), len(x), list(x.T / unit), (), None, y / unit, weights)
-        solution = Solution(**_native.lm(table)[0] | {"nobs": nobs})
+        solution = Solution(**_native.lm(table)[0])
+        solution.nobs = nobs
         if centre is not None:
             solution.centre, solution.coef = centre, uncentred(solution.centred_coef[:, None], centre)[:, 0]
             solution.coef[0] += centre[-1]
