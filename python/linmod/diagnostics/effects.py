@@ -12,13 +12,12 @@ from linmod.model import statistics
 from linmod.model.abilities import LevelEffects, RandomEffects, require
 from linmod.model.protocol import Model
 from linmod.plot.caterpillar import Caterpillar, draw_caterpillars
+from linmod.plot.panels import MAX_PANELS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from linmod._native import Floats
-
-_MAX_PANELS = 36
 
 
 @np.errstate(all="ignore")
@@ -37,9 +36,9 @@ def plot_ranef(given: Model, group: str | None, *, level: float, ax: Any) -> Fig
     model = require(given, RandomEffects, "plot_ranef")
     check_option("group", group, (None, *model.group_counts()))
     effects = [effect for effect in model.level_effects() if group in (None, effect.group)]
-    if len(effects) > _MAX_PANELS:
+    if len(effects) > MAX_PANELS:
         raise LinmodError(
-            f"there are {len(effects)} random effects, and a figure holds {_MAX_PANELS}; choose a group="
+            f"there are {len(effects)} random effects, and a figure holds {MAX_PANELS}; choose a group="
         )
     width = float(statistics.critical_value(level, np.inf))
     panels = [

@@ -371,9 +371,7 @@ class JointModel(Likelihood, JointScores):
             if predictor.part != SHAPE:
                 own = predictor.by_column(null_space)
                 causes[problems.dependencies(predictor.design(self.spec), own[:, own.any(axis=0)])] = None
-        count = null_space.shape[1]
-        subject = f"{count} coefficient{' is' if count == 1 else 's are'}"
-        return f"{subject} not defined (NaN): {'; '.join(filter(None, causes))}"
+        return problems.not_defined(null_space.shape[1], "; ".join(filter(None, causes)))
 
     def problems(self) -> list[Problem]:
         found, parameters = [], self.parameters

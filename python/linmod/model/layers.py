@@ -32,9 +32,9 @@ LATE_KINDS = {
     **dict.fromkeys(["lmer", "glmer"], "linmod.estimators.mixed"),
     **dict.fromkeys(["rlm", "rq", "rqs"], "linmod.estimators.robust"),
     "elastic_net": "linmod.estimators.penalised",
+    **dict.fromkeys(["multinom", "ordinal"], "linmod.estimators.categorical"),
+    **dict.fromkeys(["zero_inflated", "hurdle"], "linmod.estimators.counts"),
 }
-LATE_KINDS |= dict.fromkeys(["multinom", "ordinal"], "linmod.estimators.categorical")
-LATE_KINDS |= dict.fromkeys(["zero_inflated", "hurdle"], "linmod.estimators.counts")
 
 
 def register(kind: str) -> None:

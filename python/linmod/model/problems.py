@@ -8,10 +8,12 @@ import numpy as np
 
 from linmod.data.text import listing
 from linmod.design import Spec
-from linmod.errors import ConvergenceWarning, LinmodWarning, RankWarning, SeparationWarning, warn
+from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, RankWarning, SeparationWarning, warn
 
 if TYPE_CHECKING:
-    from linmod._native import Floats
+    from collections.abc import Sequence
+
+    from linmod._native import Floats, Rows
     from linmod.families import Family
 
 
@@ -52,10 +54,14 @@ def dependencies(spec: Spec, null_space: Floats) -> str:
 
 
 def aliasing(spec: Spec, null_space: Floats) -> str:
-    """How many coefficients are not defined, and why."""
-    count = null_space.shape[1]
+    """How many of a design's coefficients are not defined, and why."""
+    return not_defined(null_space.shape[1], dependencies(spec, null_space))
+
+
+def not_defined(count: int, causes: str) -> str:
+    """The same, from the causes in words."""
     subject = f"{count} coefficient{' is' if count == 1 else 's are'}"
-    return f"{subject} not defined (NaN): {dependencies(spec, null_space)}"
+    return f"{subject} not defined (NaN): {causes}"
 
 
 def degenerate(spec: Spec, null_space: Floats, nobs: int, perfect: bool, constant: bool) -> list[Problem]:
@@ -105,3 +111,16 @@ def not_whole(family: Family, fractional: bool, loglik: float) -> list[Problem]:
         f"{what} are not all whole, so the likelihood {effect}; the quasi{family.name} family needs none"
     )
     return [Problem(LinmodWarning, message)]
+
+
+def check_profile(converged: bool) -> None:
+    """Refuse the profile intervals of a fit that is not at its maximum."""
+    if not converged:
+        raise LinmodError("the fit did not converge, so its likelihood cannot be profiled; use method='wald'")
+
+
+def warn_of_lost_bounds(names: Sequence[str], bounds: Floats, profiled: Rows) -> None:
+    """Name those of the `profiled` coefficients that lack a bound."""
+    if lost := [names[j] for j in profiled if np.isnan(bounds[j]).any()]:
+        message = f"the profile of {listing(lost)} could not be followed to its end, which is NaN"
+        warn(message, ConvergenceWarning)

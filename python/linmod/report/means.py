@@ -11,7 +11,7 @@ import pandas as pd
 
 from linmod.report.base import Block
 from linmod.report.layout import Grid, align_left, display_width, pad
-from linmod.report.numbers import format_numbers, round_to, signif, zapsmall
+from linmod.report.numbers import format_fixed_pvalue, format_numbers, round_to, signif, zapsmall
 
 # Contrasts with their intervals need more than a console's usual 80 columns.
 WIDTH = 120
@@ -26,7 +26,7 @@ def _digits(estimate: Any, std_error: Any) -> int:
 
 def _numbers(name: str, values: list[float], digits: int) -> list[str]:
     if name == "p.value":
-        return ["NA" if math.isnan(p) else "<0.0001" if p < 1e-4 else f"{round_to(p, 4):.4f}" for p in values]
+        return list(map(format_fixed_pvalue, values))
     if name.endswith(("t.ratio", "z.ratio")):
         return ["NA" if math.isnan(value) else f"{round_to(value, 3) + 0.0:.3f}" for value in values]
     values = values if np.isinf(values).any() else zapsmall(values)

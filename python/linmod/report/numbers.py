@@ -122,3 +122,8 @@ def format_pvalues(
 def format_pvalue(value: float, digits: int = 4) -> str:
     """R's `format.pval` of one p-value."""
     return format_pvalues([value], digits)[0]
+
+
+def format_fixed_pvalue(p: float) -> str:
+    """A p-value to four decimals, as the tables of means and effects print it."""
+    return "NA" if math.isnan(p) else "<0.0001" if p < 1e-4 else f"{round_to(p, 4):.4f}"

@@ -125,3 +125,10 @@ def note_blocks(summary: CoefficientSummary) -> Iterator[Block]:
         yield textwrap.fill(note, LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
     if summary.notes:
         yield ""
+
+
+def closing_blocks(summary: CoefficientSummary) -> Iterator[Block]:
+    """The incomplete rows and then the notes, for a layout that has nothing between them."""
+    yield from dropped_blocks(summary)
+    yield from [""] * bool(summary.notes)
+    yield from note_blocks(summary)

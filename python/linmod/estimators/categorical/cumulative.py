@@ -17,7 +17,7 @@ from linmod import formula as formulas
 from linmod.data.text import listing
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import Observations, take
-from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, check_option, warn
+from linmod.errors import LinmodError, LinmodWarning, check_option
 from linmod.estimators.categorical.classes import ClassModel, class_totals
 from linmod.estimators.categorical.summary import OrdinalSummary
 from linmod.estimators.joint import (
@@ -31,7 +31,7 @@ from linmod.estimators.joint import (
 )
 from linmod.families import Family
 from linmod.formula import Formula
-from linmod.model import statistics
+from linmod.model import problems, statistics
 from linmod.model.covariance import Covariance
 from linmod.model.mean import LinearPredictor
 from linmod.model.problems import Problem
@@ -237,20 +237,13 @@ class OrdinalModel(ClassModel):
         slopes = np.flatnonzero(~self.parameters.without_error[k:])
         if method == "wald" or not (covariance.is_classical and len(slopes)):
             return bounds
-        if not self.converged:
-            raise LinmodError(
-                "the fit did not converge, so its likelihood cannot be profiled; use method='wald'"
-            )
+        problems.check_profile(self.converged)
         self.observations.engine("a profile interval (unlike method='wald')")
         rise = statistics.critical_value(level, math.inf) ** 2 / 2
         bounds[k + slopes] = self.estimator.maximise(
             self.observations, profiled=(slopes + 1).tolist(), rise=rise
         )[0].bounds
-        if lost := [self.names[j] for j in k + slopes if np.isnan(bounds[j]).any()]:
-            warn(
-                f"the profile of {listing(lost)} could not be followed to its end, which is NaN",
-                ConvergenceWarning,
-            )
+        problems.warn_of_lost_bounds(self.names, bounds, k + slopes)
         return bounds
 
     def problems(self) -> list[Problem]:

@@ -14,9 +14,8 @@ from linmod.report.numbers import format_number
 from linmod.report.summary import (
     DIGITS,
     CoefficientSummary,
+    closing_blocks,
     coefficient_blocks,
-    dropped_blocks,
-    note_blocks,
     part_of,
 )
 from linmod.report.tables import coefficient_grid, frame_grid
@@ -40,9 +39,7 @@ class MultinomSummary(CoefficientSummary):
             yield frame_grid(pd.DataFrame(matrix, list(self.classes), list(self.columns)))
         yield f"\nResidual Deviance: {format_number(self.statistics['deviance'])} "
         yield f"AIC: {format_number(self.statistics['aic'])} "
-        yield from dropped_blocks(self)
-        yield from [""] * bool(self.notes)
-        yield from note_blocks(self)
+        yield from closing_blocks(self)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -76,6 +73,4 @@ class OrdinalSummary(CoefficientSummary):
         values = np.column_stack([self.estimate, self.std_error, self.statistic])[:k]
         headers = ["Estimate", "Std. Error", f"{self.statistic_name} value"]
         yield coefficient_grid(self.names[:k], headers, values, digits=DIGITS, nan="NaN")
-        yield from dropped_blocks(self)
-        yield from [""] * bool(self.notes)
-        yield from note_blocks(self)
+        yield from closing_blocks(self)

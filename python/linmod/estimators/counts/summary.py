@@ -16,9 +16,8 @@ from linmod.report.summary import (
     NO_ROWS,
     QUARTILES,
     CoefficientSummary,
+    closing_blocks,
     coefficient_blocks,
-    dropped_blocks,
-    note_blocks,
     part_of,
 )
 from linmod.report.tables import named_vector
@@ -74,6 +73,4 @@ class CountSummary(CoefficientSummary):
         yield f"Number of Newton iterations: {self.iterations}"
         loglik = format_number(signif(self.statistics["loglik"], DIGITS))
         yield f"Log-likelihood: {loglik} on {self.parameters} Df"
-        yield from dropped_blocks(self)
-        yield from [""] * bool(self.notes)
-        yield from note_blocks(self)
+        yield from closing_blocks(self)

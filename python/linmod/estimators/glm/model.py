@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod import _native, families
-from linmod.data.text import listing
 from linmod.design.observations import Observations
-from linmod.errors import ConvergenceWarning, LinmodError, warn
 from linmod.estimators.glm.outcome import Outcome
 from linmod.estimators.glm.summary import GlmSummary
 from linmod.model import problems, statistics
@@ -97,10 +95,7 @@ class GlmModel(Deviances):
         solution, estimator, robust = self.parameters, self.estimator, not covariance.is_classical
         if not (estimator.profiles(method, robust) and self.scale > 0) or solution.without_estimate.all():
             return tests._replace(df=estimator.interval_df(tests.df, robust)).wald_bounds(level)
-        if not self.converged:
-            raise LinmodError(
-                "the fit did not converge, so its likelihood cannot be profiled; use method='wald'"
-            )
+        problems.check_profile(self.converged)
         table, remote = self.observations.engine("a profile interval (unlike method='wald')")
         columns, bounds = np.flatnonzero(~solution.without_estimate), np.full((len(solution.coef), 2), np.nan)
         bounds[columns] = _native.profile(
@@ -114,11 +109,7 @@ class GlmModel(Deviances):
             rise=self.statistics["dispersion"] * statistics.critical_value(level, math.inf) ** 2,
             remote=remote,
         )
-        if lost := [self.names[j] for j in columns if np.isnan(bounds[j]).any()]:
-            warn(
-                f"the profile of {listing(lost)} could not be followed to its end, which is NaN",
-                ConvergenceWarning,
-            )
+        problems.warn_of_lost_bounds(self.names, bounds, columns)
         return bounds
 
     def problems(self) -> list[problems.Problem]:

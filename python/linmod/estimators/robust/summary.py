@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from linmod.report.base import Block, Report
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_number, format_numbers, round_to, signif
-from linmod.report.summary import DIGITS, NO_ROWS, QUARTILES, CoefficientSummary, dropped_blocks, note_blocks
+from linmod.report.summary import DIGITS, NO_ROWS, QUARTILES, CoefficientSummary, closing_blocks
 from linmod.report.tables import named_vector
 
 
@@ -55,9 +55,7 @@ class RlmSummary(CoefficientSummary):
             signif(self.sigma, DIGITS) if math.isfinite(self.sigma) else self.sigma, nan="NaN"
         )
         yield f"\nResidual standard error: {sigma} on {self.df_residual} degrees of freedom"
-        yield from dropped_blocks(self)
-        yield from [""] * bool(self.notes)
-        yield from note_blocks(self)
+        yield from closing_blocks(self)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -69,9 +67,7 @@ class RqSummary(CoefficientSummary):
     def _blocks(self) -> Iterator[Block]:
         yield f"\nCall: {self.call}\n\ntau: [1] {format_number(self.tau)}"
         yield from _coefficients(self, DIGITS + 1, with_p=True)
-        yield from dropped_blocks(self)
-        yield from [""] * bool(self.notes)
-        yield from note_blocks(self)
+        yield from closing_blocks(self)
 
 
 @dataclass(repr=False, eq=False)

@@ -13,7 +13,7 @@ from linmod.model.covariance import Covariance
 from linmod.model.protocol import CoefficientTests
 from linmod.report.base import Block
 from linmod.report.layout import Grid, align_left
-from linmod.report.numbers import format_number, format_numbers
+from linmod.report.numbers import format_fixed_pvalue, format_number, format_numbers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,10 +55,6 @@ def wald_columns(
     return columns | {"estimate": estimate}
 
 
-def _p_value(p: float) -> str:
-    return "NA" if np.isnan(p) else "<0.0001" if p < 1e-4 else f"{p:.4f}"
-
-
 def wald_blocks(
     labels: Mapping[str, Sequence[str]], table: pd.DataFrame, covariance: Covariance, level: float
 ) -> Iterator[Block]:
@@ -71,7 +67,7 @@ def wald_blocks(
     for key, header in headers.items():
         if key in table:
             values = table[key].tolist()
-            texts = [_p_value(p) for p in values] if key == "p_value" else format_numbers(values, 3)
+            texts = list(map(format_fixed_pvalue, values)) if key == "p_value" else format_numbers(values, 3)
             columns.append([header, *texts])
     yield Grid([""] * len(table), [one[0] for one in columns], [one[1:] for one in columns], line_width=120)
     yield ""
