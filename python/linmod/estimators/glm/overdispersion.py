@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linmod.model.covariance.sandwich import observed_bread
+from linmod import _native
+from linmod.model.covariance.sandwich import half_of
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -45,14 +46,23 @@ def joint_root(model: GlmModel) -> Floats:
     Where the counts are not overdispersed, alpha is on its boundary, and its row is zero.
     """
     rows, solution, outcome = model.rows("the observed information"), model.parameters, model.outcome
-    width, alpha, bread = len(solution.coef), 1 / outcome.theta, observed_bread(model, rows)
-    assert bread is not None
+    width, alpha, frame = len(solution.coef), 1 / outcome.theta, rows.frame
+    # Least squares of `ratio` under the observed weights has both kinds of second derivative in its factor,
+    # since their product is `mixed_derivatives`.
+    mu, lifted = rows.fitted, 1 + alpha * rows.y
+    weights, ratio = rows.weighted(mu * lifted / np.square(1 + alpha * mu)), (mu - rows.y) / lifted
+    if frame.rows is not None:
+        whole = np.zeros((2, frame.n))
+        whole[:, frame.rows] = weights, ratio
+        weights, ratio = whole
+    found = _native.lm(frame.table(rows.positions, ratio, weights, None))[0]
+    r, shift = found["centred_r"], found["centre"] - np.append(solution.centre[:-1], 0)
+    half = half_of(r, shift, solution.centred_root)
+    bread = np.linalg.pinv(np.diag(solution.aliased * 1.0) + half @ half.T, hermitian=True)
     root = np.zeros((width + 1, width + 1))
     root[:-1, :-1] = np.linalg.cholesky(bread)
     if not math.isnan(outcome.theta_se):
-        mixed = rows.weighted(mixed_derivatives(rows.y, rows.fitted, alpha))
-        sums = rows.table.group_sums(solution.centre, mixed, np.zeros(len(mixed), np.int64), 1)[0]
-        cross = sums @ solution.centred_root
+        cross = half @ r[:-1, -1]
         follow = bread @ cross  # how the coefficients' maximum moves with alpha
         information = (outcome.theta**2 / outcome.theta_se) ** 2 - cross @ follow
         root[:, -1] = np.append(follow, 1) / math.sqrt(information if information > 0 else math.nan)

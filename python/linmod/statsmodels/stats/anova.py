@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import pandas as pd
 from linmod.design import open_source
 from linmod.errors import LinmodError, check_option, warn
 from linmod.inference.anova.comparison import compare
-from linmod.inference.anova.designs.ez import ez_anova
-from linmod.inference.anova.designs.wide import cross
+from linmod.inference.anova.designs.ez import within_tests
+from linmod.inference.anova.designs.wide import Roles, cross, read_wide
 from linmod.inference.anova.submodels import factor_and_tolerance, without_noise
 from linmod.inference.anova.sums_of_squares import adjusted_for, term_sums
 from linmod.inference.anova.table import anova_type, f_test, per_df
@@ -134,8 +135,10 @@ class AnovaResults(Partial):
         return str(self.summary())
 
 
-def _aggregated(data: pd.DataFrame, depvar: str, factors: list[str], how: Any) -> pd.DataFrame:
-    """A row for each cell, in sorted order. Means of complete cells need none of pandas' grouping."""
+def _aggregated(data: pd.DataFrame, depvar: str, factors: list[str], how: Any) -> Any:
+    """Columns with a row for each cell, in sorted order. Means of complete cells need none of pandas'
+    grouping.
+    """
     if (how is np.mean or how == "mean") and data[depvar].dtype == np.float64:
         source = open_source(data, factors)
         keys, y = [source.key(data[name], "within") for name in factors], data[depvar].to_numpy()
@@ -145,8 +148,8 @@ def _aggregated(data: pd.DataFrame, depvar: str, factors: list[str], how: Any) -
             counts, sums = np.bincount(cells, minlength=math.prod(shape)), np.bincount(cells, y)
             if counts.all() and not np.isnan(sums).any():
                 places = zip(factors, keys, np.indices(shape).reshape(len(shape), -1), strict=True)
-                columns = {name: key.levels.take(place) for name, key, place in places}
-                return pd.DataFrame(columns | {depvar: sums / counts}, copy=False)
+                columns = {name: key.levels.values.take(place) for name, key, place in places}
+                return columns | {depvar: sums / counts}
     return data.groupby(factors, as_index=False, observed=True)[depvar].agg(how)
 
 
@@ -176,21 +179,18 @@ class AnovaRM(Partial):
         factors = [subject, *within]
         if aggregate_func is not None:
             data = _aggregated(data, depvar, factors, aggregate_func)
-        self.data = data
-        keys = {name: pd.factorize(data[name].array) for name in factors}
-        if len(data) > math.prod(len(levels) for _, levels in keys.values()):
+        elif len(data) > math.prod(data[name].nunique() for name in factors):
             raise LinmodError("some subject has several rows in a cell; give aggregate_func, such as 'mean'")
-        self._columns = {
-            str(name): pd.Categorical.from_codes(codes, np.asarray(levels))
-            for name, (codes, levels) in keys.items()
-        }
-        self._columns[str(depvar)] = data[depvar].array.copy()
+        self._data, self._roles = data, Roles(str(depvar), str(subject), [], list(map(str, within)), [])
+        columns = {str(name): data[name] for name in (depvar, *factors)}
+        self._wide = read_wide(open_source(columns, list(columns)), self._roles, drop_incomplete=False)
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        """The data, with one row for each subject and cell."""
+        return pd.DataFrame(self._data)
 
     def fit(self) -> AnovaResults:
         """The F test of each factor and interaction, with no correction for sphericity."""
-        names = list(map(str, self.within))
-        table = ez_anova(self._columns, str(self.depvar), str(self.subject), within=names).table
-        values = np.column_stack([table[name].to_numpy() for name in ("F", "DFn", "DFd", "p")])
-        return AnovaResults(
-            pd.DataFrame(values, table.index.rename(None), ["F Value", "Num DF", "Den DF", "Pr > F"])
-        )
+        effects, values = within_tests(self._roles, self._wide)
+        return AnovaResults(pd.DataFrame(values, effects, ["F Value", "Num DF", "Den DF", "Pr > F"]))

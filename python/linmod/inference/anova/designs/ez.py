@@ -254,6 +254,56 @@ def _starred(columns: dict[str, Any], index: pd.Index | None = None) -> pd.DataF
     return pd.DataFrame(table, index)
 
 
+def _strata(
+    roles: Roles, wide: Wide, design: _Between, shapes: bool
+) -> tuple[list[list[str]], Any, list[Floats], Floats]:
+    """Each effect's factors, label and statistics, and the last stratum's residuals.
+
+    The statistics are the df and sum of squares, those of the error, the number of contrasts, what
+    `sphericity` gives if `shapes` are wanted, and F with its p-value.
+    """
+    scores, counts, within = wide.scores, design.counts, roles.within
+    floor, grand_mean, cells = rounding_floor(scores), scores.mean(), scores[0].size
+    contrasts = scores - grand_mean
+    for k in scores.shape[1:]:
+        contrasts = np.tensordot(contrasts, _orthonormal(k), axes=(1, 0))
+
+    effects: list[list[str]] = []
+    strata = []
+    for effect in _effects(len(within)):
+        values = _block(contrasts, effect)
+        reduced, residuals = design.reduce(values)
+        ss, df = design.sums(reduced)
+        if not effect:  # only the intercept sees the mean that was taken out for accuracy
+            reduced[: len(counts), 0] += np.sqrt(counts * cells) * grand_mean
+            ss[0] = design.sums(reduced)[0][0]
+        rss, d = float(np.square(residuals).sum()), values.shape[1]
+        shape = (
+            sphericity(residuals, design.df_residual, cells)
+            if shapes and d > 1 and rss > floor
+            else [math.nan] * 4
+        )
+        shared = np.tile([d * design.df_residual, rss * (rss > floor), d, *shape], (len(ss), 1))
+        strata.append(np.column_stack([df, ss * (ss > floor), shared]))
+        effects += [[*part, *(within[j] for j in effect)] for part in design.effects]
+
+    columns = np.vstack(strata).T
+    df, ss, df_error, rss = columns[:4]
+    labels = np.array([":".join(effect) or "(Intercept)" for effect in effects], dtype=object)
+    if not rss.all():
+        warn(f"{roles.dv} has no error variance for {labels[rss.argmin()]}, so some F tests are not defined")
+    tests = f_test(ss, df, np.where(rss > 0, rss / df_error, np.nan), df_error)
+    return effects, labels, [*columns, *tests], residuals
+
+
+def within_tests(roles: Roles, wide: Wide) -> tuple[list[str], Floats]:
+    """With no between-subject factor: the effects, and for each a row of F, its two df and its p-value."""
+    _check_roles(roles, [])
+    effects, labels, strata, _ = _strata(roles, wide, _Between(roles, wide, 2), shapes=False)
+    order = np.argsort([len(effect) for effect in effects], kind="stable")[1:]
+    return labels[order].tolist(), np.column_stack([strata[j] for j in (-2, 0, 2, -1)])[order]
+
+
 @lists_keywords
 def ez_anova(
     data: Any,
@@ -336,31 +386,8 @@ def ez_anova(
             f"sure that type={number} gives the sums of squares that you mean"
         )
 
-    floor, grand_mean, cells = rounding_floor(scores), scores.mean(), scores[0].size
-    contrasts = scores - grand_mean
-    for k in scores.shape[1:]:
-        contrasts = np.tensordot(contrasts, _orthonormal(k), axes=(1, 0))
-
-    effects: list[list[str]] = []
-    strata = []
-    for effect in _effects(len(within)):
-        values = _block(contrasts, effect)
-        reduced, residuals = design.reduce(values)
-        ss, df = design.sums(reduced)
-        if not effect:  # only the intercept sees the mean that was taken out for accuracy
-            reduced[: len(counts), 0] += np.sqrt(counts * cells) * grand_mean
-            ss[0] = design.sums(reduced)[0][0]
-        rss, d = float(np.square(residuals).sum()), values.shape[1]
-        shape = sphericity(residuals, design.df_residual, cells) if d > 1 and rss > floor else [math.nan] * 4
-        shared = np.tile([d * design.df_residual, rss * (rss > floor), d, *shape], (len(ss), 1))
-        strata.append(np.column_stack([df, ss * (ss > floor), shared]))
-        effects += [[*part, *(within[j] for j in effect)] for part in design.effects]
-
-    df, ss, df_error, rss, width, w, p_mauchly, gg, hf = np.vstack(strata).T
-    labels = np.array([":".join(effect) or "(Intercept)" for effect in effects], dtype=object)
-    if not rss.all():
-        warn(f"{dv} has no error variance for {labels[rss.argmin()]}, so some F tests are not defined")
-    statistic, p = f_test(ss, df, np.where(rss > 0, rss / df_error, np.nan), df_error)
+    effects, labels, strata, residuals = _strata(roles, wide, design, shapes=True)
+    df, ss, df_error, rss, width, w, p_mauchly, gg, hf, statistic, p = strata
     # Olejnik and Algina (2003): an effect against all error, and all variance due to observed factors.
     measured = ss * np.array([not set(observed).isdisjoint(effect) for effect in effects])
     total = ss - measured + measured.sum() + rss[:: len(design.effects)].sum()

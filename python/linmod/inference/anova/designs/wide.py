@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -63,7 +62,11 @@ def cell_name(names: Sequence[str], keys: Sequence[Key], cell: int) -> str:
 
 def cross(keys: Sequence[Key], n: int) -> Codes:
     """Each row's place among all combinations of levels, the last factor varying fastest."""
-    return reduce(lambda cell, key: cell * len(key.levels) + key.codes, keys, np.zeros(n, dtype=np.intp))
+    cells = keys[0].codes.astype(np.intp) if keys else np.zeros(n, dtype=np.intp)
+    for key in keys[1:]:
+        cells *= len(key.levels)
+        cells += key.codes
+    return cells
 
 
 def _complete(subject: Key, occasions: Sequence[Key], usable: Codes) -> Codes:
