@@ -27,7 +27,13 @@ ORDER = [
 RANK = {part: rank for rank, row in enumerate(ORDER) for part in row.split()}
 # Who may import by name: a fit's convenience methods, the functions that load on first use,
 # `import_extra`, whose own callers are checked, and the switch, which pairs modules with statsmodels' own.
-IMPORT_BY_NAME = {"linmod.model.layers", "linmod", "linmod.errors", "linmod.statsmodels.switch.patches"}
+IMPORT_BY_NAME = {
+    "linmod.model.layers",
+    "linmod",
+    "linmod.errors",
+    "linmod.statsmodels.switch.namesakes",
+    "linmod.statsmodels.switch.calls",
+}
 # The engine, and the members that Python gives a named tuple.
 PUBLIC = {"_native", "_replace", "_asdict", "_fields", "_field_defaults", "_make"}
 

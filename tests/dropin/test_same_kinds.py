@@ -142,6 +142,65 @@ def test_multinomial(same, data):
     same(script, 1e-7)
 
 
+def test_multinomial_of_indicators(same, data):
+    def script(lib):
+        exog, each = lib.sm.add_constant(data[["x"]]), pd.get_dummies(data.grade).astype(float)
+        fit = lib.sm.MNLogit(each, exog).fit(disp=0)
+        plain = lib.sm.MNLogit(each.to_numpy(), exog.to_numpy()).fit(disp=0)
+        tables = [table.iloc[:, 1:] for table in fit.summary2().tables[1:]]
+        return (
+            fit.params,
+            fit.summary(),
+            each.columns[fit.model.endog].tolist(),
+            plain.bse,
+            plain.summary(),
+            tables,
+        )
+
+    same(script, 1e-7)
+    each = pd.get_dummies(data.grade).astype(float).mask(data.gap.isna(), axis=0)
+    fit = sm.MNLogit(each, data[["z"]], missing="drop").fit(disp=0)
+    assert fit.nobs == data.gap.count()
+    assert [line.split()[:3] for line in str(fit.summary2()).split("\n") if "Coef." in line] == [
+        ["y", "=", "lo"],
+        ["y", "=", "mid"],
+    ]
+    with pytest.raises(LinmodError, match="one 1 in each row"):
+        sm.MNLogit(each / 2, data[["z"]])
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_negative_binomial_covariance_is_the_inverse_information(gaps):
+    random = np.random.default_rng(0)
+    x = random.normal(size=2000)
+    y = random.negative_binomial(3, 3 / (3 + np.exp(1 + x / 2)))
+    x[:500] = np.nan if gaps else x[:500]
+    fit = sm.NegativeBinomial(y, sm.add_constant(x + 50), missing="drop").fit(disp=0)
+    covariance = np.linalg.inv(-fit.model.hessian(fit.params))
+    close(covariance @ fit.model.score(fit.params) / fit.bse, 0, atol=1e-5)
+    close(fit.cov_params(), covariance, rtol=1e-5, atol=1e-10)
+
+
+def test_small_things_that_scripts_read(same, data):
+    def script(lib):
+        fit, exog = lib.smf.ols("y ~ x + z", data).fit(), lib.sm.add_constant(data[["x"]])
+        fit.summary()
+        ridge = lib.sm.OLS(data.y, exog).fit_regularized(alpha=0.1, L1_wt=0)
+        fits = [fit, lib.smf.quantreg("y ~ x", data).fit()]
+        side_by_side = lib.summary2.summary_col(fits).tables[0].loc["R-squared"]
+        return (
+            fit.diagn,
+            fit.predict(data[["x", "z"]].iloc[3]),
+            ridge.params,
+            ridge.fittedvalues,
+            side_by_side,
+        )
+
+    same(script)
+    with pytest.raises(LinmodError, match="CountModel by itself"):
+        sm.Poisson.__base__.from_formula("c ~ x", data)
+
+
 @pytest.mark.parametrize("link", ["probit", "logit"])
 def test_ordered_classes(same, data, link):
     def script(lib):

@@ -200,6 +200,45 @@ def test_results_of_both_kinds_pickle(on, data, tmp_path):
     close(pickle.loads(pickle.dumps(theirs)).params, theirs.params)
 
 
+@pytest.mark.parametrize("way", ["formula", "arrays", "mixed", "copy"])
+def test_what_was_loaded_is_still_statsmodels_results_with_every_member(data, way, tmp_path):
+    def script():
+        rows = data.assign(note="confidential")
+        cut, x, log = 0.2, "confidential", "confidential"  # noqa: F841
+        if way == "arrays":
+            results = sm.OLS(rows.y, sm.add_constant(rows[["gap"]]), missing="drop").fit()
+        elif way == "mixed":
+            results = smf.mixedlm("y ~ x", rows, groups="firm").fit()
+        else:
+            results = smf.ols("y ~ np.log(z) + I(x > cut) + rows['gap'] + Q('a b')", data=rows).fit()
+        (copy.copy(results) if way == "copy" else results).save(tmp_path / "fit")
+        loaded = sm.load(tmp_path / "fit")
+        assert isinstance(loaded, results.__class__) and isinstance(loaded.model, sm.OLS | sm.MixedLM)
+        return loaded.model.exog_li[3] if way == "mixed" else loaded.model.pinv_wexog
+
+    close(*both(script))
+    assert b"confidential" not in (tmp_path / "fit").read_bytes() and fell_back()
+
+
+def test_a_pickle_has_no_rows_once_they_are_removed(on, data, tmp_path):
+    results = smf.ols("y ~ x", data).fit()
+    summary = pickle.dumps(results.summary())
+    results.save(tmp_path / "fit", remove_data=True)
+    for pickled in (summary, (tmp_path / "fit").read_bytes()):
+        assert data.x.to_numpy()[:2].tobytes() not in pickled
+
+
+def test_a_worker_without_the_switch_can_use_results(on, data):
+    results = smf.ols("y ~ x + g", data).fit()
+    worker = """import pickle, sys, statsmodels.api as sm
+results = pickle.load(sys.stdin.buffer)
+assert isinstance(results, sm.regression.linear_model.RegressionResultsWrapper)
+print(sm.stats.anova_lm(results).F["x"])"""
+    done = subprocess.run([sys.executable, "-c", worker], input=pickle.dumps(results), capture_output=True)
+    assert done.returncode == 0, done.stderr
+    close(float(done.stdout), sm.stats.anova_lm(results).F["x"])
+
+
 def test_statsmodels_filters_catch_linmods_warnings(on):
     from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
@@ -237,6 +276,23 @@ def test_the_command_runs_a_script_as_python_would(tmp_path, installed):
     assert ("(16, 7)" if installed else "pip install statsmodels") in done.stdout
     assert "script.py:4: RankWarning" in done.stderr
     assert ("1  OLS.fit" if installed else "everything ran on linmod") in done.stderr
+
+
+FAILING = """import atexit, os, pickle, sys, statsmodels
+class Own: pass
+atexit.register(lambda: print(bool(pickle.dumps(Own())), os.path.isabs(__file__), statsmodels.__version__))
+raise KeyError(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize("name", [["tool/__main__.py"], ["tool"], ["-m", "tool"]])
+def test_a_script_is_main_to_the_end_and_its_error_is_its_own(tmp_path, name):
+    (tmp_path / "tool").mkdir()
+    (tmp_path / "tool" / "__main__.py").write_text(FAILING)
+    command = [sys.executable, "-c", HIDDEN, *name, "why"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "True True 0.15.0+linmod\n"), done.stderr
+    assert done.stderr.count("File ") == 1 and done.stderr.endswith("KeyError: 'why'\n")
 
 
 def test_the_notebook_extension(data):

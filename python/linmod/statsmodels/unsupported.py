@@ -45,7 +45,7 @@ class NotSupportedError(LinmodError):
     @property
     def what(self) -> str:
         """What is not supported, in one line."""
-        return self.args[0].partition("\n")[0].rstrip(",")
+        return self.args[0].partition("\n")[0].removesuffix(_ADVICE[UnknownFunctionError]).rstrip(",")
 
     def __str__(self) -> str:
         what, advice = self.args
@@ -88,7 +88,10 @@ def missing_from(module: str) -> Callable[[str], Any]:
     """A `__getattr__` for `module`."""
 
     def absent(name: str) -> Any:
-        if name == "datasets" and module in ("linmod.statsmodels", "linmod.statsmodels.api"):
+        is_top = module in ("linmod.statsmodels", "linmod.statsmodels.api")
+        if name == "__version__" and is_top:
+            return "0.15.0+linmod"  # the release whose conventions these are
+        if name == "datasets" and is_top:
             try:
                 return their_datasets()
             except ImportError:

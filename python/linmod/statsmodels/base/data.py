@@ -564,3 +564,8 @@ class ClassData(ModelData):
     """Those of a model whose response is one of several classes."""
 
     _has_classes = True
+
+    def values(self, name: str) -> Any:
+        """With `endog` as whole numbers, which scripts use as positions."""
+        values = super().values(name)
+        return values.astype(np.int64) if name == "endog" else values

@@ -51,6 +51,8 @@ class Minimum(NamedTuple):
     """In the order of the engine's design."""
     converged: bool
     steps: int
+    deviance: float
+    """NaN once `coef` has been changed."""
 
 
 def read_alpha(alpha: Any, width: int, options: Mapping[str, Any]) -> Floats:
@@ -98,7 +100,7 @@ def minimise(data: ModelData, frame: ModelFrame, family: Family, alpha: Floats, 
     found = engine.solve(InMemory(frame), family, settings, NO_FOLDS)
     if not found.converged[0]:
         warn("the penalised fit did not converge; the free coefficients may be infinite", ConvergenceWarning)
-    return Minimum(found.coef(0) * units + 0.0, bool(found.converged[0]), found.steps)
+    return Minimum(found.coef(0) * units + 0.0, bool(found.converged[0]), found.steps, found.deviance[0])
 
 
 def refitted(estimator: LinearEstimator | GlmEstimator, frame: ModelFrame, found: Minimum) -> Any:
@@ -151,7 +153,7 @@ def at_minimum(frame: ModelFrame, family: Family, found: Minimum, kept: Any) -> 
     )
     outcome = Outcome(
         **dict.fromkeys(("null_deviance", "pearson", "loglik", "theta", "theta_se"), math.nan),
-        deviance=family.evaluate("deviance", eta, y).sum(),
+        deviance=family.evaluate("deviance", eta, y).sum() if math.isnan(found.deviance) else found.deviance,
         fractional=False,
         iterations=found.steps,
         status="converged" if found.converged else "not converged",
@@ -167,14 +169,15 @@ class RegularizedResults(Guarded, ResultsWrapper):
     _fit: Any
     _labelled: bool
 
-    def __init__(self, model: Any, family: Family, found: Minimum) -> None:
+    def __init__(self, model: Any, family: Family, found: Minimum, labelled: bool = True) -> None:
         fit = penalised.PenalisedModel(
             PenalisedEstimator(family, 1.0),
             InMemory(model.data.design),
             Parameters.of(found.coef, model._count),
             penalised.Outcome(math.nan, math.nan, found.converged, found.steps, ()),
         )
-        self.__dict__.update(model=model, converged=found.converged, _fit=fit, _labelled=model.data.labelled)
+        labelled = labelled and model.data.labelled
+        self.__dict__.update(model=model, converged=found.converged, _fit=fit, _labelled=labelled)
 
     @property
     def k_constant(self) -> int:

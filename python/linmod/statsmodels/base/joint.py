@@ -24,6 +24,7 @@ from linmod.statsmodels.base.prediction import check_given, labelled, new_matrix
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.discrete.summaries import AgainstNull
 from linmod.statsmodels.iolib.summary import Summary, coefficient_table, facts_table
+from linmod.statsmodels.iolib.summary2 import facts_frame
 from linmod.statsmodels.iolib.table import SimpleTable
 from linmod.statsmodels.unsupported import refuse
 
@@ -204,8 +205,14 @@ class JointResults(AgainstNull, Results):
         yname, names = self._names(yname, xname)
         usual, left, right = self._facts(yname)
         table = self._table(self._coefficients(names, alpha), yname, alpha)
-        notes = self._problems() + [self._covariance.note] * bool(self._covariance.clusters)
-        return Summary([facts_table(left, right, title or usual), table], notes)
+        return Summary([facts_table(left, right, title or usual), table], self._notes())
+
+    def _notes(self) -> list[str]:
+        return self._problems() + [self._covariance.note] * bool(self._covariance.clusters)
+
+    def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
+        title, facts = self._facts2(yname)
+        return title, [facts_frame(facts), coefficients], self._notes()
 
 
 def against_shares(results: JointResults) -> np.float64:

@@ -92,6 +92,8 @@ def new_matrix(data: ModelData, exog: Any, transform: bool) -> tuple[Floats, pd.
 
 def _encoded(spec: Spec, exog: Any) -> ModelFrame:
     column = isinstance(exog, pd.Series) and exog.name in spec.data_columns
+    if isinstance(exog, pd.Series) and not column and exog.name is not None:  # a row, which keeps its label
+        exog = pd.DataFrame([exog.tolist()], [exog.name], exog.index)
     try:
         return spec.encode(exog.to_frame() if column else exog)
     except AdvisedError as error:

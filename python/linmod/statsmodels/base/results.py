@@ -528,4 +528,5 @@ class Results(Guarded, ResultsWrapper):
         """The other printed report, whose tables are DataFrames."""
         yname, names = self._names(yname, xname)
         usual, tables, notes = self._summary2(yname, self._coefficients(names, alpha))
-        return Summary(usual if title is None else title, tables, float_format, numbered(notes))
+        headed = [j for j, table in enumerate(tables) if "Coef." in table]
+        return Summary(usual if title is None else title, tables, float_format, numbered(notes), headed)

@@ -36,6 +36,9 @@ class DiscreteModel(PredictorModel, Generic[_Results]):
     _more = 0
     """How many parameters follow the coefficients."""
 
+    def __init__(self, *arguments: Any, **kwargs: Any) -> None:
+        raise NotSupportedError(f"{type(self).__name__} by itself", "use a model such as Logit or Poisson")
+
     def _read(
         self,
         endog: Any,
@@ -108,6 +111,7 @@ class DiscreteModel(PredictorModel, Generic[_Results]):
             sizes = np.abs(found.coef) * (1 if data.basis is None else np.abs(data.basis).max(axis=0))
             penalised = each > 0 if data.basis is None else (each @ np.abs(data.basis)) > 0
             found.coef[penalised & (sizes < size_trim_tol)] = 0
+            found = found._replace(deviance=np.nan)
         kept = (found.coef != 0) | (trim_mode == "off")
         fit = elastic_net.at_minimum(data.design, family, found, kept)
         self._report([], found.converged, found.steps, disp, kwargs)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.data.values import level_label
+from linmod.errors import LinmodError
 from linmod.estimators.categorical.multinomial import MultinomEstimator
 from linmod.estimators.joint_derivatives import probabilities
 from linmod.model.mean import MeanFunction
@@ -21,7 +22,7 @@ from linmod.statsmodels.base.prediction import interval
 from linmod.statsmodels.discrete.discrete_margins import DiscreteMargins
 from linmod.statsmodels.iolib.summary import stacked_table
 from linmod.statsmodels.iolib.table import SimpleTable
-from linmod.statsmodels.unsupported import choose, refuse
+from linmod.statsmodels.unsupported import NotSupportedError, choose, refuse
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -112,6 +113,15 @@ class MultinomialResults(JointResults):
     def _table(self, coefficients: pd.DataFrame, yname: str, alpha: float) -> SimpleTable:
         return stacked_table(coefficients, [f"{yname}={level}" for level in self.model._levels[1:]], alpha)
 
+    def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
+        title, (facts, _), notes = super()._summary2(yname, coefficients)
+        tables = [facts]
+        for j, level in enumerate(self.model._levels[1:]):
+            own = coefficients[j * self.K : (j + 1) * self.K].rename(columns={"z": "t", "P>|z|": "P>|t|"})
+            own.insert(0, f"{yname} = {level}", own.index)
+            tables.append(own)
+        return title, tables, notes
+
 
 class _Margins(DiscreteMargins):
     def _mean(self) -> MeanFunction:
@@ -122,14 +132,36 @@ class _Margins(DiscreteMargins):
         )
 
 
+def _from_indicators(endog: Any) -> Any:
+    """Each row's class, from a column of 0 and 1 for each class."""
+    table = pd.DataFrame(endog)
+    try:
+        values = table.to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise LinmodError(
+            "an endog of several columns must hold 0 and 1, with a column for each class"
+        ) from None
+    missing, ones = np.isnan(values).any(axis=1), values == 1
+    is_one_class = (ones.sum(axis=1) == 1) & (ones | (values == 0)).all(axis=1)
+    if not ((is_one_class | missing).all() and table.columns.is_unique):
+        raise NotSupportedError("an endog with other than one 1 in each row, under distinct columns,")
+    classes = pd.Categorical.from_codes(np.where(missing, -1, ones.argmax(axis=1)), table.columns)
+    return pd.Series(classes, endog.index) if isinstance(endog, pd.DataFrame) else classes
+
+
 class MNLogit(JointModel[MultinomialResults]):
-    """A model of unordered classes, of which the first is the baseline. No constant is added to `exog`."""
+    """A model of unordered classes, of which the first is the baseline. No constant is added to `exog`.
+
+    `endog` has each row's class, or a column of 0 and 1 for each class.
+    """
 
     _results, _estimator = MultinomialResults, MultinomEstimator()
 
     def __init__(self, endog: Any, exog: Any, check_rank: bool = True, **kwargs: Any) -> None:
         missing, self._hasconst = kwargs.pop("missing", "none"), kwargs.pop("hasconst", None)
         refuse("MNLogit", kwargs)
+        if isinstance(endog, pd.DataFrame | np.ndarray) and endog.ndim == 2 and endog.shape[1] > 1:
+            endog = _from_indicators(endog)
         self.__dict__["data"] = data = ClassData(endog, exog, missing, False, {})
         self._levels = [level_label(level) for level in data.classes.tolist()]
         self._frame = data.design.with_spec(replace(data.design.spec, outcomes=tuple(self._levels)))

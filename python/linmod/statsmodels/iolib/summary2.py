@@ -71,7 +71,9 @@ class Summary(Partial):
         found = []
         for i, table in enumerate(self.tables):
             rows = [[_text(value, self._float_format) for value in row] for row in table.to_numpy()]
-            if i in self._headed:
+            if i in self._headed and [row[0] for row in rows] == list(table.index):  # it has its own labels
+                rows = [list(map(str, table.columns)), *rows]
+            elif i in self._headed:
                 labelled = ([str(name), *row] for name, row in zip(table.index, rows, strict=True))
                 rows = [[str(table.index.name or ""), *map(str, table.columns)], *labelled]
             found.append((rows, i in self._headed))
@@ -168,10 +170,14 @@ def summary_col(
                 errors.append("")
         rows += [estimates, errors]
     facts = list((info_dict or {}).items())
+
+    def shown(value: float) -> str:
+        return "" if pd.isna(value) else float_format % value
+
     if include_r2 and any(hasattr(fit, "rsquared") for fit in fits):
         facts[:0] = [
-            ("R-squared", lambda fit: float_format % fit.rsquared),
-            ("R-squared Adj.", lambda fit: float_format % fit.rsquared_adj),
+            ("R-squared", lambda fit: shown(fit.rsquared)),
+            ("R-squared Adj.", lambda fit: shown(fit.rsquared_adj)),
         ]
     rows += [[label, *(_fact(read, fit) for fit in fits)] for label, read in facts]
     headers = _distinct(list(model_names) or [response for response, _ in names])

@@ -71,7 +71,7 @@ class OrderedResults(JointResults):
         table = pd.DataFrame(np.bincount(cells, minlength=count**2).reshape(count, count))
         table["All"] = table.sum(axis=1)
         table.loc["All"] = table.sum()
-        return table
+        return table.rename_axis(index="col_0", columns="row_0")
 
     def _facts(self, yname: str) -> tuple[str, Facts, Facts]:
         left = [("Dep. Variable:", yname), ("Model:", "OrderedModel"), ("Method:", "Maximum Likelihood")]

@@ -182,7 +182,9 @@ class WLS(MeanModel):
         each = elastic_net.read_alpha(alpha, self.data.width, kwargs) * unit
         found = elastic_net.minimise(self.data, frame, Gaussian(), each, L1_wt)
         if not (refit and L1_wt and found.coef.any()):
-            return elastic_net.RegularizedResults(self, Gaussian(), found)
+            # statsmodels' ridge fit has arrays, and scripts take their values by position.
+            labelled = bool(L1_wt) or not isinstance(self, OLS)
+            return elastic_net.RegularizedResults(self, Gaussian(), found, labelled)
         fit = elastic_net.refitted(LinearEstimator(), frame, found)
         if not isinstance(self, OLS):  # as in statsmodels, the others give only coefficients
             return elastic_net.RegularizedResults(self, Gaussian(), found._replace(coef=fit.parameters.coef))
@@ -496,6 +498,13 @@ class RegressionResults(MeanResults):
     ) -> Summary:
         """The printed report; `slim` leaves out all but the main statistics."""
         return summaries.first(self, *self._names(yname, xname), title, alpha, slim)
+
+    @property
+    def diagn(self) -> dict[str, float]:
+        """The numbers at the foot of `summary`."""
+        omni, omnipv, skew, kurtosis, _, jb, jbpv = self._residual_facts.values()
+        design = {"condno": self.condition_number, "mineigval": self.eigenvals[-1]}
+        return design | dict(jb=jb, jbpv=jbpv, skew=skew, kurtosis=kurtosis, omni=omni, omnipv=omnipv)
 
     def _summary2(self, yname: str, coefficients: pd.DataFrame) -> tuple[str, list[pd.DataFrame], list[str]]:
         return summaries.second(self, yname, coefficients)

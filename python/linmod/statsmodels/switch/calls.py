@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 from collections.abc import Callable
-from functools import lru_cache
-from types import FrameType, FunctionType
+from functools import lru_cache, partial
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.formula.caller import scopes_of
 
 _WORD = re.compile(r"[^\W\d]\w*")
+# Quoted text, which is skipped, or a name that is neither an attribute nor a keyword.
+_VARIABLE = re.compile(r"""'[^']*'|"[^"]*"|(?<![\w.])([^\W\d]\w*)\b(?!\s*=[^=])""")
 # As a module's name, it marks a call as statsmodels' own, which is never sent to linmod.
 _THEIRS = "statsmodels.switched"
 
@@ -45,6 +48,12 @@ _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 @lru_cache(maxsize=256)
 def _words(text: str) -> frozenset[str]:
     return frozenset(_WORD.findall(text))
+
+
+def _texts(values: Any) -> list[str]:
+    """The text among some arguments, and in those that are dicts."""
+    spread = (one for value in values for one in (value.values() if type(value) is dict else [value]))
+    return [one for one in spread if type(one) is str]
 
 
 class _Later(NamedTuple):
@@ -97,10 +106,41 @@ class Call(NamedTuple):
         arguments, keywords = self.converted(keep)
         return Call(tuple(arguments), keywords, self.names and snapshot(self.names))
 
+    def to_pickle(self) -> Call | None:
+        """The same call with only the columns and variables that its text names; None if it cannot be cut."""
+        arguments, keywords = self.converted(lambda one: one.get() if type(one) is _Later else one)
+        if self.names is None and "eval_env" not in keywords:
+            return Call(tuple(arguments), keywords)
+        data = arguments[1] if len(arguments) > 1 else keywords.get("data")
+        if (
+            self.names is None
+            or not isinstance(data, pd.DataFrame | dict)
+            or callable(keywords.get("subset"))
+        ):
+            return None
+        formulas = [*arguments[:1], *(one for name, one in keywords.items() if name.endswith("formula"))]
+        text = " ".join(_texts([*arguments, *keywords.values()]))
+
+        def cut(value: Any) -> Any:
+            if isinstance(value, ModuleType):
+                return _Later(partial(importlib.import_module, value.__name__))
+            if not isinstance(value, pd.DataFrame | dict):
+                return value
+            named = [bool(re.search(rf"(?<!\w){re.escape(str(name))}(?!\w)", text)) for name in value]
+            if isinstance(value, pd.DataFrame):
+                return value.loc[:, named]
+            return {name: value[name] for name, is_named in zip(value, named, strict=True) if is_named}
+
+        used = {name for one in _texts(formulas) for name in _VARIABLE.findall(one) if name not in data}
+        names = {name: cut(value) for name, value in self.names.items() if name in used}
+        arguments, keywords = Call(tuple(arguments), keywords).converted(lambda v: cut(v) if v is data else v)
+        return Call(tuple(arguments), keywords, names)
+
     def converted(self, convert: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
         return list(map(convert, self.arguments)), {name: convert(one) for name, one in self.keywords.items()}
 
     def on_statsmodels(self, function: Callable[..., Any], convert: Callable[[Any], Any]) -> Any:
         """Call `function` from a frame that has the caller's names, which is where patsy looks for them."""
-        make = FunctionType(_make.__code__, {**(self.names or {}), "__name__": _THEIRS})
+        names = {name: one.get() if type(one) is _Later else one for name, one in (self.names or {}).items()}
+        make = FunctionType(_make.__code__, {**names, "__name__": _THEIRS})
         return make(function, *self.converted(lambda one: one.get() if type(one) is _Later else convert(one)))

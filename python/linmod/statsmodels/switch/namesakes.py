@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
+import inspect
+import pkgutil
 import sys
 from collections.abc import Iterator
 from functools import cache
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from linmod.statsmodels.unsupported import NotSupportedError
@@ -13,6 +17,53 @@ from linmod.statsmodels.unsupported import NotSupportedError
 THEIRS: dict[type, type] = {}
 """The class of the same name, in the module of the same name."""
 OURS: dict[type, type] = {}
+# They compute nothing, and statsmodels' own take proxies and any other object alike.
+_LEFT_ALONE = ("linmod.statsmodels.compat", "linmod.statsmodels.iolib.smpickle")
+
+
+def is_installed() -> bool:
+    """Whether there is a statsmodels to fall back on."""
+    stands_in = sys.modules.get("statsmodels") is sys.modules["linmod.statsmodels"]
+    return not stands_in and importlib.util.find_spec("statsmodels") is not None
+
+
+def our_modules() -> dict[str, ModuleType]:
+    """By the names that they have in statsmodels."""
+    found = pkgutil.walk_packages(sys.modules["linmod.statsmodels"].__path__, "linmod.statsmodels.")
+    names = [one.name for one in found if one.name.split(".")[2] not in ("__main__", "datasets", "switch")]
+    return {name.removeprefix("linmod."): importlib.import_module(name) for name in names}
+
+
+def match() -> dict[Any, Any]:
+    """linmod's class or function for each of statsmodels' that has one. It fills `OURS` and `THEIRS`."""
+    for name in ("statsmodels.api", "statsmodels.base.covtype", "statsmodels.base.elastic_net"):
+        importlib.import_module(name)
+    pairs: dict[Any, Any] = {}
+    for name, module in our_modules().items():
+        try:
+            theirs = vars(importlib.import_module(name))
+        except ModuleNotFoundError:  # a module that is only ours, or that this version lacks
+            continue
+        for member, ours in vars(module).items():
+            defined = inspect.isclass(ours) or (
+                inspect.isfunction(ours) and ours.__module__ not in _LEFT_ALONE
+            )
+            real = theirs.get(member)
+            if (
+                defined
+                and ours.__module__.startswith("linmod.")
+                and not member.startswith("_")
+                and callable(real)
+            ):
+                pairs[real] = ours
+    for real, ours in pairs.items():
+        if inspect.isclass(real) and inspect.isclass(ours):
+            OURS[real] = ours
+            if real.__name__ == ours.__name__:
+                THEIRS[ours] = real
+    namesake.cache_clear()
+    possible_members.cache_clear()
+    return pairs
 
 
 def setting(value: Any) -> Any:

@@ -8,19 +8,16 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.util
 import inspect
 import operator
-import pkgutil
 import sys
 import threading
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, cast
 
 from linmod.statsmodels.switch import namesakes, tally
 from linmod.statsmodels.switch.calls import Call, is_theirs
-from linmod.statsmodels.switch.proxy import Pair, attempt, dispatch, proxy_class, to_theirs
+from linmod.statsmodels.switch.proxy import Pair, Recipe, attempt, dispatch, proxy_class, to_theirs
 from linmod.statsmodels.unsupported import NotSupportedError
 
 _CONSTRUCTED = frozenset(
@@ -28,8 +25,6 @@ _CONSTRUCTED = frozenset(
     ZeroInflatedPoisson RLM QuantReg MixedLM MANOVA AnovaRM MultiComparison OLSInfluence GLMInfluence
     MLEInfluence ProbPlot""".split()  # noqa: SIM905
 )
-# They compute nothing, and statsmodels' own take proxies and any other object alike.
-_LEFT_ALONE = ("linmod.statsmodels.compat", "linmod.statsmodels.iolib.smpickle")
 # The functions that lie between a caller and the base class's `__init__`.
 _CONSTRUCTING = ("__init__", "from_formula", "construct", "read_formula", "on_statsmodels", "_make")
 _PACKAGE = sys.modules["linmod.statsmodels"]
@@ -43,9 +38,8 @@ def install() -> None:
         if _undo:
             return
         tally.clear()
-        modules = _our_modules()
         try:
-            (_stand_in if importlib.util.find_spec("statsmodels") is None else _patch)(modules)
+            (_patch if namesakes.is_installed() else _stand_in)()
         except BaseException:
             uninstall()
             raise
@@ -57,17 +51,10 @@ def uninstall() -> None:
             _undo.pop()()
 
 
-def _our_modules() -> dict[str, ModuleType]:
-    """By the names that they have in statsmodels."""
-    found = pkgutil.walk_packages(_PACKAGE.__path__, "linmod.statsmodels.")
-    names = [one.name for one in found if one.name.split(".")[2] not in ("__main__", "datasets", "switch")]
-    return {name.removeprefix("linmod."): importlib.import_module(name) for name in names}
-
-
-def _stand_in(modules: dict[str, ModuleType]) -> None:
+def _stand_in() -> None:
     """With no statsmodels to fall back on, linmod's modules simply take its names."""
     tally.NOTES.append("statsmodels is not installed, so everything ran on linmod.")
-    for name, module in {"statsmodels": _PACKAGE, **modules}.items():
+    for name, module in {"statsmodels": _PACKAGE, **namesakes.our_modules()}.items():
         _undo.append(
             functools.partial(operator.setitem, cast(Any, sys.modules), name, None)
             if name in sys.modules
@@ -82,33 +69,11 @@ def _set(owner: Any, name: str, value: Any) -> None:
     _undo.append(lambda: delattr(owner, name) if old is _ABSENT else setattr(owner, name, old))
 
 
-def _patch(modules: dict[str, ModuleType]) -> None:
-    for name in ("statsmodels.api", "statsmodels.base.covtype", "statsmodels.base.elastic_net"):
-        importlib.import_module(name)
-    pairs: dict[Any, Any] = {}
-    for name, module in modules.items():
-        try:
-            theirs = vars(importlib.import_module(name))
-        except ModuleNotFoundError:  # a module that is only ours, or that this version lacks
-            continue
-        for member, ours in vars(module).items():
-            defined = inspect.isclass(ours) or (
-                inspect.isfunction(ours) and ours.__module__ not in _LEFT_ALONE
-            )
-            real = theirs.get(member)
-            if (
-                defined
-                and ours.__module__.startswith("linmod.")
-                and not member.startswith("_")
-                and callable(real)
-            ):
-                pairs[real] = ours
+def _patch() -> None:
+    pairs = namesakes.match()
     classes = {real: ours for real, ours in pairs.items() if inspect.isclass(real) and inspect.isclass(ours)}
     originals = {real: (real.__init__, getattr(real, "from_formula", None)) for real in classes}
     for real, ours in classes.items():
-        namesakes.OURS[real] = ours
-        if real.__name__ == ours.__name__:
-            namesakes.THEIRS[ours] = real
         if issubclass(ours, Exception):  # so that a script's filters and handlers catch linmod's too
             _set(ours, "__bases__", (*ours.__bases__, real))
         elif real.__name__ in _CONSTRUCTED:
@@ -135,13 +100,13 @@ def _function(real: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..
         call = Call.with_formula(arguments, keywords, frame) if has_formula else Call(arguments, keywords)
         if not _undo or is_theirs(frame):
             return call.on_statsmodels(real, to_theirs) if has_formula else real(*arguments, **keywords)
-        return dispatch(real.__name__, ours, lambda: real, call)
+        return dispatch(real.__name__, ours, Recipe(None, f"{real.__module__}:{real.__name__}"), call)
 
     return front
 
 
 def _patch_class(real: Any, ours: Any, initialise: Any, from_formula: Any) -> None:
-    label = real.__name__
+    label, path = real.__name__, f"{real.__module__}:{real.__name__}"
 
     @functools.wraps(initialise)
     def construct(self: Any, *arguments: Any, **keywords: Any) -> None:
@@ -154,8 +119,7 @@ def _patch_class(real: Any, ours: Any, initialise: Any, from_formula: Any) -> No
         except NotSupportedError as error:
             tally.ON_STATSMODELS[label, error.what] += 1
         else:
-            kept = call.kept(made)
-            self.__dict__["_pair"] = Pair(made, lambda: kept.on_statsmodels(real, to_theirs))
+            self.__dict__["_pair"] = Pair(made, Recipe(None, path, call.kept(made)))
             object.__setattr__(self, "__class__", proxy_class(ours))
             return
         call.on_statsmodels(functools.partial(initialise, self), to_theirs)
@@ -170,7 +134,9 @@ def _patch_class(real: Any, ours: Any, initialise: Any, from_formula: Any) -> No
         call = Call.with_formula(arguments, keywords, frame)
         if cls is not real or not _undo or is_theirs(frame):
             return call.on_statsmodels(theirs, to_theirs)
-        return dispatch(f"{label}.from_formula", ours.from_formula, lambda: theirs, call)
+        return dispatch(
+            f"{label}.from_formula", ours.from_formula, Recipe(None, f"{path}.from_formula"), call
+        )
 
     _set(real, "from_formula", classmethod(read_formula))
 

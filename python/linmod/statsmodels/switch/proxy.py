@@ -7,17 +7,20 @@ import copy
 import functools
 import inspect
 import io
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from linmod.errors import LinmodError
 from linmod.statsmodels.base.model import Model
 from linmod.statsmodels.base.results import Results
 from linmod.statsmodels.formula.coding import DesignInfo
+from linmod.statsmodels.iolib.smpickle import save_pickle
 from linmod.statsmodels.switch import namesakes, tally
 from linmod.statsmodels.switch.calls import Call, is_theirs
 from linmod.statsmodels.unsupported import NotSupportedError, Partial
@@ -34,13 +37,28 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+class Recipe(NamedTuple):
+    """How to get one of statsmodels' objects: take a member of the `owner`'s, and make any `call` of it."""
+
+    owner: Proxy | None
+    name: str
+    """Without an owner, a module and a name in it, with a colon between."""
+    call: Call | None = None
+
+    def __call__(self) -> Any:
+        owner, name, call = self
+        found = pkgutil.resolve_name(name) if owner is None else getattr(owner._pair.theirs(), name)
+        return found if call is None else call.on_statsmodels(found, to_theirs)
+
+
 class Pair:
     """One of linmod's objects, and statsmodels' own once that has been needed.
 
-    `ours` is None after a change that only statsmodels' could take. `make` is None after unpickling.
+    `ours` is None after a change that only statsmodels' could take. `make` is None after unpickling,
+    unless the pickle could hold its `Recipe`.
     """
 
-    def __init__(self, ours: Any, make: Callable[[], Any] | None, parent: Proxy | None = None) -> None:
+    def __init__(self, ours: Any, make: Recipe | None, parent: Proxy | None = None) -> None:
         self.ours, self.make, self.parent, self.name = ours, make, parent, type(ours).__name__
         self.made, self.first = _NOTHING, ours
         self.settings: dict[str, Any] = {}
@@ -84,6 +102,21 @@ class Pair:
             theirs.ynames = ours.ynames
         for name in ours.edited():
             np.copyto(getattr(self.made, name), ours.lend(name))
+
+    def recipe_to_pickle(self) -> Recipe | None:
+        """That of a model or its results, whose pickles have the rows anyway unless those were removed."""
+        model, make = self.first.model if isinstance(self.first, Results) else self.first, self.make
+        if make is None or self.ours is None or not isinstance(model, Model) or model.data.is_removed:
+            return None
+        try:
+            model.data.design.verify()
+        except LinmodError:  # the call's arrays are no longer the model's
+            return None
+        sources: list[Any] = [make.owner, *(make.call.arguments if make.call else ())]
+        if any(is_proxy(one) and one._pair.recipe_to_pickle() is None for one in sources):
+            return None
+        call = make.call and make.call.to_pickle()
+        return None if make.call and not call else make._replace(call=call)
 
     def could_have(self, name: str) -> bool:
         """Whether statsmodels' object may have a member that linmod's lacks."""
@@ -164,29 +197,47 @@ class Proxy:
         return str(self._pair.made if self._pair.ours is None else self._pair.ours)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """Only linmod's object, since the calls that made it hold all the caller's data."""
+        """linmod's object, and the calls that made it without the columns that they did not use."""
         pair = self._pair
         notes = {name: value for name, value in pair.members.items() if not is_proxy(value)}
-        return _unpickled, (pair.made if pair.ours is None else pair.ours, notes)
+        if pair.ours is None or (make := pair.recipe_to_pickle()) is None:
+            return _unpickled, (pair.made if pair.ours is None else pair.ours, notes)
+        return _unpickled, (
+            pair.ours,
+            notes,
+            make,
+            pair.settings,
+            pair.last_fit and pair.last_fit.to_pickle(),
+        )
 
     def __copy__(self) -> Any:
-        return _copied(self._pair, copy.copy)
+        return _copied(self, copy.copy)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return _copied(self._pair, copy.deepcopy)
+        return _copied(self, copy.deepcopy)
 
 
-def _copied(pair: Pair, how: Callable[[Any], Any]) -> Any:
+def _copied(proxy: Proxy, how: Callable[[Any], Any]) -> Any:
+    pair = proxy._pair
     if pair.ours is None:
         return how(pair.made)
-    other = wrap(how(pair.ours), pair.make and (lambda: how(pair.theirs())))
+    other = wrap(how(pair.ours), pair.make and Recipe(None, f"copy:{how.__name__}", Call((proxy,), {})))
     other._pair.members.update((name, one) for name, one in pair.members.items() if not is_proxy(one))
     return other
 
 
-def _unpickled(value: Any, notes: dict[str, Any]) -> Any:
-    if is_proxy(found := wrap(value, None)):
+def _unpickled(
+    value: Any,
+    notes: dict[str, Any],
+    make: Recipe | None = None,
+    settings: Any = (),
+    last_fit: Call | None = None,
+) -> Any:
+    if not namesakes.THEIRS and namesakes.is_installed():  # as in a worker, where the switch may be off
+        namesakes.match()
+    if is_proxy(found := wrap(value, make, make and make.owner)):
         found._pair.members.update(notes)
+        found._pair.settings, found._pair.last_fit = dict(settings), last_fit
     return found
 
 
@@ -228,7 +279,7 @@ def proxy_class(ours: type) -> type:
     return type(ours.__name__, (Proxy,), members | {"__doc__": ours.__doc__, "__module__": __name__})
 
 
-def wrap(value: Any, make: Callable[[], Any] | None, parent: Proxy | None = None) -> Any:
+def wrap(value: Any, make: Recipe | None, parent: Proxy | None = None) -> Any:
     """One of linmod's objects behind a proxy; anything else as it is."""
     if not isinstance(value, Partial):
         return value
@@ -241,20 +292,29 @@ def wrap(value: Any, make: Callable[[], Any] | None, parent: Proxy | None = None
 def _member(proxy: Proxy, name: str, value: Any) -> Any:
     pair = proxy._pair
     if type(value) is MethodType:
+        if name == "save" and isinstance(pair.ours, Results):
+            return functools.partial(_save, proxy)
         return _method(proxy, name, value)
     if not isinstance(value, Partial):
         return value
     if pair.parent is not None and value is pair.parent._pair.first:
         return pair.parent
-    pair.members[name] = wrap(value, pair.make and (lambda: getattr(pair.theirs(), name)), proxy)
+    pair.members[name] = wrap(value, pair.make and Recipe(proxy, name), proxy)
     return pair.members[name]
+
+
+def _save(proxy: Proxy, fname: Any, remove_data: bool = False) -> None:
+    """`Results.save`, of the proxy, so that what is loaded still passes for statsmodels' results."""
+    if remove_data:
+        proxy.remove_data()
+    save_pickle(proxy, fname)
 
 
 def _method(proxy: Proxy, name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
     pair = proxy._pair
 
     def method(*arguments: Any, **keywords: Any) -> Any:
-        theirs = pair.make and (lambda: getattr(pair.theirs(), name))
+        theirs = pair.make and Recipe(proxy, name)
         return dispatch(f"{pair.name}.{name}", ours, theirs, Call(arguments, keywords), proxy)
 
     method.__dict__["__wrapped__"], method.__doc__, method.__name__ = ours, ours.__doc__, name
@@ -308,7 +368,7 @@ def attempt(label: str, ours: Callable[..., Any], call: Call) -> Any:
 def dispatch(
     label: str,
     ours: Callable[..., Any],
-    theirs: Callable[[], Any] | None,
+    theirs: Recipe | None,
     call: Call,
     owner: Proxy | None = None,
 ) -> Any:
@@ -325,5 +385,5 @@ def dispatch(
         kept = call.kept(value)
         if owner is not None and label.endswith(".fit"):
             owner._pair.last_fit = kept
-        return wrap(value, theirs and (lambda: kept.on_statsmodels(theirs(), to_theirs)), owner)
+        return wrap(value, theirs and theirs._replace(call=kept), owner)
     return call.on_statsmodels(theirs(), to_theirs)
