@@ -237,6 +237,23 @@ def test_two_periods_test_the_instruments_as_their_differences_do():
     assert_frame_equal(found, expected)
 
 
+@pytest.mark.parametrize("term", ["I(e^2)", "g:e"])
+def test_a_function_of_an_instrumented_column_is_not_silently_exogenous(term):
+    with pytest.warns(linmod.LinmodWarning, match="is taken as exogenous, though e is instrumented"):
+        lm(f"y ~ g + {term} | a | e ~ z + v", DATA)
+    lm("y ~ g | a | e + e:g ~ (z + v):g", DATA)
+
+
+@pytest.mark.filterwarnings("ignore::linmod.SeparationWarning")
+def test_a_separated_term_has_the_likelihood_ratio_of_the_model_with_dummies():
+    data = DATA.assign(k=(DATA.y == 0) & (DATA.t > 0))
+    found, expected = (
+        linmod.drop1(glm(f"y ~ x + k {own}", data, "poisson"), ["x", "k"]).table[["df", "statistic"]]
+        for own in ("| a", "+ factor(a)")
+    )
+    assert_frame_equal(found, expected)
+
+
 def test_the_bootstrap_tends_to_the_sandwich(make):
     fit = make()
     assert_allclose(fit.with_vcov("bootstrap", "a", draws=200).se, fit.with_vcov("HC0", "a").se, rtol=0.25)

@@ -7,6 +7,7 @@ from those.
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Sequence
@@ -51,6 +52,23 @@ def _terms(spec: Spec) -> list[list[Term]]:
         [term for term in spec.parts[-1].terms if frozenset(term.variables) not in known],
         inside,
     ]
+
+
+def _taken_as_exogenous(spec: Spec) -> list[problems.Problem]:
+    """The problem of a term such as `I(price^2)` or `price:g` before the bar, where `price` is
+    instrumented.
+    """
+    exogenous, _, inside = _terms(spec)
+
+    def columns(term: Term) -> set[str]:
+        return {column for label in term.variables for column in spec.variables[label].columns}
+
+    for term, other in itertools.product(exogenous, inside):
+        if columns(other) and columns(other) <= columns(term):
+            message = f"{term.label} is taken as exogenous, though {other.label} is instrumented"
+            advice = "If it depends on that, it needs instruments too; move it after the last bar."
+            return [problems.Problem(LinmodWarning, message, advice, noted=True)]
+    return []
 
 
 def fit_instrumented(
@@ -234,7 +252,7 @@ class Instrumented(LeastSquaresModel, Instruments):
         return [problems.Problem(LinmodWarning, message, advice, noted=True)]
 
     def problems(self) -> list[problems.Problem]:
-        return super().problems() + self.weakness()
+        return super().problems() + _taken_as_exogenous(self.spec) + self.weakness()
 
     def criteria(self) -> dict[str, Any]:
         found = {
