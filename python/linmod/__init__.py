@@ -35,7 +35,7 @@ if TYPE_CHECKING:
         lasso,
         ridge,
     )
-    from linmod.estimators.robust import RlmFit, RqFit, RqFits, rlm, rq
+    from linmod.estimators.robust import GroupedRqFits, RlmFit, RqFit, RqFits, rlm, rq
     from linmod.inference.anova.designs.aov import aov
     from linmod.inference.anova.designs.ez import ez_anova
     from linmod.inference.anova.designs.levene import levene_test
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
 # These are imported when first used, which a program that only fits and predicts never pays for.
 _ON_FIRST_USE = {
     **dict.fromkeys(["lmer", "glmer", "LmerFit", "GlmerFit", "MixedFit"], "estimators.mixed"),
-    **dict.fromkeys(["rlm", "rq", "RlmFit", "RqFit", "RqFits"], "estimators.robust"),
+    **dict.fromkeys(["rlm", "rq", "RlmFit", "RqFit", "RqFits", "GroupedRqFits"], "estimators.robust"),
     **dict.fromkeys(["elastic_net", "lasso", "ridge"], "estimators.penalised"),
     **dict.fromkeys(["GroupedPath", "PenalisedFit", "PenalisedPath"], "estimators.penalised"),
     **dict.fromkeys(["multinom", "ordinal", "MultinomFit", "OrdinalFit"], "estimators.categorical"),
@@ -106,6 +106,7 @@ __all__ = [
     "GlmerFit",
     "GroupedFit",
     "GroupedPath",
+    "GroupedRqFits",
     "HurdleFit",
     "LinearFit",
     "LinmodError",

@@ -282,7 +282,10 @@ class Binomial(Family):
     name = _engine = "binomial"
     _links = (*_SIGMOID, "log", "identity")
     _default_link = "logit"
-    requirement = "between 0 and 1 (for counts out of trials, write cbind(successes, failures))"
+    requirement = (
+        "between 0 and 1 (for counts out of trials, write cbind(successes, failures); for more than two "
+        "classes, use multinom, or ordinal if they have an order)"
+    )
     dispersion: float | None = 1.0
 
 
@@ -555,6 +558,8 @@ def resolve(family: Any, link: Link | None = None) -> Family:
         return family if link is None else family.with_link(link)
     if isinstance(family, str):
         family = BY_NAME.get(_R_SPELLINGS.get(family, family), family)
+    if isinstance(family, str) and family in ("multinomial", "ordinal"):
+        raise LinmodError("for more than two classes, use multinom, or ordinal if they have an order")
     if family is Tweedie:
         raise LinmodError("the Tweedie family needs its power: pass family=linmod.families.Tweedie(1.5)")
     if not (isinstance(family, type) and family in BY_NAME.values()):

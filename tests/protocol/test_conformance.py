@@ -252,13 +252,17 @@ def _comparison(fit):
     return linmod.anova(fit.update(". ~ . - g"), fit)
 
 
+def _step(fit):
+    return linmod.step(fit, trace=False)
+
+
 @pytest.mark.parametrize(
     ("ability", "call"),
     [
         (protocol.Likelihood, lambda fit: fit.aic),
         (protocol.Likelihood, linmod.aic),
         (protocol.Likelihood, linmod.drop1),
-        (protocol.Likelihood, lambda fit: linmod.step(fit, trace=False)),
+        (protocol.Likelihood, _step),
         (protocol.Likelihood, _ratio_tests),
         (protocol.Likelihood, _comparison),
         ((protocol.Factored, RandomEffects), linmod.vif),
@@ -279,7 +283,7 @@ def test_a_function_works_with_its_ability_and_is_refused_without(make_any, abil
         else:
             with pytest.raises(LinmodError, match="likelihood"):
                 call(fit)
-    elif isinstance(fit.model, ability):
+    elif isinstance(fit.model, ability) and (call is not _step or fit.model.is_maximised):
         assert call(fit) is not None
     else:
         with pytest.raises(

@@ -36,7 +36,7 @@ m_case <- function(data, formula, psi, weighted = FALSE, k = NULL) {
   tuning <- if (!is.null(k)) setNames(list(k), if (psi == "huber") "k" else "c")
   fit <- do.call(fit_rlm, c(list(formula, sets[[data]], psi, weighted), tuning))
   found <- list(data = data, formula = formula, psi = psi, weighted = weighted, k = k, coef = coef(fit), vcov = vcov(fit),
-                scale = fit$s, w = fit$w, summary = printed(summary(fit), "^Residuals"))
+                scale = fit$s, w = fit$w, criteria = c(AIC(fit), BIC(fit)), summary = printed(summary(fit), "^Residuals"))
   # sandwich drops the sign of the bisquare's psi', and does not take weights as inverse variances.
   if (data == "stackloss" && psi == "huber" && !weighted) {
     found$robust <- list(HC0 = vcovHC(fit, "HC0"), HC1 = vcovHC(fit, "HC1"), HC3 = vcovHC(fit, "HC3"),
@@ -86,5 +86,6 @@ write_fixture(list(
   nested = tested(anova(large, rq(loss ~ air, data = sets$stackloss))),
   drop1 = drop1(large)$AIC,
   slopes = tested(anova(rq(foodexp ~ income + log(income), c(0.25, 0.5, 0.75), sets$engel))),
+  slopes_printed = capture.output(print(anova(rq(foodexp ~ income, c(0.25, 0.5), sets$engel)))),
   random = lapply(seq_len(count), problem)
 ), output, dataframe = "columns", auto_unbox = TRUE, digits = I(12), null = "null")

@@ -213,3 +213,21 @@ def test_a_zero_part_that_is_best_as_a_step_is_found():
     with pytest.warns(SeparationWarning, match="zero_x"):
         fit = zero_inflated("y ~ x + g | x", data)
     assert fit.converged and fit.loglik >= -27.70178
+
+
+def test_a_hurdle_whose_positive_counts_are_all_one_says_so():
+    with pytest.warns(linmod.LinmodWarning) as caught:
+        hurdle("y ~ x", DATA.assign(y=(DATA.k > 0) * 1), "negative_binomial")
+    assert "are all 1" in str(caught.pop(SeparationWarning).message)
+
+
+@pytest.mark.parametrize(("bar", "zero"), [("1", "~ 1"), (". + g", "~ x + g"), ("g", "~ g")])
+def test_update_takes_the_zero_part_after_a_bar(bar, zero):
+    updated = hurdle("k ~ x | x", DATA).update(f". ~ . + g | {bar}")
+    assert updated.coef.equals(hurdle("k ~ x + g", DATA, zero=zero).coef)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_glm_sends_three_numbered_classes_to_these_models(family):
+    with pytest.raises(linmod.LinmodError, match="use multinom, or ordinal"):
+        glm("k ~ x", DATA, family)

@@ -21,6 +21,7 @@ def test_the_examples_equal_mass(case):
     assert_allclose(fit.vcov(), case["vcov"], rtol=1e-7)
     assert_allclose([fit.sigma, *fit.robust_weights], [case["scale"], *case["w"]], rtol=1e-7)
     assert str(fit.summary()).splitlines()[2:] == case["summary"]
+    assert_allclose([linmod.aic(fit).AIC.iloc[0], fit.bic], case["criteria"], rtol=1e-8)
     for name, expected in case.get("robust", {}).items():
         assert_allclose(fit.vcov(cluster=name) if name == "run" else fit.vcov(name), expected, rtol=1e-7)
 
@@ -32,6 +33,23 @@ def test_random_problems_reach_the_root_that_mass_does(psi):
     for case in cases:
         fit = rlm(case["formula"], case["data"], psi, weights="w")
         assert_allclose([*fit.coef, *fit.se, fit.sigma], case[psi], rtol=1e-7, atol=1e-8)
+
+
+def test_single_terms_get_the_squares_of_masss_t_values():
+    case = R["rlm"][0]
+    squares = (np.square(case["coef"]) / np.diag(case["vcov"]))[1:]
+    dropped = linmod.drop1(rlm(LOSS, STACK)).table[1:]
+    assert_allclose(dropped[["df", "df_error", "statistic"]].T, [[1] * 3, [17] * 3, squares], rtol=1e-6)
+    added = linmod.add1(rlm("loss ~ air + water", STACK), "acid").table
+    assert_allclose(added.statistic["acid"], squares[-1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("psi", ["huber", "bisquare"])
+@pytest.mark.parametrize("size", [1e160, 1e200, 1e300])
+def test_it_does_not_matter_how_far_out_an_outlier_is(psi, size):
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    near, far = (rlm("y ~ x", {"x": x, "y": np.r_[y, (x + noise)[1:]]}, psi) for y in (1e3, size))
+    assert_allclose([*far.coef, *far.se], [*near.coef, *near.se], rtol=1e-8)
 
 
 def test_the_bisquares_sandwich_keeps_the_sign_of_its_curvature_and_weights_are_precisions():
@@ -111,8 +129,8 @@ def test_check_names_the_remedies_for_an_outlier():
         (lambda: rlm(LOSS, STACK, "hampel"), "bisquare"),
         (lambda: rlm(LOSS, STACK, k=0), "positive number"),
         (lambda: rlm(LOSS, STACK, max_iter=0), "whole number"),
-        (lambda: rlm(LOSS, STACK).aic, "a likelihood"),
-        (lambda: linmod.drop1(rlm(LOSS, STACK)), "a likelihood"),
+        (lambda: linmod.step(rlm(LOSS, STACK)), "maximise a likelihood"),
+        (lambda: linmod.drop1(rlm(LOSS, STACK), test="Chisq"), "'F'"),
         (lambda: rlm(LOSS, STACK).vcov("CR2", "run"), "HC3"),
         (lambda: linmod.anova(rlm("loss ~ air", STACK, "bisquare"), rlm(LOSS, STACK)), "different kinds"),
         (lambda: linmod.anova(rlm("loss ~ run", STACK), rlm(LOSS, STACK)), "not nested"),

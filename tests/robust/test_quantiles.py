@@ -52,8 +52,11 @@ def test_anova_and_drop1_equal_quantregs():
     assert_allclose(row[["df", "df_residual", "statistic", "p_value"]], R["nested"], rtol=1e-6)
     assert_allclose(linmod.drop1(large).table["aic"], R["drop1"])
     assert_allclose(linmod.drop1(large, test="F").table["p_value"][1:], large.tidy().p_value[1:])
-    test = rq(f"{FOOD} + log(income)", ENGEL, [0.25, 0.5, 0.75]).equal_slopes()
-    assert_allclose([*test.df, test.statistic, test.p_value], R["slopes"], rtol=1e-5)
+    fits = rq(f"{FOOD} + log(income)", ENGEL, [0.25, 0.5, 0.75])
+    for given in ([fits], [fits[0.75], rq(fits.formula, ENGEL[::-1], 0.25), fits[0.5]]):
+        assert_allclose(linmod.anova(*given).table.iloc[0], R["slopes"], rtol=1e-5)
+    printed = str(linmod.anova(rq(FOOD, ENGEL, [0.25, 0.5]))).splitlines()
+    assert printed[:-1] == R["slopes_printed"][:-1]
 
 
 def test_the_objective_is_never_worse_than_quantregs():
@@ -161,7 +164,47 @@ def test_the_clustered_sandwich_has_nids_bread_and_the_dual_solution_as_scores()
     scores = linprog(-y, A_eq=x.T, b_eq=[0, 0], bounds=(-0.75, 0.25)).x
     totals = pd.DataFrame(x * scores[:, None]).groupby(data.c).sum().to_numpy()
     half = totals @ np.linalg.inv(x.T * np.maximum(density, 0) @ x)
-    assert_allclose(fit.vcov(cluster="c"), half.T @ half * 20 / 19, rtol=1e-6)
+    assert_allclose(fit.vcov("HC0", "c"), half.T @ half * 20 / 19, rtol=1e-6)
+    # By default, each cluster's scores are first divided by I - H on its rows.
+    rest, rows = np.eye(235) - x @ np.linalg.pinv(x), data.groupby("c").indices.values()
+    totals = [np.linalg.solve(rest[np.ix_(own, own)], scores[own]) @ x[own] for own in rows]
+    half = totals @ np.linalg.inv(x.T * np.maximum(density, 0) @ x)
+    assert_allclose(fit.vcov(cluster="c"), half.T @ half, rtol=1e-6)
+
+
+@pytest.mark.parametrize("far", [1e4, 1e9])
+def test_an_outlier_in_a_predictor_does_not_blow_up_the_other_errors(far):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 400))
+    data = pd.DataFrame({"x": np.r_[far, x[1:]], "z": z, "y": z + noise})
+    with pytest.warns(LinmodWarning, match="outlier in a predictor"):
+        fit = rq("y ~ x + z", data)
+    # That row holds the slope of x at 0, to within its own noise.
+    assert_allclose(fit.se.drop("x"), rq("y ~ z", data[1:]).se, rtol=0.1)
+    assert 0.5 < fit.se["x"] * far < 2.5
+
+
+def test_several_quantiles_of_each_group_are_each_their_own_fit(tmp_path):
+    data = ENGEL.assign(g=np.resize(list("abc"), 235), c=ENGEL.index % 20)
+    data.loc[data.g == "c", "foodexp"] = np.nan
+    fits, new = quietly(FOOD, data, [0.7, 0.3], by="g"), data[data.g != "c"][:4]
+    fits.save(tmp_path / "fits.json")
+    assert list(fits) == list("abc") and "tau = [0.3, 0.7], by = g" in repr(fits) and "c" in fits.reasons
+    assert fits["c"].coef.isna().all(axis=None) and "tau= 0.3" in repr(fits["c"])
+    for tau in fits.tau:
+        one, alone = quietly(FOOD, data, tau, by="g"), rq(FOOD, data[data.g == "b"], tau)
+        assert_allclose([fits.fitted[tau], fits.residuals()[tau]], [one.fitted, one.residuals()])
+        for clustered in (
+            fits.with_vcov(cluster="c").se[tau].loc["b"],
+            fits["b"].with_vcov(cluster="c").se[tau],
+        ):
+            assert_allclose(clustered, alone.with_vcov(cluster="c").se)
+        for held in (fits, linmod.load(tmp_path / "fits.json"), pickle.loads(pickle.dumps(fits))):
+            assert_allclose([held.coef[tau].loc["b"], held["b"][tau].se], [alone.coef, alone.se])
+            assert_allclose(held.se[tau], one.se)
+            assert_frame_equal(held.predict(new, se=True)[tau], one.predict(new, se=True))
+            assert_frame_equal(held.confint().loc[tau], one.confint())
+            assert_allclose(held.tidy().query("tau == @tau").p_value, one.tidy().p_value)
+    assert fits.glance().tau.tolist() == [0.3] * 3 + [0.7] * 3
 
 
 @pytest.mark.parametrize("fit", [quietly, rlm])
@@ -199,14 +242,14 @@ def test_several_quantiles_are_each_their_own_fit(tmp_path):
             for tau in (0, 1, 50, np.nan, "0.5", [0.5, 2])
         ),
         (lambda: rq(FOOD, ENGEL, []), "0 quantiles"),
-        (lambda: rq(LOSS, STACK, [0.25, 0.5], by="run"), "one tau at a time"),
         (lambda: rq(FOOD, ENGEL, [0.25, 0.5])[0.75], "not fitted"),
-        (lambda: linmod.anova(rq(FOOD, ENGEL, [0.25, 0.5])), "equal_slopes"),
+        (lambda: linmod.anova(rq(FOOD, ENGEL, [0.25, 0.5]), vcov="HC1"), "one F test"),
+        (lambda: linmod.drop1(rq(FOOD, ENGEL, [0.25, 0.5])), "holds several"),
         (lambda: linmod.emmeans(rq(FOOD, ENGEL, [0.25, 0.5]), "income"), "one quantile's fit"),
         (lambda: rq(FOOD, ENGEL).predict(interval="prediction"), "no prediction interval"),
         (lambda: linmod.drop1(rq(FOOD, ENGEL), test="Chisq"), "not chi-squared"),
         (lambda: linmod.anova(rq(FOOD, ENGEL), test="LRT"), "not chi-squared"),
-        (lambda: linmod.anova(rq(FOOD, ENGEL), rq(FOOD, ENGEL, 0.25)), "different kinds"),
+        (lambda: linmod.anova(rq(FOOD, ENGEL), rq("foodexp ~ w", ENGEL, 0.25)), "same terms"),
     ],
 )
 def test_refusals(call, message):

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 Scope: TypeAlias = str | Sequence[str]
 TermTest: TypeAlias = Literal["F", "Chisq", "LRT", "LR", "Rao", "none"]
 _Fit = TypeVar("_Fit", bound=Fit)
+_OWN_F_HEADERS = {"df_error": "DenDF", "statistic": "F value", "p_value": "Pr(>F)"}
 
 
 def _scope_formula(model: Likelihood, scope: Any) -> Formula:
@@ -194,6 +195,16 @@ def _single_terms(
 ) -> AnovaTable:
     check_option("test", test, (None, *get_args(TermTest)))
     model, terms = original.at_maximum(), original.spec.terms
+    heading = (
+        f"Single term {'additions' if adding else 'deletions'}\n\nModel:\n{wrap_formula(model.spec.formula)}"
+    )
+    if not model.is_maximised:
+        check_option(f"for a fit from {model.estimator.name}, test", test, (None, "F"))
+        found = np.vstack([np.full(4, np.nan), _own_f_tests(model, observations, moved, adding)])
+        headers = {"df": "Df", **_OWN_F_HEADERS}
+        index = term_index(["<none>", *(term.label for term in moved)])
+        table = numeric_table(dict(zip(headers, found.T, strict=True)), index)
+        return AnovaTable(table, heading, headers, notes=["The F tests are by Wald's method."])
     models = Submodels(model, observations if adding else None)
     linear, shown = model.is_least_squares, test not in (None, "none")
     own_f = test in (None, "F", "none") and model.tests_terms_by_wald and original.covariance().df_vary
@@ -206,7 +217,7 @@ def _single_terms(
     if own_f:
         found = np.vstack([np.full(4, np.nan), _own_f_tests(original, observations, moved, adding)])
         _, columns["df_error"], statistic, p_value = found.T
-        test_headers = {"df_error": "DenDF", "statistic": "F value", "p_value": "Pr(>F)"}
+        test_headers = _OWN_F_HEADERS
         method = "Wald" if model.compares_by_wald else original.covariance().method
         notes += [f"The F tests are by {method}'s method."] * shown
     elif test == "F":
@@ -228,9 +239,6 @@ def _single_terms(
         test_headers = ({} if linear else {"statistic": name}) | {"p_value": "Pr(>Chi)"}
     columns |= {"statistic": statistic, "p_value": p_value}
     table, headers = _table(model, columns, [term.label for term in moved])
-    heading = (
-        f"Single term {'additions' if adding else 'deletions'}\n\nModel:\n{wrap_formula(model.spec.formula)}"
-    )
     return AnovaTable(table, heading, headers | test_headers if shown else headers, notes=notes)
 
 
@@ -405,6 +413,11 @@ def step(
     if upper is None and direction == "forward":
         raise LinmodError("direction='forward' needs a scope with terms to add, such as scope='~ a + b'")
     upper = None if direction == "backward" else upper
+    if not model.is_maximised:
+        raise LinmodError(
+            f"step needs fits that maximise a likelihood, and a fit from {model.estimator.name} does not; "
+            "use drop1 or anova"
+        )
     if math.isnan(model.statistics["aic"]):
         reason = (
             "the fit is perfect"

@@ -37,6 +37,8 @@ class Likelihood(Model):
     """
 
     lacking: ClassVar[str] = "a likelihood"
+    is_maximised: ClassVar[bool] = True
+    """False where the estimates solve other equations. Only Wald tests can then weigh the terms."""
     is_least_squares: ClassVar[bool] = False
     """Whether the deviance is a linear model's residual sum of squares, as tables then call it."""
 
@@ -390,6 +392,8 @@ def require(subject: Model | Estimator, ability: Callable[..., _Ability], use: s
             raise LinmodError(f"{use} needs estimates, but {subject.observations.why_absent}")
         if isinstance(subject, Model) and subject.spec.responses:
             raise one_response_only(subject, use)
+        if isinstance(subject, SeveralFits):
+            raise LinmodError(f"{use} takes one fit, and this holds several; fit[key] is one of them")
         name = subject.name if isinstance(subject, Estimator) else subject.estimator.name
         raise LinmodError(f"{use} needs a model that has {kind.lacking}, and a fit from {name} does not")
     return subject

@@ -635,7 +635,7 @@ class Fit(Results):
 
 def as_fit(model: Model) -> Fit:
     """`model` behind the documented members of its kind."""
-    return _CLASSES.get(model.estimator.function, Fit)(model)
+    return (_CLASSES.get(model.estimator.name) or _CLASSES.get(model.estimator.function, Fit))(model)
 
 
 def model_of(fit: object, use: str, several: bool = False) -> Model:

@@ -16,7 +16,7 @@ from linmod.grouped import GroupedFit
 from linmod.model.options import Clusters, Contrasts, CovarianceChoice, FormulaOptions, Keys, NaAction
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
     from linmod.estimators.counts.summary import CountSummary
 
@@ -31,6 +31,14 @@ class CountFit(JointFit):
     if TYPE_CHECKING:
 
         def summary(self, vcov: CovarianceChoice | None = None, cluster: Clusters = None) -> CountSummary: ...
+
+    def update(
+        self, formula: str = ". ~ .", data: Any = None, *, quiet: bool = False, **changes: Any
+    ) -> Self:
+        count, zero = split_parts(formula, changes.get("zero", "~ 1"))
+        return super().update(
+            count, data, quiet=quiet, **changes | ({} if count == formula else {"zero": zero})
+        )
 
     @property
     def theta(self) -> float | None:

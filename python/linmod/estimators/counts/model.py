@@ -120,7 +120,7 @@ class CountModel(JointModel):
         infinite, p = self.parameters.separated, len(self.spec.names)
         if self.estimator.is_hurdle:
             causes = ["the positive counts of some rows are all 1"] * bool(infinite[:p].any())
-            if self._theta_is_limit and not self.theta:
+            if self._theta_is_limit and not self.theta and self.totals[0] > 1:
                 causes = ["the positive counts have a longer tail than any negative binomial's"]
             return " and ".join(
                 causes + ["whether some counts are 0 is predicted perfectly"] * bool(infinite[p:].any())

@@ -3,6 +3,6 @@
 from linmod.estimators.robust.functions import RlmFit, RqFit, rlm, rq
 from linmod.estimators.robust.m_estimate import MEstimator
 from linmod.estimators.robust.quantile import QuantileEstimator
-from linmod.estimators.robust.several import RqFits
+from linmod.estimators.robust.several import GroupedRqFits, RqFits
 
-__all__ = ["MEstimator", "QuantileEstimator", "RlmFit", "RqFit", "RqFits", "rlm", "rq"]
+__all__ = ["GroupedRqFits", "MEstimator", "QuantileEstimator", "RlmFit", "RqFit", "RqFits", "rlm", "rq"]

@@ -11,7 +11,7 @@ from linmod.data.frames import is_lazy
 from linmod.errors import LinmodError, lists_keywords
 from linmod.estimators.robust.m_estimate import MAX_ITER, MEstimator, MModel
 from linmod.estimators.robust.quantile import QuantileModel
-from linmod.estimators.robust.several import RqFits, SeveralEstimator, estimator_for
+from linmod.estimators.robust.several import GroupedRqFits, RqFits, estimator_for
 from linmod.fitting import fit_formula
 from linmod.grouped import GroupedFit
 from linmod.model import labelling
@@ -221,6 +221,10 @@ def rq(
 def rq(
     formula: str, data: Any, tau: float = ..., *, by: Keys, **options: Unpack[FormulaOptions]
 ) -> GroupedFit[RqFit]: ...
+@overload
+def rq(
+    formula: str, data: Any, tau: Sequence[float] | Array, *, by: Keys, **options: Unpack[FormulaOptions]
+) -> GroupedRqFits: ...
 @lists_keywords
 def rq(
     formula: str,
@@ -234,7 +238,7 @@ def rq(
     na_action: NaAction = "omit",
     by: Keys | None = None,
     env: Mapping[str, Any] | None = None,
-) -> RqFit | RqFits | GroupedFit[RqFit]:
+) -> RqFit | RqFits | GroupedFit[RqFit] | GroupedRqFits:
     """Fit a linear model for a quantile of the response, as R's `quantreg::rq` does.
 
     The coefficients are the exact minimum of `sum(weights * r * (tau - (r < 0)))`, for the residuals `r`.
@@ -267,8 +271,8 @@ def rq(
 
     Returns
     -------
-    RqFit, RqFits or GroupedFit
-        The fit; or with a list of `tau`, one for each quantile; or with `by`, one for each group.
+    RqFit, RqFits, GroupedFit or GroupedRqFits
+        The fit; or one for each quantile in a list of `tau`, for each group of `by`, or for each of both.
 
     References
     ----------
@@ -282,12 +286,9 @@ def rq(
     >>> rq("dist ~ speed", datasets.load("cars")).coef.round(2).to_dict()
     {'(Intercept)': -11.6, 'speed': 3.4}
     """
-    estimator = estimator_for(tau)
-    if by is not None and isinstance(estimator, SeveralEstimator):
-        raise LinmodError("by= takes one tau at a time; call rq for each")
     _check_in_memory("rq", data)
     return fit_formula(
-        estimator,
+        estimator_for(tau),
         formula,
         data,
         by,

@@ -15,11 +15,11 @@ from linmod import _native
 from linmod.design.observations import Observations, take
 from linmod.design.record import typed
 from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, check_option, described
-from linmod.estimators.robust.model import RobustModel, ScoredRows, table_of
+from linmod.estimators.robust.model import RobustModel, ScoredRows, table_of, weights_of
 from linmod.estimators.robust.summary import RlmSummary
 from linmod.model import problems, statistics
 from linmod.model.abilities import Record
-from linmod.model.covariance import Covariance
+from linmod.model.covariance import Covariance, lengths
 from linmod.model.parameters import Solution
 from linmod.model.problems import Problem
 from linmod.model.rows import FittedRows
@@ -93,6 +93,8 @@ class Outcome:
     converged: bool
     determined: bool
     """Whether the rows that keep some weight determine every coefficient."""
+    loglik: float = math.nan
+    """That of normal errors with these residuals, as in R; NaN if the scale is 0."""
 
 
 class MEstimator(Record):
@@ -139,8 +141,11 @@ class MEstimator(Record):
         table = table_of(observations, self.name)
         fields, found = _native.rlm(table, *self.psi, self.quartile, self.max_iter)
         solution, residuals, scale = Solution(**fields), found.pop("residuals"), found["scale"]
-        spread = 0.0 if solution.nobs > solution.rank else math.nan
+        spread = 0.0 if (n := solution.nobs) > solution.rank else math.nan
         if scale:
+            found["loglik"] = -n * (math.log(lengths(residuals)) + (1 + math.log(math.tau / n)) / 2)
+            if (weights := weights_of(observations)) is not None:
+                found["loglik"] += float(np.log(weights).sum()) / 2
             with np.errstate(over="ignore"):
                 residuals /= scale
             spread = scale * self.psi.spread(residuals, solution.rank)
@@ -156,7 +161,7 @@ class MEstimator(Record):
         return {
             **write_solution(model.parameters),
             **vars(outcome),
-            **{name: values.write_number(getattr(outcome, name)) for name in ("scale", "spread")},
+            **{name: values.write_number(getattr(outcome, name)) for name in ("scale", "spread", "loglik")},
             "residuals": None if quartiles is None else values.write_vector(quartiles),
         }
 
@@ -167,6 +172,7 @@ class MEstimator(Record):
             iterations=values.read_count(record["iterations"]),
             converged=typed(record["converged"], bool),
             determined=typed(record["determined"], bool),
+            loglik=values.read_number(record["loglik"]) if "loglik" in record else math.nan,
         )
         model = MModel(self, observations, read_solution(record, nobs, len(observations.spec.names)), outcome)
         if record["residuals"] is not None:
@@ -201,6 +207,7 @@ class MModel(RobustModel):
     """A root of `sum(sqrt(w) * psi(sqrt(w) * r / scale) * x) = 0`, with the scale of `sqrt(w) * r`."""
 
     estimator: MEstimator
+    is_maximised = False
     saved_quartiles: Floats | None = None
 
     def __init__(
@@ -213,6 +220,10 @@ class MModel(RobustModel):
     def scale(self) -> float:
         return self.outcome.scale if self.df_residual else math.nan
 
+    @property
+    def n_parameters(self) -> int:
+        return self.rank + 1
+
     def classical_covariance(self) -> Covariance:
         solution = self.parameters
         return Covariance(
@@ -222,6 +233,7 @@ class MModel(RobustModel):
     def measure(self) -> dict[str, Any]:
         return {
             "sigma": self.scale,
+            **statistics.criteria(self.outcome.loglik, self.n_parameters, self.nobs),
             "df_residual": self.df_residual,
             "nobs": self.nobs,
             "converged": self.converged,

@@ -13,7 +13,7 @@ import numpy as np
 from linmod import _native
 from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError, check_option
-from linmod.model.abilities import Scores
+from linmod.model.abilities import Likelihood, Scores
 from linmod.model.covariance import Covariance
 from linmod.model.protocol import COVARIANCES, Request
 from linmod.model.rows import FittedRows
@@ -37,6 +37,13 @@ def table_of(observations: Observations, name: str) -> _native.Table:
     return _native.Table(frame.spec.layout, len(rows), numerics, codes, None, *by_row)
 
 
+def weights_of(observations: Observations) -> Floats | None:
+    """Those of the same rows, if the fit has any."""
+    if observations.spec.weights is None and not observations.spec.weights_array:
+        return None
+    return take(observations.frame("fitting").weights, observations.active)
+
+
 class ScoredRows(FittedRows):
     """The rows of a linear model, with the scores of its own loss."""
 
@@ -50,14 +57,10 @@ class ScoredRows(FittedRows):
         return self._score(self)
 
 
-class RobustModel(Scores):
+class RobustModel(Scores, Likelihood):
     """Its factor is that of least squares, so `z = x @ root` is orthonormal under the prior weights."""
 
     tests_terms_by_wald = compares_by_wald = True
-
-    @property
-    def n_parameters(self) -> int:
-        return self.rank
 
     @property
     def test_df(self) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
@@ -15,15 +16,15 @@ from linmod import _native
 from linmod.design.observations import Observations, take
 from linmod.design.record import typed
 from linmod.errors import ConvergenceWarning, LinmodError, LinmodWarning, described
-from linmod.estimators.robust.model import RobustModel, table_of
+from linmod.estimators.robust.model import RobustModel, table_of, weights_of
 from linmod.estimators.robust.summary import RqSummary
 from linmod.model import problems, statistics
-from linmod.model.abilities import Likelihood, Record
+from linmod.model.abilities import Record
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Solution
 from linmod.model.prediction import PLAIN, Predictions, Target
 from linmod.model.problems import Problem
-from linmod.model.protocol import Request
+from linmod.model.protocol import Model, Request
 from linmod.model.rows import FittedRows
 from linmod.saving import values
 from linmod.saving.parameters import read_solution, write_solution
@@ -78,7 +79,7 @@ class Outcome:
     crossed: int = 0
     """In how many rows the neighbouring quantiles meet or cross."""
     pooled: bool = False
-    """Whether those rows took the others' density, since some coefficient rests on them alone."""
+    """Whether those rows took the others' density, since some coefficient rests on them."""
 
 
 class QuantileEstimator(Record):
@@ -106,9 +107,7 @@ class QuantileEstimator(Record):
     def fit(self, observations: Observations) -> QuantileModel:
         table = table_of(observations, self.name)
         fields, found = _native.rq(table, self.tau, bandwidth(self.tau, len(table)) if self.errors else None)
-        solution, weights = Solution(**fields), None
-        if observations.spec.weights is not None or observations.spec.weights_array:
-            weights = take(observations.frame("fitting").weights, observations.active)
+        solution, weights = Solution(**fields), weights_of(observations)
         exact, root, meat, bread = found.pop("exact"), found.pop("bread", None), found.pop("meat", None), None
         if root is not None:
             # With the density-weighted products H, the covariance is tau (1 - tau) H^-1 (X' W^2 X) H^-1.
@@ -147,10 +146,12 @@ class QuantileEstimator(Record):
 _NUMBERS = ("objective", "log_weights", "sparsity")
 
 
-class QuantileModel(RobustModel, Likelihood):
+class QuantileModel(RobustModel):
     """Its likelihood is that of asymmetric Laplace errors, of which the fit is the maximum."""
 
     estimator: QuantileEstimator
+    # The fit goes through some rows, so a few clusters' own scores understate their spread.
+    cluster_type = "HC3"
     exact: Rows
     """Among the rows of positive weight, those that the fit passes through."""
     unit_bread: Floats | None = None
@@ -200,7 +201,10 @@ class QuantileModel(RobustModel, Likelihood):
         tied = f"the quantiles on either side of tau = {self.tau:g} are the same"
         if outcome.pooled:
             message = f"{tied} in all the rows that determine some coefficient, so its error is only a guess"
-            advice = "Those rows were given the others' density. Heavy ties or a rare level cause this."
+            advice = (
+                "Those rows were given the others' density. Heavy ties, a rare level or an outlier in a "
+                "predictor cause this."
+            )
             found.append(Problem(LinmodWarning, message, advice, noted=True))
         elif outcome.half is None and self.estimator.errors and self.rank and not self.is_perfect:
             message = f"{tied}, as with heavy ties or few rows, so the nid errors are NaN"
@@ -211,6 +215,14 @@ class QuantileModel(RobustModel, Likelihood):
 
     def nested(self, observations: Observations) -> QuantileModel:
         return QuantileEstimator(self.tau, errors=False).fit(observations)
+
+    def own_anova(self, others: Sequence[Model]) -> Any:
+        fits = [one for one in others if isinstance(one, QuantileModel)]
+        if len(fits) < len(others) or all(one.tau == self.tau for one in fits):
+            return None
+        from linmod.estimators.robust.equal_slopes import equal_slopes
+
+        return equal_slopes([self, *fits])
 
     def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
         if target.new_response:

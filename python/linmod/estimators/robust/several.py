@@ -5,23 +5,27 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 
 from linmod.design.observations import Observations
 from linmod.design.record import each, require, typed
-from linmod.errors import LinmodError, described, warn
-from linmod.estimators.robust.quantile import QuantileEstimator, QuantileModel, check_tau, is_list
+from linmod.errors import LinmodError, described
+from linmod.estimators.robust.quantile import QuantileEstimator, check_tau, is_list
 from linmod.estimators.robust.summary import RqSummaries
-from linmod.model import statistics
+from linmod.grouped import GroupedFit
+from linmod.grouped.estimates import GroupEstimates
+from linmod.grouped.members import Members
+from linmod.grouped.model import GroupedModel
 from linmod.model.abilities import Record, SeveralFits
 from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit, as_fit
+from linmod.model.parameters import Mask
 from linmod.model.problems import Problem
 from linmod.model.protocol import Model, Request
-from linmod.report.base import HypothesisTest
+from linmod.model.results import Results
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_numbers
 from linmod.saving.parameters import read_covariance, write_covariance
@@ -62,6 +66,17 @@ class SeveralEstimator(Record):
     def changed(self, **options: Any) -> SeveralEstimator:
         return SeveralEstimator(np.atleast_1d(options["tau"]).tolist()) if options else self
 
+    @property
+    def function(self) -> str:
+        return "rq"
+
+    @property
+    def arguments(self) -> list[str]:
+        return [f"tau = [{', '.join(f'{one.tau:.15g}' for one in self.each)}]"]
+
+    def without_estimates(self, observations: Observations, nobs: int) -> SeveralModel:
+        return SeveralModel(self, [one.without_estimates(observations, nobs) for one in self.each])
+
     def fit(self, observations: Observations) -> SeveralModel:
         return SeveralModel(self, [one.fit(observations) for one in self.each])
 
@@ -87,24 +102,38 @@ class SeveralEstimator(Record):
 class SeveralModel(SeveralFits):
     """It has its members' design and rank, but no estimates of its own to test or predict from."""
 
-    def __init__(self, estimator: SeveralEstimator, members: list[QuantileModel]) -> None:
-        super().__init__(estimator, members[0].observations, members[0].parameters)
+    def __init__(self, estimator: SeveralEstimator, members: list[Any]) -> None:
         self.members, self.converged = members, all(one.converged for one in members)
-
-    def each_fit(self) -> Iterator[tuple[str, Model]]:
-        return ((f"tau = {one.tau:g}", one) for one in self.members)
-
-    def _refusal(self) -> LinmodError:
-        return LinmodError(
-            f"this takes one quantile's fit, such as fits[{self.members[0].tau:g}]; fits.equal_slopes() "
-            "tests whether the quantiles' slopes differ"
-        )
+        super().__init__(estimator, members[0].observations, members[0].parameters)
 
     @property
-    def call(self) -> str:
-        taus = ", ".join(f"{one.tau:.15g}" for one in self.members)
-        shown = [f"formula = {self.spec.formula}", f"tau = [{taus}]", *self.spec.call_arguments]
-        return f"rq({', '.join(shown)})"
+    def observations(self) -> Observations:
+        return self.members[0].observations
+
+    @observations.setter
+    def observations(self, observations: Observations) -> None:
+        """A group that is given copies of its rows passes them on."""
+        self.members = [copy.copy(one) for one in self.members]
+        for one in self.members:
+            one.observations = observations
+
+    def join_group(self, hidden: Mask, remark: str | None) -> None:
+        super().join_group(hidden, remark)
+        for one in self.members:
+            one.join_group(hidden, remark)
+
+    def each_fit(self) -> Iterator[tuple[str, Model]]:
+        return ((f"tau = {one.estimator.tau:g}", one) for one in self.members)
+
+    def _refusal(self) -> LinmodError:
+        return LinmodError(f"this takes one quantile's fit, such as fits[{self.members[0].estimator.tau:g}]")
+
+    def own_anova(self, others: Sequence[Model]) -> Any:
+        from linmod.estimators.robust.equal_slopes import equal_slopes
+
+        if others or not self.parameters.is_known:
+            raise self._refusal()
+        return equal_slopes(self.members)
 
     def classical_covariance(self) -> Covariance:
         raise self._refusal()
@@ -130,47 +159,31 @@ class SeveralModel(SeveralFits):
         other.request = other.members[0].request
         return other
 
+    def without_covariance(self) -> Self:
+        other = copy.copy(self)
+        other.members = [one.without_covariance() for one in self.members]
+        return other
+
     def refit(self, observations: Observations, **options: Any) -> Self:
         model: Any = self.estimator.changed(**options).fit(observations)
         return model if self.members[0].chosen is None else model.under(self.request)
 
 
-class RqFits(Fit, kind="rqs"):
-    """Several quantiles, as `rq` returns them for a list of `tau`. `fits[0.5]` is one of them, an `RqFit`.
+class _ByQuantile(Results):
+    """The members that put one quantile's results beside another's."""
 
-    What is a Series for one quantile has a column for each. What is a table gains `tau` as its first
-    column or as the first level of its index.
-
-    Examples
-    --------
-    >>> from linmod import datasets, rq
-    >>> fits = rq("dist ~ speed", datasets.load("cars"), tau=[0.25, 0.75])
-    >>> fits.coef.loc["speed"].round(2).to_dict(), fits[0.75].tau
-    ({0.25: 3.38, 0.75: 4.4}, 0.75)
-    """
-
-    model: SeveralModel
+    model: Any
 
     @property
     def tau(self) -> list[float]:
         """The quantiles' levels, in rising order."""
-        return [one.tau for one in self.model.members]
+        return [one.tau for one in self.model.estimator.each]
 
-    def __len__(self) -> int:
-        return len(self.model.members)
-
-    def __iter__(self) -> Iterator[float]:
-        return iter(self.tau)
-
-    def __getitem__(self, tau: float) -> RqFit:
-        nearest = min(self.model.members, key=lambda one: abs(one.tau - check_tau(tau)))
-        if not math.isclose(nearest.tau, tau, rel_tol=1e-12):  # `arange` rounds
-            raise LinmodError(f"tau={described(tau)} was not fitted; the quantiles are {self.tau}")
-        fit: Any = as_fit(nearest)
-        return fit
+    def _at(self, place: int) -> Results:
+        raise NotImplementedError
 
     def _each(self, get: Callable[[Any], Any]) -> dict[float, Any]:
-        return {one.tau: get(as_fit(one)) for one in self.model.members}
+        return {tau: get(self._at(place)) for place, tau in enumerate(self.tau)}
 
     def _beside(self, get: Callable[[Any], Any]) -> Any:
         found = self._each(get)
@@ -198,11 +211,6 @@ class RqFits(Fit, kind="rqs"):
     def fitted(self) -> pd.DataFrame:
         """The fitted quantiles, on the data's index."""
         return self._beside(lambda fit: fit.fitted)
-
-    @property
-    def unique(self) -> pd.Series:
-        """For each quantile, whether no other coefficients fit as well."""
-        return pd.Series(self._each(lambda fit: fit.unique)).rename_axis("tau")
 
     # These have the parameters of one fit's methods, and inherit their help.
 
@@ -237,7 +245,8 @@ class RqFits(Fit, kind="rqs"):
         )
 
     def glance(self) -> pd.DataFrame:
-        return pd.concat(self._each(lambda fit: fit.glance()), ignore_index=True)
+        tables = self._each(lambda fit: fit.glance()).items()  # a group that has no fit lacks its tau
+        return pd.concat([table.assign(tau=tau) for tau, table in tables], ignore_index=True)
 
     def tidy(
         self,
@@ -268,63 +277,76 @@ class RqFits(Fit, kind="rqs"):
     def vcov(self, type: CovarianceChoice | None = None, cluster: Clusters = None) -> pd.DataFrame:
         return pd.concat(self._each(lambda fit: fit.vcov(type, cluster)), names=["tau"])
 
+
+for _name in ("glance", "confint", "vcov"):  # `Results` lacks these, so their help is not inherited
+    getattr(_ByQuantile, _name).__doc__ = getattr(Fit, _name).__doc__
+
+
+class RqFits(_ByQuantile, Fit, kind="rqs"):
+    """Several quantiles, as `rq` returns them for a list of `tau`. `fits[0.5]` is one of them, an `RqFit`.
+
+    What is a Series for one quantile has a column for each. What is a table gains `tau` as its first
+    column or as the first level of its index. `anova(fits)` tests whether the slopes are equal.
+
+    Examples
+    --------
+    >>> from linmod import datasets, rq
+    >>> fits = rq("dist ~ speed", datasets.load("cars"), tau=[0.25, 0.75])
+    >>> fits.coef.loc["speed"].round(2).to_dict(), fits[0.75].tau
+    ({0.25: 3.38, 0.75: 4.4}, 0.75)
+    """
+
+    model: SeveralModel
+
+    def _at(self, place: int) -> Fit:
+        return as_fit(self.model.members[place])
+
+    def __len__(self) -> int:
+        return len(self.model.members)
+
+    def __iter__(self) -> Iterator[float]:
+        return iter(self.tau)
+
+    def __getitem__(self, tau: float) -> RqFit:
+        place = int(np.abs(np.array(self.tau) - check_tau(tau)).argmin())
+        if not math.isclose(self.tau[place], tau, rel_tol=1e-12):  # `arange` rounds
+            raise LinmodError(f"tau={described(tau)} was not fitted; the quantiles are {self.tau}")
+        return cast("RqFit", self._at(place))
+
+    @property
+    def unique(self) -> pd.Series:
+        """For each quantile, whether no other coefficients fit as well."""
+        return pd.Series(self._each(lambda fit: fit.unique)).rename_axis("tau")
+
     def summary(  # type: ignore[override]
         self, vcov: CovarianceChoice | None = None, cluster: Clusters = None
     ) -> RqSummaries:
         return RqSummaries(list(self._each(lambda fit: fit.summary(vcov, cluster)).values()))
 
-    def equal_slopes(self) -> HypothesisTest:
-        """Test that the slopes are the same at all the quantiles, as R's `anova` does.
-
-        Returns
-        -------
-        HypothesisTest
-            Wald's F test, from the `nid` covariance. Slopes differ where the spread or the shape changes.
-
-        References
-        ----------
-        Koenker and Bassett (1982). Robust tests for heteroscedasticity based on regression quantiles.
-        Econometrica 50, 43-61.
-
-        Examples
-        --------
-        >>> from linmod import datasets, rq
-        >>> rq("dist ~ speed", datasets.load("cars"), tau=[0.25, 0.75]).equal_slopes().df
-        (1, 99)
-        """
-        model, members, taus = self.model, self.model.members, np.array(self.tau)
-        slopes = np.flatnonzero(~model.parameters.aliased)[1:]
-        if len(members) < 2 or not model.spec.intercept or not len(slopes):
-            raise LinmodError("equal_slopes needs two quantiles, an intercept and a slope")
-        if members[0].chosen is not None:
-            raise LinmodError("equal_slopes has only the nid covariance; call with_vcov() first")
-        count, statistic = len(slopes) * (len(members) - 1), math.nan
-        if count > 2000:
-            raise LinmodError(f"equal_slopes would test {count:,} differences, and its limit is 2,000")
-        roots = [own.half[slopes] * own.sparsity for one in members if (own := one.outcome).half is not None]
-        if len(roots) < len(members):
-            warn("the test is NaN, as some quantile has no nid errors")
-        else:
-            # Across quantiles, the scores have the covariance of a Brownian bridge.
-            bridge = np.linalg.cholesky(np.minimum.outer(taus, taus) - np.outer(taus, taus))
-            halves = [np.kron(row, own) for row, own in zip(bridge, roots, strict=True)]
-            factor = model.members[0].parameters.centred_r[slopes, :-1]
-            gaps = np.diff([factor @ one.parameters.centred_coef for one in members], axis=0).ravel()
-            root = np.linalg.qr(np.vstack(list(np.diff(halves, axis=0))).T, mode="r")
-            effects = np.linalg.solve(np.asarray(root).T, gaps)
-            statistic = float(effects @ effects) / count
-        df = (count, model.nobs * len(members) - count)
-        return HypothesisTest(
-            method="Joint test of equality of slopes",
-            data_name=model.call,
-            statistic_name="F",
-            statistic=statistic,
-            p_value=float(statistics.f_test(statistic, *df)),
-            df=df,
-        )
-
     def __repr__(self) -> str:
         members = self.model.members
         columns = [format_numbers(one.parameters.shown, 4) for one in members]
-        table = Grid(self.model.names, [f"tau= {one.tau:g}" for one in members], columns)
+        table = Grid(self.model.names, [f"tau= {tau:g}" for tau in self.tau], columns)
         return f"\nCall:\n{self.model.call}\n\nCoefficients:\n{table}\n"
+
+
+class GroupedRqFits(_ByQuantile, GroupedFit[RqFits], kind="rqs"):
+    """Several quantiles of each group, as `rq` returns them for a list of `tau` with `by=`.
+
+    `fits[key]` is one group's `RqFits`. Tables are those of a `GroupedFit`, with `tau` as the first level of
+    their columns or their index, or as their first column.
+
+    Examples
+    --------
+    >>> from linmod import datasets, rq
+    >>> fits = rq("mpg ~ wt", datasets.load("mtcars"), tau=[0.3, 0.7], by="am")
+    >>> fits.coef[0.7].shape, fits[1][0.3].nobs
+    ((2, 2), 13)
+    """
+
+    def _at(self, place: int) -> GroupedFit:
+        whole = self.model
+        models = [several.members[place] for several in whole.members.models]
+        estimates = GroupEstimates.of_models(whole.spec, models, whole.estimates.errors)
+        parts = (whole.grouping, estimates, whole.reasons, Members(models, whole.members.rows))
+        return GroupedFit(GroupedModel(whole.estimator.each[place], whole.observations, *parts))

@@ -71,6 +71,8 @@ def anova(
     A linear model of several responses gets MANOVA. Its table has all four statistics, and the chosen
     one's approximate F as `statistic`.
 
+    Fits from `rq` at several quantiles get the test that their slopes are equal.
+
     A mixed model's terms get Wald tests: F on the fit's own kind of degrees of freedom for `lmer`, and
     chi-squared for `glmer`. Several fits, of which `lm` or `glm` may be the smallest, get likelihood
     ratios. REML fits whose fixed effects differ are refitted by maximum likelihood, and a note says so.
@@ -118,6 +120,10 @@ def anova(
     for each in models:
         check_squares(each)
     number, request = anova_type(type), Request(vcov, cluster)
+    if (own := model.own_anova(rest)) is not None:
+        if number != 1 or test not in (None, "F", "Wald") or not request.is_default:
+            raise LinmodError("these fits have one F test, so it takes no type=, test=, vcov= or cluster=")
+        return own
     if rest:
         if number != 1:
             raise LinmodError("type= is for the terms of one fit; leave it out to compare fits")

@@ -35,6 +35,8 @@ use sums::{Plan, Slots};
 const MOST_ITERATIONS: usize = 300;
 /// With more rows than this, a loss that is not convex seldom has a second minimum beside a regular one.
 const FEW_ROWS: usize = 2000;
+/// With no more rows than this, it can have regular minima at slopes of either sign.
+const VERY_FEW_ROWS: usize = 150;
 
 /// Gives a request to [`Request::fold`] of every batch that is held elsewhere, and merges the results.
 pub type Elsewhere<'a> = &'a (dyn Fn(&Request) -> Result<Partial> + Sync);
@@ -152,13 +154,28 @@ impl Problem<'_> {
                 Problem { loss, ..self.clone() }.descend(start.clone(), 6, Some(0.02))?.map(|guide| guide.coef),
             );
         }
+        let mut tilted = vec![];
         if let Some(m) = row.may_be_step().filter(|&m| self.starts[m + 1] > self.starts[m] + 1) {
             let mut steeper = best.coef.clone();
             steeper.rows_range_mut(self.starts[m]..self.starts[m + 1]).scale_mut(6.0);
             starts.push(steeper);
+            let own = self.starts[m]..self.starts[m + 1];
+            if self.count <= VERY_FEW_ROWS && own.len() <= 10 {
+                for (j, slope) in own.clone().skip(1).flat_map(|j| [(j, -2.0), (j, 2.0)]) {
+                    let mut coef = best.coef.clone();
+                    coef.rows_range_mut(own.clone()).fill(0.0);
+                    (coef[own.start], coef[j]) = (-3.0, slope / self.sizes[j]);
+                    tilted.extend(self.sizes[j].is_normal().then_some(coef));
+                }
+            }
         }
-        for coef in starts {
+        let plain = starts.len();
+        for (k, coef) in starts.into_iter().chain(tilted).enumerate() {
             let Some(found) = self.descend(coef, MOST_ITERATIONS, None)? else { continue };
+            // Nearly every small sample has a step that picks out its last zeros. A tilt does not hunt for those.
+            if k >= plain && (!found.converged || best.limits.is_empty() && !found.limits.is_empty()) {
+                continue;
+            }
             let margin = 1e-9 * self.weight / self.count as f64 + 1e-12 * best.value.abs();
             if found.value < best.value + if found.converged && !best.converged { 1e3 * margin } else { -margin } {
                 best = found;

@@ -125,10 +125,10 @@ impl<'a> Design<'a> {
         self.predict(coef, out, |i, eta| self.response[i] - eta)
     }
 
-    /// Each row's length in the orthonormal basis: the standard error of its least-squares predictor.
-    pub fn spreads(&self) -> Result<Vec<f64>> {
+    /// Each row's length in a factor's orthonormal basis: the standard error of its least-squares predictor.
+    pub fn spreads(&self, factor: &Factor) -> Result<Vec<f64>> {
         let (p, mut out) = (self.factor.width(), zeros(self.count()));
-        let root = Combination::new(self.source.layout, self.factor.root.as_slice().chunks_exact(p.max(1)));
+        let root = Combination::new(self.source.layout, factor.root.as_slice().chunks_exact(p.max(1)));
         self.fill(&mut out, p * self.source.layout.row_cost() / 8, |_, tile, scratch, out| {
             root.squared_norms(tile, scratch, out);
             vectorised!(out.iter_mut().for_each(|value| *value = value.sqrt()));

@@ -114,7 +114,9 @@ fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
         // Residuals that the step all but removes are refactored, and the factor then shows only what was left.
         let p = factor.width();
         let removed = if factor.has_derived(p) { factor.squared_norms[p] } else { factor.explained() };
-        let (mut step, length) = (factor.coef(), removed.sqrt() / root_n);
+        // Beside an outlier of 1e150 scales, the squares of the other residuals underflow.
+        let mut step = factor.coef();
+        let length = if scale > 1e-120 { removed.sqrt() } else { design.size(&step) } / root_n;
         // While the scale collapses on an exact fit, the steps stay in proportion to it.
         converged = length <= 1e-11 * scale || length <= rounding && length <= 1e-3 * scale;
         // Reweighting converges linearly. Anderson's extrapolation removes the slowest part, once the root is close
@@ -124,7 +126,7 @@ fn iterate(design: Design, options: &Options) -> Result<MEstimate> {
         if let Some(last) = last.replace(now) {
             let steady = (rate - last.rate).abs() < 1e-3 * (1.0 - rate);
             let change = &step - last.by;
-            let weighted = change.component_mul(&norms);
+            let weighted = (&change * inverse).component_mul(&norms);
             let share = (weighted.dot(&step) / weighted.dot(&change)).clamp(if steady { -1e4 } else { -10.0 }, 0.9);
             // The scale and the coefficients can also chase each other round a root. A positive share damps that.
             let circling = iterations > 50 && share > 0.0;

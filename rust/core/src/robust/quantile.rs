@@ -34,7 +34,7 @@ pub struct Density {
     pub meat: Option<Solution>,
     /// In how many rows the two quantiles meet or cross. They have no density.
     pub crossed: usize,
-    /// Whether those rows were given the typical density, since the others leave some coefficient undetermined.
+    /// Whether those rows were given the typical density, since the others hardly determine some coefficient.
     pub pooled: bool,
 }
 
@@ -170,7 +170,13 @@ fn density(space: &Orthonormal, below: &Plane, above: &Plane, bandwidth: f64) ->
         design.reweighted(&gaps.iter().zip(prior).map(weight).collect::<Vec<_>>(), None)
     };
     let bread = weighted(0.0)?;
-    let pooled = design.is_lost_in(&bread);
+    let mut pooled = design.is_lost_in(&bread);
+    if crossed > 0 && !pooled {
+        // All three planes go through a row that is far out in a predictor. Without it, the bread would lack the
+        // information that the meat has. This finds a row that would hold 99% of that in some direction.
+        let spreads = design.spreads(&bread)?;
+        pooled = (0..gaps.len()).any(|i| gaps[i] == 0.0 && prior[i] * spreads[i] * spreads[i] > 99.0);
+    }
     let bread = if pooled { weighted(1.0)? } else { bread };
     let mut meat = None;
     if prior.iter().any(|&w| w != prior[0]) {

@@ -41,7 +41,12 @@ impl<'a> Orthonormal<'a> {
     pub fn new(design: &'a Design<'a>) -> Result<Self> {
         let root = design.factor.root.select_columns(&design.kept());
         let condition = root.column_iter().map(|column| design.size(&column.into())).fold(1.0, f64::max);
-        Ok(Self { design, root, spreads: design.spreads()?, noise: f64::EPSILON * (64.0 + 8.0 * condition) })
+        Ok(Self {
+            design,
+            root,
+            spreads: design.spreads(&design.factor)?,
+            noise: f64::EPSILON * (64.0 + 8.0 * condition),
+        })
     }
 }
 
