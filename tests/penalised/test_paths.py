@@ -136,7 +136,7 @@ def test_lazy_data_gives_what_it_does_in_memory(library, family, folds, wide, mo
     data = DATA.assign(a=DATA.a.where(DATA.index != 5), w=DATA.w - 1)
     options = {"family": family, "lambdas": [0.2, 0.05], "folds": folds, "weights": "w"}
     expected = lasso("count ~ a + g + offset(o)", data, **options)
-    monkeypatch.setattr(engine, "_MOST_GATHERED", 0)
+    monkeypatch.setattr(engine, "MOST_GATHERED", 0)
     if wide:
         monkeypatch.setattr(engine, "_MOST_TALL", 0)
     path = lasso("count ~ a + g + offset(o)", in_batches(data, library), **options)

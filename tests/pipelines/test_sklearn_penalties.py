@@ -138,3 +138,42 @@ def test_a_factor_with_rare_levels_cross_validates():
 def test_bad_settings_are_named(estimator, message, form):
     with pytest.raises(LinmodError, match=message):
         estimator.fit(form(X), DATA.binary)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.01])
+def test_a_sparse_column_of_times_has_its_slope(alpha):
+    times = X + 1.7e9 * (np.arange(X.shape[1]) == 0)
+    dense, model = (
+        LinearModel(alpha=alpha).fit(form(times), DATA["normal"]) for form in (np.array, sparse.csr_array)
+    )
+    assert_allclose(model.coef_, dense.coef_, rtol=1e-7)
+    assert_allclose(model.predict(sparse.csr_array(times)), dense.predict(times), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y"),
+    [(GLMClassifier(), "binary"), (GLMClassifier(), "class"), (GLMRegressor(family="poisson"), "count")],
+)
+def test_one_sparse_column_that_separates_is_named(estimator, y):
+    y = DATA[y]
+    wider = np.column_stack([X[:, :2], (y == y.min()) & (DATA.index % 2 == 0)])
+    with pytest.warns(linmod.SeparationWarning, match="keeps 'x2' finite"):
+        model = estimator.fit(sparse.csr_array(wider), y)
+    assert model.alpha_ == 0
+    with pytest.warns(linmod.SeparationWarning):
+        assert_allclose(model.coef_[..., :2].copy(), estimator.fit(wider, y).coef_[..., :2], atol=1e-6)
+
+
+def test_what_sparse_input_lacks_is_explained():
+    with pytest.raises(AttributeError, match="sparse input"):
+        _ = LinearModel().fit(sparse.csr_array(X), DATA["normal"]).model_
+    with pytest.raises(LinmodError, match="formula=None"):
+        LinearModel("~ x0").fit(sparse.csr_array(X), DATA["normal"])
+    with pytest.raises(LinmodError, match="sparse input is fitted as under a penalty"):
+        GLMClassifier(link="cauchit").fit(sparse.csr_array(X), DATA["binary"])
+
+
+@pytest.mark.parametrize("cv", [1, "all", 500, [(np.arange(40), np.arange(500, 540))]])
+def test_splits_that_cannot_be_made_are_named(cv):
+    with pytest.raises(LinmodError, match="cv cannot split the 80 rows"):
+        LinearModel(alpha="cv", cv=cv).fit(X, DATA["normal"])

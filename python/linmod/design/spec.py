@@ -153,6 +153,10 @@ class Spec:
             return self.given_names
         names = [INTERCEPT] * self.intercept
         for term in self.terms:
+            if term.full == (False,):  # the same, but quick on thousands of columns
+                label = term.variables[0]
+                names += [label + suffix for suffix in self.variables[label].suffixes(False)]
+                continue
             parts = [
                 [label + suffix for suffix in self.variables[label].suffixes(full)]
                 for label, full in zip(term.variables, term.full, strict=True)

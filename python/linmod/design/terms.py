@@ -77,6 +77,8 @@ class Term:
 
     def width(self, variables: Mapping[str, Variable]) -> int:
         """Its number of columns."""
+        if self.full == (False,):
+            return variables[self.variables[0]].width
         return prod(
             len(variables[label].levels) if full else variables[label].width
             for label, full in zip(self.variables, self.full, strict=True)

@@ -186,7 +186,7 @@ def plot_fit(
     rows = model.rows("plot_fit")
     if absorbs(model):
         raise LinmodError("plot_fit would need a curve for each absorbed level; use plot_terms or plot_added")
-    if model.spec.penalised and interval == "confidence":  # the default, which such a fit does not have
+    if not model.has_covariance and interval == "confidence":  # the default, which such a fit does not have
         interval = None
     parts = model.spec.parts if interval == "prediction" else ()  # random slopes widen that band
     names = (name for spec in (model.spec, *parts) for name in spec.data_columns)

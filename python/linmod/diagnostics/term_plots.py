@@ -96,7 +96,7 @@ def plot_terms(
         term, axis = spec.terms[k], _axis(terms, rows, k, own)
         corners = _corners(axis["x"], len(axis["levels"]) - 1 if "levels" in axis else _CORNERS)
         # Rows that share a value of an interaction do not share an error.
-        if interval is not None and not spec.penalised and axis["x"] is not own:
+        if interval is not None and given.has_covariance and axis["x"] is not own:
             table = terms.table(frame, corners if positions is None else positions[corners])
             half = terms.band(table, k, level)[1]
             band = own[corners] - half, own[corners] + half

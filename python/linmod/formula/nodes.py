@@ -178,5 +178,7 @@ def quoted_column(node: Node) -> str | None:
 
 def names_in(node: Node) -> tuple[str, ...]:
     """The names that `node` reads, once each, in written order; functions are not among them."""
+    if type(node) is Name:  # as each of thousands of columns is
+        return (node.name,)
     names = (part.name if isinstance(part, Name) else quoted_column(part) for part in walk(node))
     return tuple(dict.fromkeys(name for name in names if name is not None))

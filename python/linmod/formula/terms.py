@@ -196,8 +196,14 @@ class _Expansion:
             if operators <= {"+", "-", ":", "*", "/", "^", "**", "%in%"}:
                 terms = self.terms(node.first, adding)
                 for operator, operand in node.rest:
+                    if operator == "+" and type(operand) is Name:  # the same, but quick on many columns
+                        self.variables.setdefault(label := operand.label, operand)
+                        terms.setdefault(frozenset(labels := (label,)), labels)
+                        self.work += 1
+                        continue
                     terms = self.combine(terms, operator, operand, adding, node)
                     self.spend(0, terms)
+                self.spend(0, terms)
                 return terms
             if is_bar(node):
                 raise Sections(node).refusal(random=True)

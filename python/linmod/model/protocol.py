@@ -32,7 +32,7 @@ from linmod.model.rows import FittedRows, fitted_rows
 from linmod.report.summary import CoefficientSummary
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from typing_extensions import Self
 
@@ -58,6 +58,10 @@ class Estimator(ABC):
     """Whether each coefficient has degrees of freedom of its own, which `tidy` then shows."""
     outcomes: ClassVar[str | None] = None
     """Either "nominal" or "ordered", where the response is classes."""
+    has_covariance: ClassVar[bool] = True
+    """False where the estimates have no valid errors, so that tables, effects and means come without any."""
+    shrinks_levels: ClassVar[bool] = False
+    """Whether a factor's levels are drawn towards a mean, which a new level can then take."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -248,6 +252,11 @@ class Fitted(ABC):
         return self.estimator.parameter_names(self.spec)
 
     @property
+    def has_covariance(self) -> bool:
+        """Whether the estimates have errors."""
+        return self.estimator.has_covariance
+
+    @property
     def index(self) -> pd.Index:
         """Those names as pandas labels."""
         return labelling.coefficient_index(self.names)
@@ -266,8 +275,7 @@ class Fitted(ABC):
         """New rows, with what the target needs of them. They have memberships only if those are to count."""
         unseen, offset, random, new_response = target
         spec = self._ungrouped_spec if new_response and not random else self.spec
-        # The level of a fixed effect has no mean to take, unless a penalty draws the levels towards one.
-        rule = "raise" if unseen == "mean" and not spec.penalised else unseen
+        rule = "raise" if unseen == "mean" and not self.estimator.shrinks_levels else unseen
         frame = spec.encode(
             newdata, unseen=rule, offset=offset, groupings=random or new_response, defer=defer
         )
@@ -321,8 +329,6 @@ class Model(Fitted):
     """Whether `anova` of one fit gives Wald tests by default, even though the model has a likelihood."""
     compares_by_wald: ClassVar[bool] = False
     """Whether nested fits are compared by Wald tests alone, since no ratio of their losses is chi-squared."""
-    has_covariance: ClassVar[bool] = True
-    """False where the estimates have no valid errors, so that effects and means are given without any."""
     emmeans_mode: ClassVar[str | None] = None
     """Which of the `mean_functions` marginal means are of by default, where that is not the first."""
 
@@ -414,6 +420,10 @@ class Model(Fitted):
         There is a matrix for each linear predictor that has the design's terms, with a row for each column.
         """
         return []
+
+    def own_anova(self, others: Sequence[Model]) -> Any:
+        """The table of `anova`, where for this model and these `others` it tests no terms; or else None."""
+        return None
 
     def designs(self) -> dict[str, Spec]:
         """Each linear predictor's design, by what its coefficients' names start with, such as "zero_"."""

@@ -243,7 +243,7 @@ class Results:
         check_level(level)
         check_option("method", method, (None, "profile", "wald"))
         model = self.model
-        if model.spec.penalised and not conf_int and vcov is None and cluster is None:
+        if not (model.has_covariance or conf_int) and vcov is None and cluster is None:
             columns = {"estimate": np.array(self.coef)}  # type: ignore[attr-defined]
         else:
             tests = model.tests(Request(vcov, cluster), level if conf_int else None, method)
@@ -493,7 +493,7 @@ class Results:
         """
         model = self.model
         prediction.check_request(model.family, newdata, type, interval, level, offset, weights)
-        has_mean = model.spec.parsed.random or model.spec.penalised
+        has_mean = model.spec.parsed.random or model.estimator.shrinks_levels
         check_option("unseen", unseen, ("raise", "nan", "mean") if has_mean else ("raise", "nan"))
         if random is not True:
             check_option("random", random, (True, False) if model.spec.parsed.random else (True,))

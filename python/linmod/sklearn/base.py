@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import assert_all_finite, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from linmod.data.errors import within
 from linmod.data.masks import unmasked
 from linmod.design import ModelFrame, Source, Spec, build, open_source
 from linmod.design.observations import InMemory
@@ -64,6 +66,16 @@ class Base(BaseEstimator):
     cv: Any = 5
     _coefficients: Coefficients | None = None
     """What stands for `model_` where no kind of fit does: for sparse input, and for penalised classes."""
+
+    if not TYPE_CHECKING:
+
+        @cached_property  # so that a fit's own takes its place
+        def model_(self) -> Fit:
+            check_is_fitted(self)
+            raise AttributeError(
+                "a fit to sparse input, or a penalised one of more than two classes, has no model_; "
+                "it has coef_, intercept_ and alpha_"
+            )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -181,10 +193,16 @@ class Base(BaseEstimator):
             self.__dict__.pop(learned, None)
         lam = None if isinstance(self.alpha, str) and self.alpha == "cv" else check_alpha(self.alpha)
         y, family, is_sparse = y.astype(np.float64), estimator.family, issparse(X) and self.formula is None
+        check_number("l1_ratio", self.l1_ratio, 1)
+        if issparse(X) and not is_sparse:
+            raise LinmodError("a formula needs a frame or a dense array; sparse input takes formula=None")
         if lam == 0 and not is_sparse:
             self.model_, self.alpha_ = self._unpenalised(X, y, name, sample_weight, estimator), 0.0
             return
-        penalty = PenalisedEstimator(family, self.l1_ratio, lam, None, self.standardize)
+        try:
+            penalty = PenalisedEstimator(family, self.l1_ratio, lam, None, self.standardize)
+        except LinmodError as error:
+            raise error if lam != 0 else within("sparse input is fitted as under a penalty", error) from None
 
         def folds(rows: Rows | None) -> Folds:
             return (

@@ -95,9 +95,16 @@ def column_positions(spec: Spec, columns: Sequence[str]) -> list[int] | None:
 def read_folds(cv: Any, y: Floats, rows: Rows | None, classifier: bool) -> Folds:
     """The folds of these of the rows, from what scikit-learn takes as `cv`."""
     codes, once = np.full(len(y), -1), True
-    for fold, (fitted, held_out) in enumerate(check_cv(cv, y, classifier=classifier).split(y, y)):
-        once &= len(fitted) + len(held_out) == len(y) and bool((codes[held_out] < 0).all())
-        codes[held_out] = fold
+    try:
+        for fold, (fitted, held_out) in enumerate(check_cv(cv, y, classifier=classifier).split(y, y)):
+            once &= len(fitted) + len(held_out) == len(y) and bool((codes[held_out] < 0).all())
+            codes[held_out] = fold
+    except (ValueError, IndexError, TypeError) as error:
+        raise LinmodError(
+            f"cv cannot split the {len(y):,} rows: {error} (it is a number of folds, a splitter that "
+            "needs no "
+            "groups, or a list of splits)"
+        ) from None
     if not once or codes.min() < 0:
         raise LinmodError(
             "cv must hold out each row once and fit all the others, as KFold does; "

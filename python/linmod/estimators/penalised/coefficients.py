@@ -20,7 +20,8 @@ from linmod.estimators.penalised.engine import Solutions
 from linmod.estimators.penalised.estimator import PenalisedEstimator
 from linmod.estimators.penalised.fit import PenalisedFit
 from linmod.estimators.penalised.folds import Folds
-from linmod.estimators.penalised.model import unconverged, without_new_levels
+from linmod.estimators.penalised.model import separation, unconverged, without_new_levels
+from linmod.estimators.penalised.penalty import has_edge
 from linmod.families import Family
 
 if TYPE_CHECKING:
@@ -66,8 +67,9 @@ def _chosen(estimator: PenalisedEstimator, solutions: Solutions) -> int:
     return place
 
 
-def _coefficients(estimator: PenalisedEstimator, spec: Spec | None, solutions: Solutions) -> Coefficients:
-    place = _chosen(estimator, solutions)
+def _coefficients(
+    estimator: PenalisedEstimator, spec: Spec | None, solutions: Solutions, place: int
+) -> Coefficients:
     if not solutions.converged[place]:
         unconverged("the fit", estimator.family).warn()
     lam, coef = (
@@ -102,9 +104,10 @@ def fit_frame(
     if classes is not None and frame.spec.has_offset:
         raise LinmodError("more than two classes take no offset, as one value cannot say which it favours")
     solutions = estimator.solve(observations, _lambdas(estimator), folds(observations.active), classes)
+    place = _chosen(estimator, solutions)
     if classes is not None:
-        return _coefficients(estimator, frame.spec, solutions)
-    model = estimator.model(observations, solutions, _chosen(estimator, solutions), ())
+        return _coefficients(estimator, frame.spec, solutions, place)
+    model = estimator.model(observations, solutions, place, ())
     model.warn()
     return PenalisedFit(model)
 
@@ -125,18 +128,47 @@ def fit_sparse(
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
-    settings = estimator.for_engine(np.ones(X.shape[1] + 1), True, _lambdas(estimator), own)
+    y, weights = take(y, rows), take(weights, rows)
+    # Without a penalty, some estimates may be infinite. The way from a slight penalty's minimum shows which.
+    is_checked = estimator.lam == 0 and not family.is_normal
+    used = estimator.changed(l1_ratio=0, standardize=True) if is_checked else estimator
+    lambdas = np.array([_SLIGHT, 0]) if is_checked else _lambdas(estimator)
+    settings = used.for_engine(np.ones(X.shape[1] + 1), True, lambdas, own)
     try:
-        solutions = engine.solve_sparse(X, take(y, rows), take(weights, rows), family, settings, own, classes)
+        solutions = engine.solve_sparse(X, y, weights, family, settings, own, classes)
     except _native.ResponseError:
         raise LinmodError(f"the {family.name} family needs y to be {family.requirement}") from None
-    if family.is_binomial and estimator.lam == 0 and solutions.deviance[0] < 1e-8 * solutions.null_deviance:
+    if not is_checked:
+        return _coefficients(estimator, None, solutions, _chosen(estimator, solutions))
+    if family.is_binomial and solutions.deviance[1] < 1e-8 * solutions.null_deviance:
         # Where the iteration stops on its way to infinity is arbitrary; a slight penalty's minimum is not.
         warn(
             "separation: the classes are predicted perfectly, so there are no finite estimates. The values "
             f"shown are those under a ridge penalty of {_SLIGHT:g}; give alpha to choose another",
             SeparationWarning,
         )
-        slight = estimator.changed(lam=_SLIGHT, l1_ratio=0, standardize=True)
-        return fit_sparse(slight, X, take(y, rows), take(weights, rows), folds, classes)
-    return _coefficients(estimator, None, solutions)
+        return _coefficients(used, None, solutions, 0)
+    for problem in separation(_running_off(X, y, family, solutions)):
+        problem.warn()
+    return _coefficients(used, None, solutions, 1)
+
+
+def _running_off(X: Any, y: Floats, family: Family, solutions: Solutions) -> tuple[str, ...]:
+    """The columns of the step between two fits, if it goes far towards some rows' limits and moves no
+    other.
+    """
+    if has_edge(family) or not (family.is_binomial or family.link == "log"):
+        return ()
+    step = np.diff(solutions.coef(), axis=0).reshape(-1, X.shape[1] + 1)
+    moved = X @ step[:, 1:].T + step[:, 0]
+    if len(step) > 1:  # what each row's class gains on each other
+        gains = moved[np.arange(len(y)), y.astype(np.intp), None] - moved
+        step -= np.median(step, axis=0)
+    else:
+        towards = (family.is_binomial & (y == 1)).astype(np.float64) - (y == 0)
+        gains = np.where(towards, towards * moved[:, 0], -np.abs(moved[:, 0]))
+    if gains.max() < 0.3 or gains.min() < -0.01 * gains.max():
+        return ()
+    ranges = (X.max(axis=0) - X.min(axis=0)).toarray().ravel()
+    sizes = np.abs(step[:, 1:]).max(axis=0) * ranges
+    return tuple(f"x{j}" for j in np.flatnonzero(sizes > 0.01 * sizes.max()))

@@ -14,6 +14,7 @@ from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
 from linmod.errors import check_option
 from linmod.estimators.penalised.folds import Folds
+from linmod.estimators.penalised.penalty import has_edge
 from linmod.families import Family
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 # The most values in the folds' matrices of cross-products together, and the most columns in one.
 _MOST_PRODUCTS, _MOST_TALL = 2**25, 3000
 # A GLM's path would read lazy data hundreds of times, so up to this many values are held in memory instead.
-_MOST_GATHERED = 2**24
+MOST_GATHERED = 2**24
 
 
 class Settings(NamedTuple):
@@ -112,12 +113,10 @@ def _copies(family: Family, folds: Folds, frame: ModelFrame, rows: Rows | None) 
 def _gathered(observations: Observations, family: Family, folds: Folds) -> tuple[_native.Table, Any]:
     """The model's variables and the folds of lazy data, in memory."""
     spec, batches = observations.spec, observations.fold(partial(_copies, family, folds), operator.add)
-    *held, y, weights, offset, codes = (
-        None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches, strict=True)
-    )
+    whole: list[Any] = [None if own[0] is None else np.concatenate(own) for own in zip(*batches, strict=True)]
+    *held, y, weights, offset, codes = whole
     count = sum(one.width for one in spec.variables.values() if one.contrast is None)
-    arrays: Any = held
-    return _native.Table(spec.layout, len(y), arrays[:count], arrays[count:], None, y, weights, offset), codes  # type: ignore[arg-type]
+    return _native.Table(spec.layout, len(y), held[:count], held[count:], None, y, weights, offset), codes
 
 
 def solve(
@@ -133,8 +132,11 @@ def solve(
     # A factor is one array. Counting them would be slow on wide data, where it makes no difference.
     held = width if width > _MOST_TALL else sum(len(one.basis) for one in spec.variables.values())
     is_tall = classes is None and _is_tall(rows, width, held, folds.size, remote is not None)
+    is_too_long = remote is not None and rows * (held + 3) > MOST_GATHERED
+    if is_tall and not (family.is_normal or is_too_long) and has_edge(family):
+        is_tall = False  # holding a mean at its edge takes a multiplier for each row
     try:
-        if remote and not (is_tall and (family.is_normal or rows * (held + 3) > _MOST_GATHERED)):
+        if remote and not (is_tall and (family.is_normal or is_too_long)):
             (table, codes), remote = _gathered(own, family, folds), None
         if is_tall:
             batches = remote and (lambda request: own.fold(partial(_pass, folds, request), _merge))
@@ -165,11 +167,16 @@ def solve_sparse(
 ) -> Solutions:
     """The same for the columns of a SciPy CSC matrix in canonical form, beside an intercept."""
     table = _native.Table(_native.Layout([[]]), len(y), [], [], None, y, weights)
+    # A column with no zero, such as a time, may be far from zero for its spread. Centring it stores no more.
+    values, counts = np.ascontiguousarray(X.data, np.float64), np.diff(X.indptr)
+    centre = np.zeros(X.shape[1] + 1)
+    if len(full := np.flatnonzero(counts == len(y))):
+        centre[full + 1] = values[X.indptr[full] + len(y) // 2]
+        values = values - np.repeat(centre[1:], counts)
     sparse = (
         np.ascontiguousarray(X.indptr, np.int64),
         np.ascontiguousarray(X.indices, np.int32),
-        np.ascontiguousarray(X.data, np.float64),
+        values,
     )
-    return _solutions(
-        _native.wide_path(table, family.model, settings, folds.codes, sparse, classes), len(y), True
-    )
+    found = _native.wide_path(table, family.model, settings, folds.codes, sparse, classes)
+    return _solutions({**found, "centre": found["centre"] + centre}, len(y), True)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from linmod import _native, families
 from linmod.design import ModelFrame
-from linmod.design.observations import Observations
+from linmod.design.observations import InMemory, Observations
 from linmod.design.record import each, typed
 from linmod.errors import LinmodError, check_option
-from linmod.estimators.penalised import engine, penalty
+from linmod.estimators.penalised import engine, penalty, relearning
 from linmod.estimators.penalised.engine import Settings, Solutions
 from linmod.estimators.penalised.folds import NO_FOLDS, Folds
 from linmod.estimators.penalised.model import Outcome, PenalisedModel
@@ -34,6 +35,7 @@ class PenalisedEstimator(Record):
 
     name = "elastic_net"
     options = ("family", "link", "l1_ratio", "lam", "penalty_factor", "standardize")
+    has_covariance, shrinks_levels = False, True
 
     def __init__(
         self,
@@ -46,7 +48,11 @@ class PenalisedEstimator(Record):
         if not family.is_normal:
             penalty.check_convex(family)
         if standardize is not True:
-            check_option("standardize", standardize, (True, False, np.True_, np.False_))
+            check_option(
+                "standardize",
+                bool(standardize) if type(standardize) is np.bool_ else standardize,
+                (True, False),
+            )
         self.family, self.l1_ratio = family, penalty.check_number("l1_ratio", l1_ratio, 1)
         self.lam = None if lam is None else penalty.check_number("lambda", lam)
         self.penalty_factor, self.standardize = penalty.read_factors(penalty_factor), bool(standardize)
@@ -84,6 +90,16 @@ class PenalisedEstimator(Record):
     ) -> Solutions:
         """The fits at these lambdas, or at the default ones."""
         spec = observations.spec
+        if (
+            folds.size
+            and isinstance(observations, InMemory)
+            and not observations.is_share
+            and relearning.learns(spec)
+        ):
+            solve = partial(self.solve, classes=classes)
+            return relearning.cross_validate(
+                observations, self.family, folds, solve, solve(observations, lambdas)
+            )
         factors = penalty.column_factors(spec, self.penalty_factor)
         settings = self.for_engine(factors, spec.intercept, lambdas, folds)
         return engine.solve(observations, self.family, settings, folds, classes)

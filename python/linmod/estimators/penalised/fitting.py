@@ -5,15 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from linmod.data.arrays import library_of
 from linmod.data.frames import is_lazy, open_source
 from linmod.design import ModelFrame, build
 from linmod.design.observations import InMemory, Observations, take
 from linmod.errors import LinmodError
+from linmod.estimators.penalised.engine import MOST_GATHERED
 from linmod.estimators.penalised.estimator import PenalisedEstimator
 from linmod.estimators.penalised.folds import NO_FOLDS, Folds, check_count, check_seed, is_count, read_labels
 from linmod.estimators.penalised.model import PenalisedModel
 from linmod.estimators.penalised.path import GroupedPath, Path, PenalisedPath
 from linmod.estimators.penalised.penalty import read_lambdas
+from linmod.estimators.penalised.relearning import learns
 from linmod.formula import Formula, Name, parse
 from linmod.grouped import fit_groups, key_names
 from linmod.model.problems import Problem
@@ -72,6 +75,26 @@ def _without_folds(parsed: Formula, names: list[str], folds: str, by: Any) -> Fo
     return parsed.expand(name for name in names if name not in left_out)
 
 
+def _in_memory(paths: _Paths, parsed: Formula, data: Any, by: Any, options: dict[str, Any]) -> ModelFrame:
+    """The rows, whose folds `paths` is given as codes."""
+    folds = paths.folds
+    if isinstance(folds, str) and parsed.has_dot:
+        data = open_source(data, parsed.names, snapshot=True)
+        parsed = _without_folds(parsed, data.names(), folds, by)
+    frame = build(parsed, data, by=None if by is None else key_names(by), **options)
+    frame.spec.check_response()
+    if not (folds is None or is_count(folds)):
+        paths.folds = read_labels(frame, InMemory(frame).active, folds)
+    return frame
+
+
+def _collected(data: Any, columns: list[str]) -> Any:
+    """Some columns of lazy data, in one reading."""
+    if (library := library_of(data)) == "polars":
+        return data.select(columns).collect()
+    return data.to_table(columns=columns) if library == "pyarrow" else data[columns].compute()
+
+
 def _in_batches(paths: _Paths, parsed: Formula, data: Any, options: dict[str, Any]) -> Path:
     from linmod.design.lazy import observe, reader_for
 
@@ -84,6 +107,17 @@ def _in_batches(paths: _Paths, parsed: Formula, data: Any, options: dict[str, An
         raise LinmodError("for lazy data, folds must be a number or a column's name, not an array")
     observations = observe(parsed, data, **options)
     observations.spec.check_response()
+    values = (observations.tally.rows + observations.n_missing) * len(observations.columns)
+    if (
+        given is not None
+        and learns(observations.spec)
+        and values <= MOST_GATHERED
+        and options["subset"] is None
+    ):
+        # Each fold learns from its own rows. Beyond this size, leaving some out changes little.
+        parsed = replace(observations.spec.parsed, groupings=())
+        frame = _in_memory(paths, parsed, _collected(data, observations.columns), None, options)
+        return paths.path(InMemory(frame), frame.n)
     if isinstance(given, str):
         folds = Folds(check_count(len(observations.spec.groupings[0]), observations.tally.rows))
     elif given is not None:
@@ -110,17 +144,10 @@ def fit_path(
     if by is None and is_lazy(data):
         path = _in_batches(paths, parsed, data, options)
     else:
-        if isinstance(folds, str) and parsed.has_dot:
-            data = open_source(data, parsed.names, snapshot=True)
-            parsed = _without_folds(parsed, data.names(), folds, by)
-        frame = build(parsed, data, by=None if by is None else key_names(by), **options)
-        frame.spec.check_response()
-        observations = InMemory(frame)
-        if not (folds is None or is_count(folds)):
-            paths.folds = read_labels(frame, observations.active, folds)
+        frame = _in_memory(paths, parsed, data, by, options)
         if by is not None:
             return _by_group(paths, frame)
-        path = paths.path(observations, frame.n)
+        path = paths.path(InMemory(frame), frame.n)
     for problem in path.problems():
         problem.warn()
     return PenalisedPath(path)

@@ -38,10 +38,7 @@ class Outcome(NamedTuple):
 def unconverged(what: str, family: Family) -> Problem:
     """The problem of a fit that stopped before it met the optimality conditions."""
     advice = "With so little penalty, the columns may be too nearly dependent or the estimates infinite."
-    is_bounded = (
-        family.link not in ("logit", "probit", "cloglog") if family.is_binomial else family.link != "log"
-    )
-    if is_bounded and not family.is_normal:
+    if penalty.has_edge(family):
         advice = f"Under the {family.link} link, the minimum may put some mean at the edge of its range."
     return Problem(
         ConvergenceWarning, f"{what} did not converge, so the estimates are not reliable", advice, True
@@ -60,7 +57,6 @@ class PenalisedModel(Model):
     """Its `rank` counts the coefficients that are not zero."""
 
     estimator: PenalisedEstimator
-    has_covariance = False
 
     def __init__(
         self,

@@ -49,6 +49,23 @@ def read_lambdas(lambdas: Any) -> Floats:
     return np.unique(given)[::-1].astype(np.float64)
 
 
+def _powers(family: Family) -> tuple[float, float]:
+    """Of the mean, in the variance and in the link. The binomial's and negative binomial's variance has
+    none.
+    """
+    (name, parameter), link = family.model[:2], family.link
+    variance = parameter if name == "tweedie" else _VARIANCE_POWERS.get(name, 0.0)
+    return variance, _LINK_POWERS.get(link, math.nan) if isinstance(link, str) else link
+
+
+def has_edge(family: Family) -> bool:
+    """Whether, under a convex loss, a finite predictor can put a mean at the edge of its range."""
+    if family.is_binomial:
+        return family.link in ("log", "identity")
+    variance, link = _powers(family)
+    return variance > 0 and (link > 0 or 0 > link == 2 - variance)
+
+
 def check_convex(family: Family) -> None:
     """Refuse a loss that may have several minima, of which a path would find an arbitrary one."""
     if family.estimates_theta:
@@ -56,17 +73,16 @@ def check_convex(family: Family) -> None:
             "a penalised fit cannot estimate theta, in which the loss is not convex; give it, as in "
             "family=linmod.families.NegativeBinomial(theta=2), for instance from a smaller model's glm"
         )
-    name, parameter = family.model[:2]
-    link, usual = family.link, "log"
+    (variance, power), link, usual = _powers(family), family.link, "log"
     if family.is_binomial:
         convex, usual = link != "cauchit", "logit"
     elif isinstance(family, families.NegativeBinomial):
         convex = link == "log"
-    elif not (variance := parameter if name == "tweedie" else _VARIANCE_POWERS.get(name, 0.0)):
+    elif not variance:
         convex, usual = link == "identity", "identity"
     else:
         # With variance mu^v and link mu^q, the loss's two terms are both convex if 1 - v <= q <= 2 - v.
-        convex = 1 - variance <= (_LINK_POWERS[link] if isinstance(link, str) else link) <= 2 - variance
+        convex = 1 - variance <= power <= 2 - variance
         usual = usual if variance <= 2 else "1/mu^2" if variance == 3 else str(1 - variance)
     if not convex:
         raise LinmodError(
@@ -79,7 +95,7 @@ def read_factors(given: Any) -> dict[str, float]:
     """`penalty_factor=`, checked."""
     if given is None:
         return {}
-    if not (isinstance(given, Mapping | pd.Series) and all(isinstance(name, str) for name in given.keys())):  # noqa: SIM118
+    if not (isinstance(given, Mapping | pd.Series) and all(isinstance(name, str) for name in dict(given))):
         raise LinmodError("penalty_factor must be a dict from terms to numbers, such as {'age': 0}")
     return {name: check_number(f"penalty_factor[{name!r}]", value) for name, value in given.items()}
 

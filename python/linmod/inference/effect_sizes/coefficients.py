@@ -148,7 +148,7 @@ def standardized_coef(fit: Fit, *, level: float = 0.95) -> EffectSizes:
     if isinstance(model, SeveralFits):
         raise LinmodError("standardized_coef takes one fit, and this holds several; fit[key] is one of them")
     check_level(level)
-    if model.spec.penalised:
+    if not model.has_covariance:
         raise LinmodError(
             "standardized_coef fits the model again in other units, which would change what its penalty "
             "means; "

@@ -79,7 +79,7 @@ def checked_labels(labels: Any) -> Mapping[str, str]:
 def numbers(model: Model, level: float | None, method: str | None, ratios: bool) -> dict[str, Floats]:
     """The columns of `tidy`. The error of a ratio is the ratio's own, by the delta method."""
     check_option("method", method, (None, "profile", "wald"))
-    if model.spec.penalised:  # it has only estimates
+    if not model.has_covariance:  # it has only estimates
         others = ["std_error", "statistic", "p_value", *["lower", "upper"] * (level is not None)]
         estimate = model.parameters.shown
         found = {"estimate": estimate} | {name: np.full(len(estimate), np.nan) for name in others}

@@ -88,7 +88,7 @@ def _descriptions(models: Sequence[Model], labels: Mapping[str, str]) -> Iterato
         yield "Response", responses
     if len(set(kinds := list(map(_kind, models)))) > 1:
         yield "Model", kinds
-    errors = ["" if model.spec.penalised else model.covariance().label for model in models]
+    errors = [model.covariance().label if model.has_covariance else "" for model in models]
     if set(errors) - {"classical", ""}:
         yield "Errors", errors
 
@@ -127,7 +127,7 @@ def remarks(
     said: dict[str, list[str]] = {}
     for (name, model), ratio in zip(columns, ratios, strict=True):
         own = [f"estimates are {ratio_name(model)}s"] if ratio else []
-        own += ["estimates are penalised, and so have no errors or tests"] * model.spec.penalised
+        own += ["estimates are penalised, and so have no errors or tests"] * (not model.has_covariance)
         if criteria and isinstance(model, Likelihood) and model.is_restricted:
             own.append("the likelihood is REML's, which compares only fits with the same fixed effects")
         for text in [*own, *(problem.message for problem in model.problems() if problem.noted)]:

@@ -376,7 +376,7 @@ def model_table(
         isinstance(digits, bool) or not (isinstance(digits, Integral) and 0 <= digits <= _MAX_DIGITS)
     ):
         raise LinmodError(f"digits={described(digits)} is not valid; give a number from 0 to {_MAX_DIGITS}")
-    if all(column.model.spec.penalised for column in columns):
+    if not any(column.model.has_covariance for column in columns):
         measures, marks = [], {}
     shown = coefficients.checked_labels(labels)
     rows, references = coefficients.matched_rows(columns, terms, omit, references)

@@ -10,13 +10,13 @@ use nalgebra::DVector;
 
 impl Model {
     /// Whether a finite predictor takes the mean to 0, and to 1, where only a response there has a finite deviance.
-    fn reaches_limits(self) -> [bool; 2] {
+    pub(crate) fn reaches_limits(self) -> [bool; 2] {
         let lower = self.family != Family::Gaussian && self.link.vanishes_towards() == 0.0;
         [lower, self.family == Family::Binomial && !self.link.is_sigmoid()]
     }
 
     /// Whether the predictor must be positive, yet no response's deviance keeps it from zero.
-    fn is_open_at_zero(self) -> bool {
+    pub(crate) fn is_open_at_zero(self) -> bool {
         match (self.family, self.link) {
             (Family::Gaussian, Link::Sqrt | Link::Power(0.0..)) => true,
             (Family::InverseGaussian, Link::Inverse | Link::Power(-1.0..0.0)) => true,

@@ -13,7 +13,7 @@ use std::sync::{Mutex, PoisonError};
 const LAMBDAS: usize = 100;
 const MOST_STEPS: usize = 200;
 /// The accuracy of every fit to all the rows.
-const PROMISED: f64 = 1e-9;
+pub(super) const PROMISED: f64 = 1e-9;
 
 /// The loss at some standardised coefficients. All but `held_out` are per unit of the fitted rows' weight.
 #[derive(Default)]
@@ -59,7 +59,7 @@ pub(super) struct Descent {
     pub standard: Standard,
     /// The sum of the fitted rows' weights.
     pub weight: f64,
-    accuracy: f64,
+    pub accuracy: f64,
     pub penalty: Penalty,
     pub point: Vec<f64>,
     pub at: Evaluation,
@@ -69,6 +69,7 @@ pub(super) struct Descent {
     pub violation: f64,
     /// The evaluations at this lambda.
     pub steps: usize,
+    most_steps: usize,
     /// Those that a fresh Hessian would have saved.
     wasted: usize,
     /// This lambda and the two before it.
@@ -80,7 +81,7 @@ pub(super) struct Descent {
     /// Whether steps begin from such a forecast.
     pub forecasts: bool,
     halvings: usize,
-    converged: bool,
+    pub converged: bool,
     null_loss: f64,
 }
 
@@ -101,6 +102,7 @@ impl Descent {
             needs: Needs::Evaluation,
             violation: f64::INFINITY,
             steps: 0,
+            most_steps: MOST_STEPS,
             wasted: usize::MAX,
             lambdas: [f64::INFINITY; 3],
             earlier: (vec![], vec![]),
@@ -134,9 +136,16 @@ impl Descent {
         (self.trial, self.needs, self.halvings) = (trial, Needs::Evaluation, 0);
     }
 
+    /// Goes on from its point, under an objective that has changed.
+    pub fn restart(&mut self) {
+        (self.at.loss, self.violation, self.forecast) = (f64::INFINITY, f64::INFINITY, None);
+        (self.wasted, self.most_steps) = (usize::MAX, self.steps + MOST_STEPS);
+        self.propose(self.point.clone());
+    }
+
     fn aim(&mut self, lambda: f64, settings: &Settings) {
         self.penalty = Penalty::new(lambda, &self.standard, settings, self.trial.len() / self.standard.width());
-        (self.lambdas, self.steps) = ([lambda, self.lambdas[0], self.lambdas[1]], 0);
+        (self.lambdas, self.steps, self.most_steps) = ([lambda, self.lambdas[0], self.lambdas[1]], 0, MOST_STEPS);
         if self.point.is_empty() {
             return;
         }
@@ -179,7 +188,7 @@ impl Descent {
                     self.needs = Needs::Step;
                 } else {
                     self.wasted = usize::MAX;
-                    if self.halvings > 50 || self.steps >= MOST_STEPS {
+                    if self.halvings > 50 || self.steps >= self.most_steps {
                         self.needs = Needs::Nothing;
                     }
                 }
@@ -195,7 +204,7 @@ impl Descent {
         }
         self.wasted = self.wasted.saturating_add(usize::from(self.steps > 3));
         self.violation = violation;
-        let is_done = (self.converged && !self.at.provisional) || self.steps >= MOST_STEPS;
+        let is_done = (self.converged && !self.at.provisional) || self.steps >= self.most_steps;
         self.needs = if is_done { Needs::Nothing } else { Needs::Step };
         Ok(())
     }
@@ -238,6 +247,11 @@ pub(super) trait Problem: Send {
 
     /// The loss at each of these fits' trials.
     fn evaluate(&mut self, fits: &[&mut Descent]) -> Result<Vec<Evaluation>>;
+
+    /// Restarts any fit whose constraints call for it, after this many minima at one lambda.
+    fn constrain(&mut self, _fits: &mut [Descent], _minima: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Fits that move together, so that they can share each read of the rows.
@@ -249,7 +263,23 @@ pub(super) struct Team<P> {
 impl<P: Problem> Team<P> {
     fn solve(&mut self, lambda: f64, settings: &Settings) -> Result<()> {
         self.fits.iter_mut().for_each(|fit| fit.aim(lambda, settings));
-        while self.fits.iter().any(|fit| fit.needs != Needs::Nothing) {
+        self.problem.constrain(&mut self.fits, 0)?;
+        for minima in 1.. {
+            self.minimise()?;
+            self.problem.constrain(&mut self.fits, minima)?;
+            if self.is_done() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.fits.iter().all(|fit| fit.needs == Needs::Nothing)
+    }
+
+    fn minimise(&mut self) -> Result<()> {
+        while !self.is_done() {
             if self.fits.iter().any(|fit| fit.needs == Needs::Step) {
                 self.problem.step(&mut self.fits)?;
             }

@@ -13,6 +13,7 @@ mod cholesky;
 mod columns;
 mod conjugate;
 mod descent;
+mod edges;
 mod folds;
 mod passes;
 mod penalty;

@@ -6,7 +6,8 @@
 use super::active_set::ActiveSet;
 use super::cholesky::{add_multiple, dot};
 use super::columns::{Columns, Sparse};
-use super::descent::{Descent, Evaluation, Outline, Problem, Team, accuracy};
+use super::descent::{Descent, Evaluation, Outline, PROMISED, Problem, Team, accuracy};
+use super::edges::Edges;
 use super::folds::{NO_FOLD, without_each};
 use super::penalty::Standard;
 use super::response::{Observed, Responses, SUMS, TOTALS, evaluation, one_sided, starting_intercept};
@@ -97,15 +98,20 @@ pub fn fit(
         };
         let mut fit = Descent::new(fold, standard, weight, accuracy(columns.values(), fold), &intercepts);
         fit.forecasts = !loss.is_linear();
+        let edges = match loss {
+            Loss::Glm(model) => Edges::new(model, &responses.y, totals[1] / totals[0]),
+            Loss::Multinomial(_) => None,
+        };
         // The lasso of least squares never forms or factors its Hessian again, so it can afford a larger one.
         let most = match (predictors, loss.is_linear() && settings.l1_ratio == 1.0 && columns.is_dense()) {
             (1, true) => 3000.min((1 << 24) / n),
+            (1, false) if edges.is_some() => 400.min((1 << 24) / n),
             (1, false) => 400.min((1 << 20) / n),
             _ => 0,
         };
         let exact = Some(Exact { most, ..Exact::default() });
         let working = vec![false; width * predictors];
-        let problem = Wide { columns: &columns, responses: &responses, loss, fitted, held_out, working, exact };
+        let problem = Wide { columns: &columns, responses: &responses, loss, fitted, held_out, working, exact, edges };
         Ok(Team { problem, fits: vec![fit] })
     };
     let cycles = columns.values().saturating_mul(100);
@@ -169,6 +175,7 @@ struct Wide<'a> {
     /// Which coefficients are in the working set.
     working: Vec<bool>,
     exact: Option<Exact>,
+    edges: Option<Edges>,
 }
 
 impl Wide<'_> {
@@ -193,7 +200,8 @@ impl Wide<'_> {
     fn exact_step(&mut self, fit: &mut Descent, mut exact: Exact, new: &[usize]) -> Result<Vec<f64>> {
         let [first, second] = &fit.at.rows;
         let cost = if self.loss.is_linear() { usize::MAX } else { 1 + exact.members.len() / 100 };
-        let is_fresh = exact.roots.is_empty() || (!self.loss.is_linear() && fit.wants_hessian(cost));
+        let is_fresh =
+            exact.roots.is_empty() || self.edges.is_some() || (!self.loss.is_linear() && fit.wants_hessian(cost));
         if is_fresh {
             exact.roots = second.iter().map(|second| (second.max(0.0) / fit.weight).sqrt()).collect();
             exact.weighted.clear();
@@ -304,7 +312,9 @@ impl Problem for Wide<'_> {
         let (n, standard, width) = (y.len(), &fit.standard, fit.standard.width());
         let mut eta = self.multiply(standard, &fit.trial)?;
         let (mut first, mut sums) = (zeros(eta.len()), [0.0; SUMS]);
-        let second = match self.loss {
+        let slacks = self.edges.as_ref().map_or(vec![], |edges| edges.slacks(&eta, offset));
+        self.edges.iter().for_each(|edges| edges.confine(&slacks, &mut eta));
+        let mut second = match self.loss {
             Loss::Glm(model) => {
                 let mut second = zeros(n);
                 let mut parts = vec![Ok([0.0; SUMS]); n.div_ceil(CHUNK)];
@@ -330,6 +340,9 @@ impl Problem for Wide<'_> {
                 eta
             }
         };
+        let extended = self.edges.as_ref().map(|edges| edges.extend(&slacks, &self.fitted, &mut first, &mut second));
+        let [deviance, rounding] = extended.unwrap_or_default();
+        sums[0] += deviance;
         // The first lambda is read off the exact gradient of the null model.
         let screened = self.columns.is_sketched() && fit.lambdas[0].is_finite();
         let mut gradient = Vec::with_capacity(fit.trial.len());
@@ -347,7 +360,28 @@ impl Problem for Wide<'_> {
         }
         let provisional = self.exact.is_some() && !self.candidates(fit, &gradient, NEARLY).is_empty();
         let mut found = evaluation(&sums, fit.weight, gradient);
-        found.rounding += 2e-15 * found.curvature * fit.trial.iter().map(|b| b * b).sum::<f64>().sqrt();
+        found.rounding +=
+            rounding / fit.weight + 2e-15 * found.curvature * fit.trial.iter().map(|b| b * b).sum::<f64>().sqrt();
         Ok(vec![Evaluation { screened, provisional, rows: [first, second], ..found }])
+    }
+
+    fn constrain(&mut self, fits: &mut [Descent], minima: usize) -> Result<()> {
+        const MOST_MINIMA: usize = 60;
+        let (fit, Some(mut edges)) = (&mut fits[0], self.edges.take()) else { return Ok(()) };
+        if minima == 0 {
+            if edges.soften() {
+                fit.restart();
+            }
+        } else {
+            let slacks = edges.slacks(&self.multiply(&fit.standard, &fit.point)?, &self.responses.offset);
+            if !edges.tighten(&slacks, &self.fitted, (fit.accuracy / PROMISED).max(1.0)) {
+                if fit.converged && minima < MOST_MINIMA {
+                    fit.restart();
+                }
+                fit.converged = false;
+            }
+        }
+        self.edges = Some(edges);
+        Ok(())
     }
 }
