@@ -1,16 +1,19 @@
 """Whatever the numbers, a fit is refused clearly or can be used: no panic, hang or stray warning."""
 
 import contextlib
+import os
 
 import numpy as np
 import pandas as pd
 import pytest
+from every_kind import KINDS, rows
 from numpy.testing import assert_allclose
 
 from linmod import LinmodError, families, glm, lm
 
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
 
+SEEDS = int(os.environ.get("LINMOD_TEST_HOSTILE", 24))
 EXTREMES = (0.0, -0.0, 5e-324, 1e-310, 1e-300, 1e-160, 1e-17, 1e17, 1e160, 1e300, 1.7e308, -1.7e308, np.nan)
 FORMULAS = ("y ~ x", "y ~ x + z + g", "y ~ 0 + x", "y ~ x * g", "y ~ 1", "y ~ 0", "y ~ x:z + offset(o)")
 MODELS = [
@@ -96,3 +99,29 @@ def exercise(seed):
 @pytest.mark.parametrize("first", range(0, 400, 100))
 def test_hostile_numbers_give_a_result_or_a_clear_error(first):
     assert sum(map(exercise, range(first, first + 100))) > 40
+
+
+def exercise_kind(name, seed):
+    """The same for any kind, with any of its columns spoiled, and few rows or few levels."""
+    kind, rng = KINDS[name], np.random.default_rng([seed, *name.encode()])
+    data = rows(rng.choice([1, 2, 5, 12, 60, 60, 60, 200]), seed, units=rng.choice([1, 2, 6, 6, 6]))
+    data["o"] = 0.1 * data["z"]
+    for column in rng.choice(["y", "count", "grade", "x", "z", "e", "w", "o"], 5, replace=False):
+        data[column] = hostile(rng, data[column].to_numpy())
+    options = {"offset": "o"} if seed % 4 == 1 and name != "multinom" else {}
+    options |= {"by": "site"} if seed % 4 == 2 and kind.takes_by else {}
+    try:
+        fit = kind.fit(data, weights="w", **options)
+    except LinmodError:
+        return False
+    assert repr(fit) and len(fit.tidy()) and len(fit.glance()) and len(fit.residuals()) == len(fit.fitted)
+    assert "by" in options or str(fit.summary())
+    for call in (lambda: kind.tables(fit, data), lambda: fit.with_vcov(cluster="unit").tidy()):
+        with contextlib.suppress(LinmodError):
+            call()
+    return True
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_gives_a_result_or_a_clear_error(name):
+    assert sum(exercise_kind(name, seed) for seed in range(SEEDS)) > SEEDS / 10

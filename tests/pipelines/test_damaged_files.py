@@ -1,0 +1,92 @@
+"""A file that is damaged field by field, and given a good checksum, is refused or can be used."""
+
+import contextlib
+import copy
+import hashlib
+import json
+import os
+import random
+
+import pytest
+from every_kind import KINDS, forms, rows
+
+from linmod import GroupedFit, LinmodError, load
+
+# Nonsense in a file may give nonsense, and warnings of it.
+pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning", "ignore::RuntimeWarning")
+
+DATA = rows(120)
+# There are some thousands for each kind, and LINMOD_TEST_DAMAGES=100000 tries them all.
+COUNT = int(os.environ.get("LINMOD_TEST_DAMAGES", 25))
+GONE = object()
+
+
+def damages(value, trail=()):
+    """Each place in a document, with each wrong thing it could hold. A list's first item stands for all."""
+    if isinstance(value, dict):
+        wrong, inner = [{}], value.items()
+    elif isinstance(value, list):
+        wrong, inner = [[], value * 2, value[::-1], [0], [[]]], enumerate(value[:1])
+    elif isinstance(value, bool):
+        wrong, inner = [not value], ()
+    elif isinstance(value, int):
+        wrong, inner = [0, -1, value + 1, 2**40, 10**30], ()
+    elif isinstance(value, float):
+        wrong, inner = [0.0, -1.0, 1e308, "NaN", "Infinity"], ()
+    elif isinstance(value, str):
+        wrong, inner = ["", "x", "y ~ x", "y ~ x | unit", "~ (1 | unit)"], ()
+    else:
+        wrong, inner = [0, "x", [], [0], {}], ()
+    if trail:
+        yield from ((trail, one) for one in (*wrong, None, [{}], GONE) if one != value)
+    for key, item in inner:
+        yield from damages(item, (*trail, key))
+
+
+def damaged(document, trail, wrong):
+    """The text of the file, with the checksum that the documented rule asks for."""
+    place = document = copy.deepcopy(document)
+    for key in trail[:-1]:
+        place = place[key]
+    if wrong is GONE:
+        del place[trail[-1]]
+    else:
+        place[trail[-1]] = wrong
+    digest = hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+    return json.dumps({**document, "sha256": digest.hexdigest()})
+
+
+def is_loaded(path, kind):
+    """Whether the file loads. If so, each use of it works or is refused."""
+    try:
+        fit = load(path)
+    except LinmodError as error:
+        assert "cannot load" in str(error) and "checksum" not in str(error)
+        return False
+    one = next(iter(fit.values())) if isinstance(fit, GroupedFit) else fit
+    own = [name for name in ("variances", "ranef", "absorbed", "first_stage") if name in dir(one)]
+    for use in (
+        lambda: (repr(fit), str(one.summary())),
+        lambda: kind.tables(fit, DATA[::50]),
+        lambda: [member() if callable(member := getattr(one, name)) else str(member) for name in own],
+    ):
+        with contextlib.suppress(LinmodError):
+            use()
+    return True
+
+
+def document_of(fit, path):
+    fit.save(path)
+    return {name: value for name, value in json.loads(path.read_text()).items() if name != "sha256"}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_damaged_field_gives_a_model_or_a_clear_error(name, tmp_path):
+    path, loaded = tmp_path / "model.json", []
+    for fit in forms(KINDS[name], DATA).values():
+        document = document_of(fit, path)
+        every = [one for one in damages(document) if one[0] != ("version",)]
+        for trail, wrong in random.Random(name).sample(every, min(COUNT, len(every))):
+            path.write_text(damaged(document, trail, wrong))
+            loaded.append(is_loaded(path, KINDS[name]))
+    assert any(loaded) and not all(loaded)
