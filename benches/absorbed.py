@@ -28,11 +28,13 @@ import linmod
 YEARS = 10
 FIXEST = """
 arguments <- commandArgs(TRUE)
-d <- data.table::fread(arguments[1])
+d <- read.csv(arguments[1])
 fit <- if (arguments[3] == "poisson") fixest::fepois else fixest::feols
-once <- function() system.time(found <<- fit(as.formula(arguments[2]), d, vcov = ~worker, nthreads = 0, notes
-= FALSE))[[3]] times <- once() if (times < 5) times <- replicate(3, once()) cat(median(times),
-format(coef(found)[1], digits = 17))
+formula <- as.formula(arguments[2])
+once <- function() system.time(found <<- fit(formula, d, vcov = ~worker, nthreads = 0, notes = FALSE))[[3]]
+times <- once()
+if (times < 5) times <- replicate(3, once())
+cat(median(times), format(coef(found)[1], digits = 17))
 """
 
 
@@ -89,8 +91,7 @@ WORKLOADS = [
 ]
 
 
-# Each contender goes from the frame to estimates and errors clustered by worker, and returns the first
-# estimate.
+# Each contender goes from the frame to errors clustered by worker, and returns the first estimate.
 
 
 def ours(workload: Workload, frame: pd.DataFrame) -> float:

@@ -50,14 +50,21 @@ pub(super) fn read(rows: Rows, column: Option<crate::design::Column>, absent: f6
     values
 }
 
+/// Root mean squares of a column, of its rounding in double precision, and of that as it was stored.
+struct Size {
+    own: f64,
+    rounding: f64,
+    stored: f64,
+}
+
 pub(super) struct Sweeper<'a> {
     pub swept: Swept<'a>,
     rows: Rows<'a>,
     solver: Solver,
     /// The layout's first column that is swept. The rest of `swept.mix` is a unit upper triangle.
     first: usize,
-    /// For each column as it first was, its root mean square and that of its rounding; empty until then.
-    sizes: Vec<(f64, f64)>,
+    /// For each column as it first was; empty until then.
+    sizes: Vec<Size>,
     /// The columns that have proved dependent.
     pub held: Vec<bool>,
     /// The latest Cholesky factor, and the combination of the columns that leaves each one's remainder.
@@ -89,20 +96,20 @@ impl<'a> Sweeper<'a> {
         let size = |(j, length): (usize, &f64)| {
             let (size, whole) = (length / self.root_weight, length / self.root_weight + scaling.shift(j).abs());
             let single = if is_single(j) { (SINGLE_ROUNDING * whole).min(MOST_BLURRED * size) } else { 0.0 };
-            (size, single.max(ROUNDING * whole))
+            Size { own: size, rounding: ROUNDING * whole, stored: single.max(ROUNDING * whole) }
         };
         self.sizes = (self.first..).zip(lengths).map(size).collect();
     }
 
     /// For each column, how long rounding alone could leave it: that of its inputs, and that of its effects.
-    fn noise(&self, system: &System) -> Vec<f64> {
+    fn noise(&self, system: &System, of: impl Fn(&Size) -> f64) -> Vec<f64> {
         let squares = |block: &Vec<Lanes>| {
             let weights = system.blocks.iter().flat_map(|blocks| &blocks.diagonal);
             weights.zip(block).fold(Lanes::ZERO, |sum, (&weight, &effect)| sum + effect * effect * weight).0
         };
         let own = self.swept.effects.blocks.iter().flat_map(squares).zip(self.swept.mix.column_iter());
         own.map(|(squares, mix)| {
-            let inputs: f64 = mix.iter().skip(self.first).zip(&self.sizes).map(|(b, size)| b.abs() * size.1).sum();
+            let inputs: f64 = mix.iter().skip(self.first).zip(&self.sizes).map(|(b, size)| b.abs() * of(size)).sum();
             inputs * self.root_weight + 0.25 * ROUNDING * squares.sqrt()
         })
         .collect()
@@ -145,28 +152,38 @@ impl<'a> Sweeper<'a> {
         if tested < size && !self.sizes.is_empty() {
             self.swept.effects.set_column(tested, std::iter::repeat(0.0));
         }
-        for _ in 0..MOST_ROUNDS {
+        // The rank is that under the first weights. Later ones may all but vanish in the rows that tell columns apart.
+        let is_first = self.sizes.is_empty();
+        for _ in 0..MOST_ROUNDS + size {
             let (before, errors) = self.sweep(system, working, tolerance)?;
-            let (mut lower, noise) = (self.swept.products(self.rows, working)?, self.noise(system));
-            let lengths = lower.map_diagonal(f64::sqrt);
+            let products = self.swept.products(self.rows, working)?;
+            let noise = self.noise(system, |size| if is_first { size.stored } else { size.rounding });
+            let lengths = products.map_diagonal(f64::sqrt);
             let is_accurate = |j: usize| errors[j] + 1e-14 * before[j] <= 100.0 * tolerance * lengths[j];
-            let inverse = factor_and_invert(&mut lower, 0..0, |j, pivot| {
-                let squares = lengths[j] * lengths[j];
-                self.held[j] |= j < tested && pivot.max(0.0) + PIVOT_NOISE * squares <= noise[j] * noise[j];
-                j < tested && !self.held[j] && pivot > UNRESOLVED * squares && is_accurate(j)
-            })?;
-            let mut remainders = DMatrix::identity(size, size);
-            let mut coordinates = lower.columns(0, size - 1).transpose();
-            coordinates.fill_diagonal(0.0);
-            remainders.rows_mut(0, size - 1).gemm(-1.0, &inverse, &coordinates, 1.0);
-
-            let doubtful = |&j: &usize| {
-                let total =
-                    |sizes: &[f64]| remainders.column(j).iter().zip(sizes).map(|(b, s)| b.abs() * s).sum::<f64>();
-                let pivot = lower[(j, j)];
-                !self.held[j] && (MOST_AMPLIFIED.sqrt() * pivot < total(lengths.as_slice()) || pivot <= total(&noise))
+            // No remainder may lean on a doubtful column, which would magnify that one's error.
+            let mut doubtful = vec![];
+            let (lower, remainders) = loop {
+                let mut lower = products.clone();
+                let inverse = factor_and_invert(&mut lower, 0..0, |j, pivot| {
+                    let squares = lengths[j] * lengths[j];
+                    self.held[j] |= j < tested && pivot.max(0.0) + PIVOT_NOISE * squares <= noise[j] * noise[j];
+                    let is_trusted = j < tested && !self.held[j] && doubtful.binary_search(&j).is_err();
+                    is_trusted && pivot > UNRESOLVED * squares && is_accurate(j)
+                })?;
+                let mut remainders = DMatrix::identity(size, size);
+                let mut coordinates = lower.columns(0, size - 1).transpose();
+                coordinates.fill_diagonal(0.0);
+                remainders.rows_mut(0, size - 1).gemm(-1.0, &inverse, &coordinates, 1.0);
+                let is_doubtful = |&j: &usize| {
+                    let (pivot, own) = (lower[(j, j)], remainders.column(j));
+                    let total = |sizes: &[f64]| own.iter().zip(sizes).map(|(b, s)| b.abs() * s).sum::<f64>();
+                    MOST_AMPLIFIED.sqrt() * pivot < total(lengths.as_slice()) || pivot <= total(&noise)
+                };
+                doubtful = (0..tested).filter(|&j| !self.held[j]).filter(is_doubtful).collect();
+                if doubtful.iter().all(|&j| lower[(j, j)] == 0.0) {
+                    break (lower, remainders);
+                }
             };
-            let doubtful: Vec<usize> = (0..tested).filter(doubtful).collect();
             for &j in doubtful.iter().rev().filter(|&&j| is_accurate(j)) {
                 let (mix, effects) = self.combine(remainders.column(j).as_slice());
                 self.swept.mix.set_column(j, &mix);
@@ -187,7 +204,7 @@ impl<'a> Sweeper<'a> {
 
     /// The result of the latest [`Self::factor`], for the columns as they first were.
     pub fn finish(self, system: &System) -> Triangle {
-        let (size, noise) = (self.held.len(), self.noise(system));
+        let (size, noise) = (self.held.len(), self.noise(system, |size| size.stored));
         let mix = self.swept.mix.rows(self.first, size).into_owned();
         let mut back = DMatrix::identity(size, size);
         mix.solve_upper_triangular_mut(&mut back);
@@ -208,7 +225,7 @@ impl<'a> Sweeper<'a> {
             r.column_mut(j).unscale_mut(scale);
             all.extend(effects.times(back.column(j).unscale(scale).as_slice()));
         }
-        let sizes = self.sizes.iter().zip(scale).map(|(size, scale)| size.0 / scale).collect();
+        let sizes = self.sizes.iter().zip(scale).map(|(size, scale)| size.own / scale).collect();
         Triangle { centre, r, effects: all, sizes, root_weight: self.root_weight }
     }
 }
