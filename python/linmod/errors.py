@@ -125,6 +125,12 @@ def check_level(level: float) -> None:
         raise LinmodError(f"level={described(level)} is not valid; give a number between 0 and 1")
 
 
+def check_range(values: Any, what: str) -> None:
+    """Refuse the data if these values, which were worked out from it, have overflowed."""
+    if not np.isfinite(values).all():
+        raise LinmodError(f"{what} are too large or too small for float64 arithmetic; rescale them")
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import random
+from functools import partial
 
 import pytest
 from every_kind import KINDS, forms, rows
@@ -56,6 +57,12 @@ def damaged(document, trail, wrong):
     return json.dumps({**document, "sha256": digest.hexdigest()})
 
 
+def read(fit, name):
+    """A member that only some kinds have."""
+    member = getattr(fit, name, None)
+    return str(member() if callable(member) else member)
+
+
 def is_loaded(path, kind):
     """Whether the file loads. If so, each use of it works or is refused."""
     try:
@@ -64,11 +71,10 @@ def is_loaded(path, kind):
         assert "cannot load" in str(error) and "checksum" not in str(error)
         return False
     one = next(iter(fit.values())) if isinstance(fit, GroupedFit) else fit
-    own = [name for name in ("variances", "ranef", "absorbed", "first_stage") if name in dir(one)]
     for use in (
         lambda: (repr(fit), str(one.summary())),
         lambda: kind.tables(fit, DATA[::50]),
-        lambda: [member() if callable(member := getattr(one, name)) else str(member) for name in own],
+        *(partial(read, one, name) for name in ("variances", "ranef", "absorbed", "first_stage")),
     ):
         with contextlib.suppress(LinmodError):
             use()

@@ -255,6 +255,10 @@ def _read(cls: type[Spec], saved: dict[str, Any], env: Mapping[str, Any]) -> Spe
     )
     groupings = tuple(map(_read_grouping, each(saved.get("groupings", []), list)))
     parsed = parse(text(saved["formula"]), random=bool(groupings), sections=True)
+    require(
+        len(parts) >= len(parsed.parts) and len(groupings) >= len(parsed.groupings),
+        "a part of the formula is absent",
+    )
     if parts or groupings:
         parsed = parsed.with_parts([part.parsed for part in parts], [one.nodes for one in groupings])
     offset, names, columns = saved["offset_column"], saved["names"], saved["matrix_columns"]

@@ -224,7 +224,9 @@ class JointEstimator(Record):
             converged=typed(record["converged"], bool),
         )
         require(maximum.null_space.shape[1] == maximum.aliased.sum(), "the rank does not match the sizes")
-        return self.model(observations, maximum, nobs, values.read_vector(record["totals"], totals))
+        found = values.read_vector(record["totals"], totals)
+        require((found >= 0).all() and 0 < sum(found.tolist()) < math.inf, "a total is out of range")
+        return self.model(observations, maximum, nobs, found)
 
 
 def _scores(estimator: JointEstimator, coef: Floats, root: Floats, frame: ModelFrame) -> Floats:

@@ -51,6 +51,11 @@ def read_number(saved: Any) -> float:
     return float(saved)
 
 
+def check_sizes(*sizes: float) -> None:
+    """Refuse a length, a loss or a total weight that is negative."""
+    require(not any(size < 0 for size in sizes), "a size is negative")
+
+
 def write_vector(values: Floats) -> list[Any]:
     """A list of numbers."""
     numbers = values.tolist()

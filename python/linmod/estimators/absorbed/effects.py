@@ -87,7 +87,7 @@ class Effects:
         for factor, effects in sorted(
             zip(self.factors, self.in_user_units(), strict=True), key=lambda pair: pair[0].place
         ):
-            name, known = spec.parsed.absorbed[factor.place].name, np.flatnonzero(~np.isnan(effects[:, 0]))
+            name, known = spec.parsed.absorbed[factor.place].name, np.flatnonzero(~np.isnan(effects[:-1, 0]))
             levels = spec.groupings[factor.place].labels(
                 known if factor.present is None else factor.present[known]
             )

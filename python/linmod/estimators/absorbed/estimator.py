@@ -109,6 +109,7 @@ class AbsorbingLm(Absorbing):
         model = record.read(kind, self, saved, observations, nobs)
         model.parameters.centred_r[:-1, -1] = values.read_vector(saved["effects"], len(model.names))
         model.norms = Norms(*values.read_vector(saved["norms"], len(Norms._fields)).tolist())
+        values.check_sizes(*model.norms[:3])
         return model
 
 

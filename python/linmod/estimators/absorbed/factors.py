@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +13,7 @@ from linmod import _native
 from linmod.data.values import Array
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import take
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, check_range
 from linmod.formula.sections import MAX_SLOPES
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Factor:
     """What each slope's values are multiplied by after that."""
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, frame: ModelFrame, rows: Rows | None, place: int) -> Factor:
         """The factor as these rows have it, with slopes that no origin or unit makes hard to solve for."""
         present = np.unique(take(frame.grouping_codes(place), rows)) if frame.is_share else None
@@ -58,9 +59,9 @@ class Factor:
             for k, values in enumerate(take(_slopes(frame, place), rows).T):
                 if term.intercept:
                     made.centres[:, k] = np.bincount(codes, values / counts[codes], levels + 1)
-                made.scales[k] = np.ldexp(
-                    1.0, -np.frexp(np.abs(values - made.centres[codes, k]).max())[1].clip(-1000, 1000)
-                )
+                size = np.abs(values - made.centres[codes, k]).max()
+                check_range([size, 1 / (size or 1)], f"the values that give {term.node.label} its slopes")
+                made.scales[k] = np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000))
         return made
 
     @property
@@ -81,16 +82,17 @@ class Factor:
         return np.where(self.present[places] == codes, places, -1).astype(np.int32)
 
     @np.errstate(all="ignore")
-    def slopes(self, frame: ModelFrame, codes: Array) -> Iterator[Floats]:
+    def slopes(self, frame: ModelFrame, codes: Array) -> list[Floats]:
         """What those rows multiply each of their level's slopes by."""
+        found = []
         for values, centres, scale in zip(
             _slopes(frame, self.place).T if self.scales.size else (), self.centres.T, self.scales, strict=True
         ):
             centred = values - centres[codes]
-            centred[np.abs(centred) < 1e-15 * np.abs(values)] = (
-                0  # values that differ by rounding give no slope
-            )
-            yield centred * scale
+            # Values that differ by rounding give no slope.
+            centred[np.abs(centred) < 1e-15 * np.abs(values)] = 0
+            found.append(centred * scale)
+        return found
 
 
 def _part(spec: Spec, place: int) -> int:
@@ -133,7 +135,7 @@ class Keys(NamedTuple):
     @classmethod
     def of(cls, factors: Sequence[Factor], frame: ModelFrame) -> Keys:
         codes = [factor.codes(frame) for factor in factors]
-        slopes = [list(factor.slopes(frame, own)) for factor, own in zip(factors, codes, strict=True)]
+        slopes = [factor.slopes(frame, own) for factor, own in zip(factors, codes, strict=True)]
         return cls(factors, frame.n, codes, slopes)
 
     def only(self, places: Sequence[int]) -> Keys:

@@ -74,7 +74,8 @@ def recover(
     if ties.size:
         sizes = np.where(
             sweep.sizes[own] > 0, sweep.sizes[own], np.where(centre[:-1] == 0, 1.0, np.abs(centre[:-1]))
-        )
+        ).clip(min=1e-300)
+        ties = ties / np.abs(ties).max(axis=0) / len(ties)  # so that the sum cannot overflow
         mixed = ties / (sizes @ np.abs(ties)) @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
         probes = [Direction(coef, -(sweep.effects[:, own] @ coef)) for coef in mixed.T]
     partial = Effects(design.kept.keys.factors, centre, estimate, probes)

@@ -12,6 +12,7 @@ import numpy as np
 
 from linmod import _native
 from linmod.design import Key, ModelFrame, Spec, Term
+from linmod.errors import check_range
 from linmod.estimators.absorbed.factors import Keys
 from linmod.formula import Name
 from linmod.model.covariance import lengths
@@ -85,6 +86,9 @@ class Sweep:
     sizes: Floats
     """Each centred column's root mean square."""
     root_weight: float
+
+    def __post_init__(self) -> None:
+        check_range(self.r, "the values or weights")
 
     @property
     def first(self) -> int:

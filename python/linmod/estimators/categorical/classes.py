@@ -11,13 +11,14 @@ import numpy as np
 
 from linmod.design import ModelFrame
 from linmod.design.observations import take
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, check_range
 from linmod.estimators.joint import Fitting, JointModel
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
 
 
+@np.errstate(all="ignore")
 def _totals(frame: ModelFrame, rows: Rows | None) -> Floats:
     y, weights = take(frame.y, rows), take(frame.weights, rows)
     if frame.responses:
@@ -37,6 +38,7 @@ def class_totals(fitting: Fitting, name: str, most: int) -> tuple[int, float, Fl
             f"most {most}; for a measurement, use lm, glm or rq"
         )
     found = fitting.fold(_totals, operator.add)
+    check_range(sum(found.tolist()), "the weights or offsets")
     if np.count_nonzero(found[2:]) < 2:
         raise LinmodError(f"the response {spec.response} has only one class in the rows used; it needs two")
     return int(found[0]), found[1] / found[0], found[2:]

@@ -12,7 +12,7 @@ from linmod import families
 from linmod import formula as formulas
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import Observations, take
-from linmod.errors import LinmodError, check_option, described
+from linmod.errors import LinmodError, check_option, check_range, described
 from linmod.estimators.counts import distributions
 from linmod.estimators.counts.model import CountModel
 from linmod.estimators.joint import (
@@ -66,6 +66,7 @@ class _Totals(NamedTuple):
     """The logarithm of the sum of the exponentials of the positive counts' offsets."""
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, frame: ModelFrame, rows: Rows | None) -> _Totals:
         y, weights = take(frame.y, rows), take(frame.weights, rows)
         largest = float(y.max())
@@ -193,6 +194,7 @@ class CountEstimator(JointEstimator):
             raise LinmodError(
                 f"the response {spec.response} is 0 in every row used, so no count can be modelled"
             )
+        check_range(totals, "the weights or offsets")
         maximum = (self._hurdle if self.is_hurdle else self._inflated)(fitting, totals)
         maximum.loglik -= totals.log_factorials
         return self.model(observations, maximum, totals.rows, np.array([totals.largest]))

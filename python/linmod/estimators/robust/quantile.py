@@ -140,6 +140,7 @@ class QuantileEstimator(Record):
         fields |= {name: typed(record[name], bool) for name in ("unique", "converged", "pooled")}
         half = None if record["half"] is None else values.read_matrix(record["half"], p)
         outcome = Outcome(**fields, half=half, crossed=values.read_count(record["crossed"]))
+        values.check_sizes(outcome.objective)
         return QuantileModel(self, observations, read_solution(record, nobs, p), outcome)
 
 

@@ -126,7 +126,7 @@ class Covariance:
         negative = 0.0 if signs is None else table.squared_norms(centre, root[:, signs < 0])
         if self.noise and self.scale > 0:
             sizes = table.squared_norms(centre, self.basis)
-            if (vanishing := (variances + negative <= self.noise**2 * sizes) & (sizes > 0)).any():
+            if (vanishing := (variances + negative <= self.noise * self.noise * sizes) & (sizes > 0)).any():
                 variances, negative = np.where(vanishing, 0, variances), np.where(vanishing, 0, negative)
                 warn(self._why_zero(int(vanishing.sum()), "confidence intervals have no width"))
         if signs is not None:
@@ -199,6 +199,8 @@ class Covariance:
         axes, factor = np.linalg.qr((directions / np.where(sizes > 0, sizes, 1)[:, None]).T)
         singular = len(factor) < count or np.abs(factor.diagonal()).min() < 1e-14
         if not singular and self.half is not None:
+            if not np.isfinite(self.half).all():
+                return undefined
             part = axes.T @ self.half
             if self.signs is not None:
                 part = positive_root(part, self.signs)

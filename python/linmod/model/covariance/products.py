@@ -40,7 +40,7 @@ def cross_products(rows: Floats, matrix: Floats | None = None) -> Floats:
 
 def shortened(rows: Floats, matrix: Floats | None = None) -> Floats:
     """At most p rows with those cross-products."""
-    if len(rows) > rows.shape[1]:
+    if len(rows) > rows.shape[1] > 0:
         with contextlib.suppress(np.linalg.LinAlgError):  # the products are quick, but square the condition
             lower = np.asarray(np.linalg.cholesky(cross_products(rows, matrix)), dtype=np.float64)
             if is_far_from_singular(lower, len(lower), 0.0):

@@ -9,6 +9,7 @@ import numpy as np
 
 from linmod import _native
 from linmod.design.observations import Observations
+from linmod.errors import check_range
 from linmod.model.parameters import Solution
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class LeastSquares(NamedTuple):
         if not spec.intercept:  # the factor with one has the total weight, and the columns about their means
             wider = spec.keep_terms([term.label for term in spec.terms], intercept=True, recode=False)
             r = _native.lm(*observations.with_spec(wider).engine("fitting"))[0]["centred_r"]
+        check_range(r, "the values or weights")
         root = abs(float(r[0, 0]))
         spread = r[1:-1, int(not spec.intercept) : -1] * (math.sqrt(n / max(n - 1, 1)) / root)
         return cls(Solution(**fields), norms["residual_norm"], norms["log_weights"], root * root / n, spread)
