@@ -13,8 +13,7 @@ import pytest
 import linmod
 import linmod.statsmodels.api as sm
 import linmod.statsmodels.formula.api as smf
-from linmod.statsmodels.genmod.generalized_linear_model import GLMResults
-from linmod.statsmodels.regression.linear_model import RegressionResults
+from linmod.statsmodels.base.results import Results
 
 # Just enough of the two libraries, whose real types take long to read. As in pandas' own stubs, a frame
 # answers to any attribute.
@@ -160,9 +159,13 @@ def public_functions(holder, seen):
             yield from public_functions(value, seen)
 
 
+def descendants(kind):
+    return [kind, *(one for child in kind.__subclasses__() for one in descendants(child))]
+
+
 def test_no_public_result_is_any():
     holders = [linmod, sm, smf, pytest.importorskip("linmod.sklearn")]
-    holders += [RegressionResults, GLMResults]
+    holders += descendants(Results)
     found = {f for holder in holders for f in public_functions(holder, {})}
     assert (
         linmod.lm in found and {linmod.Fit.coef.fget, sm.add_constant, sm.families.links.Log.inverse} <= found

@@ -23,6 +23,8 @@ from linmod.statsmodels.stats.outliers_influence import MLEInfluence
 from linmod.statsmodels.unsupported import NotSupportedError, choose, refuse
 
 if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
     from linmod._native import Floats
 
 _Results = TypeVar("_Results", bound="DiscreteResults")
@@ -199,7 +201,7 @@ class CountModel(DiscreteModel[_Results]):
 
     def get_distribution(
         self, params: Any, exog: Any = None, exposure: Any = None, offset: Any = None
-    ) -> Any:
+    ) -> rv_frozen:
         """The distribution of each row's count, as a frozen one of `scipy.stats`."""
         return self._at(params)[0].get_distribution(self.predict(params, exog, exposure, offset))
 
@@ -258,7 +260,7 @@ class DiscreteResults(AgainstNull, LikelihoodResults):
         refuse("get_prediction", given, average=False, agg_weights=None, y_values=None)
         return self._prediction(self._new_rows(exog, transform, offset, exposure, which), which, row_labels)
 
-    def get_distribution(self, exog: Any = None, transform: bool = True, **kwargs: Any) -> Any:
+    def get_distribution(self, exog: Any = None, transform: bool = True, **kwargs: Any) -> rv_frozen:
         """The distribution of each row's response, as a frozen one of `scipy.stats`."""
         mean = self._predict(
             exog, transform, kwargs.pop("exposure", None), kwargs.pop("offset", None), "mean"

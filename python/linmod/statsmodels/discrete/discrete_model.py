@@ -18,6 +18,8 @@ from linmod.statsmodels.genmod import families
 from linmod.statsmodels.unsupported import missing_from, refuse
 
 if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
     from linmod._native import Floats
 
 __getattr__ = missing_from(__name__)
@@ -100,7 +102,7 @@ class BinaryModel(DiscreteModel[BinaryResults]):
         """The "mean", "linear" predictor or "var" of the model's rows, or of rows of a model matrix."""
         return self._predicted(params, self._eta(self._read_params(params), exog, offset), which)
 
-    def get_distribution(self, params: Any, exog: Any = None, offset: Any = None) -> Any:
+    def get_distribution(self, params: Any, exog: Any = None, offset: Any = None) -> rv_frozen:
         """The distribution of each row's response, as a frozen one of `scipy.stats`."""
         return self.family.get_distribution(self.predict(params, exog, offset=offset))
 

@@ -27,6 +27,8 @@ from linmod.statsmodels.stats.outliers_influence import GLMInfluence
 from linmod.statsmodels.unsupported import NotSupportedError, Partial, choose, differs, missing_from, refuse
 
 if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
     from linmod._native import Floats
 
 __getattr__ = missing_from(__name__)
@@ -194,7 +196,7 @@ class GLM(PredictorModel):
         offset: Any = None,
         var_weights: Any = 1.0,
         n_trials: Any = 1.0,
-    ) -> Any:
+    ) -> rv_frozen:
         """The distribution of each row's response, as a frozen one of `scipy.stats`."""
         mu = self.predict(params, exog, exposure, offset)
         return self.family.get_distribution(mu, 1.0 if scale is None else scale, var_weights, n_trials)
@@ -241,7 +243,7 @@ class GLM(PredictorModel):
         opt_method: str = "bfgs",
         L1_wt: float = 1.0,
         **kwargs: Any,
-    ) -> Any:
+    ) -> elastic_net.RegularizedResults | GLMResults:
         """Minimise half the deviance per row plus `alpha * (L1_wt * |b| + (1 - L1_wt) * b**2 / 2)`.
 
         `alpha` is one number, which penalises the constant too, or one for each coefficient. With `refit`,
@@ -455,7 +457,7 @@ class GLMResults(LikelihoodResults):
         offset: Any = None,
         var_weights: Any = 1.0,
         n_trials: Any = 1.0,
-    ) -> Any:
+    ) -> rv_frozen:
         """The distribution of each row's response, as a frozen one of `scipy.stats`."""
         if self._fit.family.dispersion is not None and self.scale != 1:
             warn("this family's distribution has no dispersion, so it is made using scale=1")

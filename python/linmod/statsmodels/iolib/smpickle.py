@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from linmod.statsmodels.unsupported import missing_from
+
+if TYPE_CHECKING:
+    from linmod.statsmodels.base.results import Results
 
 __getattr__ = missing_from(__name__)
 
@@ -17,6 +20,6 @@ def save_pickle(obj: Any, fname: Any) -> None:
     (fname.write if hasattr(fname, "write") else Path(fname).write_bytes)(pickled)
 
 
-def load_pickle(fname: Any) -> Any:
-    """The object in a path or an open binary file. A pickle can run any code, so load only what you trust."""
+def load_pickle(fname: Any) -> Results:
+    """The results in a path or an open binary file. A pickle can run any code: load only what you trust."""
     return pickle.load(fname) if hasattr(fname, "read") else pickle.loads(Path(fname).read_bytes())

@@ -170,7 +170,7 @@ class WLS(MeanModel):
         profile_scale: bool = False,
         refit: bool = False,
         **kwargs: Any,
-    ) -> Any:
+    ) -> elastic_net.RegularizedResults | RegressionResults:
         """Minimise half the mean squared residual plus `alpha * (L1_wt * |b| + (1 - L1_wt) * b**2 / 2)`.
 
         `alpha` is one number, which penalises the constant too, or one for each coefficient. With `refit`,

@@ -26,6 +26,7 @@ from linmod.statsmodels.base.members import Matrix, Vector
 from linmod.statsmodels.base.model import check_method, check_tuning, formula_input
 from linmod.statsmodels.iolib.summary2 import Summary, facts_frame
 from linmod.statsmodels.regression.random_parts import component, mixed_frame, part_of
+from linmod.statsmodels.stats.contrast import ContrastResults
 from linmod.statsmodels.unsupported import NotSupportedError, missing_from, refuse
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ class MixedLM(MeanModel):
         return len(self.group_labels)
 
     @property
-    def groups(self) -> Any:
+    def groups(self) -> np.ndarray:
         """Each row's group."""
         return pd.Index(self.group_labels).to_numpy()[self._codes]
 
@@ -275,7 +276,7 @@ class MixedLMResults(MeanResults):
         """The same as `cov_params()`."""
         return self.cov_params()
 
-    def t_test(self, r_matrix: Any, use_t: bool | None = None) -> Any:  # type: ignore[override]
+    def t_test(self, r_matrix: Any, use_t: bool | None = None) -> ContrastResults:  # type: ignore[override]
         """Test each of some constraints. A matrix may have columns for only the fixed effects."""
         if isinstance(r_matrix, np.ndarray) and r_matrix.shape[-1:] == (self.k_fe,):
             r_matrix = np.pad(np.atleast_2d(r_matrix), ((0, 0), (0, len(self._estimates) - self.k_fe)))
@@ -283,10 +284,25 @@ class MixedLMResults(MeanResults):
 
     # Sizes and statistics.
 
-    k_fe = property(lambda self: self.model.k_fe, doc="The number of fixed effects.")
-    k_re = property(lambda self: self.model.k_re, doc="The number of each group's correlated effects.")
-    k_re2 = property(lambda self: self.model.k_re2, doc="The number of their variances and covariances.")
-    k_vc = property(lambda self: self.model.k_vc, doc="The number of variance components.")
+    @property
+    def k_fe(self) -> int:
+        """The number of fixed effects."""
+        return self.model.k_fe
+
+    @property
+    def k_re(self) -> int:
+        """The number of each group's correlated effects."""
+        return self.model.k_re
+
+    @property
+    def k_re2(self) -> int:
+        """The number of their variances and covariances."""
+        return self.model.k_re2
+
+    @property
+    def k_vc(self) -> int:
+        """The number of variance components."""
+        return self.model.k_vc
 
     @property
     def nobs(self) -> int:

@@ -20,6 +20,8 @@ from linmod.statsmodels.tools.sm_exceptions import ValueWarning
 from linmod.statsmodels.unsupported import Guarded, NotSupportedError, NotUnderstoodError, missing_from
 
 if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
     from linmod._native import Floats
 
 __getattr__ = missing_from(__name__)
@@ -101,13 +103,15 @@ class Family(Guarded):
         precision = weights / (1.0 if self._engine.is_binomial else scale)
         return self._saturated(y, precision, trials) - deviances * precision * trials / 2
 
-    def get_distribution(self, mu: Any, scale: float = 1.0, var_weights: Any = 1.0, n_trials: Any = 1) -> Any:
+    def get_distribution(
+        self, mu: Any, scale: float = 1.0, var_weights: Any = 1.0, n_trials: Any = 1
+    ) -> rv_frozen:
         """The distribution of a response with each mean, as a frozen one of `scipy.stats`."""
         from scipy import stats
 
         return self._distribution(stats, mu, scale / var_weights, n_trials)
 
-    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> rv_frozen:
         raise NotSupportedError(f"{type(self).__name__}.get_distribution")
 
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
@@ -132,7 +136,7 @@ class Gaussian(Family):
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
         return _normal_peak(1 / precision)
 
-    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> rv_frozen:
         return stats.norm(loc=mu, scale=np.sqrt(dispersion))
 
 
@@ -153,7 +157,7 @@ class Binomial(Family):
 
         return betainc(2 / 3, 2 / 3, mu) * beta(2 / 3, 2 / 3)
 
-    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> rv_frozen:
         return stats.binom(n=trials, p=mu)
 
 
@@ -168,7 +172,7 @@ class Poisson(Family):
 
         return precision * (xlogy(y, y) - y - gammaln(y + 1))
 
-    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> rv_frozen:
         return stats.poisson(mu)
 
 
@@ -183,7 +187,7 @@ class Gamma(Family):
 
         return precision * (np.log(precision) - 1) - gammaln(precision) - np.log(y)
 
-    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> rv_frozen:
         return stats.gamma(1 / dispersion, scale=mu * dispersion)
 
 
@@ -196,7 +200,7 @@ class InverseGaussian(Family):
     def _saturated(self, y: Floats, precision: Floats, trials: Any) -> Floats:
         return _normal_peak(y**3 / precision)
 
-    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> rv_frozen:
         return stats.invgauss(mu * dispersion, scale=1 / dispersion)
 
 
@@ -233,7 +237,7 @@ class NegativeBinomial(Family):
 
         return 1.5 * mu ** (2 / 3) * hyp2f1(2 / 3, 1 / 3, 5 / 3, -self.alpha * mu)
 
-    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> Any:
+    def _distribution(self, stats: Any, mu: Any, dispersion: Any, trials: Any) -> rv_frozen:
         return stats.nbinom(1 / self.alpha, 1 / (1 + self.alpha * mu))
 
 
