@@ -1,6 +1,6 @@
 """What follows a fit, as a multiple of that fit's time, beside the most that it should take.
 
-    python benches/after_fit.py [--cpu] [word ...]
+    python benches/after_fit.py [--cpu] [--write] [word ...]
 
 Words choose rows by name. `--cpu` takes the least processor time on one thread, for a busy machine.
 """
@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import publish
 from data import Problem, grouped, problem
 from timing import median_seconds, show
 
@@ -109,15 +110,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("--write", action="store_true", help="put the table in the docs")
     options = parser.parse_args()
     if options.cpu:
         linmod.set_threads(1)
-    print("| Call | Time | Compared with | Ratio | At most | |\n|---|---:|---:|---:|---:|---|")
+    table = []
     for name, limit, make, *arguments in rows():
         if not options.words or any(word in name for word in options.words):
             own, base = (cpu_seconds(c) if options.cpu else median_seconds(c)[0] for c in make(*arguments))
-            verdict = "" if own <= limit * base else "missed"
-            print(f"| {name} | {show(own)} | {show(base)} | {own / base:.1f} | {limit} | {verdict} |")
+            ratio = f"{own / base:.1f}" + " (missed)" * (own > limit * base)
+            table.append([name, show(own), show(base), ratio, f"{limit:g}"])
+            print(*table[-1], sep=" | ", flush=True)
+    if options.write:
+        headers = ["Call", "Time", "Compared with", "Ratio", "At most"]
+        publish.write_section("after", publish.markdown(headers, table))
 
 
 if __name__ == "__main__":

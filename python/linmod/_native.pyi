@@ -323,6 +323,14 @@ def influence(rows: Sequence[Floats], scale: float, deviance: float, rank: int, 
 def json_rows(matrix: Floats) -> list[str]:
     """Each row's `repr`s, with commas between. They must be finite."""
 
+def json_alike(text: bytes) -> tuple[list[int], list[int], Floats] | None:
+    """Of a list of objects with no spaces: where each ends, the most that differ only in floats and counts,
+    and those numbers in order. None for other text. Only the numbers are checked to be JSON.
+    """
+
+def chained_sums(columns: Sequence[Column]) -> Floats:
+    """For each column: its sum, and its products with itself, the first column and the one before."""
+
 def is_all_ones(x: Column) -> bool: ...
 def power(x: Column, exponent: int) -> Floats: ...
 def lm(table: Table, remote: Remote = None) -> list[dict[str, Any]]:

@@ -34,9 +34,10 @@ def fit_formula(
         frame = build(formula, data, by=key_names(by), **options)
         return as_grouped_fit(fit_groups(estimator.for_design(frame.spec), frame))
     if is_lazy(data):
-        from linmod.design.lazy import observe
+        from linmod.design.lazy import Kept, observe
 
-        return fit_observations(estimator, observe(formula, data, **options))
+        with Kept() as kept:
+            return fit_observations(estimator, observe(formula, data, kept=kept, **options))
     return fit_observations(estimator, InMemory(build(formula, data, **options)))
 
 

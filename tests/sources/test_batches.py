@@ -255,6 +255,50 @@ def test_reordering_costs_a_pass_only_if_some_batches_stay_as_they_were(data, sh
     assert reads_to_fit(shuffled) == reads_to_fit(()) + extra
 
 
+def counted_query(data, change=lambda frame: frame):
+    """A Polars query, and a list that gains an entry each time that it is run."""
+    pl, reads = pytest.importorskip("polars"), []
+
+    def read(frame):
+        reads.append(frame.height)
+        return change(frame)
+
+    return pl.from_pandas(data).lazy().map_batches(read, projection_pushdown=False), reads
+
+
+@pytest.mark.parametrize(
+    ("formula", "passes"), [("count ~ z + g", 1), ("count ~ scale(z) + g", 3)], ids=["plain", "learning"]
+)
+def test_batches_that_fit_in_memory_are_not_read_again_and_give_the_same_bits(
+    data, monkeypatch, formula, passes
+):
+    monkeypatch.setattr("linmod.data.batches.BATCH_ROWS", 50)
+    query, reads = counted_query(data)
+    kept = glm(formula, query, "poisson", weights="w")
+    assert len(reads) == passes
+    monkeypatch.setattr("linmod.design.lazy.kept.MOST_BYTES", 5000)  # room for some batches, but not all
+    streamed = glm(formula, query, "poisson", weights="w")
+    assert len(reads) > 2 * passes + 2
+    assert kept.tidy().equals(streamed.tidy())
+
+
+def test_a_finished_fit_keeps_no_batches(data):
+    query, reads = counted_query(data)
+    fit = lm("y ~ x", query)
+    fit.vcov("HC1")
+    fit.vcov("HC3")
+    assert len(reads) == 3
+
+
+def test_a_query_that_changes_is_refused_whenever_it_is_read_twice(data):
+    query, _ = counted_query(data, lambda frame: frame.sample(300))
+    with pytest.raises(LinmodError, match="not the same"):
+        lm("z ~ scale(x)", query)
+    fit = lm("z ~ x", query)
+    with pytest.raises(LinmodError, match="not the same"):
+        fit.vcov("HC1")
+
+
 def test_a_query_of_group_means_fits():
     pl, rng = pytest.importorskip("polars"), np.random.default_rng(0)
     rows = pl.DataFrame({"id": rng.integers(0, 500, 400_000), "x": rng.normal(size=400_000)})
@@ -357,5 +401,5 @@ def test_progress_shows_only_on_a_terminal(lazy, data, monkeypatch, terminal):
     stream.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", stream)
     monkeypatch.setattr("linmod.data.batches.PATIENCE", 0)
-    lm("y ~ x", lazy(data))
+    lm("y ~ scale(x)", lazy(data))
     assert ("fitting" in stream.getvalue()) == terminal

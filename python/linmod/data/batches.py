@@ -49,6 +49,12 @@ class Batch(Source):
         other.categories = categories
         return other
 
+    def without_columns(self) -> Batch:
+        """These rows' place in the data, and nothing else."""
+        other = copy.copy(self)
+        other.data = Source(None, self.n)
+        return other
+
     def column(self, name: str) -> Column | None:
         column = super().column(name)
         if self.categories and name in self.categories and isinstance(column, Factor):
@@ -66,6 +72,9 @@ class Reader:
 
     repeatable = False
     """Whether data that has not changed always gives the same batches, to the last bit."""
+    is_local = True
+    """Whether a pass runs its task in this process, on one batch after another."""
+    has_read = False
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -82,25 +91,34 @@ class Reader:
         self, columns: Sequence[str], task: Callable[[Batch], T], merge: Callable[[T, T], T], title: str
     ) -> T | None:
         """One pass over `columns`; None if there are no rows."""
-        # As in a binary counter, results of equally many batches merge: a tree, in logarithmic memory.
-        stack: list[tuple[int, T]] = []
-        rows = 0
+        self.has_read = True
         with closing(self.frames(columns)) as frames, progress(title, "rows") as bar:  # type: ignore[type-var]
-            for frame in frames:
-                batch = Batch(frame, rows)
-                if not batch.n:
-                    continue
-                size, result = 1, task(batch)
-                while stack and stack[-1][0] == size:
-                    size, result = 2 * size, merge(stack.pop()[1], result)
-                stack.append((size, result))
-                rows += batch.n
-                if bar is not None:
-                    bar.update(batch.n)
-        while len(stack) > 1:
-            later = stack.pop()[1]
-            stack.append((0, merge(stack.pop()[1], later)))
-        return stack[0][1] if stack else None
+            return merged(map(task, _numbered(frames, bar)), merge)
+
+
+def _numbered(frames: Iterable[Any], bar: Any) -> Iterator[Batch]:
+    rows = 0
+    for frame in frames:
+        if (batch := Batch(frame, rows)).n:
+            yield batch
+            rows += batch.n
+            if bar is not None:
+                bar.update(batch.n)
+
+
+def merged(results: Iterable[T], merge: Callable[[T, T], T]) -> T | None:
+    """The batches' results as one; None if there are none."""
+    # As in a binary counter, results of equally many batches merge: a tree, in logarithmic memory.
+    stack: list[tuple[int, T]] = []
+    for result in results:
+        size = 1
+        while stack and stack[-1][0] == size:
+            size, result = 2 * size, merge(stack.pop()[1], result)
+        stack.append((size, result))
+    while len(stack) > 1:
+        later = stack.pop()[1]
+        stack.append((0, merge(stack.pop()[1], later)))
+    return stack[0][1] if stack else None
 
 
 def progress(

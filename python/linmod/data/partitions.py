@@ -50,6 +50,8 @@ def _merge(merge: Callable[[Any, Any], Any], *parts: pd.Series) -> pd.Series:
 class DaskReader(Reader):
     """A Dask frame, on the current `distributed.Client` if there is one and the local scheduler otherwise."""
 
+    is_local = False
+
     def empty(self) -> Batch:
         from dask.dataframe.utils import make_meta
 

@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from linmod.grouped.fit import GroupedFit, as_grouped_fit
 from linmod.model.fit import Fit, as_fit
 from linmod.model.protocol import Model
 from linmod.model.results import Results
-from linmod.saving import records, retyping
+from linmod.saving import records, retyping, stacked
 from linmod.saving.values import text
 
 __all__ = ["load", "save"]
@@ -27,6 +28,7 @@ __all__ = ["load", "save"]
 FORMAT = "linmod model"
 FORMAT_VERSION = 2
 MAX_BYTES = 2**31
+_FITS = b'\n"fits":'
 
 
 def _checksum(fields: Mapping[bytes, bytes]) -> str:
@@ -121,6 +123,8 @@ def _document(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise LinmodError("it is larger than the 2 GiB that a saved model may be")
     content = path.read_bytes()
+    if (document := _of_many_groups(content)) is not None:
+        return document
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -146,6 +150,20 @@ def _document(path: Path) -> dict[str, Any]:
     if intact is None or version not in range(1, FORMAT_VERSION + 1):
         raise LinmodError("it was edited or damaged after it was saved, as its checksum does not match")
     return intact
+
+
+def _of_many_groups(content: bytes) -> dict[str, Any] | None:
+    """The same for such a file, just as this release writes it. The groups' records are left as text."""
+    start = content.find(_FITS) + len(_FITS)
+    end = content.find(b",\n", start) if start >= len(_FITS) else -1
+    if end < 0 or (fits := stacked.Records.of(content[start:end])) is None:
+        return None
+    with suppress(ValueError, TypeError, LookupError, RecursionError):
+        document = json.loads(content[:start] + b"null" + content[end:])
+        current = document["format"] == FORMAT and document["version"] == FORMAT_VERSION
+        if current and document["fits"] is None and _is_as_written(content, document):
+            return {**document, "fits": fits}
+    return None
 
 
 def _is_sealed(document: Mapping[str, Any]) -> bool:

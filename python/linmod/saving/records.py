@@ -126,11 +126,16 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
             "defines it first, or upgrade linmod"
         )
     spec, estimator = Spec.from_dict(saved["design"], env), kind.from_settings(typed(saved["settings"], dict))
-    fits, member = each(saved["fits"], dict), partial(_read_member, spec=spec, estimator=estimator)
-    plain, columns = stacked.read(estimator, fits, member) if isinstance(estimator, Vectorised) else ([], {})
+    fits, member = saved["fits"], partial(_read_member, spec=spec, estimator=estimator)
+    if not isinstance(fits, stacked.Records):
+        fits = each(fits, dict)
+        if len(fits) >= stacked.FEW and isinstance(estimator, Vectorised):
+            fits = stacked.Records.of(values.text(fits).encode()) or fits
+    is_stacked = isinstance(estimator, Vectorised) and isinstance(fits, stacked.Records)
+    plain, columns = stacked.read(cast(Vectorised, estimator), fits, member) if is_stacked else ([], {})
     # For now, the first of the plain groups stands for them all.
     standing = dict.fromkeys(plain, member(fits[plain[0]])) if plain else {}
-    models = [standing.get(group) or member(record) for group, record in enumerate(fits)]
+    models = [standing.get(group) or member(fits[group]) for group in range(len(fits))]
     if saved["by"] is None:
         require(len(models) == 1, "there must be one fit where there are no keys")
         return models[0]
@@ -138,7 +143,11 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
     require(
         keys and models and len(Grouping(keys).positions) == len(models), "the keys do not match the groups"
     )
-    observations = Observations(spec, sum(record["n_missing"] for record in fits), _WHY_ABSENT)
+    n_missing = sum(
+        model.observations.n_missing for group, model in enumerate(models) if group not in standing
+    )
+    n_missing += sum(columns["n_missing"].tolist()) if plain else 0
+    observations = Observations(spec, n_missing, _WHY_ABSENT)
     grouped = assemble(estimator, observations, Grouping(keys), models)
     if plain:
         stacked.fill(grouped, plain, columns)

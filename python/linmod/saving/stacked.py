@@ -6,11 +6,10 @@ the rest are columns of numbers under its fields' names. Any group that differs 
 
 from __future__ import annotations
 
-import itertools
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -81,28 +80,49 @@ def write(model: VectorisedModel, record: Callable[[int], _Fields]) -> values.Te
     )
 
 
+class Records(Sequence[Any]):
+    """The groups' records as text. Each is parsed only when it is wanted."""
+
+    def __init__(self, text: bytes, ends: list[int], alike: list[int], numbers: Any) -> None:
+        self._text, self._ends = text, ends
+        self.alike = alike
+        """The groups of the largest set whose records differ only in their floats and counts."""
+        self.numbers = numbers.reshape(len(alike), -1)
+        """A row of those for each of them, in the order of the text."""
+
+    @classmethod
+    def of(cls, text: bytes) -> Records | None:
+        """Those of a list as `write` gives it, unless they are few."""
+        found = _native.json_alike(text)
+        return cls(text, *found) if found and len(found[1]) >= FEW else None
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getitem__(self, group: Any) -> Any:
+        return json.loads(self._text[self._ends[group - 1] + 1 if group else 1 : self._ends[group]])
+
+
 class _Unlike(Exception):
-    """The records differ in more than their numbers."""
+    """The record has numbers that are not columns."""
 
 
-def _numbers(records: Sequence[Any], found: _Fields, name: str = "") -> None:
-    """Put the numbers of records that are alike in `found`, as a column for each field."""
-    first = records[0]
-    if set(map(type, records)) != {kind := type(first)}:
+def _fields(record: Any, numbers: Any, found: _Fields, name: str = "") -> Any:
+    """Put the columns of `numbers` in `found` under the names that `record` gives them; return any others."""
+    if type(record) is dict:
+        for field, value in record.items():
+            numbers = _fields(value, numbers, found, field)
+        return numbers
+    if type(record) is bool:
+        found[name] = np.full(len(numbers), record)
+    if type(record) not in (list, float, int):
+        return numbers
+    entries = record if type(record) is list else [record]
+    own, others = numbers[:, : len(entries)], numbers[:, len(entries) :]
+    if own[0].tolist() != entries or (type(record) is list and set(map(type, record)) - {float}):
         raise _Unlike
-    if kind in (dict, list) and set(map(len, records)) != {len(first)}:
-        raise _Unlike
-    if kind is dict:
-        for field in first:
-            _numbers(list(map(itemgetter(field), records)), found, field)
-    elif kind is list:
-        if set(map(type, entries := list(itertools.chain.from_iterable(records)))) - {float}:
-            raise _Unlike
-        found[name] = np.fromiter(entries, float, len(entries)).reshape(len(records), len(first))
-    elif kind in (float, bool) or (kind is int and 0 <= min(records) <= max(records) < 2**63):
-        found[name] = np.array(records)
-    elif records.count(first) != len(records):
-        raise _Unlike
+    found[name] = own if type(record) is list else own[:, 0].astype(type(record))
+    return others
 
 
 def _is_plain(record: _Fields) -> bool:
@@ -114,17 +134,16 @@ def _is_plain(record: _Fields) -> bool:
 
 
 def read(
-    estimator: Vectorised, records: Sequence[_Fields], member: Callable[[_Fields], Model]
+    estimator: Vectorised, records: Records, member: Callable[[_Fields], Model]
 ) -> tuple[list[int], _Fields]:
     """The groups whose records are as sound as the first of them, and their numbers; perhaps none."""
-    plain, columns = [group for group, record in enumerate(records) if _is_plain(record)], _Fields()
-    if len(plain) < FEW:
-        return [], {}
+    plain, columns = records.alike, _Fields()
     try:
-        _numbers([records[group] for group in plain], columns)
+        if not _is_plain(record := records[plain[0]]) or _fields(record, records.numbers, columns).size:
+            return [], {}
     except _Unlike:
         return [], {}
-    first = member(records[plain[0]])
+    first = member(record)
     has_totals = all(name in columns or math.isnan(total) for name, total in estimator.totals(first).items())
     is_flat = all(columns[name].ndim == 1 for name in estimator.totals(first) if name in columns)
     sound = has_totals and is_flat and first.converged and columns["nobs"].min() >= max(first.rank, 1)

@@ -26,7 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::groups::Groups;
     #[pymodule_export]
-    use crate::json::json_rows;
+    use crate::json::{json_alike, json_rows};
     #[pymodule_export]
     use crate::keys::{inversions, number_integers, number_text, order_statistics};
     #[pymodule_export]
@@ -40,7 +40,7 @@ mod _native {
     #[pymodule_export]
     use crate::robust::{rlm, rq};
     #[pymodule_export]
-    use crate::table::{Layout, Scan, Table, influence, is_all_ones, power, scan, splines};
+    use crate::table::{Layout, Scan, Table, chained_sums, influence, is_all_ones, power, scan, splines};
     use pyo3::prelude::*;
 
     #[pymodule_init]

@@ -256,6 +256,12 @@ pub fn scan(
 }
 
 #[pyfunction]
+pub fn chained_sums<'py>(py: Python<'py>, columns: Vec<Array>) -> PyResult<Bound<'py, PyAny>> {
+    let columns = columns.iter().map(column).collect::<PyResult<Vec<_>>>()?;
+    filled(py, [columns.len(), 4], |out| rowwise::chained_sums(&columns, out))
+}
+
+#[pyfunction]
 pub fn power<'py>(x: Array<'py>, exponent: u8) -> PyResult<Bound<'py, PyAny>> {
     let base = column(&x)?;
     filled(x.py(), [x.len()], |out| rowwise::power(base, exponent.into(), out))

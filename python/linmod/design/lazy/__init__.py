@@ -8,11 +8,12 @@ from typing import Any
 from linmod.data.arrays import library_of
 from linmod.data.batches import ArrowReader, PolarsReader, Reader
 from linmod.data.partitions import DaskReader
+from linmod.design.lazy.kept import Kept
 from linmod.design.lazy.observations import Batched
 from linmod.design.variables import Options
 from linmod.formula import Formula
 
-__all__ = ["observe", "reader_for"]
+__all__ = ["Kept", "observe", "reader_for"]
 
 
 def reader_for(data: Any) -> Reader:
@@ -21,7 +22,11 @@ def reader_for(data: Any) -> Reader:
 
 
 def observe(
-    formula: str | Formula, data: Any, env: Mapping[str, Any] | None = None, **options: Any
+    formula: str | Formula,
+    data: Any,
+    env: Mapping[str, Any] | None = None,
+    kept: Kept | None = None,
+    **options: Any,
 ) -> Batched:
     """The rows of lazy data under `build`'s options."""
-    return Batched(formula, reader_for(data), Options(**options), env)
+    return Batched(formula, reader_for(data), Options(**options), env, kept=kept)

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import hashlib
 import math
+import operator
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Context, Decimal, localcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,8 +36,6 @@ _ROUNDING_TIME, _EXACT = (1e-10, 0.0), (0.0, 0.0)
 _OF_SPREAD = Decimal("0.02")
 # Enough digits that sums of products keep a column's spread beside any origin.
 _DIGITS = Context(prec=200)
-# BLAS multiplies this many values on one thread, and so leaves the other cores to the reader.
-_BLOCK = 4096
 # Batches' digests travel with each task, so only this many are kept.
 _MAX_BATCHES = 4096
 
@@ -47,31 +46,13 @@ def _hashes(key: Key) -> Array:
     return np.append((hashes >> np.uint64(32)) - 2.0**31, math.pi).take(key.codes)
 
 
-def _dot(a: Array, b: Array) -> Any:
-    whole = len(a) - len(a) % _BLOCK
-    blocks = a[:whole].reshape(-1, 1, _BLOCK) @ b[:whole].reshape(-1, _BLOCK, 1)
-    return blocks.sum() + a[whole:] @ b[whole:]
-
-
 class _Centred(NamedTuple):
     """A column of numbers as origin + unit * values, in which form its products can be summed in float64."""
 
     values: Array
-    total: float
-    square: float
-    origin: Decimal
-    unit: Decimal
     rounding: tuple[float, float]
-
-    def product(self, other: _Centred) -> Decimal:
-        """The sum of the two columns' products."""
-        inner = self.square if other is self else _dot(self.values, other.values)
-        about_origins = self.unit * other.unit * Decimal(inner)
-        return about_origins + self.origin * other.sum() + other.origin * self.unit * Decimal(self.total)
-
-    def sum(self) -> Decimal:
-        """The sum of the column."""
-        return self.origin * len(self.values) + self.unit * Decimal(self.total)
+    origin: Decimal = Decimal(0)
+    unit: Decimal = Decimal(1)
 
 
 def _less(column: Array | Factor | Time, origin: int) -> Array:
@@ -85,31 +66,38 @@ def _less(column: Array | Factor | Time, origin: int) -> Array:
     return (column.astype(np.int64, copy=False) - first - (origin - first)).astype(np.float64)
 
 
-def _centred(column: Array | Factor | Time) -> _Centred:
-    """A column as numbers. A level's number comes from its label, since codes differ between batches."""
+def _coded(column: Array | Factor | Time) -> Array | Factor | Time:
+    """A level's number comes from its label, since codes differ between batches."""
     if isinstance(column, Factor) and column.origin != "integer":
         hashes = [zlib.crc32(level.encode(errors="surrogatepass")) - 2**31 for level in column.levels]
-        column = np.array([*hashes, 3], dtype=np.int64).take(column.codes)
+        return np.array([*hashes, 3], dtype=np.int64).take(column.codes)
+    return column
+
+
+def _plain(column: Array | Factor | Time) -> _Centred:
+    """A column's numbers as they are."""
     rounding = _ROUNDING_TIME if isinstance(column, Time) else _EXACT
     if isinstance(column, np.ndarray) and column.dtype.kind == "f":
         rounding = _ROUNDING if column.dtype == np.float64 else _ROUNDING_FLOAT32
-    values, origin, unit = np.ascontiguousarray(as_numbers(column)), 0.0, 1.0
-    square = _dot(values, values)
+    return _Centred(as_numbers(column), rounding)
+
+
+def _centred(column: Array | Factor | Time, plain: _Centred, total: float, square: float) -> _Centred:
+    """The `plain` column, which has this sum and sum of squares, at a better origin and unit if need be."""
+    (values, rounding, _, _), origin, unit = plain, 0.0, 1.0
     if not 1e-280 < square < 1e280 and values.any():
         # A used row may hold NaN, as under is.na(x), and squares may need more range than float64 has.
         values = np.nan_to_num(values, nan=math.pi, posinf=math.e, neginf=-math.e)
         unit, rounding = math.ldexp(0.5, math.frexp(np.abs(values).max())[1]), max(rounding, _ROUNDING)
         values /= unit
-        square = _dot(values, values)
-    total = values.sum()
+        total, square = _native.chained_sums([values])[0, :2]
     if total * total > 0.99 * len(values) * square:  # the mean is over ten standard deviations
         origin = total / len(values)
         if rounding in (_EXACT, _ROUNDING_TIME):
             values = _less(column, origin := round(origin))
         else:
             values, origin = values - origin, origin * unit
-        total, square = values.sum(), _dot(values, values)
-    return _Centred(values, total, square, Decimal(origin), Decimal(unit), rounding)
+    return plain if values is plain.values else _Centred(values, rounding, Decimal(origin), Decimal(unit))
 
 
 def _digest(evaluation: Evaluation) -> int:
@@ -140,21 +128,30 @@ class Sums(NamedTuple):
     @classmethod
     def of(cls, evaluation: Evaluation, rows: Array | None) -> Sums:
         """The sums over these rows of a batch."""
-        totals, rounding = [], []
-        first = previous = None
+        columns = []
+        for column in (*evaluation.scope.columns.values(), *map(_hashes, evaluation.grouping_keys.values())):
+            used = column if rows is None else take(column, rows)
+            columns += map(_coded, used.columns if isinstance(used, Matrix) else [used])
+        totals = []
         with np.errstate(all="ignore"), localcontext(_DIGITS):
-            for column in (
-                *evaluation.scope.columns.values(),
-                *map(_hashes, evaluation.grouping_keys.values()),
-            ):
-                used = column if rows is None else take(column, rows)
-                for one in map(_centred, used.columns if isinstance(used, Matrix) else [used]):
-                    first = first or one
-                    products = [one.product(partner) for partner in (one, first, previous or one)]
-                    totals.append([*products, one.sum(), one.unit**2 * Decimal(one.square)])
-                    rounding.append(one.rounding)
-                    previous = one
-        return cls(np.array(totals, dtype=object).reshape(-1, 5), np.array(rounding).reshape(-1, 2))
+            plain = list(map(_plain, columns))
+            sums = _native.chained_sums([one.values for one in plain])
+            centred = list(map(_centred, columns, plain, sums[:, 0], sums[:, 1]))
+            if any(map(operator.is_not, centred, plain)):
+                sums = _native.chained_sums([one.values for one in centred])
+            # The sums of unit * values, and of the whole columns.
+            moved = [one.unit * Decimal(total) for one, total in zip(centred, sums[:, 0], strict=True)]
+            whole = [one.origin * len(one.values) + own for one, own in zip(centred, moved, strict=True)]
+            for j, one in enumerate(centred):
+                products = [
+                    one.unit * centred[k].unit * Decimal(inner)
+                    + one.origin * whole[k]
+                    + centred[k].origin * moved[j]
+                    for k, inner in zip((j, 0, max(j - 1, 0)), sums[j, 1:], strict=True)
+                ]
+                totals.append([*products, whole[j], one.unit**2 * Decimal(sums[j, 1])])
+        rounding = np.array([one.rounding for one in centred]).reshape(-1, 2)
+        return cls(np.array(totals, dtype=object).reshape(-1, 5), rounding)
 
     def merge(self, other: Sums) -> Sums:
         """The sums over both sets of rows."""

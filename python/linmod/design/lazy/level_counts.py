@@ -12,6 +12,7 @@ from linmod.data.values import Factor, sort_levels
 from linmod.design.groupings import GroupingFactor
 from linmod.design.lazy.categories import Categories, declared_in, merge_declared
 from linmod.design.lazy.checksums import Tally
+from linmod.design.lazy.kept import Kept
 from linmod.design.lazy.transforms import Plan
 from linmod.design.terms import BYTES_PER_SQUARE, MAX_COLUMNS
 from linmod.design.variables import Evaluation
@@ -45,10 +46,12 @@ class LevelCounts:
     penalised: bool
 
     @classmethod
-    def of(cls, plan: Plan, batch: Batch, repeatable: bool) -> LevelCounts:
+    def of(cls, plan: Plan, batch: Batch, repeatable: bool, kept: Kept | None) -> LevelCounts:
         """The counts of one batch, of data that is `repeatable` if it always reads the same to the bit."""
         evaluation = plan.evaluation(batch)
         counts = evaluation.scan()
+        if kept is not None:
+            kept.add(evaluation, batch)
         factors = {
             label: replace(value, codes=value.codes[:0].copy())
             for label, value in evaluation.values.items()

@@ -1,4 +1,4 @@
-"""A fit's rows as lazy data, which is read again for each pass that the engine asks for."""
+"""A fit's rows as lazy data, which is read again for each of the engine's passes unless it is kept."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmod import _native
-from linmod.data.batches import Batch, Reader
+from linmod.data.batches import Batch, Reader, merged
 from linmod.data.values import Array, Factor
 from linmod.design.coding import code_design, contrasts_for
 from linmod.design.frame import ModelFrame
 from linmod.design.lazy.checksums import Tally
+from linmod.design.lazy.kept import Kept
 from linmod.design.lazy.level_counts import LevelCounts
 from linmod.design.lazy.transforms import Plan, columns_of, make_plan
 from linmod.design.observations import Observations, T, take
@@ -56,16 +57,23 @@ class _Encoder:
                     raise LinmodError(_CHANGED)
         return evaluation, evaluation.weighted_rows()
 
-    def run(self, task: Callable[[ModelFrame, Array | None], T], batch: Batch) -> tuple[Tally, list[T]]:
-        """The batch's tally, and the result of `task` unless it has no rows to fit."""
+    def run(
+        self, task: Callable[[ModelFrame, Array | None], T], kept: Kept | None, batch: Batch
+    ) -> tuple[Tally, list[T]]:
+        """The batch's tally, and its `result`."""
         evaluation, rows = self._read(batch)
-        tally = Tally.of(evaluation, rows, self.known)
-        if not tally.rows:
-            return tally, []
+        if kept is not None:
+            kept.add(evaluation, batch)
+        return Tally.of(evaluation, rows, self.known), self.result(task, evaluation)
+
+    def result(self, task: Callable[[ModelFrame, Array | None], T], evaluation: Evaluation) -> list[T]:
+        """That of `task`, unless the batch has no rows to fit."""
+        if (rows := evaluation.weighted_rows()) is not None and not len(rows):
+            return []
         frame = evaluation.frame(self.spec, self.response_levels)
         if any(take(membership.codes, rows).min() < 0 for membership in frame.memberships):
             raise LinmodError(_CHANGED)
-        return tally, [task(frame, rows)]
+        return [task(frame, rows)]
 
     def tally(self, batch: Batch) -> Tally:
         """The batch's tally."""
@@ -86,11 +94,14 @@ class _Encoder:
         return ""
 
 
+def _merge_results(merge: Callable[[T, T], T], earlier: list[T], later: list[T]) -> list[T]:
+    return [merge(*earlier, *later)] if earlier and later else earlier + later
+
+
 def _merge_replies(
     merge: Callable[[T, T], T], earlier: tuple[Tally, list[T]], later: tuple[Tally, list[T]]
 ) -> tuple[Tally, list[T]]:
-    results = earlier[1] + later[1]
-    return earlier[0].merge(later[0]), [merge(*results)] if len(results) == 2 else results
+    return earlier[0].merge(later[0]), _merge_results(merge, earlier[1], later[1])
 
 
 def _engine_task(request: bytes, frame: ModelFrame, rows: Array | None) -> bytes:
@@ -102,9 +113,9 @@ def _engine_merge(earlier: bytes, later: bytes) -> bytes:
 
 
 def _survey(
-    plan: Plan, repeatable: bool, earlier: _Encoder | None, batch: Batch
+    plan: Plan, repeatable: bool, earlier: _Encoder | None, kept: Kept | None, batch: Batch
 ) -> tuple[LevelCounts, Tally | None]:
-    return LevelCounts.of(plan, batch, repeatable), earlier.tally(batch) if earlier else None
+    return LevelCounts.of(plan, batch, repeatable, kept), earlier.tally(batch) if earlier else None
 
 
 def _merge_surveys(
@@ -113,13 +124,15 @@ def _merge_surveys(
     return a[0].merge(b[0]), a[1] and a[1].merge(b[1])
 
 
-def _count_levels(plan: Plan, reader: Reader, earlier: Batched | None) -> LevelCounts:
+def _count_levels(
+    plan: Plan, reader: Reader, earlier: Batched | None, kept: Kept | None = None
+) -> LevelCounts:
     """The counts of the data. The same pass checks that an `earlier` fit's columns are as it read them."""
     encoder = earlier.encoder if earlier else None
     columns = columns_of(plan.nodes + (encoder.plan.nodes if encoder else []), reader.empty())
     found = reader.fold(
         columns,
-        partial(_survey, plan, reader.repeatable, encoder),
+        partial(_survey, plan, reader.repeatable, encoder, kept),
         _merge_surveys,
         "counting rows and levels",
     )
@@ -147,15 +160,21 @@ class Batched(Observations):
         options: Options,
         env: Mapping[str, Any] | None,
         earlier: Batched | None = None,
+        kept: Kept | None = None,
     ) -> None:
         plan = make_plan(
             parse(formula), reader, options, env, earlier.encoder.plan.categories if earlier else {}
         )
-        survey = _count_levels(plan, reader, earlier)
+        self.kept = kept if kept is not None and reader.is_local else Kept()
+        # Data that transforms have learned from must first show, by a further pass, that it does not change.
+        first = self.kept if self.kept.room and not reader.has_read else None
+        survey = _count_levels(plan, reader, earlier, first)
         if unequal := {name: found.levels for name, found in survey.categories.items() if not found.agreed}:
             # What was learned so far took those categories in the order in which they came.
             plan = make_plan(parse(formula), reader, options, env, {**plan.categories, **unequal})
             survey = _count_levels(plan, reader, None)
+        elif first is not None:
+            first.finish()
         self.reader, self.env, self.columns = reader, env, columns_of(plan.nodes, reader.empty())
         if not survey.tally.rows:
             raise no_rows_left(1, survey.n_kept, Counter() if survey.n_used else survey.missing)
@@ -192,12 +211,20 @@ class Batched(Observations):
             for name in others:
                 if name not in empty.names():
                     raise empty.unknown(name)
-        reply = self.reader.fold(
-            self.columns + others, partial(self.encoder.run, task), partial(_merge_replies, merge), "fitting"
-        )
+        if self.kept.batches and not also:
+            results = map(partial(self.encoder.result, task), self.kept.batches)
+            return (merged(results, partial(_merge_results, merge)) or [])[0]
+        self.kept.start()
+        kept = self.kept if self.kept.room and not also else None
+        run = partial(self.encoder.run, task, kept)
+        reply = self.reader.fold(self.columns + others, run, partial(_merge_replies, merge), "fitting")
         if reply is None:
             raise LinmodError(_CHANGED)
-        return reply[1][0] if self.confirm(reply[0]) else self.fold(task, merge, also)
+        if not self.confirm(reply[0]):
+            return self.fold(task, merge, also)
+        if kept is not None:
+            kept.finish()
+        return reply[1][0]
 
     def confirm(self, tally: Tally) -> bool:
         """Refuse a pass that did not read what the first one did. False means that it must be repeated."""

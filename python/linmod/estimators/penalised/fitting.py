@@ -96,6 +96,13 @@ def _collected(data: Any, columns: list[str]) -> Any:
 
 
 def _in_batches(paths: _Paths, parsed: Formula, data: Any, options: dict[str, Any]) -> Path:
+    from linmod.design.lazy import Kept
+
+    with Kept() as kept:
+        return _keeping_batches(paths, parsed, data, options, kept)
+
+
+def _keeping_batches(paths: _Paths, parsed: Formula, data: Any, options: dict[str, Any], kept: Any) -> Path:
     from linmod.design.lazy import observe, reader_for
 
     given, folds = paths.folds, NO_FOLDS
@@ -105,7 +112,7 @@ def _in_batches(paths: _Paths, parsed: Formula, data: Any, options: dict[str, An
         parsed = replace(parsed, groupings=((Name(given),),))
     elif not (given is None or is_count(given)):
         raise LinmodError("for lazy data, folds must be a number or a column's name, not an array")
-    observations = observe(parsed, data, **options)
+    observations = observe(parsed, data, kept=kept, **options)
     observations.spec.check_response()
     values = (observations.tally.rows + observations.n_missing) * len(observations.columns)
     if (

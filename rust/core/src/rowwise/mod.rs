@@ -1,8 +1,10 @@
 //! Results with an entry for each row: predictions, their spread, and the model matrix itself.
 
+mod chained;
 mod influence;
 mod splines;
 
+pub use chained::chained_sums;
 pub use influence::Deletion;
 pub use splines::splines;
 

@@ -50,9 +50,12 @@ pub fn splines(x: Column, knots: &[f64], degree: usize, mix: &[f64], out: &mut [
                     }
                 }
                 for (column, mix) in columns.iter_mut().zip(mix.chunks_exact(count)) {
+                    // Fresh memory that is read before it is written costs two page faults.
+                    let mut sum = [0.0; TILE];
                     for (b, &a) in basis.iter().zip(mix).filter(|(_, a)| **a != 0.0) {
-                        axpy(&mut column[first..first + len], a, b);
+                        axpy(&mut sum[..len], a, b);
                     }
+                    column[first..first + len].copy_from_slice(&sum[..len]);
                 }
             }
         }
