@@ -78,8 +78,9 @@ def compare(found: Answer, expected: Answer, restated: Restated, change: str) ->
 
 # Problems with what the first few seeds lack: a term tested beside an aliased one far from
 # the origin, and a column that only separated rows have. For mixed models, sequential tests beside a
-# three-way interaction, and under separation.
+# three-way interaction, and under separation. With absorbed factors, columns that those explain.
 HARD = [("lm", 41), ("probit", 33), ("lmer", 11), ("logit glmer", 12)]
+HARD += [("absorbed poisson", 14), ("absorbed poisson", 23), ("absorbed logit", 17), ("instruments", 18)]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 PROBES = 2
 # A probe moves a row that is not determined by about 1, and any other by its rounding.
-_MOVED = 1e-5
+MOVED = 1e-5
 
 
 class Direction(NamedTuple):
@@ -60,12 +60,33 @@ class Effects:
         """What a direction adds to some rows."""
         return keys.add_effects(frame.table(rows, None, None, None), self.centre, *direction)
 
-    def magnify_probes(self, factor: float, kept: Kept, frame: ModelFrame) -> float:
-        """By this much, or else as far as their rounding on the fit's own rows allows. Returns how much."""
-        moved = max(np.abs(self.along(probe, kept.keys, frame, kept.rows)).max() for probe in self.probes)
-        factor = max(min(factor, _MOVED / (100 * max(moved, 1e-16))), 1)
-        self.probes = [Direction(factor * coef, factor * effects) for coef, effects in self.probes]
-        return factor
+    def magnified(self, probe: Direction, factor: float, kept: Kept, frame: ModelFrame) -> Direction:
+        """By this much, or by less if its rounding would then move the fit's own rows."""
+
+        def most() -> float:
+            return MOVED / (10 * max(np.abs(self.along(probe, kept.keys, frame, kept.rows)).max(), 1e-16))
+
+        if most() < factor:
+            probe = self._polished(probe, kept, frame)
+            factor = min(factor, most())
+        return Direction(factor * probe.coef, factor * probe.effects)
+
+    def _polished(self, probe: Direction, kept: Kept, frame: ModelFrame) -> Direction:
+        """Less the fit of the model to what it still adds to the fit's own rows."""
+        moved, rows = np.zeros(frame.n), slice(None) if kept.rows is None else kept.rows
+        moved[rows] = self.along(probe, kept.keys, frame, kept.rows)
+        if np.abs(moved).max() > MOVED:
+            return probe
+        swept = kept.keys.absorber(kept.rows).least_squares(frame.table(kept.rows, moved, None, None))
+        r, step = swept["r"], np.zeros(len(probe.coef))
+        free = np.flatnonzero(r.diagonal()[:-1])
+        step[free] = np.linalg.solve(r[np.ix_(free, free)], r[free, -1])
+        coef, effects = probe.coef - step, probe.effects - swept["effects"] @ np.append(-step, 1)
+        constant = self.along(Direction(coef, effects), kept.keys, frame, kept.rows).mean()
+        own = zip(self.factors, by_factor(self.factors, effects), strict=True)
+        intercepts = [levels[:, 0] for factor, levels in own if factor.intercept]
+        (intercepts[0] if intercepts else coef[: int(frame.spec.intercept)])[:] -= constant
+        return Direction(coef, effects)
 
     def in_user_units(self) -> list[Floats]:
         """For each factor, a row of effects for each level, about the variables' own origins."""
@@ -190,7 +211,7 @@ class AbsorbedPredictions(Predictions):
             eta += take(own.offset, own.rows)
         lost = np.isnan(eta)
         for probe in effects.probes:
-            lost |= np.abs(effects.along(probe, keys, own, own.rows)) > _MOVED
+            lost |= np.abs(effects.along(probe, keys, own, own.rows)) > MOVED
         if lost.any():
             eta[lost] = np.nan
             missing = own.lacking(

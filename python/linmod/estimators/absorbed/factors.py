@@ -19,6 +19,7 @@ from linmod.formula.sections import MAX_SLOPES
 if TYPE_CHECKING:
     from linmod._native import Floats, Model, Rows
 
+_ROUNDING = 1e-15
 NO_COLUMNS = _native.Layout([])
 NO_ROWS: Rows = np.empty(0, dtype=np.int64)
 
@@ -59,6 +60,9 @@ class Factor:
             for k, values in enumerate(take(_slopes(frame, place), rows).T):
                 if term.intercept:
                     made.centres[:, k] = np.bincount(codes, values / counts[codes], levels + 1)
+                    # A value that is its level's mean becomes the centre, so that `slopes` need not round it.
+                    at_mean = np.abs(values - made.centres[codes, k]) < _ROUNDING * np.abs(values)
+                    made.centres[codes[at_mean], k] = values[at_mean]
                 size = np.abs(values - made.centres[codes, k]).max()
                 check_range([size, 1 / (size or 1)], f"the values that give {term.node.label} its slopes")
                 made.scales[k] = np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000))
@@ -90,7 +94,7 @@ class Factor:
         ):
             centred = values - centres[codes]
             # Values that differ by rounding give no slope.
-            centred[np.abs(centred) < 1e-15 * np.abs(values)] = 0
+            centred[np.abs(centred) < _ROUNDING * np.abs(values)] = 0
             found.append(centred * scale)
         return found
 

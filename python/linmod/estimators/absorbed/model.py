@@ -14,7 +14,14 @@ from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError, RankWarning, check_option
-from linmod.estimators.absorbed.effects import PROBES, AbsorbedPredictions, Direction, Effects, Recovery
+from linmod.estimators.absorbed.effects import (
+    MOVED,
+    PROBES,
+    AbsorbedPredictions,
+    Direction,
+    Effects,
+    Recovery,
+)
 from linmod.estimators.absorbed.factors import NO_COLUMNS, Keys
 from linmod.estimators.absorbed.leverage import Information
 from linmod.estimators.absorbed.regression import Design, Regression
@@ -23,7 +30,7 @@ from linmod.estimators.absorbed.sweep import with_terms
 from linmod.model import problems
 from linmod.model.abilities import AbsorbedEffects
 from linmod.model.covariance import Covariance
-from linmod.model.parameters import Solution
+from linmod.model.parameters import Solution, uncentred
 from linmod.model.prediction import PLAIN, Predictions, Target, Uncertainty
 from linmod.model.protocol import CoefficientTests, Estimator
 from linmod.model.rows import FittedRows
@@ -69,20 +76,27 @@ def recover(
     `fitted` are the singletons' linear predictors. The solution's null space holds the combinations of the
     columns that the factors absorb, and is rescaled where variables far from zero would hide a move along it.
     """
-    sweep, probes, ties = design.sweep, [], solution.centred(solution.null_space)
+    sweep, kept, ties = design.sweep, design.kept, solution.centred(solution.null_space)
     centre = np.append(sweep.centre[sweep.first :][own], level)
+    partial = Effects(kept.keys.factors, centre, estimate, [])
     if ties.size:
         sizes = np.where(
             sweep.sizes[own] > 0, sweep.sizes[own], np.where(centre[:-1] == 0, 1.0, np.abs(centre[:-1]))
         ).clip(min=1e-300)
         ties = ties / np.abs(ties).max(axis=0) / len(ties)  # so that the sum cannot overflow
-        mixed = ties / (sizes @ np.abs(ties)) @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
-        probes = [Direction(coef, -(sweep.effects[:, own] @ coef)) for coef in mixed.T]
-    partial = Effects(design.kept.keys.factors, centre, estimate, probes)
-    if probes and (remoteness := _remoteness(frame, design.kept.rows)) > 10:
-        factor = partial.magnify_probes(remoteness, design.kept, frame)
-        solution.null_space = solution.null_space * max(factor / 100, 1)  # it starts 100 times as sensitive
-    return Recovery(design.kept, design.ranks, partial, frame, fitted)
+        ties, remoteness = ties / (sizes @ np.abs(ties)), _remoteness(frame, kept.rows)
+
+        def probe(coef: Floats) -> Direction:
+            return partial.magnified(
+                Direction(coef, -(sweep.effects[:, own] @ coef)), remoteness, kept, frame
+            )
+
+        mixed = ties @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
+        partial.probes = [probe(coef) for coef in mixed.T]
+        if remoteness > 100:
+            sharper = np.column_stack([probe(coef).coef for coef in ties.T]) / MOVED
+            solution.null_space = uncentred(sharper, solution.centre)
+    return Recovery(kept, design.ranks, partial, frame, fitted)
 
 
 def _remoteness(frame: ModelFrame, rows: Rows | None) -> float:

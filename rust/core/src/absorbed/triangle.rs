@@ -15,7 +15,7 @@ use crate::kernels::products::sum;
 use crate::pass::Source;
 use crate::pass::survey::{Survey, with_scaling};
 use crate::qr::{MOST_BLURRED, PIVOT_NOISE, ROUNDING, SINGLE_ROUNDING, UNRESOLVED, factor_and_invert};
-use crate::runtime::zeros;
+use crate::runtime::{ensure_memory, zeros};
 use crate::{Error, Result};
 use nalgebra::{DMatrix, DVector};
 
@@ -53,8 +53,7 @@ pub(super) fn read(rows: Rows, column: Option<crate::design::Column>, absent: f6
 /// Root mean squares of a column, of its rounding in double precision, and of that as it was stored.
 struct Size {
     own: f64,
-    rounding: f64,
-    stored: f64,
+    rounding: [f64; 2],
 }
 
 pub(super) struct Sweeper<'a> {
@@ -67,6 +66,8 @@ pub(super) struct Sweeper<'a> {
     sizes: Vec<Size>,
     /// The columns that have proved dependent.
     pub held: Vec<bool>,
+    /// Those of them that are so only up to the rounding of float32.
+    blurred: Vec<usize>,
     /// The latest Cholesky factor, and the combination of the columns that leaves each one's remainder.
     lower: DMatrix<f64>,
     pub remainders: DMatrix<f64>,
@@ -83,8 +84,19 @@ impl<'a> Sweeper<'a> {
         let (p, none) = (layout.width(), || DMatrix::zeros(0, 0));
         let mix = DMatrix::from_fn(p + 1, p + 1 - first, |i, j| f64::from(i == j + first));
         let (swept, held) = (Swept::mixing(layout, rows, keys, scaling, mix)?, vec![false; p + 1 - first]);
-        let (solver, sizes) = (Solver::default(), vec![]);
-        Ok(Self { swept, rows, solver, first, sizes, held, lower: none(), remainders: none(), root_weight: 0.0 })
+        let (solver, sizes, blurred) = (Solver::default(), vec![], vec![]);
+        Ok(Self {
+            swept,
+            rows,
+            solver,
+            first,
+            sizes,
+            held,
+            blurred,
+            lower: none(),
+            remainders: none(),
+            root_weight: 0.0,
+        })
     }
 
     fn measure(&mut self, lengths: &[f64]) {
@@ -96,23 +108,26 @@ impl<'a> Sweeper<'a> {
         let size = |(j, length): (usize, &f64)| {
             let (size, whole) = (length / self.root_weight, length / self.root_weight + scaling.shift(j).abs());
             let single = if is_single(j) { (SINGLE_ROUNDING * whole).min(MOST_BLURRED * size) } else { 0.0 };
-            Size { own: size, rounding: ROUNDING * whole, stored: single.max(ROUNDING * whole) }
+            Size { own: size, rounding: [ROUNDING * whole, single.max(ROUNDING * whole)] }
         };
         self.sizes = (self.first..).zip(lengths).map(size).collect();
     }
 
-    /// For each column, how long rounding alone could leave it: that of its inputs, and that of its effects.
-    fn noise(&self, system: &System, of: impl Fn(&Size) -> f64) -> Vec<f64> {
+    /// For each column, how long rounding alone could leave it: that of its inputs, and that of its effects. The first
+    /// takes the inputs for double precision, and the second as they were stored.
+    fn noises(&self, system: &System) -> [Vec<f64>; 2] {
         let squares = |block: &Vec<Lanes>| {
             let weights = system.blocks.iter().flat_map(|blocks| &blocks.diagonal);
             weights.zip(block).fold(Lanes::ZERO, |sum, (&weight, &effect)| sum + effect * effect * weight).0
         };
-        let own = self.swept.effects.blocks.iter().flat_map(squares).zip(self.swept.mix.column_iter());
-        own.map(|(squares, mix)| {
-            let inputs: f64 = mix.iter().skip(self.first).zip(&self.sizes).map(|(b, size)| b.abs() * of(size)).sum();
-            inputs * self.root_weight + 0.25 * ROUNDING * squares.sqrt()
+        let effects = Vec::from_iter(self.swept.effects.blocks.iter().flat_map(squares));
+        [0, 1].map(|k| {
+            let own = effects.iter().zip(self.swept.mix.column_iter()).map(|(squares, mix)| {
+                let inputs = mix.iter().skip(self.first).zip(&self.sizes).map(|(b, size)| b.abs() * size.rounding[k]);
+                inputs.sum::<f64>() * self.root_weight + 0.25 * ROUNDING * squares.sqrt()
+            });
+            own.collect()
         })
-        .collect()
     }
 
     /// Improves every column's effects. Returns the columns' lengths before that, and the errors that are left.
@@ -141,8 +156,8 @@ impl<'a> Sweeper<'a> {
     }
 
     /// Sweeps and factors the columns under these weights. A working response is only regressed on the others.
-    pub fn factor(&mut self, system: &mut System, working: Working, tolerance: f64) -> Result<()> {
-        let (size, keys) = (self.held.len(), self.swept.keys);
+    pub fn factor(&mut self, system: &mut System, working: Working, mut aim: f64) -> Result<()> {
+        let (size, keys, finest) = (self.held.len(), self.swept.keys, tolerance(self.rows));
         if working.weights.is_some() {
             system.weigh(keys, self.rows, working.weights)?;
             self.solver.reweigh();
@@ -155,20 +170,26 @@ impl<'a> Sweeper<'a> {
         // The rank is that under the first weights. Later ones may all but vanish in the rows that tell columns apart.
         let is_first = self.sizes.is_empty();
         for _ in 0..MOST_ROUNDS + size {
-            let (before, errors) = self.sweep(system, working, tolerance)?;
+            let (before, errors) = self.sweep(system, working, aim)?;
             let products = self.swept.products(self.rows, working)?;
-            let noise = self.noise(system, |size| if is_first { size.stored } else { size.rounding });
+            let noises = self.noises(system);
+            let (least, noise) = (&noises[0], &noises[usize::from(is_first)]);
             let lengths = products.map_diagonal(f64::sqrt);
-            let is_accurate = |j: usize| errors[j] + 1e-14 * before[j] <= 100.0 * tolerance * lengths[j];
+            let is_accurate = |j: usize| errors[j] + 1e-14 * before[j] <= 100.0 * aim * lengths[j];
             // No remainder may lean on a doubtful column, which would magnify that one's error.
             let mut doubtful = vec![];
             let (lower, remainders) = loop {
                 let mut lower = products.clone();
                 let inverse = factor_and_invert(&mut lower, 0..0, |j, pivot| {
                     let squares = lengths[j] * lengths[j];
-                    self.held[j] |= j < tested && pivot.max(0.0) + PIVOT_NOISE * squares <= noise[j] * noise[j];
-                    let is_trusted = j < tested && !self.held[j] && doubtful.binary_search(&j).is_err();
-                    is_trusted && pivot > UNRESOLVED * squares && is_accurate(j)
+                    if j >= tested || self.held[j] {
+                        return false;
+                    }
+                    let is_resolved = pivot > UNRESOLVED * squares && is_accurate(j);
+                    let remainder = (pivot.max(0.0) + PIVOT_NOISE * squares).sqrt();
+                    self.held[j] = aim <= finest && remainder <= if is_resolved { noise[j] } else { least[j] };
+                    self.blurred.extend((self.held[j] && remainder > least[j]).then_some(j));
+                    is_resolved && !self.held[j] && doubtful.binary_search(&j).is_err()
                 })?;
                 let mut remainders = DMatrix::identity(size, size);
                 let mut coordinates = lower.columns(0, size - 1).transpose();
@@ -177,7 +198,7 @@ impl<'a> Sweeper<'a> {
                 let is_doubtful = |&j: &usize| {
                     let (pivot, own) = (lower[(j, j)], remainders.column(j));
                     let total = |sizes: &[f64]| own.iter().zip(sizes).map(|(b, s)| b.abs() * s).sum::<f64>();
-                    MOST_AMPLIFIED.sqrt() * pivot < total(lengths.as_slice()) || pivot <= total(&noise)
+                    MOST_AMPLIFIED.sqrt() * pivot < total(lengths.as_slice()) || pivot <= total(noise)
                 };
                 doubtful = (0..tested).filter(|&j| !self.held[j]).filter(is_doubtful).collect();
                 if doubtful.iter().all(|&j| lower[(j, j)] == 0.0) {
@@ -193,6 +214,7 @@ impl<'a> Sweeper<'a> {
                 (self.lower, self.remainders) = (lower, remainders);
                 return Ok(());
             }
+            aim = finest; // a dependence is kept as it is found
         }
         Err(Error::Inaccurate)
     }
@@ -204,7 +226,7 @@ impl<'a> Sweeper<'a> {
 
     /// The result of the latest [`Self::factor`], for the columns as they first were.
     pub fn finish(self, system: &System) -> Triangle {
-        let (size, noise) = (self.held.len(), self.noise(system, |size| size.stored));
+        let (size, noises) = (self.held.len(), self.noises(system));
         let mix = self.swept.mix.rows(self.first, size).into_owned();
         let mut back = DMatrix::identity(size, size);
         mix.solve_upper_triangular_mut(&mut back);
@@ -212,10 +234,11 @@ impl<'a> Sweeper<'a> {
         for j in (0..size).filter(|&j| self.held[j]) {
             // Only the columns that bring more than rounding are part of the dependence.
             let mut coef = -&mix * self.remainders.column(j);
+            let noise = noises[usize::from(self.blurred.contains(&j))][j];
             coef[j] = 0.0;
             for k in (0..j).rev() {
                 let own = coef[k].abs() * r.column(k).norm();
-                coef[k] *= f64::from(!self.held[k] && own > (4.0 * noise[j]).max(1e-10 * r.column(j).norm()));
+                coef[k] *= f64::from(!self.held[k] && own > (4.0 * noise).max(1e-10 * r.column(j).norm()));
             }
             r.set_column(j, &(&r * coef));
         }
@@ -243,6 +266,7 @@ impl Effects {
 
 /// Sweeps and factors a table's columns and its response. `system` must be that of the same rows.
 pub fn least_squares(layout: &Layout, rows: Rows, keys: Keys, system: &mut System) -> Result<Triangle> {
+    ensure_memory(rows.table.weights.map_or(0, |_| rows.count()))?;
     let weights = rows.table.weights.map(|weights| read(rows, Some(weights), 1.0));
     let (working, system) = (Working { weights: weights.as_deref(), response: None }, std::cell::RefCell::new(system));
     with_scaling(Source::new(layout, rows, None), Survey { response: true, origins: false }, |scaling| {
