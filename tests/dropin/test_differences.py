@@ -280,6 +280,7 @@ def test_separation_is_reported():
     close(results.bse, [np.nan, 1])
     assert np.isnan(results.t_test("g").pvalue)
     assert "separation" in str(results.summary())
+    assert not results.converged and not results.mle_retvals["converged"]
 
 
 def test_a_fit_that_stops_early_says_so(data, capsys):

@@ -79,6 +79,26 @@ def test_a_covered_script_never_reaches_statsmodels(data):
     assert not fell_back() and tally.ON_LINMOD["OLS.fit"] == 1
 
 
+@pytest.mark.parametrize(
+    "fit",
+    [
+        *(
+            lambda d, name=name: getattr(smf, name)("b ~ x", d).fit()
+            for name in ("ols", "gls", "glm", "rlm", "quantreg", "logit", "poisson", "mnlogit")
+        ),
+        lambda d: smf.negativebinomial("c ~ x", d).fit(),
+        lambda d: smf.mixedlm("y ~ x", d, groups="firm").fit(),
+        lambda d: sm.ZeroInflatedPoisson.from_formula("c ~ x", d).fit(),
+        lambda d: smf.ols("y ~ x", d).fit_regularized(alpha=0.1),
+        lambda d: smf.ols("y ~ x", d).fit().get_influence(),
+        lambda d: smf.ols("y ~ x", d).fit().t_test("x"),
+    ],
+)
+def test_results_pass_for_the_class_that_statsmodels_returns(data, fit):
+    theirs, ours = both(lambda: fit(data))
+    assert ours.__class__ is type(theirs) is not type(ours)
+
+
 def doubled(column):
     return 2 * column
 
@@ -311,7 +331,9 @@ def test_stargazer(data):
     table = pytest.importorskip("stargazer.stargazer").Stargazer
 
     def script():
-        return table([smf.ols("y ~ x + g", data).fit(), smf.logit("b ~ x", data).fit(disp=0)]).render_latex()
+        fits = [smf.ols("y ~ x + g", data).fit(), smf.logit("b ~ x", data).fit(disp=0)]
+        fits += [smf.rlm("y ~ x", data).fit(), smf.quantreg("y ~ x", data).fit(p_tol=1e-12, max_iter=5000)]
+        return table(fits).render_latex()
 
     theirs, ours = both(script)
     assert ours == theirs and not fell_back()

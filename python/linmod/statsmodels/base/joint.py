@@ -163,11 +163,6 @@ class JointResults(AgainstNull, Results):
         return self._fit.nobs
 
     @property
-    def converged(self) -> bool:
-        """Whether the iteration reached the likelihood's maximum or, under separation, its limit."""
-        return self._fit.converged
-
-    @property
     def _steps(self) -> int:
         return self._fit.maximum.iterations
 

@@ -234,6 +234,7 @@ class LikelihoodModel(Model):
             if problem.category is not ConvergenceWarning or options.get("warn_convergence", True):
                 warn(problem.text, problem.category)
         if disp:
+            converged = converged and not any(problem.category is SeparationWarning for problem in found)
             print(f"{'Converged' if converged else 'Did not converge'} in {steps} iterations.")
 
 

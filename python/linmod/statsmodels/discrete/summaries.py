@@ -21,6 +21,11 @@ class AgainstNull:
         def __getattr__(self, name: str) -> Any: ...
 
     @property
+    def converged(self) -> bool:
+        """Whether the iteration reached the likelihood's maximum. Under separation there is none."""
+        return self._fit.converged and not self._fit.parameters.divergent.any()
+
+    @property
     def mle_retvals(self) -> dict[str, Any]:
         """How the iteration ended. Each step evaluates the likelihood and its gradient together."""
         counts = dict.fromkeys(["iterations", "fcalls", "gcalls"], self._steps)

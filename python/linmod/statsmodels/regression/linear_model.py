@@ -561,6 +561,12 @@ class GLS(WLS):
         x = super().whiten(x)
         return x if self._whitening is None else self._whitening.apply(x)
 
+    def hessian_factor(self, params: Any, scale: float | None = None, observed: bool = True) -> Floats:
+        """Each row's weight in the information at unit scale, if `sigma` is diagonal."""
+        if self._whitening is not None:
+            raise NotSupportedError("hessian_factor of correlated rows", "use hessian")
+        return super().hessian_factor(params, scale, observed)
+
     @property
     def _log_precision(self) -> float:
         return super()._log_precision if self._whitening is None else -self._whitening.log_determinant

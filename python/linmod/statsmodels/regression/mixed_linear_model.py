@@ -273,8 +273,8 @@ class MixedLMResults(MeanResults):
 
     @property
     def normalized_cov_params(self) -> Matrix:
-        """The same as `cov_params()`."""
-        return self.cov_params()
+        """`cov_params()` over `scale`."""
+        return self.cov_params() / self.scale
 
     def t_test(self, r_matrix: Any, use_t: bool | None = None) -> ContrastResults:  # type: ignore[override]
         """Test each of some constraints. A matrix may have columns for only the fixed effects."""

@@ -62,14 +62,14 @@ class QuantReg(MeanModel):
 
 
 class QuantRegResults(MeanResults):
-    """A fitted quantile. As in statsmodels, it has no likelihood and no R squared, which are NaN."""
+    """A fitted quantile. As in statsmodels, its likelihood, R squared and F test are NaN."""
 
     _fit: QuantileModel
     _asked: tuple[str, bool]
     _usual_t = _own_errors = True
     scale = 1.0
     llf: Any = math.nan
-    rsquared = rsquared_adj = math.nan
+    rsquared = rsquared_adj = fvalue = f_pvalue = math.nan
 
     @cached_property
     def _density(self) -> other_errors.KernelErrors:

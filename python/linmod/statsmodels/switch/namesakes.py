@@ -81,7 +81,10 @@ def setting(value: Any) -> Any:
 def namesake(ours: type) -> type | None:
     """The class that a caller would have had in place of this one. Results come inside a wrapper."""
     found = next((THEIRS[kind] for kind in ours.__mro__ if kind in THEIRS), None)
-    return found and getattr(sys.modules[found.__module__], f"{found.__name__}Wrapper", found)
+    if found is None:
+        return None
+    wrappers = (getattr(sys.modules[one.__module__], f"{one.__name__}Wrapper", None) for one in found.__mro__)
+    return next(filter(None, wrappers), found)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

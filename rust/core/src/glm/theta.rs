@@ -43,16 +43,18 @@ impl Irls<'_> {
         let source = self.qr.source;
         let mut status;
         (at, status) = self.solve(at, Goal::Deviance(1.0))?;
-        theta = self.best_theta(source.sample(1 << 16), &at.coef, theta, 0.05)?.estimate;
-        let mut found = Theta { estimate: theta, se: f64::NAN };
+        theta = self.best_theta(source.sample(1 << 13), &at.coef, theta, 0.05)?.estimate;
+        let (mut found, mut is_solved) = (Theta { estimate: theta, se: f64::NAN }, false);
         for round in 0..self.most_iterations {
             let coef = if at.relative_step() < 1e-2 && status == Status::Converged {
                 self.estimate(&at)
             } else {
                 at.coef.clone()
             };
-            found = self.best_theta(source, &coef, theta, 1e-3)?;
-            if round > 0 && (found.estimate / theta).ln().abs() < 1e-9 * (1.0 + theta.sqrt()) {
+            // Theta will move again, so on long data the first round is not worth finishing.
+            let rough = round == 0 && !self.qr.is_cheap();
+            found = self.best_theta(source, &coef, theta, if rough { 0.1 } else { 1e-3 })?;
+            if is_solved && (found.estimate / theta).ln().abs() < 1e-9 * (1.0 + theta.sqrt()) {
                 return Ok((at, status, Theta { estimate: theta, ..found }));
             }
             theta = found.estimate;
@@ -61,7 +63,8 @@ impl Irls<'_> {
                 Ok(next) => next,
                 Err(_) => self.revisit(at.coef, false)?,
             };
-            (at, status) = self.solve(at, Goal::Estimate)?;
+            (at, status) = self.solve(at, if rough { Goal::Deviance(1.0) } else { Goal::Estimate })?;
+            is_solved = !rough;
         }
         Ok((at, Status::NotConverged, found))
     }
