@@ -28,6 +28,10 @@ class KeywordError(LinmodError, TypeError):
     """A keyword that the call does not take."""
 
 
+class MemoryLimitError(LinmodError, MemoryError):
+    """Work that needs more memory than there is."""
+
+
 class LinmodWarning(UserWarning):
     """A result that needs a second look."""
 

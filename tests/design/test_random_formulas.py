@@ -85,3 +85,10 @@ def exercise(name, seed, path):
 def test_a_random_formula_gives_a_model_or_a_clear_error(name, tmp_path):
     count = COUNT if name in (*SYNTAX, "aov") else COUNT // 3
     assert sum(exercise(name, seed, tmp_path / "model.json") for seed in range(count)) > count / 10
+
+
+def test_a_fit_with_more_columns_than_unseparated_rows_survives_a_file(tmp_path):
+    formula = "count ~ x:(y + grade + z + e + w + g + period + site + row)^2 + x | unit[[one]]"
+    fit = KINDS["absorbed_glm"].function(formula, DATA)
+    assert fit.rank > fit.nobs
+    use(fit, tmp_path / "model.json")

@@ -128,3 +128,18 @@ def exercise_kind(name, seed):
 @pytest.mark.parametrize("name", KINDS)
 def test_every_kind_gives_a_result_or_a_clear_error(name):
     assert sum(exercise_kind(name, seed) for seed in range(SEEDS)) > SEEDS / 10
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "unit"),
+    [
+        ("rq", "w", 1e-315),
+        ("elastic_net", "w", 1e-315),
+        ("elastic_net", "y", 1e-200),
+        ("instruments", "z", 1e-310),
+    ],
+)
+def test_units_that_underflow_are_refused(name, column, unit):
+    data = rows(100)
+    with pytest.raises(LinmodError, match="too small for float64"):
+        KINDS[name].fit(data.assign(**{column: data[column] * unit}), weights="w")

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from every_kind import KINDS, numbers, rows
 from numpy.testing import assert_allclose, assert_array_equal
 from support import ROOT
 
@@ -43,6 +44,17 @@ def answers(n=60_000):
     return np.concatenate([*numbers, *map(np.ravel, rest)])
 
 
+def answers_of_every_kind(n=30_000):
+    """Enough rows and levels for each kind to use its threads."""
+    data = rows(n, units=n // 30)
+    return np.concatenate([numbers(kind.tables(kind.fit(data), data[:40])) for kind in KINDS.values()])
+
+
+@pytest.fixture(scope="module")
+def expected_of_every_kind():
+    return answers_of_every_kind()
+
+
 @pytest.fixture(scope="module")
 def expected():
     return answers()
@@ -59,20 +71,22 @@ def run(script, **environment):
 
 
 @pytest.mark.parametrize("count", [1, 3, 16])
-def test_results_are_bit_identical_for_any_thread_count(count, expected):
+def test_results_are_bit_identical_for_any_thread_count(count, expected, expected_of_every_kind):
     before = linmod.get_threads()
     try:
         linmod.set_threads(count)
         assert linmod.get_threads() == count
         assert_array_equal(answers(), expected)
+        assert_array_equal(answers_of_every_kind(), expected_of_every_kind)
     finally:
         linmod.set_threads(before)
 
 
-def test_many_python_threads_fit_at_once():
-    alone = answers(9000)
+@pytest.mark.parametrize(("work", "n"), [(answers, 9000), (answers_of_every_kind, 3000)])
+def test_many_python_threads_fit_at_once(work, n):
+    alone = work(n)
     with ThreadPoolExecutor(8) as pool:
-        for found in pool.map(answers, [9000] * 8):
+        for found in pool.map(work, [n] * 8):
             assert_array_equal(found, alone)
 
 
@@ -97,9 +111,10 @@ def test_the_gil_is_released():
 
 @linux_only
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_can_fit(expected):
+def test_a_forked_child_can_fit(expected, expected_of_every_kind):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(answers).get(120), expected)
+        assert_array_equal(pool.apply_async(answers_of_every_kind).get(120), expected_of_every_kind)
 
 
 @linux_only
@@ -148,6 +163,40 @@ def test_under_a_memory_cap_a_long_fit_runs_and_a_wide_one_is_refused():
     ).split()
     assert printed[:2] == ["501"] * 2 and printed[-4:] == ["refused"] * 4
     assert set(printed) <= {"501", "3001", "4001", "refused"}
+
+
+@linux_only
+def test_under_any_memory_cap_every_kind_fits_or_is_refused():
+    """Each cap is tried in a child, and they rise until the fit succeeds. An abort prints its signal."""
+    printed = run(
+        """
+        import os, resource
+        import numpy as np
+        from every_kind import KINDS, rows
+
+        data = rows(200_000, units=5000).astype({"g": "category"})
+        np.ones((300, 300)) @ np.ones((300, 300))  # so that BLAS has its buffers
+        for name, kind in KINDS.items():
+            kind.fit(rows(300)).tidy()
+            for cap in np.geomspace(1e6, 1e9, 25):
+                if not (child := os.fork()):
+                    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+                    resource.setrlimit(resource.RLIMIT_AS, (used + int(cap),) * 2)
+                    try:
+                        kind.fit(data, weights="w").tidy()
+                    except MemoryError:
+                        os._exit(2)
+                    os._exit(0)
+                if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != 2:
+                    break
+            print(name, status)
+    """,
+        LINMOD_THREADS="2",
+        # So that glibc keeps no freed memory, which the cap would not count.
+        MALLOC_ARENA_MAX="1",
+        MALLOC_MMAP_THRESHOLD_="65536",
+    )
+    assert printed.splitlines() == [f"{name} 0" for name in KINDS]
 
 
 @linux_only

@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from every_kind import KINDS, numbers, rows
 
 from linmod import glm, lm
 
@@ -69,6 +70,28 @@ def test_a_worker_that_dies_during_the_fit_changes_nothing(client, partitioned, 
     fit = lm("y ~ x + factor(k)", partitioned(data).map_partitions(die_on_the_second_pass, meta=data[:0]))
     assert (tmp_path / "1").read_text() != (tmp_path / "2").read_text()
     pd.testing.assert_frame_equal(fit.tidy(), lm("y ~ x + factor(k)", data).tidy(), rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("name", os.environ.get("LINMOD_TEST_KILLS", "lmer poisson_net hurdle").split())
+def test_nor_does_one_that_dies_in_another_kinds_last_pass(name, client, partitioned, tmp_path):
+    kind, data = KINDS[name], rows(600)
+
+    def fit(folder, fatal):
+        def count_and_die(part):
+            if 300 in part.index:
+                (folder / str(reads := len(list(folder.iterdir())))).write_text(str(os.getpid()))
+                if reads == fatal:
+                    os._exit(1)
+            return part
+
+        folder.mkdir()
+        found = kind.fit(partitioned(data).map_partitions(count_and_die, meta=data[:0]))
+        return len(list(folder.iterdir())), numbers(kind.tables(found, data[:20]))
+
+    passes, expected = fit(tmp_path / "calm", None)
+    more, found = fit(tmp_path / "killed", passes - 1)
+    assert more > passes
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_progress_counts_partitions_on_a_terminal(client, partitioned, data, monkeypatch):

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from linmod.errors import LinmodError
+from linmod.errors import MemoryLimitError
 
 # Less than this is not worth asking the system about.
 _SLIGHT = 10**8
@@ -43,7 +43,7 @@ def memory_limit() -> float:
 def check_memory(rows: int, columns: int, what: str, advice: str) -> None:
     """Refuse to make this many float64 columns if they cannot fit."""
     if (size := 8 * rows * columns) > _SLIGHT and size > (limit := memory_limit()):
-        raise LinmodError(
+        raise MemoryLimitError(
             f"{what} of {rows:,} x {columns:,} needs {size / 1e9:,.1f} GB of memory, and the limit here is "
             f"{limit / 1e9:,.1f} GB; {advice}"
         )

@@ -203,7 +203,10 @@ def as_factor(value: Value) -> Factor:
     if isinstance(value, np.ndarray) and value.dtype.kind == "i":
         codes, numbers = _native.number_integers(value)
         return Factor(codes, tuple(map(str, numbers.tolist())), "sorted number")
-    codes, distinct = pd.factorize(value if isinstance(value, np.ndarray) else as_numbers(value))
+    # pandas would reserve a table for every row, and crashes if there is no memory for it.
+    codes, distinct = pd.factorize(
+        value if isinstance(value, np.ndarray) else as_numbers(value), size_hint=256
+    )
     return make_factor(codes, [level_label(number) for number in distinct], "sorted number")
 
 

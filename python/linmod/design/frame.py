@@ -145,6 +145,8 @@ class ModelFrame:
             numerics, codes, levels, keep, digest = self.borrowed
             try:
                 intact = _native.scan(self.n, numerics, codes, levels, keep).digest == digest
+            except MemoryError:
+                raise
             except ValueError:  # a code is now out of range
                 intact = False
             if not intact:

@@ -35,8 +35,9 @@ def write_parameters(parameters: Parameters) -> dict[str, Any]:
 def read_parameters(saved: dict[str, Any], nobs: int, p: int) -> Parameters:
     """What `write_parameters` wrote of `p` coefficients."""
     aliased, null_space = read_mask(saved["aliased"], p), values.read_columns(saved["null_space"], p)
-    rank = p - int(aliased.sum())
-    require(null_space.shape[1] == p - rank and nobs >= max(rank, 1), "the rank does not match the sizes")
+    rank, divergent = p - int(aliased.sum()), values.read_columns(saved["divergent"], p)
+    finite = rank - divergent.shape[1]  # `nobs` may leave out the separated rows
+    require(null_space.shape[1] == p - rank and nobs >= max(finite, 1), "the rank does not match the sizes")
     return Parameters(
         nobs=nobs,
         rank=rank,
@@ -45,7 +46,7 @@ def read_parameters(saved: dict[str, Any], nobs: int, p: int) -> Parameters:
         centre=values.read_vector(saved["centre"], p + 1),
         centred_coef=values.read_vector(saved["centred_coef"], p),
         null_space=null_space,
-        divergent=values.read_columns(saved["divergent"], p),
+        divergent=divergent,
     )
 
 

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use std::cell::{Cell, RefCell};
 
 pyo3::import_exception!(linmod.errors, LinmodError);
+pyo3::import_exception!(linmod.errors, MemoryLimitError);
 pyo3::create_exception!(linmod._native, ResponseError, PyValueError);
 
 thread_local! {
@@ -42,6 +43,7 @@ pub fn raise(error: Error) -> PyErr {
     match error {
         Error::Interrupted => RAISED.take().unwrap_or_else(|| PyKeyboardInterrupt::new_err(())),
         Error::Response { row } => ResponseError::new_err(row),
+        Error::Memory { .. } => MemoryLimitError::new_err(error.to_string()),
         other => LinmodError::new_err(other.to_string()),
     }
 }

@@ -80,7 +80,8 @@ impl fmt::Display for Error {
                  the weights are too unequal; absorb fewer factors or slopes",
             ),
             Self::Memory { bytes } => {
-                write!(f, "this model needs about {:.1} GB of memory, more than is available", *bytes as f64 / 1e9)
+                let size = (*bytes as f64 / 1e9).max(0.1);
+                write!(f, "this model needs about {size:.1} GB of memory, more than is available")
             }
             Self::Interrupted => f.write_str("interrupted"),
         }

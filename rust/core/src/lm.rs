@@ -63,7 +63,8 @@ fn fit_scaled(source: Source, scaling: Scaling) -> Result<LinearFit> {
     if source.layout.intercept && scaling.origins.is_empty() {
         solution.coef[0] = estimate.intercept / scaling.scale[p];
     }
-    let df = (source.count() + dependences.len()).saturating_sub(p);
+    // Only products that have underflowed can give a rank above the number of rows.
+    let df = (source.count() + dependences.len()).checked_sub(p).ok_or(Error::Overflow)?;
     let sigma = if df > 0 { residual_norm / (df as f64).sqrt() } else { 0.0 };
     solution.check_range(scaling, estimate.coef.as_slice(), sigma)?;
     Ok(LinearFit { solution, residual_norm, explained_norm, log_weights })

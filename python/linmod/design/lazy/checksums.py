@@ -128,7 +128,7 @@ class Sums(NamedTuple):
     @classmethod
     def of(cls, evaluation: Evaluation, rows: Array | None) -> Sums:
         """The sums over these rows of a batch."""
-        columns = []
+        columns: list[Array | Factor | Time] = []
         for column in (*evaluation.scope.columns.values(), *map(_hashes, evaluation.grouping_keys.values())):
             used = column if rows is None else take(column, rows)
             columns += map(_coded, used.columns if isinstance(used, Matrix) else [used])

@@ -10,6 +10,7 @@ import numpy as np
 from linmod import _native
 from linmod.design import ModelFrame, Spec
 from linmod.design.observations import Observations
+from linmod.errors import check_range
 from linmod.estimators.absorbed.effects import Direction
 from linmod.estimators.absorbed.factors import AllKept, Kept, Ranks
 from linmod.estimators.absorbed.model import AbsorbedModel, Counts, recover
@@ -49,12 +50,14 @@ class LeastSquaresModel(AbsorbedModel):
     norms: Norms
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(
         cls, estimator: Estimator, observations: Observations, frame: ModelFrame, design: Design, own: Rows
     ) -> Self:
         """The regression on the design's columns, with residuals from the `own` ones of its sweep."""
         sweep, kept, r = design.sweep, design.kept, design.sweep.r
         centre = np.append(sweep.centre[own], sweep.centre[-1]) if observations.spec.intercept else None
+        check_range(design.mix, "the instruments")
         solution = sweep.solve(r @ design.mix, r[:, -1], len(kept), centre)
         residual = np.zeros(len(r))
         residual[own], residual[-1] = -solution.centred_coef, 1
@@ -70,6 +73,7 @@ class LeastSquaresModel(AbsorbedModel):
             frame.offset,
         )
         null, misfit = _native.lm(alone)[1], float(lengths(r @ residual))
+        check_range(misfit, "the values or weights")
         if not r[-1, -1] and misfit <= 1e-12 * float(lengths(np.abs(r) @ np.abs(residual))):
             misfit = 0.0
         within = float(lengths(r[int(observations.spec.intercept) :, -1]))

@@ -63,7 +63,7 @@ class ClassModel(JointModel):
         if self.spec.has_offset or not self.spec.intercept:
             return math.nan
         seen = self.totals[self.totals > 0]
-        return float(-2 * seen @ np.log(seen / seen.sum()))
+        return -2 * float(seen.sum()) * float((seen / seen.sum()) @ (np.log(seen) - np.log(seen.sum())))
 
     def measure(self) -> dict[str, Any]:
         return {"null_deviance": self.null_deviance, **super().measure()}

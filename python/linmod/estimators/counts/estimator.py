@@ -66,8 +66,12 @@ class _Totals(NamedTuple):
     """The logarithm of the sum of the exponentials of the positive counts' offsets."""
 
     @classmethod
-    @np.errstate(all="ignore")
     def of(cls, frame: ModelFrame, rows: Rows | None) -> _Totals:
+        with np.errstate(all="ignore"):  # as a decorator, it could not be sent to a Dask worker
+            return cls._of(frame, rows)
+
+    @classmethod
+    def _of(cls, frame: ModelFrame, rows: Rows | None) -> _Totals:
         y, weights = take(frame.y, rows), take(frame.weights, rows)
         largest = float(y.max())
         if not (y.min() >= 0 and largest < 2**53 and np.array_equal(whole := y.astype(np.int64), y)):

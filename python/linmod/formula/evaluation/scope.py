@@ -26,7 +26,7 @@ from linmod.data.values import (
     type_of,
     zone_name,
 )
-from linmod.errors import LinmodError, described
+from linmod.errors import LinmodError, MemoryLimitError, described
 from linmod.formula.evaluation import bases, exact, factors, functions, operators, times  # noqa: F401 (they fill BUILTINS)
 from linmod.formula.evaluation.builtin import BUILTINS, unknown_function
 from linmod.formula.evaluation.context import Context, check_seen
@@ -154,7 +154,7 @@ class Scope:
                 raise
             raise within(f"in {node.label[:200]}", error) from error.__cause__
         except MemoryError:
-            raise LinmodError(
+            raise MemoryLimitError(
                 f"in {node.label[:200]}: there is not enough memory left for its {self.source.n:,} rows; "
                 f"the limit here is {memory_limit() / 1e9:,.1f} GB"
             ) from None

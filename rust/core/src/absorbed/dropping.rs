@@ -8,7 +8,7 @@ use super::Keys;
 use crate::design::Rows;
 use crate::glm::Model;
 use crate::kernels::panel::TILE;
-use crate::runtime::{threads, zeros};
+use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
 
 const SINGLETON: u8 = 1;
@@ -55,6 +55,7 @@ impl Tally {
 
 /// With a `model`, the table has its response.
 pub fn prune(keys: Keys, rows: Rows, model: Option<Model>) -> Result<Pruned> {
+    ensure_memory(rows.count() / 4 + 4 * keys.effects())?;
     let escapes = model.map(|model| escapes(rows, model)).transpose()?.unwrap_or_default();
     let (factors, cycles) = (keys.shapes.len(), 4 * keys.shapes.len() * rows.count());
     let tally = |factor: usize| {

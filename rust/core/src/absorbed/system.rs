@@ -119,6 +119,7 @@ impl System {
             return Err(Error::Shape("the counts are not those of the rows"));
         }
         let terms = shapes.iter().skip(1).map(|shape| shape.width()).sum();
+        ensure_memory(2 * keys.effects())?;
         let mut system = Self {
             shapes,
             counts,
@@ -244,6 +245,8 @@ impl System {
 
     /// Takes other weights, which are in the rows' own order.
     pub(super) fn weigh(&mut self, keys: Keys, rows: Rows, weights: Option<&[f64]>) -> Result<()> {
+        let blocks: usize = self.shapes.iter().map(|shape| shape.len() * shape.width()).sum();
+        ensure_memory(3 * blocks + weights.filter(|_| self.weights.is_empty()).map_or(0, <[f64]>::len))?;
         let (factors, starts, counts) = (self.shapes.len(), &self.starts, &self.counts);
         let (is_needed, is_sorted) = (self.terms > 0, self.is_sorted);
         let sorted = std::sync::Mutex::new(&mut self.weights);

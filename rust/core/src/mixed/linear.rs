@@ -160,6 +160,7 @@ impl<'a> Likelihood<'a> {
     /// What Satterthwaite's degrees of freedom need: the criterion's second derivatives in natural units, and the
     /// derivative of the fixed effects' covariance by each of the same parameters.
     pub fn sensitivity(&mut self, point: Point) -> Result<(DMatrix<f64>, Vec<DMatrix<f64>>)> {
+        ensure_memory(self.products.structure.memory(self.products.totals.nrows()).saturating_mul(3) / 2)?;
         let state = self.value(&point)?.ok_or(Error::Overflow)?.1;
         let state = if self.anchor_at(&point, &state) { self.value(&point)?.ok_or(Error::Overflow)?.1 } else { state };
         let covariance = |state: &State| state.fixed_root() * state.fixed_root().transpose() * state.variance;

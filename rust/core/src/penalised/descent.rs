@@ -313,6 +313,11 @@ impl Outline<'_> {
         };
         let first = started(0)?;
         let whole = &first.fits[0];
+        // Losses that underflow would make every lambda look as good as the first.
+        let slope = whole.at.gradient.iter().fold(0.0, |most, slope| slope.abs().max(most));
+        if whole.weight < 1e-290 || (whole.at.loss < 1e-290 && 0.0 < slope && slope < 1e-140) {
+            return Err(Error::Overflow);
+        }
         let lambdas = settings.lambdas.clone().unwrap_or_else(|| whole.default_lambdas(settings, self.rows));
         let (count, width) = (lambdas.len(), whole.standard.width());
         let values = count.saturating_mul(whole.point.len());

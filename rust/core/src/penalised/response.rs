@@ -9,7 +9,7 @@ use crate::kernels::elementary::{exp, ln, zero_unless};
 use crate::kernels::panel::TILE;
 use crate::kernels::products::lane_sum;
 use crate::runtime::simd::vectorised;
-use crate::runtime::zeros;
+use crate::runtime::{ensure_memory, zeros};
 use crate::{Error, Result};
 
 /// The rows' values of a column, which is `absent` throughout if there is none.
@@ -24,6 +24,7 @@ pub(super) fn read(rows: Rows, column: Option<Column>, absent: f64) -> Vec<f64> 
 
 /// The rows' responses, if the family allows them all.
 pub fn checked_response(rows: Rows, family: Family) -> Result<Vec<f64>> {
+    ensure_memory(rows.count())?;
     let y = read(rows, rows.table.response, 0.0);
     let refused = y.iter().position(|&y| !family.allows(y));
     refused.map_or(Ok(y), |i| Err(Error::Response { row: rows.tile(i / TILE).0.row(i % TILE) }))
@@ -42,6 +43,7 @@ impl Responses {
     pub fn read(rows: Rows, family: Family) -> Result<Self> {
         let table = rows.table;
         let y = checked_response(rows, family)?;
+        ensure_memory(2 * y.len())?;
         Ok(Self { y, weights: read(rows, table.weights, 1.0), offset: read(rows, table.offset, 0.0) })
     }
 

@@ -46,6 +46,9 @@ impl<'a> Design<'a> {
             tile.read_linear_response(y, &mut spare);
             tile.read(rows.table.weights, 1.0, w);
         }
+        if weights.iter().all(|&weight| weight < 1e-290) {
+            return Err(Error::Overflow);
+        }
         Ok(Self { source, scaling: qr.scaling, factor, response, weights })
     }
 

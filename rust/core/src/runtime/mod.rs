@@ -9,9 +9,12 @@ use nalgebra::DMatrix;
 /// Fails if `values` floats cannot be allocated now. A failed allocation later would abort the process.
 pub fn ensure_memory(values: usize) -> Result<()> {
     const ALWAYS_AVAILABLE: usize = 1 << 17;
+    /// For each thread's stack and small allocations.
+    const SPARE: usize = 3 << 17;
     let mut probe = Vec::<f64>::new();
-    if values > ALWAYS_AVAILABLE && probe.try_reserve_exact(values).is_err() {
-        return Err(Error::Memory { bytes: values.saturating_mul(8) });
+    if values > ALWAYS_AVAILABLE {
+        let values = values.saturating_add(SPARE * threads::count().min(16));
+        probe.try_reserve_exact(values).map_err(|_| Error::Memory { bytes: values.saturating_mul(8) })?;
     }
     std::hint::black_box(&probe);
     Ok(())

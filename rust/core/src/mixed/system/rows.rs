@@ -2,7 +2,7 @@
 
 use super::structure::pairs_among;
 use super::{Blocks, Effects, Pair, Shape, Stack};
-use crate::runtime::threads;
+use crate::runtime::{ensure_memory, threads};
 use crate::{Error, Result};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -78,6 +78,10 @@ impl<'a> RowPattern<'a> {
             return Err(Error::Shape("the grouping factors' columns differ in length"));
         }
         let shapes: Vec<_> = groupings.iter().map(|g| Shape { levels: g.levels, width: g.columns.len() }).collect();
+        // Each pair of factors may have a cell for every row, and a `Structure` follows.
+        let most_cells = len + known.iter().map(Pair::count).max().unwrap_or(0);
+        let levels: usize = shapes.iter().map(|shape| shape.levels).sum();
+        ensure_memory(6 * most_cells * pairs_among(shapes.len()).count() + (8 + shapes.len()) * levels)?;
         let (mut pairs, mut cells) = (vec![], vec![]);
         for (number, factors) in pairs_among(shapes.len()).enumerate() {
             let codes = [0, 1].map(|side| match known.get(number) {
