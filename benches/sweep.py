@@ -1,6 +1,6 @@
 """What the main table leaves out: sizes, widths, level counts and families, and every other public call.
 
-python benches/sweep.py [fits] [groups] [calls] [--write] [--rscript PATH]
+python benches/sweep.py [fits] [groups] [calls] [doors] [kinds] [--write] [--rscript PATH]
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 import contenders as c
+import doors
 import numpy as np
 import pandas as pd
 import publish
@@ -151,9 +152,36 @@ def calls(rscript: str | None) -> str:
     return publish.markdown(["Call", "200 rows", "R", "100,000 rows", "R"], list(rows.values()))
 
 
+def beside(cases: Iterator[doors.Case]) -> Iterator[tuple[str, str, str]]:
+    """Each case's name, our time, and the peer's with the ratio."""
+    for name, call, peer, peer_call in cases:
+        ours, theirs = median_seconds(call, 0.15)[0], peer_call and median_seconds(peer_call, 0.15)[0]
+        row = name, show(ours), f"{peer} {show(theirs)} ({theirs / ours:.1f}x)" if theirs else ""
+        print(*row, sep=" | ", flush=True)
+        yield row
+
+
+def other_doors(_: str | None) -> str:
+    rows: dict[str, list[str]] = {}
+    for n in doors.SIZES:
+        for name, *cells in beside(doors.of_size(n)):
+            rows.setdefault(name, [name]).extend(cells)
+    headers = ["Call", *(header for n in doors.SIZES for header in (f"{n:,} rows", "Peer"))]
+    return publish.markdown(headers, list(rows.values()))
+
+
+def kinds(_: str | None) -> str:
+    return publish.markdown(
+        ["200 groups of 200 x 3", "linmod", "A loop over"], list(beside(doors.by_group()))
+    )
+
+
+PARTS = {"fits": fits, "groups": groups, "calls": calls, "doors": other_doors, "kinds": kinds}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["fits", "groups", "calls"])
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--write", action="store_true", help="put the tables in the docs")
     parser.add_argument(
         "--rscript", default=shutil.which("Rscript"), help="without R, its peers are left out"
@@ -161,7 +189,7 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for part in options.parts:
-        text = {"fits": fits, "groups": groups, "calls": calls}[part](options.rscript)
+        text = PARTS[part](options.rscript)
         if options.write:
             publish.write_section(part, text)
 

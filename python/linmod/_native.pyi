@@ -102,8 +102,12 @@ class Table:
         offset: Column | None = None,
         trials: Column | None = None,
         computed: Swept | None = None,
+        unscanned: bool = False,
     ) -> Table:
         """With `computed`, the model's columns are those, and the layout's must be as many plain ones."""
+    @property
+    def digest(self) -> int | None:
+        """If `unscanned`, and a fit has found `numerics` finite: their share of a scan that has `y` first."""
     @property
     def width(self) -> int: ...
     def __len__(self) -> int: ...

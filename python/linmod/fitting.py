@@ -8,6 +8,7 @@ from typing import Any
 from linmod.data.frames import is_lazy
 from linmod.design import build, from_arrays
 from linmod.design.observations import InMemory, Observations
+from linmod.errors import LinmodError
 from linmod.formula import Formula, parse
 from linmod.grouped import fit_groups, key_names
 from linmod.grouped.fit import as_grouped_fit
@@ -38,7 +39,17 @@ def fit_formula(
 
         with Kept() as kept:
             return fit_observations(estimator, observe(formula, data, kept=kept, **options))
-    return fit_observations(estimator, InMemory(build(formula, data, **options)))
+    frame = build(formula, data, must_scan=not estimator.scans_rows, **options)
+    if frame.unscanned is not None:
+        try:
+            model = estimator.fit(InMemory(frame))
+        except LinmodError:
+            model = None  # the usual route leaves out the rows that are missing, or names the cause
+        if model is not None and frame.finish_scan():
+            model.warn()
+            return as_fit(model)
+        frame = build(formula, data, **options)
+    return fit_observations(estimator, InMemory(frame))
 
 
 def fit_matrix(estimator: Estimator, X: Any, y: Any, **options: Any) -> Any:

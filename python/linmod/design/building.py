@@ -16,7 +16,7 @@ from linmod.data.arrays import IN_PLACE
 from linmod.data.frames import SMALL, Copied, Source, open_source
 from linmod.data.memory import check_memory
 from linmod.design.coding import code_design, contrasts_for, make_spec
-from linmod.design.frame import ModelFrame
+from linmod.design.frame import ModelFrame, Unscanned
 from linmod.design.groupings import find_groupings, read_variables
 from linmod.design.reference_levels import common_levels
 from linmod.design.spec import Spec
@@ -27,6 +27,8 @@ from linmod.formula.evaluation.learned import Learned
 from linmod.formula.evaluation.scope import Scope
 
 NA_ACTIONS = ("omit", "exclude", "fail")
+# From this many values on, reading them once less repays the risk of having to start again.
+_LARGE = 10**6
 
 
 def build(
@@ -44,8 +46,12 @@ def build(
     several: bool = False,
     free_terms: frozenset[frozenset[str]] | None = None,
     outcomes: str | None = None,
+    must_scan: bool = True,
 ) -> ModelFrame:
-    """Evaluate `formula` on `data`, and learn its design from the rows that can be used."""
+    """Evaluate `formula` on `data`, and learn its design from the rows that can be used.
+
+    Unless it `must_scan`, the frame may be `unscanned`.
+    """
     parsed = parse(formula)
     if free_terms is not None and parsed.sections:
         raise parsed.sections.refusal(random=False)
@@ -60,9 +66,9 @@ def build(
         if frame is not None and (not (parsed.parts or parsed.groupings) or _add_groupings(frame)):
             frame.env = env
             return frame
-    if free_terms is not None and unweighted and contrasts is None and by is None:
+    if (free_terms is not None or not must_scan) and unweighted and contrasts is None and by is None:
         options = Options(None, None, None, None, na_action, binomial, None, several, free_terms)
-        if (frame := _wide_frame(parsed, source, options)) is not None:
+        if (frame := (_wide_frame if must_scan else _unscanned_frame)(parsed, source, options)) is not None:
             frame.env = env
             return frame
     scope = Scope(source, Learned(), env)
@@ -112,6 +118,28 @@ def _wide_frame(formula: Formula, source: Source, options: Options) -> ModelFram
     return plain_frame(spec, source, columns, formula.names, options, borrowed=True)
 
 
+def _unscanned_frame(formula: Formula, source: Source, options: Options) -> ModelFrame | None:
+    """The frame of many plain columns whose first rows are complete. The fit's own pass checks the others."""
+    if formula.parts or formula.groupings or formula.sections or source.n * len(formula.variables) < _LARGE:
+        return None
+    if (spec := plain_spec(formula)) is None or formula.response is None:
+        return None
+    columns, first = source.many(list(spec.learned.kinds)), min(source.n // 16, 4096)
+    if not all(
+        type(one) is np.ndarray and one.dtype in IN_PLACE and one.flags.c_contiguous for one in columns
+    ):
+        return None
+    scans = (
+        _native.scan(source.n, columns[:1], (), ()),
+        _native.scan(first, [c[:first] for c in columns], (), ()),
+    )
+    if any(scan.rows is not None or scan.infinite is not None for scan in scans):
+        return None
+    frame = _frame_of(spec, source, columns, formula.names, options)
+    frame.unscanned = Unscanned(columns, scans[0].digest)
+    return frame
+
+
 def _add_groupings(frame: ModelFrame) -> bool:
     """Give a plain frame its grouping factors, if every row has a level of each."""
     spec, source = frame.spec, frame.source
@@ -142,11 +170,18 @@ def plain_frame(
     scan = _native.scan(source.n, columns, (), ())
     if not source.n or scan.rows is not None or scan.infinite is not None:
         return None
+    frame = _frame_of(spec, source, columns, names, options)
+    if borrowed:
+        frame.borrowed = (columns, [], [], None, scan.digest)
+    return frame
+
+
+def _frame_of(
+    spec: Spec, source: Source, columns: list[Any], names: tuple[str, ...], options: Options
+) -> ModelFrame:
     frame = ModelFrame(spec, source, dict(zip(spec.all_variables, zip(columns[1:]), strict=True)))
     frame.y, frame.used_columns = columns[0].astype(np.float64, copy=False), names
     frame.options, frame.na_action = options, options.na_action
-    if borrowed:
-        frame.borrowed = (columns, [], [], None, scan.digest)
     return frame
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,16 @@ if TYPE_CHECKING:
 _OWN: Any = object()
 _BY_ROW = ("y", "weights", "offset", "trials")
 _EDITABLE = (np.ndarray, list, pd.api.extensions.ExtensionArray)
+
+
+@dataclass
+class Unscanned:
+    """A response and plain columns, of which only the response is known to be finite."""
+
+    columns: list[Array]
+    response_digest: int
+    table: _native.Table | None = None
+    """The one that the fit was given."""
 
 
 class ModelFrame:
@@ -63,6 +74,8 @@ class ModelFrame:
     used_columns: tuple[str, ...] = ()
     borrowed: tuple[list[Array], list[Array], list[int], Array | None, int] | None = None
     """Where the user's buffers are held rather than copies: what was scanned, and its digest."""
+    unscanned: Unscanned | None = None
+    """If given, the frame is good only for one fit, and then for `finish_scan`."""
 
     def __init__(self, spec: Spec, source: Source, arrays: dict[str, Sequence[Array]]) -> None:
         self.source, self.n, self.arrays = source, source.n, arrays
@@ -120,7 +133,24 @@ class ModelFrame:
     def fitting_table(self, rows: Array | None) -> _native.Table:
         """The engine's view of `rows`, which must have positive weights, with all that a fit reads."""
         columns = (self.numerics, self.codes, rows, self.y, self.weights, self.offset, self.trials)
-        return _native.Table(self.spec.layout, self.n, *columns)
+        if self.unscanned is None:
+            return _native.Table(self.spec.layout, self.n, *columns)
+        self.unscanned.table = table = _native.Table(self.spec.layout, self.n, *columns, unscanned=True)
+        return table
+
+    def finish_scan(self) -> bool:
+        """Whether an `unscanned` frame's values are all finite. Its fit has usually found that out."""
+        unscanned, self.unscanned = self.unscanned, None
+        assert unscanned is not None
+        if unscanned.table is not None and (others := unscanned.table.digest) is not None:
+            digest = (unscanned.response_digest + others) % 2**64
+        else:
+            scan = _native.scan(self.n, unscanned.columns, (), ())
+            if scan.rows is not None or scan.infinite is not None:
+                return False
+            digest = scan.digest
+        self.borrowed = (unscanned.columns, [], [], None, digest)
+        return True
 
     def hold(self, used: tuple[str, ...]) -> None:
         """Note the columns that were read, and copy those of them whose editing `verify` would not notice."""

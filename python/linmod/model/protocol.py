@@ -62,6 +62,8 @@ class Estimator(ABC):
     """False where the estimates have no valid errors, so that tables, effects and means come without any."""
     shrinks_levels: ClassVar[bool] = False
     """Whether a factor's levels are drawn towards a mean, which a new level can then take."""
+    scans_rows: ClassVar[bool] = False
+    """Whether `fit` reads the columns only by the engine's passes, which can check them on the way."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

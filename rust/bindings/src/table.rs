@@ -95,7 +95,7 @@ impl Table {
 #[pymethods]
 impl Table {
     #[new]
-    #[pyo3(signature = (layout, n, numerics, codes, rows=None, response=None, weights=None, offset=None, trials=None, computed=None))]
+    #[pyo3(signature = (layout, n, numerics, codes, rows=None, response=None, weights=None, offset=None, trials=None, computed=None, unscanned=false))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
         layout: Py<Layout>,
@@ -108,6 +108,7 @@ impl Table {
         offset: Option<Array>,
         trials: Option<Array>,
         computed: Option<Py<Swept>>,
+        unscanned: bool,
     ) -> PyResult<Self> {
         let mut owners = Vec::with_capacity(numerics.len() + codes.len() + 5);
         let mut hold = |array: Array| -> PyResult<Column<'static>> {
@@ -128,6 +129,7 @@ impl Table {
             computed: computed.as_ref().map(|own| unsafe {
                 std::mem::transmute::<&dyn Computed, &'static dyn Computed>(own.get().computed())
             }),
+            digest: unscanned.then(Default::default),
         };
         owners.extend(computed.map(Py::into_any));
         // SAFETY: as above. The slice itself is used only here, while the GIL is held.
@@ -141,6 +143,11 @@ impl Table {
 
     fn __len__(&self) -> usize {
         self.rows().count()
+    }
+
+    #[getter]
+    fn digest(&self) -> Option<u64> {
+        self.columns.digest.as_ref()?.get().copied()
     }
 
     #[getter]

@@ -87,9 +87,8 @@ def recover(
         ties, remoteness = ties / (sizes @ np.abs(ties)), _remoteness(frame, kept.rows)
 
         def probe(coef: Floats) -> Direction:
-            return partial.magnified(
-                Direction(coef, -(sweep.effects[:, own] @ coef)), remoteness, kept, frame
-            )
+            found = Direction(coef, -(sweep.effects[:, own] @ coef))
+            return partial.magnified(found, remoteness, kept, frame)
 
         mixed = ties @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
         partial.probes = [probe(coef) for coef in mixed.T]

@@ -39,6 +39,7 @@ class GlmEstimator(Vectorised, Record):
     """How a GLM is to be fitted."""
 
     name = "glm"
+    scans_rows = True
     options = ("family", "link", "start", "firth", "max_iter")
     residual_type = "deviance"
 

@@ -32,6 +32,7 @@ class LinearEstimator(Vectorised, Record):
     """Least squares has no settings."""
 
     name = "lm"
+    scans_rows = True
 
     def for_design(self, spec: Spec) -> Estimator:
         if spec.parsed.sections or not spec.responses:

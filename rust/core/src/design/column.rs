@@ -10,6 +10,7 @@
 //!   code relies on two reads of a value being equal, or on what an earlier scan found.
 
 use super::Positions;
+use super::checksum::Checksum;
 use crate::kernels::transpose::transpose_scaled;
 use crate::runtime::simd::vectorised;
 use std::marker::PhantomData;
@@ -184,6 +185,18 @@ impl<'a> Column<'a> {
     /// Fills `out` with `(value - centre) * scale`.
     pub(crate) fn read_scaled(&self, span: Span, centre: f64, scale: f64, out: &mut [f64]) {
         vectorised!(copy_as_stored!(self, span, out, |value: f64, _| (value - centre) * scale));
+    }
+
+    /// [`Self::read_scaled`] for a tile from row `first` on, with the checksum of the values as they are stored.
+    pub(super) fn read_checked(&self, first: usize, centre: f64, scale: f64, out: &mut [f64]) -> Checksum {
+        let (column, scale) = (*self, move |value: f64| (value - centre) * scale);
+        if self.is_float64() && self.stride == 8 && first + out.len() <= self.len {
+            // SAFETY: the rows, the stride and the type have just been checked.
+            let value = move |i: usize, _| unsafe { column.value(first + i, 8) };
+            return vectorised!(Checksum::converting(out, value, scale));
+        }
+        self.read(Span::From(first), out);
+        vectorised!(Checksum::converting(out, |_, held| held, scale))
     }
 
     /// Whether these float64 columns lie side by side in a row-major array.

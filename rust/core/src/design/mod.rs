@@ -1,5 +1,6 @@
 //! The model matrix as a description: borrowed columns, and which products of them make each term.
 
+mod checksum;
 mod column;
 mod combination;
 mod layout;

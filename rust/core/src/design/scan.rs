@@ -1,9 +1,10 @@
 //! One look at raw columns before a fit: missing rows, infinities, level counts and a checksum.
 
 use super::Column;
+use super::checksum::{Checksum, KEYS};
 use super::column::Span;
 use crate::kernels::panel::{Panel, TILE};
-use crate::runtime::simd::{prefetch, vectorised};
+use crate::runtime::simd::{prefetch_run, vectorised};
 use crate::runtime::{ensure_memory, threads};
 use crate::{Error, Result};
 use std::ops::Range;
@@ -21,32 +22,21 @@ pub struct Scan {
     pub digest: u64,
 }
 
-/// A checksum that depends on each value and its place, and whether all values are finite.
-/// Meanwhile it prefetches as many bytes from `ahead`.
+/// The checksum of whole tiles, and whether all values are finite. Meanwhile it prefetches as many bytes from `ahead`.
 fn digest(values: &[f64], place: usize, ahead: usize) -> (u64, bool) {
+    let (mut total, mut all_finite) = (0u64, true);
     vectorised! {
-        let (mut sums, mut running, mut zeros) = ([0u64; 8], [0u64; 8], [0.0; 8]);
-        let (blocks, rest) = values.as_chunks::<8>();
-        let mut last = [0.0; 8];
-        last[..rest.len()].copy_from_slice(rest);
-        let mut add = |block: &[f64; 8]| {
-            for lane in 0..8 {
-                let bits = block[lane].to_bits();
-                sums[lane] = sums[lane].wrapping_add(bits ^ (bits >> 32));
-                running[lane] = running[lane].wrapping_add(sums[lane]);
-                zeros[lane] += block[lane] * 0.0;
+        for (first, tile) in (0..).step_by(TILE).zip(values.chunks(TILE)) {
+            prefetch_run(ahead.wrapping_add(8 * first), tile.len());
+            let mut checksum = Checksum::default();
+            for (&value, &key) in tile.iter().zip(&KEYS) {
+                checksum.add(value, key);
             }
-        };
-        for (k, block) in blocks.iter().enumerate() {
-            prefetch(ahead.wrapping_add(k * size_of_val(block)));
-            add(block);
+            let (own, finite) = checksum.finish(place.wrapping_add(first));
+            (total, all_finite) = (total.wrapping_add(own), all_finite & finite);
         }
-        add(&last);
-        // Unless the lanes end up stored side by side, the compiler keeps each in a scalar register.
-        let (sums, running) = std::hint::black_box((sums, running));
-        let mix = |hash: u64, &part: &u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (sums.iter().chain(&running).fold(place as u64, mix), zeros.iter().sum::<f64>() == 0.0)
     }
+    (total, all_finite)
 }
 
 struct Columns<'a> {
@@ -149,7 +139,7 @@ pub fn scan(len: usize, numerics: &[Column], factors: &[(Column, usize)], keep: 
     let levels = factors.iter().fold(0usize, |sum, factor| sum.saturating_add(factor.1));
     ensure_memory(levels.saturating_mul(4).saturating_add(len))?;
     let columns = Columns { len, numerics, factors, keep };
-    let size = (CHUNK * 32 / numerics.len().max(32)).max(4 * levels).max(256);
+    let size = (CHUNK * 32 / numerics.len().max(32)).max(4 * levels).max(1).next_multiple_of(TILE);
     let mut total = Scan { counts: factors.iter().map(|f| vec![0; f.1]).collect(), ..Scan::default() };
     let merge = |(range, part): (Range<usize>, Scan)| {
         if part.rows.is_some() && total.rows.is_none() {

@@ -5,6 +5,7 @@ use super::{Column, Layout, Positions, Scaling};
 use crate::kernels::panel::{Panel, TILE};
 use crate::{Error, Result};
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 /// Writes the tile of this number, centred and scaled, with zeros beyond its rows.
 pub type Fill<'a> = Box<dyn FnMut(usize, &mut Panel) + 'a>;
@@ -29,6 +30,9 @@ pub struct Table<'a> {
     pub trials: Option<Column<'a>>,
     /// The model's columns themselves, in place of what the layout would make of the numeric ones.
     pub computed: Option<&'a dyn Computed>,
+    /// Given if the numeric columns have not been [scanned](super::scan). The first pass that reads them all then
+    /// fails at a value that is not finite, or else leaves here what they add to the checksum, after one other column.
+    pub digest: Option<Arc<OnceLock<u64>>>,
 }
 
 impl<'a> Table<'a> {
@@ -42,7 +46,7 @@ impl<'a> Table<'a> {
         let [numerics, codes] = [&self.numerics, &self.codes].map(|columns| columns.iter().map(&mut replace).collect());
         let extras = [self.response, self.weights, self.offset, self.trials];
         let [response, weights, offset, trials] = extras.map(|column| column.as_ref().map(&mut replace));
-        Table { len, numerics, codes, response, weights, offset, trials, computed: None }
+        Table { len, numerics, codes, response, weights, offset, trials, computed: None, digest: None }
     }
 
     /// Checks that the table has the columns that `layout` names, all of one length, and the rows in `index`.

@@ -7,6 +7,7 @@ use super::{Column, Fill, Layout, Rows};
 use crate::kernels::panel::{LANES, Panel, TILE};
 use crate::runtime::simd::vectorised;
 use crate::runtime::zeros;
+use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 /// The engine works on `(x - centre) * scale` for each model column and, last, for the response.
@@ -92,8 +93,9 @@ impl<'a> Tile<'a> {
     /// The addresses at which the next tile's columns start, for prefetching.
     pub fn upcoming(&self) -> impl Iterator<Item = usize> {
         let (table, next) = (self.rows.table, self.rows.after(self.number));
-        let others = [&table.response, &table.weights, &table.offset].into_iter().flatten();
-        let columns = table.numerics[..self.layout.numerics].iter().chain(others).enumerate();
+        let (numerics, others) =
+            (&table.numerics[..self.layout.numerics], [&table.response, &table.weights, &table.offset]);
+        let columns = numerics.iter().chain(others.into_iter().flatten()).chain(&table.codes).enumerate();
         columns.map_while(move |(place, column)| Some(column.ahead(next?, place * self.len)))
     }
 
@@ -131,6 +133,34 @@ impl<'a> Tile<'a> {
         self.read(table.offset, 0.0, spare);
         vectorised!(out.iter_mut().zip(spare).for_each(|(y, offset)| *y -= *offset));
         rescale(&mut out[..self.len], centre, scale);
+    }
+
+    /// Whether [`Self::load_checked`] is wanted for these rows, and would read each numeric column once.
+    pub fn would_check(layout: &Layout, scaling: &Scaling, rows: Rows) -> bool {
+        let columns = layout.dense.iter().skip(usize::from(layout.intercept));
+        rows.table.digest.as_ref().is_some_and(|digest| digest.get().is_none())
+            && (rows.is_whole() && layout.blocks.is_empty() && scaling.origins.is_empty())
+            && columns.len() == rows.table.numerics.len()
+            && columns.enumerate().all(|(k, dense)| dense.numerics == [k] && dense.lookups.is_empty())
+    }
+
+    /// [`Self::load`], with the tile's share of [`Table::digest`](super::Table::digest).
+    pub fn load_checked(&mut self, tile: usize) -> Result<u64> {
+        (self.number, (self.span, self.len)) = (tile, self.rows.tile(tile));
+        let (table, first, mut digest) = (self.rows.table, self.span.row(0), 0u64);
+        for (dense, out) in self.layout.dense.iter().zip(self.dense.columns_mut()) {
+            let (out, j) = (unpadded(out, self.len), dense.column);
+            let Some(&k) = dense.numerics.first() else {
+                out.fill(1.0);
+                continue;
+            };
+            let checksum = table.numerics[k].read_checked(first, self.scaling.centre[j], self.scaling.scale[j], out);
+            match checksum.finish((k + 1) * table.len + first) {
+                (own, true) => digest = digest.wrapping_add(own),
+                _ => return Err(Error::Shape("a column that was not scanned holds a value that is not finite")),
+            }
+        }
+        Ok(digest)
     }
 
     pub fn load(&mut self, tile: usize) {
@@ -217,7 +247,9 @@ impl<'a> Tile<'a> {
 /// Zeroes a column beyond `len`, and returns the rest.
 fn unpadded(column: &mut [f64], len: usize) -> &mut [f64] {
     let (rows, padding) = column.split_at_mut(len);
-    padding.fill(0.0);
+    if !padding.is_empty() {
+        padding.fill(0.0);
+    }
     rows
 }
 

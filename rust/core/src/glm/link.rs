@@ -77,6 +77,11 @@ impl Mean {
     }
 }
 
+#[inline(always)]
+fn log_normal_density(eta: f64) -> f64 {
+    -0.5 * eta * eta - 0.5 * (2.0 * PI).ln()
+}
+
 impl Link {
     pub fn named(name: &str, power: f64) -> Option<Self> {
         Some(match name {
@@ -96,22 +101,38 @@ impl Link {
 
     #[inline(always)]
     pub(crate) fn mean(self, eta: f64) -> Mean {
+        self.mean_from(eta, self.first_step(eta))
+    }
+
+    /// The exponential that the mean is made from, if there is one.
+    #[inline(always)]
+    pub(crate) fn first_step(self, eta: f64) -> f64 {
+        match self {
+            Self::Log => exp(eta),
+            Self::Logit => exp(-eta.abs()),
+            Self::Probit => exp(log_normal_density(eta)),
+            Self::Cloglog => exp(eta.clamp(f64::NEG_INFINITY, 300.0)),
+            _ => 0.0,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn mean_from(self, eta: f64, first_step: f64) -> Mean {
         let size = eta.abs();
         match self {
             Self::Identity => Mean::plain(true, eta, 1.0, 0.0),
             Self::Log => {
-                let (mu, rest) = (exp(eta), -exp_m1(eta));
+                let (mu, rest) = (first_step, -exp_m1(eta));
                 Mean { log_mu: eta, rise: 1.0, log_rest: ln(rest), fall: mu / rest, ..Mean::plain(true, mu, mu, 1.0) }
             }
             Self::Logit => {
-                let odds = exp(-size);
+                let odds = first_step;
                 let (bulk, log_bulk) = (1.0 / (1.0 + odds), -ln_1p_small(odds));
                 let (tail, logs) = (odds * bulk, [log_bulk - size, log_bulk]);
                 Mean::symmetric(eta, tail * bulk, (bulk - tail).copysign(-eta), tail, logs, [bulk, tail])
             }
             Self::Probit => {
-                let (log_density, ratio) = (-0.5 * eta * eta - 0.5 * (2.0 * PI).ln(), mills_ratio(size));
-                let density = exp(log_density);
+                let (log_density, density, ratio) = (log_normal_density(eta), first_step, mills_ratio(size));
                 let (tail, odds) = (density * ratio, density * ratio / (1.0 - density * ratio));
                 let logs = [log_density + ln(ratio), -ln_1p_small(odds)];
                 Mean::symmetric(eta, density, -eta, tail, logs, [1.0 / ratio, density * (1.0 + odds)])
@@ -122,7 +143,7 @@ impl Link {
                 Mean::symmetric(eta, density, -2.0 * PI * eta * density, tail, logs, hazards.map(|p| density / p))
             }
             Self::Cloglog => {
-                let hazard = exp(eta.clamp(f64::NEG_INFINITY, 300.0));
+                let hazard = first_step;
                 let (mu, slope, tiny) = (-exp_m1(-hazard), hazard * exp(-hazard), eta < -40.0);
                 let (log_mu, rise) = if tiny { (eta, 1.0) } else { (ln(mu), slope / mu) };
                 Mean { valid: true, mu, slope, bend: 1.0 - hazard, log_mu, rise, log_rest: -hazard, fall: hazard }

@@ -64,26 +64,40 @@ impl Irls<'_> {
             return Ok(None);
         }
         let mut pilot = Irls { qr: self.qr.on_sample(sample), point: self.point.clone(), ..*self };
-        let mut at = match pilot.at_responses() {
-            Err(Error::Overflow) => return Ok(None),
-            other => other?,
+        let null = NullModel { deviance: null.deviance * sample.count() as f64 / source.count() as f64, ..*null };
+        let nearer = match pilot.fit_sample(&null)? {
+            Some(coef) => match pilot.evaluate(coef, 0.0, true, null.deviance) {
+                Err(Error::Overflow) => None,
+                other => other?.ok(),
+            },
+            None => None,
         };
-        pilot.qr.held = (0..p).map(|j| !at.factor.keeps(j)).collect();
-        let share = sample.count() as f64 / source.count() as f64;
-        at = match pilot.first_step(at, &NullModel { deviance: share * null.deviance, ..*null }) {
+        let nearer = nearer.filter(|at| (0..p).all(|j| at.factor.keeps(j)));
+        // Below this, a step leaves less error than the sample's own.
+        let is_near = |at: &Iterate, times: f64| {
+            at.decrement < times * p as f64 * at.factor.totals.pearson / sample.count() as f64
+        };
+        let mut steps = if nearer.as_ref().is_some_and(|at| is_near(at, 30.0)) { 0..0 } else { 0..5 };
+        let mut at = match nearer.map_or_else(|| pilot.step_from_responses(&null), Ok) {
             Err(Error::Overflow | Error::NoFeasibleStart) => return Ok(None),
             other => other?,
         };
-        for _ in 0..5 {
-            let Some(next) = pilot.advance(&at, true)?.0 else { break };
+        while steps.next().is_some()
+            && let Some(next) = pilot.advance(&at, true)?.0
+        {
             at = next;
-            // Below this, the step is smaller than the sample's own error.
-            if at.decrement < 10.0 * p as f64 * at.factor.totals.pearson / sample.count() as f64 {
+            if is_near(&at, 10.0) {
                 break;
             }
         }
         self.qr.adopt_basis(pilot.qr);
         Ok(Some(at.coef + at.step))
+    }
+
+    fn step_from_responses(&mut self, null: &NullModel) -> Result<Iterate> {
+        let at = self.at_responses()?;
+        self.qr.held = (0..at.coef.len()).map(|j| !at.factor.keeps(j)).collect();
+        self.first_step(at, null)
     }
 
     /// The usual step from the responses if it is sound, else the null model, else a search for valid means.

@@ -5,7 +5,7 @@ use super::family::{Family, with_family};
 use super::link::{Link, with_link};
 use crate::design::{Combination, Layout, Tile};
 use crate::kernels::elementary::zero_unless;
-use crate::kernels::panel::{PAD, Panel};
+use crate::kernels::panel::{PAD, Panel, TILE};
 use crate::kernels::products::sum;
 use crate::pass::gram::Totals;
 use crate::runtime::simd::vectorised;
@@ -156,14 +156,20 @@ impl Rows<'_> {
         // Short local arrays cannot alias one another, which lets the compiler vectorise the inner loop.
         let [mut deviance, mut pearson, mut size] = [[0.0; PAD]; 3];
         let observed = self.observed;
+        // In one loop, the link and the family make a chain too long for the processor to overlap the rows.
+        let mut firsts = [0.0; TILE];
+        for (first, &eta) in firsts.iter_mut().zip(self.eta) {
+            *first = link.first_step(eta);
+        }
         let bounded = matches!(family, Family::Binomial | Family::Bernoulli) && !link.is_sigmoid();
         let outputs = weights.as_chunks_mut::<PAD>().0.iter_mut().zip(score.as_chunks_mut::<PAD>().0);
         for (block, (weights, score)) in outputs.enumerate() {
-            let [y, prior, eta] = [self.y, self.prior, self.eta].map(|column| &column.as_chunks::<PAD>().0[block]);
+            let [y, prior, eta, first] =
+                [self.y, self.prior, self.eta, &firsts].map(|column| &column.as_chunks::<PAD>().0[block]);
             let [mut new_weights, mut new_score] = [[0.0; PAD]; 2];
             for i in 0..PAD {
                 let (prior, unit) = (prior[i], link.unit(eta[i]));
-                let row = family.contribution(y[i], link.mean(eta[i]));
+                let row = family.contribution(y[i], link.mean_from(eta[i], first[i]));
                 let weighted = |value: f64| zero_unless(prior > 0.0, prior * value);
                 new_weights[i] = weighted(if observed { row.observed } else { row.fisher });
                 new_score[i] = weighted(row.score);

@@ -5,5 +5,6 @@ pub mod exact;
 pub mod integers;
 pub mod panel;
 pub mod products;
+pub mod scatter;
 pub mod special;
 pub mod transpose;

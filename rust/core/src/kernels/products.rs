@@ -4,8 +4,8 @@ use super::panel::{LANES, Panel};
 use crate::runtime::simd::{arch, prefetch, vectorised};
 use pulp::{Simd, WithSimd};
 
-/// How many weighted columns stay in the first-level cache while the others stream past them.
-pub const RESIDENT: usize = 12;
+/// The most weighted columns that stay in the first-level cache while the others stream past them.
+pub const RESIDENT: usize = 16;
 
 /// Sums `term(i)` over `0..len` in eight lanes: vectorisable, and the same on every instruction set.
 #[inline(always)]
@@ -86,11 +86,23 @@ impl WithSimd for CrossProducts<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
+        // Taller blocks need more registers, and waste more beside the diagonal.
+        if S::REGISTER_COUNT >= 32 && self.columns.len() > 128 {
+            self.in_blocks::<S, 8, RESIDENT>(simd)
+        } else {
+            self.in_blocks::<S, 4, 12>(simd)
+        }
+    }
+}
+
+impl CrossProducts<'_> {
+    #[inline(always)]
+    fn in_blocks<S: Simd, const M: usize, const HELD: usize>(self, simd: S) {
         let size = self.columns.len();
         // Working back from the last column leaves the incomplete group where the triangle is narrowest.
         let (mut end, upcoming) = (size, self.upcoming);
         while end > 0 {
-            let start = end.saturating_sub(RESIDENT);
+            let start = end.saturating_sub(HELD);
             if let Some(weights) = self.weights {
                 for (j, weighted) in (start..end).zip(self.scratch.columns_mut()) {
                     for ((out, x), w) in weighted.iter_mut().zip(self.columns[j]).zip(weights) {
@@ -103,18 +115,19 @@ impl WithSimd for CrossProducts<'_> {
                 (_, Some(_)) => self.scratch.column(j - start),
                 _ => self.columns[j],
             };
+            let held: [_; HELD] = std::array::from_fn(|k| weighted(end.saturating_sub(k + 1).max(start)));
             for i in (0..end).step_by(3) {
-                let mut top = end;
-                while top > start.max(i) {
-                    let js: [usize; 4] = std::array::from_fn(|k| top.saturating_sub(k + 1).max(start));
-                    let (a, b) = (js.map(weighted), &self.columns[i..top]);
-                    let (fresh, ahead) = ((top - start).min(4), upcoming.next().unwrap_or(a[0].as_ptr().addr()));
+                for (top, &a) in (start.max(i) + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0) {
+                    // A wide tile fills the second-level cache, so the next is fetched only as this one is left.
+                    let next = if M == 4 || end * end < 56 * size { upcoming.next() } else { None };
+                    let streamed = self.columns.get(i + 3 + (end - top) / M).filter(|_| M > 4).unwrap_or(&a[0]);
+                    let ahead = next.unwrap_or(streamed.as_ptr().addr());
+                    let (b, js) = (&self.columns[i..top], (start..top).rev());
                     match b.len() {
-                        1 => store(dots::<S, 1>(simd, a, b, ahead), &js[..fresh], size, i, self.out),
-                        2 => store(dots::<S, 2>(simd, a, b, ahead), &js[..fresh], size, i, self.out),
-                        _ => store(dots::<S, 3>(simd, a, b, ahead), &js[..fresh], size, i, self.out),
+                        1 => store(dots::<S, M, 1>(simd, a, b, ahead), js, size, i, self.out),
+                        2 => store(dots::<S, M, 2>(simd, a, b, ahead), js, size, i, self.out),
+                        _ => store(dots::<S, M, 3>(simd, a, b, ahead), js, size, i, self.out),
                     }
-                    top = top.saturating_sub(4);
                 }
             }
             end = start;
@@ -123,7 +136,13 @@ impl WithSimd for CrossProducts<'_> {
 }
 
 #[inline(always)]
-fn store<const N: usize>(dots: [[f64; N]; 4], js: &[usize], size: usize, i: usize, out: &mut [f64]) {
+fn store<const M: usize, const N: usize>(
+    dots: [[f64; N]; M],
+    js: impl Iterator<Item = usize>,
+    size: usize,
+    i: usize,
+    out: &mut [f64],
+) {
     for (dots, j) in dots.iter().zip(js) {
         axpy(&mut out[j * size + i..][..N], 1.0, dots);
     }
@@ -140,13 +159,13 @@ pub fn inner_products(a: &[&[f64]], b: &[&[f64]], out: &mut [f64], upcoming: &mu
             let Self(a, b, out, upcoming) = self;
             for first in (0..a.len()).step_by(4) {
                 let is: [usize; 4] = std::array::from_fn(|k| (first + k).min(a.len() - 1));
-                let (four, is) = (is.map(|i| a[i]), &is[..4.min(a.len() - first)]);
+                let four = is.map(|i| a[i]);
                 for j in (0..b.len()).step_by(3) {
                     let ahead = upcoming.next().unwrap_or(four[0].as_ptr().addr());
                     match b.len() - j {
-                        1 => store(dots::<S, 1>(simd, four, &b[j..], ahead), is, b.len(), j, out),
-                        2 => store(dots::<S, 2>(simd, four, &b[j..], ahead), is, b.len(), j, out),
-                        _ => store(dots::<S, 3>(simd, four, &b[j..], ahead), is, b.len(), j, out),
+                        1 => store(dots::<S, 4, 1>(simd, four, &b[j..], ahead), first..a.len(), b.len(), j, out),
+                        2 => store(dots::<S, 4, 2>(simd, four, &b[j..], ahead), first..a.len(), b.len(), j, out),
+                        _ => store(dots::<S, 4, 3>(simd, four, &b[j..], ahead), first..a.len(), b.len(), j, out),
                     }
                 }
             }
@@ -155,16 +174,21 @@ pub fn inner_products(a: &[&[f64]], b: &[&[f64]], out: &mut [f64], upcoming: &mu
     arch().dispatch(Inner(a, b, out, upcoming));
 }
 
-/// The dot products of four columns with `N` others, all accumulated in registers.
+/// The dot products of `M` columns with `N` others, all accumulated in registers.
 #[inline(always)]
-pub fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]], ahead: usize) -> [[f64; N]; 4] {
+pub fn dots<S: Simd, const M: usize, const N: usize>(
+    simd: S,
+    a: [&[f64]; M],
+    b: &[&[f64]],
+    ahead: usize,
+) -> [[f64; N]; M] {
     let len = b[0].len() / S::F64_LANES;
-    let a: [_; 4] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
+    let a: [_; M] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
     let b: [_; N] = std::array::from_fn(|k| &S::as_simd_f64s(b[k]).0[..len]);
-    let mut sums = [[simd.splat_f64s(0.0); N]; 4];
+    let mut sums = [[simd.splat_f64s(0.0); N]; M];
     for i in 0..len {
         prefetch(ahead + i * size_of::<S::f64s>());
-        for j in 0..4 {
+        for j in 0..M {
             for k in 0..N {
                 // SAFETY: every slice was cut to `len` above.
                 let (a, b) = unsafe { (*a[j].get_unchecked(i), *b[k].get_unchecked(i)) };
@@ -172,8 +196,8 @@ pub fn dots<S: Simd, const N: usize>(simd: S, a: [&[f64]; 4], b: &[&[f64]], ahea
             }
         }
     }
-    let mut out = [[0.0; N]; 4];
-    for j in 0..4 {
+    let mut out = [[0.0; N]; M];
+    for j in 0..M {
         for k in 0..N {
             out[j][k] = simd.reduce_sum_f64s(sums[j][k]);
         }
@@ -258,7 +282,8 @@ mod tests {
 
     #[test]
     fn cross_products_are_right_for_every_size_and_instruction_set() {
-        for (size, (name, arch)) in (1..30).flat_map(|size| paths().into_iter().map(move |a| (size, a))) {
+        for (size, (name, arch)) in (1..30).chain(129..147).flat_map(|size| paths().into_iter().map(move |a| (size, a)))
+        {
             let x = integers(70, size + 1);
             let columns: Vec<_> = (0..size).map(|j| x.column(j)).collect();
             let (w, mut out) = (x.column(size), vec![0.0; size * size]);

@@ -4,10 +4,12 @@ use super::{Fold, Partial, Size};
 use crate::design::{Combination, Layout, Scaling, Tile};
 use crate::glm::working::{Point, Working};
 use crate::kernels::elementary::ln;
-use crate::kernels::panel::Panel;
+use crate::kernels::panel::{Panel, TILE};
 use crate::kernels::products::{CrossProducts, RESIDENT, axpy, lane_sum, sum, weighted_squares};
+use crate::kernels::scatter::scatter;
+use crate::kernels::transpose::products_by_row;
 use crate::qr::Derived;
-use crate::runtime::simd::vectorised;
+use crate::runtime::simd::{prefetch_run, vectorised};
 use crate::runtime::square_of_zeros;
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
@@ -100,29 +102,30 @@ impl Plan {
     }
 
     /// Adds each row, given by `columns` and weighted, to its cell of every block and pair of blocks.
-    fn add_cells(&self, tile: &Tile, row: &Weighted, by_row: &mut [f64], scratch: &mut Panel, sums: &mut [f64]) {
+    fn add_cells(&self, tile: &Tile, row: Weighted, scratch: &mut Panel, by_row: &mut [[f64; 4]], sums: &mut [f64]) {
         let (last, w) = (row.columns.len() - 1, &row.weights[..tile.len]);
-        for (k, column) in row.columns.iter().enumerate() {
-            let out = by_row.chunks_exact_mut(self.width);
-            match row.score {
-                Some(score) if k == last => out.zip(score).for_each(|(out, s)| out[k] = *s),
-                _ => out.zip(w).zip(*column).for_each(|((out, w), x)| out[k] = w * x),
+        let mut halves: [_; 2] = by_row.split_at_mut(by_row.len() / 2).into();
+        let mut fetch = || row.upcoming.next().into_iter().for_each(|ahead| prefetch_run(ahead, tile.len));
+        let pair = |k: usize| match row.score {
+            Some(score) if k >= last => [score, &[1.0; TILE][..]],
+            _ => [row.columns[k.min(last)], row.weights],
+        };
+        for first in (0..self.width).step_by(8) {
+            for (half, out) in halves.iter_mut().enumerate().filter(|(half, _)| first + 4 * half <= last) {
+                fetch();
+                products_by_row(std::array::from_fn(|k| pair(first + 4 * half + k)), &mut out[..tile.filled()]);
             }
-        }
-        for (block, &(start, _)) in self.blocks.iter().enumerate() {
-            let (table, values, centre) = (&mut sums[start..], tile.values(block), tile.scaling.block_centre[block]);
-            vectorised! {
-                for (i, (row, &cell)) in by_row.chunks_exact(self.width).zip(tile.cells(block)).enumerate() {
-                    let (value, out) = (values.map_or(1.0, |v| v[i] - centre), &mut table[cell as usize * self.width..]);
-                    for (out, row) in out.as_chunks_mut::<8>().0.iter_mut().zip(row.as_chunks::<8>().0) {
-                        *out = std::array::from_fn(|k| out[k] + value * row[k]);
-                    }
-                }
+            for (block, &(start, _)) in self.blocks.iter().enumerate() {
+                fetch();
+                let (table, step) = (sums[start + first..].as_chunks_mut::<8>().0, self.width / 8);
+                let (cells, centre) = (tile.cells(block), tile.scaling.block_centre[block]);
+                vectorised!(add_rows(table, cells, step, [&*halves[0], &*halves[1]], tile.values(block), centre));
             }
         }
         let own = self.blocks.iter().enumerate().filter_map(|(block, &(_, start))| Some((block, block, start?)));
         for (a, b, start) in own.chain(self.pairs.iter().copied()) {
             let mut products = w;
+            fetch();
             if tile.values(a).or(tile.values(b)).is_some() {
                 let out = &mut scratch.column_mut(0)[..w.len()];
                 out.copy_from_slice(w);
@@ -133,10 +136,31 @@ impl Plan {
                 products = out;
             }
             let (table, step) = (&mut sums[start..], if a == b { 0 } else { tile.layout.blocks[b].cells.len() + 1 });
-            for ((&first, &second), product) in tile.cells(a).iter().zip(tile.cells(b)).zip(products) {
-                table[first as usize * step + second as usize] += product;
-            }
+            let (first, second) = (&tile.cells(a)[..products.len()], &tile.cells(b)[..products.len()]);
+            let place = |i: usize| first[i] as usize * step + second[i] as usize;
+            scatter(products.len(), place, |i, place| table[place] += products[i]);
         }
+    }
+}
+
+/// Adds the two halves of each row, times its value less `centre` if there are values, to its cell of `table`.
+#[inline(always)]
+fn add_rows(
+    table: &mut [[f64; 8]],
+    cells: &[u32],
+    step: usize,
+    halves: [&[[f64; 4]]; 2],
+    values: Option<&[f64]>,
+    centre: f64,
+) {
+    let (place, [low, high]) = (|i: usize| cells[i] as usize * step, halves.map(|half| &half[..cells.len()]));
+    let mut add = |i: usize, place: usize, value: f64| {
+        let (row, out): ([f64; 8], _) = (pulp::cast([low[i], high[i]]), &mut table[place]);
+        *out = std::array::from_fn(|k| out[k] + value * row[k]);
+    };
+    match values {
+        None => scatter(cells.len(), place, |i, place| add(i, place, 1.0)),
+        Some(values) => scatter(cells.len(), place, |i, place| add(i, place, values[i] - centre)),
     }
 }
 
@@ -146,6 +170,8 @@ struct Weighted<'a> {
     weights: &'a [f64],
     /// Stands for the weighted last column.
     score: Option<&'a [f64]>,
+    /// The next tile's columns that have not yet been fetched from memory.
+    upcoming: &'a mut dyn Iterator<Item = usize>,
 }
 
 impl Fold for Gram {
@@ -168,7 +194,7 @@ impl Fold for Gram {
         let mut working = self.point.as_ref().map(|point| Working::new(point, layout, rows));
         let (mut derived, mut linear) = (Panel::scratch(rows, combination.outputs()), Panel::scratch(rows, 3));
         let mut scratch = Panel::scratch(rows, RESIDENT.min(plan.targets.len()));
-        let mut by_row = vec![0.0; if layout.blocks.is_empty() { 0 } else { rows * plan.width }];
+        let mut by_row = vec![[0.0; 4]; if layout.blocks.is_empty() { 0 } else { 2 * rows.next_multiple_of(8) }];
         let response_derived = self.derived.last().is_some_and(|d| d.column == layout.width());
 
         move |tile, partial| {
@@ -214,7 +240,13 @@ impl Fold for Gram {
             CrossProducts { columns, weights: (!unweighted).then_some(weights), last: score, scratch, out, upcoming }
                 .run();
             if !plan.blocks.is_empty() {
-                plan.add_cells(tile, &Weighted { columns, weights, score }, &mut by_row, scratch, &mut partial.sums);
+                plan.add_cells(
+                    tile,
+                    Weighted { columns, weights, score, upcoming },
+                    scratch,
+                    &mut by_row,
+                    &mut partial.sums,
+                );
             }
         }
     }

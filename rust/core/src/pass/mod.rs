@@ -90,20 +90,31 @@ pub(crate) fn fold(task: &impl Fold, layout: &Layout, scaling: &Scaling, rows: R
     ensure_memory(values.saturating_mul(threads::count() + 1))?;
     // A chunk is long enough to repay clearing and merging its partial result.
     let per_chunk = (CHUNK_CYCLES.max(values * 200) / (cost * TILE)).clamp(1, 512);
+    let checks = Tile::would_check(layout, scaling, rows);
     let work = |chunk: usize| {
-        let (mut tile, mut partial) = (Tile::new(layout, scaling, rows), Partial::new(size));
+        let (mut tile, mut partial, mut digest) = (Tile::new(layout, scaling, rows), Partial::new(size), 0u64);
         let mut add = task.start(layout, tile.capacity);
         for index in chunk * per_chunk..rows.tiles().min((chunk + 1) * per_chunk) {
-            tile.load(index);
+            if checks {
+                digest = digest.wrapping_add(tile.load_checked(index)?)
+            } else {
+                tile.load(index)
+            }
             add(&tile, &mut partial);
         }
-        Ok(partial)
+        Ok((partial, digest))
     };
-    let mut total: Option<Partial> = None;
-    threads::fold(rows.tiles().div_ceil(per_chunk), rows.count() * cost, work, |partial| match &mut total {
-        Some(total) => total.merge(&partial),
-        None => total = Some(partial),
+    let (mut total, mut digest): (Option<Partial>, _) = (None, 0u64);
+    threads::fold(rows.tiles().div_ceil(per_chunk), rows.count() * cost, work, |(partial, own)| {
+        digest = digest.wrapping_add(own);
+        match &mut total {
+            Some(total) => total.merge(&partial),
+            None => total = Some(partial),
+        }
     })?;
+    if let Some(place) = rows.table.digest.as_ref().filter(|_| checks) {
+        place.get_or_init(|| digest);
+    }
     Ok(total.unwrap_or_else(|| Partial::new(size)))
 }
 

@@ -4,7 +4,7 @@ use super::{Fold, Partial, Size};
 use crate::design::{Layout, Tile};
 use crate::kernels::exact::{self, Exact};
 use crate::kernels::panel::Panel;
-use crate::runtime::simd::{prefetch, vectorised};
+use crate::runtime::simd::{prefetch_run, vectorised};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,11 +36,7 @@ impl Fold for Residual {
             low.fill(0.0);
             let mut upcoming = tile.upcoming();
             for (k, dense) in tile.layout.dense.iter().enumerate() {
-                upcoming
-                    .next()
-                    .into_iter()
-                    .flat_map(|ahead| (ahead..).step_by(64).take(tile.filled() / 8))
-                    .for_each(prefetch);
+                upcoming.next().into_iter().for_each(|ahead| prefetch_run(ahead, tile.len));
                 exact::axpy(high, low, -self.coef[dense.column], tile.dense.column(k));
             }
             let value = |block: usize, i: usize| tile.values(block).map_or(1.0, |values| values[i]);

@@ -6,8 +6,10 @@
 //! levels rather than `m^3`.
 
 use crate::Result;
+use crate::kernels::products::axpy;
+use crate::runtime::simd::vectorised;
 use crate::runtime::threads;
-use nalgebra::{DMatrix, DMatrixViewMut};
+use nalgebra::{DMatrix, DMatrixViewMut, DVector};
 use std::ops::Range;
 
 const STRIP: usize = 64;
@@ -33,10 +35,16 @@ impl OrthogonalRun {
     ) -> Result<Self> {
         let (k, end) = (columns.start, columns.end);
         let u = l.view_range(columns.clone(), ..k).into_owned();
-        let (mut inverse_gap, mut later) = (DMatrix::identity(k, k), l.view_range(end.., ..k).into_owned());
+        let (mut inverse_gap, mut later) = (DMatrix::<f64>::identity(k, k), l.view_range(end.., ..k).into_owned());
         let mut run = Self { columns: columns.clone(), generators: DMatrix::zeros(k, columns.len()), diagonal: vec![] };
         for (j, own) in columns.zip(u.row_iter().map(|row| row.transpose())) {
-            let (squared_norm, lifted) = (l[(j, j)], &inverse_gap * &own);
+            let (squared_norm, mut lifted) = (l[(j, j)], DVector::zeros(k));
+            let gap = inverse_gap.as_mut_slice().chunks_exact_mut(k.max(1));
+            vectorised! {
+                for (column, &share) in gap.zip(own.as_slice()) {
+                    axpy(lifted.as_mut_slice(), share, column);
+                }
+            }
             let pivot = squared_norm - own.dot(&lifted);
             let root = if keep(j, pivot) { pivot.sqrt() } else { 0.0 };
             let reciprocal = if root > 0.0 { 1.0 / root } else { 0.0 };
@@ -44,7 +52,11 @@ impl OrthogonalRun {
             below -= &later * own;
             below *= reciprocal;
             later.ger(1.0, &below.column(0), &generator, 1.0);
-            inverse_gap.ger(1.0, &generator, &generator, 1.0);
+            vectorised! {
+                for (column, &share) in inverse_gap.as_mut_slice().chunks_exact_mut(k.max(1)).zip(generator.as_slice()) {
+                    axpy(column, share, generator.as_slice());
+                }
+            }
             run.generators.set_column(j - k, &generator);
             run.diagonal.push((squared_norm, root));
         }

@@ -56,6 +56,12 @@ pub(crate) fn prefetch(address: usize) {
     let _ = address;
 }
 
+/// The same for `len` floats from there on.
+#[inline(always)]
+pub(crate) fn prefetch_run(address: usize, len: usize) {
+    (0..len.div_ceil(8)).for_each(|line| prefetch(address.wrapping_add(64 * line)));
+}
+
 /// The `FnOnce` bound matters: a closure of any other kind is called through a shim that is not inlined,
 /// and so is compiled for the baseline processor only.
 #[inline(always)]
