@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 import pytest
+from every_kind import KINDS
 from numpy.testing import assert_allclose
 from support import ROOT, fixture
 
@@ -40,3 +41,16 @@ def test_a_file_gives_what_it_gave_when_it_was_saved(name):
 def test_a_file_of_a_mixed_model_predicts_as_lme4_does(name, case):
     found = load(FOLDER / f"{name}.json").predict(SAVED["new"], unseen="mean")
     assert_allclose(found, fixture("mixed_predict")["cases"][case]["response"], rtol=1e-5, atol=1e-5)
+
+
+KINDS_SAVED = json.loads((FOLDER / "kinds" / "values.json").read_text())
+
+
+@pytest.mark.parametrize("name", KINDS_SAVED["values"])
+def test_a_file_of_any_other_kind_gives_what_the_fit_gave(name):
+    fit = load(FOLDER / "kinds" / f"{name}.json")
+    found = KINDS[name.partition(".")[0]].tables(fit, pd.DataFrame(KINDS_SAVED["new"]))
+    for table, columns in KINDS_SAVED["values"][name].items():
+        expected, own = pd.DataFrame(columns, dtype=float), pd.DataFrame(found[table])
+        own.columns = list(map(str, own.columns))
+        assert_allclose(own[expected.columns].astype(float), expected, rtol=1e-6, atol=1e-12, err_msg=table)

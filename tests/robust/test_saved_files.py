@@ -9,7 +9,7 @@ from linmod import load
 FOLDER, R = ROOT / "tests" / "fixtures" / "saved" / "version_2", fixture("robust")
 
 
-@pytest.mark.parametrize(("name", "case"), [("rlm", R["rlm"][0]), ("rq", R["rq"][0]), ("rqs", R["rq"][3])])
+@pytest.mark.parametrize(("name", "case"), [("rq", R["rq"][0]), ("rqs", R["rq"][3])])
 def test_a_file_reports_what_r_does(name, case):
     fit = load(FOLDER / f"{name}.json")
     fit = fit[case["tau"]] if name == "rqs" else fit

@@ -1,4 +1,4 @@
-"""Models as JSON files that hold no data and run no code. docs/saved-models.md gives the format."""
+"""Models as JSON files that hold no data and run no code. docs/saved-format.md gives the format."""
 
 from __future__ import annotations
 

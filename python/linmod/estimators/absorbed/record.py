@@ -1,4 +1,4 @@
-"""The saved form of the absorbed effects and of the first stage. docs/saved-models.md gives the fields."""
+"""The saved form of the absorbed effects and of the first stage. docs/saved-format.md gives the fields."""
 
 from __future__ import annotations
 

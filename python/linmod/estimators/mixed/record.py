@@ -1,4 +1,4 @@
-"""The random part of a saved model: sums for each level, and no row. See docs/saved-models.md."""
+"""The random part of a saved model: sums for each level, and no row. See docs/saved-format.md."""
 
 from __future__ import annotations
 

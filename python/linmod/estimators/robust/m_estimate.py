@@ -172,7 +172,7 @@ class MEstimator(Record):
             iterations=values.read_count(record["iterations"]),
             converged=typed(record["converged"], bool),
             determined=typed(record["determined"], bool),
-            loglik=values.read_number(record["loglik"]) if "loglik" in record else math.nan,
+            loglik=values.read_number(record["loglik"]),
         )
         model = MModel(self, observations, read_solution(record, nobs, len(observations.spec.names)), outcome)
         if record["residuals"] is not None:

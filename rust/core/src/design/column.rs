@@ -11,8 +11,9 @@
 
 use super::Positions;
 use super::checksum::Checksum;
+use crate::kernels::panel::TILE;
 use crate::kernels::transpose::transpose_scaled;
-use crate::runtime::simd::vectorised;
+use crate::runtime::simd::{prefetch_run, vectorised};
 use std::marker::PhantomData;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -122,6 +123,14 @@ impl<'a> Column<'a> {
     pub(crate) fn ahead(&self, row: usize, taken: usize) -> usize {
         let share = if self.is_strided() { taken * size_of::<f64>() } else { 0 };
         self.start.addr().wrapping_add_signed((row as isize).wrapping_mul(self.stride)).wrapping_add(share)
+    }
+
+    /// Asks for the start of the tile after the next, which sets the processor's own prefetching going.
+    #[inline(always)]
+    pub(crate) fn fetch_far_ahead(&self, span: Span) {
+        if let (Span::From(first), false) = (span, self.is_strided()) {
+            prefetch_run(self.ahead(first + 2 * TILE, 0), 64);
+        }
     }
 
     /// # Safety

@@ -154,6 +154,7 @@ impl<'a> Tile<'a> {
                 out.fill(1.0);
                 continue;
             };
+            table.numerics[k].fetch_far_ahead(self.span);
             let checksum = table.numerics[k].read_checked(first, self.scaling.centre[j], self.scaling.scale[j], out);
             match checksum.finish((k + 1) * table.len + first) {
                 (own, true) => digest = digest.wrapping_add(own),
@@ -183,6 +184,7 @@ impl<'a> Tile<'a> {
                 match (numerics, lookups) {
                     (&[only], []) => {
                         let from = if centred { centre[j] } else { origins.of(only) };
+                        table.numerics[only].fetch_far_ahead(span);
                         return table.numerics[only].read_scaled(span, from, scale[j], out);
                     }
                     ([], []) => return out.fill(1.0),

@@ -253,8 +253,17 @@ impl Irls<'_> {
                 break;
             }
 
+            let is_plain = at.remainder == 0.0 && self.point.barrier == 0.0 && (at.observed || self.is_canonical());
+            let is_early = matches!(goal, Goal::Estimate) && iteration < 2 && (2e-5..0.2).contains(&at.relative_step());
+            let is_corrected = is_plain && is_early && !self.qr.is_cheap() && self.correct_step(&mut at)?;
             // The covariance needs the expected information, so the pass that should be the last uses it.
-            let last_step = if self.qr.is_cheap() { 1e-5 } else { 1e-4 };
+            let last_step = if self.qr.is_cheap() {
+                1e-5
+            } else if is_corrected {
+                4e-4
+            } else {
+                1e-4
+            };
             let nearly_done = matches!(goal, Goal::Estimate) && at.observed && at.relative_step() < last_step;
             let newton = self.point.barrier > 0.0 || !nearly_done && (at.relative_step() < 0.2 || iteration > 2);
             let (next, blocked) = self.advance(&at, newton)?;

@@ -6,6 +6,7 @@ mod firth;
 mod irls;
 mod link;
 pub mod profile;
+mod samples;
 mod separation;
 mod start;
 pub(crate) mod tasks;
@@ -132,6 +133,8 @@ fn prepare(qr: Qr, model: Model, most_iterations: usize) -> Result<(Irls, Respon
         cautious: false,
         separated,
         firth: None,
+        towards: None,
+        thinned: false,
     };
     Ok((
         Irls { qr, point, response_range: report.range, iterations: 0, most_iterations, has_passed_outliers: false },

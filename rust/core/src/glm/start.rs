@@ -6,15 +6,12 @@ use crate::qr::Dependence;
 use crate::{Error, Result};
 use nalgebra::DVector;
 
-/// A sample this small, or this thin beside the number of columns, gives no useful start.
-const LEAST_SAMPLE: usize = 8192;
-const ROWS_PER_COLUMN: usize = 40;
-
 impl Irls<'_> {
     /// Returns the iterate and the aliased columns' dependences. `given` is on the engine's columns.
     pub fn start(&mut self, given: Option<DVector<f64>>, null: &NullModel) -> Result<(Iterate, Vec<Dependence>)> {
         let (p, is_given) = (self.qr.held.len(), given.is_some());
-        let guess = if is_given { given } else { self.fit_sample(null)? };
+        let guess =
+            if is_given { given } else { self.fit_sample(null)?.map(|coef| self.step_thinly(coef)).transpose()? };
         let most_deviance = if is_given || null.deviance.is_nan() { f64::INFINITY } else { 2.0 * null.deviance };
         let guess = match guess {
             Some(coef) => self.evaluate(coef, 0.0, !is_given, most_deviance)?.ok(),
@@ -56,52 +53,8 @@ impl Irls<'_> {
         Ok((status == Status::Converged).then_some((wider, best, dependences)))
     }
 
-    /// A few steps on a sample bring a long table within three or four passes of its optimum.
-    fn fit_sample(&mut self, null: &NullModel) -> Result<Option<DVector<f64>>> {
-        let (source, p) = (self.qr.source, self.qr.held.len());
-        let sample = source.sample((source.count() / 12).clamp(LEAST_SAMPLE, 1 << 18).max(ROWS_PER_COLUMN * p));
-        if 4 * sample.count() > source.count() || sample.count() < ROWS_PER_COLUMN * p {
-            return Ok(None);
-        }
-        let mut pilot = Irls { qr: self.qr.on_sample(sample), point: self.point.clone(), ..*self };
-        let null = NullModel { deviance: null.deviance * sample.count() as f64 / source.count() as f64, ..*null };
-        let nearer = match pilot.fit_sample(&null)? {
-            Some(coef) => match pilot.evaluate(coef, 0.0, true, null.deviance) {
-                Err(Error::Overflow) => None,
-                other => other?.ok(),
-            },
-            None => None,
-        };
-        let nearer = nearer.filter(|at| (0..p).all(|j| at.factor.keeps(j)));
-        // Below this, a step leaves less error than the sample's own.
-        let is_near = |at: &Iterate, times: f64| {
-            at.decrement < times * p as f64 * at.factor.totals.pearson / sample.count() as f64
-        };
-        let mut steps = if nearer.as_ref().is_some_and(|at| is_near(at, 30.0)) { 0..0 } else { 0..5 };
-        let mut at = match nearer.map_or_else(|| pilot.step_from_responses(&null), Ok) {
-            Err(Error::Overflow | Error::NoFeasibleStart) => return Ok(None),
-            other => other?,
-        };
-        while steps.next().is_some()
-            && let Some(next) = pilot.advance(&at, true)?.0
-        {
-            at = next;
-            if is_near(&at, 10.0) {
-                break;
-            }
-        }
-        self.qr.adopt_basis(pilot.qr);
-        Ok(Some(at.coef + at.step))
-    }
-
-    fn step_from_responses(&mut self, null: &NullModel) -> Result<Iterate> {
-        let at = self.at_responses()?;
-        self.qr.held = (0..at.coef.len()).map(|j| !at.factor.keeps(j)).collect();
-        self.first_step(at, null)
-    }
-
     /// The usual step from the responses if it is sound, else the null model, else a search for valid means.
-    fn first_step(&mut self, at: Iterate, null: &NullModel) -> Result<Iterate> {
+    pub fn first_step(&mut self, at: Iterate, null: &NullModel) -> Result<Iterate> {
         self.iterations += 1;
         let fallback = null.intercept.filter(|_| null.deviance.is_finite());
         // Where there can be several maxima, a start near the responses leads to the best more often.

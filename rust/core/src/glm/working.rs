@@ -8,8 +8,11 @@ use crate::kernels::elementary::zero_unless;
 use crate::kernels::panel::{PAD, Panel, TILE};
 use crate::kernels::products::sum;
 use crate::pass::gram::Totals;
-use crate::runtime::simd::vectorised;
+use crate::runtime::simd::{prefetch_run, vectorised};
 use serde::{Deserialize, Serialize};
+
+/// A thinned point's information is that of one tile in this many.
+const THINNING: usize = 4;
 
 /// Marks the rows that a combination of columns moves towards their own response by more than `tolerance`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +41,10 @@ pub(crate) struct Point {
     pub separated: Vec<Direction>,
     /// For Firth's adjustment of the score: the columns of a root of the inverse information.
     pub firth: Option<Vec<f64>>,
+    /// If given, the score is replaced by its change on the way to this other point.
+    pub towards: Option<Box<Point>>,
+    /// Whether the information is only estimated, from a share of the tiles. The score is still that of all the rows.
+    pub thinned: bool,
 }
 
 impl Point {
@@ -57,6 +64,7 @@ pub(crate) struct Working<'a> {
     predictor: Combination,
     separated: Combination,
     firth: Option<(Combination, Panel)>,
+    towards: Option<Box<Working<'a>>>,
     /// The response, prior weights, predictor, a spare column, working weights and score.
     panel: Panel,
 }
@@ -69,6 +77,7 @@ impl<'a> Working<'a> {
             predictor: Combination::new(layout, [&point.coef[..]]),
             separated: Combination::new(layout, point.separated.iter().map(|direction| &direction.coef[..])),
             firth: point.firth.as_ref().map(|root| (leverage(root), Panel::new(rows, 3))),
+            towards: point.towards.as_ref().map(|other| Box::new(Self::new(other, layout, rows))),
             panel: Panel::scratch(rows, 6),
         }
     }
@@ -101,8 +110,8 @@ impl<'a> Working<'a> {
         [y, prior, eta, offset]
     }
 
-    /// Fills the working weights and the score.
-    pub fn evaluate(&mut self, tile: &Tile) -> Totals {
+    /// Fills the working weights and the score. Meanwhile it fetches some of the `upcoming` columns.
+    pub fn evaluate(&mut self, tile: &Tile, upcoming: &mut dyn Iterator<Item = usize>) -> Totals {
         self.read(tile);
         let &Point { model: Model { mut family, link }, remainder, typical, barrier, observed, .. } = self.point;
         let [y, prior, eta, spare, weights, score] = self.panel.split();
@@ -119,7 +128,8 @@ impl<'a> Working<'a> {
         if family == Family::Binomial && vectorised!(y.iter().fold(true, |all, &y| all & (y * (1.0 - y) == 0.0))) {
             family = Family::Bernoulli;
         }
-        let rows = Rows { y, prior, eta, observed };
+        let ahead = std::array::from_fn(|_| upcoming.next().unwrap_or(y.as_ptr().addr()));
+        let rows = Rows { y, prior, eta, observed, ahead };
         let mut totals = with_family!(family, with_link!(link, rows.evaluate(family(), link, weights, score)));
         if self.point.cautious {
             let unit = self.point.unit();
@@ -139,6 +149,14 @@ impl<'a> Working<'a> {
             root.squared_norms(tile, scratch, spare);
             with_link!(link, add_firth(link, prior, eta, spare, weights, score));
         }
+        if let Some(other) = &mut self.towards {
+            other.evaluate(tile, upcoming);
+            score.iter_mut().zip(other.score()).for_each(|(score, other)| *score = other - *score);
+        }
+        if self.point.thinned {
+            let times = if tile.number.is_multiple_of(THINNING) { THINNING as f64 } else { 0.0 };
+            vectorised!(weights.iter_mut().for_each(|weight| *weight *= times));
+        }
         totals
     }
 }
@@ -148,6 +166,7 @@ struct Rows<'a> {
     prior: &'a [f64],
     eta: &'a [f64],
     observed: bool,
+    ahead: [usize; 8],
 }
 
 impl Rows<'_> {
@@ -166,6 +185,7 @@ impl Rows<'_> {
         for (block, (weights, score)) in outputs.enumerate() {
             let [y, prior, eta, first] =
                 [self.y, self.prior, self.eta, &firsts].map(|column| &column.as_chunks::<PAD>().0[block]);
+            self.ahead.iter().for_each(|ahead| prefetch_run(ahead.wrapping_add(8 * PAD * block), PAD));
             let [mut new_weights, mut new_score] = [[0.0; PAD]; 2];
             for i in 0..PAD {
                 let (prior, unit) = (prior[i], link.unit(eta[i]));

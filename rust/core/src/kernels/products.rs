@@ -100,7 +100,7 @@ impl CrossProducts<'_> {
     fn in_blocks<S: Simd, const M: usize, const HELD: usize>(self, simd: S) {
         let size = self.columns.len();
         // Working back from the last column leaves the incomplete group where the triangle is narrowest.
-        let (mut end, upcoming) = (size, self.upcoming);
+        let (mut end, mut is_due, upcoming) = (size, false, self.upcoming);
         while end > 0 {
             let start = end.saturating_sub(HELD);
             if let Some(weights) = self.weights {
@@ -119,7 +119,9 @@ impl CrossProducts<'_> {
             for i in (0..end).step_by(3) {
                 for (top, &a) in (start.max(i) + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0) {
                     // A wide tile fills the second-level cache, so the next is fetched only as this one is left.
-                    let next = if M == 4 || end * end < 56 * size { upcoming.next() } else { None };
+                    // A score took time enough to fetch some, so the others can be asked for at half the rate.
+                    is_due = if M == 4 { self.last.is_none() || !is_due } else { end * end < 56 * size };
+                    let next = if is_due { upcoming.next() } else { None };
                     let streamed = self.columns.get(i + 3 + (end - top) / M).filter(|_| M > 4).unwrap_or(&a[0]);
                     let ahead = next.unwrap_or(streamed.as_ptr().addr());
                     let (b, js) = (&self.columns[i..top], (start..top).rev());

@@ -4,8 +4,8 @@ use super::{Fold, Partial, Size};
 use crate::design::{Combination, Layout, Scaling, Tile};
 use crate::glm::working::{Point, Working};
 use crate::kernels::elementary::ln;
-use crate::kernels::panel::{Panel, TILE};
-use crate::kernels::products::{CrossProducts, RESIDENT, axpy, lane_sum, sum, weighted_squares};
+use crate::kernels::panel::{LANES, Panel, TILE};
+use crate::kernels::products::{CrossProducts, RESIDENT, axpy, inner_products, lane_sum, sum, weighted_squares};
 use crate::kernels::scatter::scatter;
 use crate::kernels::transpose::products_by_row;
 use crate::qr::Derived;
@@ -13,6 +13,7 @@ use crate::runtime::simd::{prefetch_run, vectorised};
 use crate::runtime::square_of_zeros;
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Gram {
@@ -68,6 +69,8 @@ struct Plan {
     /// The length of a cell's row of sums.
     width: usize,
     dense: usize,
+    /// All the cells' rows, after which there is room to [shift](Self::shift) them.
+    tables: Range<usize>,
     /// For each block, where its cells' rows start and where their own squares do, unless those are its
     /// products with the intercept.
     blocks: Vec<(usize, Option<usize>)>,
@@ -94,16 +97,23 @@ impl Plan {
         let cells = |block: usize| layout.blocks[block].cells.len() + 1;
         let has_counts =
             |b: usize| layout.intercept && plain.first() == Some(&0) && layout.blocks[b].numerics.is_empty();
-        let place = |b| (reserve(cells(b) * width), (!has_counts(b)).then(|| reserve(cells(b))));
-        let blocks = (0..layout.blocks.len()).map(place).collect();
+        let rows: Vec<_> = (0..layout.blocks.len()).map(|b| reserve(cells(b) * width)).collect();
+        let tables = rows.first().map_or(0..0, |&first| first..reserve(LANES));
+        let place = |(b, start)| (start, (!has_counts(b)).then(|| reserve(cells(b))));
+        let blocks = rows.into_iter().enumerate().map(place).collect();
         let pairs = (0..layout.blocks.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
         let pairs = pairs.map(|(a, b)| (a, b, reserve(cells(a) * cells(b)))).collect();
-        Self { plain, replaced, targets, width, dense, blocks, pairs, len }
+        Self { plain, replaced, targets, width, dense, tables, blocks, pairs, len }
+    }
+
+    /// How far the `tables` are moved while rows are added to `sums`, so that no cell straddles two cache lines.
+    fn shift(&self, sums: &[f64]) -> usize {
+        sums[self.tables.start..].as_ptr().align_offset(8 * LANES).min(LANES)
     }
 
     /// Adds each row, given by `columns` and weighted, to its cell of every block and pair of blocks.
     fn add_cells(&self, tile: &Tile, row: Weighted, scratch: &mut Panel, by_row: &mut [[f64; 4]], sums: &mut [f64]) {
-        let (last, w) = (row.columns.len() - 1, &row.weights[..tile.len]);
+        let (last, w, shift) = (row.columns.len() - 1, &row.weights[..tile.len], self.shift(sums));
         let mut halves: [_; 2] = by_row.split_at_mut(by_row.len() / 2).into();
         let mut fetch = || row.upcoming.next().into_iter().for_each(|ahead| prefetch_run(ahead, tile.len));
         let pair = |k: usize| match row.score {
@@ -117,7 +127,7 @@ impl Plan {
             }
             for (block, &(start, _)) in self.blocks.iter().enumerate() {
                 fetch();
-                let (table, step) = (sums[start + first..].as_chunks_mut::<8>().0, self.width / 8);
+                let (table, step) = (sums[start + shift + first..].as_chunks_mut::<8>().0, self.width / 8);
                 let (cells, centre) = (tile.cells(block), tile.scaling.block_centre[block]);
                 vectorised!(add_rows(table, cells, step, [&*halves[0], &*halves[1]], tile.values(block), centre));
             }
@@ -195,15 +205,16 @@ impl Fold for Gram {
         let (mut derived, mut linear) = (Panel::scratch(rows, combination.outputs()), Panel::scratch(rows, 3));
         let mut scratch = Panel::scratch(rows, RESIDENT.min(plan.targets.len()));
         let mut by_row = vec![[0.0; 4]; if layout.blocks.is_empty() { 0 } else { 2 * rows.next_multiple_of(8) }];
+        let is_thinned = self.point.as_ref().is_some_and(|point| point.thinned);
         let response_derived = self.derived.last().is_some_and(|d| d.column == layout.width());
 
         move |tile, partial| {
-            let filled = tile.filled();
+            let (filled, upcoming) = (tile.filled(), &mut tile.upcoming());
             let [y, prior, spare] = linear.split().map(|column| &mut column[..filled]);
             let unweighted = working.is_none() && tile.rows.table.weights.is_none();
             let (mut totals, weights, score) = match &mut working {
                 Some(working) => {
-                    let totals = working.evaluate(tile);
+                    let totals = working.evaluate(tile, upcoming);
                     y.fill(0.0);
                     (totals, &working.weights()[..filled], Some(working.score()))
                 }
@@ -236,9 +247,18 @@ impl Fold for Gram {
             let plain = plan.plain.iter().map(|&k| tile.dense.column(k));
             let columns = plain.chain((0..others).map(|m| derived.column(m))).chain([&*y]);
             let columns: &Vec<_> = &columns.map(|column| &column[..filled]).collect();
-            let (out, scratch, upcoming) = (&mut partial.sums[plan.dense..], &mut scratch, &mut tile.upcoming());
-            CrossProducts { columns, weights: (!unweighted).then_some(weights), last: score, scratch, out, upcoming }
-                .run();
+            let (out, scratch) = (&mut partial.sums[plan.dense..], &mut scratch);
+            match score.filter(|_| is_thinned && totals.weights == 0.0) {
+                Some(score) => {
+                    let last = &mut out[(columns.len() - 1) * columns.len()..];
+                    inner_products(columns, &[&score[..filled]], last, upcoming);
+                    upcoming.for_each(|ahead| prefetch_run(ahead, tile.len));
+                }
+                None => {
+                    let weights = (!unweighted).then_some(weights);
+                    CrossProducts { columns, weights, last: score, scratch, out, upcoming }.run();
+                }
+            }
             if !plan.blocks.is_empty() {
                 plan.add_cells(
                     tile,
@@ -248,6 +268,14 @@ impl Fold for Gram {
                     &mut partial.sums,
                 );
             }
+        }
+    }
+
+    fn finish(&self, Partial { sums, .. }: &mut Partial) {
+        let Range { start, end } = self.plan.tables;
+        if start < end && self.probe.is_none() {
+            let shift = self.plan.shift(sums);
+            sums.copy_within(start + shift..end + shift, start);
         }
     }
 }

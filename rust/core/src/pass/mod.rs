@@ -52,6 +52,9 @@ pub(crate) trait Fold: Sync {
 
     /// Sets up scratch space for tiles of `rows` rows, and returns the function that adds one to a partial result.
     fn start(&self, layout: &Layout, rows: usize) -> impl FnMut(&Tile, &mut Partial);
+
+    /// Follows the last of the tiles that are added to a partial result.
+    fn finish(&self, _: &mut Partial) {}
 }
 
 /// Lists the folds once, for both serialising and running them.
@@ -102,6 +105,7 @@ pub(crate) fn fold(task: &impl Fold, layout: &Layout, scaling: &Scaling, rows: R
             }
             add(&tile, &mut partial);
         }
+        task.finish(&mut partial);
         Ok((partial, digest))
     };
     let (mut total, mut digest): (Option<Partial>, _) = (None, 0u64);
@@ -166,6 +170,10 @@ impl<'a> Source<'a> {
 
     pub(crate) fn count(&self) -> usize {
         self.remote.map_or_else(|| self.local.count(), |remote| remote.count)
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.remote.is_some()
     }
 
     /// About `size` rows that are cheap to read. No result may depend on their being typical.

@@ -66,6 +66,8 @@ impl Request {
                         cautious: false,
                         separated: vec![],
                         firth: None,
+                        towards: None,
+                        thinned: false,
                     };
                     let own = Batch { folds: if *held_out == NO_FOLD { &[] } else { folds }, ..batch };
                     let gram = Gram::new(layout, vec![], Some(&point), None);
@@ -147,6 +149,7 @@ impl Batch<'_> {
                     }
                 }
             }
+            parts.iter_mut().for_each(|part| gram.finish(part));
             Ok(parts.iter().map(|part| &part.sums[..]).collect::<Vec<_>>().concat())
         })
     }
