@@ -4,12 +4,13 @@ use crate::engine::{raise, run};
 use linmod_core::design::{Column, Element};
 use linmod_core::runtime::ensure_memory;
 use linmod_core::{DMatrix, Result};
-use numpy::ndarray::{Array2, IntoDimension, ShapeBuilder};
+use numpy::ndarray::{Array2, Dim, Dimension, ShapeBuilder};
 use numpy::npyffi::_PyArray_GET_ITEM_DATA;
 use numpy::prelude::*;
-use numpy::{PyArray, PyArray2, PyReadonlyArray2, PyUntypedArray};
+use numpy::{PyArray, PyArray1, PyArray2, PyReadonlyArray2, PyUntypedArray};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use std::borrow::Cow;
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
@@ -55,6 +56,26 @@ pub fn from_columns(py: Python<'_>, shape: (usize, usize), values: Vec<f64>) -> 
     Array2::from_shape_vec(shape.f(), values).expect("the values fill the shape").into_pyarray(py)
 }
 
+/// A new row-major array. NumPy is asked through Python, since `PyArray::zeros` panics when memory runs out.
+pub fn zeros<'py, T: numpy::Element, const N: usize>(
+    py: Python<'py>,
+    shape: [usize; N],
+) -> PyResult<Bound<'py, PyArray<T, Dim<[usize; N]>>>>
+where
+    Dim<[usize; N]>: Dimension,
+{
+    static ZEROS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    ensure_memory(shape.iter().fold(size_of::<T>(), |size, &length| length.saturating_mul(size)) / 8).map_err(raise)?;
+    Ok(ZEROS.import(py, "numpy", "zeros")?.call1((shape, T::get_dtype(py)))?.cast_into()?)
+}
+
+pub fn copied<'py, T: numpy::Element + Copy>(py: Python<'py>, values: &[T]) -> PyResult<Bound<'py, PyArray1<T>>> {
+    let array = zeros(py, [values.len()])?;
+    // SAFETY: the array is new, so nothing else refers to its data.
+    unsafe { array.as_slice_mut() }?.copy_from_slice(values);
+    Ok(array)
+}
+
 /// A new row-major array that `fill` writes with the GIL released.
 pub fn filled<'py, const N: usize>(
     py: Python<'py>,
@@ -62,10 +83,9 @@ pub fn filled<'py, const N: usize>(
     fill: impl FnOnce(&mut [f64]) -> Result<()> + Send,
 ) -> PyResult<Bound<'py, PyAny>>
 where
-    [usize; N]: IntoDimension,
+    Dim<[usize; N]>: Dimension,
 {
-    ensure_memory(shape.iter().fold(1, |size, &length| length.saturating_mul(size))).map_err(raise)?;
-    let array = PyArray::<f64, _>::zeros(py, shape, false);
+    let array = zeros(py, shape)?;
     // SAFETY: the array is new, so nothing else refers to its data.
     let out = unsafe { array.as_slice_mut() }?;
     run(py, || fill(out))?;

@@ -1,6 +1,6 @@
 //! Fits and their products with the rows, for many groups in one call.
 
-use crate::arrays::{filled, from_columns};
+use crate::arrays::{copied, filled, from_columns};
 use crate::engine::{raise, run};
 use crate::fits::{OF_GLM, OF_LM, options, set, status};
 use crate::table::Table;
@@ -177,8 +177,8 @@ impl Groups {
     }
 
     fn rows<'py>(&self, py: Python<'py>, group: usize) -> PyResult<Bound<'py, PyArray1<i64>>> {
-        let known = (group < self.0.count()).then(|| self.0.rows(group).to_pyarray(py));
-        known.ok_or_else(|| raise(Error::Shape("there is no such group")))
+        let known = (group < self.0.count()).then(|| self.0.rows(group));
+        copied(py, known.ok_or_else(|| raise(Error::Shape("there is no such group")))?)
     }
 
     fn lm<'py>(&self, py: Python<'py>, table: &Table) -> PyResult<Bound<'py, PyDict>> {

@@ -1,9 +1,8 @@
 //! Ranks, and the numbering of integers and of text that arrives through Arrow's C stream interface.
 
-use crate::arrays::{Array, column};
+use crate::arrays::{Array, column, zeros};
 use crate::engine::{raise, run};
 use linmod_core::keys::{self, Chunk, Places};
-use linmod_core::runtime::ensure_memory;
 use linmod_core::{Error, Result};
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1};
@@ -18,8 +17,7 @@ fn numbered(
     len: usize,
     number: impl FnOnce(&mut [i32]) -> Result<Vec<i64>> + Send,
 ) -> PyResult<Numbered<'_>> {
-    ensure_memory(len / 2).map_err(raise)?;
-    let codes = PyArray1::<i32>::zeros(py, len, false);
+    let codes = zeros(py, [len])?;
     // SAFETY: the array is new, so nothing else refers to its data.
     let out = unsafe { codes.as_slice_mut() }?;
     let rows = run(py, || number(out))?;

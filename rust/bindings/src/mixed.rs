@@ -1,6 +1,6 @@
 //! Mixed models. A stack of matrices is an array indexed by column, row and then level or cell.
 
-use crate::arrays::{by_column, filled, from_matrix};
+use crate::arrays::{by_column, copied, filled, from_matrix};
 use crate::engine::{raise, run};
 use crate::fits::{model, set};
 use crate::table::Table;
@@ -123,8 +123,8 @@ impl Products {
 
     fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<impl IntoPyObject<'py>> {
         let system::Products { structure, blocks, border, totals, count } = &self.0;
-        let cells: Vec<_> =
-            structure.pairs.iter().map(|p| p.levels.each_ref().map(|codes| codes.to_pyarray(py))).collect();
+        let cells = structure.pairs.iter().map(|p| Ok([copied(py, &p.levels[0])?, copied(py, &p.levels[1])?]));
+        let cells = cells.collect::<PyResult<Vec<_>>>()?;
         let (own, cross) = (from_stacks(py, blocks.own.clone())?, from_stacks(py, blocks.cross.clone())?);
         Ok((own, cross, cells, from_stacks(py, border.clone())?, from_matrix(py, totals.clone()), *count))
     }
@@ -137,8 +137,8 @@ impl Products {
         self.0.structure.memory(self.0.totals.nrows()).saturating_mul(8)
     }
 
-    fn components<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyArray1<u32>>> {
-        self.0.structure.components.iter().map(|labels| labels.to_pyarray(py)).collect()
+    fn components<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyArray1<u32>>>> {
+        self.0.structure.components.iter().map(|labels| copied(py, labels)).collect()
     }
 
     fn fit<'py>(&self, py: Python<'py>, widths: Vec<usize>, reml: bool) -> PyResult<Bound<'py, PyDict>> {
