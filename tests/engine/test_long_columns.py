@@ -12,6 +12,14 @@ from linmod import LinmodError, glm, lm
 ROWS, NAMES = 101_001, [f"x{j}" for j in range(10)]
 FITS = {"lm": lm, "glm": partial(glm, family="poisson")}
 FORMULAS = ["y ~ " + " + ".join(NAMES), "y ~ 0 + " + " + ".join(NAMES)]
+USES = [
+    lambda fit: fit.vcov("HC3"),
+    lambda fit: fit.vcov(cluster=np.arange(ROWS) % 50),
+    lambda fit: fit.predict(interval="confidence"),
+    lambda fit: fit.residuals(),
+    lambda fit: fit.influence(),
+    lambda fit: fit.check(),
+]
 each_fit = pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
 
 
@@ -62,5 +70,19 @@ def test_a_later_edit_is_noticed(fit, name, data):
     found, rows = fit(FORMULAS[0], data), [ROWS - 1, np.flatnonzero(data[name] != data[name][-1])[-1]]
     found.influence()
     data[name][rows] = data[name][rows[::-1]]
-    with pytest.raises(LinmodError, match="edited in place"):
-        found.vcov("HC3")
+    for use in USES:
+        with pytest.raises(LinmodError, match="edited in place"):
+            use(found)
+
+
+@each_fit
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["x2", "x9"])
+def test_so_is_a_value_that_is_no_longer_finite(fit, name, value, data):
+    found, before = fit(FORMULAS[0], data), data[name][70_000]
+    data[name][70_000] = value
+    for use in USES:
+        with pytest.raises(LinmodError, match="edited in place"):
+            use(found)
+    data[name][70_000] = before
+    assert np.isfinite(found.fitted).all()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,8 +35,16 @@ class Unscanned:
 
     columns: list[Array]
     response_digest: int
-    table: _native.Table | None = None
-    """The one that the fit was given."""
+    tables: list[_native.Table] = field(default_factory=list)
+    """Those that were made of them. The first to have been read whole knows the rest of the digest."""
+
+    def digest(self) -> int | None:
+        """That of all the columns; None if some value is not finite."""
+        for table in self.tables:
+            if table.digest is not None:
+                return (self.response_digest + table.digest) % 2**64
+        scan = _native.scan(len(self.columns[0]), self.columns, (), ())
+        return scan.digest if scan.rows is None and scan.infinite is None else None
 
 
 class ModelFrame:
@@ -76,6 +85,8 @@ class ModelFrame:
     """Where the user's buffers are held rather than copies: what was scanned, and its digest."""
     unscanned: Unscanned | None = None
     """If given, the frame is good only for one fit, and then for `finish_scan`."""
+    _checked_in_pass: list[Array] | None = None
+    """`numerics` itself, where a pass over those can do the work of `verify`."""
 
     def __init__(self, spec: Spec, source: Source, arrays: dict[str, Sequence[Array]]) -> None:
         self.source, self.n, self.arrays = source, source.n, arrays
@@ -119,9 +130,7 @@ class ModelFrame:
         self, rows: Any = _OWN, response: Any = _OWN, weights: Any = _OWN, offset: Any = _OWN
     ) -> _native.Table:
         """The engine's view of this frame, with any of these in place of its own."""
-        return _native.Table(
-            self.spec.layout,
-            self.n,
+        columns = (
             self.numerics,
             self.codes,
             self.rows if rows is _OWN else rows,
@@ -129,28 +138,49 @@ class ModelFrame:
             self.weights if weights is _OWN else weights,
             self.offset if offset is _OWN else offset,
         )
+        if self.unscanned is None or self._checked_in_pass is not self.numerics:
+            return _native.Table(self.spec.layout, self.n, *columns)
+        return self._checking_table(self.unscanned, columns)
 
     def fitting_table(self, rows: Array | None) -> _native.Table:
         """The engine's view of `rows`, which must have positive weights, with all that a fit reads."""
         columns = (self.numerics, self.codes, rows, self.y, self.weights, self.offset, self.trials)
         if self.unscanned is None:
             return _native.Table(self.spec.layout, self.n, *columns)
-        self.unscanned.table = table = _native.Table(self.spec.layout, self.n, *columns, unscanned=True)
+        return self._checking_table(self.unscanned, columns)
+
+    def _checking_table(self, unscanned: Unscanned, columns: Any) -> _native.Table:
+        table = _native.Table(self.spec.layout, self.n, *columns, unscanned=True)  # type: ignore[misc]
+        unscanned.tables.append(table)
         return table
 
     def finish_scan(self) -> bool:
         """Whether an `unscanned` frame's values are all finite. Its fit has usually found that out."""
         unscanned, self.unscanned = self.unscanned, None
         assert unscanned is not None
-        if unscanned.table is not None and (others := unscanned.table.digest) is not None:
-            digest = (unscanned.response_digest + others) % 2**64
-        else:
-            scan = _native.scan(self.n, unscanned.columns, (), ())
-            if scan.rows is not None or scan.infinite is not None:
-                return False
-            digest = scan.digest
-        self.borrowed = (unscanned.columns, [], [], None, digest)
+        if (digest := unscanned.digest()) is None:
+            return False
+        self.borrowed, self._checked_in_pass = (unscanned.columns, [], [], None, digest), self.numerics
         return True
+
+    @property
+    def verifies_in_pass(self) -> bool:
+        """Whether this frame can be `watched`."""
+        return self._checked_in_pass is self.numerics and self.borrowed is not None
+
+    @contextmanager
+    def watched(self) -> Iterator[ModelFrame]:
+        """A copy that is verified on leaving, by the checksum that its first pass over the rows took."""
+        assert self.borrowed is not None
+        frame, columns, digest = self.with_spec(self.spec), self.borrowed[0], self.borrowed[-1]
+        unscanned = Unscanned(columns, _native.scan(self.n, columns[:1], (), ()).digest)
+        frame.borrowed, frame.unscanned, frame._checked_in_pass = None, unscanned, frame.numerics
+        try:
+            yield frame
+        finally:
+            frame.borrowed, frame.unscanned = self.borrowed, None
+            if unscanned.digest() != digest:
+                self.verify()
 
     def hold(self, used: tuple[str, ...]) -> None:
         """Note the columns that were read, and copy those of them whose editing `verify` would not notice."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -45,6 +46,10 @@ class Observations:
     def frame(self, need: str) -> ModelFrame:
         """The rows in memory, unchanged since the fit; `need` names what they are wanted for."""
         raise self._refusal(need)
+
+    def watched(self) -> AbstractContextManager[ModelFrame] | None:
+        """The frame's `watched`, if it has that."""
+        return None
 
     def engine(self, need: str) -> tuple[_native.Table, Remote]:
         """The engine's view of the rows that have a positive weight."""
@@ -98,6 +103,9 @@ class InMemory(Observations):
     def frame(self, need: str) -> ModelFrame:
         self._frame.verify()
         return self._frame
+
+    def watched(self) -> AbstractContextManager[ModelFrame] | None:
+        return self._frame.watched() if self._frame.verifies_in_pass else None
 
     def frame_to_fit(self, need: str) -> ModelFrame:
         """`frame`, without looking for edits the first time, when the rows have only just been read."""

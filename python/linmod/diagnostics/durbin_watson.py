@@ -12,6 +12,7 @@ from linmod.errors import LinmodError, check_option, lists_keywords
 from linmod.inference.arguments import Alternative, normal_model, read_alternative, sided_p_value
 from linmod.model.abilities import Deviances
 from linmod.model.fit import Fit
+from linmod.model.statistics import dot
 from linmod.report.base import HypothesisTest
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def _normal_tails(design: Projection, statistic: float) -> tuple[float, float]:
 def durbin_watson_statistic(residuals: Floats) -> float:
     """The squared successive differences over the squared residuals: near 2 if these are uncorrelated."""
     differences = np.diff(residuals)
-    return float(differences @ differences / (residuals @ residuals))
+    return dot(differences, differences) / dot(residuals, residuals)
 
 
 def serial_correlation(

@@ -10,6 +10,7 @@ import numpy as np
 
 from linmod.errors import LinmodError, lists_keywords
 from linmod.inference.samples import read_sample, unit_deviations
+from linmod.model.statistics import dot
 from linmod.report.base import HypothesisTest
 
 if TYPE_CHECKING:
@@ -132,6 +133,6 @@ def jarque_bera(values: Floats) -> JarqueBera | None:
     if (deviations := unit_deviations(values)) is None:
         return None
     n, squares = len(deviations), deviations * deviations
-    skewness, kurtosis = math.sqrt(n) * float(squares @ deviations), n * float(squares @ squares)
+    skewness, kurtosis = math.sqrt(n) * dot(squares, deviations), n * dot(squares, squares)
     statistic = n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
     return JarqueBera(statistic, math.exp(-statistic / 2), skewness, kurtosis)

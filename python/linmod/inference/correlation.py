@@ -71,11 +71,14 @@ def _pearson(x: Floats, y: Floats) -> _Association:
 def _ties(values: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp] | None]:
     """The order that sorts the values and, if any are equal, the size of each run of equal ones."""
     order = values.argsort()
-    ascending = values.take(order)
+    return order, _runs(values.take(order))
+
+
+def _runs(ascending: NDArray[Any]) -> NDArray[np.intp] | None:
     steps = ascending[1:] != ascending[:-1]
     if np.count_nonzero(steps) == len(steps):
-        return order, None
-    return order, np.diff(np.flatnonzero(np.concatenate([[True], steps, [True]])))
+        return None
+    return np.diff(np.flatnonzero(np.concatenate([[True], steps, [True]])))
 
 
 def _ranks(order: NDArray[np.intp], runs: NDArray[np.intp] | None) -> NDArray[np.intp]:
@@ -149,8 +152,10 @@ def _kendall(x: Floats, y: Floats, exact: bool | None) -> _Association:
         return _Association(math.nan, "z", math.nan, math.nan, math.nan)
     ranks, tied_both = _ranks(y_order, y_runs).take(x_order), 0.0
     if x_runs is not None:  # rows with equal x are put in the order of y, so that they make no inversion
-        keys = np.sort((np.arange(len(x_runs)) * (2 * n + 1)).repeat(x_runs) + ranks)
-        ranks, tied_both = keys % (2 * n + 1), _tie_sums(np.unique(keys, return_counts=True)[1])[0] / 2
+        ranks += (starts := (np.arange(len(x_runs)) * (2 * n + 1)).repeat(x_runs))
+        ranks.sort()
+        tied_both = _tie_sums(_runs(ranks))[0] / 2
+        ranks -= starts
     discordant = _native.inversions(ranks)
     score = pairs - tied_x - tied_y + tied_both - 2 * discordant
     if _use_exact(exact, n < 50, tied_x + tied_y > 0):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linmod.errors import LinmodError
+from linmod.model.statistics import dot
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -49,10 +50,10 @@ def unit_deviations(values: Floats) -> Floats | None:
     """Deviations from the mean, scaled to length 1 whatever their magnitude; None if all values are equal."""
     deviations = values - values[0]
     deviations -= np.add.reduce(deviations) / len(deviations)
-    if not 1e-280 < (square := np.vdot(deviations, deviations)) < 1e280:
+    if not 1e-280 < (square := dot(deviations, deviations)) < 1e280:
         if not (largest := np.abs(deviations).max()):
             return None
         deviations /= largest
-        square = np.vdot(deviations, deviations)
+        square = dot(deviations, deviations)
     deviations *= 1 / math.sqrt(square)
     return deviations

@@ -414,7 +414,7 @@ class Fit(Results):
         >>> fit.influence()["cooks_d"].idxmax()
         'Chrysler Imperial'
         """
-        return above("influence")(self.model, dfbetas, dfbeta)
+        return self.model.reading(lambda model: above("influence")(model, dfbetas, dfbeta))
 
     def check(self, level: float = 0.05) -> Checks:
         """Test each of the model's assumptions.
@@ -476,7 +476,7 @@ class Fit(Results):
         >>> fit = lm("mpg ~ wt", datasets.load("mtcars"))
         >>> report = fit.check(level=0.01)
         """
-        return above("check")(self.model, level)
+        return self.model.reading(lambda model: above("check")(model, level))
 
     def plot(self, which: int | Sequence[int] = (1, 2, 3, 5), *, ax: Any = None, labels: int = 3) -> Figure:
         """Draw R's diagnostic panels.

@@ -218,16 +218,17 @@ def with_uncertainty(
     eta, uncertainty = predictions.eta, predictions.uncertainty()
     se = uncertainty.std_error
     se[np.isnan(eta)] = se[predictions.separated()] = np.nan
-    columns = {"fit": eta}
+    names = ("fit", *("lower", "upper") * (interval is not None), *("se",) * with_se)
+    columns = np.empty((len(names), len(eta)))
+    is_linked = type == "response" and family.link != "identity"
+    columns[0] = family.evaluate("mean", eta) if is_linked else eta
     if interval is not None:
         half, df = uncertainty.of_new_response(weights) if interval == "prediction" else (se, uncertainty.df)
-        half = half * _critical_values(level, df)
-        columns |= {"lower": eta - half, "upper": eta + half}
-    if type == "response" and family.link != "identity":
-        if interval is not None:
-            columns["lower"], columns["upper"] = mean_bounds(family, eta, columns["lower"], columns["upper"])
-        columns["fit"] = family.evaluate("mean", eta)
-        se *= np.abs(family.evaluate("slope", eta))
+        half = np.multiply(half, _critical_values(level, df), out=columns[2])
+        np.subtract(eta, half, out=columns[1])
+        half += eta
+        if is_linked:
+            columns[1], columns[2] = mean_bounds(family, eta, columns[1], columns[2])
     if with_se:
-        columns["se"] = se
-    return np.stack(list(columns.values())).T, tuple(columns)
+        columns[-1] = se * np.abs(family.evaluate("slope", eta)) if is_linked else se
+    return columns.T, names

@@ -12,13 +12,13 @@ import numbers
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linmod.design import ModelFrame, Spec, new_rows
-from linmod.design.observations import Observations
+from linmod.design.observations import InMemory, Observations
 from linmod.errors import LinmodError, check_option, described
 from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 
 KINDS: dict[str, type[Estimator]] = {}
 """Every estimator that has been defined, by its `name`."""
+
+_T = TypeVar("_T")
 
 
 class Estimator(ABC):
@@ -406,6 +408,15 @@ class Model(Fitted):
         frame = self.observations.frame(need)
         return fitted_rows(frame, self.observations.active, self.parameters, self.is_perfect, self.family)
 
+    def reading(self, work: Callable[[Self], _T]) -> _T:
+        """`work(self)`, which reads the rows. Long columns are checked for edits as they are first read."""
+        if (watched := self.observations.watched()) is None:
+            return work(self)
+        with watched as frame:
+            own = copy.copy(self)
+            own.observations = InMemory(frame)
+            return work(own)
+
     def predictor_draws(self, rows: FittedRows, conditional: bool) -> Callable[[np.random.Generator], Floats]:
         """What gives each simulation the linear predictor of the rows of positive weight."""
         predictor = rows.active(rows.predictor)
@@ -538,16 +549,20 @@ class Model(Fitted):
 
     def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
         if newdata is None:
-            return self.predict_rows(
-                self.own_rows(self.observations.frame("predict without newdata"), target)
+            need = "predict without newdata"
+            return self.reading(
+                lambda own: own.predict_rows(own.own_rows(own.observations.frame(need), target))
             )
         found = self.predict_rows(frame := self.encode(newdata, target, defer=True))
         new_rows.check_finite(frame, found.eta)  # unless `predict_rows` has
         return found
 
     def residuals(self, type: str) -> tuple[Floats, pd.Index]:
-        rows = self.rows("residuals")
-        return rows.label(rows.residuals(type))
+        def labelled(model: Model) -> tuple[Floats, pd.Index]:
+            rows = model.rows("residuals")
+            return rows.label(rows.residuals(type))
+
+        return self.reading(labelled)
 
     def warn(self) -> None:
         """Warn of the fit's `problems`."""

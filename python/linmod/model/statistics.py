@@ -18,13 +18,20 @@ def where_positive(test: Any, value: Any) -> Any:
     return np.where(test > 0, value, np.nan)
 
 
-def _threaded(function: np.ufunc, df: Any, values: Any) -> Any:
-    """`function(df, values)`, shared among threads where there are enough values; ufuncs release the GIL."""
-    if values.size < 2 * _PER_THREAD or (threads := min(_native.threads(), values.size // _PER_THREAD)) < 2:
-        return function(df, values)
-    pieces = (np.array_split(array.ravel(), threads) for array in np.broadcast_arrays(df, values))
+def dot(a: Any, b: Any) -> float:
+    """That of two columns. On long ones BLAS would leave threads spinning, and so slow the engine's."""
+    return float(np.vdot(a, b) if len(a) < _PER_THREAD else np.einsum("i,i", a, b))
+
+
+def _threaded(function: np.ufunc, *arguments: Any) -> Any:
+    """A ufunc, which releases the GIL, shared among threads where its last argument has enough values."""
+    size = arguments[-1].size if isinstance(arguments[-1], np.ndarray) else 1
+    if size < 2 * _PER_THREAD or (threads := min(_native.threads(), size // _PER_THREAD)) < 2:
+        return function(*arguments)
+    arrays = np.broadcast_arrays(*arguments)
+    pieces = (np.array_split(array.ravel(), threads) for array in arrays)
     with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list(pool.map(function, *pieces))).reshape(values.shape)
+        return np.concatenate(list(pool.map(function, *pieces))).reshape(arrays[0].shape)
 
 
 def is_normal(df: Any) -> bool:
@@ -60,7 +67,7 @@ def f_test(statistic: Any, df: Any, df_residual: Any) -> Any:
     """The upper tail of the F distribution."""
     from scipy import special
 
-    return special.fdtrc(df, df_residual, statistic)
+    return _threaded(special.fdtrc, df, df_residual, statistic)
 
 
 def criteria(loglik: Any, parameters: Any, nobs: Any) -> dict[str, Any]:

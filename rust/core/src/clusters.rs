@@ -74,20 +74,26 @@ impl Clustered<'_> {
     }
 
     /// Runs `add(tile, factors, codes)` on each tile. A row that is left out has the code `count`.
+    /// While a tile is read, the sums at `start + code * step` arrive from memory.
     fn for_tiles(
         &self,
         tiles: Range<usize>,
         layout: &Layout,
         scaling: &Scaling,
+        (start, step): (usize, usize),
         mut add: impl FnMut(&Tile, &[f64], &[u32]),
     ) {
         let (mut tile, mut factors, mut codes) = (Tile::new(layout, scaling, self.rows), [0.0; TILE], [0; TILE]);
         for k in tiles {
+            let len = self.rows.tile(k).1;
+            let (factors, codes) = (&mut factors[..len], &mut codes[..len]);
+            self.codes.read_codes(Span::From(k * TILE), self.count as u32, codes);
+            if self.count * step > 1 << 18 {
+                codes.iter().for_each(|&code| prefetch(start + code as usize * step));
+            }
             tile.load(k);
-            let (factors, codes) = (&mut factors[..tile.len], &mut codes[..tile.len]);
             self.scores.read(Span::From(k * TILE), factors);
             vectorised!(factors.iter_mut().for_each(|factor| *factor /= self.unit));
-            self.codes.read_codes(Span::From(k * TILE), self.count as u32, codes);
             add(&tile, factors, codes);
         }
     }
@@ -100,11 +106,10 @@ impl Clustered<'_> {
         scaling: &Scaling,
         out: &mut [&mut [f64]],
     ) {
-        const AHEAD: usize = 32;
         let mut room = zeros::<f64>(WIDTH * (self.count + 1) + 8);
         let aligned = room.as_ptr().align_offset(64).min(8);
         let (sums, last) = (room[aligned..].as_chunks_mut::<WIDTH>().0, out.len() - 1);
-        self.for_tiles(tiles, layout, scaling, |tile, factors, codes| {
+        self.for_tiles(tiles, layout, scaling, (sums.as_ptr().addr(), 8 * WIDTH), |tile, factors, codes| {
             let columns: [_; WIDTH] = std::array::from_fn(|j| &tile.dense.column(j.min(last))[..codes.len()]);
             vectorised! {
                 if codes.iter().fold(true, |same, &code| same & (code == codes[0])) {
@@ -113,7 +118,6 @@ impl Clustered<'_> {
                     }
                 } else {
                     for (i, (&factor, &code)) in factors.iter().zip(codes).enumerate() {
-                        prefetch(sums.as_ptr().wrapping_add(codes[(i + AHEAD).min(codes.len() - 1)] as usize).addr());
                         let sum = &mut sums[code as usize];
                         let row: [f64; WIDTH] = std::array::from_fn(|j| columns[j][i]);
                         *sum = std::array::from_fn(|j| sum[j] + factor * row[j]);
@@ -130,7 +134,7 @@ impl Clustered<'_> {
 
     fn add_block(&self, tiles: Range<usize>, layout: &Layout, scaling: &Scaling, out: &mut [&mut [f64]]) {
         let block = &layout.blocks[0];
-        self.for_tiles(tiles, layout, scaling, |tile, factors, codes| {
+        self.for_tiles(tiles, layout, scaling, (0, 0), |tile, factors, codes| {
             let (values, cells) = (tile.values(0), tile.cells(0));
             for (i, &code) in codes.iter().enumerate().filter(|&(_, &code)| (code as usize) < self.count) {
                 let (value, code) = (factors[i] * values.map_or(1.0, |values| values[i]), code as usize);

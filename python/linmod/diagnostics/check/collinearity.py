@@ -56,7 +56,7 @@ def _tests(found: Residuals, terms: Sequence[Term], values: Floats, widths: np.n
     columns = min(int(widths.sum()), round(found.n - found.df) - found.model.spec.intercept)
     # Unequal weights leave fewer rows in effect: Kish's (sum w)^2 / sum w^2.
     weights = found.design.weights / found.design.weights.max(initial=1e-300)
-    df = found.df * float(weights.sum() ** 2 / max(weights @ weights, 1.0)) / max(found.n, 1)
+    df = found.df * float(weights.sum() ** 2 / max(statistics.dot(weights, weights), 1.0)) / max(found.n, 1)
     tests = []
     for j in np.argsort(-sizes, kind="stable")[: np.count_nonzero(~np.isnan(sizes))].tolist():
         width = int(widths[j])

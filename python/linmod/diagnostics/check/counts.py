@@ -10,6 +10,7 @@ from linmod.diagnostics.check.advice import robust_errors, suggest
 from linmod.diagnostics.check.evidence import Evidence, Test
 from linmod.diagnostics.check.residuals import Independent, Residuals, whole
 from linmod.errors import LinmodError
+from linmod.model.statistics import dot
 
 
 def overdispersion(found: Residuals) -> Evidence:
@@ -22,7 +23,7 @@ def overdispersion(found: Residuals) -> Evidence:
 
     found.require()
     family, pearson, mean, weights = found.family, found.pearson, found.mean, found.weights
-    ratio = float(pearson @ pearson) / found.df
+    ratio = dot(pearson, pearson) / found.df
     if family.dispersion is None:
         verdict = f"allowed for: the dispersion is estimated as {ratio:.3g}"
         test = Test("", ratio, math.nan, matters=False)
@@ -36,7 +37,7 @@ def overdispersion(found: Residuals) -> Evidence:
         wider = 'family="negative_binomial"' if family.name == "poisson" else ""
         remedy = " or ".join(filter(None, [wider, "a random term with a level for each row"]))
     variance = np.maximum(weights * mean * (a + b * mean), 1e-300)
-    total = float(pearson @ (pearson - (a + 2 * b * mean) / np.sqrt(variance)))
+    total = dot(pearson, pearson - (a + 2 * b * mean) / np.sqrt(variance))
     information = float(np.sum(1 + b / weights))
     if (family.is_binomial and found.binary) or information <= 0:
         raise LinmodError("a binary response cannot show it")
@@ -79,13 +80,13 @@ def excess_zeros(found: Residuals) -> Evidence:
     chance = np.exp(weights * logarithm)
     # The derivative of a zero's chance in the linear predictor is that chance times a zero's score.
     score = found.family.evaluate("score", design.select(found.rows.predictor), np.zeros(found.n))
-    variance = float(chance @ (1 - chance))
+    variance = dot(chance, 1 - chance)
     if isinstance(found, Independent):
         effects = found.design.effects(chance * weights * score)
-        variance -= float(effects @ effects)
+        variance -= dot(effects, effects)
     if theta is not None and (theta_se := getattr(found.model, "theta_se", None)) and math.isfinite(theta_se):
         # The error of theta is itself rough, so it may take no more than most of the variance.
-        slope = float((chance * weights) @ (logarithm / theta + mean / (theta + mean)))
+        slope = dot(chance * weights, logarithm / theta + mean / (theta + mean))
         variance = max(variance - (slope * theta_se) ** 2, variance / 10)
     observed, expected, variance = int(np.count_nonzero(y == 0)), float(chance.sum()), max(variance, 1e-300)
     count = observed - expected + variance

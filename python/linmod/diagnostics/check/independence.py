@@ -12,6 +12,7 @@ from linmod.diagnostics.check.evidence import Evidence, Test, no_evidence_of
 from linmod.diagnostics.check.residuals import Independent
 from linmod.diagnostics.durbin_watson import durbin_watson_statistic, serial_correlation
 from linmod.errors import LinmodError
+from linmod.model.statistics import dot
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -36,7 +37,7 @@ def _sawtooth(steps: Floats) -> bool:
     return bool(
         falls < min(0.36 * moves, moves / 2 - 3 * math.sqrt(moves / 12))
         and np.count_nonzero(falling[1:] & falling[:-1]) <= falls / 20
-        and -(steps @ falling) * rises >= 1.5 * (steps @ rising) * falls
+        and -dot(steps, falling) * rises >= 1.5 * dot(steps, rising) * falls
     )
 
 

@@ -42,12 +42,12 @@ def _f_test(found: Residuals, explained: Any, added: int) -> tuple[Any, Any]:
     """
     from scipy.special import chdtrc
 
-    total, df = float(found.scaled @ found.scaled), found.df - added
+    total, df = statistics.dot(found.scaled, found.scaled), found.df - added
     with np.errstate(over="ignore"):
         statistic = explained / added / (np.maximum(total - explained, 1e-300) / df)
     p_value = statistics.f_test(statistic, added, df)
     if dispersion := found.family.dispersion or float(found.family.is_binomial and found.binary):
-        score = explained / total * float(found.pearson @ found.pearson) / dispersion
+        score = explained / total * statistics.dot(found.pearson, found.pearson) / dispersion
         p_value = np.maximum(p_value, chdtrc(added, score))
     return statistic, p_value
 
@@ -156,7 +156,7 @@ def _wald_test(found: Residuals, wider: Model, columns: np.ndarray, groups: int)
     df = test.df_error if found.family.is_normal else max(groups - test.df - 2, 1)
     statistic = test.chi_squared / test.df
     if found.family.dispersion is not None:  # or overdispersion would pass for a curve
-        statistic /= max(1.0, float(found.pearson @ found.pearson) / found.df)
+        statistic /= max(1.0, statistics.dot(found.pearson, found.pearson) / found.df)
     return statistic, float(statistics.f_test(statistic, test.df, df))
 
 

@@ -19,7 +19,11 @@ _CANDIDATES = 200
 
 def _largest(values: Floats) -> np.ndarray:
     """The positions of the largest values, in falling order."""
-    rows = np.argpartition(values, -min(_CANDIDATES, len(values)))[-_CANDIDATES:]
+    if len(values) < 500 * _CANDIDATES:
+        rows = np.argpartition(values, -min(_CANDIDATES, len(values)))[-_CANDIDATES:]
+    else:  # none of them is below the least of a sample's largest
+        rows = np.flatnonzero(~(values < np.partition(values[::32], -_CANDIDATES)[-_CANDIDATES]))
+        rows = rows[np.argpartition(values[rows], -_CANDIDATES)[-_CANDIDATES:]]
     return rows[np.argsort(-values[rows], kind="stable")]
 
 

@@ -13,6 +13,7 @@ from linmod.diagnostics.check.evidence import Evidence, Test, no_evidence_of
 from linmod.diagnostics.check.residuals import Residuals
 from linmod.diagnostics.normality import MAX_SHAPIRO, jarque_bera, shapiro_p_value, shapiro_test
 from linmod.errors import LinmodError
+from linmod.model.statistics import dot
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -96,11 +97,11 @@ def _against_fit(found: Residuals, residuals: Floats, inflation: float) -> tuple
     excess = residuals * residuals
     excess /= excess.mean()
     excess -= 1
-    variance = 2 * float(fitted @ fitted)
+    variance = 2 * dot(fitted, fitted)
     if found.family.name != "gaussian":
-        variance = max(variance / 2 * float(excess @ excess) / found.n, float(fitted**2 @ excess**2), 1e-20)
+        variance = max(variance / 2 * dot(excess, excess) / found.n, dot(fitted**2, excess**2), 1e-20)
     variance *= inflation
-    score = float(fitted @ excess)
+    score = dot(fitted, excess)
     rising = (score > 0) == (found.mean[fitted.argmax()] >= found.mean[fitted.argmin()])
     return [Test("score test", score**2 / variance, float(chdtrc(1, score**2 / variance)))], bool(rising)
 

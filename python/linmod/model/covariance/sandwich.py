@@ -112,9 +112,13 @@ def clusterings(cluster: Any, n: int) -> Sequence[Any]:
     return cluster
 
 
-@np.errstate(all="ignore")
 def sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     """The covariance that is `wanted`. Its tests have `df`, or one less than the fewest clusters."""
+    return model.reading(lambda own: _sandwich(own, wanted, df))
+
+
+@np.errstate(all="ignore")
+def _sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     rows, type = model.rows("a robust covariance"), wanted.type
     obstacle = why_undefined(rows, type) if wanted.cluster is None and model.rank else ""
     frame, scores = rows.frame, rows.solved_scores(is_firth(model.estimator))

@@ -16,6 +16,7 @@ use crate::runtime::ensure_memory;
 use crate::runtime::simd::vectorised;
 use crate::runtime::threads;
 use crate::{Error, Result};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// Rows of the model matrix less a centre.
 pub struct Centred<'a> {
@@ -46,15 +47,28 @@ impl<'a> Centred<'a> {
     ) -> Result<()> {
         let cost = self.layout.row_cost() + outputs * (self.layout.dense.len() / 8 + 2 * self.layout.blocks.len() + 1);
         let per_chunk = (800_000 / (cost * TILE)).max(1);
+        let checks = width > 0 && Tile::would_check(self.layout, &self.scaling, rows);
+        let (digest, is_finite) = (AtomicU64::new(0), AtomicBool::new(true));
         threads::for_each(out.chunks_mut((per_chunk * TILE * width).max(1)), rows.count() * cost, |chunk, out| {
-            let mut tile = Tile::new(self.layout, &self.scaling, rows);
+            let (mut tile, mut sum) = (Tile::new(self.layout, &self.scaling, rows), 0u64);
             let mut scratch = Panel::new(tile.capacity, 3);
-            for (k, out) in out.chunks_mut(TILE * width).enumerate() {
-                tile.load(chunk * per_chunk + k);
-
+            for (number, out) in (chunk * per_chunk..).zip(out.chunks_mut(TILE * width)) {
+                match checks.then(|| tile.load_checked(number)) {
+                    None => tile.load(number),
+                    Some(Ok(own)) => sum = sum.wrapping_add(own),
+                    Some(Err(_)) => {
+                        is_finite.store(false, Relaxed);
+                        tile.load(number);
+                    }
+                }
                 fill(&tile, &mut scratch, out);
             }
-        })
+            digest.fetch_add(sum, Relaxed);
+        })?;
+        if checks && is_finite.into_inner() {
+            rows.table.digest.iter().for_each(|place| _ = place.set(digest.load(Relaxed)));
+        }
+        Ok(())
     }
 
     pub(crate) fn combination(&self, vectors: &[f64]) -> Combination {
@@ -73,6 +87,9 @@ impl<'a> Centred<'a> {
             for first in (0..width).step_by(3) {
                 let columns = &mut scratch.split::<3>()[..3.min(width - first)];
                 combination.apply(tile, first, columns);
+                if width == 1 {
+                    return out.copy_from_slice(&columns[0][..tile.len]);
+                }
                 for (m, column) in (first..).zip(columns) {
                     out.chunks_exact_mut(width).zip(&**column).for_each(|(row, value)| row[m] = *value);
                 }
