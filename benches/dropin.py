@@ -97,10 +97,10 @@ SWITCHED: dict[str, Script] = {
 }
 
 
-def cpu_seconds(call: Callable[[], Any]) -> tuple[float, Any]:
+def cpu_seconds(call: Callable[[], Any], budget: float = 0.3) -> tuple[float, Any]:
     """The least CPU time of a few calls, which other work on the machine disturbs less than the clock's."""
     times: list[float] = []
-    while sum(times) < 0.3 or (len(times) < 2 and times[0] < 1):
+    while sum(times) < budget or (len(times) < 2 and times[0] < 1):
         start = time.process_time()
         result = call()
         times.append(time.process_time() - start)
@@ -129,7 +129,9 @@ def main() -> None:
     if "switch" in options.names or not options.names:
         linmod.statsmodels.install()
         for name, script in SWITCHED.items():
-            direct, switched = (timed(partial(script, lib, data))[0] for lib in (ours, theirs))
+            # The difference is less than the machine's drift, so the two take turns.
+            turns = [[timed(partial(script, lib, data), 0.1)[0] for lib in (ours, theirs)] for _ in range(9)]
+            direct, switched = np.median(turns, axis=0)
             switch.append([name, show(direct), show(switched), f"{switched / direct - 1:.0%}"])
             print(" | ".join(switch[-1]), flush=True)
     if options.write:

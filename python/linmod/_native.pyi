@@ -327,7 +327,7 @@ def influence(rows: Sequence[Floats], scale: float, deviance: float, rank: int, 
 def json_rows(matrix: Floats) -> list[str]:
     """Each row's `repr`s, with commas between. They must be finite."""
 
-def json_alike(text: bytes) -> tuple[list[int], list[int], Floats] | None:
+def json_alike(list: bytes) -> tuple[list[int], list[int], Floats] | None:
     """Of a list of objects with no spaces: where each ends, the most that differ only in floats and counts,
     and those numbers in order. None for other text. Only the numbers are checked to be JSON.
     """
@@ -376,7 +376,7 @@ def profile(
     """For each of `columns`, where the deviance of its profile has risen by `rise` above the fit's."""
 
 def maximise(
-    loss: Loss,
+    named: Loss,
     tables: Sequence[Table],
     predictors: Sequence[tuple[int, float]],
     remote: tuple[int, Callable[[int | None, bytes], bytes]] | None,
@@ -390,7 +390,7 @@ def maximise(
     """
 
 def fold_designs(tables: Sequence[Table], request: bytes) -> bytes: ...
-def row_losses(loss: Loss, responses: Sequence[Floats], eta: Sequence[Floats], hessian: bool) -> Floats:
+def row_losses(named: Loss, responses: Sequence[Floats], eta: Sequence[Floats], hessian: bool) -> Floats:
     """For each row, minus its log-likelihood at unit weight, its gradient by `eta`, and any whole Hessian."""
 
 def glm_rows(named: Model, quantity: str, eta: Floats, y: Floats | None = None) -> Floats:

@@ -15,6 +15,7 @@ from linmod import _native
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords, warn
 from linmod.inference.arguments import Alternative, read_alternative, sided_p_value
 from linmod.inference.samples import ordinary, read_sample, unit_deviations
+from linmod.model.statistics import dot
 from linmod.report.base import HypothesisTest
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def _pearson(x: Floats, y: Floats) -> _Association:
     u, v, df = unit_deviations(x), unit_deviations(y), len(x) - 2
     if u is None or v is None:
         return _Association(math.nan, "t", math.nan, math.nan, math.nan)
-    r = float(u.dot(v))
+    r = dot(u, v)
     # Near 1, 1 - |r| is taken as half the squared distance between the unit vectors, free of cancellation.
     gap = 1 - abs(r) if abs(r) < 0.999 else float(np.sum((u - math.copysign(1, r) * v) ** 2)) / 2
     if gap < 1e-30:
@@ -137,7 +138,7 @@ def _tie_sums(runs: NDArray[np.intp] | None) -> tuple[float, float]:
     if runs is None:
         return 0.0, 0.0
     products = runs * (runs - 1.0)
-    return float(products.sum()), float(products.dot(runs - 2.0))
+    return float(products.sum()), dot(products, runs - 2.0)
 
 
 def _kendall(x: Floats, y: Floats, exact: bool | None) -> _Association:

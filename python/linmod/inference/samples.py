@@ -20,7 +20,7 @@ _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", 
 
 def ordinary(x: Floats, y: Floats) -> bool:
     """A quick test that fails if either array holds a NaN or an infinity, and may fail for huge numbers."""
-    return math.isfinite(np.vdot(x, y))
+    return math.isfinite(dot(x, y))
 
 
 def read_sample(sample: Any, default_name: str) -> tuple[str, Floats]:

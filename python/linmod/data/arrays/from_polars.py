@@ -49,7 +49,10 @@ def read_polars(values: Any) -> Column:
 def _physical_codes(values: Any) -> Array:
     import polars as pl
 
-    return values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    codes = values.to_physical()
+    if codes.null_count():
+        return codes.cast(pl.Int32).fill_null(-1).to_numpy()
+    return codes.to_numpy().astype(np.int32)  # without the query that each of those methods runs
 
 
 def _polars_text(values: Any) -> Factor:

@@ -8,7 +8,7 @@ use super::keys::Keys;
 use super::sorted::Sorted;
 use super::swept::Working;
 use super::system::System;
-use super::triangle::{Sweeper, Triangle, read, tolerance};
+use super::triangle::{Sweeper, Triangle, tolerance};
 use crate::design::{Layout, Rows, Scaling};
 use crate::glm::Model;
 use crate::glm::unit::contributions;
@@ -178,7 +178,7 @@ fn fit_sorted(
 ) -> Result<GlmFit> {
     ensure_memory(12 * rows.count())?;
     let (table, link) = (rows.table, model.link);
-    let (y, prior) = (read(rows, table.response, 0.0), table.weights.map_or(vec![], |w| read(rows, Some(w), 1.0)));
+    let (y, prior) = (rows.read(table.response, 0.0), table.weights.map_or(vec![], |w| rows.read(Some(w), 1.0)));
     let mean = sum(&y) / y.len() as f64;
     let typical =
         [mean, y.iter().fold(0.0, |most, y| y.abs().max(most))].into_iter().find(|&size| size > 0.0).unwrap_or(1.0);
@@ -228,7 +228,7 @@ fn iterate(
         return Err(Error::NoFeasibleStart);
     }
     // The part of the starting predictors that no coefficients give. The first full step sheds it.
-    let mut outside = read(rows, rows.table.offset, 0.0);
+    let mut outside = rows.read(rows.table.offset, 0.0);
     outside.iter_mut().zip(start).for_each(|(offset, start)| *offset = start - *offset);
     let (mut iterations, mut converged, mut separated, mut aim, mut newton) = (0, false, vec![], 1e-4, false);
     while iterations < most_iterations && !converged {

@@ -10,12 +10,11 @@ use super::solver::Solver;
 use super::swept::{Swept, Working};
 use super::system::System;
 use crate::design::{Layout, Rows, Scaling};
-use crate::kernels::panel::TILE;
 use crate::kernels::products::sum;
 use crate::pass::Source;
 use crate::pass::survey::{Survey, with_scaling};
 use crate::qr::{MOST_BLURRED, PIVOT_NOISE, ROUNDING, SINGLE_ROUNDING, UNRESOLVED, factor_and_invert};
-use crate::runtime::{ensure_memory, zeros};
+use crate::runtime::ensure_memory;
 use crate::{Error, Result};
 use nalgebra::{DMatrix, DVector};
 
@@ -40,14 +39,6 @@ pub struct Triangle {
 /// The error to aim for, as a share of a swept column's length. Estimates err by its square.
 pub(super) fn tolerance(rows: Rows) -> f64 {
     if rows.count() <= 20_000 { 1e-12 } else { 1e-10 }
-}
-
-/// A column of the table, or `absent` for each row.
-pub(super) fn read(rows: Rows, column: Option<crate::design::Column>, absent: f64) -> Vec<f64> {
-    let Some(column) = column else { return vec![absent; rows.count()] };
-    let mut values = zeros(rows.count());
-    values.chunks_mut(TILE).enumerate().for_each(|(tile, out)| column.read(rows.tile(tile).0, out));
-    values
 }
 
 /// Root mean squares of a column, of its rounding in double precision, and of that as it was stored.
@@ -267,7 +258,7 @@ impl Effects {
 /// Sweeps and factors a table's columns and its response. `system` must be that of the same rows.
 pub fn least_squares(layout: &Layout, rows: Rows, keys: Keys, system: &mut System) -> Result<Triangle> {
     ensure_memory(rows.table.weights.map_or(0, |_| rows.count()))?;
-    let weights = rows.table.weights.map(|weights| read(rows, Some(weights), 1.0));
+    let weights = rows.table.weights.map(|weights| rows.read(Some(weights), 1.0));
     let (working, system) = (Working { weights: weights.as_deref(), response: None }, std::cell::RefCell::new(system));
     with_scaling(Source::new(layout, rows, None), Survey { response: true, origins: false }, |scaling| {
         let mut sweeper = Sweeper::new(layout, rows, keys, scaling)?;

@@ -115,6 +115,16 @@ impl<'a> Rows<'a> {
         (self.index.map_or(Span::From(first), |index| Span::At(index.part(first..first + len))), len)
     }
 
+    /// These rows' values of a column, which is `absent` throughout if there is none.
+    pub(crate) fn read(&self, column: Option<Column>, absent: f64) -> Vec<f64> {
+        let mut values = crate::runtime::zeros(self.count);
+        match column {
+            Some(column) => values.chunks_mut(TILE).enumerate().for_each(|(k, out)| column.read(self.tile(k).0, out)),
+            None => values.fill(absent),
+        }
+        values
+    }
+
     /// The table's row that is likely to be read after a tile: the next tile's first, or the next part's.
     pub(crate) fn after(&self, tile: usize) -> Option<usize> {
         if tile + 1 < self.tiles() {

@@ -4,7 +4,6 @@
 
 use super::cholesky::{add_multiple, dot};
 use super::penalty::Units;
-use super::response::read;
 use crate::design::{Layout, Rows};
 use crate::kernels::integers::integer_dot;
 use crate::kernels::panel::TILE;
@@ -182,7 +181,7 @@ impl<'a> Columns<'a> {
             }
             step *= levels;
         }
-        let numerics = block.numerics.iter().map(|&numeric| read(self.rows, Some(table.numerics[numeric]), 0.0));
+        let numerics = block.numerics.iter().map(|&numeric| self.rows.read(Some(table.numerics[numeric]), 0.0));
         Cells { cells, values: numerics.reduce(|a, b| a.iter().zip(b).map(|(a, b)| a * b).collect()) }
     }
 

@@ -2,30 +2,20 @@
 
 use super::descent::Evaluation;
 use super::folds::NO_FOLD;
-use crate::design::{Column, Rows};
+use crate::design::Rows;
 use crate::glm::unit::{self, Quantity};
 use crate::glm::{Family, Link, Model};
 use crate::kernels::elementary::{exp, ln, zero_unless};
 use crate::kernels::panel::TILE;
 use crate::kernels::products::lane_sum;
+use crate::runtime::ensure_memory;
 use crate::runtime::simd::vectorised;
-use crate::runtime::{ensure_memory, zeros};
 use crate::{Error, Result};
-
-/// The rows' values of a column, which is `absent` throughout if there is none.
-pub(super) fn read(rows: Rows, column: Option<Column>, absent: f64) -> Vec<f64> {
-    let mut values = zeros(rows.count());
-    match column {
-        Some(column) => values.chunks_mut(TILE).enumerate().for_each(|(k, out)| column.read(rows.tile(k).0, out)),
-        None => values.fill(absent),
-    }
-    values
-}
 
 /// The rows' responses, if the family allows them all.
 pub fn checked_response(rows: Rows, family: Family) -> Result<Vec<f64>> {
     ensure_memory(rows.count())?;
-    let y = read(rows, rows.table.response, 0.0);
+    let y = rows.read(rows.table.response, 0.0);
     let refused = y.iter().position(|&y| !family.allows(y));
     refused.map_or(Ok(y), |i| Err(Error::Response { row: rows.tile(i / TILE).0.row(i % TILE) }))
 }
@@ -44,7 +34,7 @@ impl Responses {
         let table = rows.table;
         let y = checked_response(rows, family)?;
         ensure_memory(2 * y.len())?;
-        Ok(Self { y, weights: read(rows, table.weights, 1.0), offset: read(rows, table.offset, 0.0) })
+        Ok(Self { y, weights: rows.read(table.weights, 1.0), offset: rows.read(table.offset, 0.0) })
     }
 
     /// For each of `count` folds, the weighted sums of one, the response and the offset.
