@@ -11,6 +11,7 @@ linmod's, and then the fastest peer's.
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 import subprocess
 import tempfile
@@ -28,6 +29,8 @@ from timing import median_seconds, show
 
 import linmod
 
+# Left to itself, adelie binds this thread to one core, and so all that any library starts from it later.
+os.environ["OMP_PROC_BIND"] = "FALSE"
 HERE = Path(__file__).resolve().parent
 MEANS = {"gaussian": lambda eta: eta, "binomial": special.expit, "poisson": np.exp}
 

@@ -71,7 +71,7 @@ def tukey(made: Problem) -> Call:
 def influence(made: Problem) -> Call:
     def call() -> Any:
         table = c.fit(made).influence()
-        return lambda: table.iloc[0].to_numpy()
+        return lambda: table.iloc[0, :5].to_numpy()
 
     return call
 
