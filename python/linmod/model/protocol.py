@@ -439,7 +439,7 @@ class Model(Fitted):
         return None
 
     def designs(self) -> dict[str, Spec]:
-        """Each linear predictor's design, by what its coefficients' names start with, such as "zero_"."""
+        """Each linear predictor's design, by what its coefficients' names start with, such as `zero_`."""
         return {"": self.spec}
 
     def table_rows(self) -> dict[str, float | int | bool | str]:

@@ -78,7 +78,7 @@ def their_datasets() -> Any:
     ):  # the switch, with nothing behind it
         raise ImportError(NO_DATASETS)
     try:
-        import statsmodels.datasets  # type: ignore[import-untyped]
+        import statsmodels.datasets
     except ImportError as error:
         raise ImportError(NO_DATASETS) from error
     return statsmodels.datasets
