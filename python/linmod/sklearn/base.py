@@ -71,6 +71,7 @@ class Base(BaseEstimator):
 
         @cached_property  # so that a fit's own takes its place
         def model_(self) -> Fit:
+            """The linmod fit, for its summary, tests and diagnostics."""
             check_is_fitted(self)
             raise AttributeError(
                 "a fit to sparse input, or a penalised one of more than two classes, has no model_; "
