@@ -187,3 +187,24 @@ def test_large_panels_equal_a_sparse_direct_solution_for_any_number_of_threads(g
     coef = linalg.lstsq(reduced, rest.T @ y, cond=1e-12, lapack_driver="gelsy")[0]
     assert fits[0].coef["x"] == pytest.approx(coef[0], rel=1e-10)
     assert_allclose(fits[0].residuals(), y - rest @ coef + first @ (means @ (rest @ coef)), atol=1e-7)
+
+
+@pytest.mark.parametrize("origin", [2000, 1.7e9])
+@pytest.mark.parametrize(
+    ("family", "link"),
+    [("poisson", "log"), ("negative_binomial", "log"), ("gamma", "log"), ("poisson", "sqrt")],
+)
+def test_slopes_in_a_far_variable_equal_those_with_dummies(family, link, origin):
+    rng, n = np.random.default_rng(5), 600
+    t, g, a = rng.integers(60, size=n), rng.integers(3, size=n), rng.integers(10, size=n)
+    data = pd.DataFrame({"t": t + origin, "g": np.array(list("pqr"))[g], "a": a})
+    data = data.assign(o=rng.uniform(0, 0.3, n), w=rng.integers(1, 4, n))
+    data["y"] = 1 + rng.poisson(np.exp(1.5 + t * g / 200 + a / 20 + data["o"]) * rng.gamma(4, 1 / 4, n))
+    absorbed, dummies = (
+        glm(f"y ~ t * g + offset(o) {rest}", data, family, link=link, weights="w")
+        for rest in ("| a", "+ factor(a)")
+    )
+    slopes = ["t", "t:gq", "t:gr"]
+    assert_allclose(absorbed.coef[slopes], dummies.coef[slopes], rtol=1e-6)
+    assert_allclose(absorbed.se[slopes], dummies.se[slopes], rtol=1e-6)
+    assert_allclose(absorbed.deviance, dummies.deviance, rtol=1e-8)

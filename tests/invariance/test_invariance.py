@@ -81,6 +81,10 @@ def compare(found: Answer, expected: Answer, restated: Restated, change: str) ->
 # three-way interaction, and under separation. With absorbed factors, columns that those explain.
 HARD = [("lm", 41), ("probit", 33), ("lmer", 11), ("logit glmer", 12)]
 HARD += [("absorbed poisson", 14), ("absorbed poisson", 23), ("absorbed logit", 17), ("instruments", 18)]
+# Absorbed GLMs where the rounding of a timestamp's products could hide separation, lower the rank, prevent
+# convergence, or add names to those that are separated.
+HARD += [("absorbed poisson", seed) for seed in (100, 231, 232, 253)]
+HARD += [("absorbed logit", seed) for seed in (10, 19, 85, 164, 178)]
 
 
 @pytest.mark.parametrize(

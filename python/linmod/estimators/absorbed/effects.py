@@ -33,6 +33,7 @@ from linmod.model.prediction import Predictions, Uncertainty
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows
+    from linmod.model.parameters import Mask
 
 PROBES = 2
 # A probe moves a row that is not determined by about 1, and any other by its rounding.
@@ -66,21 +67,26 @@ class Effects:
         def most() -> float:
             return MOVED / (10 * max(np.abs(self.along(probe, kept.keys, frame, kept.rows)).max(), 1e-16))
 
-        if most() < factor:
-            probe = self._polished(probe, kept, frame)
+        # A column that gained only rounding would be named as part of the dependence, so its own go first.
+        for columns in (probe.coef != 0, True):
+            if most() >= factor:
+                break
+            probe = self._polished(probe, columns, kept, frame)
+        else:
             factor = min(factor, most())
         return Direction(factor * probe.coef, factor * probe.effects)
 
-    def _polished(self, probe: Direction, kept: Kept, frame: ModelFrame) -> Direction:
-        """Less the fit of the model to what it still adds to the fit's own rows."""
+    def _polished(self, probe: Direction, columns: Mask | bool, kept: Kept, frame: ModelFrame) -> Direction:
+        """Less the fit of the effects and these columns to what it still adds to the fit's own rows."""
         moved, rows = np.zeros(frame.n), slice(None) if kept.rows is None else kept.rows
         moved[rows] = self.along(probe, kept.keys, frame, kept.rows)
         if np.abs(moved).max() > MOVED:
             return probe
         swept = kept.keys.absorber(kept.rows).least_squares(frame.table(kept.rows, moved, None, None))
         r, step = swept["r"], np.zeros(len(probe.coef))
-        free = np.flatnonzero(r.diagonal()[:-1])
-        step[free] = np.linalg.solve(r[np.ix_(free, free)], r[free, -1])
+        free = np.flatnonzero((r.diagonal()[:-1] != 0) & columns)
+        basis, triangle = np.linalg.qr(r[:, free])
+        step[free] = np.linalg.solve(triangle, basis.T @ r[:, -1])
         coef, effects = probe.coef - step, probe.effects - swept["effects"] @ np.append(-step, 1)
         constant = self.along(Direction(coef, effects), kept.keys, frame, kept.rows).mean()
         own = zip(self.factors, by_factor(self.factors, effects), strict=True)

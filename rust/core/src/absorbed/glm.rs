@@ -3,6 +3,9 @@
 //! Where the likelihood has no maximum, the steps come to move some rows towards their own responses and leave all
 //! the others alone. Such a step is itself the proof that those rows are separated, whatever mix of columns and
 //! levels it is made of.
+//!
+//! The steps are taken with far variables measured from nearby origins, since the rounding of a timestamp's products
+//! would hide that proof. One more sweep then restates the result on the user's columns.
 
 use super::keys::Keys;
 use super::sorted::Sorted;
@@ -28,6 +31,8 @@ const PART: usize = 1 << 12;
 const HARMLESS: f64 = 1e-7;
 /// The rows that it then moves by more than this are separated.
 const ESCAPING: f64 = 1e-3;
+/// So many such steps stand for infinity.
+const FAR: f64 = 20.0;
 
 pub struct GlmFit {
     /// At the expected information.
@@ -203,9 +208,50 @@ fn fit_sorted(
     };
     let likelihood = Likelihood { model, y, prior, unit: link.unit(middle).abs(), information };
     let system = std::cell::RefCell::new(system);
-    with_scaling(Source::new(layout, rows, None), Survey { response: false, origins: false }, |scaling| {
+    with_scaling(Source::new(layout, rows, None), Survey { response: false, origins: true }, |scaling| {
         iterate((layout, rows), (keys, &mut system.borrow_mut()), scaling, &likelihood, &start, most_iterations)
     })
+}
+
+/// The coefficients of the centred columns, and the effects, that best give a working response.
+fn regress(sweeper: &mut Sweeper, system: &mut System, working: Working, aim: f64) -> Result<(DVector<f64>, Vec<f64>)> {
+    sweeper.factor(system, working, aim)?;
+    let (remainder, effects) = sweeper.combine(sweeper.remainders.column(sweeper.held.len() - 1).as_slice());
+    let scale = &sweeper.swept.scaling.scale;
+    Ok((DVector::from_fn(remainder.len() - 1, |j, _| -remainder[j] * scale[j]), effects))
+}
+
+/// The factor, the coefficients and the effects, from the sweep of the columns that those are of.
+fn conclude(
+    sweeper: Sweeper,
+    system: &System,
+    coef: DVector<f64>,
+    effects: Vec<f64>,
+) -> (Triangle, Vec<f64>, Vec<f64>) {
+    let coef = coef.as_slice()[coef.len() + 1 - sweeper.held.len()..].to_vec();
+    (sweeper.finish(system), coef, effects)
+}
+
+/// What [`conclude`] gives for the user's own columns, from predictors that were found about other origins.
+fn restate(
+    (layout, rows): (&Layout, Rows),
+    (keys, system): (Keys, &mut System),
+    eta: &[f64],
+    weights: &[f64],
+) -> Result<(Triangle, Vec<f64>, Vec<f64>)> {
+    let (response, system) = (less_offset(rows, eta), std::cell::RefCell::new(system));
+    with_scaling(Source::new(layout, rows, None), Survey { response: false, origins: false }, |scaling| {
+        let (mut sweeper, system) = (Sweeper::new(layout, rows, keys, scaling)?, &mut system.borrow_mut());
+        let working = Working { weights: Some(weights), response: Some(&response) };
+        let (coef, effects) = regress(&mut sweeper, system, working, tolerance(rows))?;
+        Ok(conclude(sweeper, system, coef, effects))
+    })
+}
+
+fn less_offset(rows: Rows, eta: &[f64]) -> Vec<f64> {
+    let mut rest = rows.read(rows.table.offset, 0.0);
+    rest.iter_mut().zip(eta).for_each(|(offset, eta)| *offset = eta - *offset);
+    rest
 }
 
 fn iterate(
@@ -218,8 +264,8 @@ fn iterate(
 ) -> Result<GlmFit> {
     let (n, p, model, finest) = (rows.count(), layout.width(), likelihood.model, tolerance(rows));
     let mut sweeper = Sweeper::new(layout, rows, keys, scaling)?;
-    let Scaling { centre, scale, .. } = sweeper.swept.scaling.clone();
-    let centred = Centred::new(layout, Some(&centre))?;
+    let mut centred = Centred::new(layout, Some(&sweeper.swept.scaling.centre))?;
+    centred.scaling.origins = sweeper.swept.scaling.origins.clone();
     let (mut coef, mut effects) = (DVector::zeros(p), zeros(keys.effects()));
     let mut at = Quadratic { eta: zeros(n), weights: zeros(n), residuals: zeros(n), deviance: 0.0 };
     let (mut from, mut step) = (zeros(n), zeros(n));
@@ -228,15 +274,13 @@ fn iterate(
         return Err(Error::NoFeasibleStart);
     }
     // The part of the starting predictors that no coefficients give. The first full step sheds it.
-    let mut outside = rows.read(rows.table.offset, 0.0);
-    outside.iter_mut().zip(start).for_each(|(offset, start)| *offset = start - *offset);
+    let mut outside = less_offset(rows, start);
     let (mut iterations, mut converged, mut separated, mut aim, mut newton) = (0, false, vec![], 1e-4, false);
     while iterations < most_iterations && !converged {
         iterations += 1;
         axpy(&mut at.residuals, 1.0, &outside);
-        sweeper.factor(system, Working { weights: Some(&at.weights), response: Some(&at.residuals) }, aim)?;
-        let (remainder, moves) = sweeper.combine(sweeper.remainders.column(sweeper.held.len() - 1).as_slice());
-        let change = DVector::from_fn(p, |j, _| -remainder[j] * scale[j]);
+        let working = Working { weights: Some(&at.weights), response: Some(&at.residuals) };
+        let (change, moves) = regress(&mut sweeper, system, working, aim)?;
         centred.multiply(rows, change.as_slice(), &mut step)?;
         keys.add_effects(rows, &moves, &mut step)?;
         axpy(&mut step, -1.0, &outside);
@@ -244,7 +288,7 @@ fn iterate(
         let (reach, harm) = likelihood.reach(&at.eta, &step)?;
         if outside.is_empty() && harm <= HARMLESS && reach > 10.0 * ESCAPING {
             separated = (0..n).filter(|&k| likelihood.size(at.eta[k], step[k]) > ESCAPING).collect();
-            coef.axpy(20.0, &change, 1.0); // so far along that it stands for infinity
+            coef.axpy(FAR, &change, 1.0);
             break;
         }
         converged = outside.is_empty() && aim == finest && reach <= 100.0 * finest.max(1e-11);
@@ -282,6 +326,17 @@ fn iterate(
             sweeper.factor(system, Working { weights: Some(&at.weights), response: Some(&at.residuals) }, finest)?;
         }
     }
-    let coef = coef.as_slice()[p + 1 - sweeper.held.len()..].to_vec();
-    Ok(GlmFit { triangle: sweeper.finish(system), coef, effects, eta: at.eta, iterations, converged, separated })
+    let (triangle, coef, effects) = if centred.scaling.origins.is_empty() {
+        conclude(sweeper, system, coef, effects)
+    } else {
+        drop(sweeper);
+        let mut eta = at.eta.clone();
+        if !separated.is_empty() {
+            axpy(&mut eta, FAR, &step);
+            // The separated rows' weights have all but vanished, and the rank would fall with them.
+            at.weights.iter_mut().enumerate().for_each(|(k, w)| *w = likelihood.prior.get(k).copied().unwrap_or(1.0));
+        }
+        restate((layout, rows), (keys, system), &eta, &at.weights)?
+    };
+    Ok(GlmFit { triangle, coef, effects, eta: at.eta, iterations, converged, separated })
 }
