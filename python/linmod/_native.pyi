@@ -117,7 +117,7 @@ class Table:
     def squared_norms(self, centre: Floats, matrix: Floats) -> Floats:
         """The squared length of each row of that product."""
     def norms_and_products(self, centre: Floats, matrix: Floats, coef: Sequence[float]) -> Floats:
-        """A column of those, and one of `(X - centre) @ coef`, from one pass."""
+        """A row of those, and one of `(X - centre) @ coef`, from one pass."""
     def cross_products(self, centre: Floats, matrix: Floats | None = None) -> Floats:
         """Those of that product's columns; without a `matrix`, of a design that has no factor."""
     def group_sums(
@@ -141,6 +141,11 @@ class Groups:
     def sizes(self) -> Rows: ...
     def sort(self, values: Floats) -> Floats:
         """Each group's values in ascending order, one group after another, and then the other rows'."""
+    def moments(self, values: Floats, centre: str | None = None) -> Floats:
+        """For each group: one of its values, its mean less that, and the root of its sum of squared deviations.
+
+        With a `centre`, "mean" or "median", those of the values' distances from their group's.
+        """
     def rows(self, group: int) -> Rows: ...
     def lm(self, table: Table) -> GroupFits: ...
     def glm(self, table: Table, options: GlmOptions) -> GroupFits: ...
@@ -315,8 +320,18 @@ def number_text(values: Any) -> tuple[NDArray[np.int32], Rows]:
 def order_statistics(values: Floats, places: Sequence[int]) -> list[float]:
     """`np.sort(values)[places]`, of finite values."""
 
-def inversions(ranks: Rows) -> int:
-    """How many pairs are in descending order. A rank is from 0 to twice their number."""
+def inversions(ranks: Rows, largest: int) -> int:
+    """How many pairs are in descending order. A rank is from 0 to `largest`."""
+
+def dot(a: Column, b: Column) -> float: ...
+def extent(x: Column) -> tuple[float, float, bool]:
+    """The least and the greatest finite value, and whether every value is finite."""
+
+def product(a: Floats, b: Floats) -> Floats:
+    """`a @ b`, of matrices that are contiguous and not empty."""
+
+def eigenvalues_exceed(matrix: Floats, share: float, floor: float) -> bool:
+    """Whether all those of such a matrix, which is symmetric, exceed this share of its trace and of `floor`."""
 
 def splines(x: Column, knots: Sequence[float], degree: int, mix: Floats) -> Floats:
     """A row for each column of `mix`: that combination of the B-splines, which go on beyond the knots."""

@@ -92,4 +92,4 @@ def test_order_statistics_are_those_of_a_sort(shape, threads):
 @pytest.mark.parametrize("n", [0, 1, 8, 128, 2500])
 def test_inversions_are_counted(n):
     ranks = np.random.default_rng(n).integers(2 * n + 1, size=n)
-    assert _native.inversions(ranks) == np.triu(ranks[:, None] > ranks).sum()
+    assert _native.inversions(ranks, 2 * n) == np.triu(ranks[:, None] > ranks).sum()

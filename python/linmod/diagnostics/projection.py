@@ -12,6 +12,7 @@ from linmod.errors import LinmodError
 from linmod.model.abilities import Deviances
 from linmod.model.parameters import outside
 from linmod.model.protocol import Model
+from linmod.model.statistics import largest
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Table
@@ -123,6 +124,6 @@ def scaled_residuals(design: Selection) -> Floats:
     residuals = design.select(design.rows.pearson_residuals)
     if design.df < 2:
         raise LinmodError(f"a test of the residuals needs 2 degrees of freedom, not {design.df:.2g}")
-    if not (largest := max(residuals.max(), -residuals.min())):
+    if not (size := largest(residuals)):
         raise LinmodError("the fit is perfect, so it has no residuals to test")
-    return residuals / largest
+    return residuals / size

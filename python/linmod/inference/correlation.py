@@ -30,6 +30,8 @@ _METHODS = {
 _RELATIONS = {"two-sided": "not equal to", "less": "less than", "greater": "greater than"}
 _MAX_EXACT_KENDALL = 500
 _MAX_EXACT_SPEARMAN = 1290
+# Up to this many values are ranked by sorting, however many are equal.
+_SORTED = 4096
 # Row i and column j hold the coefficient of x^(2i+1) / n^(j+1) in the series for Spearman's S.
 _EDGEWORTH = (
     (0.2274, 0.2531, 0.1745),
@@ -69,26 +71,30 @@ def _pearson(x: Floats, y: Floats) -> _Association:
     return _Association(r, "t", t, *((tail, 1 - tail) if t < 0 else (1 - tail, tail)))
 
 
-def _ties(values: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp] | None]:
-    """The order that sorts the values and, if any are equal, the size of each run of equal ones."""
+def _places(values: Floats) -> tuple[NDArray[Any], NDArray[np.intp] | None]:
+    """Each value's place among the distinct ones and, if any are equal, how many there are at each place."""
+    if len(values) > _SORTED and 2 * len(np.unique(sample := values[:: len(values) // 512])) < len(sample):
+        # So few values are quicker hashed, by their bits. Adding zero makes -0.0 the same as 0.0.
+        codes, distinct = _native.number_integers((values + 0.0).view(np.int64))
+        places = _places(distinct.view(np.float64))[0].take(codes)
+        return places, np.bincount(places)
     order = values.argsort()
-    return order, _runs(values.take(order))
+    places, runs = np.empty_like(order), _runs(values.take(order))
+    places[order] = np.arange(len(order)) if runs is None else np.arange(len(runs)).repeat(runs)
+    return places, runs
 
 
 def _runs(ascending: NDArray[Any]) -> NDArray[np.intp] | None:
-    steps = ascending[1:] != ascending[:-1]
-    if np.count_nonzero(steps) == len(steps):
+    ends = (ascending[1:] != ascending[:-1]).nonzero()[0]
+    if len(ends) == len(ascending) - 1:
         return None
-    return np.diff(np.flatnonzero(np.concatenate([[True], steps, [True]])))
+    ends = np.concatenate([[-1], ends, [len(ascending) - 1]])
+    return ends[1:] - ends[:-1]
 
 
-def _ranks(order: NDArray[np.intp], runs: NDArray[np.intp] | None) -> NDArray[np.intp]:
-    """Twice the mid-ranks, which are whole numbers, from the result of `_ties`."""
-    ranks = np.empty_like(order)
-    ranks[order] = (
-        np.arange(2, 2 * len(order) + 1, 2) if runs is None else (2 * runs.cumsum() - runs + 1).repeat(runs)
-    )
-    return ranks
+def _ranks(places: NDArray[Any], runs: NDArray[np.intp] | None) -> NDArray[np.intp]:
+    """Twice the mid-ranks, less a constant, from the result of `_places`."""
+    return 2 * places if runs is None else (2 * runs.cumsum() - runs).take(places)
 
 
 @cache
@@ -112,8 +118,8 @@ def _spearman_tail(s: int, n: int) -> float:
 
 
 def _spearman(x: Floats, y: Floats, exact: bool | None) -> _Association:
-    n, (x_order, x_runs), (y_order, y_runs) = len(x), _ties(x), _ties(y)
-    x_ranks, y_ranks = _ranks(x_order, x_runs), _ranks(y_order, y_runs)
+    n, (x_places, x_runs), (y_places, y_runs) = len(x), _places(x), _places(y)
+    x_ranks, y_ranks = _ranks(x_places, x_runs), _ranks(y_places, y_runs)
     if not _use_exact(exact, True, x_runs is not None or y_runs is not None) or n > _MAX_EXACT_SPEARMAN:
         by_t = _pearson(x_ranks.astype(float), y_ranks.astype(float))
         return by_t._replace(statistic_name="S", statistic=(n**3 - n) * (1 - by_t.estimate) / 6)
@@ -145,19 +151,23 @@ def _kendall(x: Floats, y: Floats, exact: bool | None) -> _Association:
     from scipy.special import ndtr
 
     n, pairs = len(x), len(x) * (len(x) - 1) // 2
-    (x_order, x_runs), (y_order, y_runs) = _ties(x), _ties(y)
+    (x_places, x_runs), (y_places, y_runs) = _places(x), _places(y)
     t, u = _tie_sums(x_runs), _tie_sums(y_runs)
     tied_x, tied_y = t[0] / 2, u[0] / 2
     untied = math.sqrt((pairs - tied_x) * (pairs - tied_y))
     if untied == 0:
         return _Association(math.nan, "z", math.nan, math.nan, math.nan)
-    ranks, tied_both = _ranks(y_order, y_runs).take(x_order), 0.0
-    if x_runs is not None:  # rows with equal x are put in the order of y, so that they make no inversion
-        ranks += (starts := (np.arange(len(x_runs)) * (2 * n + 1)).repeat(x_runs))
-        ranks.sort()
-        tied_both = _tie_sums(_runs(ranks))[0] / 2
-        ranks -= starts
-    discordant = _native.inversions(ranks)
+    last, tied_both = (n if y_runs is None else len(y_runs)) - 1, 0.0
+    if x_runs is None:
+        ranks = np.empty(n, np.int64)
+        ranks[x_places] = y_places
+    else:  # rows with equal x are put in the order of y, so that they make no inversion
+        bits = last.bit_length()
+        keys = x_places.astype(np.int32 if len(x_runs) << bits < 2**31 else np.int64) << bits
+        keys |= y_places
+        keys.sort()
+        ranks, tied_both = (keys & (1 << bits) - 1).astype(np.int64), _tie_sums(_runs(keys))[0] / 2
+    discordant = _native.inversions(ranks, last)
     score = pairs - tied_x - tied_y + tied_both - 2 * discordant
     if _use_exact(exact, n < 50, tied_x + tied_y > 0):
         if n > _MAX_EXACT_KENDALL:

@@ -147,7 +147,7 @@ class FittedRows:
             both = self.table.norms_and_products(
                 solution.centre, solution.centred_root, solution.centred_coef.tolist()
             )
-            leverage, self._centred = both[:, 0].copy(), both[:, 1]
+            leverage, self._centred = both
         else:
             leverage = solution.spread(self.table)
         if self.weights is not None or type(self) is not FittedRows:  # or else they are all 1

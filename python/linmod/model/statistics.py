@@ -20,7 +20,13 @@ def where_positive(test: Any, value: Any) -> Any:
 
 def dot(a: Any, b: Any) -> float:
     """That of two columns. On long ones BLAS would leave threads spinning, and so slow the engine's."""
-    return float(np.vdot(a, b) if len(a) < _PER_THREAD else np.einsum("i,i", a, b))
+    return float(np.vdot(a, b)) if len(a) < _PER_THREAD else _native.dot(a, b)
+
+
+def largest(values: Any) -> float:
+    """The greatest size in a column of floats; infinity unless all are finite."""
+    low, high, finite = _native.extent(values)
+    return max(high, -low, 0.0) if finite else math.inf
 
 
 def _threaded(function: np.ufunc, *arguments: Any) -> Any:

@@ -56,17 +56,23 @@ pub fn from_columns(py: Python<'_>, shape: (usize, usize), values: Vec<f64>) -> 
     Array2::from_shape_vec(shape.f(), values).expect("the values fill the shape").into_pyarray(py)
 }
 
+type New<'py, T, const N: usize> = PyResult<Bound<'py, PyArray<T, Dim<[usize; N]>>>>;
+
 /// A new row-major array. NumPy is asked through Python, since `PyArray::zeros` panics when memory runs out.
-pub fn zeros<'py, T: numpy::Element, const N: usize>(
-    py: Python<'py>,
-    shape: [usize; N],
-) -> PyResult<Bound<'py, PyArray<T, Dim<[usize; N]>>>>
+fn new<'py, T: numpy::Element, const N: usize>(make: &Bound<'py, PyAny>, shape: [usize; N]) -> New<'py, T, N>
+where
+    Dim<[usize; N]>: Dimension,
+{
+    ensure_memory(shape.iter().fold(size_of::<T>(), |size, &length| length.saturating_mul(size)) / 8).map_err(raise)?;
+    Ok(make.call1((shape, T::get_dtype(make.py())))?.cast_into()?)
+}
+
+pub fn zeros<T: numpy::Element, const N: usize>(py: Python<'_>, shape: [usize; N]) -> New<'_, T, N>
 where
     Dim<[usize; N]>: Dimension,
 {
     static ZEROS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    ensure_memory(shape.iter().fold(size_of::<T>(), |size, &length| length.saturating_mul(size)) / 8).map_err(raise)?;
-    Ok(ZEROS.import(py, "numpy", "zeros")?.call1((shape, T::get_dtype(py)))?.cast_into()?)
+    new(ZEROS.import(py, "numpy", "zeros")?, shape)
 }
 
 pub fn copied<'py, T: numpy::Element + Copy>(py: Python<'py>, values: &[T]) -> PyResult<Bound<'py, PyArray1<T>>> {
@@ -76,7 +82,7 @@ pub fn copied<'py, T: numpy::Element + Copy>(py: Python<'py>, values: &[T]) -> P
     Ok(array)
 }
 
-/// A new row-major array that `fill` writes with the GIL released.
+/// A new row-major array of zeros, to which `fill` writes with the GIL released.
 pub fn filled<'py, const N: usize>(
     py: Python<'py>,
     shape: [usize; N],
@@ -85,9 +91,28 @@ pub fn filled<'py, const N: usize>(
 where
     Dim<[usize; N]>: Dimension,
 {
-    let array = zeros(py, shape)?;
+    after(zeros(py, shape)?, fill)
+}
+
+/// The same without the zeros, for a `fill` that writes every value before it reads it.
+pub fn written<'py, const N: usize>(
+    py: Python<'py>,
+    shape: [usize; N],
+    fill: impl FnOnce(&mut [f64]) -> Result<()> + Send,
+) -> PyResult<Bound<'py, PyAny>>
+where
+    Dim<[usize; N]>: Dimension,
+{
+    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    after(new(EMPTY.import(py, "numpy", "empty")?, shape)?, fill)
+}
+
+fn after<'py, D: Dimension>(
+    array: Bound<'py, PyArray<f64, D>>,
+    fill: impl FnOnce(&mut [f64]) -> Result<()> + Send,
+) -> PyResult<Bound<'py, PyAny>> {
     // SAFETY: the array is new, so nothing else refers to its data.
     let out = unsafe { array.as_slice_mut() }?;
-    run(py, || fill(out))?;
+    run(array.py(), || fill(out))?;
     Ok(array.into_any())
 }

@@ -10,6 +10,7 @@ use linmod_core::groups::Selection;
 use linmod_core::pass::Source;
 use linmod_core::qr::Solution;
 use linmod_core::rowwise::Centred;
+use linmod_core::summaries::{self, Centre};
 use linmod_core::{Error, Result, glm, groups, lm};
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
@@ -215,6 +216,13 @@ impl Groups {
     fn sort<'py>(&self, values: PyReadonlyArray1<'py, f64>) -> PyResult<Bound<'py, PyAny>> {
         let own = values.as_slice()?;
         filled(values.py(), [own.len()], |out| self.0.sort(own, out))
+    }
+
+    #[pyo3(signature = (values, centre=None))]
+    fn moments<'py>(&self, values: PyReadonlyArray1<'py, f64>, centre: Option<&str>) -> PyResult<Bound<'py, PyAny>> {
+        let (own, centre) =
+            (values.as_slice()?, centre.map(|name| if name == "mean" { Centre::Mean } else { Centre::Median }));
+        filled(values.py(), [self.0.count(), 3], |out| summaries::moments(&self.0, own, centre, out))
     }
 
     fn predict<'py>(

@@ -37,9 +37,9 @@ pub fn order_statistics(values: PyReadonlyArray1<f64>, places: Vec<usize>) -> Py
 }
 
 #[pyfunction]
-pub fn inversions(ranks: PyReadonlyArray1<i64>) -> PyResult<u64> {
+pub fn inversions(ranks: PyReadonlyArray1<i64>, largest: u32) -> PyResult<u64> {
     let own = ranks.as_slice()?;
-    run(ranks.py(), || keys::inversions(own))
+    run(ranks.py(), || keys::inversions(own, largest as usize))
 }
 
 // The three structures of https://arrow.apache.org/docs/format/CStreamInterface.html.

@@ -10,6 +10,7 @@ mod json;
 mod keys;
 mod likelihood;
 mod mixed;
+mod numbers;
 mod penalised;
 mod responses;
 mod robust;
@@ -33,6 +34,8 @@ mod _native {
     use crate::likelihood::{fold_designs, maximise, row_losses};
     #[pymodule_export]
     use crate::mixed::{Laplace, Products};
+    #[pymodule_export]
+    use crate::numbers::{dot, eigenvalues_exceed, extent, product};
     #[pymodule_export]
     use crate::penalised::{check_response, path_pass, random_folds, tall_path, wide_path};
     #[pymodule_export]

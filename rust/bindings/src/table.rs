@@ -1,7 +1,7 @@
 //! Layouts, tables of borrowed columns, and what is computed from them row by row.
 
 use crate::absorbed::Swept;
-use crate::arrays::{Array, by_column, column, filled};
+use crate::arrays::{Array, by_column, column, filled, written};
 use crate::engine::{raise, run};
 use crate::fits::{decode, encode};
 use linmod_core::clusters::{self, Clustered};
@@ -167,7 +167,7 @@ impl Table {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (centred, shape, vectors) =
             (self.centred(&centre)?, [self.__len__(), self.outputs(&matrix)?], by_column(&matrix));
-        filled(centre.py(), shape, |out| centred.multiply(self.rows(), &vectors, out))
+        written(centre.py(), shape, |out| centred.multiply(self.rows(), &vectors, out))
     }
 
     fn squared_norms<'py>(
@@ -177,7 +177,7 @@ impl Table {
     ) -> PyResult<Bound<'py, PyAny>> {
         self.outputs(&matrix)?;
         let (centred, vectors) = (self.centred(&centre)?, by_column(&matrix));
-        filled(centre.py(), [self.__len__()], |out| centred.squared_norms(self.rows(), &vectors, None, out))
+        written(centre.py(), [self.__len__()], |out| centred.squared_norms(self.rows(), &vectors, None, out))
     }
 
     fn norms_and_products<'py>(
@@ -190,7 +190,7 @@ impl Table {
             return Err(raise(Error::Shape("there must be a coefficient for each column")));
         }
         let (centred, vectors) = (self.centred(&centre)?, by_column(&matrix));
-        filled(centre.py(), [self.__len__(), 2], |out| centred.squared_norms(self.rows(), &vectors, Some(&coef), out))
+        written(centre.py(), [2, self.__len__()], |out| centred.squared_norms(self.rows(), &vectors, Some(&coef), out))
     }
 
     #[pyo3(signature = (centre, matrix=None))]
@@ -215,7 +215,7 @@ impl Table {
     ) -> PyResult<Bound<'py, PyAny>> {
         let rows = Clustered { rows: self.rows(), scores: column(&factors)?, unit, codes: column(&groups)?, count };
         let centred = self.centred(&centre)?;
-        filled(centre.py(), [self.layout().width(), count], |out| rows.sums(&centred, out))?.getattr("T")
+        written(centre.py(), [self.layout().width(), count], |out| rows.sums(&centred, out))?.getattr("T")
     }
 
     fn inflated_sums<'py>(
@@ -228,7 +228,7 @@ impl Table {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (centred, vectors, codes) = (self.centred(&centre)?, by_column(&matrix), column(&groups)?);
         let fill = |out: &mut [f64]| clusters::inflated_sums(&centred, self.columns(), &vectors, codes, power, out);
-        filled(centre.py(), [count, self.outputs(&matrix)?], fill)
+        written(centre.py(), [count, self.outputs(&matrix)?], fill)
     }
 
     fn fold(&self, py: Python<'_>, pass: &[u8]) -> PyResult<Vec<u8>> {
@@ -271,7 +271,7 @@ pub fn chained_sums<'py>(py: Python<'py>, columns: Vec<Array>) -> PyResult<Bound
 #[pyfunction]
 pub fn power<'py>(x: Array<'py>, exponent: u8) -> PyResult<Bound<'py, PyAny>> {
     let base = column(&x)?;
-    filled(x.py(), [x.len()], |out| rowwise::power(base, exponent.into(), out))
+    written(x.py(), [x.len()], |out| rowwise::power(base, exponent.into(), out))
 }
 
 #[pyfunction]
@@ -282,7 +282,7 @@ pub fn splines<'py>(
     mix: PyReadonlyArray2<f64>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (values, vectors) = (column(&x)?, by_column(&mix));
-    filled(x.py(), [mix.shape()[1], x.len()], |out| rowwise::splines(values, &knots, degree.into(), &vectors, out))
+    written(x.py(), [mix.shape()[1], x.len()], |out| rowwise::splines(values, &knots, degree.into(), &vectors, out))
 }
 
 #[pyfunction]
@@ -295,7 +295,7 @@ pub fn influence<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (own, fit) =
         ([rows[0].as_slice()?, rows[1].as_slice()?, rows[2].as_slice()?], Deletion { scale, deviance, rank, rescales });
-    filled(rows[0].py(), [7, own[0].len()], |out| fit.measures(own, out))
+    written(rows[0].py(), [7, own[0].len()], |out| fit.measures(own, out))
 }
 
 #[pyfunction]

@@ -4,6 +4,8 @@ use crate::design::{Column, Combination, Layout, Rows, Scaling, Span, Table, Til
 use crate::groups::{Groups, Selection};
 use crate::kernels::panel::{Panel, TILE};
 use crate::kernels::products::lane_sum;
+use crate::kernels::scatter::scatter;
+use crate::kernels::transpose::products_by_row;
 use crate::pass::Source;
 use crate::rowwise::Centred;
 use crate::runtime::simd::{prefetch, vectorised};
@@ -73,28 +75,33 @@ impl Clustered<'_> {
         })
     }
 
-    /// Runs `add(tile, factors, codes)` on each tile. A row that is left out has the code `count`.
-    /// While a tile is read, the sums at `start + code * step` arrive from memory.
+    /// Runs `add(tile, factors, codes, later)` on each tile, where `later` are the next tile's codes or else any.
+    /// A row that is left out has the code `count`.
     fn for_tiles(
         &self,
         tiles: Range<usize>,
         layout: &Layout,
         scaling: &Scaling,
-        (start, step): (usize, usize),
-        mut add: impl FnMut(&Tile, &[f64], &[u32]),
+        mut add: impl FnMut(&Tile, &[f64], &[u32], &[u32; TILE]),
     ) {
-        let (mut tile, mut factors, mut codes) = (Tile::new(layout, scaling, self.rows), [0.0; TILE], [0; TILE]);
-        for k in tiles {
-            let len = self.rows.tile(k).1;
-            let (factors, codes) = (&mut factors[..len], &mut codes[..len]);
-            self.codes.read_codes(Span::From(k * TILE), self.count as u32, codes);
-            if self.count * step > 1 << 18 {
-                codes.iter().for_each(|&code| prefetch(start + code as usize * step));
+        let (mut tile, mut factors, mut codes) = (Tile::new(layout, scaling, self.rows), [0.0; TILE], [[0; TILE]; 2]);
+        let read_codes = |k: usize, codes: &mut [[u32; TILE]; 2]| {
+            if k < tiles.end {
+                self.codes.read_codes(
+                    Span::From(k * TILE),
+                    self.count as u32,
+                    &mut codes[k % 2][..self.rows.tile(k).1],
+                );
             }
+        };
+        read_codes(tiles.start, &mut codes);
+        for k in tiles.clone() {
+            read_codes(k + 1, &mut codes);
             tile.load(k);
-            self.scores.read(Span::From(k * TILE), factors);
-            vectorised!(factors.iter_mut().for_each(|factor| *factor /= self.unit));
-            add(&tile, factors, codes);
+            self.scores.fetch_far_ahead(Span::From(k * TILE), true);
+            self.scores.read(Span::From(k * TILE), &mut factors[..tile.len]);
+            vectorised!(factors[..tile.len].iter_mut().for_each(|factor| *factor /= self.unit));
+            add(&tile, &factors, &codes[k % 2][..tile.len], &codes[(k + 1) % 2]);
         }
     }
 
@@ -109,19 +116,20 @@ impl Clustered<'_> {
         let mut room = zeros::<f64>(WIDTH * (self.count + 1) + 8);
         let aligned = room.as_ptr().align_offset(64).min(8);
         let (sums, last) = (room[aligned..].as_chunks_mut::<WIDTH>().0, out.len() - 1);
-        self.for_tiles(tiles, layout, scaling, (sums.as_ptr().addr(), 8 * WIDTH), |tile, factors, codes| {
-            let columns: [_; WIDTH] = std::array::from_fn(|j| &tile.dense.column(j.min(last))[..codes.len()]);
+        let (start, mut rows) = (sums.as_ptr().addr(), [[0.0; 4]; TILE]);
+        self.for_tiles(tiles, layout, scaling, |tile, factors, codes, later| {
+            let pairs: [_; 4] = std::array::from_fn(|j| [tile.dense.column(j.min(last)), factors]);
             vectorised! {
                 if codes.iter().fold(true, |same, &code| same & (code == codes[0])) {
-                    for (sum, column) in sums[codes[0] as usize].iter_mut().zip(columns) {
-                        *sum += lane_sum([factors, column], |[factor, x]| factor * x);
+                    for (sum, [column, factors]) in sums[codes[0] as usize].iter_mut().zip(pairs) {
+                        *sum += lane_sum([&factors[..codes.len()], column], |[factor, x]| factor * x);
                     }
                 } else {
-                    for (i, (&factor, &code)) in factors.iter().zip(codes).enumerate() {
-                        let sum = &mut sums[code as usize];
-                        let row: [f64; WIDTH] = std::array::from_fn(|j| columns[j][i]);
-                        *sum = std::array::from_fn(|j| sum[j] + factor * row[j]);
-                    }
+                    products_by_row(pairs, &mut rows[..tile.filled()]);
+                    scatter(codes.len(), |i| codes[i] as usize, |i, code| {
+                        prefetch(start + later[i % TILE] as usize * 8 * WIDTH);
+                        sums[code] = std::array::from_fn(|j| sums[code][j] + rows[i % TILE][j]);
+                    });
                 }
             }
         });
@@ -134,7 +142,8 @@ impl Clustered<'_> {
 
     fn add_block(&self, tiles: Range<usize>, layout: &Layout, scaling: &Scaling, out: &mut [&mut [f64]]) {
         let block = &layout.blocks[0];
-        self.for_tiles(tiles, layout, scaling, (0, 0), |tile, factors, codes| {
+        block.columns.iter().for_each(|&j| out[j].fill(0.0));
+        self.for_tiles(tiles, layout, scaling, |tile, factors, codes, _| {
             let (values, cells) = (tile.values(0), tile.cells(0));
             for (i, &code) in codes.iter().enumerate().filter(|&(_, &code)| (code as usize) < self.count) {
                 let (value, code) = (factors[i] * values.map_or(1.0, |values| values[i]), code as usize);

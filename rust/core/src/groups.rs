@@ -76,15 +76,23 @@ impl Groups {
         &self.sorted()[self.bounds[group]..self.bounds[group + 1]]
     }
 
-    /// Writes each group's `values` in ascending order, one group after another.
-    pub fn sort(&self, values: &[f64], out: &mut [f64]) -> Result<()> {
+    /// Writes each group's `values`, one group after another, and returns each group's part of `out`.
+    pub(crate) fn arrange<'a>(
+        &self,
+        values: &[f64],
+        out: &'a mut [f64],
+    ) -> Result<impl Iterator<Item = &'a mut [f64]>> {
         if values.len() != self.places.len() || out.len() != values.len() {
             return Err(Error::Shape("each row needs a value"));
         }
         self.places.iter().zip(values).for_each(|(&place, &value)| out[place] = value);
         let mut rest = out;
-        let parts = (0..self.count()).filter_map(|group| rest.split_off_mut(..self.size(group)));
-        threads::for_each(parts, 50 * values.len(), |_, own| own.sort_unstable_by(f64::total_cmp))
+        Ok((0..self.count()).filter_map(move |group| rest.split_off_mut(..self.size(group))))
+    }
+
+    /// Writes each group's `values` in ascending order, one group after another.
+    pub fn sort(&self, values: &[f64], out: &mut [f64]) -> Result<()> {
+        threads::for_each(self.arrange(values, out)?, 50 * values.len(), |_, own| own.sort_unstable_by(f64::total_cmp))
     }
 
     fn sorted(&self) -> &[i64] {

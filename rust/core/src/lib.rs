@@ -7,6 +7,7 @@
 
 pub mod absorbed;
 pub mod clusters;
+pub mod dense;
 pub mod design;
 mod error;
 pub mod glm;
@@ -23,6 +24,7 @@ pub mod responses;
 pub mod robust;
 pub mod rowwise;
 pub mod runtime;
+pub mod summaries;
 pub mod sums_of_squares;
 
 pub use error::{Error, Result};

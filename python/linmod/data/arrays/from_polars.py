@@ -21,6 +21,9 @@ from linmod.data.values import (
     Factor,
 )
 
+# Asking for a Categorical's codes takes as long as reading this many labels.
+_FEW_CATEGORICAL = 512
+
 
 def read_polars(values: Any) -> Column:
     import polars as pl
@@ -30,7 +33,7 @@ def read_polars(values: Any) -> Column:
         return read_numpy(values.to_numpy())
     values = values.alias("")  # its methods would read a name such as ^x$ as a pattern
     if dtype == pl.String or dtype == pl.Categorical:
-        if len(values) <= FEW:
+        if len(values) <= (FEW if dtype == pl.String else _FEW_CATEGORICAL):
             few = few_texts(values.to_list())
             return Factor(few.codes, few.levels, "text" if dtype == pl.String else "sorted text")
         return _polars_text(values) if dtype == pl.String else _polars_categorical(values)
@@ -55,9 +58,14 @@ def _physical_codes(values: Any) -> Array:
     return codes.to_numpy().astype(np.int32)  # without the query that each of those methods runs
 
 
+def _labels(values: Any, rows: Array) -> list[str]:
+    """The texts in these rows. `gather` runs a query, which takes as long as reading many singly."""
+    return list(map(values.item, rows.tolist())) if len(rows) <= FEW // 2 else values.gather(rows).to_list()
+
+
 def _polars_text(values: Any) -> Factor:
     codes, rows = _native.number_text(values)
-    return Factor(codes, tuple(values.gather(rows).to_list()), "text")
+    return Factor(codes, tuple(_labels(values, rows)), "text")
 
 
 def _polars_categorical(values: Any) -> Factor:
@@ -66,7 +74,7 @@ def _polars_categorical(values: Any) -> Factor:
     row_of = np.full(codes.max() + 2, -1)
     row_of[codes] = np.arange(len(codes))
     held = np.flatnonzero(row_of[:-1] >= 0)
-    labels = values.gather(row_of[held]).to_list()
+    labels = _labels(values, row_of[held])
     position = np.full(len(row_of), -1, dtype=np.int32)
     position[held[sorted(range(len(labels)), key=labels.__getitem__)]] = np.arange(len(labels))
     return Factor(position.take(codes), tuple(sorted(labels)), "sorted text")

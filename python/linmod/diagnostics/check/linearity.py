@@ -69,7 +69,7 @@ def _predictors(found: Residuals) -> dict[str, Any]:
 
 def _standardised(values: Any, centred: bool) -> Floats:
     """The values at an origin and a size at which their powers lose no digits."""
-    low, high = float(values.min()), float(values.max())
+    low, high, _ = _native.extent(values)
     if centred and (low > 0 or high < 0 or values.dtype != np.float64):
         values = np.subtract(values, middle := values.mean(dtype=np.float64), dtype=np.float64)
         low, high = low - middle, high - middle

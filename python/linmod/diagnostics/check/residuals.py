@@ -92,6 +92,7 @@ class Independent(Residuals):
 
     def __init__(self, model: Deviances) -> None:
         super().__init__(model, Projection(model, "check"))
+        _ = self.leverage  # whose pass also gives the residuals
 
 
 class Conditional(Residuals):

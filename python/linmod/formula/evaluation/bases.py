@@ -112,10 +112,7 @@ def _all_knots(inner: Floats, ends: Floats, degree: int) -> Floats:
 
 def _splines(x: Floats, knots: Floats, degree: int, mix: Floats) -> Floats:
     """A row for each combination of the B-splines in the columns of `mix`."""
-    basis = _native.splines(x, knots.tolist(), degree, mix)
-    if (infinite := np.isinf(x)).any():
-        basis[:, infinite] = np.inf
-    return basis
+    return _native.splines(x, knots.tolist(), degree, mix)
 
 
 def _derivative(knots: Floats, degree: int, mix: Floats) -> tuple[Floats, int, Floats]:
@@ -175,9 +172,9 @@ def _ns(
     curvature = _splines(ends, *_derivative(*_derivative(every, 3, chosen)))
     mix = chosen @ np.linalg.qr(curvature + 0.0, mode="complete")[0][:, 2:]
     basis = _splines(x, every, 3, mix)
-    for end, beyond in ((ends[:1], x < ends[0]), (ends[1:], x > ends[1])):
-        if beyond.any():
-            beyond &= np.isfinite(x)
+    for end, past, extreme in zip(ends[:, None], (np.less, np.greater), _native.extent(x)[:2], strict=True):
+        if past(extreme, end[0]):
+            beyond = past(x, end[0]) & np.isfinite(x)
             slope = _splines(end, *_derivative(every, 3, mix))
             basis[:, beyond] = _splines(end, every, 3, mix) + slope * (x[beyond] - end)
     return _numbered(basis)

@@ -39,8 +39,7 @@ class Summary(Protocol):
 def finite(x: Floats) -> Floats:
     """The finite values of `x`: the others are missing, or are reported where they are used."""
     x = np.atleast_1d(x)
-    usable = np.isfinite(x)
-    return x if usable.all() else x[usable]
+    return x if _native.extent(x)[2] else x[np.isfinite(x)]
 
 
 def _require_values(n: float) -> None:
@@ -115,8 +114,7 @@ class Range:
     @classmethod
     def of(cls, x: Floats) -> Range:
         """The summary of `x`."""
-        x = finite(x)
-        return cls(float(x.min(initial=np.inf)), float(x.max(initial=-np.inf)))
+        return cls(*_native.extent(np.atleast_1d(x))[:2])
 
     def merge(self, other: Range) -> Range:
         """The summary of both sets of rows."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from linmod.errors import LinmodError, described, warn
+from linmod.model.covariance.products import product
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Table
@@ -138,7 +139,7 @@ class Covariance:
     def _unit_spread(self, directions: Floats) -> Floats:
         if self.half is None:
             return directions
-        spread = directions @ self.half
+        spread = product(directions, self.half)
         if self.noise and self.scale > 0:
             sizes = lengths(directions)
             if (vanishing := (lengths(spread) <= self.noise * sizes) & (sizes > 0)).any():

@@ -1,14 +1,13 @@
-"""Cross-products and roots of tall matrices.
+"""Products and roots of large matrices.
 
 The engine forms these. BLAS's threads meet after every few hundred rows, which takes ten times as long as one
-thread would when other processes share the cores.
+thread would when other processes share the cores. They also spin for a while afterwards, which halves the speed
+of the engine's next pass.
 """
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-import math
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -20,13 +19,20 @@ if TYPE_CHECKING:
     from linmod._native import Floats
 
 _TALL = 1024
-_FEW_COLUMNS = 6
-_WIDE = 40
+# BLAS gives fewer multiplications than this to one thread.
+_THREADED = 2**18
 
 
 @lru_cache(maxsize=16)
 def _plain_layout(width: int) -> _native.Layout:
     return _native.Layout([[list(range(width))]])
+
+
+def product(a: Floats, b: Floats) -> Floats:
+    """`a @ b`."""
+    if a.size * b.shape[-1] < _THREADED or a.ndim != 2 or b.ndim != 2:
+        return a @ b
+    return _native.product(*(one if one.flags.forc else one.copy("K") for one in (a, b)))
 
 
 def cross_products(rows: Floats, matrix: Floats | None = None) -> Floats:
@@ -56,22 +62,10 @@ def short_root(rows: Floats) -> Floats:
 
 def is_far_from_singular(half: Floats, rank: int, usual: float) -> bool:
     """Whether `rank` singular values exceed a thousandth of both the largest and the `usual` size."""
-    if half.shape == (rank, rank) and rank <= _FEW_COLUMNS:
-        # Of a triangle, the diagonal's product is that of the singular values, none of which exceeds the
-        # length of all the entries. So this bounds the least from below, without the cost of LAPACK.
-        rows = half.tolist()
-        if not any(any(row[j + 1 :]) for j, row in enumerate(rows)):
-            whole = math.hypot(*itertools.chain(*rows))
-            least = whole and whole * math.prod(abs(row[j]) / whole for j, row in enumerate(rows))
-            if least > 1e-3 * max(whole, usual):
-                return True
+    # The largest is at most the length of all the entries, and Cholesky's test is far quicker than the values.
+    if len(half) == rank > 0 and _native.eigenvalues_exceed(product(half, half.T), 1e-6, usual * usual):
+        return True
     if min(half.shape) < rank or not np.isfinite(half).all():
         return False
-    if len(half) == rank > _WIDE:
-        # Again the largest is at most the length of all the entries, and Cholesky's test is far quicker.
-        least = 1e-3 * max(float(np.linalg.norm(half)), usual)
-        with contextlib.suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(half @ half.T - least**2 * np.eye(rank))
-            return True
     sizes = np.linalg.svd(half, compute_uv=False)
     return bool(sizes[rank - 1] > 1e-3 * max(sizes[0], usual))

@@ -23,7 +23,8 @@ from linmod.design import ModelFrame
 from linmod.design.observations import take
 from linmod.errors import LinmodError, warn
 from linmod.model.covariance import Covariance, lengths, positive_root, signed_lengths
-from linmod.model.covariance.products import is_far_from_singular, shortened
+from linmod.model.covariance.products import is_far_from_singular, product, shortened
+from linmod.model.statistics import largest
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -128,7 +129,7 @@ def _sandwich(model: Scores, wanted: Sandwich, df: float) -> Covariance:
     label = type if wanted.lag_weights is None else f"HAC up to lag {len(wanted.lag_weights)}"
     if counts:
         label, df = with_clusters(label, given, counts)
-    scale = float(max(scores.max(), -scores.min()))
+    scale = largest(scores)
     nobs = model.nobs if wanted.frequencies is None else float(wanted.frequencies.sum())
     found = without_meat(model, model.parameters.centred_root, nobs, scale, df, label, counts)
     if not needs_meat(model, found):
@@ -291,7 +292,7 @@ def _independent(model: Scores, rows: FittedRows, scores: Floats) -> Floats:
 def half_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:
     """That root for one fit or a stack, from a factor centred `shift` from the fit. It overwrites `r`."""
     r[..., 0, :] += r[..., 0, :1] * shift
-    return (r[..., :-1, :-1] @ centred_root).swapaxes(-1, -2)
+    return product(r[..., :-1, :-1], centred_root).swapaxes(-1, -2)
 
 
 def observed_bread(model: Scores, rows: FittedRows) -> Floats | None:

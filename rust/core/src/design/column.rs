@@ -125,11 +125,16 @@ impl<'a> Column<'a> {
         self.start.addr().wrapping_add_signed((row as isize).wrapping_mul(self.stride)).wrapping_add(share)
     }
 
-    /// Asks for the start of the tile after the next, which sets the processor's own prefetching going.
+    /// Asks for the start of the tile after the next, which sets the processor's own prefetching going; and, if the
+    /// cache `has_room`, for the rest of the next.
     #[inline(always)]
-    pub(crate) fn fetch_far_ahead(&self, span: Span) {
+    pub(crate) fn fetch_far_ahead(&self, span: Span, has_room: bool) {
+        const START: usize = 64;
         if let (Span::From(first), false) = (span, self.is_strided()) {
-            prefetch_run(self.ahead(first + 2 * TILE, 0), 64);
+            prefetch_run(self.ahead(first + 2 * TILE, 0), START);
+            if has_room {
+                prefetch_run(self.ahead(first + TILE + START, 0), TILE - START);
+            }
         }
     }
 

@@ -99,6 +99,11 @@ impl<'a> Tile<'a> {
         columns.map_while(move |(place, column)| Some(column.ahead(next?, place * self.len)))
     }
 
+    /// Whether the next tile follows this one in memory, and fits in the cache beside it.
+    fn has_room(&self) -> bool {
+        self.layout.dense.len() <= 32 && self.rows.after(self.number) == Some(self.span.row(0) + TILE)
+    }
+
     /// The rows now held and as many more as fill the last vector.
     pub fn filled(&self) -> usize {
         self.len.next_multiple_of(LANES)
@@ -147,14 +152,14 @@ impl<'a> Tile<'a> {
     /// [`Self::load`], with the tile's share of [`Table::digest`](super::Table::digest).
     pub fn load_checked(&mut self, tile: usize) -> Result<u64> {
         (self.number, (self.span, self.len)) = (tile, self.rows.tile(tile));
-        let (table, first, mut digest) = (self.rows.table, self.span.row(0), 0u64);
+        let (table, first, has_room, mut digest) = (self.rows.table, self.span.row(0), self.has_room(), 0u64);
         for (dense, out) in self.layout.dense.iter().zip(self.dense.columns_mut()) {
             let (out, j) = (unpadded(out, self.len), dense.column);
             let Some(&k) = dense.numerics.first() else {
                 out.fill(1.0);
                 continue;
             };
-            table.numerics[k].fetch_far_ahead(self.span);
+            table.numerics[k].fetch_far_ahead(self.span, has_room);
             let checksum = table.numerics[k].read_checked(first, self.scaling.centre[j], self.scaling.scale[j], out);
             match checksum.finish((k + 1) * table.len + first) {
                 (own, true) => digest = digest.wrapping_add(own),
@@ -170,7 +175,7 @@ impl<'a> Tile<'a> {
             return fill(tile, &mut self.dense);
         }
         let (layout, table, span, len) = (self.layout, self.rows.table, self.span, self.len);
-        let Scaling { centre, scale, origins, .. } = self.scaling;
+        let (Scaling { centre, scale, origins, .. }, has_room) = (self.scaling, self.has_room());
         let (codes, cells) = self.codes.split_at_mut(layout.levels.len() * self.capacity);
         for ((column, &levels), out) in table.codes.iter().zip(&layout.levels).zip(codes.chunks_mut(self.capacity)) {
             column.read_codes(span, levels as u32, &mut out[..len]);
@@ -184,7 +189,7 @@ impl<'a> Tile<'a> {
                 match (numerics, lookups) {
                     (&[only], []) => {
                         let from = if centred { centre[j] } else { origins.of(only) };
-                        table.numerics[only].fetch_far_ahead(span);
+                        table.numerics[only].fetch_far_ahead(span, has_room);
                         return table.numerics[only].read_scaled(span, from, scale[j], out);
                     }
                     ([], []) => return out.fill(1.0),

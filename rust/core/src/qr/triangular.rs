@@ -80,6 +80,15 @@ pub fn factor_and_invert(
     Ok(inverse)
 }
 
+pub fn is_positive_definite(mut g: DMatrix<f64>) -> Result<bool> {
+    let (size, mut positive) = (g.nrows(), true);
+    cholesky(&mut g, 0..size, &mut |_, pivot| {
+        positive &= pivot > 0.0;
+        positive
+    })?;
+    Ok(positive)
+}
+
 fn cholesky(g: &mut DMatrix<f64>, columns: Range<usize>, keep: &mut impl FnMut(usize, f64) -> bool) -> Result<()> {
     let size = g.nrows();
     for panel in panels(columns) {

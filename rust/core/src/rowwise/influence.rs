@@ -1,5 +1,6 @@
 //! What leaving out each row would change, from its leverage and residuals.
 
+use super::in_step;
 use crate::kernels::panel::TILE;
 use crate::runtime::simd::vectorised;
 use crate::runtime::threads;
@@ -31,8 +32,8 @@ impl Deletion {
         let df = n as f64 - rank as f64;
         let (per_df, to_ratio) = (if df > 1.0 { 1.0 / (df - 1.0) } else { f64::NAN }, df / deviance);
         let per_rank = 1.0 / rank as f64;
-        let mut columns: Vec<_> = out.chunks_mut(n).map(|column| column.chunks_mut(CHUNK)).collect();
-        let parts = (0..n.div_ceil(CHUNK)).map(|_| from_fn::<_, 7, _>(|j| columns[j].next().unwrap_or_default()));
+        let mut columns = out.chunks_mut(n);
+        let parts = in_step::<7>(from_fn(|_| columns.next().unwrap_or_default()), CHUNK);
         threads::for_each(parts, 30 * n, |chunk, mut out| {
             for first in (0..out[0].len()).step_by(TILE) {
                 let len = TILE.min(out[0].len() - first);

@@ -36,23 +36,23 @@ impl<'a> Centred<'a> {
         Ok(Self { layout, scaling })
     }
 
-    /// Runs `fill(tile, scratch, out)` on each tile, where `out` holds `width` values for each of its rows.
-    fn for_tiles(
+    /// Runs `fill(tile, scratch, out)` on each tile, where each `out` holds `width` values for each of its rows.
+    fn for_tiles<const N: usize>(
         &self,
         rows: Rows,
-        out: &mut [f64],
+        out: [&mut [f64]; N],
         width: usize,
         outputs: usize,
-        fill: impl Fn(&Tile, &mut Panel, &mut [f64]) + Sync,
+        fill: impl Fn(&Tile, &mut Panel, [&mut [f64]; N]) + Sync,
     ) -> Result<()> {
         let cost = self.layout.row_cost() + outputs * (self.layout.dense.len() / 8 + 2 * self.layout.blocks.len() + 1);
         let per_chunk = (800_000 / (cost * TILE)).max(1);
         let checks = width > 0 && Tile::would_check(self.layout, &self.scaling, rows);
         let (digest, is_finite) = (AtomicU64::new(0), AtomicBool::new(true));
-        threads::for_each(out.chunks_mut((per_chunk * TILE * width).max(1)), rows.count() * cost, |chunk, out| {
+        threads::for_each(in_step(out, (per_chunk * TILE * width).max(1)), rows.count() * cost, |chunk, out| {
             let (mut tile, mut sum) = (Tile::new(self.layout, &self.scaling, rows), 0u64);
             let mut scratch = Panel::new(tile.capacity, 3);
-            for (number, out) in (chunk * per_chunk..).zip(out.chunks_mut(TILE * width)) {
+            for (number, out) in (chunk * per_chunk..).zip(in_step(out, TILE * width)) {
                 match checks.then(|| tile.load_checked(number)) {
                     None => tile.load(number),
                     Some(Ok(own)) => sum = sum.wrapping_add(own),
@@ -83,7 +83,7 @@ impl<'a> Centred<'a> {
             out.fill(0.0);
             return Ok(());
         }
-        self.for_tiles(rows, out, width, width, |tile, scratch, out| {
+        self.for_tiles(rows, [out], width, width, |tile, scratch, [out]| {
             for first in (0..width).step_by(3) {
                 let columns = &mut scratch.split::<3>()[..3.min(width - first)];
                 combination.apply(tile, first, columns);
@@ -119,7 +119,7 @@ impl<'a> Centred<'a> {
         })
     }
 
-    /// Writes the squared length of each row of `X M`. With `coef`, each is followed by that row's `x coef`.
+    /// Writes the squared length of each row of `X M`. With `coef`, each row's `x coef` follows them all.
     pub fn squared_norms(&self, rows: Rows, vectors: &[f64], coef: Option<&[f64]>, out: &mut [f64]) -> Result<()> {
         let norms = SparseNorms::new(self.layout, vectors, rows.count()).ok_or_else(|| self.combination(vectors));
         let outputs = norms.as_ref().map_or_else(Combination::outputs, SparseNorms::outputs);
@@ -128,21 +128,19 @@ impl<'a> Centred<'a> {
             Err(plain) => plain.squared_norms(tile, scratch, out),
         };
         let Some(predictor) = coef.map(|coef| self.combination(coef)) else {
-            return self.for_tiles(rows, out, 1, outputs, fill);
+            return self.for_tiles(rows, [out], 1, outputs, |tile, scratch, [out]| fill(tile, scratch, out));
         };
-        self.for_tiles(rows, out, 2, outputs, |tile, scratch, out| {
-            let mut norms = [0.0; TILE];
-            fill(tile, scratch, &mut norms[..tile.len]);
+        self.for_tiles(rows, out.split_at_mut(rows.count()).into(), 1, outputs, |tile, scratch, [norms, values]| {
+            fill(tile, scratch, norms);
             predictor.apply(tile, 0, &mut scratch.split::<1>());
-            let pairs = norms.iter().zip(scratch.column(0));
-            out.as_chunks_mut().0.iter_mut().zip(pairs).for_each(|(out, (&norm, &value))| *out = [norm, value]);
+            values.copy_from_slice(&scratch.column(0)[..tile.len]);
         })
     }
 
     /// Writes the model matrix row by row.
     pub fn matrix(&self, rows: Rows, out: &mut [f64]) -> Result<()> {
         let p = self.layout.width();
-        self.for_tiles(rows, out, p, 1, |tile, _, out| {
+        self.for_tiles(rows, [out], p, 1, |tile, _, [out]| {
             out.fill(0.0);
             for (i, row) in out.chunks_exact_mut(p).enumerate() {
                 add_row(tile, i, row);
@@ -179,6 +177,12 @@ impl<'a> Centred<'a> {
         (0..size).for_each(|j| (0..j).for_each(|i| out[i * size + j] = out[j * size + i]));
         Ok(())
     }
+}
+
+/// The first `size` values of each of the columns, then the next, and so on.
+fn in_step<const N: usize>(columns: [&mut [f64]; N], size: usize) -> impl Iterator<Item = [&mut [f64]; N]> {
+    let (count, mut columns) = (columns[0].len().div_ceil(size), columns.map(|column| column.chunks_mut(size)));
+    (0..count).map(move |_| columns.each_mut().map(|column| column.next().unwrap_or_default()))
 }
 
 /// Writes `x` to a positive whole `exponent`, rounded once rather than at every multiplication.

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 const CHUNK: usize = 32 * TILE;
 
 /// Writes combinations of the B-splines on ascending `knots`, column by column; `mix` holds their coefficients end
-/// to end. Beyond the knots, the first and last polynomial pieces go on.
+/// to end. Beyond the knots, the first and last polynomial pieces go on. An infinite `x` stays infinite.
 pub fn splines(x: Column, knots: &[f64], degree: usize, mix: &[f64], out: &mut [f64]) -> Result<()> {
     let (n, count) = (x.len(), knots.len().saturating_sub(degree + 1));
     if count == 0 || mix.len() / count * n != out.len() {
@@ -40,7 +40,8 @@ pub fn splines(x: Column, knots: &[f64], degree: usize, mix: &[f64], out: &mut [
                     piece.iter_mut().zip(x).for_each(|(b, &x)| *b = if (low <= x) & (x < high) { 1.0 } else { 0.0 });
                 }
                 for order in 1..=degree {
-                    for (j, t) in knots.windows(order + 2).enumerate() {
+                    // A function between equal knots is still zero.
+                    for (j, t) in knots.windows(order + 2).enumerate().filter(|(_, t)| t[0] < t[order + 1]) {
                         let (start, end) = (t[0], t[order + 1]);
                         let (rise, fall) = (over(t[order] - start), over(end - t[1]));
                         let (own, later) = basis.split_at_mut(j + 1);
@@ -55,7 +56,9 @@ pub fn splines(x: Column, knots: &[f64], degree: usize, mix: &[f64], out: &mut [
                     for (b, &a) in basis.iter().zip(mix).filter(|(_, a)| **a != 0.0) {
                         axpy(&mut sum[..len], a, b);
                     }
-                    column[first..first + len].copy_from_slice(&sum[..len]);
+                    for ((out, sum), x) in column[first..].iter_mut().zip(&sum).zip(x) {
+                        *out = if x.is_infinite() { f64::INFINITY } else { *sum };
+                    }
                 }
             }
         }

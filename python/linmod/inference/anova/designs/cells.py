@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from linmod import _native
+
 if TYPE_CHECKING:
     from linmod._native import Floats
 
@@ -18,12 +20,22 @@ Codes = NDArray[Any]
 
 def number_cells(factors: Sequence[Codes], n: int) -> Codes:
     """Each row's cell, numbered from 0 among the combinations of codes that occur."""
-    cell = np.zeros(n, dtype=np.intp)
-    for codes in factors:
-        cell = cell * (int(codes.max()) + 1) + codes
+    cell: Codes = factors[0] if factors else np.zeros(n, dtype=np.intp)
+    for codes in factors[1:]:
+        cell = cell.astype(np.int64) * (int(codes.max()) + 1) + codes
         if cell.max() > 4 * n:
             cell = pd.factorize(cell)[0]
-    return (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
+    return _native.number_integers(cell)[0].astype(np.intp)
+
+
+def cell_moments(y: Floats, cell: Codes, center: str | None = None) -> tuple[Codes, Floats, Floats, Floats]:
+    """Each cell's count, one of its values, its mean less that, and the length of its deviations.
+
+    With a `center`, those of the values' distances from their cell's "mean" or "median".
+    """
+    cells = _native.Groups(cell.astype(np.int64, copy=False), int(cell.max()) + 1)
+    origins, means, lengths = cells.moments(np.ascontiguousarray(y, np.float64), center).T
+    return cells.sizes(), origins, means, lengths
 
 
 def cell_means(values: Floats, cell: Codes, counts: Codes) -> Floats:

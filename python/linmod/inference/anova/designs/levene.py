@@ -10,7 +10,7 @@ import pandas as pd
 
 from linmod.design import build
 from linmod.errors import LinmodError, check_option, lists_keywords
-from linmod.inference.anova.designs.cells import Codes, cell_means, number_cells, rounding_floor
+from linmod.inference.anova.designs.cells import Codes, cell_moments, number_cells, rounding_floor
 from linmod.inference.anova.sums_of_squares import enter
 from linmod.inference.anova.table import TableTest, f_test
 from linmod.model.abilities import RandomEffects
@@ -33,14 +33,13 @@ class Levene(NamedTuple):
 
 def levene(y: Floats, cell: Codes, center: str = "median") -> Levene:
     """Levene's test across the cells that `number_cells` gave."""
-    counts = np.bincount(cell)
-    centres = pd.Series(y - y[0]).groupby(cell).agg(center).to_numpy()
-    deviations = np.abs(y - y[0] - centres[cell])
-    means = cell_means(deviations[:, None], cell, counts)[:, 0]
+    counts, origins, means, lengths = cell_moments(y, cell, center)
+    means += origins
     between = enter(np.sqrt(counts)[:, None] * np.column_stack([np.ones(len(means)), means]), [[0]]).rss
-    within = float(np.square(deviations - means[cell]).sum())
+    within = float(np.square(lengths).sum())
     # The two deviations of a cell of two are equal, so cells that small leave no error term.
-    between, within = (ss if ss > rounding_floor(y) else 0.0 for ss in (between, within * (counts.max() > 2)))
+    floor = rounding_floor(y)
+    between, within = (ss if ss > floor else 0.0 for ss in (between, within * (counts.max() > 2)))
     df, df_residual = len(counts) - 1, len(y) - len(counts)
     statistic, p_value = f_test(between, df, within / df_residual if within else math.nan, df_residual)
     return Levene(df, df_residual, between, within, float(statistic), float(p_value))

@@ -15,6 +15,7 @@ from linmod.design import build, open_source
 from linmod.design.observations import InMemory, take
 from linmod.errors import LinmodError, check_level, lists_keywords
 from linmod.formula import Formula, names_in, parse, quote_name
+from linmod.inference.anova.designs.cells import cell_moments
 from linmod.inference.anova.designs.means import MeansModel, SeveralVariances, satterthwaite
 from linmod.inference.anova.table import HasVariation, Variation, term_index
 from linmod.inference.arguments import HasMeans
@@ -62,18 +63,13 @@ class OnewayTest(Report, HasMeans, HasVariation):
         self._formula = parsed = parsed.expand(open_source(data).names()) if parsed.has_dot else parsed
         frame = build(_as_cells(parsed), data, subset=subset, env=env)
         self._grouping = grouping = frame.spec.groupings[0]
-        y, codes = take(frame.y, frame.rows), take(frame.grouping_codes(0), frame.rows).astype(np.intp)
-        self._counts = n = np.bincount(codes)
+        n, origins, means, lengths = cell_moments(
+            take(frame.y, frame.rows), take(frame.grouping_codes(0), frame.rows)
+        )
+        self._counts, self._means, self._sd = n, origins + means, lengths / np.sqrt(np.maximum(n - 1, 1))
         if len(n) < 2:
             raise LinmodError(f"{grouping.label} has only one group; a one-way test needs two or more")
-        # About one of the group's own values, a constant group has no spread at all, and any origin is exact.
-        origins = np.empty(len(n))
-        origins[codes] = y
-        y = y - origins[codes]
-        y /= (unit := float(np.abs(y).max()) or 1.0)
-        means = np.bincount(codes, y) / n
-        y -= means[codes]
-        variances = np.bincount(codes, y * y) / np.maximum(n - 1, 1)
+        variances = np.square(self._sd / (unit := float(self._sd.max()) or 1.0))
         if not variances.all():
             group = int(variances.argmin())
             cause = "has only one row" if n[group] < 2 else f"has the same {frame.spec.response} in every row"
@@ -81,8 +77,7 @@ class OnewayTest(Report, HasMeans, HasVariation):
                 f"the group {grouping.label} = {grouping.levels[group]} {cause}, so it has no variance; "
                 "leave it out with subset=, or assume equal variances with anova(lm(...))"
             )
-        self._means, self._sd = origins + means * unit, np.sqrt(variances) * unit
-        k, weights, means = len(n), n / variances, means + (origins - origins[0]) / unit
+        k, weights, means = len(n), n / variances, (means + (origins - origins[0])) / unit
         shares = weights / weights.sum()
         doubt = float((np.square(1 - shares) / (n - 1)).sum()) / (k * k - 1)
         between = float(weights @ np.square(means - shares @ means)) / (k - 1)
