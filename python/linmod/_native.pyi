@@ -142,7 +142,7 @@ class Groups:
     def sort(self, values: Floats) -> Floats:
         """Each group's values in ascending order, one group after another, and then the other rows'."""
     def moments(self, values: Floats, centre: str | None = None) -> Floats:
-        """For each group: one of its values, its mean less that, and the root of its sum of squared deviations.
+        """For each group: one of its values, its mean less that, and the length of its deviations.
 
         With a `centre`, "mean" or "median", those of the values' distances from their group's.
         """
@@ -331,7 +331,7 @@ def product(a: Floats, b: Floats) -> Floats:
     """`a @ b`, of matrices that are contiguous and not empty."""
 
 def eigenvalues_exceed(matrix: Floats, share: float, floor: float) -> bool:
-    """Whether all those of such a matrix, which is symmetric, exceed this share of its trace and of `floor`."""
+    """Whether all those of such a matrix, if symmetric, exceed this share of its trace and of `floor`."""
 
 def splines(x: Column, knots: Sequence[float], degree: int, mix: Floats) -> Floats:
     """A row for each column of `mix`: that combination of the B-splines, which go on beyond the knots."""
@@ -354,6 +354,9 @@ def is_all_ones(x: Column) -> bool: ...
 def power(x: Column, exponent: int) -> Floats: ...
 def lm(table: Table, remote: Remote = None) -> list[dict[str, Any]]:
     """A `Solution`'s fields, and `residual_norm`, `explained_norm` and `log_weights`."""
+
+def triangle(table: Table) -> tuple[Floats, Floats]:
+    """That solution's `centred_r` and `centre` alone, which can take less time."""
 
 def response_sums(
     table: Table, centre: Floats, columns: Sequence[Column], shifts: Floats, coef: Floats | None = None

@@ -119,6 +119,8 @@ def check_finite(frame: ModelFrame, predictor: Floats, coefficients: Floats | No
             t.variables[0] for k, t in enumerate(spec.terms, 1) if len(t.variables) == 1 and k not in hidden
         }
     suspect = np.flatnonzero(~np.isfinite(predictor))
+    if not len(suspect) and shown.issuperset(spec.variables):
+        return
     labels = [
         label
         for label, variable in spec.variables.items()

@@ -6,6 +6,8 @@ Pearson and Johnson, 1992).
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
@@ -14,8 +16,19 @@ from linmod.model import labelling
 from linmod.model.abilities import Deviances, RandomEffects, require
 from linmod.model.covariance import lengths
 from linmod.model.protocol import Model
+from linmod.model.rows import FittedRows
+
+if TYPE_CHECKING:
+    from linmod._native import Floats
 
 COLUMNS = ("hat", "cooks_d", "std_resid", "student_resid", "dffits", "covratio", "sigma")
+
+
+def measures(model: Deviances | RandomEffects, rows: FittedRows) -> Floats:
+    """The `COLUMNS` as rows, before a mixed model's are put right."""
+    own = tuple(map(rows.active, (rows.leverage, rows.deviance_residuals, rows.pearson_residuals)))
+    rescales = model.family.name not in ("binomial", "poisson")  # as in R, even where the dispersion is fixed
+    return _native.influence(own, model.scale, model.scaled_deviance, model.rank, rescales)
 
 
 def influence(given: Model, dfbetas: bool, dfbeta: bool = False) -> pd.DataFrame:
@@ -24,14 +37,8 @@ def influence(given: Model, dfbetas: bool, dfbeta: bool = False) -> pd.DataFrame
     rows = model.rows("influence")
     prefixes = ["dfbetas"] * bool(dfbetas) + ["dfbeta"] * bool(dfbeta)
     names = [*COLUMNS, *(f"{prefix}_{name}" for prefix in prefixes for name in model.spec.names)]
-    hat, deviance, pearson = map(
-        rows.active, (rows.leverage, rows.deviance_residuals, rows.pearson_residuals)
-    )
-    rescales = model.family.name not in ("binomial", "poisson")  # as in R, even where the dispersion is fixed
-    table = _native.influence(
-        (hat, deviance, pearson), model.scale, model.scaled_deviance, model.rank, rescales
-    )
-    _, cooks, standard, _, _, covratio, without = table
+    table = measures(model, rows)
+    hat, cooks, standard, _, _, covratio, without = table
     with np.errstate(all="ignore"):
         if isinstance(model, RandomEffects):  # only the fixed effects' part of the leverage counts
             basis, directions = model.fixed_directions(rows)
@@ -57,7 +64,7 @@ def influence(given: Model, dfbetas: bool, dfbeta: bool = False) -> pd.DataFrame
                     moves, standard / without * model.scale * pull, out=table[first : first + len(moves)]
                 )
             if dfbeta:
-                moves *= deviance * pull / np.sqrt(1 - hat)
+                moves *= rows.active(rows.deviance_residuals) * pull / np.sqrt(1 - hat)
                 np.multiply(moves, unit_se[:, None], out=table[len(table) - len(moves) :])
                 table[len(table) - len(moves) :, hat == 1] = np.nan
     values, index = rows.label(table.T, active=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from linmod import _native
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords, warn
 from linmod.inference.arguments import Alternative, read_alternative, sided_p_value
-from linmod.inference.samples import ordinary, read_sample, unit_deviations
+from linmod.inference.samples import ordinary, read_sample, scaled_deviations
 from linmod.model.statistics import dot
 from linmod.report.base import HypothesisTest
 
@@ -56,12 +56,13 @@ class _Association(NamedTuple):
 def _pearson(x: Floats, y: Floats) -> _Association:
     from scipy.special import stdtr
 
-    u, v, df = unit_deviations(x), unit_deviations(y), len(x) - 2
-    if u is None or v is None:
+    (u, u_length), (v, v_length), df = scaled_deviations(x), scaled_deviations(y), len(x) - 2
+    if not (u_length and v_length):
         return _Association(math.nan, "t", math.nan, math.nan, math.nan)
-    r = dot(u, v)
+    r = dot(u, v) / (u_length * v_length)
     # Near 1, 1 - |r| is taken as half the squared distance between the unit vectors, free of cancellation.
-    gap = 1 - abs(r) if abs(r) < 0.999 else float(np.sum((u - math.copysign(1, r) * v) ** 2)) / 2
+    if (gap := 1 - abs(r)) < 0.001:
+        gap = float(np.sum((u / u_length - v / math.copysign(v_length, r)) ** 2)) / 2
     if gap < 1e-30:
         r, t = math.copysign(1, r), math.copysign(math.inf, r)
     else:

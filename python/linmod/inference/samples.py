@@ -46,14 +46,17 @@ def read_sample(sample: Any, default_name: str) -> tuple[str, Floats]:
     return name, values
 
 
-def unit_deviations(values: Floats) -> Floats | None:
-    """Deviations from the mean, scaled to length 1 whatever their magnitude; None if all values are equal."""
+def scaled_deviations(values: Floats) -> tuple[Floats, float]:
+    """Deviations from the mean in units in which they can be squared, and their length in those."""
     deviations = values - values[0]
     deviations -= np.add.reduce(deviations) / len(deviations)
     if not 1e-280 < (square := dot(deviations, deviations)) < 1e280:
-        if not (largest := np.abs(deviations).max()):
-            return None
-        deviations /= largest
+        deviations /= np.abs(deviations).max() or 1.0
         square = dot(deviations, deviations)
-    deviations *= 1 / math.sqrt(square)
-    return deviations
+    return deviations, math.sqrt(square)
+
+
+def unit_deviations(values: Floats) -> Floats | None:
+    """Deviations from the mean, scaled to length 1 whatever their magnitude; None if all values are equal."""
+    deviations, length = scaled_deviations(values)
+    return np.multiply(deviations, 1 / length, out=deviations) if length else None

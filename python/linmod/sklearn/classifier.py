@@ -234,8 +234,10 @@ class GLMClassifier(ClassifierMixin, Iterative):
             odds = np.exp(eta - eta.max(axis=1, keepdims=True))
             return odds / odds.sum(axis=1, keepdims=True)
         # The log and identity links can leave that range on new rows.
-        success = prediction.on_scale(self._family, eta).clip(0, 1)
-        return np.column_stack([1 - success, success])
+        chances = np.empty((2, len(eta)))
+        prediction.on_scale(self._family, eta).clip(0, 1, out=chances[1])
+        np.subtract(1, chances[1], out=chances[0])
+        return chances.T
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict the class.

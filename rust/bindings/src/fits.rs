@@ -150,6 +150,12 @@ pub fn lm<'py>(py: Python<'py>, table: &Table, remote: RemoteRows) -> PyResult<[
 }
 
 #[pyfunction]
+pub fn triangle<'py>(py: Python<'py>, table: &Table) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+    let Solution { factor, centre, .. } = with_source(py, table, None, linmod_core::lm::factor)?.solution;
+    Ok((from_matrix(py, factor).getattr(intern!(py, "T"))?, centre.into_pyarray(py).into_any()))
+}
+
+#[pyfunction]
 #[pyo3(signature = (table, options, remote=None))]
 pub fn glm<'py>(table: &Table, options: Bound<'py, PyAny>, remote: RemoteRows) -> PyResult<[Bound<'py, PyDict>; 2]> {
     let (py, options) = (options.py(), self::options(&options)?);

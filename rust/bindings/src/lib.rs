@@ -23,7 +23,7 @@ mod _native {
     #[pymodule_export]
     use crate::engine::{ResponseError, set_threads, set_tick, simd, threads};
     #[pymodule_export]
-    use crate::fits::{apply_link, glm, glm_rows, lm, merge, profile, sequential_ss};
+    use crate::fits::{apply_link, glm, glm_rows, lm, merge, profile, sequential_ss, triangle};
     #[pymodule_export]
     use crate::groups::Groups;
     #[pymodule_export]

@@ -22,13 +22,22 @@ pub struct LinearFit {
 
 /// Fits the rows of `source`, none of which may have a missing value or a zero weight.
 pub fn fit(source: Source) -> Result<LinearFit> {
+    solve(source, true)
+}
+
+/// The same without the coefficients' last digits, which may cost another pass and leave the factor as it is.
+pub fn factor(source: Source) -> Result<LinearFit> {
+    solve(source, false)
+}
+
+fn solve(source: Source, may_refine: bool) -> Result<LinearFit> {
     if source.count() == 0 {
         return Err(Error::NoRows);
     }
-    with_scaling(source, Survey { response: true, origins: true }, |scaling| fit_scaled(source, scaling))
+    with_scaling(source, Survey { response: true, origins: true }, |scaling| fit_scaled(source, scaling, may_refine))
 }
 
-fn fit_scaled(source: Source, scaling: Scaling) -> Result<LinearFit> {
+fn fit_scaled(source: Source, scaling: Scaling, may_refine: bool) -> Result<LinearFit> {
     let mut qr = Qr::new(source, scaling)?;
     qr.rehearse()?;
     let factor = qr.factor_linear()?;
@@ -36,7 +45,7 @@ fn fit_scaled(source: Source, scaling: Scaling) -> Result<LinearFit> {
     let mut estimate = Estimate::new(&factor, scaling);
 
     let doubtful = |j: usize| factor.keeps(j) && (factor.has_derived(j) || factor.amplification[j] > 1e3);
-    let refined = qr.is_cheap() || source.layout.dense.iter().any(|dense| doubtful(dense.column));
+    let refined = may_refine && (qr.is_cheap() || source.layout.dense.iter().any(|dense| doubtful(dense.column)));
     if refined {
         estimate.refine(&qr, &factor)?;
     }

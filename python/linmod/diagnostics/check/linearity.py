@@ -114,7 +114,7 @@ def _beyond_design(found: Residuals, columns: list[Any]) -> tuple[Floats, Floats
             response = np.copysign(response, design.select(found.rows.scores))
         weights = design.scatter(root * root)
     table = extended.table(design.positions, design.scatter(response), weights, None)
-    r, width = _native.lm(table)[0]["centred_r"], len(spec.assign)
+    r, width = _native.triangle(table)[0], len(spec.assign)
     powers, lengths = r[width:, width:-1], np.hypot.reduce(r[:, width:-1], axis=0)
     squares, cubes = _directions(powers[:, ::2], lengths[::2]), powers[:, 1::2]
     cubes = _directions(cubes - squares * (squares * cubes).sum(axis=0), lengths[1::2])

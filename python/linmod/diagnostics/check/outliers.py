@@ -9,6 +9,7 @@ import numpy as np
 from linmod.diagnostics.check.evidence import Evidence, Test, first_few
 from linmod.diagnostics.check.residuals import Residuals
 from linmod.errors import LinmodError
+from linmod.model.statistics import dot
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -57,11 +58,17 @@ def influence(found: Residuals) -> Evidence:
         raise LinmodError("there is no coefficient to influence")
     scale, leverage = found.model.scale, found.leverage
     pinned = np.flatnonzero(leverage == 1)
-    with np.errstate(divide="ignore"):
-        odds = leverage / (1 - leverage)
-    odds[pinned] = 0
-    squares, shift = np.square(found.deviance / scale), np.square(found.pearson / scale) * odds
-    fall, distance, deviance = squares + shift, shift * (1 + odds) / rank, float(squares.sum())
+    # In place, since on many rows fresh memory costs more than the arithmetic.
+    odds, fall, distance = 1 - leverage, found.deviance / scale, found.pearson / scale
+    odds[pinned] = np.inf
+    np.divide(leverage, odds, out=odds)
+    deviance = dot(fall, fall)
+    fall *= fall
+    distance *= distance
+    distance *= odds
+    fall += distance
+    distance *= 1 + odds
+    distance /= rank
 
     far = _largest(fall)
     size, chance = _tail(found, fall[far], deviance)

@@ -13,7 +13,7 @@ from linmod.diagnostics.check.evidence import Evidence, Test, no_evidence_of
 from linmod.diagnostics.check.residuals import Residuals
 from linmod.diagnostics.normality import MAX_SHAPIRO, jarque_bera, shapiro_p_value, shapiro_test
 from linmod.errors import LinmodError
-from linmod.model.statistics import dot
+from linmod.model.statistics import dot, largest
 
 if TYPE_CHECKING:
     from linmod._native import Floats
@@ -91,9 +91,9 @@ def _against_fit(found: Residuals, residuals: Floats, inflation: float) -> tuple
         odds = np.divide(found.leverage, 1 - found.leverage, out=np.zeros(found.n), where=found.leverage < 1)
         fitted = fitted - odds * found.design.select(found.rows.working_residuals)
     fitted, spec = fitted - fitted.mean(), found.model.spec
-    if not (largest := np.abs(fitted).max()) or not (spec.terms or spec.has_offset or found.mixed):
+    if not (size := largest(fitted)) or not (spec.terms or spec.has_offset or found.mixed):
         return [], False
-    fitted /= largest
+    fitted /= size
     excess = residuals * residuals
     excess /= excess.mean()
     excess -= 1

@@ -15,7 +15,7 @@ from linmod.design.record import require, typed
 from linmod.errors import LinmodError, LinmodWarning, SeparationWarning, described
 from linmod.estimators.mixed import record
 from linmod.estimators.mixed.estimator import MixedEstimator
-from linmod.estimators.mixed.fitting.columns import inverse_root
+from linmod.estimators.mixed.fitting.columns import inverse_root, mixed
 from linmod.estimators.mixed.fitting.integral import Integral
 from linmod.estimators.mixed.fitting.progress import ShowingTime
 from linmod.estimators.mixed.fitting.terms import RandomTerms
@@ -114,7 +114,7 @@ class GlmerEstimator(MixedEstimator):
             roots=found["roots"],
             unit=1.0,
             modes=[modes[0] for modes in found["modes"]],
-            shifts=[np.tensordot(integral.loadings, own, (0, 0)) for own in found["effects"]],
+            shifts=[mixed(integral.loadings.T, own) for own in found["effects"]],
             criterion=found["criterion"] + integral.constant,
             converged=found["converged"],
             fixed_spread=math.hypot(*(integral.spread @ centred)),
@@ -154,11 +154,11 @@ class GlmerEstimator(MixedEstimator):
 
 def _fixed_root(information: Floats, first: int, count: int) -> Floats:
     """A root of the covariance of `count` parameters from the `first` on, the others being estimated too."""
-    own = np.zeros(len(information), dtype=bool)
-    own[first : first + count] = True
+    own, others = slice(first, first + count), [*range(first), *range(first + count, len(information))]
     if np.isfinite(information).all():
-        shared = information[own][:, ~own] @ inverse_root(information[~own][:, ~own])
-        sizes, axes = np.linalg.eigh(information[own][:, own] - shared @ shared.T)
+        across = information.take(others, axis=1)
+        shared = across[own] @ inverse_root(across.take(others, axis=0))
+        sizes, axes = np.linalg.eigh(information[own, own] - shared @ shared.T)
         if (sizes > 0).all():
             return axes / np.sqrt(sizes)
     return np.full((count, count), np.nan)

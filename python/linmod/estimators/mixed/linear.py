@@ -14,7 +14,7 @@ from linmod.design.record import require
 from linmod.errors import LinmodError, check_option
 from linmod.estimators.mixed import record
 from linmod.estimators.mixed.estimator import MixedEstimator
-from linmod.estimators.mixed.fitting.columns import inverse_root
+from linmod.estimators.mixed.fitting.columns import inverse_root, mixed
 from linmod.estimators.mixed.fitting.identification import check_not_absorbed
 from linmod.estimators.mixed.fitting.progress import ShowingTime
 from linmod.estimators.mixed.fitting.reduced import Reduced
@@ -85,7 +85,7 @@ class LmerEstimator(MixedEstimator):
         centred = parameters.centred_coef
         mixes = np.zeros((len(centred) + 1, len(residual)))
         mixes[:-1, :-1], mixes[-1] = reduced.loadings.T, residual
-        stacks = [(mixes @ own.reshape(len(own), -1)).reshape(-1, *own.shape[1:]) for own in found["effects"]]
+        stacks = [mixed(mixes, own) for own in found["effects"]]
         effects = Effects(
             terms=reduced.terms,
             products=reduced.products,

@@ -1,8 +1,8 @@
 """Products and roots of large matrices.
 
 The engine forms these. BLAS's threads meet after every few hundred rows, which takes ten times as long as one
-thread would when other processes share the cores. They also spin for a while afterwards, which halves the speed
-of the engine's next pass.
+thread would when other processes share the cores. They also spin for a while afterwards, which halves the
+speed of the engine's next pass.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def short_root(rows: Floats) -> Floats:
 
 def is_far_from_singular(half: Floats, rank: int, usual: float) -> bool:
     """Whether `rank` singular values exceed a thousandth of both the largest and the `usual` size."""
-    # The largest is at most the length of all the entries, and Cholesky's test is far quicker than the values.
+    # The largest is at most the length of all the entries, and Cholesky's test is far quicker.
     if len(half) == rank > 0 and _native.eigenvalues_exceed(product(half, half.T), 1e-6, usual * usual):
         return True
     if min(half.shape) < rank or not np.isfinite(half).all():

@@ -283,10 +283,8 @@ def _in_data(frame: ModelFrame, rows: Rows | None, values: Any, otherwise: int =
 
 def _independent(model: Scores, rows: FittedRows, scores: Floats) -> Floats:
     """A root of the sum of `s^2 z z'`, from the engine's factor of the design weighted by `s^2`."""
-    found = _native.lm(weighted_by(rows.frame, rows.positions, scores))[0]
-    return half_of(
-        found["centred_r"], found["centre"] - model.parameters.centre, model.parameters.centred_root
-    )
+    r, centre = _native.triangle(weighted_by(rows.frame, rows.positions, scores))
+    return half_of(r, centre - model.parameters.centre, model.parameters.centred_root)
 
 
 def half_of(r: Floats, shift: Floats, centred_root: Floats) -> Floats:

@@ -14,7 +14,7 @@ from linmod.data.matrices import matrix_columns
 from linmod.design import from_arrays
 from linmod.design.frame import read_numbers
 from linmod.design.observations import InMemory
-from linmod.diagnostics.influence import influence
+from linmod.diagnostics.influence import measures
 from linmod.errors import LinmodError, described
 from linmod.estimators.linear import LinearEstimator
 from linmod.model import labelling, statistics
@@ -141,8 +141,7 @@ class OLSInfluence(_Influence):
         if labelled and (results._data.values("weights") != 1).any():
             differs("these measures of influence use the weights", "they do not")
         self._index = self._labels if labelled and results._labelled else None
-        table = influence(results._fit, False).to_numpy(copy=True)
-        self.hat_matrix_diag, cooks, standard, student, dffits = table.T[:5]
+        self.hat_matrix_diag, cooks, standard, student, dffits = measures(results._fit, self._rows)[:5]
         self._resid = self._rows.active(self._rows.pearson_residuals).copy()
         self.resid, self._cooks, self._dffits = map(self._by_row, (self._resid.copy(), cooks, dffits))
         self.resid_studentized = self.resid_studentized_internal = self._by_row(standard)

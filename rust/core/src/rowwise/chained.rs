@@ -3,7 +3,7 @@
 use crate::design::{Column, Span};
 use crate::kernels::panel::{Panel, TILE};
 use crate::kernels::products::{axpy, lane_sum};
-use crate::runtime::simd::vectorised;
+use crate::runtime::simd::{prefetch_run, vectorised};
 use crate::runtime::threads;
 use crate::{Error, Result};
 
@@ -27,9 +27,12 @@ pub fn chained_sums(columns: &[Column], out: &mut [f64]) -> Result<()> {
                     first.copy_from_slice(own);
                     before.copy_from_slice(own);
                 }
+                let next = columns.get(j + 1).map_or(columns[0].ahead(start + STEP, 0), |next| next.ahead(start, 0));
                 vectorised! {
+                    prefetch_run(next, TILE);
                     sums[0] += lane_sum([own], |[a]| a);
-                    for (sum, other) in sums[1..].iter_mut().zip([&*own, &*first, &*before]) {
+                    for (k, (sum, other)) in (1..).zip(sums[1..].iter_mut().zip([&*own, &*first, &*before])) {
+                        prefetch_run(next.wrapping_add(8 * k * TILE), TILE);
                         *sum += lane_sum([own, other], |[a, b]| a * b);
                     }
                 }

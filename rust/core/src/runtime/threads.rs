@@ -145,6 +145,9 @@ pub fn fold<T: Send>(
 
 /// Runs `work` on each of `parts` in parallel; they are typically disjoint pieces of an output.
 pub fn for_each<P: Send>(parts: impl Iterator<Item = P>, cycles: usize, work: impl Fn(usize, P) + Sync) -> Result<()> {
+    if cycles < 2 * WORTH_A_THREAD {
+        return parts.enumerate().try_for_each(|(item, part)| poll_if_long(cycles).map(|()| work(item, part)));
+    }
     let parts: Vec<_> = parts.map(|part| Mutex::new(Some(part))).collect();
     let take = |item: usize| parts[item].lock().unwrap_or_else(PoisonError::into_inner).take();
     fold(parts.len(), cycles, |item| Ok(take(item).map(|part| work(item, part))), drop)

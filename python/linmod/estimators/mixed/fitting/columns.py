@@ -55,6 +55,13 @@ class LeastSquares(NamedTuple):
         return (r if solution.rank == len(r) else r[~solution.aliased]) / math.sqrt(self.mean_weight)
 
 
+def mixed(mixes: Floats, stack: Floats) -> Floats:
+    """The combination of a stack's layers that each row of `mixes` gives."""
+    return (mixes @ stack.reshape(len(stack), math.prod(stack.shape[1:]))).reshape(
+        len(mixes), *stack.shape[1:]
+    )
+
+
 def inverse_root(matrix: Floats) -> Floats:
     """A root of the inverse of a matrix in natural units, without the directions in which it is flat."""
     values, axes = np.linalg.eigh(matrix)

@@ -83,7 +83,7 @@ class Integral:
             fixed, table = LeastSquares.of(InMemory(frame.on_rows(rows))), frame.fitting_table(rows)
         y, weights, base = take(frame.y, rows), take(frame.weights, rows), start.centred_predictor(table)
         base += start.level if frame.offset is None else start.level + take(frame.offset, rows)
-        mean = float(np.average(y, weights=weights))
+        mean = float(y.sum() / len(y) if weights is None else np.average(y, weights=weights))
         if family.name in ("poisson", "negative_binomial") and mean > MAX_COUNT:
             raise LinmodError(
                 f"the counts in {frame.spec.response} average more than {MAX_COUNT:,.0f}, which is glmer's "

@@ -168,7 +168,8 @@ def _present(observations: Observations, place: int) -> Array | None:
     """One group of a fit with `by` has only some of the design's levels."""
     if not observations.is_share:
         return None
-    present = np.unique(take(observations.frame("fitting").grouping_codes(place), observations.active))
+    codes = take(observations.frame("fitting").grouping_codes(place), observations.active)
+    present = _native.number_integers(codes)[1]
     return None if len(present) == len(observations.spec.groupings[place]) else present
 
 
