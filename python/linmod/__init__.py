@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from linmod.inference.effects.marginal import marginal_effects
     from linmod.inference.hypotheses import linear_hypothesis
     from linmod.inference.information_criteria import aic, bic
-    from linmod.inference.means.marginal_means import emmeans, emtrends
+    from linmod.inference.means.functions import emmeans, emtrends
     from linmod.inference.means.tukey import tukey_hsd
     from linmod.inference.selection import add1, drop1, step
     from linmod.inference.side_by_side.forest import plot_coef
@@ -87,8 +87,8 @@ _ON_FIRST_USE = {
     "linear_hypothesis": "inference.hypotheses",
     "delta_method": "inference.effects.delta",
     "marginal_effects": "inference.effects.marginal",
-    "emmeans": "inference.means.marginal_means",
-    "emtrends": "inference.means.marginal_means",
+    "emmeans": "inference.means.functions",
+    "emtrends": "inference.means.functions",
     "shapiro_test": "diagnostics.normality",
     "breusch_pagan": "diagnostics.breusch_pagan",
     "durbin_watson": "diagnostics.durbin_watson",

@@ -328,7 +328,7 @@ def extent(x: Column) -> tuple[float, float, bool]:
     """The least and the greatest finite value, and whether every value is finite."""
 
 def product(a: Floats, b: Floats) -> Floats:
-    """`a @ b`, of matrices that are contiguous and not empty."""
+    """`a @ b`, of matrices that are in C order and not empty."""
 
 def eigenvalues_exceed(matrix: Floats, share: float, floor: float) -> bool:
     """Whether all those of such a matrix, if symmetric, exceed this share of its trace and of `floor`."""

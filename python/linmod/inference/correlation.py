@@ -164,7 +164,8 @@ def _kendall(x: Floats, y: Floats, exact: bool | None) -> _Association:
         ranks[x_places] = y_places
     else:  # rows with equal x are put in the order of y, so that they make no inversion
         bits = last.bit_length()
-        keys = x_places.astype(np.int32 if len(x_runs) << bits < 2**31 else np.int64) << bits
+        keys: NDArray[Any] = x_places.astype(np.int32 if len(x_runs) << bits < 2**31 else np.int64)
+        keys <<= bits
         keys |= y_places
         keys.sort()
         ranks, tied_both = (keys & (1 << bits) - 1).astype(np.int64), _tie_sums(_runs(keys))[0] / 2

@@ -24,9 +24,13 @@ def _columns(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
 
 
+def _array(labels: pd.Index) -> Any:
+    return labels.to_numpy() if isinstance(labels.dtype, np.dtype) else labels.array
+
+
 def frame(columns: Mapping[str, Any], index: pd.Index | None = None) -> pd.DataFrame:
     """A DataFrame of equally long arrays."""
-    arrays = list(columns.values())
+    arrays = [_array(column) if isinstance(column, pd.Index) else column for column in columns.values()]
     index = pd.RangeIndex(len(arrays[0])) if index is None else index
     plain = all(
         type(array) is np.ndarray or isinstance(array, pd.api.extensions.ExtensionArray) for array in arrays

@@ -82,10 +82,10 @@ def criteria(loglik: Any, parameters: Any, nobs: Any) -> dict[str, Any]:
     return {"loglik": loglik, "aic": 2 * (parameters - loglik), "bic": bic}
 
 
-@np.errstate(all="ignore")
 def quartiles(values: Any) -> Any:
     """R's type 7 quantiles. NumPy's vectorised sort beats its selection of several ranks."""
-    ordered = np.sort(values)
-    places = np.arange(5) * (len(ordered) - 1) / 4
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    return below + places % 1 * (above - below)
+    ordered, found = np.sort(values), []
+    for place in (k * (len(ordered) - 1) / 4 for k in range(5)):
+        below, above = ordered.item(math.floor(place)), ordered.item(math.ceil(place))
+        found.append(below + place % 1 * (above - below))
+    return np.array(found)

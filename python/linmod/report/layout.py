@@ -32,11 +32,18 @@ def pad(text: str, width: int, *, left: bool = False) -> str:
     return text + spaces if left else spaces + text
 
 
+def _aligned(texts: list[str], left: bool) -> tuple[list[str], int]:
+    """Each text padded to the width of the widest, and that width."""
+    if "".join(texts).isascii():
+        width, fill = max(map(len, texts), default=0), str.ljust if left else str.rjust
+        return [fill(text, width) for text in texts], width
+    width = max(map(display_width, texts))
+    return [pad(text, width, left=left) for text in texts], width
+
+
 def align_left(texts: Iterable[str]) -> list[str]:
     """R's `format` of strings: each padded on the right to the width of the widest."""
-    texts = list(texts)
-    width = max(map(display_width, texts), default=0)
-    return [pad(text, width, left=True) for text in texts]
+    return _aligned(list(texts), True)[0]
 
 
 def visible(texts: Iterable[str]) -> list[str]:
@@ -108,12 +115,11 @@ class Grid:
         stub = align_left(["", *visible(self.labels)])
         panel, used = [stub], len(stub[0])
         for header, cells in zip(self.headers, self.columns, strict=True):
-            column = visible([header, *cells])
-            width = max(map(display_width, column))
+            column, width = _aligned(visible([header, *cells]), self.left)
             if len(panel) > 1 and used + 1 + width >= self.line_width:
                 yield panel
                 panel, used = [stub], len(stub[0])
-            panel.append([pad(text, width, left=self.left) for text in column])
+            panel.append(column)
             used += 1 + width
         yield panel
 

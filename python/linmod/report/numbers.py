@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable
+from functools import cache
 
 
+@cache
 def _power_of_ten(exponent: int) -> float:
     """By repeated squaring, as in R: past 1e22 its rounding errors decide which way a printed half goes."""
     power, square = 1.0, 10.0
@@ -45,21 +47,17 @@ def zapsmall(values: Iterable[float], digits: int = 7) -> list[float]:
 
 def _common_format(values: list[float], digits: int, nsmall: int) -> tuple[int, str]:
     """The width and format specification that show each finite value to `digits` significant digits."""
-    whole = needed = 1
-    decimals = 0
-    exponent_width = 2
+    spec, shapes = f".{digits - 1}e", []
     for value in values:
-        mantissa, _, power = f"{abs(value):.{digits - 1}e}".partition("e")
+        mantissa, _, power = format(abs(value), spec).partition("e")
         exponent = int(power)
-        significant = max(1, len(mantissa.replace(".", "").rstrip("0")))
+        significant = len(mantissa.replace(".", "").rstrip("0")) or 1
         # 99999 to three digits is 1e+05, yet it has only five places in fixed notation.
         carried = 0 < exponent < 23 and abs(value) < 10.0**exponent - 0.5 / 10.0 ** max(0, digits - exponent)
-        whole = max(whole, (value < 0) + max(1, exponent + 1 - carried))
-        decimals = max(decimals, significant - exponent - 1)
-        needed = max(needed, significant)
-        if abs(exponent) >= 100:
-            exponent_width = 3
-    scientific_width = (min(values) < 0) + needed + (needed > 1) + 2 + exponent_width
+        whole = (value < 0) + (exponent + 1 - carried if exponent > 0 else 1)
+        shapes.append((whole, significant - exponent - 1, significant, len(power)))
+    whole, decimals, needed, power_width = map(max, (1, 0, 1, 3), *shapes)
+    scientific_width = (min(values) < 0) + needed + (needed > 1) + 1 + power_width
     if whole + decimals + (decimals > 0) > scientific_width:
         return scientific_width, f".{needed - 1}e"
     decimals = max(decimals, nsmall)
@@ -78,8 +76,10 @@ def format_numbers(
     `nan` is the text for NaN, and `nsmall` the least number of decimals in fixed notation.
     """
     values = [float(value) + 0.0 for value in values]  # adding zero drops the sign of -0.0
-    finite = [value for value in values if math.isfinite(value)]
+    finite = list(filter(math.isfinite, values))
     width, spec = _common_format(finite, digits, nsmall) if finite else (0, "")
+    if len(finite) == len(values):
+        return [format(value, spec).rjust(width) for value in values]
     width = max([width, *(len(_non_finite(value, nan)) for value in values if not math.isfinite(value))])
     return [
         (format(value, spec) if math.isfinite(value) else _non_finite(value, nan)).rjust(width)

@@ -20,14 +20,11 @@ pub fn extent(x: Array) -> PyResult<(f64, f64, bool)> {
     run(x.py(), || summaries::extent(values))
 }
 
-/// The transpose of a matrix that is contiguous in either order.
+/// The transpose of a row-major matrix.
 fn transposed<'a>(matrix: &'a PyReadonlyArray2<f64>) -> PyResult<View<'a>> {
-    let (rows, columns) = (matrix.shape()[1], matrix.shape()[0]);
-    if matrix.is_empty() {
-        return Err(raise(Error::Shape("the matrix is empty")));
-    }
-    let (down, across) = if matrix.is_c_contiguous() { (1, rows) } else { (columns, 1) };
-    Ok(View::from_slice_with_strides(matrix.as_slice()?, rows, columns, down, across))
+    let values = matrix.as_array().to_slice().filter(|values| !values.is_empty());
+    let values = values.ok_or_else(|| raise(Error::Shape("the matrix must have entries, stored row by row")))?;
+    Ok(View::from_slice(values, matrix.shape()[1], matrix.shape()[0]))
 }
 
 #[pyfunction]

@@ -4,10 +4,10 @@
 use crate::qr::is_positive_definite;
 use crate::runtime::{ensure_memory, threads};
 use crate::{Error, Result};
-use nalgebra::{DMatrixView, DMatrixViewMut, Dyn};
+use nalgebra::{DMatrixView, DMatrixViewMut};
 
-/// A matrix in either order.
-pub type View<'a> = DMatrixView<'a, f64, Dyn, Dyn>;
+/// Its columns are contiguous: nalgebra's product of a few columns reads out of bounds if they are not.
+pub type View<'a> = DMatrixView<'a, f64>;
 
 /// Columns are multiplied in strips of this width whatever the thread count, which fixes the rounding.
 const STRIP: usize = 96;

@@ -32,7 +32,7 @@ def product(a: Floats, b: Floats) -> Floats:
     """`a @ b`."""
     if a.size * b.shape[-1] < _THREADED or a.ndim != 2 or b.ndim != 2:
         return a @ b
-    return _native.product(*(one if one.flags.forc else one.copy("K") for one in (a, b)))
+    return _native.product(np.ascontiguousarray(a), np.ascontiguousarray(b))
 
 
 def cross_products(rows: Floats, matrix: Floats | None = None) -> Floats:

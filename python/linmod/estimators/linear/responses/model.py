@@ -150,7 +150,7 @@ class ResponsesModel(SeveralResponses):
             design,
             coef=own.coef[:, response].copy(),
             centred_coef=own.centred_coef[:, response].copy(),
-            centre=np.append(design.centre[:-1], own.level[response]),
+            centre=np.concatenate([design.centre[:-1], own.level[response : response + 1]]),
             centred_r=r,
         )
         model = LinearModel(LINEAR, rows or response_rows(self.observations, response), solution, norms)
