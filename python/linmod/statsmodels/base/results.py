@@ -303,7 +303,8 @@ class Results(Guarded, ResultsWrapper):
 
     @property
     def _finite_root(self) -> Floats:
-        return np.where(self._separated[:, None], np.nan, self._root)
+        lacking = self._separated
+        return np.where(lacking[:, None], np.nan, self._root) if np.count_nonzero(lacking) else self._root
 
     @cached_property
     def _errors(self) -> Floats:
