@@ -91,7 +91,14 @@ WORKLOADS = [
         lambdas=1e-3,
     ),
     Workload(
-        "ridge-factors", "1M counts, as lasso-factors", 2, claims, "glum", "poisson", lambdas=0.1, l1_ratio=0
+        "ridge-factors",
+        "1M counts, 500 and 20,000 levels, one lambda",
+        2,
+        claims,
+        "glum",
+        "poisson",
+        lambdas=0.1,
+        l1_ratio=0,
     ),
 ]
 
