@@ -11,6 +11,7 @@ from linmod.design import ModelFrame
 from linmod.design.groupings import Membership
 from linmod.errors import warn
 from linmod.model.covariance import Covariance
+from linmod.model.covariance.products import product
 from linmod.model.prediction import ModelPredictions, Uncertainty
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def row_effects(factors: Sequence[Factor], effects: Sequence[Floats]) -> Floats:
 def row_directions(model: MixedModel, basis: Floats, table: Table, factors: Sequence[Factor]) -> Floats:
     """How each row's prediction moves with the fixed effects along `basis`, as the modes follow them."""
     directions = table.multiply(model.parameters.centre, basis)
-    directions -= row_effects(factors, model.effects.shifts).T @ basis
+    directions -= product(basis.T, row_effects(factors, model.effects.shifts)).T
     return directions
 
 

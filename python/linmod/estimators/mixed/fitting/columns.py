@@ -10,6 +10,7 @@ import numpy as np
 from linmod import _native
 from linmod.design.observations import Observations
 from linmod.errors import check_range
+from linmod.model.covariance.products import product
 from linmod.model.parameters import Solution
 
 if TYPE_CHECKING:
@@ -57,9 +58,8 @@ class LeastSquares(NamedTuple):
 
 def mixed(mixes: Floats, stack: Floats) -> Floats:
     """The combination of a stack's layers that each row of `mixes` gives."""
-    return (mixes @ stack.reshape(len(stack), math.prod(stack.shape[1:]))).reshape(
-        len(mixes), *stack.shape[1:]
-    )
+    layers = stack.reshape(len(stack), math.prod(stack.shape[1:]))
+    return product(mixes, layers).reshape(len(mixes), *stack.shape[1:])
 
 
 def inverse_root(matrix: Floats) -> Floats:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linmod.model.covariance import Covariance, lengths
+from linmod.model.covariance.products import product
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Table
@@ -46,7 +47,7 @@ class Satterthwaite(Covariance):
     def degrees(self, directions: Floats) -> Floats:
         units, variance = directions / lengths(directions)[..., None], np.zeros(directions.shape[:-1])
         for matrix in self.variation:
-            variance += np.square(np.einsum("...j,...j->...", units @ matrix, units))
+            variance += np.square(np.einsum("...j,...j->...", product(units, matrix), units))
         return 2 / variance
 
     def coefficient_df(self, parameters: Parameters) -> Floats:
