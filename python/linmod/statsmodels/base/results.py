@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linmod.data import shortcuts
 from linmod.design.observations import Observations
 from linmod.errors import LinmodError, warn
 from linmod.model import labelling, statistics
@@ -354,7 +355,7 @@ class Results(Guarded, ResultsWrapper):
     def conf_int(self, alpha: float = 0.05) -> Matrix:
         """Wald intervals for the coefficients, in the columns 0 and 1."""
         bounds = interval(self._params, self._bse, alpha, self._test_df)
-        return pd.DataFrame(bounds, self._index()) if self._labelled else bounds
+        return shortcuts.matrix(bounds, self._index(), pd.RangeIndex(2)) if self._labelled else bounds
 
     def _under(self, cov_p: Any) -> Results:
         """The same estimates under the caller's covariance, if there is one, which is read by position."""
