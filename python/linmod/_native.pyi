@@ -333,8 +333,11 @@ def product(a: Floats, b: Floats) -> Floats:
 def eigenvalues_exceed(matrix: Floats, share: float, floor: float) -> bool:
     """Whether all those of such a matrix, if symmetric, exceed this share of its trace and of `floor`."""
 
-def splines(x: Column, knots: Sequence[float], degree: int, mix: Floats) -> Floats:
-    """A row for each column of `mix`: that combination of the B-splines, which go on beyond the knots."""
+def splines(x: Column, knots: Sequence[float], degree: int, mix: Floats) -> tuple[Floats, bool]:
+    """A row for each column of `mix`, which combines the B-splines; these go on beyond the knots.
+
+    With it comes whether every `x` is within the knots and every value finite.
+    """
 
 def influence(rows: Sequence[Floats], scale: float, deviance: float, rank: int, rescales: bool) -> Floats:
     """The columns of `Fit.influence`, as rows, from the leverage and the deviance and Pearson residuals."""

@@ -84,3 +84,27 @@ def test_the_limits_of_control_groups_are_read_in_both_versions(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert memory._container_limits(tmp_path / "groups", tmp_path) == [3000, 2000]
+
+
+@pytest.mark.parametrize("basis", ["ns", "bs"])
+@pytest.mark.parametrize("row", [0, 8191, 8192, 100_002])
+def test_one_bad_value_under_a_spline_is_found_in_any_row(basis, row):
+    x, formula = np.linspace(0, 1, 100_003), f"~ {basis}(x, df = 4)"
+    x[row] = np.nan
+    matrix = model_matrix(formula, {"x": x})
+    assert_allclose(matrix, model_matrix(formula, {"x": np.delete(x, row)}), rtol=0, atol=0)
+    x[row] = np.inf
+    with pytest.raises(LinmodError, match=f"is infinite in row {row}"):
+        model_matrix(formula, {"x": x})
+
+
+@pytest.mark.parametrize("basis", ["ns", "bs"])
+def test_a_column_under_a_spline_that_changes_between_passes_is_refused(basis, tmp_path):
+    pl = pytest.importorskip("polars")
+    x, path = np.linspace(0, 1, 50), tmp_path / "rows.csv"
+    rows = pl.DataFrame({"x": x, "y": np.sin(9 * x)})
+    rows.write_csv(path)
+    fit = lm(f"y ~ {basis}(x, knots = 0.5)", pl.scan_csv(path))
+    rows.with_columns(x=x**2).write_csv(path)
+    with pytest.raises(LinmodError, match="not the same as when it was first read"):
+        fit.with_vcov("HC1")

@@ -66,6 +66,8 @@ class Matrix(NamedTuple):
 
     columns: Sequence[Array]
     suffixes: tuple[str, ...]
+    is_sound: bool = False
+    """Whether they are known to be finite, and no user can edit them."""
 
 
 Column: TypeAlias = Array | Factor | Time | Matrix

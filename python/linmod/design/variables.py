@@ -128,6 +128,7 @@ class Evaluation:
         n, values, undefined = self.source.n, self.values, self.scope.undefined
         responses = len(y.columns) if isinstance(y := values.get(RESPONSE), Matrix) else 1
         self.small = n * (len(values) + responses) < SMALL
+        is_batch = self.scope.summaries is not None
         numerics: list[Array] = []
         codes: list[Array] = []
         levels: list[int] = []
@@ -141,7 +142,8 @@ class Evaluation:
                 levels.append(len(value.levels))
             elif isinstance(value, np.ndarray):
                 numerics.append(value)
-            else:
+            # A batch's digest must cover every variable, to show that a later pass reads the same data.
+            elif not (isinstance(value, Matrix) and value.is_sound) or label == RESPONSE or is_batch:
                 numerics += arrays_of(value)
         for key in (self.keys or {}).values():
             codes.append(key.codes)

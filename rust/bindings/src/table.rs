@@ -280,9 +280,12 @@ pub fn splines<'py>(
     knots: Vec<f64>,
     degree: u8,
     mix: PyReadonlyArray2<f64>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (values, vectors) = (column(&x)?, by_column(&mix));
-    written(x.py(), [mix.shape()[1], x.len()], |out| rowwise::splines(values, &knots, degree.into(), &vectors, out))
+) -> PyResult<(Bound<'py, PyAny>, bool)> {
+    let (values, vectors, mut is_plain) = (column(&x)?, by_column(&mix), false);
+    let basis = written(x.py(), [mix.shape()[1], x.len()], |out| {
+        rowwise::splines(values, &knots, degree.into(), &vectors, out).map(|found| is_plain = found)
+    })?;
+    Ok((basis, is_plain))
 }
 
 #[pyfunction]

@@ -24,8 +24,8 @@ MAX_DEGREE = 100
 MAX_BASIS = 2000
 
 
-def _numbered(columns: Any) -> Matrix:
-    return Matrix(list(columns), tuple(str(j + 1) for j in range(len(columns))))
+def _numbered(columns: Any, is_sound: bool = False) -> Matrix:
+    return Matrix(list(columns), tuple(str(j + 1) for j in range(len(columns))), is_sound)
 
 
 def _moments(context: Context, u: Floats, q: Floats) -> Sums:
@@ -112,7 +112,7 @@ def _all_knots(inner: Floats, ends: Floats, degree: int) -> Floats:
 
 def _splines(x: Floats, knots: Floats, degree: int, mix: Floats) -> Floats:
     """A row for each combination of the B-splines in the columns of `mix`."""
-    return _native.splines(x, knots.tolist(), degree, mix)
+    return _native.splines(x, knots.tolist(), degree, mix)[0]
 
 
 def _derivative(knots: Floats, degree: int, mix: Floats) -> tuple[Floats, int, Floats]:
@@ -151,7 +151,7 @@ def _bs(
     if context.scope.frozen:
         _warn_beyond(context, x, ends, as_stored(ends, column))
     chosen = np.eye(len(inner) + degree + 1)[:, 0 if intercept else 1 :]
-    return _numbered(_splines(x, _all_knots(inner, ends, degree), degree, chosen))
+    return _numbered(*_native.splines(x, _all_knots(inner, ends, degree).tolist(), degree, chosen))
 
 
 @builtin("ns")
@@ -171,10 +171,9 @@ def _ns(
     every, chosen = _all_knots(inner, ends, 3), np.eye(len(inner) + 4)[:, 0 if intercept else 1 :]
     curvature = _splines(ends, *_derivative(*_derivative(every, 3, chosen)))
     mix = chosen @ np.linalg.qr(curvature + 0.0, mode="complete")[0][:, 2:]
-    basis = _splines(x, every, 3, mix)
-    for end, past, extreme in zip(ends[:, None], (np.less, np.greater), _native.extent(x)[:2], strict=True):
-        if past(extreme, end[0]):
-            beyond = past(x, end[0]) & np.isfinite(x)
+    basis, is_sound = _native.splines(x, every.tolist(), 3, mix)
+    for end, past in () if is_sound else zip(ends[:, None], (np.less, np.greater), strict=True):
+        if len(beyond := np.flatnonzero(past(x, end[0]) & np.isfinite(x))):
             slope = _splines(end, *_derivative(every, 3, mix))
             basis[:, beyond] = _splines(end, every, 3, mix) + slope * (x[beyond] - end)
-    return _numbered(basis)
+    return _numbered(basis, is_sound)
