@@ -458,13 +458,15 @@ class ModelData(Guarded):
         return "y" if getattr(endog, "name", None) is None else endog.name
 
     def column_index(self) -> pd.Index:
-        """The columns' names as an Index, made afresh only if `xnames` could have been edited."""
+        """The columns' names as an Index, which follows any edit of `xnames`."""
         if "xnames" not in self.__dict__:
             if self.info is not None:
                 return labelling.coefficient_index(self.info.spec.names)
             if self._columns is not None and self._columns.name is None:
                 return self._columns.view()
-        return pd.Index(self.xnames)
+        names = self.xnames
+        is_text = type(names) is list and all(type(name) is str for name in names)
+        return labelling.coefficient_index(tuple(names)) if is_text else pd.Index(names)
 
     @cached_property
     def row_labels(self) -> pd.Index | None:
