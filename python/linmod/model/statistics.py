@@ -35,9 +35,11 @@ def _threaded(function: np.ufunc, *arguments: Any) -> Any:
     if size < 2 * _PER_THREAD or (threads := min(_native.threads(), size // _PER_THREAD)) < 2:
         return function(*arguments)
     arrays = np.broadcast_arrays(*arguments)
-    pieces = (np.array_split(array.ravel(), threads) for array in arrays)
-    with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list(pool.map(function, *pieces))).reshape(arrays[0].shape)
+    own, *others = zip(*(np.array_split(array.ravel(), threads) for array in arrays), strict=True)
+    with ThreadPoolExecutor(threads - 1) as pool:
+        futures = [pool.submit(function, *piece) for piece in others]
+        pieces = [function(*own), *(future.result() for future in futures)]
+    return np.concatenate(pieces).reshape(arrays[0].shape)
 
 
 def is_normal(df: Any) -> bool:
