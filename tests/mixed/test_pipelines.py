@@ -270,8 +270,11 @@ def test_a_grouped_fit_counts_its_groups(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [lmer, glmer])
-def test_ctrl_c_stops_the_search(kind, monkeypatch):
+def test_ctrl_c_stops_the_search(kind, monkeypatch, request):
     """The signal comes from another thread once the engine is at work, and the search must not finish."""
+    # A shell starts a background job with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started, set_tick = threading.Event(), _native.set_tick
     monkeypatch.setattr(_native, "set_tick", lambda tick: set_tick(tick and started.set))
     threading.Thread(
