@@ -85,6 +85,12 @@ HARD += [("absorbed poisson", 14), ("absorbed poisson", 23), ("absorbed logit", 
 # convergence, or add names to those that are separated.
 HARD += [("absorbed poisson", seed) for seed in (100, 231, 232, 253)]
 HARD += [("absorbed logit", seed) for seed in (10, 19, 85, 164, 178)]
+HARD += [("absorbed logit", seed) for seed in (31, 507, 767)]
+# Beside absorbed slopes: reference levels far from the data, a new row at its level's mean, and weights that
+# vanish until the solver stalls.
+HARD += [("absorbed lm", 35), ("absorbed poisson", 75), ("absorbed lm", 891), ("absorbed logit", 631)]
+# Tests beside a three-way interaction, and one dependence that takes in a large multiple of another.
+HARD += [("absorbed lm", 836), ("instruments", 803), ("poisson", 442)]
 
 
 @pytest.mark.parametrize(

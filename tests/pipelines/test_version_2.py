@@ -54,3 +54,10 @@ def test_a_file_of_any_other_kind_gives_what_the_fit_gave(name):
         expected, own = pd.DataFrame(columns, dtype=float), pd.DataFrame(found[table])
         own.columns = list(map(str, own.columns))
         assert_allclose(own[expected.columns].astype(float), expected, rtol=1e-6, atol=1e-12, err_msg=table)
+
+
+def test_a_file_with_absorbed_slopes_keeps_its_reference_level():
+    """It was fitted to y = 2 x + a + b + b t / 10, with t from 2000 to 2006."""
+    fit = load(FOLDER / "absorbed_slopes.json")
+    assert_allclose(fit.absorbed()["estimate"], [0, 1, 2, 3, 0, 1, 2, 0, 0.1, 0.2], atol=1e-9)
+    assert_allclose(fit.predict({"x": [1], "a": [3], "b": [2], "t": [2010]}), [409])

@@ -56,6 +56,10 @@ class Effects:
     estimate: Direction
     """A level that has no estimate has NaN."""
     probes: list[Direction]
+    references: Floats | None = None
+    """What the table adds to the effects to have reference levels, if some factor has slopes. About a far
+    origin that dwarfs them, and would round the predictions.
+    """
 
     def along(self, direction: Direction, keys: Keys, frame: ModelFrame, rows: Rows | None) -> Floats:
         """What a direction adds to some rows."""
@@ -100,7 +104,9 @@ class Effects:
         first = min(
             (factor for factor in self.factors if factor.intercept), key=lambda one: one.place, default=None
         )
-        found = by_factor(self.factors, self.estimate.effects.copy())
+        found = by_factor(
+            self.factors, self.estimate.effects + (0 if self.references is None else self.references)
+        )
         for factor, effects in zip(self.factors, found, strict=True):
             slopes = effects[:, int(factor.intercept) :]
             slopes *= factor.scales
@@ -184,7 +190,11 @@ def _take_references(found: Effects, absorber: _native.Absorber) -> None:
     order = sorted(
         (k for k, one in enumerate(found.factors) if one.intercept), key=lambda k: found.factors[k].place
     )
-    effects = by_factor(found.factors, found.estimate.effects)
+    if len(order) > 1 and any(one.scales.size for one in found.factors):
+        found.references = np.zeros_like(found.estimate.effects)
+    effects = by_factor(
+        found.factors, found.estimate.effects if found.references is None else found.references
+    )
     while len(order) > 1:
         later = order.pop()
         shared = {k: absorber.components(min(k, later), max(k, later)) for k in order}

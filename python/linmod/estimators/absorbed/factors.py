@@ -59,7 +59,10 @@ class Factor:
             counts = np.maximum(np.bincount(codes, minlength=levels + 1), 1)
             for k, values in enumerate(take(_slopes(frame, place), rows).T):
                 if term.intercept:
-                    made.centres[:, k] = np.bincount(codes, values / counts[codes], levels + 1)
+                    # A second round mends the first's rounding, which a new row at the mean would notice.
+                    for _ in range(2):
+                        shares = (values - made.centres[codes, k]) / counts[codes]
+                        made.centres[:, k] += np.bincount(codes, shares, levels + 1)
                     # A value that is its level's mean becomes the centre, so that `slopes` need not round it.
                     at_mean = np.abs(values - made.centres[codes, k]) < _ROUNDING * np.abs(values)
                     made.centres[codes[at_mean], k] = values[at_mean]

@@ -51,6 +51,7 @@ def write(model: AbsorbedModel) -> dict[str, Any]:
         "factors": list(map(_write_factor, effects.factors)),
         "effects_centre": values.write_vector(effects.centre),
         "directions": [list(map(values.write_vector, one)) for one in (effects.estimate, *effects.probes)],
+        **({} if effects.references is None else {"references": values.write_vector(effects.references)}),
     }
 
 
@@ -79,7 +80,9 @@ def read(
     )
     require(len(probes) <= PROBES, "there are too many directions")
     model = kind(estimator, observations, read_solution(saved, nobs, p), counts, None)
-    model.effects = Effects(factors, values.read_vector(saved["effects_centre"], p + 1), estimate, probes)
+    centre = values.read_vector(saved["effects_centre"], p + 1)
+    references = values.read_vector(saved["references"], size) if "references" in saved else None
+    model.effects = Effects(factors, centre, estimate, probes, references)
     return model
 
 

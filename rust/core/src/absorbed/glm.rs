@@ -5,7 +5,7 @@
 //! levels it is made of.
 //!
 //! The steps are taken with far variables measured from nearby origins, since the rounding of a timestamp's products
-//! would hide that proof. One more sweep then restates the result on the user's columns.
+//! would hide that proof.
 
 use super::keys::Keys;
 use super::sorted::Sorted;
@@ -125,6 +125,10 @@ impl Likelihood {
 }
 
 impl Quadratic {
+    fn working(&self) -> Working<'_> {
+        Working { weights: Some(&self.weights), response: Some(&self.residuals) }
+    }
+
     /// For counts under the log link, moves each level of the first factor to its own maximum, where its means add up
     /// to its counts. Newton's steps would take a level with few counts there one unit at a time.
     fn balance(&mut self, system: &System, effects: &mut [f64]) {
@@ -213,47 +217,6 @@ fn fit_sorted(
     })
 }
 
-/// The coefficients of the centred columns, and the effects, that best give a working response.
-fn regress(sweeper: &mut Sweeper, system: &mut System, working: Working, aim: f64) -> Result<(DVector<f64>, Vec<f64>)> {
-    sweeper.factor(system, working, aim)?;
-    let (remainder, effects) = sweeper.combine(sweeper.remainders.column(sweeper.held.len() - 1).as_slice());
-    let scale = &sweeper.swept.scaling.scale;
-    Ok((DVector::from_fn(remainder.len() - 1, |j, _| -remainder[j] * scale[j]), effects))
-}
-
-/// The factor, the coefficients and the effects, from the sweep of the columns that those are of.
-fn conclude(
-    sweeper: Sweeper,
-    system: &System,
-    coef: DVector<f64>,
-    effects: Vec<f64>,
-) -> (Triangle, Vec<f64>, Vec<f64>) {
-    let coef = coef.as_slice()[coef.len() + 1 - sweeper.held.len()..].to_vec();
-    (sweeper.finish(system), coef, effects)
-}
-
-/// What [`conclude`] gives for the user's own columns, from predictors that were found about other origins.
-fn restate(
-    (layout, rows): (&Layout, Rows),
-    (keys, system): (Keys, &mut System),
-    eta: &[f64],
-    weights: &[f64],
-) -> Result<(Triangle, Vec<f64>, Vec<f64>)> {
-    let (response, system) = (less_offset(rows, eta), std::cell::RefCell::new(system));
-    with_scaling(Source::new(layout, rows, None), Survey { response: false, origins: false }, |scaling| {
-        let (mut sweeper, system) = (Sweeper::new(layout, rows, keys, scaling)?, &mut system.borrow_mut());
-        let working = Working { weights: Some(weights), response: Some(&response) };
-        let (coef, effects) = regress(&mut sweeper, system, working, tolerance(rows))?;
-        Ok(conclude(sweeper, system, coef, effects))
-    })
-}
-
-fn less_offset(rows: Rows, eta: &[f64]) -> Vec<f64> {
-    let mut rest = rows.read(rows.table.offset, 0.0);
-    rest.iter_mut().zip(eta).for_each(|(offset, eta)| *offset = eta - *offset);
-    rest
-}
-
 fn iterate(
     (layout, rows): (&Layout, Rows),
     (keys, system): (Keys, &mut System),
@@ -263,7 +226,7 @@ fn iterate(
     most_iterations: usize,
 ) -> Result<GlmFit> {
     let (n, p, model, finest) = (rows.count(), layout.width(), likelihood.model, tolerance(rows));
-    let mut sweeper = Sweeper::new(layout, rows, keys, scaling)?;
+    let (scale, mut sweeper) = (scaling.scale.clone(), Sweeper::new(layout, rows, keys, scaling)?);
     let mut centred = Centred::new(layout, Some(&sweeper.swept.scaling.centre))?;
     centred.scaling.origins = sweeper.swept.scaling.origins.clone();
     let (mut coef, mut effects) = (DVector::zeros(p), zeros(keys.effects()));
@@ -274,13 +237,15 @@ fn iterate(
         return Err(Error::NoFeasibleStart);
     }
     // The part of the starting predictors that no coefficients give. The first full step sheds it.
-    let mut outside = less_offset(rows, start);
+    let mut outside = rows.read(rows.table.offset, 0.0);
+    outside.iter_mut().zip(start).for_each(|(offset, eta)| *offset = eta - *offset);
     let (mut iterations, mut converged, mut separated, mut aim, mut newton) = (0, false, vec![], 1e-4, false);
     while iterations < most_iterations && !converged {
         iterations += 1;
         axpy(&mut at.residuals, 1.0, &outside);
-        let working = Working { weights: Some(&at.weights), response: Some(&at.residuals) };
-        let (change, moves) = regress(&mut sweeper, system, working, aim)?;
+        let is_accurate = sweeper.factor(system, at.working(), aim)?;
+        let (remainder, moves) = sweeper.combine(sweeper.remainders.column(sweeper.held.len() - 1).as_slice());
+        let change = DVector::from_fn(p, |j, _| -remainder[j] * scale[j]);
         centred.multiply(rows, change.as_slice(), &mut step)?;
         keys.add_effects(rows, &moves, &mut step)?;
         axpy(&mut step, -1.0, &outside);
@@ -291,7 +256,7 @@ fn iterate(
             coef.axpy(FAR, &change, 1.0);
             break;
         }
-        converged = outside.is_empty() && aim == finest && reach <= 100.0 * finest.max(1e-11);
+        converged = is_accurate && outside.is_empty() && aim == finest && reach <= 100.0 * finest.max(1e-11);
         let has_expected_weights = !newton || model.family.is_canonical(model.link);
         newton = !converged && outside.is_empty();
 
@@ -323,20 +288,21 @@ fn iterate(
             aim = finest;
         }
         if converged && !has_expected_weights {
-            sweeper.factor(system, Working { weights: Some(&at.weights), response: Some(&at.residuals) }, finest)?;
+            converged = sweeper.factor(system, at.working(), finest)?;
         }
     }
-    let (triangle, coef, effects) = if centred.scaling.origins.is_empty() {
-        conclude(sweeper, system, coef, effects)
-    } else {
-        drop(sweeper);
-        let mut eta = at.eta.clone();
+    let first = p + 1 - sweeper.held.len();
+    if !centred.scaling.origins.is_empty() {
         if !separated.is_empty() {
-            axpy(&mut eta, FAR, &step);
             // The separated rows' weights have all but vanished, and the rank would fall with them.
             at.weights.iter_mut().enumerate().for_each(|(k, w)| *w = likelihood.prior.get(k).copied().unwrap_or(1.0));
+            sweeper.factor(system, at.working(), finest)?;
         }
-        restate((layout, rows), (keys, system), &eta, &at.weights)?
-    };
+        coef.iter_mut().zip(&scale).for_each(|(b, scale)| *b /= scale);
+        centred.scaling.origins.restore(coef.as_mut_slice());
+        coef.iter_mut().zip(&scale).for_each(|(b, scale)| *b *= scale);
+        keys.add_constant(&mut effects, if first == 1 { coef[0] } else { 0.0 });
+    }
+    let (triangle, coef) = (sweeper.finish(system)?, coef.as_slice()[first..].to_vec());
     Ok(GlmFit { triangle, coef, effects, eta: at.eta, iterations, converged, separated })
 }

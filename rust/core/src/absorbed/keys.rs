@@ -62,6 +62,14 @@ impl<'a> Keys<'a> {
         self.shapes.iter().map(|shape| shape.len()).sum()
     }
 
+    /// Adds a constant to every row, through the first factor that has intercepts.
+    pub(super) fn add_constant(self, effects: &mut [f64], constant: f64) {
+        if let Some(k) = self.shapes.iter().position(|shape| shape.intercept && constant != 0.0) {
+            let intercepts = effects[range_of(self.shapes, k)].iter_mut().step_by(self.shapes[k].width());
+            intercepts.take(self.shapes[k].levels).for_each(|effect| *effect += constant);
+        }
+    }
+
     /// Gives `visit` each tile's first place among `rows`, and its codes of one factor.
     pub(super) fn for_codes(self, factor: usize, rows: Rows, mut visit: impl FnMut(usize, &[u32])) {
         let mut codes = [0; TILE];

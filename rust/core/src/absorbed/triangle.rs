@@ -3,6 +3,8 @@
 //! The solver's error is small beside a column, but not beside what is left of one that nearly depends on others.
 //! Such a column is replaced by that remainder, which is swept again. So a column is dependent only once its
 //! remainder has proved no larger than the rounding of the numbers that it came from.
+//!
+//! The columns are swept with far variables measured from nearby origins, and the result is carried back to the user's.
 
 use super::keys::Keys;
 use super::lanes::{Effects, Lanes, WIDTH};
@@ -13,7 +15,8 @@ use crate::design::{Layout, Rows, Scaling};
 use crate::kernels::products::sum;
 use crate::pass::Source;
 use crate::pass::survey::{Survey, with_scaling};
-use crate::qr::{MOST_BLURRED, PIVOT_NOISE, ROUNDING, SINGLE_ROUNDING, UNRESOLVED, factor_and_invert};
+use crate::qr::{MOST_BLURRED, PIVOT_NOISE, ROUNDING, SINGLE_ROUNDING, UNRESOLVED};
+use crate::qr::{factor_and_invert, rotate_to_triangles};
 use crate::runtime::ensure_memory;
 use crate::{Error, Result};
 use nalgebra::{DMatrix, DVector};
@@ -41,10 +44,10 @@ pub(super) fn tolerance(rows: Rows) -> f64 {
     if rows.count() <= 20_000 { 1e-12 } else { 1e-10 }
 }
 
-/// Root mean squares of a column, of its rounding in double precision, and of that as it was stored.
+/// Root mean squares of a column and of its rounding: as given in double precision, as stored, and as the engine has it.
 struct Size {
     own: f64,
-    rounding: [f64; 2],
+    rounding: [f64; 3],
 }
 
 pub(super) struct Sweeper<'a> {
@@ -68,10 +71,13 @@ pub(super) struct Sweeper<'a> {
 
 impl<'a> Sweeper<'a> {
     /// An intercept in the layout is only there to allow centres, if some factor has one too.
-    pub fn new(layout: &'a Layout, rows: Rows<'a>, keys: Keys<'a>, scaling: Scaling) -> Result<Self> {
+    pub fn new(layout: &'a Layout, rows: Rows<'a>, keys: Keys<'a>, mut scaling: Scaling) -> Result<Self> {
         let first = usize::from(layout.intercept && keys.shapes.iter().any(|shape| shape.intercept));
         // Slopes alone would leave a centre other than a constant.
-        let scaling = if first == 0 && !keys.shapes.is_empty() { scaling.uncentred() } else { scaling };
+        if first == 0 && !keys.shapes.is_empty() {
+            scaling = scaling.uncentred();
+            scaling.list_moves(layout);
+        }
         let (p, none) = (layout.width(), || DMatrix::zeros(0, 0));
         let mix = DMatrix::from_fn(p + 1, p + 1 - first, |i, j| f64::from(i == j + first));
         let (swept, held) = (Swept::mixing(layout, rows, keys, scaling, mix)?, vec![false; p + 1 - first]);
@@ -96,23 +102,26 @@ impl<'a> Sweeper<'a> {
             let own = layout.dense.iter().filter(|dense| dense.column == j);
             own.flat_map(|dense| &dense.numerics).any(|&k| table.numerics[k].is_single_precision())
         };
+        let mut widened = vec![1.0; self.first];
+        widened.extend(lengths.iter().map(|length| length / self.root_weight));
+        scaling.origins.widen(&mut widened);
         let size = |(j, length): (usize, &f64)| {
-            let (size, whole) = (length / self.root_weight, length / self.root_weight + scaling.shift(j).abs());
+            let (size, whole) = (length / self.root_weight, widened[j] + scaling.shift(j).abs());
             let single = if is_single(j) { (SINGLE_ROUNDING * whole).min(MOST_BLURRED * size) } else { 0.0 };
-            Size { own: size, rounding: [ROUNDING * whole, single.max(ROUNDING * whole)] }
+            Size { own: widened[j], rounding: [ROUNDING * whole, single.max(ROUNDING * whole), ROUNDING * size] }
         };
         self.sizes = (self.first..).zip(lengths).map(size).collect();
     }
 
-    /// For each column, how long rounding alone could leave it: that of its inputs, and that of its effects. The first
-    /// takes the inputs for double precision, and the second as they were stored.
-    fn noises(&self, system: &System) -> [Vec<f64>; 2] {
+    /// For each column, how long rounding alone could leave it: that of its inputs, and that of its effects. There is
+    /// one list for each rounding of a [`Size`].
+    fn noises(&self, system: &System) -> [Vec<f64>; 3] {
         let squares = |block: &Vec<Lanes>| {
             let weights = system.blocks.iter().flat_map(|blocks| &blocks.diagonal);
             weights.zip(block).fold(Lanes::ZERO, |sum, (&weight, &effect)| sum + effect * effect * weight).0
         };
         let effects = Vec::from_iter(self.swept.effects.blocks.iter().flat_map(squares));
-        [0, 1].map(|k| {
+        [0, 1, 2].map(|k| {
             let own = effects.iter().zip(self.swept.mix.column_iter()).map(|(squares, mix)| {
                 let inputs = mix.iter().skip(self.first).zip(&self.sizes).map(|(b, size)| b.abs() * size.rounding[k]);
                 inputs.sum::<f64>() * self.root_weight + 0.25 * ROUNDING * squares.sqrt()
@@ -147,7 +156,8 @@ impl<'a> Sweeper<'a> {
     }
 
     /// Sweeps and factors the columns under these weights. A working response is only regressed on the others.
-    pub fn factor(&mut self, system: &mut System, working: Working, mut aim: f64) -> Result<()> {
+    /// Returns whether the factor is good enough for standard errors, as it always is under the first weights.
+    pub fn factor(&mut self, system: &mut System, working: Working, mut aim: f64) -> Result<bool> {
         let (size, keys, finest) = (self.held.len(), self.swept.keys, tolerance(self.rows));
         if working.weights.is_some() {
             system.weigh(keys, self.rows, working.weights)?;
@@ -160,13 +170,15 @@ impl<'a> Sweeper<'a> {
         }
         // The rank is that under the first weights. Later ones may all but vanish in the rows that tell columns apart.
         let is_first = self.sizes.is_empty();
-        for _ in 0..MOST_ROUNDS + size {
+        for round in 0..MOST_ROUNDS + size {
             let (before, errors) = self.sweep(system, working, aim)?;
             let products = self.swept.products(self.rows, working)?;
             let noises = self.noises(system);
-            let (least, noise) = (&noises[0], &noises[usize::from(is_first)]);
+            let (least, noise) = if is_first { (&noises[0], &noises[1]) } else { (&noises[2], &noises[2]) };
             let lengths = products.map_diagonal(f64::sqrt);
-            let is_accurate = |j: usize| errors[j] + 1e-14 * before[j] <= 100.0 * aim * lengths[j];
+            // Weights that are vanishing can stall the solver short of its aim, which only slows Newton's method.
+            let has_stalled = !is_first && round >= MOST_ROUNDS / 2;
+            let is_accurate = |j: usize| has_stalled || errors[j] + 1e-14 * before[j] <= 100.0 * aim * lengths[j];
             // No remainder may lean on a doubtful column, which would magnify that one's error.
             let mut doubtful = vec![];
             let (lower, remainders) = loop {
@@ -203,7 +215,7 @@ impl<'a> Sweeper<'a> {
             }
             if doubtful.is_empty() {
                 (self.lower, self.remainders) = (lower, remainders);
-                return Ok(());
+                return Ok(!has_stalled || (0..tested).all(|j| self.held[j] || errors[j] <= 1e-6 * lengths[j]));
             }
             aim = finest; // a dependence is kept as it is found
         }
@@ -215,8 +227,8 @@ impl<'a> Sweeper<'a> {
         (&self.swept.mix * DVector::from_column_slice(coef), self.swept.effects.times(coef))
     }
 
-    /// The result of the latest [`Self::factor`], for the columns as they first were.
-    pub fn finish(self, system: &System) -> Triangle {
+    /// The latest factor for the columns as they first were, and those columns as combinations of the latest.
+    fn first_columns(&self, system: &System) -> [DMatrix<f64>; 2] {
         let (size, noises) = (self.held.len(), self.noises(system));
         let mix = self.swept.mix.rows(self.first, size).into_owned();
         let mut back = DMatrix::identity(size, size);
@@ -233,14 +245,39 @@ impl<'a> Sweeper<'a> {
             }
             r.set_column(j, &(&r * coef));
         }
-        let Swept { scaling: Scaling { centre, scale, .. }, effects, keys, .. } = self.swept;
+        [r, back]
+    }
+
+    /// The result of the latest [`Self::factor`], for the user's columns.
+    pub fn finish(self, system: &System) -> Result<Triangle> {
+        let (size, [mut r, mut back]) = (self.held.len(), self.first_columns(system));
+        let Swept { scaling: Scaling { centre, scale, origins, .. }, effects, keys, .. } = self.swept;
+        let mut constants = vec![0.0; size];
+        if !origins.is_empty() {
+            let mut moved = DMatrix::identity(scale.len(), scale.len());
+            moved.as_mut_slice().chunks_exact_mut(scale.len()).for_each(|row| origins.restore_row(row));
+            if self.first == 1 {
+                constants.copy_from_slice(&moved.as_slice()[1..=size]);
+            }
+            let moved = moved.view((self.first, self.first), (size, size)).transpose();
+            (r, back) = (r * &moved, back * &moved);
+        }
+        if origins.has_later_margin() {
+            if self.held[..size - 1].contains(&true) {
+                return Err(Error::OriginMatters);
+            }
+            r.transpose_mut();
+            rotate_to_triangles(&mut r, &mut DMatrix::zeros(0, size), &Vec::from_iter(0..size - 1));
+            r.transpose_mut();
+        }
         let (scale, mut all) = (&scale[self.first..], crate::runtime::room_for(size * keys.effects()));
         for (j, &scale) in scale.iter().enumerate() {
             r.column_mut(j).unscale_mut(scale);
             all.extend(effects.times(back.column(j).unscale(scale).as_slice()));
+            keys.add_constant(&mut all[j * keys.effects()..], constants[j] / scale);
         }
         let sizes = self.sizes.iter().zip(scale).map(|(size, scale)| size.own / scale).collect();
-        Triangle { centre, r, effects: all, sizes, root_weight: self.root_weight }
+        Ok(Triangle { centre, r, effects: all, sizes, root_weight: self.root_weight })
     }
 }
 
@@ -260,9 +297,9 @@ pub fn least_squares(layout: &Layout, rows: Rows, keys: Keys, system: &mut Syste
     ensure_memory(rows.table.weights.map_or(0, |_| rows.count()))?;
     let weights = rows.table.weights.map(|weights| rows.read(Some(weights), 1.0));
     let (working, system) = (Working { weights: weights.as_deref(), response: None }, std::cell::RefCell::new(system));
-    with_scaling(Source::new(layout, rows, None), Survey { response: true, origins: false }, |scaling| {
+    with_scaling(Source::new(layout, rows, None), Survey { response: true, origins: true }, |scaling| {
         let mut sweeper = Sweeper::new(layout, rows, keys, scaling)?;
         sweeper.factor(&mut system.borrow_mut(), working, tolerance(rows))?;
-        Ok(sweeper.finish(&system.borrow()))
+        sweeper.finish(&system.borrow())
     })
 }

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 /// The engine's column `column` is the user's plus `factor` times the column `margin`.
 #[derive(Clone, Copy)]
-pub(crate) struct Move {
-    pub column: usize,
-    pub margin: usize,
-    pub factor: f64,
+struct Move {
+    column: usize,
+    margin: usize,
+    factor: f64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -39,10 +39,6 @@ impl Origins {
         self.values[numeric] = origin;
     }
 
-    pub fn moves(&self) -> &[Move] {
-        &self.moves
-    }
-
     /// Whether some margin comes after its column, as `g` does in `0 + t + g`.
     pub fn has_later_margin(&self) -> bool {
         self.moves.iter().any(|step| step.margin > step.column)
@@ -61,6 +57,11 @@ impl Origins {
     /// The reverse of [`Self::restore`].
     pub fn apply(&self, coef: &mut [f64]) {
         self.moves.iter().rev().for_each(|step| coef[step.margin] -= step.factor * coef[step.column]);
+    }
+
+    /// Turns a row of the engine's columns, or of their triangular factor, into one of the user's.
+    pub fn restore_row(&self, row: &mut [f64]) {
+        self.moves.iter().for_each(|step| row[step.column] -= step.factor * row[step.margin]);
     }
 
     /// Turns bounds on the sizes of the engine's columns into bounds for the user's.

@@ -64,7 +64,12 @@ impl Factor {
 
     /// Whether a column has a pivot. The response, last, has none when the fit is perfect.
     pub fn keeps(&self, column: usize) -> bool {
-        self.l[(column, column)] > 0.0
+        self.pivot(column) > 0.0
+    }
+
+    /// The length of what the earlier columns leave of this one.
+    pub fn pivot(&self, column: usize) -> f64 {
+        self.l[(column, column)]
     }
 
     /// The relative rounding within which a column without a pivot is dependent.

@@ -18,7 +18,7 @@ pub(crate) use derived::Derived;
 pub(crate) use factor::Factor;
 pub(crate) use null_space::Dependence;
 pub use solution::Solution;
-pub(crate) use triangular::{factor_and_invert, is_positive_definite};
+pub(crate) use triangular::{factor_and_invert, is_positive_definite, rotate_to_triangles};
 
 use crate::design::{Column, Scaling};
 use crate::glm::working::Point;

@@ -1,7 +1,7 @@
 //! The combinations of columns that are zero on the data.
 
-use super::Factor;
 use super::solution::uncentred_intercept;
+use super::{Factor, ROUNDING};
 use crate::design::Scaling;
 use crate::kernels::products::axpy;
 use crate::{Error, Result};
@@ -61,7 +61,15 @@ impl Factor {
                 coef -= coef[j] * self.residual_coef(j);
             }
         }
-        let noise = self.magnitude(&coef) * self.precision(column).max(1e-9);
+        let magnitude = self.magnitude(&coef);
+        let noise = magnitude * self.precision(column).max(1e-9);
+        // Rounding gives a large share to a column that nearly depends on earlier ones, and the opposite to those.
+        let rounding = ROUNDING * magnitude * self.totals.weights.abs().sqrt();
+        for j in (0..column).rev() {
+            if coef[j].abs() * self.size(j) >= noise && coef[j].abs() * self.pivot(j) < rounding {
+                coef -= coef[j] * self.residual_coef(j);
+            }
+        }
         for j in 0..column {
             if coef[j] != 0.0 && coef[j].abs() * self.size(j) < noise {
                 coef[j] = 0.0;
@@ -83,9 +91,12 @@ impl Factor {
             let own = self.dependence(column);
             let mut coef = own.as_slice().to_vec();
             scaling.origins.restore(&mut coef);
+            // A far origin brings in large multiples of the earlier dependences, and so of their errors.
+            let inherited: f64 = found.iter().map(|one: &Dependence| coef[one.column].abs() * one.tolerance).sum();
             eliminate(&mut coef, &found);
             let rounded: f64 = coef.iter().zip(&sizes).map(|(b, size)| b.abs() * size).sum();
-            let mut tolerance = 1e-7 * self.magnitude(&own) + 16.0 * self.precision(column) * rounded;
+            let mut tolerance =
+                1e-7 * self.magnitude(&own) + 16.0 * self.precision(column) * rounded + 2e-5 * inherited;
             // The origins' terms cancel only up to their rounding.
             for j in (1..self.width()).filter(|_| !scaling.origins.is_empty()) {
                 if coef[j] != own[j] && coef[j].abs() * sizes[j] < 0.01 * tolerance {

@@ -48,9 +48,7 @@ impl Factor {
             origins.restore(vector);
             eliminate(vector, &dependences);
         }
-        for row in l.as_mut_slice().chunks_exact_mut(p + 1) {
-            origins.moves().iter().for_each(|step| row[step.column] -= step.factor * row[step.margin]);
-        }
+        l.as_mut_slice().chunks_exact_mut(p + 1).for_each(|row| origins.restore_row(row));
         if origins.has_later_margin() {
             rotate_to_triangles(&mut l, &mut root, &kept);
         }
