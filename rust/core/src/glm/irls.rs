@@ -257,14 +257,15 @@ impl Irls<'_> {
             let is_early = matches!(goal, Goal::Estimate) && iteration < 2 && (2e-5..0.2).contains(&at.relative_step());
             let is_corrected = is_plain && is_early && !self.qr.is_cheap() && self.correct_step(&mut at)?;
             // The covariance needs the expected information, so the pass that should be the last uses it.
-            let last_step = if self.qr.is_cheap() {
-                1e-5
-            } else if is_corrected {
-                4e-4
-            } else {
-                1e-4
+            let last_step = match (at.observed, self.qr.is_cheap()) {
+                (true, true) => 1e-5,
+                (true, false) if is_corrected => 4e-4,
+                (true, false) => 1e-4,
+                // One that only just failed to be is followed by another, while Fisher's steps shrink quickly.
+                (false, false) if at.decrement < 1e-4 * previous => 1e-7,
+                (false, _) => 0.0,
             };
-            let nearly_done = matches!(goal, Goal::Estimate) && at.observed && at.relative_step() < last_step;
+            let nearly_done = matches!(goal, Goal::Estimate) && at.relative_step() < last_step;
             let newton = self.point.barrier > 0.0 || !nearly_done && (at.relative_step() < 0.2 || iteration > 2);
             let (next, blocked) = self.advance(&at, newton)?;
             times_blocked += usize::from(blocked);

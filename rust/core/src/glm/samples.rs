@@ -9,6 +9,8 @@ use nalgebra::DVector;
 /// A sample this small, or this thin beside the number of columns, gives no useful start.
 const LEAST_SAMPLE: usize = 8192;
 const ROWS_PER_COLUMN: usize = 40;
+/// A thinned step often costs skewed columns one more pass. With fewer columns than this it saves too little for that.
+const LEAST_THINNED: usize = 20;
 
 impl<'a> Irls<'a> {
     /// The same iteration on about `size` rows, if those are enough for the columns and a small share of them all.
@@ -30,12 +32,14 @@ impl<'a> Irls<'a> {
     /// One step from a sample's estimate, by the score of all the rows and the information of some.
     pub fn step_thinly(&mut self, coef: DVector<f64>) -> Result<DVector<f64>> {
         let source = self.qr.source;
-        if source.is_remote() || !source.layout.blocks.is_empty() || coef.len() < 10 {
+        if source.is_remote() || !source.layout.blocks.is_empty() || coef.len() < LEAST_THINNED {
             return Ok(coef);
         }
         let point = Point { thinned: true, ..self.point.clone() };
         let at = Irls { qr: self.qr.on_sample(source), point, ..*self }.try_at(&coef, f64::INFINITY)?;
-        Ok(at.filter(|at| at.relative_step() < 0.2).map_or(coef, |at| at.coef + at.step))
+        let Some(mut at) = at.filter(|at| at.relative_step() < 0.2) else { return Ok(coef) };
+        self.correct_step(&mut at)?;
+        Ok(at.coef + at.step)
     }
 
     /// Adds to a Newton step what a sample shows it to miss, which is Chebyshev's correction. Returns whether it did.
