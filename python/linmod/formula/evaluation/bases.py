@@ -110,9 +110,9 @@ def _all_knots(inner: Floats, ends: Floats, degree: int) -> Floats:
     return np.concatenate([np.full(degree + 1, ends[0]), inner, np.full(degree + 1, ends[1])])
 
 
-def _splines(x: Floats, knots: Floats, degree: int, mix: Floats) -> Floats:
-    """A row for each combination of the B-splines in the columns of `mix`."""
-    return _native.splines(x, knots.tolist(), degree, mix)[0]
+def _splines(x: Floats, knots: Floats, degree: int, mix: Floats) -> tuple[Floats, bool]:
+    """A row for each combination of the B-splines in the columns of `mix`, and whether they are sound."""
+    return _native.splines(x, knots.tolist(), degree, mix)
 
 
 def _derivative(knots: Floats, degree: int, mix: Floats) -> tuple[Floats, int, Floats]:
@@ -151,7 +151,7 @@ def _bs(
     if context.scope.frozen:
         _warn_beyond(context, x, ends, as_stored(ends, column))
     chosen = np.eye(len(inner) + degree + 1)[:, 0 if intercept else 1 :]
-    return _numbered(*_native.splines(x, _all_knots(inner, ends, degree).tolist(), degree, chosen))
+    return _numbered(*_splines(x, _all_knots(inner, ends, degree), degree, chosen))
 
 
 @builtin("ns")
@@ -169,11 +169,11 @@ def _ns(
     context.reserve(len(inner) + 1 + intercept)
     # The natural splines are the cubic ones with no curvature at either end; beyond, they are straight.
     every, chosen = _all_knots(inner, ends, 3), np.eye(len(inner) + 4)[:, 0 if intercept else 1 :]
-    curvature = _splines(ends, *_derivative(*_derivative(every, 3, chosen)))
+    curvature = _splines(ends, *_derivative(*_derivative(every, 3, chosen)))[0]
     mix = chosen @ np.linalg.qr(curvature + 0.0, mode="complete")[0][:, 2:]
-    basis, is_sound = _native.splines(x, every.tolist(), 3, mix)
+    basis, is_sound = _splines(x, every, 3, mix)
     for end, past in () if is_sound else zip(ends[:, None], (np.less, np.greater), strict=True):
         if len(beyond := np.flatnonzero(past(x, end[0]) & np.isfinite(x))):
-            slope = _splines(end, *_derivative(every, 3, mix))
-            basis[:, beyond] = _splines(end, every, 3, mix) + slope * (x[beyond] - end)
+            slope = _splines(end, *_derivative(every, 3, mix))[0]
+            basis[:, beyond] = _splines(end, every, 3, mix)[0] + slope * (x[beyond] - end)
     return _numbered(basis, is_sound)

@@ -1,18 +1,18 @@
 //! B-splines by the recurrence of Cox and de Boor, for all the functions at once so that no row takes a branch.
 
 use crate::design::{Column, Span};
-use crate::kernels::panel::{Panel, TILE};
-use crate::kernels::products::range;
-use crate::runtime::simd::vectorised;
+use crate::kernels::panel::{LANES, TILE};
+use crate::kernels::products::{range, sum};
+use crate::runtime::simd::arch;
 use crate::runtime::threads;
 use crate::{Error, Result};
-use std::array::from_fn;
+use pulp::{Simd, WithSimd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const CHUNK: usize = 32 * TILE;
-/// So few rows that their `x` and their running sums stay in the registers.
-const ROWS: usize = 16;
-type Block = [f64; ROWS];
+/// So few that their `x` and their running sums stay in the registers.
+const VECTORS: usize = 4;
+type Block<S> = [<S as Simd>::f64s; VECTORS];
 
 struct Basis {
     degree: usize,
@@ -38,18 +38,62 @@ impl Basis {
 
     /// Writes every function's values. Each degree has one more function than the one below, which goes in front.
     #[inline(always)]
-    fn evaluate(&self, x: Block, values: &mut [Block]) {
-        for (piece, &[low, high]) in values[self.degree..].iter_mut().zip(&self.pieces) {
-            *piece = from_fn(|i| if (low <= x[i]) & (x[i] < high) { 1.0 } else { 0.0 });
+    fn evaluate<S: Simd>(&self, simd: S, x: Block<S>, values: &mut [Block<S>]) {
+        let [zero, one] = [0.0, 1.0].map(|value| simd.splat_f64s(value));
+        for (piece, ends) in values[self.degree..].iter_mut().zip(&self.pieces) {
+            let (low, high) = (simd.splat_f64s(ends[0]), simd.splat_f64s(ends[1]));
+            for i in 0..VECTORS {
+                let within = simd.and_m64s(simd.less_than_or_equal_f64s(low, x[i]), simd.less_than_f64s(x[i], high));
+                piece[i] = simd.select_f64s(within, one, zero);
+            }
         }
         for (first, supports) in (0..self.degree).rev().zip(&self.supports) {
-            let (values, mut rising) = (&mut values[first..], [0.0; ROWS]);
+            let (values, mut rising) = (&mut values[first..], [zero; VECTORS]);
             for (j, &[start, end, share]) in supports.iter().enumerate() {
-                let lower = values[j + 1];
-                values[j] = from_fn(|i| rising[i] + (end - x[i]) * share * lower[i]);
-                rising = from_fn(|i| (x[i] - start) * share * lower[i]);
+                let (start, end, share) = (simd.splat_f64s(start), simd.splat_f64s(end), simd.splat_f64s(share));
+                for i in 0..VECTORS {
+                    let lower = simd.mul_f64s(values[j + 1][i], share);
+                    values[j][i] = simd.mul_add_e_f64s(simd.sub_f64s(end, x[i]), lower, rising[i]);
+                    rising[i] = simd.mul_f64s(simd.sub_f64s(x[i], start), lower);
+                }
             }
             values[supports.len()] = rising;
+        }
+    }
+}
+
+/// Some rows' combinations. `x` is padded to whole blocks.
+struct Combinations<'a, 'b> {
+    basis: &'a Basis,
+    terms: &'a [Vec<(usize, f64)>],
+    x: &'a [f64],
+    out: &'a mut [&'b mut [f64]],
+}
+
+impl WithSimd for Combinations<'_, '_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (zeros, rows) = ([simd.splat_f64s(0.0); VECTORS], VECTORS * S::F64_LANES);
+        let mut values = vec![zeros; self.basis.degree + self.basis.pieces.len()];
+        for (first, &x) in (0..self.out[0].len()).step_by(rows).zip(S::as_simd_f64s(self.x).0.as_chunks().0) {
+            self.basis.evaluate(simd, x, &mut values);
+            for (column, terms) in self.out.iter_mut().zip(self.terms) {
+                let mut sum = zeros;
+                for &(j, a) in terms {
+                    for (sum, &value) in sum.iter_mut().zip(&values[j]) {
+                        *sum = simd.mul_add_e_f64s(simd.splat_f64s(a), value, *sum);
+                    }
+                }
+                match column.get_mut(first..first + rows) {
+                    Some(out) => S::as_mut_simd_f64s(out).0.copy_from_slice(&sum),
+                    None => {
+                        let pieces = column[first..].chunks_mut(S::F64_LANES);
+                        pieces.zip(sum).for_each(|(out, sum)| simd.partial_store_f64s(out, sum));
+                    }
+                }
+            }
         }
     }
 }
@@ -61,11 +105,13 @@ impl Basis {
 /// Beyond the knots, the first and last polynomial pieces go on. An infinite `x` stays infinite.
 pub fn splines(x: Column, knots: &[f64], degree: usize, mix: &[f64], out: &mut [f64]) -> Result<bool> {
     let (n, count) = (x.len(), knots.len().saturating_sub(degree + 1));
-    if count <= degree || mix.len() / count * n != out.len() {
+    if count <= degree || mix.len() < count || mix.len() / count * n != out.len() {
         return Err(Error::Shape("a spline needs both ends' knots, and a coefficient for each function"));
     }
     let (lowest, highest) = (knots[0], knots[knots.len() - 1]);
-    let (basis, is_plain) = (Basis::new(knots, degree, count), AtomicBool::new(true));
+    let basis = Basis::new(knots, degree, count);
+    let numbers = basis.supports.iter().flatten().flatten().chain(mix);
+    let is_plain = AtomicBool::new((highest - lowest + numbers.sum::<f64>()).is_finite());
     let terms = |mix: &[f64]| Vec::from_iter(mix.iter().copied().enumerate().filter(|term| term.1 != 0.0));
     let combinations: Vec<_> = mix.chunks_exact(count).map(terms).collect();
     let mut parts: Vec<Vec<&mut [f64]>> = (0..n.div_ceil(CHUNK)).map(|_| vec![]).collect();
@@ -74,29 +120,15 @@ pub fn splines(x: Column, knots: &[f64], degree: usize, mix: &[f64], out: &mut [
     }
     threads::for_each(parts.into_iter(), n * knots.len() * (degree + 1), |chunk, mut columns| {
         let len = CHUNK.min(n - chunk * CHUNK);
-        let (mut own, mut panel) = (vec![lowest; len.next_multiple_of(ROWS)], Panel::new(ROWS * count, 1));
-        let values = &mut panel.column_mut(0).as_chunks_mut().0[..count];
+        let mut own = vec![lowest; len.next_multiple_of(VECTORS * LANES)];
         x.read(Span::From(chunk * CHUNK), &mut own[..len]);
+        arch().dispatch(Combinations { basis: &basis, terms: &combinations, x: &own, out: &mut columns });
         let (low, high) = range(&own);
-        vectorised! {
-            let mut total = [0.0; ROWS];
-            for (first, &x) in (0..).step_by(ROWS).zip(own.as_chunks::<ROWS>().0) {
-                basis.evaluate(x, values);
-                for (column, terms) in columns.iter_mut().zip(&combinations) {
-                    let mut sum = [0.0; ROWS];
-                    for &(j, a) in terms {
-                        let value = values[j];
-                        sum = from_fn(|i| sum[i] + a * value[i]);
-                    }
-                    sum = from_fn(|i| if x[i].is_infinite() { f64::INFINITY } else { sum[i] });
-                    total = from_fn(|i| total[i] + sum[i]);
-                    match column[first..].first_chunk_mut() {
-                        Some(out) => *out = sum,
-                        None => column[first..].copy_from_slice(&sum[..len - first]),
-                    }
-                }
+        if !(lowest <= low && high <= highest && sum(&own).is_finite()) {
+            is_plain.store(false, Relaxed);
+            for (row, x) in own[..len].iter().enumerate().filter(|(_, x)| !x.is_finite()) {
+                columns.iter_mut().for_each(|column| column[row] = x.abs());
             }
-            is_plain.fetch_and(lowest <= low && high <= highest && total.iter().sum::<f64>().is_finite(), Relaxed);
         }
     })?;
     Ok(is_plain.into_inner())
