@@ -186,9 +186,10 @@ def test_what_one_pass_cannot_give_is_refused(lazy, panel):
 def test_data_that_changed_since_the_fit_is_refused(panel, tmp_path, choice):
     pl = pytest.importorskip("polars")
     panel.to_csv(path := tmp_path / "panel.csv")
-    fit = lm("y ~ x + g", pl.scan_csv(path))
+    plain, fit = (lm("y ~ x + g", rows) for rows in (pl.scan_csv(path), pl.scan_csv(path).reverse()))
     panel.sample(frac=1, random_state=0).to_csv(path)
     assert_same(fit, lm("y ~ x + g", panel), [choice])
     panel.assign(y=panel.y + (panel.index == 5)).to_csv(path)
-    with pytest.raises(LinmodError, match="not the same as when it was first read"):
-        fit.with_vcov(**choice)
+    for either in (plain, fit):
+        with pytest.raises(LinmodError, match="not the same as when it was first read"):
+            either.with_vcov(**choice)

@@ -21,6 +21,8 @@ BATCH_ROWS = 2**18
 PATIENCE = 2.0
 # Before this release, `collect_batches` ends early and silently when a query fails.
 OLDEST_POLARS = (1, 37)
+# How Polars prints a query that only picks rows and columns from files. Any other is taken not to repeat.
+_PLAIN_SCAN = re.compile(r"(simple π.*\s+)?(Parquet|Ipc|Csv) SCAN ")
 
 
 class Batch(Source):
@@ -161,15 +163,17 @@ class PolarsReader(Reader):
                 "can leave out rows that it fails to read; upgrade Polars, or collect the data first"
             )
         super().__init__(data)
+        self.no_rows = data.collect_schema().to_frame()
+        self.repeatable = bool(_PLAIN_SCAN.match(data.explain()))
 
     def empty(self) -> Batch:
-        return Batch(self.data.collect_schema().to_frame())
+        return Batch(self.no_rows)
 
     def frames(self, columns: Sequence[str]) -> Iterator[Any]:
         import polars as pl
 
         # By position, since Polars reads a name such as ^x$ as a pattern.
-        positions = {name: j for j, name in enumerate(self.data.collect_schema())}
+        positions = {name: j for j, name in enumerate(self.no_rows.columns)}
         query = self.data.select(pl.nth([positions[name] for name in columns]))
         # Left to itself, Polars cuts chunks by its thread count, and the rounding of sums would follow.
         yield from query.collect_batches(chunk_size=BATCH_ROWS)
