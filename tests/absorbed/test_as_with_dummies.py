@@ -208,3 +208,19 @@ def test_slopes_in_a_far_variable_equal_those_with_dummies(family, link, origin)
     assert_allclose(absorbed.coef[slopes], dummies.coef[slopes], rtol=1e-6)
     assert_allclose(absorbed.se[slopes], dummies.se[slopes], rtol=1e-6)
     assert_allclose(absorbed.deviance, dummies.deviance, rtol=1e-8)
+
+
+@pytest.mark.parametrize("origin", [0, 2000, 1.7e9])
+def test_an_instrumented_product_with_a_far_variable_is_as_accurate_as_any(origin):
+    rng, n = np.random.default_rng(6), 2000
+    t, a, (z, e, y) = rng.integers(20, size=n), rng.integers(8, size=n), rng.normal(size=(3, n))
+    e += z + y / 2
+    known = np.column_stack([np.eye(8)[a], t])
+    x, instruments = (np.column_stack([known, one, one * t]) for one in (e, z))
+    solver = np.linalg.pinv(instruments @ linalg.lstsq(instruments, x)[0])
+    residuals = y - x @ solver @ y
+    data = pd.DataFrame({"t": t + origin, "a": a, "z": z, "e": e, "y": y})
+    fit = lm("y ~ t | a | e + e:t ~ z + z:t", data).with_vcov("HC0")
+    assert fit.coef["t:e"] == pytest.approx(solver[-1] @ y, rel=1e-7)
+    assert fit.se["t:e"] == pytest.approx(np.linalg.norm(solver[-1] * residuals), rel=1e-6)
+    assert_allclose(fit.residuals(), residuals, atol=1e-6)

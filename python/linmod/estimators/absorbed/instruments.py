@@ -113,10 +113,13 @@ def fit_instrumented(
             f"the instruments do not identify {listing(names)}: they are unrelated to "
             + ("it" if len(needed) == 1 else "some combination of those")
         )
-    for tie in plain.null_space.T:  # so that rounding does not hide the same dependence among the projections
+    coordinates = r[:, own]
+    coordinates[end:] = 0
+    # So that rounding does not hide the same dependence among the projections.
+    for tie, columns in itertools.product(plain.null_space.T, (mix, coordinates)):
         last = np.flatnonzero(tie)[-1]
-        mix[:, last] = -mix[:, :last] @ tie[:last] / tie[last]
-    model = Instrumented.of(estimator, observations, frame, Design(kept, ranks, sweep, mix), own)
+        columns[:, last] = -columns[:, :last] @ tie[:last] / tie[last]
+    model = Instrumented.of(estimator, observations, frame, Design(kept, ranks, sweep, mix, coordinates), own)
     model.exogenous, model.excluded, model.endogenous = (
         useful[useful < start],
         useful[useful >= start],
@@ -141,9 +144,8 @@ class Instrumented(LeastSquaresModel, Instruments):
     """Under the fit's own covariance, without the tests that follow."""
 
     def _auxiliary(self, columns: Floats, response: Floats, kind: type[Auxiliary] = Auxiliary) -> Auxiliary:
-        return kind(
-            self.estimator, self.observations, self.design._replace(mix=columns), response, self.absorbed_rank
-        )
+        design = self.design._replace(mix=columns, coordinates=None)
+        return kind(self.estimator, self.observations, design, response, self.absorbed_rank)
 
     def _name(self, column: int) -> str:
         return self.design.sweep.spec.names[self.design.sweep.first + column]
@@ -187,12 +189,9 @@ class Instrumented(LeastSquaresModel, Instruments):
 
     def _with_tests(self, stages: FirstStage, request: Request) -> FirstStage:
         """Wu and Hausman's test that instruments are needed, and Sargan's that they agree."""
-        r, identity = self.design.sweep.r, np.eye(len(self.design.sweep.r))
-        every, request = [*self.exogenous, *self.excluded], _for_auxiliary(request)
-        projections = identity[:, every] @ np.linalg.solve(
-            r[np.ix_(every, every)], r[np.ix_(every, self.endogenous)]
-        )
-        controls = (identity[:, self.endogenous] - projections)[:, r.diagonal()[self.endogenous] != 0]
+        sweep, request = self.design.sweep, _for_auxiliary(request)
+        r, identity = sweep.r, np.eye(len(sweep.r))
+        controls = sweep.axes(self.endogenous[r.diagonal()[self.endogenous] != 0])
         both = self._auxiliary(
             np.hstack([identity[:, [*self.exogenous, *self.endogenous]], controls]), identity[-1]
         )
@@ -203,9 +202,7 @@ class Instrumented(LeastSquaresModel, Instruments):
             # The instruments' directions that the projections do not use, along which the residuals should be
             # zero.
             axes = np.linalg.qr(r[np.ix_(self.excluded, self.endogenous)], mode="complete")[0][:, -spare:]
-            unused = identity[:, every] @ np.linalg.solve(
-                r[np.ix_(every, every)], np.vstack([np.zeros((len(self.exogenous), spare)), axes])
-            )
+            unused = sweep.axes(self.excluded) @ axes
             gaps = axes.T @ (r @ self.residual)[self.excluded] / (self.norms.residual or math.nan)
             # With n in place of what the effects leave of it, a panel of two periods would double this.
             tests["Sargan"] = _chi_squared((self.nobs - self.absorbed_rank) * float(gaps @ gaps), spare)

@@ -58,7 +58,8 @@ class LeastSquaresModel(AbsorbedModel):
         sweep, kept, r = design.sweep, design.kept, design.sweep.r
         centre = np.append(sweep.centre[own], sweep.centre[-1]) if observations.spec.intercept else None
         check_range(design.mix, "the instruments")
-        solution = sweep.solve(r @ design.mix, r[:, -1], len(kept), centre)
+        x = r @ design.mix if design.coordinates is None else design.coordinates
+        solution = sweep.solve(x, r[:, -1], len(kept), centre)
         residual = np.zeros(len(r))
         residual[own], residual[-1] = -solution.centred_coef, 1
         model = cls(estimator, observations, solution, Counts.of(design), design)

@@ -39,6 +39,8 @@ class Design(NamedTuple):
     sweep: Sweep
     mix: Floats
     """The combinations of the swept columns that the scores are of."""
+    coordinates: Floats | None = None
+    """`sweep.r @ mix`, where that is known without the rounding of `mix`."""
 
 
 class _Predictor(NamedTuple):
@@ -82,7 +84,8 @@ class Regression(Scores):
             keys = self.design.kept.keys
             return self.parameters.spread(table) + Information.of(keys, rows).spread(keys, frame.rows)
 
-        swept = self.design.sweep.frame(frame, self.design.mix, self.parameters.centre)
+        design = self.design
+        swept = design.sweep.frame(frame, design.mix, self.parameters.centre, design.coordinates)
         predictor = _Predictor(self.nobs, level, lambda _: centred, spread)
         rows = fitted_rows(swept, self.design.kept.rows, predictor, self.is_perfect, self.family)
         return rows

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
     Tabulate = Callable[[Rows | None, Floats | None, Floats | None, Floats | None], _native.Table]
 
+# How many times larger than a projection its terms may be.
+_MOST_CANCELLED = 1e3
+
 
 def with_terms(spec: Spec, terms: Sequence[Term], intercept: bool) -> Spec:
     """The design of these terms, which may be those of its parts."""
@@ -36,6 +39,13 @@ def with_terms(spec: Spec, terms: Sequence[Term], intercept: bool) -> Spec:
 def plain_layout(width: int, intercept: bool = False) -> _native.Layout:
     """That of numeric columns as they are."""
     return _native.Layout([[] if intercept and not j else [[j]] for j in range(width)])
+
+
+def _computed(columns: _native.Swept, n: int, width: int, intercept: bool = False) -> Tabulate:
+    layout, unread = plain_layout(width, intercept), [np.broadcast_to(0.0, n)] * width
+    return lambda rows, y, weights, offset: _native.Table(
+        layout, n, unread, (), rows, y, weights, offset, None, columns
+    )
 
 
 class OtherColumns(ModelFrame):
@@ -106,18 +116,34 @@ class Sweep:
         table = frame.with_spec(self.spec).table()
         return _native.Swept(table, self.keys.engine(None), self.centre, whole, self.effects_of(mix), origin)
 
-    def frame(self, frame: ModelFrame, mix: Floats, centre: Floats) -> OtherColumns:
+    def axes(self, columns: Rows) -> Floats:
+        """The combinations that are what the earlier columns leave of each of these, at unit length."""
+        kept, axes = np.flatnonzero(self.r.diagonal()), np.zeros((len(self.r), len(columns)))
+        axes[kept] = np.linalg.solve(self.r[np.ix_(kept, kept)], np.equal.outer(kept, columns) * 1.0)
+        return axes
+
+    @np.errstate(all="ignore")
+    def _cancels(self, mix: Floats, coordinates: Floats) -> bool:
+        terms = self.root_weight * (self.sizes @ np.abs(mix))
+        return bool((terms > _MOST_CANCELLED * lengths(coordinates.T)).any())
+
+    def _by_way_of_axes(self, frame: ModelFrame, coordinates: Floats, origin: Floats) -> _native.Swept:
+        """`columns` in two steps, of which each cancels far less than both would at once."""
+        used = np.flatnonzero(coordinates.any(axis=1))
+        axes = _computed(self.columns(frame, self.axes(used)), frame.n, len(used))(None, None, None, None)
+        mix, none = np.vstack([coordinates[used], np.zeros_like(origin)]), self.keys.only([]).engine(None)
+        return _native.Swept(axes, none, np.zeros(len(mix)), mix, mix[:0], origin)
+
+    def frame(
+        self, frame: ModelFrame, mix: Floats, centre: Floats, coordinates: Floats | None = None
+    ) -> OtherColumns:
         """The frame with those combinations as its columns, about the `centre` of a fit to them."""
-        origin, width = centre[:-1], mix.shape[1]
-        columns, layout = self.columns(frame, mix, origin), plain_layout(width, bool(origin.any()))
-        unread = [np.broadcast_to(0.0, frame.n)] * width
-
-        def tabulate(
-            rows: Rows | None, y: Floats | None, weights: Floats | None, offset: Floats | None
-        ) -> _native.Table:
-            return _native.Table(layout, frame.n, unread, (), rows, y, weights, offset, None, columns)
-
-        return OtherColumns(frame, tabulate)
+        origin = centre[:-1]
+        if coordinates is not None and self._cancels(mix, coordinates):
+            columns = self._by_way_of_axes(frame, coordinates, origin)
+        else:
+            columns = self.columns(frame, mix, origin)
+        return OtherColumns(frame, _computed(columns, frame.n, len(origin), bool(origin.any())))
 
     def solve(self, x: Floats, y: Floats, nobs: int, centre: Floats | None = None) -> Solution:
         """Least squares for columns that are given as those of `r` are. With a `centre`, the first is the
