@@ -137,7 +137,8 @@ def by_group(count: int = 200, size: int = 200) -> Iterator[Case]:
 
     def mixed(response: str, family: str) -> Call:
         formula = f"{response} ~ {right} + (1 | id)"
-        return looped(lambda own: glmm.fit(own, formula, family, satterthwaite=False))
+        # `tidy` has Satterthwaite's tests for a linear model.
+        return looped(lambda own: glmm.fit(own, formula, family, satterthwaite=family == "gaussian"))
 
     def absorbed(own: pd.DataFrame) -> Any:
         return fereg.feols(f"y ~ {right} | id", own).se()

@@ -1,14 +1,17 @@
-"""Many groups are saved and loaded at once, with the file and the results that one by one gives."""
+"""Many groups are fitted, saved and loaded at once, with the file and the results that one by one gives."""
 
 import json
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+import linmod
 from linmod import LinmodError, _native, glm, lm, load
+from linmod.grouped import fitting
 from linmod.saving import stacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
@@ -74,3 +77,27 @@ def test_clustered_errors_at_once_are_each_groups_own(name, type):
     assert_frame_equal(fits.tidy(vcov=type, cluster=clusters), expected.tidy(), rtol=1e-8, atol=0)
     found = fits.confint(vcov=type, cluster=clusters)
     assert_frame_equal(found, expected.confint(), rtol=1e-8, atol=0)
+
+
+@pytest.mark.parametrize("count", [2, 9])
+def test_groups_that_threads_share_equal_those_fitted_in_turn(count, monkeypatch):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(
+        {"g": np.arange(900) % count, "u": rng.integers(8, size=900), "x": rng.normal(size=900)}
+    )
+    data["y"] = rng.poisson(np.exp(data.x / 2 + np.sin(data.u)))
+    data.loc[data.g == 5, "u"], data.loc[data.g == 7, "x"] = 0, np.nan
+    before, found = linmod.get_threads(), []
+    monkeypatch.setattr(fitting, "_MOST_SECONDS", np.inf)
+    try:
+        linmod.set_threads(3)
+        for in_python in (np.inf, 1e-9):
+            monkeypatch.setattr(fitting, "_IN_PYTHON", in_python)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                fits = linmod.glmer("y ~ x + (1 | u)", data, "poisson", by="g")
+            found.append((fits.tidy(), [str(one.message) for one in caught]))
+    finally:
+        linmod.set_threads(before)
+    assert_frame_equal(found[0][0], found[1][0], check_exact=True)
+    assert found[0][1] == found[1][1] and found[0][0]["estimate"].isna().sum() == 4 * (count > 7)

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import TypeVar
 
+from linmod import _native
 from linmod.data.batches import with_progress
 from linmod.design import ModelFrame
 from linmod.design.observations import InMemory, Observations
@@ -15,6 +20,12 @@ from linmod.grouped.model import GroupedModel, warn_by_category
 from linmod.grouped.rows import GroupedRows
 from linmod.grouped.vectorised import Vectorised, VectorisedModel, fit_at_once
 from linmod.model.protocol import Estimator, Model
+
+_T = TypeVar("_T")
+# About the seconds for which a fit holds the GIL, and how many fits are timed against that.
+_IN_PYTHON, _TIMED = 4e-4, 3
+# Larger or slower groups are fitted on the calling thread, where Ctrl-C reaches them at once.
+_MOST_ROWS, _MOST_SECONDS = 10_000, 0.2
 
 
 def fit_groups(estimator: Estimator, frame: ModelFrame) -> GroupedModel:
@@ -41,19 +52,45 @@ def fit_groups(estimator: Estimator, frame: ModelFrame) -> GroupedModel:
     return model
 
 
+def _overlapped(task: Callable[[int], _T], count: int, may_share: bool) -> Generator[_T, None, None]:
+    """The task's results for 0, 1, ... in order. If it proves slow enough, threads share the rest."""
+    times = []
+    for k in range(min(count, _TIMED)):
+        start = time.perf_counter()
+        result = task(k)
+        times.append(time.perf_counter() - start)
+        yield result
+    rest = range(len(times), count)
+    threads = min(_native.threads(), int(min(times, default=0) / _IN_PYTHON), len(rest))
+    if threads < 2 or not may_share or max(times) > _MOST_SECONDS:
+        yield from map(task, rest)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from pool.map(task, rest)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def _one_by_one(estimator: Estimator, rows: GroupedRows) -> tuple[list[Model], dict[int, str]]:
     """Each group's model, and why some have none. What stops every group is an error of the whole call."""
-    models, errors, first_refusal = [], {}, None
-    for group, nobs in enumerate(with_progress(rows.active.sizes().tolist(), "fitting", "groups")):
-        observations = InMemory(rows.view(group))
+    sizes = rows.active.sizes().tolist()
+
+    def fit(group: int) -> Model | LinmodError | None:
         try:
-            if nobs:
-                models.append(estimator.fit(observations))
-                continue
-            errors[group] = "there are no usable rows"
+            return estimator.fit(InMemory(rows.view(group))) if sizes[group] else None
         except LinmodError as error:
-            errors[group], first_refusal = str(error), first_refusal or error
-        models.append(without_estimates(estimator, observations, nobs, errors[group]))
+            return error
+
+    models, errors, first_refusal = [], {}, None
+    with closing(_overlapped(fit, len(sizes), max(sizes, default=0) <= _MOST_ROWS)) as results:
+        for group, nobs in enumerate(with_progress(sizes, "fitting", "groups")):
+            found = next(results)
+            if not isinstance(found, Model):
+                errors[group] = "there are no usable rows" if found is None else str(found)
+                first_refusal = first_refusal or found
+                found = without_estimates(estimator, InMemory(rows.view(group)), nobs, errors[group])
+            models.append(found)
     if first_refusal and len(errors) == len(models):
         raise first_refusal
     return models, errors
