@@ -27,8 +27,6 @@ from linmod.formula.evaluation.learned import Learned
 from linmod.formula.evaluation.scope import Scope
 
 NA_ACTIONS = ("omit", "exclude", "fail")
-# From this many values on, reading them once less repays the risk of having to start again.
-_LARGE = 10**6
 
 
 def build(
@@ -120,7 +118,7 @@ def _wide_frame(formula: Formula, source: Source, options: Options) -> ModelFram
 
 def _unscanned_frame(formula: Formula, source: Source, options: Options) -> ModelFrame | None:
     """The frame of many plain columns whose first rows are complete. The fit's own pass checks the others."""
-    if formula.parts or formula.groupings or formula.sections or source.n * len(formula.variables) < _LARGE:
+    if formula.parts or formula.groupings or formula.sections or source.n * len(formula.variables) < SMALL:
         return None
     if (spec := plain_spec(formula)) is None or formula.response is None:
         return None

@@ -268,8 +268,12 @@ class Fitted(ABC):
     @property
     def call(self) -> str:
         """The call that made this, as R prints one."""
-        name, arrays = self.estimator.function, self.spec.matrix_columns is not None
-        shown = ["X", "y"] if arrays else [f"formula = {self.spec.formula}"]
+        return self.call_of(self.estimator.function, self.spec.formula)
+
+    def call_of(self, name: str, formula: str) -> str:
+        """The same with another function and formula."""
+        arrays = self.spec.matrix_columns is not None
+        shown = ["X", "y"] if arrays else [f"formula = {formula}"]
         return f"{name}{'_fit' * arrays}({', '.join([*shown, *self._call_arguments()])})"
 
     def _call_arguments(self) -> list[str]:
@@ -517,13 +521,13 @@ class Model(Fitted):
         model: Any = self.estimator.changed(**options).for_design(observations.spec).fit(observations)
         return model if self.chosen is None else model.under(self.request)
 
+    @np.errstate(all="ignore")
     def std_error(self, covariance: Covariance) -> Floats:
         """The coefficients' standard errors; NaN where there is no finite estimate."""
         if covariance.unit_errors is None:
             errors = covariance.errors(self.parameters.directions(covariance.basis))
             return errors if covariance.basis.size else self.parameters.masked(errors, errors=True)
-        with np.errstate(all="ignore"):
-            return self.parameters.masked(covariance.unit_errors * covariance.scale, errors=True)
+        return self.parameters.masked(covariance.unit_errors * covariance.scale, errors=True)
 
     def vcov(self, covariance: Covariance) -> Floats:
         """The coefficients' covariance matrix."""

@@ -86,8 +86,9 @@ def criteria(loglik: Any, parameters: Any, nobs: Any) -> dict[str, Any]:
 
 def quartiles(values: Any) -> Any:
     """R's type 7 quantiles. NumPy's vectorised sort beats its selection of several ranks."""
-    ordered, found = np.sort(values), []
-    for place in (k * (len(ordered) - 1) / 4 for k in range(5)):
-        below, above = ordered.item(math.floor(place)), ordered.item(math.ceil(place))
-        found.append(below + place % 1 * (above - below))
+    ordered, found, last = np.sort(values), [], len(values) - 1
+    for k in range(5):
+        place, quarters = divmod(k * last, 4)
+        below = ordered.item(place)
+        found.append(below + quarters / 4 * (ordered.item(place + 1) - below) if quarters else below)
     return np.array(found)

@@ -87,7 +87,7 @@ class Outcome:
         self, spec: Spec, family: Family, divergent: Floats, keywords: Keywords = _OWN_KEYWORDS
     ) -> list[Problem]:
         """One fit's separation, failure to converge, and responses that its likelihood does not describe."""
-        remedy = f"{keywords.firth} gives finite estimates." if takes_firth(family) else ""
+        remedy = f"{keywords.firth} gives finite estimates." if divergent.size and takes_firth(family) else ""
         found = problems.separation(spec, family, divergent, remedy)
         if self.status == "not converged":
             message = (

@@ -9,7 +9,7 @@ import numpy as np
 
 from linmod.design.observations import Observations, take
 from linmod.errors import check_option
-from linmod.estimators.linear.summary import MAX_DF_LISTED, LmSummary
+from linmod.estimators.linear.summary import MAX_DF_LISTED, LmSummary, summarise
 from linmod.model import problems, statistics
 from linmod.model.abilities import LeastSquares
 from linmod.model.covariance import Covariance, JointTest
@@ -160,14 +160,5 @@ class LinearModel(LeastSquares):
         if not covariance.is_classical:
             overall, test = self._overall(covariance, found)
         fields["notes"] += [f"The F test is NaN: {test.refusal}."] * bool(test.refusal)
-        return LmSummary(
-            **fields,
-            **self.residual_fields(),
-            sigma=self.scale,
-            r_squared=float(found["r_squared"]),
-            adj_r_squared=float(found["adj_r_squared"]),
-            f_statistic=float(overall["statistic"]) if found["df"] else None,
-            f_df=found["df"],
-            f_df_error=test.df_error if test.df_error > 0 else covariance.df,
-            f_p_value=float(overall["p_value"]),
-        )
+        df_error = test.df_error if test.df_error > 0 else covariance.df
+        return summarise(fields | self.residual_fields(), found | overall, df_error)

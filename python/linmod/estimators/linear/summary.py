@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,3 +86,17 @@ class LmSummary(CoefficientSummary):
             )
         yield ""
         yield from note_blocks(self)
+
+
+def summarise(fields: dict[str, Any], statistics: dict[str, Any], df_error: float) -> LmSummary:
+    """The summary, from the fields of the coefficients and the residuals, and the columns of `glance`."""
+    return LmSummary(
+        **fields,
+        sigma=float(statistics["sigma"]),
+        r_squared=float(statistics["r_squared"]),
+        adj_r_squared=float(statistics["adj_r_squared"]),
+        f_statistic=float(statistics["statistic"]) if statistics["df"] else None,
+        f_df=statistics["df"],
+        f_df_error=df_error,
+        f_p_value=float(statistics["p_value"]),
+    )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from linmod import _native
 from linmod.errors import LinmodError, described, warn
 from linmod.model.covariance.products import product
 
@@ -224,7 +225,8 @@ class Covariance:
 def lengths(rows: Floats) -> Floats:
     """The length of each row, along the last axis, without overflow or underflow."""
     squares = np.einsum("...j,...j->...", rows, rows)
-    if squares.size and squares.min() > 1e-280 and squares.max() < math.inf:
+    least, _, is_finite = _native.extent(squares.ravel())
+    if is_finite and least > 1e-280:
         return np.sqrt(squares)
     largest = np.abs(rows).max(axis=-1, initial=0.0)
     with np.errstate(all="ignore"):

@@ -19,8 +19,8 @@ from linmod.errors import LinmodWarning, warn
 from linmod.estimators.linear.estimator import LinearEstimator
 from linmod.estimators.linear.model import LinearModel, Norms
 from linmod.estimators.linear.responses.covariance import joint_matrix
-from linmod.estimators.linear.summary import MAX_DF_LISTED, LmSummary
-from linmod.formula.nodes import Call, Name
+from linmod.estimators.linear.summary import MAX_DF_LISTED, LmSummary, summarise
+from linmod.formula.nodes import Call, Name, Node
 from linmod.model import problems, statistics
 from linmod.model.abilities import one_response_only
 from linmod.model.covariance import Covariance
@@ -88,12 +88,15 @@ class Solutions:
         return total
 
 
-def response_spec(spec: Spec, response: int) -> Spec:
-    """The design of one response, whose formula has that response alone where it can."""
+def _response_node(spec: Spec, response: int) -> Node:
     node, names = spec.parsed.response, spec.responses
     written = isinstance(node, Call) and node.function == "cbind" and len(node.arguments) == len(names)
-    own = node.arguments[response][1] if written and isinstance(node, Call) else Name(names[response])
-    return spec.with_responses((), response, own)
+    return node.arguments[response][1] if written and isinstance(node, Call) else Name(names[response])
+
+
+def response_spec(spec: Spec, response: int) -> Spec:
+    """The design of one response, whose formula has that response alone where it can."""
+    return spec.with_responses((), response, _response_node(spec, response))
 
 
 def response_frame(frame: ModelFrame, spec: Spec) -> ModelFrame:
@@ -171,6 +174,8 @@ class ResponsesModel(SeveralResponses):
         """The residuals of the frame's `rows`; if `weighted`, times the weights' roots."""
         design, weights = self.parameters, take(frame.weights, frame.rows)
         values = self.solutions.residuals(design.centre, frame, frame.rows)
+        if weights is None and self.solutions.residual_norm.all():
+            return values
         counted = np.ones(len(values), dtype=bool) if weights is None else weights > 0
         if (perfect := self.solutions.residual_norm == 0).any():
             values[np.ix_(counted, perfect)] = 0.0
@@ -181,19 +186,28 @@ class ResponsesModel(SeveralResponses):
         return np.where(counted[:, None], values * np.sqrt(weights)[:, None], 0.0)
 
     def summaries(self) -> list[LmSummary]:
-        """Each response's. Where they are short, what they need of the rows is found for all at once."""
+        """Each response's. Where they are short and alike in their notes, all are found at once."""
         few = self.nobs * len(self.spec.responses) < _CHUNK and self.df_residual > MAX_DF_LISTED
-        if not (few and self.observations.in_memory):
+        is_plain = self.chosen is None and self.solutions.residual_norm.all()
+        if not (few and is_plain and self.observations.in_memory):
             return [member.summary(member.covariance()) for member in self.members()]
         frame, summaries = self.observations.frame("summary"), []
-        weighted = frame.weights is not None and bool(np.ptp(take(frame.weights, frame.rows)))
-        found = {name: values.tolist() for name, values in self.measure_each().items()}
+        shared = self.summary_fields(Covariance(self.parameters.centred_root))
+        shared["weighted"] = frame.weights is not None and bool(np.ptp(take(frame.weights, frame.rows)))
+        found = self.norms.measure(self.nobs, self.rank, self.spec.intercept)
         for j, residuals in enumerate(self.residual_matrix(frame, True).T):
-            member = self.member(j, Observations(response_spec(self.spec, j), frame.n_missing, ""))
-            member.statistics = {name: values[j] for name, values in found.items()}
-            member.saved_residuals = {"weighted": weighted, "residuals": statistics.quartiles(residuals)}
-            summaries.append(member.summary(member.covariance()))
+            fields, own = (
+                {name: value[j] if isinstance(value, np.ndarray) else value for name, value in each.items()}
+                for each in (shared, found)
+            )
+            formula = f"{_response_node(self.spec, j).label} ~ {self.spec.parsed.right.label}"
+            fields["call"] = self.call_of(LINEAR.function, formula)
+            fields["notes"], fields["residuals"] = shared["notes"].copy(), statistics.quartiles(residuals)
+            summaries.append(summarise(fields, own, self.df_residual))
         return summaries
+
+    def _tests(self, covariance: Covariance) -> CoefficientTests:
+        return self.tests()
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise one_response_only(self, "this")
