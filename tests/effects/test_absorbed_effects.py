@@ -81,3 +81,16 @@ def test_means_have_the_average_level_and_only_their_contrasts_have_errors(tmp_p
     assert_allclose(loaded.pairs().table, theirs.pairs().table, rtol=1e-7)
     with pytest.raises(LinmodError, match="need the fit's own rows"):
         marginal_effects(fit, scale="ratio", newdata=D)
+
+
+@pytest.mark.filterwarnings("ignore::linmod.SeparationWarning")
+@pytest.mark.parametrize("origin", [0, 2000])
+def test_a_separated_reference_level_leaves_the_errors_of_the_other_rows(origin):
+    rng, n = np.random.default_rng(8), 400
+    data = pd.DataFrame(
+        {"t": rng.integers(20, size=n), "g": rng.choice(list("pqr"), n), "u": rng.integers(6, size=n)}
+    )
+    data = data.assign(y=rng.poisson(np.exp(data.t / 20)) * (data.g != "p"), t=data.t + origin)
+    found = marginal_effects(glm("y ~ t + g | u", data, "poisson"), "t").table
+    expected = marginal_effects(glm("y ~ t + g + factor(u)", data[data.g != "p"], "poisson"), "t").table
+    assert_allclose(found[["estimate", "std_error"]], expected[["estimate", "std_error"]], rtol=1e-6)

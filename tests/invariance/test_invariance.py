@@ -119,3 +119,32 @@ def test_the_separated_coefficients_are_those_of_the_linear_programme(kind, seed
     problem = problem._replace(data=problem.data.groupby(["g", "h"]).head(150))
     fit = problem.fit()
     assert fit.separated == infinite_terms(fit, problem.data, contrasts=problem.contrasts)
+
+
+# Separation beside a far origin, with and without absorbed factors; and rows or clusters of leverage 1.
+OTHER_ERRORS = [("lm", 29), ("logit", 0), ("logit", 5), ("poisson", 21), ("quasipoisson", 25), ("median", 32)]
+OTHER_ERRORS += [("absorbed poisson", 16), ("absorbed logit", 16)]
+
+
+@pytest.mark.parametrize(("kind", "seed"), OTHER_ERRORS)
+def test_robust_errors_do_not_depend_on_the_origin(kind, seed):
+    problem, change = random_problem(kind, seed), "origin 1.7e9"
+    restated = CHANGES[change](problem, np.random.default_rng([seed, *f"{kind} {change}".encode()]))
+    fit, clusters = problem.fit(), np.arange(len(problem.data)) % 23
+    slopes = [name for name in fit.coef.index if restated.moved in name.split(":")]
+    choices = [("HC1",), ("HC3",), (None, clusters), ("HC3", clusters)]
+    for choice in choices + [("CR2", clusters)] * (kind != "median"):
+        found, expected = (one.with_vcov(*choice).se[slopes] for one in (restated.fit, fit))
+        assert_allclose(found, expected, rtol=1e-5, err_msg=choice[0])
+
+
+@pytest.mark.parametrize(("kind", "seed"), OTHER_ERRORS[:5])
+@pytest.mark.parametrize("choice", [{"vcov": "HC1"}, {"vcov": "HC3"}, {"cluster": "c"}])
+def test_nor_do_those_of_a_group(kind, seed, choice):
+    problem = random_problem(kind, seed)
+    data = problem.data.assign(c=np.arange(len(problem.data)) % 23, key=0)
+    found = problem.fit(data.assign(t=data["t"] + 1.7e9), by="key").tidy(**choice).set_index("term")
+    expected = problem.fit(data).tidy(**choice).set_index("term")["std_error"]
+    slopes = [name for name in found["estimate"].dropna().index if {"t", "x"} & set(name.split(":"))]
+    assert slopes
+    assert_allclose(found["std_error"][slopes], expected[slopes], rtol=1e-5)

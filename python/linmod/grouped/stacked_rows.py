@@ -15,7 +15,7 @@ from linmod.families import NegativeBinomial
 from linmod.grouped.predictions import GroupPredictions
 from linmod.grouped.rows import GroupedRows
 from linmod.model.covariance import lengths, sandwich
-from linmod.model.parameters import outside, uncentred
+from linmod.model.parameters import MOST_BLUR, outside, uncentred
 from linmod.model.prediction import NO_ROWS, Uncertainty
 from linmod.model.rows import FittedRows, fitted_rows
 
@@ -140,7 +140,7 @@ class OwnRows(_Stacked):
 
     @np.errstate(all="ignore")
     def clustered_errors(self, type: str, numbers: Floats) -> tuple[Floats, Floats]:
-        """Each group's HC0 or HC1 errors, NaN where undefined or nearly zero; and its clusters' count."""
+        """Each group's HC0 or HC1 errors, NaN where its own model must say; and its clusters' count."""
         found, wanted, rows = self.model.estimates, self.wanted, self.rows()
         scores = rows.solved_scores(sandwich.is_firth(self.model.estimator))
         groups, own = take(self.codes, rows.positions), take(numbers, rows.positions)
@@ -160,13 +160,13 @@ class OwnRows(_Stacked):
             pulls = self.groups.predict(table, wanted, centres, np.ascontiguousarray(moves[:, j]))
             totals = np.bincount(cells, take(pulls, rows.positions) * scores)
             ratios[:, j] = np.sqrt(np.bincount(owners, totals * totals, len(found)))
-        ratios[(ratios < 1e-5) | (found.df_residual == 0)[:, None]] = np.nan
+        ratios[(ratios < 1e-5) | (found.df_residual == 0)[:, None]] = ratios[list(found.divergent)] = np.nan
         factors = counts / (counts - 1) * sandwich.correction(type, found.nobs - 1, found.df_residual)
         return ratios * classical * np.sqrt(factors)[:, None], counts
 
     @np.errstate(all="ignore")
     def robust_errors(self, type: str) -> Floats:
-        """Each group's standard errors of one of the HC types; NaN where undefined or nearly zero."""
+        """Each group's standard errors of one of the HC types; NaN where its own model must say."""
         found, wanted, rows = self.model.estimates, self.wanted, self.rows()
         firth = sandwich.is_firth(self.model.estimator)
         scores, codes = rows.solved_scores(firth), take(self.codes, rows.positions)
@@ -180,7 +180,9 @@ class OwnRows(_Stacked):
         centres = found.centre[wanted]
         half = sandwich.half_of(weighted["centred_r"], weighted["centre"] - centres, self.roots)
         scale *= np.sqrt(sandwich.correction(type, found.nobs, found.df_residual))
-        scale[found.df_residual == 0] = np.nan
+        scale[found.df_residual == 0] = scale[list(found.divergent)] = np.nan
+        if type in sandwich.INFLATION:
+            scale[codes[rows.active(rows.leverage) > 1 - MOST_BLUR]] = np.nan
         own, errors = lengths(uncentred(self.roots, centres) @ half), np.full(found.coef.shape, np.nan)
         largest = self.model.stack.unit_se[wanted] * np.abs(half).max(axis=(1, 2), initial=0.0)[:, None]
         errors[wanted] = np.where(own < 1e-5 * largest, np.nan, own)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from linmod._native import Floats, Table
 
 Mask = NDArray[np.bool_]
+# No leverage that is further than this from 1 is taken for 1.
+MOST_BLUR = 1e-4
 
 
 @dataclass(eq=False, kw_only=True)
@@ -160,6 +162,14 @@ class Solution(Parameters):
     def root(self) -> Floats:
         """The unscaled covariance of `coef` is `root @ root.T`."""
         return uncentred(self.centred_root, self.centre)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def blur(self) -> float:
+        """How far rounding may move a leverage. It grows as the terms of `x @ centred_root` cancel."""
+        terms = np.abs(self.centred_r[:-1, :-1]).sum(axis=0) @ np.abs(self.centred_root)
+        # Separated rows keep a trace of weight in the factor.
+        return float(np.fmin(2e-15 * terms.max(initial=0.0) + 1e-8 * bool(self.divergent.size), MOST_BLUR))
 
     def spread(self, table: Table) -> Floats:
         """The unscaled variance of each row's linear predictor."""

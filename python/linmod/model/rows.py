@@ -10,7 +10,7 @@ import pandas as pd
 
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
-from linmod.model.parameters import Mask, Solution
+from linmod.model.parameters import MOST_BLUR, Mask, Solution, outside
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Rows, Table
@@ -152,8 +152,18 @@ class FittedRows:
             leverage = solution.spread(self.table)
         if self.weights is not None or type(self) is not FittedRows:  # or else they are all 1
             leverage *= self.working_weights
-        leverage[leverage > 1 - 1e-11] = 1
-        return leverage
+        return self.rounded_to_one(leverage)
+
+    @cached_property
+    def blur(self) -> float:
+        """`Solution.blur`, where that is known."""
+        return self.solution.blur if isinstance(self.solution, Solution) else 0.0
+
+    def rounded_to_one(self, leverages: Floats, least: float = 1e-11) -> Floats:
+        """Those of rows or of a cluster's axes, overwritten with 1 where only rounding keeps them from it."""
+        if np.count_nonzero(leverages > 1 - MOST_BLUR):
+            leverages[leverages > 1 - max(least, self.blur)] = 1
+        return leverages
 
     def solved_scores(self, firth: bool) -> Floats:
         """The active rows' terms in the equations that the estimates solve, which may be Firth's."""
@@ -176,6 +186,17 @@ class GlmRows(FittedRows):
 
     def _unit(self, quantity: str) -> Floats:
         return self.family.evaluate(quantity, self.predictor, np.ascontiguousarray(self.y))
+
+    @cached_property
+    def _separated(self) -> Mask | None:
+        solution = self.solution
+        is_separated = isinstance(solution, Solution) and solution.divergent.size
+        return outside(self.table, solution.divergent) if is_separated else None
+
+    def _in_limit(self, quantity: str) -> Floats:
+        """A weight or score, with 0 for the trace of it in separated rows, whose `z` may be huge."""
+        values = self.weighted(self._unit(quantity))
+        return values if self._separated is None else np.where(self._separated, 0.0, values)
 
     def _over(self, divisor: Floats) -> Floats:
         """The response residuals over `divisor`, which may vanish together with them."""
@@ -208,15 +229,15 @@ class GlmRows(FittedRows):
 
     @cached_property
     def working_weights(self) -> Floats:
-        return self.weighted(self._unit("fisher"))
+        return self._in_limit("fisher")
 
     @cached_property
     def observed_weights(self) -> Floats:
-        return self.weighted(self._unit("observed"))
+        return self._in_limit("observed")
 
     @cached_property
     def scores(self) -> Floats:
-        return self._exact(self.weighted(self._unit("score")))
+        return self._exact(self._in_limit("score"))
 
     def solved_scores(self, firth: bool) -> Floats:
         return self.active(self.scores + self.leverage * self._unit("bend") / 2 if firth else self.scores)

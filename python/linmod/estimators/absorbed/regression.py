@@ -88,6 +88,7 @@ class Regression(Scores):
         swept = design.sweep.frame(frame, design.mix, self.parameters.centre, design.coordinates)
         predictor = _Predictor(self.nobs, level, lambda _: centred, spread)
         rows = fitted_rows(swept, self.design.kept.rows, predictor, self.is_perfect, self.family)
+        rows.blur = self.parameters.blur
         return rows
 
     def _nested(self, clusters: Sequence[Rows]) -> list[int]:
@@ -163,7 +164,7 @@ class _Expanded(Scores):
         root, r = np.eye(added + p), np.eye(added + p + 1)
         root[added:, added:], r[added:, added:] = own.centred_root, own.centred_r
         plain = Parameters.of(np.zeros(added + p), own.nobs)
-        plain.rank, plain.aliased[added:] = added + own.rank, own.without_error
+        plain.rank, plain.aliased[added:] = added + own.rank, own.aliased
         solution = Solution(**vars(plain), unit_se=np.zeros(added + p), centred_r=r, centred_root=root)
         super().__init__(model.estimator, model.observations, solution)
         self.model, self.family, self._rows = model, model.family, copy.copy(rows)

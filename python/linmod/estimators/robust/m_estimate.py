@@ -193,8 +193,7 @@ class _Rows(ScoredRows):
         root = model.parameters.centred_root @ _inverse_root(model.information(self, weights))
         leverage = self.weighted(self.table.squared_norms(model.parameters.centre, root))
         leverage *= np.nan_to_num(model.robust_weights(self))
-        leverage[leverage > 1 - 1e-11] = 1
-        return leverage
+        return self.rounded_to_one(leverage)
 
 
 def _inverse_root(matrix: Floats) -> Floats:

@@ -130,7 +130,8 @@ class Averages:
     def _gradient(self, factors: Floats) -> Floats:
         """The sums of the predictors' gradients times `factors`, which are by outcome, predictor and row."""
         divergent, (first, *others) = self.parameters.divergent, self.mean.predictors
-        if divergent.size and not others and self.mean.evaluate is not None:
+        # With absorbed `levels`, the separated rows were dropped, and the columns alone cannot tell them.
+        if divergent.size and not (others or self.levels) and self.mean.evaluate is not None:
             # A separated row's mean is a limit. What is left of its derivative would grow with the origin.
             factors = factors * ~outside(self._frames[0].table(), first.by_column(divergent))
         parts = (

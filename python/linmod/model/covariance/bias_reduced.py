@@ -199,7 +199,7 @@ def _adjusted(
         e = block[..., :-1]
         values, axes = np.linalg.eigh(np.eye(e.shape[1]) + e * signs @ e.swapaxes(1, 2))
         # Along an axis that its own rows determine, as with a dummy for it, a cluster has no residual.
-        values[values <= 1e-10 + 1e-14 * values[:, -1:]] = 0
+        values[values <= max(1e-10, rows.blur) + 1e-14 * values[:, -1:]] = 0
         block = axes.swapaxes(1, 2) @ block
         inverse = np.divide(1, np.sqrt(values), out=np.zeros_like(values), where=values > 0)
         adjusted = block[..., -model.rank - 1 : -1] @ factor * inverse[..., None]

@@ -372,7 +372,8 @@ def inflated_totals(
         z *= np.sqrt(weights[members])[:, None]
         _, singular, axes = np.linalg.svd(shortened(z), full_matrices=False)
         # An axis that this cluster alone determines has no residual, and so no score to inflate.
-        rest = np.where(singular**2 > 1 - 1e-10, 1, 1 - singular**2)
+        rest = 1 - rows.rounded_to_one(singular**2, 1e-10)
+        rest[rest == 0] = 1
         sums[cluster] = total + (axes @ total * (rest**-power - 1)) @ axes
     return sums
 
