@@ -128,3 +128,21 @@ def test_the_first_stage_is_tested_under_the_chosen_covariance():
         lm("y ~ 1 | a | x ~ I(2 * a)", data)
     with pytest.raises(LinmodError, match="too few instruments: 1 for 2"):
         lm("y ~ 1 | a | x + I(x^2) ~ z", data)
+
+
+@pytest.mark.parametrize("origin", [0, 2000, 1.7e9])
+def test_a_separated_level_counts_for_nothing_in_robust_errors(origin):
+    rng, n = np.random.default_rng(4), 300
+    data = pd.DataFrame(
+        {"t": rng.integers(20, size=n), "g": rng.choice(list("pqr"), n), "u": rng.integers(6, size=n)}
+    )
+    data = data.assign(
+        y=rng.poisson(np.exp(data.t / 20)) * (data.g != "r"), t=data.t + origin, c=np.arange(n) % 11
+    )
+    with pytest.warns(SeparationWarning):
+        fit = glm("y ~ g / t | u", data, "poisson", contrasts="sum")
+    others = glm("y ~ g / t + factor(u)", data[data.g != "r"], "poisson")
+    assert fit.separated == ["g1", "g2", "gr:t"]
+    for choice in [("HC1",), ("CR2", "c")]:
+        found, expected = (one.with_vcov(*choice).se[["gp:t", "gq:t"]] for one in (fit, others))
+        assert_allclose(found, expected, rtol=1e-5)

@@ -123,7 +123,12 @@ def test_the_separated_coefficients_are_those_of_the_linear_programme(kind, seed
 
 # Separation beside a far origin, with and without absorbed factors; and rows or clusters of leverage 1.
 OTHER_ERRORS = [("lm", 29), ("logit", 0), ("logit", 5), ("poisson", 21), ("quasipoisson", 25), ("median", 32)]
-OTHER_ERRORS += [("absorbed poisson", 16), ("absorbed logit", 16)]
+OTHER_ERRORS += [
+    ("absorbed poisson", 16),
+    ("absorbed logit", 16),
+    ("absorbed poisson", 88),
+    ("quasipoisson", 43),
+]
 
 
 @pytest.mark.parametrize(("kind", "seed"), OTHER_ERRORS)

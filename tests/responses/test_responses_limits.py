@@ -231,3 +231,15 @@ def test_update_takes_the_zero_part_after_a_bar(bar, zero):
 def test_glm_sends_three_numbered_classes_to_these_models(family):
     with pytest.raises(linmod.LinmodError, match="use multinom, or ordinal"):
         glm("k ~ x", DATA, family)
+
+
+@pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
+@pytest.mark.parametrize("origin", [0, 2000, -2000, 1.7e9])
+@pytest.mark.parametrize("terms", ["g / t", "0 + g + t"])
+def test_a_level_with_only_zeros_has_a_hurdle_mean_of_zero_at_any_origin(terms, origin):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": rng.choice(list("abc"), 600), "t": rng.integers(20, size=600)})
+    data = data.assign(y=rng.poisson(np.exp(data.t / 20)) * (data.g != "c"), t=data.t + origin)
+    fit = hurdle(f"y ~ {terms} | g", data)
+    for values in (fit.fitted, fit.predict(data), fit.residuals("response")):
+        assert_allclose(values[data.g == "c"], 0, atol=1e-10)

@@ -322,9 +322,16 @@ class JointModel(Likelihood, JointScores):
         """The maximum's, without the columns that are zero."""
         return self.maximum.root[:, self.maximum.root.any(axis=0)]
 
-    def eta(self, frame: ModelFrame) -> Floats:
-        """The estimator's predictors on the frame's `rows`."""
-        return predictor_values(self.estimator.predictors(self.spec), frame, self.maximum.coef)
+    def eta(self, frame: ModelFrame, predictors: Sequence[LinearPredictor] = ()) -> Floats:
+        """These predictors, or else the estimator's, on the frame's `rows`."""
+        predictors, found = predictors or self.estimator.predictors(self.spec), self.maximum
+        eta = predictor_values(predictors, frame, found.coef)
+        # Where one's limit leaves another undetermined, that one must not be so large as to outweigh it.
+        for own, one in zip(
+            eta, predictors if found.divergent.size and found.null_space.size else (), strict=False
+        ):
+            own[(np.abs(times(one, frame, found.null_space)) > 1).any(axis=1)] = 0
+        return eta
 
     def classical_covariance(self) -> Covariance:
         return Covariance(self.root[: len(self.parameters.coef)])

@@ -15,7 +15,7 @@ from linmod.data.memory import check_memory
 from linmod.design import ModelFrame
 from linmod.design.observations import take
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
-from linmod.estimators.joint import JointModel, Quantity, predictor_values, times
+from linmod.estimators.joint import JointModel, Quantity, times
 from linmod.grouped.model import GroupedModel
 from linmod.model import labelling, simulation, statistics
 from linmod.model.fit import Fit
@@ -82,7 +82,7 @@ class _Block:
 
     def __init__(self, model: JointModel, quantity: Quantity, frame: ModelFrame, with_slopes: bool) -> None:
         self.model, self.quantity, self.frame, found = model, quantity, frame, model.maximum
-        eta = predictor_values(quantity.predictors, frame, found.coef)
+        eta = model.eta(frame, quantity.predictors)
         if quantity.evaluate is None:
             self.means, self.slopes = eta, np.eye(len(eta))[:, :, None]
         elif quantity.means and not (with_slopes or found.divergent.size or found.null_space.size):

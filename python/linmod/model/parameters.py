@@ -168,8 +168,8 @@ class Solution(Parameters):
     def blur(self) -> float:
         """How far rounding may move a leverage. It grows as the terms of `x @ centred_root` cancel."""
         terms = np.abs(self.centred_r[:-1, :-1]).sum(axis=0) @ np.abs(self.centred_root)
-        # Separated rows keep a trace of weight in the factor.
-        return float(np.fmin(2e-15 * terms.max(initial=0.0) + 1e-8 * bool(self.divergent.size), MOST_BLUR))
+        # Separated rows keep a trace of weight in the factor, and their stand-ins round the others' weights.
+        return float(np.fmin(2e-15 * terms.max(initial=0.0) + 1e-5 * bool(self.divergent.size), MOST_BLUR))
 
     def spread(self, table: Table) -> Floats:
         """The unscaled variance of each row's linear predictor."""

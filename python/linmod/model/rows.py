@@ -44,6 +44,7 @@ class FittedRows:
     """
 
     _centred: Floats | None = None
+    _least_blur = 0.0
 
     def __init__(
         self, frame: ModelFrame, positions: Rows | None, solution: Predictor, perfect: bool | Mask
@@ -154,10 +155,10 @@ class FittedRows:
             leverage *= self.working_weights
         return self.rounded_to_one(leverage)
 
-    @cached_property
+    @property
     def blur(self) -> float:
         """`Solution.blur`, where that is known."""
-        return self.solution.blur if isinstance(self.solution, Solution) else 0.0
+        return max(getattr(self.solution, "blur", 0.0), self._least_blur)
 
     def rounded_to_one(self, leverages: Floats, least: float = 1e-11) -> Floats:
         """Those of rows or of a cluster's axes, overwritten with 1 where only rounding keeps them from it."""
@@ -172,6 +173,9 @@ class FittedRows:
 
 class GlmRows(FittedRows):
     """The rows of a generalised linear model."""
+
+    # The factor is that of the weights before the last step.
+    _least_blur = 1e-7
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -154,6 +155,9 @@ class AbsorbedGlm(AbsorbedModel, Likelihood):
     @property
     def df_residual(self) -> int:
         return super().df_residual + self.parameters.divergent.shape[1]  # their rows are gone too
+
+    def counted_parameters(self, clusters: Sequence[Rows]) -> int:
+        return super().counted_parameters(clusters) - self.parameters.divergent.shape[1]
 
     @property
     def scale(self) -> float:

@@ -46,6 +46,7 @@ class Design(NamedTuple):
 class _Predictor(NamedTuple):
     nobs: int
     level: float
+    blur: float
     centred_fitted: Callable[[_native.Table], Floats]
     spread: Callable[[_native.Table], Floats]
 
@@ -86,9 +87,8 @@ class Regression(Scores):
 
         design = self.design
         swept = design.sweep.frame(frame, design.mix, self.parameters.centre, design.coordinates)
-        predictor = _Predictor(self.nobs, level, lambda _: centred, spread)
+        predictor = _Predictor(self.nobs, level, self.parameters.blur, lambda _: centred, spread)
         rows = fitted_rows(swept, self.design.kept.rows, predictor, self.is_perfect, self.family)
-        rows.blur = self.parameters.blur
         return rows
 
     def _nested(self, clusters: Sequence[Rows]) -> list[int]:

@@ -98,7 +98,9 @@ def effects_of(
                 )
             value, gradient, design, _, by_row = own.slope(slopes)
             if design.size and not relative:  # estimability is judged for a change of a typical size
-                design = design * (np.nanmax(np.abs(rows.typical_numbers(change.name))) or 1.0)
+                typical = rows.typical_numbers(change.name)
+                size, spread = np.nanmax(np.abs(typical)), np.nanmax(typical) - np.nanmin(typical)
+                design = design * (min(size, 1e3 * spread) or size or 1.0)
             add(value, gradient, design, by_row)
             continue
         low = means_at(change.name, change.low)

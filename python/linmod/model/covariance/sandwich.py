@@ -248,7 +248,7 @@ def _noise(model: Scores, rows: FittedRows, scores: Floats, scale: float) -> flo
     """How much the errors in the fit and in its residuals can add to a row of `half`."""
     (residual, level), root_n = weighted_lengths(rows, scores), math.sqrt(len(scores))
     total = totals(model, rows.frame.table(rows.positions), scores, np.zeros(len(scores), np.int64), 1)
-    return noise_of(residual / root_n, level / root_n / scale, total)
+    return noise_of(residual / root_n, level / root_n / scale, total) + rows.blur * residual / root_n
 
 
 def weighted_lengths(rows: FittedRows, scores: Floats) -> tuple[float, float]:

@@ -260,7 +260,14 @@ impl<'a> Sweeper<'a> {
                 constants.copy_from_slice(&moved.as_slice()[1..=size]);
             }
             let moved = moved.view((self.first, self.first), (size, size)).transpose();
+            let terms = DVector::from_fn(size, |j, _| r.column(j).norm()).tr_mul(&moved.abs());
             (r, back) = (r * &moved, back * &moved);
+            // Margins that depend on one another cancel only up to their error.
+            for j in (0..size).filter(|&j| self.held[j]) {
+                if r.column(j).norm() < 1e-12 * terms[j] {
+                    r.column_mut(j).fill(0.0);
+                }
+            }
         }
         if origins.has_later_margin() {
             if self.held[..size - 1].contains(&true) {
