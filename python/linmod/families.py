@@ -103,7 +103,7 @@ class Family:
     """How many parameters besides the coefficients count towards AIC."""
 
     def __init__(self, link: Link | None = None) -> None:
-        self.link = self._default_link if link is None else self._checked(link)
+        self.link = self._checked(self._default_link if link is None else link)
 
     def _checked(self, link: Any) -> Link:
         if _is_number(link):

@@ -54,18 +54,19 @@ def influence(given: Model, dfbetas: bool, dfbeta: bool = False) -> pd.DataFrame
             else:
                 solution = model.parameters
                 changes = solution.centred_root @ (solution.root.T / solution.unit_se)
-                changes[:, solution.aliased] = 0
+                if solution.null_space.size:
+                    changes[:, solution.aliased] = 0
                 moves = rows.frame.table(rows.positions).multiply(solution.centre, changes).T
                 unit_se = solution.unit_se
-            moves[model.parameters.without_error] = np.nan
-            pull, first = np.sqrt(rows.active(rows.working_weights) / (1 - hat)), len(COLUMNS)
+            model.parameters.masked(moves, errors=True)
+            rest, first = np.where(hat == 1, np.nan, 1 - hat), len(COLUMNS)
+            pull = np.sqrt(rows.active(rows.working_weights) / rest)
             if dfbetas:
                 np.multiply(
                     moves, standard / without * model.scale * pull, out=table[first : first + len(moves)]
                 )
             if dfbeta:
-                moves *= rows.active(rows.deviance_residuals) * pull / np.sqrt(1 - hat)
+                moves *= rows.active(rows.deviance_residuals) * pull / np.sqrt(rest)
                 np.multiply(moves, unit_se[:, None], out=table[len(table) - len(moves) :])
-                table[len(table) - len(moves) :, hat == 1] = np.nan
     values, index = rows.label(table.T, active=True)
     return labelling.matrix(values, index, tuple(names))

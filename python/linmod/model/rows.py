@@ -194,8 +194,9 @@ class GlmRows(FittedRows):
     @cached_property
     def _separated(self) -> Mask | None:
         solution = self.solution
-        is_separated = isinstance(solution, Solution) and solution.divergent.size
-        return outside(self.table, solution.divergent) if is_separated else None
+        if isinstance(solution, Solution) and solution.divergent.size:
+            return outside(self.table, solution.divergent)
+        return None
 
     def _in_limit(self, quantity: str) -> Floats:
         """A weight or score, with 0 for the trace of it in separated rows, whose `z` may be huge."""
