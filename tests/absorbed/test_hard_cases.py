@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize, special
 
-from linmod import LinmodError, LinmodWarning, RankWarning, SeparationWarning, glm, lm
+from linmod import LinmodError, LinmodWarning, RankWarning, SeparationWarning, glm, lm, model_matrix
 
 
 def frame(**columns):
@@ -109,6 +110,42 @@ def test_separation_is_found_among_many_rows():
     assert_allclose(
         [fit.coef["x"], fit.se["x"], fit.nobs], [clean.coef["x"], clean.se["x"], clean.nobs], rtol=1e-8
     )
+
+
+def sparse_panel(seed, family):
+    """Too few rows for each level's slopes, and perhaps a group with only zeros."""
+    rng = np.random.default_rng(seed)
+    n = rng.choice([80, 150, 300])
+    t, x, g = rng.integers(60, size=n), rng.normal(size=n), rng.choice(list("ab"), n)
+    u, v, w = rng.integers(12, size=n), rng.integers(8, size=n), rng.integers(1, 4, n)
+    eta = rng.normal(-0.5, 0.7, 12)[u] + 0.4 * x
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.binomial(1, special.expit(eta))
+    y *= (g == "a") | (rng.random() < 0.5)
+    return pd.DataFrame({"t": t, "x": x, "g": g, "u": u, "v": v, "w": w, "y": y})
+
+
+def separable(matrix, pull):
+    """By a linear programme, the rows that some direction moves as they `pull` while it harms none."""
+    moves, free, (n, p) = matrix * np.where(pull, pull, 1)[:, None], pull != 0, matrix.shape
+    rows, bounds = np.hstack([-moves, np.eye(n)]), [(None, None)] * p + [(0, int(one)) for one in free]
+    cost, zero = np.repeat([0, -1], [p, n]), np.zeros(n)
+    return optimize.linprog(cost, rows[free], zero[free], rows[~free], zero[~free], bounds).x[p:] > 0.5
+
+
+@pytest.mark.filterwarnings("ignore::linmod.RankWarning")
+@pytest.mark.parametrize("origin", [0, 1.7e9])
+@pytest.mark.parametrize(
+    ("seed", "family"), [(320, "poisson"), (604, "poisson"), (3834, "poisson"), (1791, "binomial")]
+)
+def test_rows_whose_weights_vanish_before_the_others_settle_are_separated(seed, family, origin):
+    data = sparse_panel(seed, family)
+    with pytest.warns(SeparationWarning):
+        fit = glm("y ~ g / t + x | v + u[t, x]", data.assign(t=data.t + origin), family, weights="w")
+    matrix = model_matrix("y ~ g / t + factor(v) + factor(u) * (t + x)", data).to_numpy()
+    rest = data[~separable(matrix, np.where(data.y == 0, -1, family == "binomial"))]
+    assert fit.nobs + fit.model.counts.singletons == len(rest)
+    expected = glm("y ~ factor(v) + factor(u) * (t + x)", rest, family, weights="w")
+    assert fit.deviance == pytest.approx(expected.deviance, rel=1e-10)
 
 
 def test_the_first_stage_is_tested_under_the_chosen_covariance():

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from linmod.estimators.glm.outcome import Outcome
 
 _MOST_ROUNDS = 100
+# A fit that takes more steps than this may have been on its way to a limit.
+_MANY_STEPS = 15
 
 
 def _without_terms(
@@ -50,6 +52,24 @@ def _without_terms(
     return model
 
 
+def _proof_of_separation(
+    base: GlmEstimator, frame: ModelFrame, kept: Kept, absorber: _native.Absorber, eta: Floats
+) -> list[dict[str, Any]] | None:
+    """The engine's sweep and fit, if they prove that some rows which `eta` fits perfectly are separated.
+
+    The weights of such rows can fall out of the solver's sight before the other rows have settled. A proof
+    rests only on which responses are at a limit, so it is sought with a constant for all the others.
+    """
+    y = take(frame.y, kept.rows)
+    perfect = np.abs(y - base.family.evaluate("mean", eta)) < 1e-6 * y.mean()
+    if not perfect.any():
+        return None
+    response = np.zeros(frame.n)
+    response[take(np.arange(frame.n), kept.rows)] = np.where(perfect, y, y.mean())
+    both = absorber.glm(frame.table(kept.rows, response, None, None), base.family.model, None, base.max_iter)
+    return both if both[1]["separated"] else None
+
+
 def _maximise(
     base: GlmEstimator, frame: ModelFrame, kept: Kept, absorber: _native.Absorber
 ) -> tuple[dict[str, Any], dict[str, Any], GlmModel | None]:
@@ -57,6 +77,8 @@ def _maximise(
     table, family, eta, iterations = frame.table(kept.rows), base.family, None, 0
     for _ in range(_MOST_ROUNDS):
         sweep, found = absorber.glm(table, family.model, eta, base.max_iter)
+        if not found["separated"] and (found["iterations"] > _MANY_STEPS or not found["converged"]):
+            sweep, found = _proof_of_separation(base, frame, kept, absorber, found["eta"]) or (sweep, found)
         eta, found["iterations"] = found["eta"], (iterations := iterations + found["iterations"])
         if found["separated"]:
             return sweep, found, None
