@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from invariance.problems import random_problem
 from numpy.testing import assert_allclose
 from support import fixture
 
@@ -94,3 +95,14 @@ def test_a_separated_reference_level_leaves_the_errors_of_the_other_rows(origin)
     found = marginal_effects(glm("y ~ t + g | u", data, "poisson"), "t").table
     expected = marginal_effects(glm("y ~ t + g + factor(u)", data[data.g != "p"], "poisson"), "t").table
     assert_allclose(found[["estimate", "std_error"]], expected[["estimate", "std_error"]], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::linmod.SeparationWarning")
+@pytest.mark.parametrize("origin", [0, 1.7e9])
+def test_a_slope_is_judged_over_its_columns_range_and_not_its_size(origin):
+    problem = random_problem("absorbed poisson", 0)  # level a has only zeros
+    data = problem.data
+    found = marginal_effects(problem.fit(data.assign(t=data.t + origin)), "t").table
+    others = glm("y ~ t * g + x + factor(u)", data[data.g != "a"], "poisson", weights="w")
+    numbers = ["estimate", "std_error"]
+    assert_allclose(found[numbers], marginal_effects(others, "t").table[numbers], rtol=1e-4)

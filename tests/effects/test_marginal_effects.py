@@ -219,6 +219,49 @@ def test_what_rests_on_separation_has_no_error():
     close(found[0], numbers(glm("b ~ x + g", D[D.g != "c"], "binomial"))[0] * (D.g != "c").mean(), 1e-5)
 
 
+def separated_by_a_slope(origin):
+    """Level c has counts only at the last time, so its mean is 0 before that and infinite after it."""
+    data = D.assign(t=D.k + origin, c=D.c * ((D.g != "c") | (D.k == 5)))
+    with pytest.warns(SeparationWarning):
+        return glm("c ~ g * t + x + h", data, "poisson"), data
+
+
+@pytest.mark.parametrize("origin", [0, 2000, 1.7e9])
+def test_an_effect_on_an_infinite_mean_has_no_error(origin):
+    fit, data = separated_by_a_slope(origin)
+    with pytest.warns(SeparationWarning, match="effects of 'x', 'h'"):
+        found = numbers(fit, ["x", "h"], at={"t": [origin + 3, origin + 6]})
+    assert np.isnan(found[:, 1]).tolist() == [False, True] * 2
+    finite = glm("c ~ g + I(k * (g == 'a')) + I(k * (g == 'b')) + x + h", data[fit.fitted > 1e-6], "poisson")
+    expected = numbers(finite, ["x", "h"], newdata=data[data.g != "c"].assign(k=3))
+    close(found[::2], expected * (data.g != "c").mean(), 1e-5)
+
+
+@pytest.mark.parametrize("origin", [0, 2000, 1.7e9])
+def test_the_logarithm_of_a_mean_of_zero_has_a_slope_but_no_difference_with_an_error(origin):
+    fit, _ = separated_by_a_slope(origin)
+    with pytest.warns(SeparationWarning, match="effects of 'h' rest"):
+        found = numbers(fit, ["x", "h"], slope="eydx")
+    close(found, [[fit.coef["x"], fit.se["x"]], [fit.coef["hTRUE"], np.nan]], 1e-5)
+
+
+def test_a_zero_that_is_surely_an_extra_one_may_have_an_infinite_mean():
+    level = D[:8].assign(g="d", k=[0, 1, 1, 2, 2, 3, 4, 5], c=[0, 0, 0, 0, 0, 0, 9, 0])
+    with pytest.warns(SeparationWarning):
+        fit = linmod.zero_inflated("c ~ g / k + x", pd.concat([D.assign(c=D.c * D.h), level]))
+    assert fit.fitted.max() > 1e9
+    with pytest.warns(SeparationWarning, match="effects of 'x'"):
+        assert np.isnan(numbers(fit, "x")[0, 1])
+
+
+def test_a_run_of_separated_rows_keeps_the_errors_of_several_outcomes(monkeypatch):
+    monkeypatch.setattr("linmod.inference.effects.averages._AT_ONCE", 1)
+    data = pd.concat([D.assign(k=D.k % 3), D.assign(k=0, g="d"), D.assign(k=0, g="d")], ignore_index=True)
+    with pytest.warns(SeparationWarning):
+        fit = linmod.multinom("k ~ x + g", data)
+    close(numbers(fit, "x"), numbers(linmod.multinom("k ~ x + g", data[:N]), "x") / 3, 1e-6)
+
+
 def test_the_covariance_of_effects_tests_an_interaction():
     fit = lm("y ~ x * h", D)
     covariance = marginal_effects(fit, "x", "h").vcov()

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # The most derivatives of means by predictors that are held at once.
 _AT_ONCE = 2**19
+# A derivative below this share of the rows' average is only what a stand-in for infinity leaves of 0.
+_LEVEL = 1e-4
 
 
 class Average(NamedTuple):
@@ -82,8 +84,10 @@ class Averages:
             yield self
             return
         rows = take(np.arange(self.frame.n), self.frame.rows)
-        for start in range(0, self._count, step):
-            own = slice(start, start + step)
+        starts, mixed = range(0, self._count, step), self.parameters.divergent.size
+        for k, start in enumerate(starts):
+            # `_in_limit` needs rows that are typical of them all.
+            own = np.arange(k, self._count, len(starts)) if mixed else slice(start, start + step)
             yield replace(self, frame=self.frame.on_rows(rows[own]), population=self.population.part(own))
 
     @np.errstate(all="ignore")
@@ -127,13 +131,27 @@ class Averages:
     def _at(self) -> tuple[Floats, Floats]:
         return self.mean.at(self._eta)
 
+    @cached_property
+    def _escape(self) -> Floats:
+        """How the predictors move under a mix of the separating directions, at most by 1 in each row."""
+        divergent, moved = self.parameters.divergent, np.zeros_like(self._varying)
+        for own, one, frame in zip(moved, self.mean.predictors, self._frames, strict=True):
+            directions, table = one.by_column(divergent), frame.table()
+            mix = directions @ np.cos(np.arange(divergent.shape[1]))[:, None]
+            own[:] = table.multiply(0 * one.centre, mix)[:, 0] * outside(table, directions)
+        return np.nan_to_num(moved / np.abs(moved).max(axis=0))
+
+    def _in_limit(self, factors: Floats) -> Floats:
+        """The same, but NaN in a separated row whose value has not levelled off at a limit."""
+        moving = np.abs((factors * self._escape).sum(axis=1, keepdims=True)) > _LEVEL * np.abs(factors).mean()
+        # What is left of a lone predictor's derivative would be magnified by its all but infinite error.
+        return np.where(moving, np.nan, factors * (self._escape == 0) if len(self._escape) == 1 else factors)
+
     def _gradient(self, factors: Floats) -> Floats:
         """The sums of the predictors' gradients times `factors`, which are by outcome, predictor and row."""
-        divergent, (first, *others) = self.parameters.divergent, self.mean.predictors
         # With absorbed `levels`, the separated rows were dropped, and the columns alone cannot tell them.
-        if divergent.size and not (others or self.levels) and self.mean.evaluate is not None:
-            # A separated row's mean is a limit. What is left of its derivative would grow with the origin.
-            factors = factors * ~outside(self._frames[0].table(), first.by_column(divergent))
+        if self.parameters.divergent.size and not self.levels and self.mean.evaluate is not None:
+            factors = self._in_limit(factors)
         parts = (
             one.by_parameter(self.population.column_totals(frame, one.centre, factors[:, k]))
             for k, (one, frame) in enumerate(zip(self.mean.predictors, self._frames, strict=True))

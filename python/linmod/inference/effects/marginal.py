@@ -408,7 +408,8 @@ def marginal_effects(
             )
         else:
             warn(f"some effects of {terms(unknown)} are NaN: the mean or its slope is not finite in some row")
-    if (infinite := _resting_on(design, parameters.divergent) & ~unknown).any():
+    moving = parameters.divergent.size > 0 and np.isnan(gradient).any(axis=-1)
+    if (infinite := (_resting_on(design, parameters.divergent) | moving) & ~unknown).any():
         gradient[infinite] = np.nan
         warn(
             f"some effects of {terms(infinite)} rest on a coefficient that separation leaves without a "
