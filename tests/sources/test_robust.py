@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from invariance.problems import random_problem
 
 import linmod
 from linmod import LinmodError, glm, lm
@@ -108,6 +109,15 @@ def test_an_error_that_is_only_rounding_is_zero(lazy, panel):
     assert_same(*fits, [*CHOICES, {"cluster": "g"}])
     with pytest.warns(linmod.LinmodWarning, match="4 standard errors are 0"):
         assert not fits[0].tidy(cluster="g").std_error.any()
+
+
+@pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
+def test_so_is_one_that_a_distant_origin_leaves(lazy):
+    """One of the two clusters is fitted exactly, so the other's scores add up to zero."""
+    problem = random_problem("quasipoisson", 43)
+    frame = problem.data.assign(t=problem.data.t + 1.7e9)
+    for source in (lazy(frame), frame):
+        assert problem.fit(source).with_vcov(cluster="g").se.dropna().tolist() == [0, 0, 0]
 
 
 @pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")

@@ -24,6 +24,7 @@ from linmod.errors import ConvergenceWarning, LinmodError, RankWarning, Separati
 from linmod.model import problems, statistics
 from linmod.model.abilities import JointScores, Likelihood, Record
 from linmod.model.covariance import Covariance
+from linmod.model.estimates import beyond
 from linmod.model.mean import LinearPredictor, MeanFunction
 from linmod.model.parameters import Mask, Parameters
 from linmod.model.prediction import Predictions
@@ -254,6 +255,7 @@ class _NoPredictor(NamedTuple):
     name: str
     need: str
     level: float = 0.0
+    blur: float = 0.0
 
     def centred_fitted(self, table: Table) -> Floats:
         raise _one_predictor(self.name, self.need)
@@ -324,14 +326,21 @@ class JointModel(Likelihood, JointScores):
 
     def eta(self, frame: ModelFrame, predictors: Sequence[LinearPredictor] = ()) -> Floats:
         """These predictors, or else the estimator's, on the frame's `rows`."""
-        predictors, found = predictors or self.estimator.predictors(self.spec), self.maximum
+        return self.eta_and_unknown(frame, predictors or self.estimator.predictors(self.spec))[0]
+
+    def eta_and_unknown(
+        self, frame: ModelFrame, predictors: Sequence[LinearPredictor]
+    ) -> tuple[Floats, Mask | None]:
+        """Their values and, if the fit is rank-deficient, which of those it does not determine."""
+        found = self.maximum
         eta = predictor_values(predictors, frame, found.coef)
-        # Where one's limit leaves another undetermined, that one must not be so large as to outweigh it.
-        for own, one in zip(
-            eta, predictors if found.divergent.size and found.null_space.size else (), strict=False
-        ):
-            own[(np.abs(times(one, frame, found.null_space)) > 1).any(axis=1)] = 0
-        return eta
+        if not found.null_space.size:
+            return eta, None
+        unknown = np.array([beyond(times(one, frame, found.null_space)) for one in predictors])
+        if found.divergent.size:
+            # Where one's limit leaves another undetermined, that one must not be so large as to outweigh it.
+            eta[unknown] = 0
+        return eta, unknown
 
     def classical_covariance(self) -> Covariance:
         return Covariance(self.root[: len(self.parameters.coef)])

@@ -45,7 +45,7 @@ class Derivatives:
         k = len(self.predictors)
         curvatures = self._losses(True)[:, 1 + k :].reshape(-1, k, k)
         rows = np.stack([times(one, self.frame, directions) for one in self.predictors], axis=1)
-        return -np.tensordot(rows, curvatures @ rows, ((0, 1), (0, 1)))
+        return -np.asarray(np.tensordot(rows, curvatures @ rows, ((0, 1), (0, 1))), np.float64)
 
 
 def probabilities(loss: Loss, outcomes: Sequence[float], eta: Floats) -> Floats:

@@ -82,7 +82,7 @@ class _Block:
 
     def __init__(self, model: JointModel, quantity: Quantity, frame: ModelFrame, with_slopes: bool) -> None:
         self.model, self.quantity, self.frame, found = model, quantity, frame, model.maximum
-        eta = model.eta(frame, quantity.predictors)
+        eta, unknown = model.eta_and_unknown(frame, quantity.predictors)
         if quantity.evaluate is None:
             self.means, self.slopes = eta, np.eye(len(eta))[:, :, None]
         elif quantity.means and not (with_slopes or found.divergent.size or found.null_space.size):
@@ -98,8 +98,7 @@ class _Block:
             self.separated = (np.abs(self._along(moved)).max(axis=2) > unit) | (
                 (unit < _NEGLIGIBLE) & infinite.any(axis=0)
             )
-        if found.null_space.size:
-            unknown = (np.abs(self._moved(found.null_space)) > 1).any(axis=2)
+        if unknown is not None:
             # A predictor does not count where another one's limit leaves it no effect.
             idle = (np.abs(self.slopes) < _NEGLIGIBLE).all(axis=0) & ~infinite & infinite.any(axis=0)
             self.undetermined = np.broadcast_to((unknown & ~idle).any(axis=0), self.means.shape)

@@ -118,6 +118,11 @@ class Parameters:
         """What `centred_predictor` leaves out besides the offset."""
         return self.centre[-1]
 
+    @property
+    def blur(self) -> float:
+        """How far rounding may move a leverage; 0 where no factor says."""
+        return 0.0
+
     def centred_predictor(self, table: Table) -> Floats:
         """Each row's linear predictor without `centre[p]` and the offset."""
         return table.multiply(self.centre, self.centred_coef[:, None])[:, 0]
@@ -166,7 +171,7 @@ class Solution(Parameters):
     @cached_property
     @np.errstate(all="ignore")
     def blur(self) -> float:
-        """How far rounding may move a leverage. It grows as the terms of `x @ centred_root` cancel."""
+        """It grows as the terms of `x @ centred_root` cancel."""
         terms = np.abs(self.centred_r[:-1, :-1]).sum(axis=0) @ np.abs(self.centred_root)
         # Separated rows keep a trace of weight in the factor, and their stand-ins round the others' weights.
         return float(np.fmin(2e-15 * terms.max(initial=0.0) + 1e-5 * bool(self.divergent.size), MOST_BLUR))

@@ -46,9 +46,13 @@ class Design(NamedTuple):
 class _Predictor(NamedTuple):
     nobs: int
     level: float
-    blur: float
+    solution: Solution
     centred_fitted: Callable[[_native.Table], Floats]
     spread: Callable[[_native.Table], Floats]
+
+    @property
+    def blur(self) -> float:
+        return self.solution.blur
 
 
 class Regression(Scores):
@@ -87,7 +91,7 @@ class Regression(Scores):
 
         design = self.design
         swept = design.sweep.frame(frame, design.mix, self.parameters.centre, design.coordinates)
-        predictor = _Predictor(self.nobs, level, self.parameters.blur, lambda _: centred, spread)
+        predictor = _Predictor(self.nobs, level, self.parameters, lambda _: centred, spread)
         rows = fitted_rows(swept, self.design.kept.rows, predictor, self.is_perfect, self.family)
         return rows
 

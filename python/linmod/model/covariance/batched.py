@@ -41,6 +41,8 @@ class Sums:
     """With clusters, the intersections of all the clusterings."""
     obstacle: str
     """Why the covariance is undefined, if it is."""
+    blur: float = 0.0
+    """`FittedRows.blur`, which is the same in every batch."""
 
     @np.errstate(all="ignore")
     def merge(self, later: Sums) -> Sums:
@@ -59,6 +61,7 @@ class Sums:
             parts,
             cells,
             self.obstacle or later.obstacle,
+            self.blur,
         )
 
 
@@ -124,7 +127,7 @@ def _sum_batch(
     parts *= unit
     residual, level = sandwich.weighted_lengths(rows, scores)
     total = totals(np.zeros(len(scores), np.int64), 1)
-    return Sums(scale, residual * unit, level, total * unit, parts, cells, obstacle)
+    return Sums(scale, residual * unit, level, total * unit, parts, cells, obstacle, rows.blur)
 
 
 def column_names(cluster: Any) -> sandwich.Clusterings:
@@ -182,7 +185,7 @@ def from_sums(
 
     def noise() -> float:
         return sandwich.noise_of(
-            sums.residual / root_n / scale, sums.level / root_n / scale, sums.total / scale
+            sums.residual / root_n / scale, sums.level / root_n / scale, sums.total / scale, sums.blur
         )
 
     def one_way(clusters: Rows) -> Floats:

@@ -248,7 +248,7 @@ def _noise(model: Scores, rows: FittedRows, scores: Floats, scale: float) -> flo
     """How much the errors in the fit and in its residuals can add to a row of `half`."""
     (residual, level), root_n = weighted_lengths(rows, scores), math.sqrt(len(scores))
     total = totals(model, rows.frame.table(rows.positions), scores, np.zeros(len(scores), np.int64), 1)
-    return noise_of(residual / root_n, level / root_n / scale, total) + rows.blur * residual / root_n
+    return noise_of(residual / root_n, level / root_n / scale, total, rows.blur)
 
 
 def weighted_lengths(rows: FittedRows, scores: Floats) -> tuple[float, float]:
@@ -258,12 +258,13 @@ def weighted_lengths(rows: FittedRows, scores: Floats) -> tuple[float, float]:
     return residual, float(lengths(root * rows.active(rows.predictor)))
 
 
-def noise_of(residual: float, level: float, sums: Floats) -> float:
-    """That noise, from the root mean squares of those two, and the `sums` of `s z` over all the rows."""
+def noise_of(residual: float, level: float, sums: Floats, blur: float) -> float:
+    """That noise, from the root mean squares of those two, the total of `s z`, and the rows' `blur`."""
     # At the exact estimates the scores add up to zero, so their total measures the fit's own error. It is
     # more than that on a boundary.
     total = float(np.linalg.norm(sums))
-    return _ROUNDING * (residual + level) + (8 * total if total < 1e-6 * residual + 1e-12 * level else 0)
+    unsolved = 8 * total if total < 1e-6 * residual + 1e-12 * level else 0
+    return _ROUNDING * (residual + level) + blur * residual + unsolved
 
 
 def weighted_by(frame: ModelFrame, rows: Rows | None, scores: Floats) -> Table:
