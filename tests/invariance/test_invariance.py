@@ -128,6 +128,7 @@ OTHER_ERRORS += [
     ("absorbed logit", 16),
     ("absorbed poisson", 88),
     ("quasipoisson", 43),
+    ("median", 37),
 ]
 
 

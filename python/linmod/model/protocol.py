@@ -521,6 +521,22 @@ class Model(Fitted):
         model: Any = self.estimator.changed(**options).for_design(observations.spec).fit(observations)
         return model if self.chosen is None else model.under(self.request)
 
+    def near_origins(self) -> Self:
+        """The same fit about nearby origins, under its classical covariance; or else this one itself.
+
+        If `t` is a timestamp, the coefficient of `g` holds 1.7e9 times that of `t:g`, and is rounded as that
+        is. What does not depend on the origin keeps its digits by coming from here.
+        """
+        try:
+            if not self.parameters.is_known or (observations := self.observations.near_origins()) is None:
+                return self
+            near: Any = self.estimator.changed().fit(observations)
+        except LinmodError:  # as when the data has been edited since
+            return self
+        # A column may depend on others only to within the rounding of its distant values.
+        same = np.array_equal(near.parameters.aliased, self.parameters.aliased)
+        return near if same and near.converged == self.converged else self
+
     @np.errstate(all="ignore")
     def std_error(self, covariance: Covariance) -> Floats:
         """The coefficients' standard errors; NaN where there is no finite estimate."""

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 PROBES = 2
 # A probe moves a row that is not determined by about 1, and any other by its rounding.
 MOVED = 1e-5
+# That rounding before it is magnified, when its terms add up to about 1.
+_ROUNDING = 1e-15
 
 
 class Direction(NamedTuple):
@@ -71,7 +73,6 @@ class Effects:
         def most() -> float:
             return MOVED / (10 * max(np.abs(self.along(probe, kept.keys, frame, kept.rows)).max(), 1e-16))
 
-        # A column that gained only rounding would be named as part of the dependence, so its own go first.
         for columns in (probe.coef != 0, True):
             if most() >= factor:
                 break
@@ -90,7 +91,12 @@ class Effects:
         r, step = swept["r"], np.zeros(len(probe.coef))
         free = np.flatnonzero((r.diagonal()[:-1] != 0) & columns)
         basis, triangle = np.linalg.qr(r[:, free])
-        step[free] = np.linalg.solve(triangle, basis.T @ r[:, -1])
+        left, rounding = basis.T @ r[:, -1], _ROUNDING * swept["root_weight"]
+        for k, j in reversed(list(enumerate(free))):
+            # A column that gained only rounding would be named as part of the dependence.
+            if probe.coef[j] or abs(left[k]) > rounding:
+                step[j] = left[k] / triangle[k, k]
+                left -= step[j] * triangle[:, k]
         coef, effects = probe.coef - step, probe.effects - swept["effects"] @ np.append(-step, 1)
         constant = self.along(Direction(coef, effects), kept.keys, frame, kept.rows).mean()
         own = zip(self.factors, by_factor(self.factors, effects), strict=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +12,7 @@ import pandas as pd
 from linmod import _native
 from linmod.design import ModelFrame
 from linmod.design.observations import Observations, take
+from linmod.design.origins import remoteness
 from linmod.errors import LinmodError, RankWarning, check_option
 from linmod.estimators.absorbed.effects import (
     MOVED,
@@ -84,30 +84,18 @@ def recover(
             sweep.sizes[own] > 0, sweep.sizes[own], np.where(centre[:-1] == 0, 1.0, np.abs(centre[:-1]))
         ).clip(min=1e-300)
         ties = ties / np.abs(ties).max(axis=0) / len(ties)  # so that the sum cannot overflow
-        ties, remoteness = ties / (sizes @ np.abs(ties)), _remoteness(frame, kept.rows)
+        ties, factor = ties / (sizes @ np.abs(ties)), remoteness(frame, kept.rows)
 
         def probe(coef: Floats) -> Direction:
             found = Direction(coef, -(sweep.effects[:, own] @ coef))
-            return partial.magnified(found, remoteness, kept, frame)
+            return partial.magnified(found, factor, kept, frame)
 
         mixed = ties @ np.random.default_rng(0).normal(size=(ties.shape[1], PROBES))
         partial.probes = [probe(coef) for coef in mixed.T]
-        if remoteness > 100:
+        if factor > 100:
             sharper = np.column_stack([probe(coef).coef for coef in ties.T]) / MOVED
             solution.null_space = uncentred(sharper, solution.centre)
     return Recovery(kept, design.ranks, partial, frame, fitted)
-
-
-def _remoteness(frame: ModelFrame, rows: Rows | None) -> float:
-    """How many times larger a product such as `t:g` is than it would be if its variables began at zero."""
-
-    def of(label: str) -> float:
-        columns = frame.arrays[label] if frame.spec.variables[label].kind == "numeric" else ()
-        ends = [(float(own.min()), float(own.max())) for own in (take(one, rows) for one in columns)]
-        return max((max(-low, high) / (high - low) for low, high in ends if high > low), default=1.0)
-
-    products = (term.variables for term in frame.spec.terms if len(term.variables) > 1)
-    return max((math.prod(map(of, labels)) for labels in products), default=1.0)
 
 
 class AbsorbedModel(Regression, AbsorbedEffects):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from linmod.design import ModelFrame
 from linmod.design.groupings import Membership
 from linmod.errors import warn
+from linmod.estimators.mixed.fitting.columns import LeastSquares
 from linmod.model.covariance import Covariance
 from linmod.model.covariance.products import product
 from linmod.model.prediction import ModelPredictions, Uncertainty
@@ -87,6 +89,11 @@ class RowPredictor:
     def __init__(self, model: MixedModel, frame: ModelFrame) -> None:
         self.model, self.nobs, self.level = model, model.nobs, model.parameters.level
         self.factors = model.effects.terms.factors(frame, frame.rows)
+
+    @cached_property
+    def blur(self) -> float:
+        """That of the fit without random effects, whose factor the fixed effects' basis comes from."""
+        return LeastSquares.of(self.model.observations).solution.blur
 
     def centred_fitted(self, table: Table) -> Floats:
         centred = self.model.parameters.centred_fitted(table)

@@ -9,7 +9,7 @@ import numpy as np
 
 from linmod.design import Spec, Term
 from linmod.inference.anova.submodels import term_columns, term_labels
-from linmod.inference.anova.sums_of_squares import TOLERANCE, adjusted_for, enter
+from linmod.inference.anova.sums_of_squares import TOLERANCE, adjusted_for
 from linmod.model.covariance import Covariance, lengths
 from linmod.model.estimates import Estimates
 from linmod.model.protocol import Model
@@ -109,18 +109,38 @@ def partial_hypotheses(model: Model) -> Iterator[Hypothesis]:
             continue
         before = [j for other in adjusted_for(term, columns, 2) for j in columns[other]]
         after = [j for other in columns if term < other for j in columns[other]]
-        yield Hypothesis(labels[term], *_entered(r, before, own, after))
+        yield Hypothesis(labels[term], *_entered(r, model.parameters.null_space, before, own, after))
 
 
-def _entered(r: Floats, before: list[int], own: list[int], after: list[int]) -> tuple[Floats, int]:
+def _independent(null_space: Floats, order: list[int]) -> list[int]:
+    """Those of all the columns that, in this order, add to the earlier ones.
+
+    Each dependence costs the last column that it has. That needs no tolerance for the columns' own lengths,
+    which a distant origin would mislead.
+    """
+    ties, kept = null_space.copy(), []
+    ties /= np.abs(ties).max(axis=0)
+    for j in reversed(order):
+        if not len(having := np.flatnonzero(ties[j])):
+            kept.append(j)
+            continue
+        pivot = having[np.abs(ties[j, having]).argmax()]
+        taken = np.outer(ties[:, pivot], ties[j, having] / ties[j, pivot])
+        left = ties[:, having] - taken
+        ties[:, having] = np.where(np.abs(left) > TOLERANCE * np.abs(taken), left, 0.0)
+    return kept[::-1]
+
+
+def _entered(
+    r: Floats, null_space: Floats, before: list[int], own: list[int], after: list[int]
+) -> tuple[Floats, int]:
     """With the columns in this order, the factor's rows for `after` and then `own`, and the first's count."""
     full_rank = len(r) == r.shape[1]
     if full_rank and not after:
         return np.eye(len(r))[own], 0
     order = before + own + after
     if not full_rank:
-        added = enter(np.column_stack([r, np.zeros(len(r))]), [[j] for j in order], TOLERANCE).df
-        order = [j for j, new in zip(order, added, strict=True) if new]
+        order = _independent(null_space, order)
     rows = _unit_rows(np.linalg.qr(r[:, order])[0].T @ r, order)
     rows[:, before] = 0.0
     containing, tested = rows[np.isin(order, after)], rows[np.isin(order, own)]
@@ -133,7 +153,8 @@ def last_functions(model: Model, terms: Sequence[Term]) -> Floats:
         return alone[0].functions
     columns = term_columns(model.spec)
     own = [j for term in terms for j in columns[frozenset(term.variables)]]
-    return _entered(information_factor(model), sorted(set(range(len(model.names))) - set(own)), own, [])[0]
+    others = sorted(set(range(len(model.names))) - set(own))
+    return _entered(information_factor(model), model.parameters.null_space, others, own, [])[0]
 
 
 # Satterthwaite's joint degrees of freedom depend on which functions span a hypothesis. These choose them.
