@@ -26,7 +26,8 @@ from linmod.grouped.rows import GroupedRows
 from linmod.model.covariance import autocorrelated, sandwich
 from linmod.model.prediction import PLAIN, Target
 from linmod.model.problems import Problem
-from linmod.model.protocol import COVARIANCES, OWN, CoefficientTests, Estimator, Fitted, Model, Request
+from linmod.model.protocol import OWN, CoefficientTests, Estimator, Fitted, Model, Request
+from linmod.model.request import COVARIANCES
 from linmod.model.rows import label_rows
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from linmod.model.covariance.bias_reduced import bias_reduced
 from linmod.model.covariance.keys import ActiveRows
 from linmod.model.covariance.sandwich import Sandwich
 from linmod.model.parameters import Solution
-from linmod.model.protocol import COVARIANCES, Estimator, Model, Request
+from linmod.model.protocol import Estimator, Model, Request
+from linmod.model.request import COVARIANCES
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence, Set

@@ -84,10 +84,7 @@ def fit_instrumented(
     start, end = numbers.searchsorted([len(exogenous) + 1, len(exogenous) + len(excluded) + 1]).tolist()
     useful, mix = np.flatnonzero(r.diagonal()[:end]), np.eye(len(r))[:, own]
     instrumented = np.flatnonzero(own >= end)
-    mix[:, instrumented] = 0
-    mix[np.ix_(useful, instrumented)] = np.linalg.solve(
-        r[np.ix_(useful, useful)], r[np.ix_(useful, own[instrumented])]
-    )
+    mix[:, instrumented] = sweep.axes(useful) @ r[np.ix_(useful, own[instrumented])]
 
     # A column that depends on the others is aliased, as in any fit. One that the instruments leave so is not
     # identified.

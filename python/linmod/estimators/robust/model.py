@@ -15,7 +15,8 @@ from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError, check_option
 from linmod.model.abilities import Likelihood, Scores
 from linmod.model.covariance import Covariance
-from linmod.model.protocol import COVARIANCES, Request
+from linmod.model.protocol import Request
+from linmod.model.request import COVARIANCES
 from linmod.model.rows import FittedRows
 
 if TYPE_CHECKING:

@@ -43,7 +43,7 @@ def across_predictors(model: Model, type: int, coding: Floats | None) -> Iterato
     columns, labels = term_columns(model.spec), term_labels(model.spec)
     loadings = np.stack(model.term_loadings(), axis=1) * ~model.parameters.aliased
     if coding is not None:
-        loadings = np.tensordot(coding, loadings, 1)
+        loadings = np.tensordot(coding, loadings, 1).astype(np.float64, copy=False)
 
     def functions(terms: Sequence[frozenset[str]]) -> Floats:
         rows = loadings[[j for term in terms for j in columns[term]]].reshape(-1, len(model.names))

@@ -200,8 +200,8 @@ class ResponsesModel(SeveralResponses):
                 {name: value[j] if isinstance(value, np.ndarray) else value for name, value in each.items()}
                 for each in (shared, found)
             )
-            formula = f"{_response_node(self.spec, j).label} ~ {self.spec.parsed.right.label}"
-            fields["call"] = self.call_of(LINEAR.function, formula)
+            alone = _response_node(self.spec, j).label
+            fields["call"] = shared["call"].replace(f"= {self.spec.response}", f"= {alone}", 1)
             fields["notes"], fields["residuals"] = shared["notes"].copy(), statistics.quartiles(residuals)
             summaries.append(summarise(fields, own, self.df_residual))
         return summaries

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linmod.errors import LinmodError
-from linmod.estimators.mixed.fitting.columns import inverse_root
+from linmod.estimators.mixed.fitting.columns import inverse_root, mixed
 from linmod.estimators.mixed.uncertainty.degrees import Satterthwaite
 from linmod.model.covariance import JointTest
 
@@ -101,7 +101,7 @@ def adjusted(
     """
     products, roots, p = effects.products, effects.roots, len(fixed_root)
     # B = Z'X - Z'Z (the modes that X has as a response), and M is Z'Z where the variances are zero.
-    modes = [np.tensordot(centred, shifts, (0, 0)) for shifts in effects.shifts]
+    modes = [mixed(centred.T, shifts) for shifts in effects.shifts]
     explained = products.precision([np.zeros_like(root) for root in roots], modes)
     borders = products.__getnewargs__()[3]
     b = [
@@ -131,8 +131,8 @@ def adjusted(
     inflation, ends = np.eye(p), np.cumsum([len(own) for own in units])[:-1]
     for weights in root[:-1].T:
         slope = np.tensordot(weights, slopes, 1)
-        mixed = [np.tensordot(part, own, 1) for part, own in zip(np.split(weights, ends), moved, strict=True)]
-        inflation += 2 * (spread(mixed) - slope @ slope)
+        sums = [np.tensordot(part, own, 1) for part, own in zip(np.split(weights, ends), moved, strict=True)]
+        inflation += 2 * (spread(sums) - slope @ slope)
     variation = np.tensordot(root, np.concatenate([slopes, np.eye(p)[None]]), (0, 0))
     half = np.linalg.cholesky(inflation)
     return KenwardRoger(
