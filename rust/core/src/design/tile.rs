@@ -5,7 +5,7 @@ use super::layout::Dense;
 use super::origins::Origins;
 use super::{Column, Fill, Layout, Rows};
 use crate::kernels::panel::{LANES, Panel, TILE};
-use crate::runtime::simd::vectorised;
+use crate::runtime::simd::{self, vectorised};
 use crate::runtime::zeros;
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -99,9 +99,11 @@ impl<'a> Tile<'a> {
         columns.map_while(move |(place, column)| Some(column.ahead(next?, place * self.len)))
     }
 
-    /// Whether the next tile follows this one in memory, and fits in the cache beside it.
+    /// Whether the next tile follows this one in memory, and is small enough to ask for at once.
     fn has_room(&self) -> bool {
-        self.layout.dense.len() <= 32 && self.rows.after(self.number) == Some(self.span.row(0) + TILE)
+        // Processors without the widest vectors stall on a longer queue of requests.
+        let most = if simd::name() == "avx512" { 32 } else { 12 };
+        self.layout.dense.len() <= most && self.rows.after(self.number) == Some(self.span.row(0) + TILE)
     }
 
     /// The rows now held and as many more as fill the last vector.

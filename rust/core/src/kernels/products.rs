@@ -6,6 +6,8 @@ use pulp::{Simd, WithSimd};
 
 /// The most weighted columns that stay in the first-level cache while the others stream past them.
 pub const RESIDENT: usize = 16;
+/// A tile with more columns than this fills much of the second-level cache.
+const WIDE: usize = 128;
 
 /// Sums `term(i)` over `0..len` in eight lanes: vectorisable, and the same on every instruction set.
 #[inline(always)]
@@ -86,11 +88,13 @@ impl WithSimd for CrossProducts<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        // Taller blocks need more registers, and waste more beside the diagonal.
-        if S::REGISTER_COUNT >= 32 && self.columns.len() > 128 {
-            self.in_blocks::<S, 8, RESIDENT>(simd)
-        } else {
-            self.in_blocks::<S, 4, 12>(simd)
+        // Taller blocks need more registers, and waste more beside the diagonal. Processors with fewer registers
+        // have smaller caches too, so they hold more columns only once the others come from beyond the second level.
+        match (S::REGISTER_COUNT >= 32, self.columns.len() > WIDE) {
+            (true, true) => self.in_blocks::<S, 8, RESIDENT>(simd),
+            (true, false) => self.in_blocks::<S, 4, 12>(simd),
+            (false, true) => self.in_blocks::<S, 4, 8>(simd),
+            (false, false) => self.in_blocks::<S, 4, 4>(simd),
         }
     }
 }
@@ -116,21 +120,31 @@ impl CrossProducts<'_> {
                 _ => self.columns[j],
             };
             let held: [_; HELD] = std::array::from_fn(|k| weighted(end.saturating_sub(k + 1).max(start)));
+            let groups = (start + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0);
+            // Of a group's products with itself, only a triangle is needed. One of four fits in the registers.
+            let has_corner = |top: usize| M == 4 && top >= M;
+            let mut ahead = |streamed: usize, at_hand: &[f64]| {
+                // The tile after a wide one is fetched only as this one is left, or it would not stay in the cache.
+                // A score took time enough to fetch some, so the others can be asked for at half the rate.
+                is_due = if size > WIDE { end * end < 7 * M * size } else { self.last.is_none() || !is_due };
+                let next = if is_due { upcoming.next() } else { None };
+                next.unwrap_or(self.columns.get(streamed).filter(|_| size > WIDE).unwrap_or(&at_hand).as_ptr().addr())
+            };
             for i in (0..end).step_by(3) {
-                for (top, &a) in (start.max(i) + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0) {
-                    // A wide tile fills the second-level cache, so the next is fetched only as this one is left.
-                    // A score took time enough to fetch some, so the others can be asked for at half the rate.
-                    is_due = if M == 4 { self.last.is_none() || !is_due } else { end * end < 56 * size };
-                    let next = if is_due { upcoming.next() } else { None };
-                    let streamed = self.columns.get(i + 3 + (end - top) / M).filter(|_| M > 4).unwrap_or(&a[0]);
-                    let ahead = next.unwrap_or(streamed.as_ptr().addr());
-                    let (b, js) = (&self.columns[i..top], (start..top).rev());
+                for (top, &a) in groups.clone() {
+                    let (stop, js) = (if has_corner(top) { top - M } else { top }, (start..top).rev());
+                    let Some(b @ [_, ..]) = self.columns.get(i..stop) else { break };
+                    let ahead = ahead(i + 3 + (end - top) / M, a[0]);
                     match b.len() {
                         1 => store(dots::<S, M, 1>(simd, a, b, ahead), js, size, i, self.out),
                         2 => store(dots::<S, M, 2>(simd, a, b, ahead), js, size, i, self.out),
                         _ => store(dots::<S, M, 3>(simd, a, b, ahead), js, size, i, self.out),
                     }
                 }
+            }
+            for (top, &a) in groups.filter(|&(top, _)| has_corner(top)) {
+                let corner = some_dots::<S, M, M, true>(simd, a, &self.columns[top - M..], ahead(0, a[0]));
+                store(corner, (start..top).rev(), size, top - M, self.out);
             }
             end = start;
         }
@@ -184,6 +198,17 @@ pub fn dots<S: Simd, const M: usize, const N: usize>(
     b: &[&[f64]],
     ahead: usize,
 ) -> [[f64; N]; M] {
+    some_dots::<S, M, N, false>(simd, a, b, ahead)
+}
+
+/// With `CORNER`, those of `a[j]` with the last `j` of the others are left as zero.
+#[inline(always)]
+fn some_dots<S: Simd, const M: usize, const N: usize, const CORNER: bool>(
+    simd: S,
+    a: [&[f64]; M],
+    b: &[&[f64]],
+    ahead: usize,
+) -> [[f64; N]; M] {
     let len = b[0].len() / S::F64_LANES;
     let a: [_; M] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
     let b: [_; N] = std::array::from_fn(|k| &S::as_simd_f64s(b[k]).0[..len]);
@@ -191,7 +216,7 @@ pub fn dots<S: Simd, const M: usize, const N: usize>(
     for i in 0..len {
         prefetch(ahead + i * size_of::<S::f64s>());
         for j in 0..M {
-            for k in 0..N {
+            for k in 0..N - j * usize::from(CORNER) {
                 // SAFETY: every slice was cut to `len` above.
                 let (a, b) = unsafe { (*a[j].get_unchecked(i), *b[k].get_unchecked(i)) };
                 sums[j][k] = simd.mul_add_e_f64s(a, b, sums[j][k]);
@@ -200,7 +225,7 @@ pub fn dots<S: Simd, const M: usize, const N: usize>(
     }
     let mut out = [[0.0; N]; M];
     for j in 0..M {
-        for k in 0..N {
+        for k in 0..N - j * usize::from(CORNER) {
             out[j][k] = simd.reduce_sum_f64s(sums[j][k]);
         }
     }
