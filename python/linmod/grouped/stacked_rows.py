@@ -95,6 +95,8 @@ class StackedPredictions(_Stacked):
 class OwnRows(_Stacked):
     """The groups' fits on the rows that they used. To `FittedRows`, it is one fit."""
 
+    blur = 0.0
+
     def __init__(self, model: VectorisedModel, own: GroupedRows) -> None:
         super().__init__(model, own.frame, own.used, own.codes)
         self.own, self.nobs = own, int(model.estimates.nobs.sum())

@@ -159,8 +159,8 @@ class FittedRows:
 
     @property
     def blur(self) -> float:
-        """`Solution.blur`, where that is known."""
-        return max(getattr(self.solution, "blur", 0.0), self._least_blur)
+        """How far rounding may have moved a leverage."""
+        return max(self.solution.blur, self._least_blur)
 
     def rounded_to_one(self, leverages: Floats, least: float = 1e-11) -> Floats:
         """Those of rows or of a cluster's axes, overwritten with 1 where only rounding keeps them from it."""

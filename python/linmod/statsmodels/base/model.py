@@ -27,6 +27,7 @@ from linmod.estimators.glm import MAX_ITER, GlmEstimator
 from linmod.estimators.glm.model import GlmModel
 from linmod.estimators.glm.outcome import Keywords
 from linmod.estimators.linear import LinearEstimator
+from linmod.estimators.linear.model import LinearModel
 from linmod.model import problems, protocol
 from linmod.statsmodels.base.data import FormulaInput, ModelData, Subset
 from linmod.statsmodels.formula.caller import scopes_of
@@ -67,6 +68,7 @@ class Model(Guarded):
 
     data: ModelData
     _hasconst: bool | None = None
+    _solved: LinearModel | None = None
     _before = 0
     """How many parameters come before the columns' coefficients."""
     _degrees: Mapping[str, float] = MappingProxyType({})
@@ -140,7 +142,15 @@ class Model(Guarded):
     @cached_property
     def rank(self) -> int:
         """The rank of the model matrix."""
-        return LinearEstimator().fit(InMemory(self.data.design)).rank
+        return self._least_squares().rank
+
+    def _least_squares(self) -> LinearModel:
+        """The rows' fit, which is made once unless they are borrowed and so may have been edited."""
+        design = self.data.design
+        if self._solved is None or design.borrowed is not None:
+            self.__dict__["_solved"] = fit = LinearEstimator().fit(InMemory(design))
+            return fit
+        return self._solved
 
     @cached_property
     def _count(self) -> int:
@@ -162,6 +172,7 @@ class Model(Guarded):
 
     def _remove_data(self) -> None:
         self.__dict__.update(rank=self.rank, _count=self._count, k_constant=self.k_constant)
+        self.__dict__.pop("_solved", None)
         self.data.remove()
 
     def _announce(self, fit: protocol.Model) -> None:

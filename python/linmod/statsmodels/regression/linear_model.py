@@ -197,7 +197,7 @@ class WLS(MeanModel):
         return self.data.design, 1.0
 
     def _solve(self, *inference: Any) -> RegressionResults:
-        fit = LinearEstimator().fit(InMemory(self.data.design))
+        fit = self._least_squares()
         self._announce(fit)
         return RegressionResults(self, fit, *inference)
 
