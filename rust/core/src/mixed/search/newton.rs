@@ -169,7 +169,7 @@ fn differenced<C: Criterion>(
     scales: &DVector<f64>,
     mut visit: impl FnMut(usize, f64, &C::State),
 ) -> Result<DMatrix<f64>> {
-    // One-sided differences halve the time of a large fit, and leave six digits.
+    // One-sided differences halve the time of a large fit. They leave six digits, or four if it is ill-conditioned.
     let noise = criterion.slope_noise(&place.state);
     let central = criterion.cost() * scales.len() < 20_000_000 || noise > 1e-13;
     let share = if central { (0.1 * noise.cbrt()).clamp(1e-4, 0.03) } else { 1e-6 };
