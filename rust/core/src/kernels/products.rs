@@ -103,8 +103,11 @@ impl CrossProducts<'_> {
     #[inline(always)]
     fn in_blocks<S: Simd, const M: usize, const HELD: usize>(self, simd: S) {
         let size = self.columns.len();
+        // A score took time enough to fetch some columns, so the others can be asked for at half the rate.
+        let is_halved = self.last.is_some() && size <= WIDE;
+        let mut pace = Pace { upcoming: self.upcoming, has_begun: false, is_halved, is_due: false };
         // Working back from the last column leaves the incomplete group where the triangle is narrowest.
-        let (mut end, mut is_due, upcoming) = (size, false, self.upcoming);
+        let mut end = size;
         while end > 0 {
             let start = end.saturating_sub(HELD);
             if let Some(weights) = self.weights {
@@ -123,18 +126,14 @@ impl CrossProducts<'_> {
             let groups = (start + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0);
             // Of a group's products with itself, only a triangle is needed. One of four fits in the registers.
             let has_corner = |top: usize| M == 4 && top >= M;
-            let mut ahead = |streamed: usize, at_hand: &[f64]| {
-                // The tile after a wide one is fetched only as this one is left, or it would not stay in the cache.
-                // A score took time enough to fetch some, so the others can be asked for at half the rate.
-                is_due = if size > WIDE { end * end < 7 * M * size } else { self.last.is_none() || !is_due };
-                let next = if is_due { upcoming.next() } else { None };
-                next.unwrap_or(self.columns.get(streamed).filter(|_| size > WIDE).unwrap_or(&at_hand).as_ptr().addr())
-            };
+            // The tile after a wide one is fetched only as this one is left, or it would not stay in the cache.
+            pace.has_begun = size <= WIDE || end * end < 7 * M * size;
             for i in (0..end).step_by(3) {
                 for (top, &a) in groups.clone() {
                     let (stop, js) = (if has_corner(top) { top - M } else { top }, (start..top).rev());
                     let Some(b @ [_, ..]) = self.columns.get(i..stop) else { break };
-                    let ahead = ahead(i + 3 + (end - top) / M, a[0]);
+                    let streamed = self.columns.get(i + 3 + (end - top) / M).filter(|_| size > WIDE);
+                    let ahead = pace.next_or(streamed.unwrap_or(&a[0]));
                     match b.len() {
                         1 => store(dots::<S, M, 1>(simd, a, b, ahead), js, size, i, self.out),
                         2 => store(dots::<S, M, 2>(simd, a, b, ahead), js, size, i, self.out),
@@ -143,11 +142,27 @@ impl CrossProducts<'_> {
                 }
             }
             for (top, &a) in groups.filter(|&(top, _)| has_corner(top)) {
-                let corner = some_dots::<S, M, M, true>(simd, a, &self.columns[top - M..], ahead(0, a[0]));
+                let corner = some_dots::<S, M, M, true>(simd, a, &self.columns[top - M..], pace.next_or(a[0]));
                 store(corner, (start..top).rev(), size, top - M, self.out);
             }
             end = start;
         }
+    }
+}
+
+/// Hands out the next tile's columns, one for each block of products that is to fetch one.
+struct Pace<'a> {
+    upcoming: &'a mut dyn Iterator<Item = usize>,
+    has_begun: bool,
+    is_halved: bool,
+    is_due: bool,
+}
+
+impl Pace<'_> {
+    #[inline(always)]
+    fn next_or(&mut self, column: &[f64]) -> usize {
+        self.is_due = self.has_begun && !(self.is_halved && self.is_due);
+        if self.is_due { self.upcoming.next() } else { None }.unwrap_or(column.as_ptr().addr())
     }
 }
 
