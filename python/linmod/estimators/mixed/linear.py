@@ -218,5 +218,5 @@ def _variation(products: Products, roots: list[Floats], reml: bool, root: Floats
     with ShowingTime("degrees of freedom"):
         hessian, slopes = products.sensitivity(roots, reml)
     inverse = np.linalg.inv(root)
-    relative = np.tensordot(inverse_root(hessian / 2), inverse @ np.array(slopes) @ inverse.T, (0, 0))
+    relative = mixed(inverse_root(hessian / 2).T, inverse @ np.array(slopes) @ inverse.T)
     return np.concatenate([relative, math.sqrt(2 / df) * np.eye(len(root))[None]])

@@ -88,7 +88,8 @@ impl Fold for Response {
                     saturated = dot(spare) * family.saturated(std::f64::consts::E, 1.0);
                 }
                 Family::Poisson | Family::NegativeBinomial(_) => {
-                    saturated = y.iter().zip(w).map(|(&y, w)| w * by_count.at(y)).sum();
+                    spare.iter_mut().zip(y).for_each(|(out, &y)| *out = by_count.at(y));
+                    saturated = dot(spare);
                 }
                 Family::Binomial | Family::Bernoulli => {
                     tile.read(table.trials.or(table.weights), 1.0, spare);

@@ -89,27 +89,29 @@ impl WithSimd for CrossProducts<'_> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         // Taller blocks need more registers, and waste more beside the diagonal. Processors with fewer registers
-        // have smaller caches too, so they hold more columns only once the others come from beyond the second level.
-        match (S::REGISTER_COUNT >= 32, self.columns.len() > WIDE) {
-            (true, true) => self.in_blocks::<S, 8, RESIDENT>(simd),
-            (true, false) => self.in_blocks::<S, 4, 12>(simd),
-            (false, true) => self.in_blocks::<S, 4, 8>(simd),
-            (false, false) => self.in_blocks::<S, 4, 4>(simd),
+        // have smaller caches too.
+        match (S::REGISTER_COUNT >= 32, self.columns.len()) {
+            (true, size) if size > WIDE => self.in_blocks::<S, 8, RESIDENT>(simd, size),
+            (true, _) => self.in_blocks::<S, 4, 12>(simd, WIDE),
+            (false, _) => self.in_blocks::<S, 4, 4>(simd, 96),
         }
     }
 }
 
 impl CrossProducts<'_> {
+    /// Streams `stripe` columns at a time past each `HELD` of the others. That is all of them, or a multiple of `HELD`.
     #[inline(always)]
-    fn in_blocks<S: Simd, const M: usize, const HELD: usize>(self, simd: S) {
+    fn in_blocks<S: Simd, const M: usize, const HELD: usize>(self, simd: S, stripe: usize) {
         let size = self.columns.len();
         // A score took time enough to fetch some columns, so the others can be asked for at half the rate.
-        let is_halved = self.last.is_some() && size <= WIDE;
-        let mut pace = Pace { upcoming: self.upcoming, has_begun: false, is_halved, is_due: false };
+        // With stripes there are many blocks for each column, and fetching only now and then stalls none of them.
+        let every = if size > WIDE.max(stripe) { size / 64 } else { 1 + usize::from(self.last.is_some() && M == 4) };
+        let mut pace = Pace { upcoming: self.upcoming, every, wait: 0 };
         // Working back from the last column leaves the incomplete group where the triangle is narrowest.
-        let mut end = size;
-        while end > 0 {
-            let start = end.saturating_sub(HELD);
+        let (mut end, mut high) = (size, size);
+        while high > 0 {
+            // The held columns are `start..end`, and the stripe is `low..high`.
+            let (start, low) = (end.saturating_sub(HELD), high.saturating_sub(stripe));
             if let Some(weights) = self.weights {
                 for (j, weighted) in (start..end).zip(self.scratch.columns_mut()) {
                     for ((out, x), w) in weighted.iter_mut().zip(self.columns[j]).zip(weights) {
@@ -126,14 +128,19 @@ impl CrossProducts<'_> {
             let groups = (start + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0);
             // Of a group's products with itself, only a triangle is needed. One of four fits in the registers.
             let has_corner = |top: usize| M == 4 && top >= M;
-            // The tile after a wide one is fetched only as this one is left, or it would not stay in the cache.
-            pace.has_begun = size <= WIDE || end * end < 7 * M * size;
-            for i in (0..end).step_by(3) {
+            // Without stripes, the tile after a wide one is fetched only as this one is left, to stay in the cache.
+            if M > 4 {
+                pace.wait = if end * end < 56 * size { 0 } else { usize::MAX };
+            }
+            for i in (low..end.min(high)).step_by(3) {
                 for (top, &a) in groups.clone() {
                     let (stop, js) = (if has_corner(top) { top - M } else { top }, (start..top).rev());
-                    let Some(b @ [_, ..]) = self.columns.get(i..stop) else { break };
-                    let streamed = self.columns.get(i + 3 + (end - top) / M).filter(|_| size > WIDE);
-                    let ahead = pace.next_or(streamed.unwrap_or(&a[0]));
+                    let Some(b @ [_, ..]) = self.columns.get(i..stop.min(high)) else { break };
+                    // Whichever come from beyond the second-level cache are fetched ahead: the streamed, or the held.
+                    let next =
+                        if size <= stripe { i + 3 + (end - top) / M } else { start.wrapping_sub(HELD - i / 3 % HELD) };
+                    let next = self.columns.get(next).filter(|_| size > WIDE);
+                    let ahead = pace.next_or(next.unwrap_or(&a[0]));
                     match b.len() {
                         1 => store(dots::<S, M, 1>(simd, a, b, ahead), js, size, i, self.out),
                         2 => store(dots::<S, M, 2>(simd, a, b, ahead), js, size, i, self.out),
@@ -141,28 +148,29 @@ impl CrossProducts<'_> {
                     }
                 }
             }
-            for (top, &a) in groups.filter(|&(top, _)| has_corner(top)) {
+            for (top, &a) in groups.filter(|&(top, _)| has_corner(top) && top <= high) {
                 let corner = some_dots::<S, M, M, true>(simd, a, &self.columns[top - M..], pace.next_or(a[0]));
                 store(corner, (start..top).rev(), size, top - M, self.out);
             }
-            end = start;
+            (end, high) = if start > low { (start, high) } else { (size, low) };
         }
     }
 }
 
-/// Hands out the next tile's columns, one for each block of products that is to fetch one.
+/// Hands out the next tile's columns, one for `every` so many blocks of products.
 struct Pace<'a> {
     upcoming: &'a mut dyn Iterator<Item = usize>,
-    has_begun: bool,
-    is_halved: bool,
-    is_due: bool,
+    every: usize,
+    /// How many blocks are to pass before the next.
+    wait: usize,
 }
 
 impl Pace<'_> {
     #[inline(always)]
     fn next_or(&mut self, column: &[f64]) -> usize {
-        self.is_due = self.has_begun && !(self.is_halved && self.is_due);
-        if self.is_due { self.upcoming.next() } else { None }.unwrap_or(column.as_ptr().addr())
+        let next = if self.wait == 0 { self.upcoming.next() } else { None };
+        self.wait = self.wait.checked_sub(1).unwrap_or(self.every - 1);
+        next.unwrap_or(column.as_ptr().addr())
     }
 }
 
@@ -324,7 +332,11 @@ mod tests {
 
     #[test]
     fn cross_products_are_right_for_every_size_and_instruction_set() {
-        for (size, (name, arch)) in (1..30).chain(129..147).flat_map(|size| paths().into_iter().map(move |a| (size, a)))
+        for (size, (name, arch)) in (1..30)
+            .chain(95..102)
+            .chain(129..147)
+            .chain(191..198)
+            .flat_map(|size| paths().into_iter().map(move |a| (size, a)))
         {
             let x = integers(70, size + 1);
             let columns: Vec<_> = (0..size).map(|j| x.column(j)).collect();

@@ -93,11 +93,17 @@ pub(crate) fn fold(task: &impl Fold, layout: &Layout, scaling: &Scaling, rows: R
     ensure_memory(values.saturating_mul(threads::count() + 1))?;
     // A chunk is long enough to repay clearing and merging its partial result.
     let per_chunk = (CHUNK_CYCLES.max(values * 200) / (cost * TILE)).clamp(1, 512);
+    // A few chunks are made equal, and as many as two or four threads can share evenly.
+    let tiles = rows.tiles();
+    let chunks = match tiles.div_ceil(per_chunk) {
+        few @ ..=2 => few,
+        more => more.next_multiple_of(4).min(tiles),
+    };
     let checks = Tile::would_check(layout, scaling, rows);
     let work = |chunk: usize| {
         let (mut tile, mut partial, mut digest) = (Tile::new(layout, scaling, rows), Partial::new(size), 0u64);
         let mut add = task.start(layout, tile.capacity);
-        for index in chunk * per_chunk..rows.tiles().min((chunk + 1) * per_chunk) {
+        for index in chunk * tiles / chunks..(chunk + 1) * tiles / chunks {
             if checks {
                 digest = digest.wrapping_add(tile.load_checked(index)?)
             } else {
@@ -109,7 +115,7 @@ pub(crate) fn fold(task: &impl Fold, layout: &Layout, scaling: &Scaling, rows: R
         Ok((partial, digest))
     };
     let (mut total, mut digest): (Option<Partial>, _) = (None, 0u64);
-    threads::fold(rows.tiles().div_ceil(per_chunk), rows.count() * cost, work, |(partial, own)| {
+    threads::fold(chunks, rows.count() * cost, work, |(partial, own)| {
         digest = digest.wrapping_add(own);
         match &mut total {
             Some(total) => total.merge(&partial),
