@@ -45,6 +45,20 @@ def test_editing_what_results_hand_out_changes_nothing_else(data, kind):
     close(results.get_influence().hat_matrix_diag, untouched.get_influence().hat_matrix_diag)
 
 
+@pytest.mark.parametrize("kind", ["wls", "frames"])
+def test_a_second_fit_of_a_model_owes_nothing_to_the_first(data, kind):
+    model, fresh = (MODELS[kind](data) for _ in range(2))
+    for _, value in list(numeric_members(model.fit(cov_type="HC3"))):
+        value *= 100
+    again = model.fit(cov_type="HC1")
+    for name, value in numeric_members(fresh.fit(cov_type="HC1")):
+        close(getattr(again, name), value, err_msg=name)
+    again.remove_data()
+    assert data.y.to_numpy()[:2].tobytes() not in pickle.dumps(again)
+    with pytest.raises(LinmodError, match="remove_data"):
+        model.fit()
+
+
 def test_a_column_added_to_exog_later_does_not_reach_the_names():
     exog = sm.add_constant(B[["x"]])
     results = sm.OLS(B.y, exog).fit()
