@@ -16,6 +16,9 @@ from linmod.model.parameters import Solution
 if TYPE_CHECKING:
     from linmod._native import Floats
 
+# A curvature below this is none.
+_FLAT = 1e-6
+
 
 class LeastSquares(NamedTuple):
     """The fit without random effects, whose factor gives the columns their scale."""
@@ -64,6 +67,8 @@ def mixed(mixes: Floats, stack: Floats) -> Floats:
 
 def inverse_root(matrix: Floats) -> Floats:
     """A root of the inverse of a matrix in natural units, without the directions in which it is flat."""
+    if len(matrix) == 1 and matrix[0, 0] > _FLAT:  # as for one random intercept; eigh is slow to call
+        return 1 / np.sqrt(matrix)
     values, axes = np.linalg.eigh(matrix)
-    curved = values > 1e-6
+    curved = values > _FLAT
     return axes[:, curved] / np.sqrt(values[curved])
