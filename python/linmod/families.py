@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -106,9 +106,7 @@ class Family:
         self.link = self._checked(self._default_link if link is None else link)
 
     def _checked(self, link: Any) -> Link:
-        if type(link) is str and link in self._links:
-            return cast("Link", link)
-        if _is_number(link):
+        if not isinstance(link, str) and _is_number(link):
             link = _POWERS.get(link, float(link))
         if isinstance(link, str) or not _is_number(link) or self.is_binomial:
             check_option(f"the {self.name} family's link", link, self._links)

@@ -326,7 +326,10 @@ class JointModel(Likelihood, JointScores):
 
     def eta(self, frame: ModelFrame, predictors: Sequence[LinearPredictor] = ()) -> Floats:
         """These predictors, or else the estimator's, on the frame's `rows`."""
-        return self.eta_and_unknown(frame, predictors or self.estimator.predictors(self.spec))[0]
+        predictors = predictors or self.estimator.predictors(self.spec)
+        if self.maximum.divergent.size:  # only then do the undetermined ones change
+            return self.eta_and_unknown(frame, predictors)[0]
+        return predictor_values(predictors, frame, self.maximum.coef)
 
     def eta_and_unknown(
         self, frame: ModelFrame, predictors: Sequence[LinearPredictor]

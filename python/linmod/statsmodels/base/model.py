@@ -147,10 +147,10 @@ class Model(Guarded):
     def _least_squares(self) -> LinearModel:
         """The rows' fit, which is made once unless they are borrowed and so may have been edited."""
         design = self.data.design
-        if self._solved is None or design.borrowed is not None:
-            self.__dict__["_solved"] = fit = LinearEstimator().fit(InMemory(design))
-            return fit
-        return self._solved
+        fit = self._solved or LinearEstimator().fit(InMemory(design))
+        if design.borrowed is None:
+            self.__dict__["_solved"] = fit
+        return fit
 
     @cached_property
     def _count(self) -> int:
