@@ -72,7 +72,7 @@ def test_a_supplied_covariance_is_of_the_fits_own_coefficients():
 )
 def test_a_model_that_depends_on_the_origin_is_tested_as_it_is(fit, formula):
     model = fit(formula, far(random_problem("instruments", 56).data, "t")).model
-    assert model.near_origins() is model
+    assert model.nearby() is None
 
 
 def test_data_that_was_edited_after_the_fit_is_not_tested():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +11,7 @@ import numpy as np
 from linmod import _native
 from linmod.design.building import rebuild
 from linmod.design.frame import ModelFrame
-from linmod.design.origins import about_nearby_origins, remoteness
+from linmod.design.origins import Origins, measured_from, nearby_origins
 from linmod.design.spec import Spec
 from linmod.errors import LinmodError
 from linmod.formula import Formula
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from linmod.families import Family
 
 T = TypeVar("T")
-# A product with more `remoteness` than this leaves its margins' coefficients fewer than ten digits.
-_REMOTE = 1e5
 
 
 class Observations:
@@ -76,9 +73,13 @@ class Observations:
         """The same rows under a design derived from this one."""
         raise self._refusal("refitting")
 
-    def near_origins(self) -> Observations | None:
-        """The rows `about_nearby_origins`, if they are at hand and some product is very far from zero."""
-        return None
+    def nearby_origins(self) -> Origins:
+        """Where to measure variables from, if the rows can be read and some product is very far from zero."""
+        return {}
+
+    def measured_from(self, origins: Origins) -> Observations:
+        """The same rows with these variables less their origins."""
+        raise self._refusal("refitting")
 
     def rebuild(self, formula: Formula, **changes: Any) -> Observations:
         """The same data under another formula, and with any of `build`'s options changed."""
@@ -127,17 +128,11 @@ class InMemory(Observations):
     def with_spec(self, spec: Spec) -> InMemory:
         return InMemory(self.frame("refitting").with_spec(spec))
 
-    def near_origins(self) -> InMemory | None:
-        frame, rows = self._frame, self.active
-        # A sample's range is no wider than the whole one, so it can spare a look at every row.
-        step = slice(None, None, (frame.n if rows is None else len(rows)) // 200 + 1)
-        if remoteness(frame, step if rows is None else rows[step], math.inf) < _REMOTE:
-            return None
-        moved = about_nearby_origins(frame, rows) if remoteness(frame, rows) >= _REMOTE else None
-        if moved is None:
-            return None
-        frame.verify()
-        return InMemory(moved)
+    def nearby_origins(self) -> Origins:
+        return nearby_origins(self._frame, self.active)
+
+    def measured_from(self, origins: Origins) -> InMemory:
+        return InMemory(measured_from(origins, self.frame("refitting")))
 
     def rebuild(self, formula: Formula, **changes: Any) -> InMemory:
         return InMemory(rebuild(self._frame, formula, **changes))

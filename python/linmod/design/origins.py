@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from linmod.design.frame import ModelFrame
     from linmod.design.spec import Spec
 
+Origins = dict[str, list[float]]
+"""By a variable's label, the value that each of its columns is measured from."""
+# A product with more `remoteness` than this leaves its margins' coefficients fewer than ten digits.
+_REMOTE = 1e5
+
 
 def _ends(frame: ModelFrame, label: str, rows: Rows | slice | None) -> Iterator[tuple[float, float]]:
     """The least and greatest value in each column of a variable, if it is numeric."""
@@ -33,8 +38,10 @@ def remoteness(frame: ModelFrame, rows: Rows | slice | None, constant: float = 1
     `constant` is the factor of a variable that has one value in these rows.
     """
     products = [term.variables for term in frame.spec.terms if len(term.variables) > 1]
+    if not products:
+        return 1.0
     distances = {label: _distance(_ends(frame, label, rows), constant) for label in set().union(*products)}
-    return max((math.prod(map(distances.__getitem__, labels)) for labels in products), default=1.0)
+    return max(math.prod(map(distances.__getitem__, labels)) for labels in products)
 
 
 def _has_margins(spec: Spec, label: str, has_constant: bool) -> bool:
@@ -72,19 +79,28 @@ def _is_movable(spec: Spec, label: str) -> bool:
     return all(_has_margins(design, label, constant) for design, constant in designs)
 
 
-def about_nearby_origins(frame: ModelFrame, rows: Rows | None) -> ModelFrame | None:
-    """The frame with each distant variable measured from its least value, where that is the same model.
+def nearby_origins(frame: ModelFrame, rows: Rows | None) -> Origins:
+    """The middle of each distant variable that the model does not depend on the origin of.
 
-    None if there is no such variable.
+    There are none unless some product is very far from zero.
     """
-    moved = {}
-    for label in frame.spec.variables:
+    # A sample's range is no wider than the whole one, so it can spare a look at every row.
+    step = slice(None, None, (frame.n if rows is None else len(rows)) // 200 + 1)
+    if remoteness(frame, step if rows is None else rows[step], math.inf) < _REMOTE:
+        return {}
+    origins = {}
+    for label in frame.spec.variables if remoteness(frame, rows) >= _REMOTE else ():
         ends = list(_ends(frame, label, rows))
         if _distance(ends, 1.0) > 10 and _is_movable(frame.spec, label):
-            own = zip(frame.arrays[label], ends, strict=True)
-            moved[label] = [np.subtract(column, low, dtype=np.float64) for column, (low, _) in own]
-    if not moved:
-        return None
-    other = frame.with_spec(frame.spec)
-    other.replace_arrays({**frame.arrays, **moved})
+            origins[label] = [low / 2 + high / 2 for low, high in ends]
+    return origins
+
+
+def measured_from(origins: Origins, frame: ModelFrame) -> ModelFrame:
+    """The frame with these variables less their origins."""
+    arrays, other = dict(frame.arrays), frame.with_spec(frame.spec)
+    for label in origins.keys() & arrays.keys():
+        columns = zip(arrays[label], origins[label], strict=True)
+        arrays[label] = [np.subtract(column, origin, dtype=np.float64) for column, origin in columns]
+    other.replace_arrays(arrays)
     return other

@@ -14,6 +14,7 @@ from linmod.data.frames import open_source
 from linmod.data.memory import check_memory
 from linmod.design import ModelFrame
 from linmod.design.observations import take
+from linmod.design.origins import measured_from
 from linmod.errors import LinmodError, check_level, check_option, lists_keywords
 from linmod.estimators.joint import JointModel, Quantity, times
 from linmod.grouped.model import GroupedModel
@@ -46,7 +47,9 @@ class _Members:
             if not isinstance(model, JointModel):  # it stands for a group that has no fit
                 raise LinmodError(f"{need} needs estimates, but {model.observations.why_absent}")
             self.frame = model.observations.frame(need) if newdata is None else model.encode(newdata, target)
-            self.models = {0: model}
+            if (near := model.nearby_to_predict()) is not None:
+                self.frame = measured_from(near.origins, self.frame)
+            self.models: dict[int, JointModel] = {0: model if near is None else near.model}
             return
         if newdata is None:
             rows = model.rows(need)

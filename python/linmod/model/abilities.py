@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import abstractmethod
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence, Set
 
     import pandas as pd
+    from typing_extensions import Self
 
     from linmod._native import Floats, Rows
     from linmod.design import ModelFrame
@@ -38,6 +41,7 @@ class Likelihood(Model):
     """
 
     lacking: ClassVar[str] = "a likelihood"
+    ignores_origins = True
     is_maximised: ClassVar[bool] = True
     """False where the estimates solve other equations. Only Wald tests can then weigh the terms."""
     is_least_squares: ClassVar[bool] = False
@@ -151,6 +155,23 @@ class Sandwiches(Model):
 
 class Scores(Sandwiches, Factored):
     """Each row's score, in `rows`, with the factor as the bread: for every sandwich covariance."""
+
+    def _robust_covariance(self, request: Request) -> Covariance:
+        if (near := self.nearby()) is None:
+            return self.robust_covariance(request)
+        return self._on_own_basis(near.model.robust_covariance(request))
+
+    def _on_own_basis(self, covariance: Covariance) -> Covariance:
+        """That of this fit about other origins. The rows' `z` are the same there, and so is the meat."""
+        root = self.parameters.centred_root
+        basis = root if covariance.basis.shape == root.shape else root[:, ~self.parameters.aliased]
+        return replace(covariance, basis=basis, unit_errors=None)
+
+    def _as_chosen(self, near: Self) -> Self:
+        other = copy.copy(near)
+        vars(other).pop("statistics", None)
+        other.chosen, other.request = self.chosen and near._on_own_basis(self.chosen), self.request
+        return other
 
     def sandwich(self, wanted: Sandwich) -> Covariance:
         # A batch has the scores of the family's likelihood, which a kind with `rows` of its own may not.
@@ -323,6 +344,7 @@ class SeveralFits(Model):
     """Fits of one design that each stand alone, as of several responses: for a column each in a table."""
 
     lacking: ClassVar[str] = "several fits"
+    ignores_origins = True
 
     @abstractmethod
     def each_fit(self) -> Iterator[tuple[str, Model]]:
@@ -351,6 +373,7 @@ class Instruments(Model):
     """Columns that are replaced by their projections on instruments."""
 
     lacking: ClassVar[str] = "instruments, as in y ~ x | price ~ cost"
+    ignores_origins = True
     first_stage: FirstStage
 
 

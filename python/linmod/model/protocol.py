@@ -11,17 +11,18 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linmod.design import ModelFrame, Spec, new_rows
 from linmod.design.observations import InMemory, Observations
+from linmod.design.origins import Origins, measured_from
 from linmod.errors import LinmodError, check_option
 from linmod.families import Family, Gaussian
 from linmod.model import labelling, problems, statistics
-from linmod.model.covariance import Covariance
+from linmod.model.covariance import SUPPLIED, Covariance
 from linmod.model.covariance.supplied import supplied
 from linmod.model.layers import above
 from linmod.model.mean import LinearPredictor, MeanFunction
@@ -151,6 +152,19 @@ class _NoCovariance(Covariance):
         return f"A fit from {self.label} has no standard errors, tests or intervals."
 
 
+class Nearby(NamedTuple):
+    """A second fit of a model, to variables that are measured from nearby origins.
+
+    If `t` is a timestamp, the coefficient of `g` holds 1.7e9 times that of `t:g`, and is rounded as that is.
+    What does not depend on the origin keeps its digits by coming from here.
+    """
+
+    origins: Origins
+    model: Any
+    stands_for: Covariance | None = None
+    """The first fit's `chosen` covariance, of which the second has the counterpart."""
+
+
 class Fitted(ABC):
     """What one model and a model for each group share, so that one `tidy` and `predict` serve both."""
 
@@ -244,6 +258,10 @@ class Model(Fitted):
     """Whether nested fits are compared by Wald tests alone, since no ratio of their losses is chi-squared."""
     emmeans_mode: ClassVar[str | None] = None
     """Which of the `mean_functions` marginal means are of by default, where that is not the first."""
+    ignores_origins: ClassVar[bool] = False
+    """Whether a fit to other columns with the same span is the same fit, as it is not under a penalty."""
+    known_nearby: Nearby | Literal[False] | None = None
+    """What `nearby` has found: False if there is no such fit, and None before it has looked."""
 
     def __init__(self, estimator: Estimator, observations: Observations, parameters: Parameters) -> None:
         self.estimator, self.observations, self.parameters = estimator, observations, parameters
@@ -392,8 +410,11 @@ class Model(Fitted):
         elif request.is_classical:
             found = self.classical_covariance()
         else:
-            found = self.robust_covariance(request)
+            found = self._robust_covariance(request)
         return found if request.df is None else found.with_df(request.df)
+
+    def _robust_covariance(self, request: Request) -> Covariance:
+        return self.robust_covariance(request)
 
     def covariance_if_any(self, request: Request) -> Covariance:
         """The same; but for a kind that has none of its own, one under which every error is NaN."""
@@ -426,21 +447,57 @@ class Model(Fitted):
         model: Any = self.estimator.changed(**options).for_design(observations.spec).fit(observations)
         return model if self.chosen is None else model.under(self.request)
 
-    def near_origins(self) -> Self:
-        """The same fit about nearby origins, under its classical covariance; or else this one itself.
+    def nearby(self) -> Nearby | None:
+        """The same fit about nearby origins, if it needs one and can have one. It is made once."""
+        if (near := self.known_nearby) is None:
+            near = self.fit_nearby() or False
+            if not self.observations.is_share:  # or else every group would hold copies of whole columns
+                self.known_nearby = near
+        return near or None
 
-        If `t` is a timestamp, the coefficient of `g` holds 1.7e9 times that of `t:g`, and is rounded as that
-        is. What does not depend on the origin keeps its digits by coming from here.
-        """
+    def fit_nearby(self) -> Nearby | None:
+        """What `nearby` keeps."""
+        parameters = self.parameters
+        if not (self.ignores_origins and self.converged and parameters.is_known):
+            return None
+        if not (origins := self.observations.nearby_origins()):
+            return None
         try:
-            if not self.parameters.is_known or (observations := self.observations.near_origins()) is None:
-                return self
-            near: Any = self.estimator.changed().fit(observations)
-        except LinmodError:  # as when the data has been edited since
-            return self
+            model = self.estimator.changed().fit(self.observations.measured_from(origins))
+        except Exception:  # the data was edited, or its library can no longer read it: this fit must do
+            return None
+        model.known_nearby = False
         # A column may depend on others only to within the rounding of its distant values.
-        same = np.array_equal(near.parameters.aliased, self.parameters.aliased)
-        return near if same and near.converged == self.converged else self
+        same = model.converged and np.array_equal(model.parameters.aliased, parameters.aliased)
+        return Nearby(origins, model) if same else None
+
+    def keep_nearby(self, near: Nearby) -> None:
+        """Take the nearby fit that a file held."""
+        self.known_nearby = near
+
+    def nearby_as_chosen(self) -> Nearby | None:
+        """`nearby`, under this fit's choice of covariance. The user's matrix has no counterpart there."""
+        chosen = self.chosen
+        if (chosen is not None and chosen.label == SUPPLIED) or (near := self.nearby()) is None:
+            return None
+        if near.stands_for is not chosen:
+            try:
+                near = Nearby(near.origins, self._as_chosen(near.model), chosen)
+            except LinmodError:  # as when the data has been edited since
+                return None
+            self.known_nearby = self.known_nearby and near
+        return near
+
+    def _as_chosen(self, near: Self) -> Self:
+        if self.chosen is None:
+            return near.under(Request("classical"))
+        return near.without_covariance() if math.isnan(self.chosen.scale) else near.under(self.request)
+
+    def nearby_to_predict(self) -> Nearby | None:
+        """`nearby_as_chosen` for predictions and files, which neither read lazy data nor refit each group."""
+        if self.known_nearby is False or self.observations.in_batches or self.observations.is_share:
+            return None
+        return self.nearby_as_chosen()
 
     @np.errstate(all="ignore")
     def std_error(self, covariance: Covariance) -> Floats:
@@ -473,21 +530,30 @@ class Model(Fitted):
         )
 
     def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
+        near = self.nearby_to_predict()
+        model: Model = self if near is None else near.model
         if newdata is None:
-            need = "predict without newdata"
-            return self.reading(
-                lambda own: own.predict_rows(own.own_rows(own.observations.frame(need), target))
-            )
-        found = self.predict_rows(frame := self.encode(newdata, target, defer=True))
+            return model.own_predictions(target)
+        frame = self.encode(newdata, target, defer=True)
+        if near is not None:
+            frame = measured_from(near.origins, frame)
+        found = model.predict_rows(frame)
         new_rows.check_finite(frame, found.eta)  # unless `predict_rows` has
         return found
+
+    def own_predictions(self, target: Target) -> Predictions:
+        """Those of the fit's own rows."""
+        need = "predict without newdata"
+        return self.reading(lambda own: own.predict_rows(own.own_rows(own.observations.frame(need), target)))
 
     def residuals(self, type: str) -> tuple[Floats, pd.Index]:
         def labelled(model: Model) -> tuple[Floats, pd.Index]:
             rows = model.rows("residuals")
             return rows.label(rows.residuals(type))
 
-        return self.reading(labelled)
+        near = self.nearby_to_predict()
+        model: Model = self if near is None else near.model
+        return model.reading(labelled)
 
     def warn(self) -> None:
         """Warn of the fit's `problems`."""

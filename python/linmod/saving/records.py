@@ -8,6 +8,8 @@ from functools import partial
 from numbers import Real
 from typing import Any, cast
 
+import numpy as np
+
 from linmod.data.text import listing
 from linmod.design import Spec
 from linmod.design.observations import Observations
@@ -22,7 +24,7 @@ from linmod.grouped.model import GroupedModel
 from linmod.grouped.vectorised import Vectorised, VectorisedModel
 from linmod.model import abilities, layers
 from linmod.model.abilities import Record
-from linmod.model.protocol import KINDS, Fitted, Model
+from linmod.model.protocol import KINDS, Fitted, Model, Nearby
 from linmod.saving import migration, stacked, values
 from linmod.saving.parameters import read_covariance, read_mask, write_covariance
 
@@ -34,7 +36,7 @@ def write(model: Fitted) -> dict[str, Any]:
     estimator, by = abilities.require(model.estimator, Record, "save"), None
     fits: Any
     if not isinstance(model, GroupedModel):
-        fits = [_write_member(estimator, cast(Model, model))]
+        fits = [_write_alone(estimator, cast(Model, model))]
     else:
         shared, count = model.members.shared, len(model.grouping)
         if isinstance(model, VectorisedModel) and model.observations.in_memory and count >= stacked.FEW:
@@ -98,6 +100,14 @@ def _write_member(estimator: Record, model: Model) -> dict[str, Any]:
     }
 
 
+def _write_alone(estimator: Record, model: Model) -> dict[str, Any]:
+    record = _write_member(estimator, model)
+    if (near := model.nearby_to_predict()) is not None:
+        origins = {label: values.write_vector(np.array(own)) for label, own in near.origins.items()}
+        record["nearby"] = {"origins": origins, "fit": _write_member(estimator, near.model)}
+    return record
+
+
 def read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel:
     """The model that `write` described, or an error if `saved` is anything else."""
     try:
@@ -138,6 +148,8 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
     models = [standing.get(group) or member(fits[group]) for group in range(len(fits))]
     if saved["by"] is None:
         require(len(models) == 1, "there must be one fit where there are no keys")
+        if (near := fits[0].get("nearby")) is not None:
+            models[0].keep_nearby(_read_nearby(typed(near, dict), models[0], spec, estimator))
         return models[0]
     keys = {typed(key["name"], str): values.read_key(key, len(models)) for key in each(saved["by"], dict)}
     require(
@@ -153,6 +165,17 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
         stacked.fill(grouped, plain, columns)
         grouped.members = OnDemand(fits, member)
     return grouped
+
+
+def _read_nearby(record: dict[str, Any], model: Model, spec: Spec, estimator: Record) -> Nearby:
+    near, origins = _read_member(typed(record["fit"], dict), spec, estimator), {}
+    for label, saved in typed(record["origins"], dict).items():
+        variable = model.spec.variables[label]
+        origins[label] = values.read_vector(saved, variable.width).tolist()
+        require(variable.contrast is None and np.isfinite(origins[label]).all(), "an origin is not a number")
+    same = near.parameters.is_known and np.array_equal(near.parameters.aliased, model.parameters.aliased)
+    require(same and (near.chosen is None) == (model.chosen is None), "the nearby fit is of another model")
+    return Nearby(origins, near, model.chosen)
 
 
 def _read_member(record: dict[str, Any], spec: Spec, estimator: Record) -> Model:

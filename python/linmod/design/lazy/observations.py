@@ -21,6 +21,7 @@ from linmod.design.lazy.kept import Kept
 from linmod.design.lazy.level_counts import LevelCounts
 from linmod.design.lazy.transforms import Plan, columns_of, make_plan
 from linmod.design.observations import Observations, T, take
+from linmod.design.origins import Origins, measured_from, nearby_origins
 from linmod.design.spec import Spec
 from linmod.design.variables import Evaluation, Options, no_rows_left
 from linmod.errors import LinmodError
@@ -46,6 +47,7 @@ class _Encoder:
     response_levels: tuple[str, ...] | None
     known: frozenset[int] | None
     """The digests of the batches that need not be summed; None if none need be."""
+    origins: Origins | None = None
 
     def _read(self, batch: Batch) -> tuple[Evaluation, Array | None]:
         evaluation = self.plan.evaluation(batch)
@@ -73,7 +75,7 @@ class _Encoder:
         frame = evaluation.frame(self.spec, self.response_levels)
         if any(take(membership.codes, rows).min() < 0 for membership in frame.memberships):
             raise LinmodError(_CHANGED)
-        return [task(frame, rows)]
+        return [task(measured_from(self.origins, frame) if self.origins else frame, rows)]
 
     def tally(self, batch: Batch) -> Tally:
         """The batch's tally."""
@@ -240,6 +242,15 @@ class Batched(Observations):
         other.__dict__.update(self.__dict__)
         other.spec, other.sample = spec, self.sample.with_spec(spec)
         other.encoder = replace(self.encoder, spec=spec)
+        return other
+
+    def nearby_origins(self) -> Origins:
+        return nearby_origins(self.sample, None)
+
+    def measured_from(self, origins: Origins) -> Batched:
+        other = self.with_spec(self.spec)
+        other.sample = measured_from(origins, self.sample)
+        other.encoder = replace(self.encoder, origins=origins)
         return other
 
     def rebuild(self, formula: Formula, **changes: Any) -> Batched:

@@ -31,7 +31,7 @@ from linmod.model import problems
 from linmod.model.abilities import AbsorbedEffects
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import Solution, uncentred
-from linmod.model.prediction import PLAIN, Predictions, Target, Uncertainty
+from linmod.model.prediction import Predictions, Target, Uncertainty
 from linmod.model.protocol import CoefficientTests, Estimator
 from linmod.model.rows import FittedRows
 
@@ -205,10 +205,8 @@ class AbsorbedModel(Regression, AbsorbedEffects):
             variances += np.square(effects.along(Direction(coef, -taken), at, new, rows))
         return Uncertainty(np.sqrt(variances) * covariance.scale, covariance.df, self.scale)
 
-    def predictions(self, newdata: Any, target: Target = PLAIN) -> Predictions:
-        if newdata is None:
-            return self.predict_rows(self._own_frame("predict without newdata"))
-        return super().predictions(newdata, target)
+    def own_predictions(self, target: Target) -> Predictions:
+        return self.predict_rows(self._own_frame("predict without newdata"))
 
     def spans(self, values: Floats) -> bool:
         frame, kept = self.observations.frame("a comparison of fits"), self.design.kept

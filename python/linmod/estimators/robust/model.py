@@ -80,9 +80,6 @@ class RobustModel(Scores, Likelihood):
 
     def robust_covariance(self, request: Request) -> Covariance:
         check_option("type", request.type or "classical", _COVARIANCES)
-        if request.type != "bootstrap" and (near := self.near_origins()) is not self:
-            # It has the same `z`, whose terms do not cancel there.
-            return replace(near.robust_covariance(request), basis=self.parameters.centred_root)
         found = super().robust_covariance(request)
         if request.type == "bootstrap" or found.half is None:
             return found

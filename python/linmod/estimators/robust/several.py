@@ -24,7 +24,7 @@ from linmod.model.covariance import Covariance
 from linmod.model.fit import Fit, as_fit
 from linmod.model.parameters import Mask
 from linmod.model.problems import Problem
-from linmod.model.protocol import Model, Request
+from linmod.model.protocol import Model, Nearby, Request
 from linmod.model.results import Results
 from linmod.report.layout import Grid
 from linmod.report.numbers import format_numbers
@@ -102,6 +102,8 @@ class SeveralEstimator(Record):
 class SeveralModel(SeveralFits):
     """It has its members' design and rank, but no estimates of its own to test or predict from."""
 
+    estimator: SeveralEstimator
+
     def __init__(self, estimator: SeveralEstimator, members: list[Any]) -> None:
         self.members, self.converged = members, all(one.converged for one in members)
         super().__init__(estimator, members[0].observations, members[0].parameters)
@@ -163,6 +165,16 @@ class SeveralModel(SeveralFits):
         other = copy.copy(self)
         other.members = [one.without_covariance() for one in self.members]
         return other
+
+    def nearby_as_chosen(self) -> Nearby | None:
+        found = [near for one in self.members if (near := one.nearby_as_chosen())]
+        if len(found) < len(self.members):
+            return None
+        return Nearby(found[0].origins, SeveralModel(self.estimator, [near.model for near in found]))
+
+    def keep_nearby(self, near: Nearby) -> None:
+        for one, other in zip(self.members, near.model.members, strict=True):
+            one.keep_nearby(Nearby(near.origins, other, one.chosen))
 
     def refit(self, observations: Observations, **options: Any) -> Self:
         model: Any = self.estimator.changed(**options).fit(observations)

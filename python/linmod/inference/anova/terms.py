@@ -141,24 +141,22 @@ def anova(
             fits, test
         )
     if number < 3:
-        model, request = _near_origins(model, number, request)
-        return _of_terms(model, number, None, test, request)
+        return _of_terms(_near_origins(model, number, request), number, None, test, request)
     model, coding = _for_type_three(model)
     table = _of_terms(model, 3, coding, test, request)
     table.notes += _tested_at_zero(model.spec)
     return table
 
 
-def _near_origins(model: Model, type: int, request: Request) -> tuple[Model, Request]:
-    """The fit and covariance for tests of types I and II, which do not depend on the variables' origins."""
-    asked = model.request if request.is_default else request
-    if type == 1 and asked.is_default and isinstance(model, LeastSquares):  # its sums need no coefficient
-        return model, request
-    repeatable = isinstance(asked.type, str | None) and asked.type != "bootstrap"
-    if not repeatable or (asked.is_default and model.chosen is not None):
-        return model, request
-    near = model.near_origins()
-    return near, request if near is model else asked
+def _near_origins(model: Model, type: int, request: Request) -> Model:
+    """The fit for tests of types I and II, which do not depend on the variables' origins."""
+    if not request.is_default:
+        near = model.nearby() if isinstance(request.type, str | None) else None
+    elif type == 1 and model.chosen is None and isinstance(model, LeastSquares):
+        near = None  # its sums need no coefficient
+    else:
+        near = model.nearby_as_chosen()
+    return model if near is None else near.model
 
 
 def _of_terms(

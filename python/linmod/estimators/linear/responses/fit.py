@@ -234,8 +234,9 @@ class MultiResponseFit(Fit, kind="mlm"):
         check_option("type", "response" if type is None else type, (*RESIDUAL_TYPES, "partial"))
         if type == "partial":
             return side_by_side({name: LinearFit(one).residuals(type) for name, one in self.model.each_fit()})
-        frame = self.model.observations.frame("residuals")
-        values = self.model.residual_matrix(frame, type in ("pearson", "deviance"))
+        model = self.model if (near := self.model.nearby_to_predict()) is None else near.model
+        frame = model.observations.frame("residuals")
+        values = model.residual_matrix(frame, type in ("pearson", "deviance"))
         return self._by_response(*label_rows(frame, values, frame.rows))
 
     def predict(
@@ -265,7 +266,7 @@ class MultiResponseFit(Fit, kind="mlm"):
             A column for each response or, with `interval` or `se`, a group of columns under its name. For a
             Polars frame it is Polars', and those columns are named like `a_lower`.
         """
-        model = self.model
+        model, near = self.model, self.model.nearby_to_predict()
         if interval is not None or se or weights is not None or type not in ("response", "link"):
             arguments: Any = (newdata, type, interval, se, level, unseen)
             each = (
@@ -275,7 +276,7 @@ class MultiResponseFit(Fit, kind="mlm"):
         prediction.check_request(model.family, newdata, "response", None, level, offset, None)
         check_option("unseen", unseen, ("raise", "nan"))
         found = model.member(0).predictions(newdata, prediction.Target(unseen, offset))
-        frame = found.frame
+        frame, model = found.frame, model if near is None else near.model
         values = frame.table().multiply(model.parameters.centre, model.solutions.centred_coef)
         values += model.solutions.level
         if frame.offset is not None:

@@ -25,7 +25,7 @@ from linmod.model import problems, statistics
 from linmod.model.abilities import one_response_only
 from linmod.model.covariance import Covariance
 from linmod.model.parameters import outside
-from linmod.model.protocol import OWN, CoefficientTests, Estimator, Request
+from linmod.model.protocol import OWN, CoefficientTests, Estimator, Nearby, Request
 from linmod.model.responses import ResidualProducts, SeveralResponses
 
 if TYPE_CHECKING:
@@ -142,7 +142,9 @@ class ResponsesModel(SeveralResponses):
 
     # Each response's own model.
 
-    def member(self, response: int, rows: Observations | None = None) -> LinearModel:
+    def member(
+        self, response: int, rows: Observations | None = None, near: LinearModel | None = None
+    ) -> LinearModel:
         design, own = self.parameters, self.solutions
         norms = Norms(
             own.residual_norm[response].item(), own.explained_norm[response].item(), self.log_weights
@@ -162,13 +164,19 @@ class ResponsesModel(SeveralResponses):
             model.chosen, model.request = self.covariances[response], self.request
         if self.saved_residuals is not None:
             model.saved_residuals = self.saved_residuals[response]
+        if known := self.known_nearby:
+            near = near or known.model.member(response)
+            known = Nearby(known.origins, near, near.chosen)
+        model.known_nearby = known
         return model
 
     def members(self) -> Iterator[LinearModel]:
         """Every response's model, for use at once: the data is checked for edits only here."""
         frame = self.observations.frame("this") if self.observations.in_memory else None
-        count = len(self.spec.responses)
-        return (self.member(j, response_rows(self.observations, j, frame)) for j in range(count))
+        each = self.known_nearby.model.members() if self.known_nearby else [None] * len(self.spec.responses)
+        return (
+            self.member(j, response_rows(self.observations, j, frame), near) for j, near in enumerate(each)
+        )
 
     def residual_matrix(self, frame: ModelFrame, weighted: bool) -> Floats:
         """The residuals of the frame's `rows`; if `weighted`, times the weights' roots."""
@@ -218,10 +226,16 @@ class ResponsesModel(SeveralResponses):
     def under(self, request: Request) -> Self:
         if not isinstance(request.type, str | None):
             raise one_response_only(self, "a covariance matrix")
+        if not request.is_classical:
+            self.nearby()  # for all the members at once
         return self._with([member.under(request) for member in self.members()])
 
     def without_covariance(self) -> Self:
         return self._with([member.without_covariance() for member in self.members()])
+
+    def _as_chosen(self, near: Self) -> Self:
+        found: list[Any] = [member.nearby_as_chosen() for member in self.members()]
+        return near._with([one.model for one in found])
 
     def _with(self, members: Sequence[LinearModel]) -> Self:
         other = copy.copy(self)
