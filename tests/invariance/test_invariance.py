@@ -64,7 +64,7 @@ def compare(found: Answer, expected: Answer, restated: Restated, change: str) ->
     assert bool(found.separated) == bool(expected.separated)
     assert kept(found.separated) == kept(expected.separated)
     assert_array_equal(found.estimable, expected.estimable)
-    # A prediction is a sum of terms that cancel if the origin is far away, and is rounded as they are.
+    # With no second fit about nearby origins, a prediction is rounded as its terms are, which cancel.
     # Where x moved, the largest is a coefficient times t, which is under 60.
     largest_term = restated.fit.coef.fillna(0).abs().max() * {None: 0, "t": 8, "x": 60}[restated.moved]
     rounding = np.finfo(float).eps * largest_term

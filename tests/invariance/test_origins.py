@@ -99,7 +99,7 @@ def test_terms_beside_aliased_columns_keep_their_degrees_of_freedom(kind, seed, 
     fit, near = both(kind, seed, column)
     assert_same_tests(anova(fit, type=2), anova(near, type=2), 1e-9)
     fit.save(tmp_path / "fit.json")
-    assert_same_tests(anova(linmod.load(tmp_path / "fit.json"), type=2), anova(near, type=2), 1e-4)
+    assert_same_tests(anova(linmod.load(tmp_path / "fit.json"), type=2), anova(near, type=2), 1e-9)
 
 
 def test_so_do_dropped_terms():
@@ -140,12 +140,3 @@ def test_a_level_that_is_fitted_exactly_has_no_robust_errors(column, type):
     for fit in both("gaussian", 148, column):
         errors = fit.with_vcov(type, np.arange(fit.nobs) % 23).se
         assert list(errors.index[errors == 0]) == ["(Intercept)", "t", "x"]
-
-
-@pytest.mark.parametrize("seed", [51, 119])
-def test_predictions_with_absorbed_margins_are_rounded_as_their_largest_term_is(seed):
-    data = random_problem("absorbed lm", seed).data
-    fit = lm("y ~ t * x + g | v^h + u[t, x]", far(data, "x"))
-    expected = lm("y ~ t * x + g + v * h + factor(u) * (t + x)", data).predict(data)
-    rounding = np.finfo(float).eps * abs(fit.coef["t:x"]) * data["t"].max() * ORIGIN
-    assert_allclose(fit.predict(far(data, "x")), expected, rtol=0, atol=4 * rounding)

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 from every_kind import KINDS, forms, rows
 
-from linmod import GroupedFit, LinmodError, load
+from linmod import GroupedFit, LinmodError, lm, load
 
 # Nonsense in a file may give nonsense, and warnings of it.
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning", "ignore::RuntimeWarning")
@@ -95,4 +95,14 @@ def test_a_damaged_field_gives_a_model_or_a_clear_error(name, tmp_path):
         for trail, wrong in random.Random(name).sample(every, min(COUNT, len(every))):
             path.write_text(damaged(document, trail, wrong))
             loaded.append(is_loaded(path, KINDS[name]))
+    assert any(loaded) and not all(loaded)
+
+
+def test_so_does_one_of_a_nearby_fit(tmp_path):
+    path, kind = tmp_path / "model.json", KINDS["lm"]
+    document = document_of(lm("y ~ x * g", DATA.assign(x=DATA["x"] + 1.7e9)).with_vcov("HC1"), path)
+    loaded = []
+    for trail, wrong in damages(document["fits"][0]["nearby"], ("fits", 0, "nearby")):
+        path.write_text(damaged(document, trail, wrong))
+        loaded.append(is_loaded(path, kind))
     assert any(loaded) and not all(loaded)

@@ -11,7 +11,7 @@ import numpy as np
 from linmod import _native
 from linmod.design.building import rebuild
 from linmod.design.frame import ModelFrame
-from linmod.design.origins import Origins, measured_from, nearby_origins
+from linmod.design.origins import Origins, ends_of, measured_from, nearby_origins
 from linmod.design.spec import Spec
 from linmod.errors import LinmodError
 from linmod.formula import Formula
@@ -73,8 +73,8 @@ class Observations:
         """The same rows under a design derived from this one."""
         raise self._refusal("refitting")
 
-    def nearby_origins(self) -> Origins:
-        """Where to measure variables from, if the rows can be read and some product is very far from zero."""
+    def nearby_origins(self, alone: bool) -> Origins:
+        """What the function of this name gives, if the rows can be read."""
         return {}
 
     def measured_from(self, origins: Origins) -> Observations:
@@ -128,8 +128,12 @@ class InMemory(Observations):
     def with_spec(self, spec: Spec) -> InMemory:
         return InMemory(self.frame("refitting").with_spec(spec))
 
-    def nearby_origins(self) -> Origins:
-        return nearby_origins(self._frame, self.active)
+    def nearby_origins(self, alone: bool) -> Origins:
+        frame, rows = self._frame, self.active
+        step = slice(None, None, (frame.n if rows is None else len(rows)) // 200 + 1)
+        return nearby_origins(
+            frame, step if rows is None else rows[step], lambda: ends_of(frame, rows), alone
+        )
 
     def measured_from(self, origins: Origins) -> InMemory:
         return InMemory(measured_from(origins, self.frame("refitting")))

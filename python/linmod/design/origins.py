@@ -3,45 +3,62 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from linmod import _native
 
 if TYPE_CHECKING:
     from linmod._native import Rows
     from linmod.design.frame import ModelFrame
     from linmod.design.spec import Spec
 
+Ends = dict[str, list[tuple[float, float]]]
+"""By a numeric variable's label, the least and greatest value in each of its columns."""
 Origins = dict[str, list[float]]
 """By a variable's label, the value that each of its columns is measured from."""
 # A product with more `remoteness` than this leaves its margins' coefficients fewer than ten digits.
 _REMOTE = 1e5
 
 
-def _ends(frame: ModelFrame, label: str, rows: Rows | slice | None) -> Iterator[tuple[float, float]]:
-    """The least and greatest value in each column of a variable, if it is numeric."""
-    for column in frame.arrays[label] if frame.spec.variables[label].contrast is None else ():
-        values = column if rows is None else column[rows]
-        yield float(values.min()), float(values.max())
+def ends_of(frame: ModelFrame, rows: Rows | slice | None, labels: Iterable[str] | None = None) -> Ends:
+    """Those of these variables, or else of all."""
+    variables, arrays = frame.spec.variables, frame.arrays
+    return {
+        label: [_native.extent(column if rows is None else column[rows])[:2] for column in arrays[label]]
+        for label in labels or variables
+        if variables[label].contrast is None
+    }
 
 
-def _distance(ends: Iterable[tuple[float, float]], constant: float) -> float:
+def joined_ends(first: Ends, second: Ends) -> Ends:
+    """Those of two sets of rows together."""
+    return {
+        label: [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(own, second[label], strict=True)]
+        for label, own in first.items()
+    }
+
+
+def _distance(ends: Iterable[tuple[float, float]], constant: float = 1.0) -> float:
     return max(
-        (max(-low, high) / (high - low) if high > low else constant for low, high in ends), default=1.0
+        max(-low, high) / (high - low) if high > low else constant if low else 1.0 for low, high in ends
     )
 
 
-def remoteness(frame: ModelFrame, rows: Rows | slice | None, constant: float = 1.0) -> float:
-    """How many times larger a product such as `t:g` is than it would be if its variables began at zero.
+def _remoteness(products: Iterable[Iterable[str]], ends: Ends, constant: float = 1.0) -> float:
+    """`constant` is the factor of a variable that has one value, other than 0, in these rows."""
+    most = 1.0
+    for labels in products:
+        most = max(most, math.prod([_distance(ends[label], constant) for label in labels if label in ends]))
+    return most
 
-    `constant` is the factor of a variable that has one value in these rows.
-    """
-    products = [term.variables for term in frame.spec.terms if len(term.variables) > 1]
-    if not products:
-        return 1.0
-    distances = {label: _distance(_ends(frame, label, rows), constant) for label in set().union(*products)}
-    return max(math.prod(map(distances.__getitem__, labels)) for labels in products)
+
+def remoteness(frame: ModelFrame, rows: Rows | None) -> float:
+    """How many times larger a product such as `t:g` is than it would be if its variables began at zero."""
+    products = frame.spec.products
+    return _remoteness(products, ends_of(frame, rows, set().union(*products))) if products else 1.0
 
 
 def _has_margins(spec: Spec, label: str, has_constant: bool) -> bool:
@@ -79,21 +96,25 @@ def _is_movable(spec: Spec, label: str) -> bool:
     return all(_has_margins(design, label, constant) for design, constant in designs)
 
 
-def nearby_origins(frame: ModelFrame, rows: Rows | None) -> Origins:
+def nearby_origins(
+    frame: ModelFrame, sample: Rows | slice | None, all_ends: Callable[[], Ends], alone: bool
+) -> Origins:
     """The middle of each distant variable that the model does not depend on the origin of.
 
-    There are none unless some product is very far from zero.
+    There are none unless some product, or with `alone` any term, is very far from zero. A sample's range is
+    no wider than the whole one, so it can spare a look at every row.
     """
-    # A sample's range is no wider than the whole one, so it can spare a look at every row.
-    step = slice(None, None, (frame.n if rows is None else len(rows)) // 200 + 1)
-    if remoteness(frame, step if rows is None else rows[step], math.inf) < _REMOTE:
+    spec = frame.spec
+    products = [term.variables for term in spec.terms] if alone else spec.products
+    if _remoteness(products, ends_of(frame, sample, set().union(*products)), math.inf) < _REMOTE:
         return {}
-    origins = {}
-    for label in frame.spec.variables if remoteness(frame, rows) >= _REMOTE else ():
-        ends = list(_ends(frame, label, rows))
-        if _distance(ends, 1.0) > 10 and _is_movable(frame.spec, label):
-            origins[label] = [low / 2 + high / 2 for low, high in ends]
-    return origins
+    if _remoteness(products, ends := all_ends()) < _REMOTE:
+        return {}
+    return {
+        label: [low / 2 + high / 2 for low, high in own]
+        for label, own in ends.items()
+        if _distance(own) > 10 and _is_movable(spec, label)
+    }
 
 
 def measured_from(origins: Origins, frame: ModelFrame) -> ModelFrame:

@@ -171,6 +171,11 @@ class Spec:
         return (0,) * self.intercept + tuple(itertools.chain.from_iterable(numbers))
 
     @cached_property
+    def products(self) -> list[tuple[str, ...]]:
+        """The variables of each term that has several."""
+        return [term.variables for term in self.terms if len(term.variables) > 1]
+
+    @cached_property
     def layout(self) -> _native.Layout:
         """The engine's description. Numeric columns and factors are each counted in variable order."""
         places: dict[str, Any] = {}

@@ -197,6 +197,8 @@ class JointScores(Sandwiches):
     The bread is the classical covariance, whose scale is 1. HC2, HC3 and CR2 need leverage, and are refused.
     """
 
+    has_centres = False
+
     @abstractmethod
     def scorer(self) -> Callable[[ModelFrame], Floats]:
         """What gives a frame's `rows` their scores. It must pickle, and those rows have positive weights.

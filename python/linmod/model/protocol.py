@@ -260,6 +260,8 @@ class Model(Fitted):
     """Which of the `mean_functions` marginal means are of by default, where that is not the first."""
     ignores_origins: ClassVar[bool] = False
     """Whether a fit to other columns with the same span is the same fit, as it is not under a penalty."""
+    has_centres: ClassVar[bool] = True
+    """Whether its `parameters` are also on centred columns, so that only products lose digits far from 0."""
     known_nearby: Nearby | Literal[False] | None = None
     """What `nearby` has found: False if there is no such fit, and None before it has looked."""
 
@@ -457,12 +459,14 @@ class Model(Fitted):
 
     def fit_nearby(self) -> Nearby | None:
         """What `nearby` keeps."""
+        if self.has_centres and not self.spec.products:
+            return None
         parameters = self.parameters
         if not (self.ignores_origins and self.converged and parameters.is_known):
             return None
-        if not (origins := self.observations.nearby_origins()):
-            return None
         try:
+            if not (origins := self.observations.nearby_origins(alone=not self.has_centres)):
+                return None
             model = self.estimator.changed().fit(self.observations.measured_from(origins))
         except Exception:  # the data was edited, or its library can no longer read it: this fit must do
             return None

@@ -21,7 +21,7 @@ from linmod.design.lazy.kept import Kept
 from linmod.design.lazy.level_counts import LevelCounts
 from linmod.design.lazy.transforms import Plan, columns_of, make_plan
 from linmod.design.observations import Observations, T, take
-from linmod.design.origins import Origins, measured_from, nearby_origins
+from linmod.design.origins import Origins, ends_of, joined_ends, measured_from, nearby_origins
 from linmod.design.spec import Spec
 from linmod.design.variables import Evaluation, Options, no_rows_left
 from linmod.errors import LinmodError
@@ -244,8 +244,8 @@ class Batched(Observations):
         other.encoder = replace(self.encoder, spec=spec)
         return other
 
-    def nearby_origins(self) -> Origins:
-        return nearby_origins(self.sample, None)
+    def nearby_origins(self, alone: bool) -> Origins:
+        return nearby_origins(self.sample, None, lambda: self.fold(ends_of, joined_ends), alone)
 
     def measured_from(self, origins: Origins) -> Batched:
         other = self.with_spec(self.spec)

@@ -15,7 +15,7 @@ from linmod.design.observations import Observations, take
 from linmod.errors import LinmodError, check_option
 from linmod.model.abilities import Likelihood, Scores
 from linmod.model.covariance import Covariance
-from linmod.model.protocol import Request
+from linmod.model.protocol import Nearby, Request
 from linmod.model.request import COVARIANCES
 from linmod.model.rows import FittedRows
 
@@ -77,6 +77,13 @@ class RobustModel(Scores, Likelihood):
 
     def rows(self, need: str = "this") -> FittedRows:
         return ScoredRows(self, need)
+
+    def fit_nearby(self) -> Nearby | None:
+        """Where the loss has several minima, rounding may lead the second fit to another."""
+        if (near := super().fit_nearby()) is None:
+            return None
+        own, other = (rows.active(rows.response_residuals) for rows in (self.rows(), near.model.rows()))
+        return near if np.abs(own - other).max() <= 1e-3 * np.abs(other).mean() else None
 
     def robust_covariance(self, request: Request) -> Covariance:
         check_option("type", request.type or "classical", _COVARIANCES)
