@@ -16,7 +16,8 @@ from linmod.statsmodels.base.data import ModelData
 from linmod.statsmodels.base.model import formula_input
 from linmod.statsmodels.base.prediction import check_alpha
 from linmod.statsmodels.graphics.influence import name_points
-from linmod.statsmodels.regression.linear_model import OLS, WLS, CorrelatedResults, RegressionResults
+from linmod.statsmodels.regression.linear_model import OLS, WLS
+from linmod.statsmodels.regression.linear_results import CorrelatedResults, RegressionResults
 from linmod.statsmodels.unsupported import NotSupportedError, differs, missing_from, refuse
 
 if TYPE_CHECKING:

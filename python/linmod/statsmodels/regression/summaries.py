@@ -12,7 +12,7 @@ from linmod.statsmodels.iolib import summary, summary2
 from linmod.statsmodels.stats.stattools import MIN_OMNIBUS, durbin_watson, jarque_bera, omni_normtest
 
 if TYPE_CHECKING:
-    from linmod.statsmodels.regression.linear_model import RegressionResults
+    from linmod.statsmodels.regression.linear_results import RegressionResults
 
 _ILL_CONDITIONED = 1000
 _CLASSICAL = "Standard errors take the model's assumptions about the errors' variance to hold."

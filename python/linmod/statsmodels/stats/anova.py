@@ -19,7 +19,7 @@ from linmod.inference.anova.sums_of_squares import adjusted_for, term_sums
 from linmod.inference.anova.table import anova_type, f_test, per_df
 from linmod.inference.anova.terms import check_full_rank
 from linmod.statsmodels.iolib.summary2 import Summary
-from linmod.statsmodels.regression.linear_model import CorrelatedResults, RegressionResults
+from linmod.statsmodels.regression.linear_results import CorrelatedResults, RegressionResults
 from linmod.statsmodels.unsupported import NotSupportedError, Partial, differs, missing_from, refuse
 
 __getattr__ = missing_from(__name__)

@@ -15,7 +15,8 @@ from linmod.estimators.linear import LinearEstimator
 from linmod.inference.anova.table import chi_squared_p
 from linmod.model import statistics
 from linmod.statsmodels.base.data import ModelData
-from linmod.statsmodels.regression.linear_model import OLS, WLS, CorrelatedResults, RegressionResults
+from linmod.statsmodels.regression.linear_model import OLS, WLS
+from linmod.statsmodels.regression.linear_results import CorrelatedResults, RegressionResults
 from linmod.statsmodels.stats.contrast import ContrastResults
 from linmod.statsmodels.stats.stattools import read_residuals
 from linmod.statsmodels.unsupported import NotSupportedError, choose, differs, missing_from, refuse

@@ -9,7 +9,7 @@ import numpy as np
 from linmod.errors import LinmodError
 from linmod.statsmodels.base.members import Vector
 from linmod.statsmodels.base.prediction import interval
-from linmod.statsmodels.regression.linear_model import RegressionResults
+from linmod.statsmodels.regression.linear_results import RegressionResults
 
 
 def wls_prediction_std(
