@@ -97,3 +97,38 @@ def test_whole_plots_are_compared_with_their_own_error():
     assert_allclose(pairs.std_error, np.sqrt((residuals**2).sum() / 10 * 2 / 6), rtol=1e-6)
     assert_allclose(pairs.df, 10, rtol=1e-6)
     assert pairs.p_value.iloc[2] == pytest.approx(0.2458, abs=5e-5)
+
+
+@pytest.mark.parametrize("lone", [False, True])
+def test_a_large_poisson_fit_has_the_errors_of_its_likelihood(lone):
+    """Slopes within the groups are far better determined than the level that they share."""
+    rng, n, groups = np.random.default_rng(4), 30_000, 8
+    u, g, x = np.arange(n) % groups, rng.integers(4, size=n), rng.normal(size=n)
+    y = rng.poisson(np.exp(1 + 0.3 * x + 0.1 * g + rng.normal(0, 0.7, groups)[u]))
+    g[0], y[0] = 4 if lone else g[0], 3  # a level with a single row
+    fit = glmer("y ~ 0 + factor(g) + x + (1 | u)", {"y": y, "g": g, "x": x, "u": u}, "poisson")
+    X = np.column_stack([np.eye(g.max() + 1)[g], x])
+    by_group = np.eye(groups)[u].T
+
+    def gradient(parameters):
+        """Laplace's approximation needs only each group's totals, and complex steps differentiate it."""
+        beta, variance = parameters[:-1], parameters[-1]
+        rates = np.exp(X @ beta)
+        counts, totals, by_beta = by_group @ y, by_group @ rates, (by_group * rates) @ X
+
+        def criterion(totals, variance):
+            b = np.log(counts / totals)
+            for _ in range(20):
+                b = b + (counts - totals * np.exp(b) - b / variance) / (totals * np.exp(b) + 1 / variance)
+            fitted = totals * np.exp(b)
+            return fitted - counts * b + b * b / variance / 2 + np.log(1 + variance * fitted) / 2
+
+        by_variance = criterion(totals, variance + 1e-30j).imag.sum() * 1e30
+        return np.append(criterion(totals + 1e-30j, variance).imag * 1e30 @ by_beta - y @ X, by_variance)
+
+    best = np.append(fit.coef, fit.variances.estimate[0] ** 2)
+    # The level that the columns share gets a step of its own.
+    steps = 1e-4 * np.eye(len(best))
+    steps[0, : X.shape[1] - 1] = 1e-4
+    hessian = np.linalg.solve(steps, [(gradient(best + h) - gradient(best - h)) / 2 for h in steps])
+    assert_allclose(fit.se, np.sqrt(np.linalg.inv(hessian).diagonal()[:-1]), rtol=2e-6)

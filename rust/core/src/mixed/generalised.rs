@@ -11,7 +11,7 @@ use crate::kernels::products::{axpy, lane_sum};
 use crate::runtime::simd::vectorised;
 use crate::runtime::{ensure_memory, threads, zeros};
 use crate::{Error, Result};
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DVector, Dyn, SymmetricEigen};
 use std::sync::Arc;
 
 /// The rows that one thread takes at a time.
@@ -24,6 +24,8 @@ pub struct Mode {
     pub(super) extra: f64,
     pub(super) roots: Vec<DMatrix<f64>>,
     pub(super) u: Effects,
+    /// Newton's next step in `u`, which was too short to take.
+    step: Effects,
     pub(super) rows: Working,
     /// `Z' W Z`
     pub(super) blocks: Blocks,
@@ -163,7 +165,7 @@ impl Laplace {
             step = factored.solve(&self.structure, slope.clone());
             let decrement = inner(&step, &slope)[0] / count;
             if decrement < 1e-20 || (decrement < 1e-12 && decrement > 0.1 * earlier) {
-                return Ok(Some(Mode { coef, extra, roots, u, rows, blocks, sums, factored }));
+                return Ok(Some(Mode { coef, extra, roots, u, step, rows, blocks, sums, factored }));
             }
             (best, earlier, halvings) = (objective, decrement, 0);
             add(&mut u, 1.0, &step);
@@ -201,7 +203,9 @@ impl Laplace {
             self.pattern.add_variances(&covariance, chunk * CHUNK, &mut variances);
             pulls.iter_mut().zip(variances).for_each(|(pull, variance)| *pull *= variance);
         })?;
-        let pulled = mode.factored.regress(&self.structure, &self.pattern.products(None, &[&pulls])?);
+        let mut pulled = mode.factored.regress(&self.structure, &self.pattern.products(None, &[&pulls])?);
+        // The scores magnify what is left of the modes' error by each level's weight, so they allow for it.
+        add(&mut pulled, -2.0, &mode.step);
         let effects = scaled(&pulled, &mode.roots);
         threads::for_each(pulls.chunks_mut(CHUNK), 8 * n, |chunk, pulls| {
             let (mut moved, first) = (zeros(pulls.len()), chunk * CHUNK);
@@ -246,6 +250,15 @@ impl Laplace {
         let (weights, mut totals) = (Some(&mode.rows.weights[..]), DMatrix::zeros(self.width(), self.width()));
         add_totals(&mut totals, weights, &self.columns())?;
         Ok((self.pattern.products(weights, &self.columns())?, totals))
+    }
+
+    /// The modes `u` that each column of `x` would have, and about the second derivatives by the coefficients.
+    fn fixed_curvature(&self, mode: &Mode) -> Result<(Effects, DMatrix<f64>)> {
+        let (border, totals) = self.weighted(mode)?;
+        let sums = mode.factored.scale(&border);
+        let solved = mode.factored.solve(&self.structure, sums.clone());
+        let curvature = (totals - inner(&sums, &solved)) * 2.0;
+        Ok((solved, curvature))
     }
 }
 
@@ -296,13 +309,11 @@ impl Criterion for Laplace {
 
     fn curvature(&mut self, point: &Point, mode: &Arc<Mode>) -> Result<DMatrix<f64>> {
         let (moves, products) = average_information(&self.structure, &mode.factored, point, &mode.u);
-        let ((border, totals), roots, width) = (self.weighted(mode)?, products.nrows(), self.width());
-        let sums = mode.factored.scale(&border);
-        let solved = mode.factored.solve(&self.structure, sums.clone());
+        let ((solved, fixed), roots, width) = (self.fixed_curvature(mode)?, products.nrows(), self.width());
         let mut curvature = DMatrix::zeros(roots + self.free(), roots + self.free());
         curvature.view_mut((0, 0), (roots, roots)).copy_from(&products);
         curvature.view_mut((roots, 0), (width, roots)).copy_from(&inner(&solved, &moves));
-        curvature.view_mut((roots, roots), (width, width)).copy_from(&((totals - inner(&sums, &solved)) * 2.0));
+        curvature.view_mut((roots, roots), (width, width)).copy_from(&fixed);
         if self.response.extra != Extra::None {
             const STEP: f64 = 0.05;
             self.last = Some(mode.clone());
@@ -313,6 +324,12 @@ impl Criterion for Laplace {
         }
         curvature.fill_upper_triangle_with_lower_triangle();
         Ok(curvature)
+    }
+
+    fn free_axes(&self, mode: &Arc<Mode>) -> Result<Option<SymmetricEigen<f64, Dyn>>> {
+        let curvature = self.fixed_curvature(mode)?.1;
+        let usable = self.width() > 0 && curvature.iter().all(|value| value.is_finite());
+        Ok(usable.then(|| curvature.try_symmetric_eigen(1e-15, 9999)).flatten())
     }
 
     fn noise(&self, mode: &Arc<Mode>) -> f64 {

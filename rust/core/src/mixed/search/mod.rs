@@ -12,7 +12,7 @@ pub use point::{Point, Root, Term};
 
 use super::system::{Effects, Factored, Stack, Structure, inner};
 use crate::Result;
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DVector, Dyn, SymmetricEigen};
 
 /// A criterion's derivatives at a point. The matrices are each factor's, in the units of `u`.
 #[derive(Clone)]
@@ -41,6 +41,11 @@ pub trait Criterion {
 
     /// A positive approximation to the second derivatives by [`Point::entries`], and then the free parameters.
     fn curvature(&mut self, point: &Point, state: &Self::State) -> Result<DMatrix<f64>>;
+
+    /// About the second derivatives by the leading free parameters, along their principal axes.
+    fn free_axes(&self, _state: &Self::State) -> Result<Option<SymmetricEigen<f64, Dyn>>> {
+        Ok(None)
+    }
 
     /// The relative error of the gradient at this point.
     fn slope_noise(&self, state: &Self::State) -> f64 {

@@ -169,17 +169,25 @@ fn differenced<C: Criterion>(
     scales: &DVector<f64>,
     mut visit: impl FnMut(usize, f64, &C::State),
 ) -> Result<DMatrix<f64>> {
-    // One-sided differences halve the time of a large fit. They leave six digits, or four if it is ill-conditioned.
+    // One-sided differences halve the time of a large fit. They leave about six digits.
     let noise = criterion.slope_noise(&place.state);
     let central = criterion.cost() * scales.len() < 20_000_000 || noise > 1e-13;
     let share = if central { (0.1 * noise.cbrt()).clamp(1e-4, 0.03) } else { 1e-6 };
     let here = place.by_covariances(&place.gradient, &place.free).component_mul(&place.jacobian());
-    let mut hessian = DMatrix::zeros(scales.len(), scales.len());
-    for (a, scale) in scales.iter().enumerate() {
-        let (length, mut step) = (scale * share, vec![0.0; scales.len()]);
+    let mut hessian = DMatrix::<f64>::zeros(scales.len(), scales.len());
+    // Their error is in proportion to the curvature, so a stiff direction must not share a step with a slack one.
+    let (mut axes, first) = (DMatrix::identity(scales.len(), scales.len()), place.point.entries().count());
+    let mut lengths = scales * share;
+    if !central && let Some(SymmetricEigen { eigenvectors, eigenvalues }) = criterion.free_axes(&place.state)? {
+        axes.view_mut((first, first), eigenvectors.shape()).copy_from(&eigenvectors);
+        // Two millionths of a standard error, which is short even for a level that has a single row.
+        let own = lengths.iter_mut().skip(first).zip(&eigenvalues);
+        own.for_each(|(length, bend)| *length = length.min(3e-6 / bend.sqrt()));
+    }
+    for (a, &length) in lengths.iter().enumerate() {
         let sides: &[(f64, f64)] = if central { &[(1.0, 0.5), (-1.0, -0.5)] } else { &[(1.0, 1.0)] };
         for (side, weight) in sides {
-            step[a] = side * length;
+            let step: Vec<_> = axes.column(a).iter().map(|along| along * side * length).collect();
             let point = place.point.moved(&step);
             let (_, state) = criterion.value(&point)?.ok_or(Error::Overflow)?;
             let slope = criterion.slope(&point, &state)?;
@@ -193,7 +201,7 @@ fn differenced<C: Criterion>(
             visit(a, weight / length, &state);
         }
     }
-    Ok(hessian.symmetric_part())
+    Ok((hessian * axes.transpose()).symmetric_part())
 }
 
 /// Newton's step in natural units, downhill even where the curvature is negative.
