@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -31,9 +32,11 @@ from linmod.estimators.joint import (
 )
 from linmod.families import Family
 from linmod.formula import Formula
+from linmod.inference.effects.limits import FAR, HasMargins, Margins, Signs
 from linmod.model import problems, statistics
 from linmod.model.covariance import Covariance
 from linmod.model.mean import LinearPredictor
+from linmod.model.parameters import Mask
 from linmod.model.problems import Problem
 from linmod.model.protocol import CoefficientTests
 
@@ -42,8 +45,6 @@ if TYPE_CHECKING:
 
 LINKS = ("logit", "probit", "cloglog")
 MAX_CLASSES = 500
-# How far beyond its neighbour a threshold is put that no row lies beyond.
-_FAR = 100.0
 
 
 class Cumulative(Family):
@@ -92,6 +93,27 @@ def _mean_class(loss: Loss, eta: Floats) -> tuple[Floats, Floats]:
     means, slopes = _probabilities(loss, eta)
     numbers = np.arange(1.0, len(means) + 1)[None]
     return numbers @ means, np.tensordot(numbers, slopes, 1)
+
+
+class _Ends(Margins):
+    """Each threshold less the latent predictor. Those of `cum.prob` are `direct`: they are its predictors."""
+
+    def __init__(self, count: int, direct: bool) -> None:
+        super().__init__()
+        self.direct, self.ends = direct, np.eye(count)
+        self.ends[:, 0] = -1  # this matrix is its own inverse
+
+    def required(self, eta: Floats, y: Floats, moved: Mask) -> Iterator[Floats]:
+        return (own[:, None] * np.sign(own @ eta) for own in self.ends)
+
+    def settled(self, eta: Floats, signs: Signs) -> Floats:
+        if self.direct:
+            return super().settled(eta, signs)
+        ends, sides = self.ends @ eta, np.array([signs(own[:, None]) for own in self.ends])
+        for side in (1, -1):  # those that go the same way keep their gaps
+            going = sides == side
+            ends += side * going * np.max(going * (FAR - side * ends), axis=0).clip(0)
+        return self.ends @ np.where(np.isnan(sides), np.nan, ends)
 
 
 class OrdinalEstimator(JointEstimator):
@@ -188,12 +210,12 @@ class OrdinalEstimator(JointEstimator):
         if found.divergent.size:
             found.divergent[:k][np.abs(found.divergent[:k]) < 0.1] = 0  # the rounding of a difference
         if len(beyond := (places - own).nonzero()[0]):
-            found.coef[beyond] += _FAR * (places - own)[beyond]
+            found.coef[beyond] += FAR * (places - own)[beyond]
             found.divergent = np.hstack([found.divergent, 1e7 * np.eye(k + p - 1)[:, beyond]])
         return self.model(observations, found, nobs, totals)
 
 
-class OrdinalModel(ClassModel):
+class OrdinalModel(ClassModel, HasMargins):
     """A fitted cumulative link model."""
 
     estimator: OrdinalEstimator
@@ -211,6 +233,9 @@ class OrdinalModel(ClassModel):
 
     def term_loadings(self) -> list[Floats]:
         return [np.asarray(self.estimator.latent(self.spec, 0.0, 1.0).loadings)]
+
+    def margins(self, mode: str) -> Margins:
+        return _Ends(len(self.totals) - 1, mode == "cum.prob")
 
     def quantity(self, type: str, at: Any = None) -> Quantity:
         spec, estimator, k = self.spec, self.estimator, len(self.totals) - 1

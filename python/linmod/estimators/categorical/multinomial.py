@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +18,10 @@ from linmod.estimators.categorical.classes import ClassModel, class_totals
 from linmod.estimators.categorical.summary import MultinomSummary
 from linmod.estimators.joint import Fitting, JointEstimator, Maximum, Quantity, check_size, predictor_on
 from linmod.families import Family
+from linmod.inference.effects.limits import FAR, HasMargins, Margins, Signs
 from linmod.model.covariance import Covariance
 from linmod.model.mean import LinearPredictor
+from linmod.model.parameters import Mask
 
 if TYPE_CHECKING:
     from linmod._native import Floats, Loss, Rows, Table
@@ -51,6 +54,23 @@ def _with_slopes(baseline: int, eta: Floats) -> tuple[Floats, Floats]:
     slopes[own, own] = 0
     slopes[own, own] = -slopes.sum(axis=1)
     return means, np.delete(slopes, baseline, axis=1)
+
+
+class _AgainstLikeliest(Margins):
+    """Each class's log odds against the row's most likely class."""
+
+    def required(self, eta: Floats, y: Floats, moved: Mask) -> Iterator[Floats]:
+        classes = np.eye(len(eta), len(eta) + 1)  # the baseline is last
+        top = classes[:, (classes.T @ eta).argmax(axis=0)]
+        return (top - own[:, None] for own in classes.T)
+
+    def settled(self, eta: Floats, signs: Signs) -> Floats:
+        classes, top = np.eye(len(eta), len(eta) + 1), np.zeros_like(eta)
+        for own in classes.T[:-1, :, None]:
+            top = np.where(signs(own - top) > 0, own, top)
+        sides = np.array([signs(own - top) for own in classes.T[:, :, None]])
+        odds = np.where(sides == 0, classes.T @ eta - (top * eta).sum(axis=0), -FAR)
+        return np.where((sides <= 0).all(axis=0), odds[:-1] - odds[-1], np.nan)
 
 
 class MultinomEstimator(JointEstimator):
@@ -123,7 +143,7 @@ class MultinomEstimator(JointEstimator):
         return self.model(observations, maximum, nobs, totals)
 
 
-class MultinomModel(ClassModel):
+class MultinomModel(ClassModel, HasMargins):
     """A fitted multinomial logit."""
 
     estimator: MultinomEstimator
@@ -141,6 +161,9 @@ class MultinomModel(ClassModel):
 
     def term_loadings(self) -> list[Floats]:
         return [np.asarray(predictor.loadings) for predictor in self.estimator.predictors(self.spec)]
+
+    def margins(self, mode: str) -> Margins:
+        return _AgainstLikeliest()
 
     def quantity(self, type: str, at: Any = None) -> Quantity:
         spec, baseline = self.spec, self.estimator.place(self.spec)

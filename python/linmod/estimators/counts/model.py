@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,10 @@ from linmod.errors import ConvergenceWarning, LinmodError
 from linmod.estimators.counts import distributions
 from linmod.estimators.counts.summary import CountSummary
 from linmod.estimators.joint import JointModel, Quantity
+from linmod.inference.effects.limits import FAR, LARGE, HasMargins, Margins, Signs, pushed
 from linmod.model import problems, statistics
 from linmod.model.covariance import Covariance
+from linmod.model.parameters import Mask
 from linmod.model.problems import Problem
 
 if TYPE_CHECKING:
@@ -37,7 +39,37 @@ def _counts(at: Any, largest: float) -> list[int]:
     return list(dict.fromkeys(map(int, given.tolist())))
 
 
-class CountModel(JointModel):
+class _Parts(Margins):
+    """The two parts' predictors. A row that either makes surely zero needs nothing of the other."""
+
+    def __init__(self, hurdle: bool, both: bool, logarithmic: bool) -> None:
+        super().__init__()
+        self.hurdle, self.both, self.logarithmic = hurdle, both, logarithmic
+
+    def required(self, eta: Floats, y: Floats, moved: Mask) -> Iterator[Floats]:
+        count, zero = np.eye(2)[:, :, None]
+        if self.hurdle:
+            return iter([-count * (y > 0), zero * np.where(y > 0, 1, -1)])
+        # Either part can explain a zero, so a mean of one part alone cannot count on the fit's choice.
+        absent, extra = (y == 0) & (eta[0] < -LARGE), (y == 0) & (eta[1] > LARGE)
+        if not self.both:
+            absent, extra = absent & ~moved[1], extra & ~moved[0]
+        return iter([-count * absent, -zero * (y > 0), zero * extra])
+
+    def settled(self, eta: Floats, signs: Signs) -> Floats:
+        if not self.both:
+            return super().settled(eta, signs)
+        sides, all_zero = np.array([signs(own) for own in np.eye(2)[:, :, None]]), -1 if self.hurdle else 1
+        if self.logarithmic:  # the mean vanishes with theta, and their stand-ins keep the ratio
+            sides[0, sides[0] < 0] = 0
+        eta = pushed(eta, sides)
+        eta[:, (sides[1] == all_zero) & (sides[0] != 0)] = np.array([[0], [all_zero * FAR]])
+        if not self.hurdle:
+            eta[1, (sides[0] < 0) & np.isnan(sides[1])] = 0
+        return eta
+
+
+class CountModel(JointModel, HasMargins):
     """Its one total is the largest count."""
 
     estimator: CountEstimator
@@ -84,6 +116,10 @@ class CountModel(JointModel):
 
     def term_loadings(self) -> list[Floats]:
         return [np.eye(len(self.spec.names), len(self.names))]
+
+    def margins(self, mode: str) -> Margins:
+        hurdle, both = self.estimator.is_hurdle, len(self.mean_functions()[mode].predictors) == 2
+        return _Parts(hurdle, both, hurdle and self._theta_is_limit and not self.theta)
 
     def quantity(self, type: str, at: Any = None) -> Quantity:
         predictors, hurdle = self.estimator.predictors(self.spec), self.estimator.is_hurdle

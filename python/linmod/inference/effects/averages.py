@@ -16,6 +16,7 @@ import numpy as np
 
 from linmod.design import ModelFrame
 from linmod.design.observations import take
+from linmod.inference.effects.limits import Limits, Moves, at_limit, varying_part
 from linmod.inference.effects.population import Population
 from linmod.inference.effects.scenario import Slopes
 from linmod.model.mean import LinearPredictor, MeanFunction
@@ -38,11 +39,13 @@ class Average(NamedTuple):
     """By the centred parameters, along a last axis."""
     design: Floats
     """By predictor and group, the linear function of the parameters that it rests on, if some are aliased
-    or infinite. The last axis is empty otherwise."""
+    or infinite. The last axis is empty otherwise. Under `limits`, it is NaN where a row is not estimable."""
     common: Floats | float = 0.0
     """What `value` leaves out, so that it costs a difference no digits."""
     by_row: Floats | float = 0.0
     """Where there are `levels`, the derivative of each row's own value by its linear predictor."""
+    drift: Floats | float = 0.0
+    """Under `limits`, how far separation moves the rates that a slope is made of, as `divergent` measures."""
 
 
 @dataclass(eq=False)
@@ -57,6 +60,8 @@ class Averages:
     """The model's own linear predictor, where that includes the effects of grouping factors' levels."""
     levels: Callable[[Floats, Floats], tuple[Floats, Floats]] | None = None
     """What absorbed effects add to the errors, as `AbsorbedLevels` finds it."""
+    limits: Limits | None = None
+    """With these, separated rows count at their limits, and as NaN where they have none."""
 
     @cached_property
     def _count(self) -> int:
@@ -92,10 +97,12 @@ class Averages:
 
     @np.errstate(all="ignore")
     def _averaged(self, task: Callable[[Averages], Average]) -> Average:
-        value, gradient, design, common, by_row = map(sum, zip(*map(task, self._blocks()), strict=True))
+        value, gradient, design, common, by_row, drift = map(
+            sum, zip(*map(task, self._blocks()), strict=True)
+        )
         total = self._total
         return Average(
-            value / total, gradient / total[:, None], design / total[:, None], common / total, by_row
+            value / total, gradient / total[:, None], design / total[:, None], common / total, by_row, drift
         )
 
     @cached_property
@@ -104,12 +111,12 @@ class Averages:
 
     def _fixed(self, predictor: LinearPredictor, frame: ModelFrame) -> Floats:
         """A predictor without its constant and the levels' effects; NaN where it is not estimable."""
-        coef, null_space, table = self.parameters.centred_coef, self.parameters.null_space, frame.table()
-        eta = table.multiply(predictor.centre, predictor.by_column(coef)[:, None])[:, 0]
-        if predictor.offset and (offset := frame.offset) is not None:
-            eta += predictor.offset * take(offset, frame.rows)
+        eta, null_space = (
+            varying_part(predictor, frame, self.parameters.centred_coef),
+            self.parameters.null_space,
+        )
         if null_space.size and self.predict is None:
-            eta[outside(table, predictor.by_column(null_space))] = np.nan
+            eta[outside(frame.table(), predictor.by_column(null_space))] = np.nan
         return eta
 
     @cached_property
@@ -125,25 +132,27 @@ class Averages:
 
     @cached_property
     def _eta(self) -> Floats:
-        return self._varying + self._common
+        eta = self._varying + self._common
+        return self.limits.settled(eta, self._moves) if self.limits else eta
 
     @cached_property
     def _at(self) -> tuple[Floats, Floats]:
-        return self.mean.at(self._eta)
+        return at_limit(self.mean, self._eta, self._moves) if self.limits else self.mean.at(self._eta)
+
+    @cached_property
+    def _moves(self) -> Moves:
+        return Moves.of_frame(self.mean.predictors, self.frame, self.parameters.divergent)
 
     @cached_property
     def _escape(self) -> Floats:
         """How the predictors move under a mix of the separating directions, at most by 1 in each row."""
-        divergent, moved = self.parameters.divergent, np.zeros_like(self._varying)
-        for own, one, frame in zip(moved, self.mean.predictors, self._frames, strict=True):
-            directions, table = one.by_column(divergent), frame.table()
-            mix = directions @ np.cos(np.arange(divergent.shape[1]))[:, None]
-            own[:] = table.multiply(0 * one.centre, mix)[:, 0] * outside(table, directions)
+        moved = self._moves.mixed
         return np.nan_to_num(moved / np.abs(moved).max(axis=0))
 
     def _in_limit(self, factors: Floats) -> Floats:
         """The same, but NaN in a separated row whose value has not levelled off at a limit."""
-        moving = np.abs((factors * self._escape).sum(axis=1, keepdims=True)) > _LEVEL * np.abs(factors).mean()
+        typical = np.nan_to_num(np.abs(factors), posinf=0.0).mean()
+        moving = np.abs((factors * self._escape).sum(axis=1, keepdims=True)) > _LEVEL * typical
         # What is left of a lone predictor's derivative would be magnified by its all but infinite error.
         return np.where(moving, np.nan, factors * (self._escape == 0) if len(self._escape) == 1 else factors)
 
@@ -168,12 +177,15 @@ class Averages:
 
     def _no_design(self) -> Floats:
         width = len(self.parameters.centred_coef) * self._is_degenerate
-        return np.zeros((len(self.mean.predictors), self.population.size, width))
+        design = np.zeros((len(self.mean.predictors), self.population.size, width))
+        if self.limits and self.parameters.null_space.size:
+            design += 0 * self.population.totals(self._varying + self._common)[..., None]
+        return design
 
     def _sum_of_means(self) -> Average:
         population, design, (means, slopes) = self.population, self._no_design(), self._at
         for k, one in enumerate(self.mean.predictors if self._is_degenerate else ()):
-            design[k] = one.by_parameter(
+            design[k] += one.by_parameter(
                 population.column_totals(self._frames[k], 0 * one.centre, self._ones)[0]
             )
         by_row = slopes[0, 0] if self.levels else 0.0
@@ -216,7 +228,7 @@ class Averages:
                     plain[:, columns] += population.column_totals(derivative, none, self._ones)[0]
             gradient += one.by_parameter(linear)
             if self._is_degenerate:
-                design[k] = one.by_parameter(plain)
+                design[k] += one.by_parameter(plain)
             if one.offset and (offset := slopes.offsets.get(one.part)) is not None:
                 rate = rate + one.offset * (take(offset, self.frame.rows) if np.ndim(offset) else offset)
             rates.append(rate)
@@ -227,15 +239,21 @@ class Averages:
             value = population.totals((by_predictor * direction).sum(axis=1))
         if self.mean.evaluate is None:
             return Average(value, gradient, design)
+        drift: Floats | float = 0.0
+        if self.limits:
+            size = population.totals(np.abs(by_predictor).sum(axis=1))
+            drift = np.abs(gradient @ self.parameters.divergent).max(axis=-1) / np.where(size > 0, size, 1.0)
+            drift = np.where(
+                drift > _LEVEL * np.fmax.reduce(drift), drift, 0.0
+            )  # rows can cancel in an outcome
         if direction.size == 1:
             gradient += direction.item() * self._curvature_totals
         elif len(direction) == 1:
             gradient += self._gradient(self._curvature * direction)
         elif direction.any():
             gradient += self._gradient(self.mean.curvature(self._eta, direction, self._at))
-        return Average(
-            value, gradient, design, 0.0, (self._curvature * direction)[0, 0] if self.levels else 0.0
-        )
+        by_row = (self._curvature * direction)[0, 0] if self.levels else 0.0
+        return Average(value, gradient, design, 0.0, by_row, drift)
 
     def _derivative_columns(
         self, one: LinearPredictor, slopes: Slopes

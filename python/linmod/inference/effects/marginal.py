@@ -26,6 +26,7 @@ from linmod.errors import (
 from linmod.inference.effects.absorbed_levels import AbsorbedLevels, sloped_columns
 from linmod.inference.effects.averages import Average, Averages, logged
 from linmod.inference.effects.comparisons import Change, Predictors
+from linmod.inference.effects.limits import Limits
 from linmod.inference.effects.population import read_population, read_rows
 from linmod.inference.effects.scenario import Scenario
 from linmod.inference.effects.wald_table import wald_blocks, wald_columns
@@ -96,12 +97,13 @@ def effects_of(
                     f"{change.term} acts only in steps, so its slope is 0; "
                     f"variables={{{change.term!r}: (low, high)}} compares two of its values"
                 )
-            value, gradient, design, _, by_row = own.slope(slopes)
+            value, gradient, design, _, by_row, drift = own.slope(slopes)
             if design.size and not relative:  # estimability is judged for a change of a typical size
                 typical = rows.typical_numbers(change.name)
                 size, spread = np.nanmax(np.abs(typical)), np.nanmax(typical) - np.nanmin(typical)
-                design = design * (min(size, 1e3 * spread) or size or 1.0)
-            add(value, gradient, design, by_row)
+                step = min(size, 1e3 * spread) or size or 1.0
+                design, drift = design * step, drift * step
+            add(np.where(drift > 1, np.nan, value), gradient, design, by_row)
             continue
         low = means_at(change.name, change.low)
         if change.low is None:
@@ -379,10 +381,15 @@ def marginal_effects(
             require(model, AbsorbedEffects, "this"), covariance, frame, population, math.prod(shape)
         )
 
+    # Linear effects need no row's limit: they are finite, or rest on a separating direction.
+    is_linear = mean.evaluate is None or (slope[0] == "e" and bool(mean.bend) and model.family.link == "log")
+    separation = Limits.of(model, mode)
+    limits = None if is_linear or levels else separation
+
     def averages(frame: ModelFrame) -> Averages:
         predict = (lambda one: model.predict_rows(one).eta) if frame.memberships else None
         return Averages(
-            logged(mean) if slope[0] == "e" else mean, parameters, frame, population, predict, levels
+            logged(mean) if slope[0] == "e" else mean, parameters, frame, population, predict, levels, limits
         )
 
     found = []
@@ -399,7 +406,10 @@ def marginal_effects(
         each: Any = np.broadcast_to(marked, shape).any(axis=(1, 2, 3))
         return listing(dict.fromkeys(change.term for change in itertools.compress(changes, each)))
 
-    if (unknown := _resting_on(design, parameters.null_space) | ~np.isfinite(estimate)).any():
+    resting, arbitrary = _resting_on(design, parameters.divergent), np.zeros(estimate.shape, dtype=bool)
+    if limits:
+        arbitrary = ~np.isfinite(estimate) & ~np.isnan(design).any(axis=(2, 4))[:, :, None]
+    if (unknown := _resting_on(design, parameters.null_space) | (~np.isfinite(estimate) & ~arbitrary)).any():
         estimate[unknown] = np.nan
         if parameters.null_space.size:
             warn(
@@ -409,11 +419,15 @@ def marginal_effects(
         else:
             warn(f"some effects of {terms(unknown)} are NaN: the mean or its slope is not finite in some row")
     moving = parameters.divergent.size > 0 and np.isnan(gradient).any(axis=-1)
-    if (infinite := (_resting_on(design, parameters.divergent) | moving) & ~unknown).any():
-        gradient[infinite] = np.nan
+    if limits:
+        moving |= (estimate == 0) & ~gradient.any(axis=-1)  # every row is at a limit
+    elif separation:
+        arbitrary |= resting
+    if (infinite := (resting | moving | arbitrary) & ~unknown).any():
+        gradient[infinite] = estimate[arbitrary] = np.nan
         warn(
             f"some effects of {terms(infinite)} rest on a coefficient that separation leaves without a "
-            "finite estimate, so they are limits or arbitrary, and have no standard error",
+            "finite estimate, so they have no standard error, and are NaN unless they have a finite limit",
             SeparationWarning,
         )
     if sloped := sloped_columns(model.spec):
@@ -421,7 +435,7 @@ def marginal_effects(
         if (lacking := np.array([is_set or change.name in sloped for change in changes])).any():
             gradient[lacking], named = np.nan, terms(lacking[:, None, None, None])
             warn(f"the effects of {named} have no error: they rest on absorbed slopes")
-    if scale == "ratio" and (negative := estimate <= 0).any():
+    if scale == "ratio" and (negative := (estimate <= 0) & ~infinite).any():
         warn(f"some ratios of {terms(negative)} are not positive, so they have no test or interval")
 
     sign = "/" if scale == "ratio" else "-"

@@ -14,6 +14,7 @@ from linmod.design.observations import take
 from linmod.errors import LinmodError
 from linmod.inference.distributions.multiplicity import Multiplicity, one_factor
 from linmod.inference.effects.absorbed_levels import sloped_columns
+from linmod.inference.effects.limits import Limits
 from linmod.inference.effects.population import Population, read_rows
 from linmod.inference.means.letters import compact_letters
 from linmod.inference.means.reference_grid import ReferenceGrid
@@ -107,12 +108,17 @@ class Means:
         self.model, self.mode = model, None if grid.is_plain else grid.mode
         """Which of the model's means these are, where they are not on the scale of a link."""
         covariance = model.covariance_if_any(Request(vcov, cluster))
+        self._limits, arbitrary = Limits.of(model, grid.mode), None
         if grid.is_plain:
             estimates, offset, self.offset_note = _linear_estimates(grid, covariance)
         else:
-            estimates, offset = OutcomeEstimates(grid, covariance), np.zeros(math.prod(grid.shape))
+            estimates = OutcomeEstimates(grid, covariance, self._limits)
+            offset, arbitrary = np.zeros(math.prod(grid.shape)), estimates.arbitrary
             self.offset_note = grid.offset_note(grid.linear_functions()[1])
-        self._estimates, self._offset = estimates, offset
+        self._estimates, self._offset, self._is_linear = estimates, offset, arbitrary is None
+        directions = model.parameters.divergent.shape[1] if self._limits else 0
+        self._moves = estimates.divergence[:, :directions] if arbitrary is None else arbitrary
+        """What separation does to each mean, where its value is then no limit."""
         notes = (
             _INTERACTION_NOTE * grid.interacting(self.axes),
             estimates.covariance.note,
@@ -128,6 +134,14 @@ class Means:
         self.estimate = np.where(unknown, np.nan, estimates.values + offset)
         self.std_error = self._errors(estimates.directions)
         self.std_error[unknown | beyond(estimates.divergence)] = np.nan
+        self.estimate = self._in_limit(self.estimate, self._moves)
+
+    def _in_limit(self, estimate: Floats, moves: Floats) -> Floats:
+        """Estimates that separation `moves` as infinite, where that is certain, or else as NaN."""
+        if not (self._limits and self._is_linear):
+            return np.where(beyond(moves), np.nan, estimate)
+        signs = self._limits.signs(moves, estimate)
+        return np.where((signs == 0) | np.isnan(estimate), estimate, np.copysign(np.inf, signs) + 0 * signs)
 
     @property
     def is_asymptotic(self) -> bool:
@@ -229,6 +243,9 @@ class Means:
         estimate = 0.0 - estimate if reverse else estimate
         estimate[undetermined(estimates.aliasing)] = np.nan
         members = _count(estimate, std_error, undetermined(estimates.divergence))
+        if len(moved := np.flatnonzero(undetermined(self._moves))):
+            moves = self._moves[rows][first[moved]] - self._moves[rows][second[moved]]
+            estimate[moved] = self._in_limit(estimate[moved], -moves if reverse else moves)
         means = np.count_nonzero(np.bincount(np.append(first[members], second[members])))
         multiplicity = Multiplicity(
             adjust, self._pair_degrees(rows), int(members.sum()), int(means), None, side
@@ -250,6 +267,7 @@ class Means:
         std_error, df = self._errors(contrasted), self._degrees(contrasted)
         divergence = unit @ estimates.divergence[rows]
         members = _count(estimate, std_error, separated := beyond(divergence))
+        estimate = self._in_limit(estimate, unit @ self._moves[rows])
         # A separated contrast's variance is infinite, and lies along the directions of separation.
         directions = np.hstack([spread * ~separated[:, None], divergence * separated[:, None]])[members]
         directions /= lengths(directions)[:, None].clip(1e-300)
@@ -267,7 +285,7 @@ class Means:
         p[self.pairs] = p[self.pairs[::-1]] = differences.p_value
         rows, known = self._rows(family), ~np.isnan(p).all(axis=1)
         if beyond(self._estimates.divergence[rows]).any():
-            known |= ~np.isnan(self.estimate[rows])
+            known |= ~beyond(self._estimates.aliasing[rows])
         return compact_letters(~(p < 1 - level), np.where(known, self._estimates.varying[rows], np.nan))
 
 
