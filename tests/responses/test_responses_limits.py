@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from invariance.problems import random_problem
 from numpy.testing import assert_allclose
 from scipy import linalg, optimize, sparse, stats
 
@@ -40,6 +41,16 @@ def test_a_class_that_a_level_never_has_is_named_and_the_rest_is_a_closed_form()
     assert_allclose(found["fit"], shares, atol=1e-10)
     errors = np.sqrt(shares * (1 - shares) / counts.sum(axis=1, keepdims=True))
     assert_allclose(found["se"], np.where(counts, errors, np.nan))
+
+
+def ordered_margins(k, rows):
+    units = np.eye(k.max() + 1)
+    return [
+        sign * np.r_[units[j, :-1], -row[1:]]
+        for y, row in zip(k, rows, strict=True)
+        for sign, j in ((1, y), (-1, y - 1))
+        if 0 <= j < k.max()
+    ]
 
 
 def infinite(margins):
@@ -82,12 +93,7 @@ def test_the_infinite_coefficients_are_those_of_the_linear_programme(link, seeds
                 for other in units
             ]
         else:
-            margins = [
-                sign * np.r_[units[j, :-1], -row[1:]]
-                for y, row in zip(k, rows, strict=True)
-                for sign, j in ((1, y), (-1, y - 1))
-                if 0 <= j < classes - 1
-            ]
+            margins = ordered_margins(k, rows)
         kept = fit.coef.notna().to_numpy()
         if (
             not fit.converged
@@ -95,6 +101,16 @@ def test_the_infinite_coefficients_are_those_of_the_linear_programme(link, seeds
         ):
             wrong.append(seed)
     assert not wrong
+
+
+@pytest.mark.parametrize("seed", [1197, 1295, 1582, 3333, 3351, 4303, 4532])
+def test_separation_is_proved_after_the_cloglog_tail_has_vanished(seed):
+    problem = random_problem("ordinal cloglog", seed)
+    fit, data = problem.fit(), problem.data
+    rows = linmod.model_matrix(problem.formula, data, contrasts=problem.contrasts).to_numpy()
+    margins, kept = np.array(ordered_margins(data.y.to_numpy(int), rows)), fit.coef.notna().to_numpy()
+    assert fit.converged
+    assert fit.separated == fit.coef.index[kept][infinite(margins[:, kept])].tolist()
 
 
 def test_without_excess_zeros_the_fit_is_the_glm():

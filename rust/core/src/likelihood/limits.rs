@@ -11,7 +11,7 @@ use super::newton::Iterate;
 use super::pass::{FAR, Mark};
 use crate::Result;
 use crate::qr::factor_and_invert;
-use nalgebra::DVector;
+use nalgebra::{DMatrix, DVector};
 
 #[derive(Clone)]
 struct Direction {
@@ -23,6 +23,8 @@ struct Direction {
 struct Verdict {
     /// Each such column, with the combination of it and earlier ones that moves none of those margins.
     free: Vec<(usize, DVector<f64>)>,
+    /// The cross-products of those margins, in a lower triangle.
+    squares: DMatrix<f64>,
     harm: f64,
     /// The multiple of the direction that takes its margins `FAR`; minus infinity if it has none.
     distance: f64,
@@ -37,6 +39,13 @@ pub(super) struct Limits {
     approaches: usize,
 }
 
+/// The combination of `free` whose margins are nearest to those of `coef`, by least squares in their `squares`.
+fn nearest(coef: &DVector<f64>, free: &[(usize, DVector<f64>)], squares: &DMatrix<f64>) -> Option<DVector<f64>> {
+    let space = DMatrix::from_fn(coef.len(), free.len(), |i, k| free[k].1[i]);
+    let weighted = squares.map_with_location(|i, j, _| squares[(i.max(j), i.min(j))]) * &space;
+    Some(&space * weighted.tr_mul(&space).cholesky()?.solve(&weighted.tr_mul(coef)))
+}
+
 impl Problem<'_> {
     fn magnitude(&self, coef: &DVector<f64>) -> f64 {
         coef.iter().zip(&self.sizes).map(|(b, size)| b.abs() * size).sum()
@@ -46,7 +55,7 @@ impl Problem<'_> {
         let marks = directions.iter().map(|d| Mark { direction: self.scaled(&d.coef), tolerance: d.tolerance });
         let partial = self.run(coef, marks.collect())?;
         let (size, squares) = (held.len(), self.plan.assemble(&partial.sums, &self.starts).1);
-        let (diagonal, mut l, mut lost) = (squares.diagonal(), squares.resize(size + 1, size + 1, 0.0), vec![]);
+        let (diagonal, mut l, mut lost) = (squares.diagonal(), squares.clone().resize(size + 1, size + 1, 0.0), vec![]);
         let root = factor_and_invert(&mut l, 0..0, |j, pivot| {
             if j == size || held[j] {
                 return false;
@@ -70,6 +79,7 @@ impl Problem<'_> {
         };
         Ok(Verdict {
             free: lost.into_iter().map(dependence).collect(),
+            squares,
             harm: partial.maxima[0],
             distance: partial.maxima[1],
         })
@@ -106,11 +116,17 @@ impl Limits {
         let suspects =
             [(step, 1e-3), (&at.coef, extreme)].map(|(coef, tolerance)| Direction { coef: coef.clone(), tolerance });
         let suspected = judge(&suspects)?.free;
-        for guide in [step, &at.coef] {
+        // Where a tail has vanished, no step points along it. The last guide is how far the margins have gone.
+        let guides = [Some(step), Some(&at.coef), None];
+        for guide in guides.into_iter().take(2 + usize::from(problem.loss.row().is_convex())) {
             let mut free = suspected.clone();
+            let nothing = Direction { coef: 0.0 * step, tolerance: 1.0 };
+            let unmarked = (guide.is_none() && !free.is_empty()).then(|| judge(&[nothing])).transpose()?;
             // Where the guide's projection harms some margins, those were extreme but finite, and the space shrinks.
             while !free.is_empty() {
-                let coef = free.iter().fold(0.0 * guide, |sum, (j, dependence)| sum + guide[*j] * dependence);
+                let along = |guide: &DVector<f64>| free.iter().fold(0.0 * guide, |sum, (j, own)| sum + guide[*j] * own);
+                let fitted = || nearest(&at.coef, &free, &unmarked.as_ref()?.squares);
+                let Some(coef) = guide.map(along).or_else(fitted) else { break };
                 let direction = Direction { tolerance: 1e-10 * problem.magnitude(&coef), coef };
                 let found = judge(std::slice::from_ref(&direction))?;
                 if found.harm <= direction.tolerance && found.distance.is_finite() && !found.free.is_empty() {
