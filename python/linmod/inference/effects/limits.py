@@ -7,12 +7,15 @@ if it is a positive combination of those margins. Otherwise the path decides its
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from linmod.design import ModelFrame
 from linmod.design.observations import take
@@ -105,10 +108,23 @@ class Moves(NamedTuple):
     def distinct(self, weights: Floats) -> tuple[Floats, Rows, Rows]:
         """The different moves of a combination; a row that has each; and which of them each row has."""
         weights = np.broadcast_to(weights, self.mixed.shape)
-        _, first, which = np.unique((weights * self.mixed).sum(axis=0), True, True)
-        rows, used = np.sort(first), np.flatnonzero(weights.any(axis=1)).tolist() or [0]
-        moves = sum((weights[k, rows, None] * self.of(k, rows) for k in used), np.zeros(1))
-        return np.nan_to_num(moves), rows, np.searchsorted(rows, first)[which]
+        rows, which = _firsts((weights * self.mixed).sum(axis=0))
+        used = np.flatnonzero(weights.any(axis=1)).tolist() or [0]
+        # By columns, as NumPy is slow to reduce many short rows.
+        first, *others = (np.multiply(weights[k, rows, None], self.of(k, rows), order="F") for k in used)
+        moves = sum(others, first)
+        return moves if np.isfinite(moves).all() else np.nan_to_num(moves), rows, which
+
+
+def _firsts(keys: NDArray[Any]) -> tuple[Rows, Rows]:
+    """Where each different key first occurs, and which of those each key is."""
+    which = pd.factorize(keys, use_na_sentinel=False)[0]
+    return np.flatnonzero(np.diff(np.maximum.accumulate(which), prepend=-1)), which
+
+
+def _some(rows: Floats, places: Rows) -> Floats:
+    """Those at these increasing places, still held by columns."""
+    return rows if len(places) == len(rows) else rows.T.take(places, axis=1).T
 
 
 def varying_part(predictor: LinearPredictor, frame: ModelFrame, coef: Floats) -> Floats:
@@ -137,25 +153,21 @@ def _required(
 
 
 def _merged(*parts: Floats) -> Floats:
-    whole = np.vstack(parts)
-    return np.unique(whole[beyond(whole)] + 0.0, axis=0)
+    """The different rows among them that move at all."""
+    whole = np.hstack([part.T for part in parts]).T
+    whole = _some(np.asfortranarray(whole), np.flatnonzero(beyond(whole)))
+    return _some(whole, _firsts(_hashes(whole))[0])
 
 
-def _as_keys(rows: Floats) -> Floats:
-    return np.ascontiguousarray(rows + 0.0).view(f"V{8 * rows.shape[1]}")[:, 0]
-
-
-def _standardised(cone: Floats, functions: Floats) -> tuple[Floats, Floats, float]:
-    """Both on axes that make the cone's columns orthonormal, and the relative rounding of a row there.
-
-    A distant origin leaves the separating directions all but parallel.
-    """
-    count, width = cone.shape
-    r = np.asarray(np.linalg.qr(np.vstack([cone, np.zeros((width, width))]), "r"))
-    free = np.flatnonzero(np.abs(r.diagonal()) < np.sqrt(count))  # no margin needs these directions
-    r[free, free] = 1e7
-    change = np.linalg.inv(r)
-    return cone @ change, functions @ change, 0.02 * np.sqrt(count) / np.abs(r.diagonal()).min()
+def _hashes(rows: Floats) -> NDArray[np.uint64]:
+    """One for each row. Sorting the rows themselves would take most of the time of an effect."""
+    found = np.zeros(len(rows), np.uint64)
+    for column in rows.T:
+        found ^= (column + 0.0).view(np.uint64)
+        for _ in range(2):
+            found ^= found >> np.uint64(32)
+            found *= np.uint64(0x9E3779B97F4A7C15)
+    return found
 
 
 def _projection(cone: Floats, function: Floats, slack: float) -> tuple[Floats, Floats]:
@@ -165,8 +177,7 @@ def _projection(cone: Floats, function: Floats, slack: float) -> tuple[Floats, F
     """
     basis, shares, gap = cone[:0], np.zeros(0), function
     for _ in range(10 * len(function)):
-        pulls = cone @ gap
-        if np.abs(gap).max() <= slack or pulls.max() <= 1e-9 * np.abs(gap).max():
+        if (size := np.abs(gap).max()) <= slack or (pulls := cone @ gap).max() <= 1e-9 * size:
             break
         basis, shares = np.vstack([basis, cone[pulls.argmax()]]), np.append(shares, 0.0)
         while (falling := (best := np.linalg.lstsq(basis.T, function, rcond=None)[0]) < 0).any():
@@ -177,28 +188,62 @@ def _projection(cone: Floats, function: Floats, slack: float) -> tuple[Floats, F
     return basis, gap
 
 
-def _within(cone: Floats, functions: Floats) -> Mask:
-    """Which functions are proved to be positive combinations of the rows of `cone`.
+class _Cone:
+    """The positive combinations of some margins' moves, which are all different."""
 
-    One is projected on the cone at a time. The rows that give it, or the plane that shuts it out, then decide
-    as many of the others as they can.
-    """
-    inside = np.isin(_as_keys(functions), _as_keys(cone))
-    cone, functions, rounding = _standardised(cone, functions)
-    left, slack = np.flatnonzero(~inside), rounding * (np.abs(functions).max(axis=1) + len(cone) ** -0.5)
-    units, work = cone / np.abs(cone).max(axis=1, keepdims=True), 0.0
-    while len(left) and work < _MOST_WORK:
-        own = functions[left]
-        basis, gap = _projection(units, own[0], slack[left[0]])
-        if np.abs(gap).max() <= slack[left[0]] and len(basis):
-            nearest = np.maximum(own @ np.linalg.pinv(basis), 0) @ basis
-            inside[left] = decided = np.abs(own - nearest).max(axis=1) <= slack[left]
-            inside[left[0]] = True
-        else:
-            decided = own @ gap > slack[left] * np.abs(gap).sum()
-        work += (len(units) + len(left)) * units.shape[1] * (len(basis) + 10) + 1e5
-        left = left[1:][~decided[1:]]
-    return inside
+    def __init__(self, margins: Floats) -> None:
+        self.margins, self._index = margins, pd.Index(_hashes(margins))
+
+    @cached_property
+    def _standardised(self) -> tuple[Floats, Floats, float]:
+        """The change to axes that make the columns orthonormal, the margins there, and a row's rounding.
+
+        A distant origin leaves the separating directions all but parallel.
+        """
+        count, width = self.margins.shape
+        r = np.asarray(np.linalg.qr(np.vstack([self.margins, np.zeros((width, width))]), "r"))
+        free = np.flatnonzero(np.abs(r.diagonal()) < np.sqrt(count))  # no margin needs these directions
+        r[free, free] = 1e7
+        change = np.linalg.inv(r).T
+        units = change @ self.margins.T
+        units /= np.abs(units).max(axis=0)
+        return change, units.T, 0.02 * np.sqrt(count) / np.abs(r.diagonal()).min()
+
+    def lists(self, functions: Floats) -> Mask:
+        """Which functions are margins themselves, as those of the fit's own rows are."""
+        places = self._index.get_indexer(pd.Index(_hashes(functions)))
+        return (self.margins.T.take(places, axis=1) == functions.T).all(axis=0)
+
+    def holds(self, functions: Floats) -> Mask:
+        """Which functions are proved to be in the cone.
+
+        One is projected on it at a time. The margins that give it, or the plane that shuts it out, then
+        decide as many of the others as they can.
+        """
+        change, units, rounding = self._standardised
+        own, work = change @ functions.T, 0.0
+        inside, left = np.zeros(len(functions), dtype=bool), np.arange(len(functions))
+        slack = rounding * (np.abs(own).max(axis=0) + len(units) ** -0.5)
+        while len(left) and work < _MOST_WORK:
+            basis, gap = _projection(units, own[:, 0], slack[0])
+            if np.abs(gap).max() <= slack[0] and len(basis):
+                nearest = basis.T @ np.maximum(np.linalg.pinv(basis).T @ own, 0)
+                inside[left] = decided = np.abs(own - nearest).max(axis=0) <= slack
+                inside[left[0]] = True
+            else:
+                decided = gap @ own > slack * np.abs(gap).sum()
+            work += (len(units) + len(left)) * units.shape[1] * (len(basis) + 10) + 1e5
+            rest = 1 + np.flatnonzero(~decided[1:])
+            own, slack, left = own.take(rest, axis=1), slack[rest], left[rest]
+        return inside
+
+    def signs(self, functions: Floats) -> Floats:
+        """1 for a function that is in the cone, -1 for one whose negative is, and otherwise NaN."""
+        found = np.full(len(functions), np.nan)
+        for test, side in itertools.product((self.lists, self.holds), (1, -1)):
+            if len(self.margins) and len(unknown := np.flatnonzero(np.isnan(found))):
+                found[unknown[test(side * _some(functions, unknown))]] = side
+        return found
 
 
 class Limits:
@@ -219,29 +264,27 @@ class Limits:
         )
 
     @cached_property
-    def _cone(self) -> Floats | None:
+    def _cone(self) -> _Cone | None:
         model, observations = self.model, self.model.observations
         # With absorbed effects, the separated rows were dropped, and the columns alone cannot tell them.
         if model.spec.parsed.absorbed or not (observations.in_memory or observations.in_batches):
             return None
         predictors = next(iter(model.mean_functions().values())).predictors
-        return observations.fold(partial(_required, self.margins, predictors, model.parameters), _merged)
+        required = partial(_required, self.margins, predictors, model.parameters)
+        return _Cone(observations.fold(required, _merged))
 
     def signs(self, moves: Floats, stand_ins: Floats) -> Floats:
         """Where linear functions go, as in `Signs`, from their products with `divergent` and their values."""
         signs, moved = np.zeros(len(moves)), beyond(moves)
         if not moved.any():
             return signs
-        own, found = moves[moved], np.full(np.count_nonzero(moved), np.nan)
-        if (cone := self._cone) is None:
+        if (cone := self._cone) is not None:
+            signs[moved] = cone.signs(_some(moves, np.flatnonzero(moved)))
+        elif moves.shape[1] == 1 and not self.model.spec.parsed.absorbed:
             # One direction leaves no choice of path, and a large stand-in shows which way it goes.
-            if own.shape[1] == 1 and not self.model.spec.parsed.absorbed:
-                found = np.where(np.abs(stand_ins[moved]) > LARGE, np.sign(stand_ins[moved]), np.nan)
-        elif len(cone):
-            for side in (1, -1):
-                unknown = np.flatnonzero(np.isnan(found))
-                found[unknown[_within(cone, side * own[unknown])]] = side
-        signs[moved] = found
+            signs[moved] = np.where(np.abs(stand_ins[moved]) > LARGE, np.sign(stand_ins[moved]), np.nan)
+        else:
+            signs[moved] = np.nan
         return signs
 
     def settled(self, eta: Floats, moves: Moves) -> Floats:
