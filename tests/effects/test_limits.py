@@ -1,5 +1,8 @@
 """Under separation, an effect or a marginal mean is its limit, or NaN if the path decides it."""
 
+import warnings
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +33,24 @@ def test_levels_at_a_limit_keep_their_risks(link):
     assert effects.table["std_error"].isna().all()
     assert_allclose(estimates(emmeans(fit, "g", type="response")), [0, 0.25, 0.6, 1], atol=1e-7)
     assert_array_equal(estimates(emmeans(fit, "g"))[[0, 3]], [-INF, INF])
+
+
+def test_only_means_that_rest_on_separation_warn():
+    fit = glm("cbind(s, f) ~ g", ARMS, "binomial")
+    for means in (emmeans, partial(emmeans, type="response"), linmod.tukey_hsd):
+        with pytest.warns(SeparationWarning, match="some means rest") as caught:
+            means(fit, "g")
+        assert [one.filename for one in caught] == [__file__]
+    classes = linmod.multinom("y ~ g", ONLY_ZEROS)
+    with pytest.warns(SeparationWarning, match="some means rest"):
+        emmeans(classes, "g", mode="prob")
+    line = glm("y ~ t", {"y": [0, 0, 1, 1], "t": [1, 2, 3, 4]}, "binomial")
+    with pytest.warns(SeparationWarning, match="some trends rest"):
+        emtrends(line, "1", "t")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        emmeans(fit, "g", at={"g": ["b", "c"]})
+        emmeans(classes, "g", mode="prob", at={"g": "a"})
 
 
 def test_ratios_and_contrasts_are_zero_infinite_or_arbitrary():

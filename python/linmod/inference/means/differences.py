@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from linmod.data.values import level_label
 from linmod.design.observations import take
-from linmod.errors import LinmodError
+from linmod.errors import LinmodError, SeparationWarning, warn
 from linmod.inference.distributions.multiplicity import Multiplicity, one_factor
 from linmod.inference.effects.absorbed_levels import sloped_columns
 from linmod.inference.effects.limits import Limits
@@ -135,6 +135,16 @@ class Means:
         self.std_error = self._errors(estimates.directions)
         self.std_error[unknown | beyond(estimates.divergence)] = np.nan
         self.estimate = self._in_limit(self.estimate, self._moves)
+        if (
+            self._limits
+            and (beyond(self._moves if self._is_linear else estimates.divergence) & ~unknown).any()
+        ):
+            warn(
+                f"some {'trends' if grid.trend else 'means'} rest on a coefficient that separation leaves "
+                "without a finite estimate, so they have no standard error, and are their limits, which may "
+                "be infinite, or NaN if they have none",
+                SeparationWarning,
+            )
 
     def _in_limit(self, estimate: Floats, moves: Floats) -> Floats:
         """Estimates that separation `moves` as infinite, where that is certain, or else as NaN."""

@@ -82,8 +82,9 @@ def emmeans(
     -----
     A covariate that has only two values is treated as a factor. A factor that is nested in another is
     averaged over the levels that exist. A separated mean is its limit, which may be infinite, or NaN if it
-    has none. It has no test, but counts in the family that is adjusted for, and shares a letter with every
-    other. The report notes when a compared predictor interacts with one that is not shown.
+    has none, with a `SeparationWarning`. It has no test, but counts in the family that is adjusted for, and
+    shares a letter with every other. The report notes when a compared predictor interacts with one that is
+    not shown.
 
     `type="response"` undoes `log`, `log2`, `log10`, `log1p`, `sqrt` or the reciprocal of the response or of
     the response plus a number, and `scale` of any of those. A reciprocal's interval that reaches 0 has no
