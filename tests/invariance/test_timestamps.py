@@ -12,7 +12,7 @@ from invariance.test_origins import assert_same_tests, both, far
 from numpy.testing import assert_allclose, assert_array_equal
 from support import ROOT, fixture
 
-from linmod import LinmodError, anova, glm, lm, lmer, load, ridge, rq
+from linmod import LinmodError, anova, glm, lm, lmer, load, multinom, ridge, rq
 
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
 
@@ -171,10 +171,25 @@ def test_a_product_of_two_distant_variables():
     assert_allclose(lm("y ~ t * x", data).predict(new), lm("y ~ t * x", NEAR).predict(NEAR_NEW), rtol=1e-12)
 
 
-def test_an_edit_is_noticed_after_the_nearby_fit_is_made():
+def borrowed():
+    """Columns so long that a fit does not copy them."""
     rng = np.random.default_rng(0)
-    data = {name: rng.normal(size=400_000) for name in "yxt"}
+    data = {name: rng.normal(size=400_000) for name in "yzxt"}
     data["t"] += 1.7e9
+    return data
+
+
+def test_clusters_that_are_edited_later_do_not_reach_predictions():
+    data = borrowed()
+    data |= {"y": np.digitize(data["y"], [-0.5, 0.5]), "u": np.arange(len(data["y"])) % 50}
+    fit, same = (multinom("y ~ t * x", data).with_vcov("HC1", "u") for _ in range(2))
+    expected = same.predict(NEW, se=True)
+    data["u"] %= 7
+    assert_array_equal(fit.predict(NEW, se=True), expected)
+
+
+def test_an_edit_is_noticed_after_the_nearby_fit_is_made():
+    data = borrowed()
     fit = lm("y ~ t * x", data)
     expected = fit.predict(NEW)
     data["t"] += 1

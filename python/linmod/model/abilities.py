@@ -207,6 +207,14 @@ class JointScores(Sandwiches):
         covariance's `basis`.
         """
 
+    def under(self, request: Request) -> Self:
+        # The nearby fit's covariance is a second one, from columns that the user may edit after this.
+        if not request.is_classical:
+            self.nearby_to_predict()
+        other = super().under(request)
+        other.nearby_to_predict()
+        return other
+
     def sandwich(self, wanted: Sandwich) -> Covariance:
         return joint.joint_sandwich(self, wanted)
 
