@@ -210,3 +210,8 @@ def test_a_penalised_fit_depends_on_the_origin_and_so_predicts_from_its_own_coef
     fit = ridge("y ~ t * x", DATA, lambdas=[1.0]).at(1.0)
     columns = np.column_stack([np.ones(len(NEW)), NEW["t"], NEW["x"], NEW["t"] * NEW["x"]])
     assert_allclose(fit.predict(NEW), columns @ fit.coef, rtol=1e-5, atol=1e-5)
+
+
+def test_the_classical_covariance_on_other_degrees_of_freedom():
+    found, expected = (rq("y ~ t * g", data).with_vcov("classical", df=5) for data in (DATA, NEAR))
+    assert_allclose(found.predict(NEW, se=True), expected.predict(NEAR_NEW, se=True), rtol=1e-11)

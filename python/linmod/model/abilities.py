@@ -168,6 +168,8 @@ class Scores(Sandwiches, Factored):
         return replace(covariance, basis=basis, unit_errors=None)
 
     def _as_chosen(self, near: Self) -> Self:
+        if self.request.is_classical:  # on other degrees of freedom; it need not have the sandwiches' basis
+            return super()._as_chosen(near)
         other = copy.copy(near)
         vars(other).pop("statistics", None)
         other.chosen, other.request = self.chosen and near._on_own_basis(self.chosen), self.request
