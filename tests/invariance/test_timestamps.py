@@ -215,3 +215,20 @@ def test_a_penalised_fit_depends_on_the_origin_and_so_predicts_from_its_own_coef
 def test_the_classical_covariance_on_other_degrees_of_freedom():
     found, expected = (rq("y ~ t * g", data).with_vcov("classical", df=5) for data in (DATA, NEAR))
     assert_allclose(found.predict(NEW, se=True), expected.predict(NEAR_NEW, se=True), rtol=1e-11)
+
+
+@pytest.mark.parametrize("formula", ["y ~ t * x", "cbind(y, z) ~ t * x", "cbind(y, z) ~ t + x"])
+@pytest.mark.parametrize("used_before", [False, True])
+def test_new_rows_are_predicted_after_an_edit(formula, used_before):
+    data, new = borrowed(), {"t": [1.7e9 + 1], "x": [0.5]}
+    expected, fit = lm(formula, data), lm(formula, data)
+    point, with_errors = expected.predict(new), expected.predict(new, se=True)
+    if used_before:
+        fit.predict(new)
+    data["t"] += 1
+    tolerance = 0 if used_before else 1e-6  # it is too late for a nearby fit
+    assert_allclose(fit.predict(new), point, rtol=tolerance)
+    assert_allclose(fit.predict(new, se=True), with_errors, rtol=tolerance)
+    for use in (fit.residuals, fit.predict, partial(fit.predict, se=True), partial(fit.with_vcov, "HC1")):
+        with pytest.raises(LinmodError, match="edited in place"):
+            use()

@@ -125,6 +125,12 @@ class InMemory(Observations):
     def engine(self, need: str) -> tuple[_native.Table, Remote]:
         return self.frame_to_fit(need).fitting_table(self.active), None
 
+    def viewed(self, view: Callable[[ModelFrame], ModelFrame]) -> InMemory:
+        """Another frame of the same columns, which looks for edits only when its rows are wanted."""
+        other = InMemory(view(self._frame))
+        other._just_scanned = False
+        return other
+
     def with_spec(self, spec: Spec) -> InMemory:
         return InMemory(self.frame("refitting").with_spec(spec))
 

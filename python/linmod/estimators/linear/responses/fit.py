@@ -269,9 +269,8 @@ class MultiResponseFit(Fit, kind="mlm"):
         model, near = self.model, self.model.nearby_to_predict()
         if interval is not None or se or weights is not None or type not in ("response", "link"):
             arguments: Any = (newdata, type, interval, se, level, unseen)
-            each = (
-                LinearFit(one).predict(*arguments, offset=offset, weights=weights) for one in model.members()
-            )
+            members = model.members() if newdata is None else (one for _, one in model.each_fit())
+            each = (LinearFit(one).predict(*arguments, offset=offset, weights=weights) for one in members)
             return side_by_side(dict(zip(self.responses, each, strict=True)))
         prediction.check_request(model.family, newdata, "response", None, level, offset, None)
         check_option("unseen", unseen, ("raise", "nan"))

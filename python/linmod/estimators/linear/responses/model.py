@@ -113,8 +113,8 @@ def response_rows(observations: Observations, response: int, frame: ModelFrame |
         own = response_frame(frame, spec)
         own.borrowed = None
         return InMemory(own)
-    if observations.in_memory:
-        return InMemory(response_frame(observations.frame("one response's fit"), spec))
+    if isinstance(observations, InMemory):
+        return observations.viewed(lambda whole: response_frame(whole, spec))
     if observations.in_batches:
         return observations.with_spec(spec)
     return Observations(spec, observations.n_missing, observations.why_absent)
@@ -234,7 +234,7 @@ class ResponsesModel(SeveralResponses):
         return self._with([member.without_covariance() for member in self.members()])
 
     def _as_chosen(self, near: Self) -> Self:
-        found: list[Any] = [member.nearby_as_chosen() for member in self.members()]
+        found: list[Any] = [member.nearby_as_chosen() for _, member in self.each_fit()]
         return near._with([one.model for one in found])
 
     def _with(self, members: Sequence[LinearModel]) -> Self:
