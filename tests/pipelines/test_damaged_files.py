@@ -106,3 +106,5 @@ def test_so_does_one_of_a_nearby_fit(tmp_path):
         path.write_text(damaged(document, trail, wrong))
         loaded.append(is_loaded(path, kind))
     assert any(loaded) and not all(loaded)
+    path.write_text(damaged(document, ("fits", 0, "nearby", "origins"), {}))
+    assert not is_loaded(path, kind)

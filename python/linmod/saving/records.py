@@ -173,6 +173,7 @@ def _read_nearby(record: dict[str, Any], model: Model, spec: Spec, estimator: Re
         variable = model.spec.variables[label]
         origins[label] = values.read_vector(saved, variable.width).tolist()
         require(variable.contrast is None and np.isfinite(origins[label]).all(), "an origin is not a number")
+    require(origins, "the nearby fit has no origins")
     same = near.parameters.is_known and np.array_equal(near.parameters.aliased, model.parameters.aliased)
     require(same and (near.chosen is None) == (model.chosen is None), "the nearby fit is of another model")
     return Nearby(origins, near, model.chosen)
