@@ -61,7 +61,8 @@ def test_nested_factors_are_averaged_over_the_levels_that_exist():
 def test_separation_spoils_only_the_group_it_concerns():
     with pytest.warns(SeparationWarning):
         fit = glm("y ~ g", {"y": [0, 0, 2, 4, 5, 7], "g": list("aabbcc")}, "poisson")
-    means = emmeans(fit, "g", type="response")
+    with pytest.warns(SeparationWarning):
+        means = emmeans(fit, "g", type="response")
     np.testing.assert_allclose(means.table["estimate"], [0, 3, 6], atol=1e-6)
     assert means.table["std_error"].isna().tolist() == [True, False, False]
     assert means.pairs().table["p_value"].isna().tolist() == [True, True, False]
@@ -164,7 +165,8 @@ def test_bad_requests_are_explained(call, message):
 def separated_means():
     with pytest.warns(SeparationWarning):
         fit = glm("cbind(s, f) ~ g", {"g": list("abc"), "s": [0, 5, 12], "f": [20, 15, 8]}, "binomial")
-    return emmeans(fit, "g")
+    with pytest.warns(SeparationWarning):
+        return emmeans(fit, "g")
 
 
 def test_a_separated_mean_counts_in_the_family_and_the_letters():
