@@ -13,6 +13,7 @@ from scipy import optimize
 
 import linmod
 from linmod import SeparationWarning, emmeans, emtrends, glm, marginal_effects
+from linmod.inference.effects import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning")
 NAN, INF = np.nan, np.inf
@@ -137,6 +138,19 @@ def test_the_limits_are_those_of_a_linear_programme(seed):
     expected = [INF if is_bounded(row) else -INF if is_bounded(-row) else NAN for row in rows]
     assert np.isnan(expected).any() and np.isinf(expected).any()
     assert_array_equal(estimates(means), expected)
+
+
+def test_many_separated_rows_need_few_projections(monkeypatch):
+    rng, calls, project = np.random.default_rng(0), [], limits._projection
+    data = pd.DataFrame(rng.normal(size=(5000, 3)), columns=list("uvw")).assign(
+        g=rng.choice(["a", "b"], 5000)
+    )
+    fit = glm("y ~ u + v + w + g", data.assign(y=1 * (data.u + data.v > data.w)), "binomial")
+    monkeypatch.setattr(limits, "_projection", lambda *given: calls.append(1) or project(*given))
+    assert_array_equal(estimates(marginal_effects(fit, ["u", "v", "w"])), [0, 0, 0])
+    assert not calls  # the fit's own rows are the margins
+    assert_array_equal(estimates(marginal_effects(fit, {"u": 1})), [NAN])
+    assert len(calls) == 2
 
 
 SEPARATED = [("logit", 63), ("logit", 68), ("probit", 31), ("probit", 45), ("poisson", 0), ("poisson", 24)]

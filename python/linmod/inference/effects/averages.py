@@ -132,8 +132,12 @@ class Averages:
 
     @cached_property
     def _eta(self) -> Floats:
-        eta = self._varying + self._common
-        return self.limits.settled(eta, self._moves) if self.limits else eta
+        eta, (weights, groups, _) = self._varying + self._common, self.population
+        if not self.limits:
+            return eta
+        return self.limits.settled(
+            eta, self._moves, groups is None and (weights is None or bool(weights.all()))
+        )
 
     @cached_property
     def _at(self) -> tuple[Floats, Floats]:

@@ -287,14 +287,22 @@ class Limits:
             signs[moved] = np.nan
         return signs
 
-    def settled(self, eta: Floats, moves: Moves) -> Floats:
-        """The rows' predictors at the limit."""
+    def settled(self, eta: Floats, moves: Moves, together: bool = False) -> Floats:
+        """The rows' predictors at the limit.
+
+        Rows that are only wanted `together`, in one average, may all be NaN if one is.
+        """
 
         def signs(weights: Floats) -> Floats:
             distinct, rows, which = moves.distinct(weights)
             return self.signs(distinct, np.nansum(weights * eta, axis=0)[rows])[which]
 
         moved = moves.mixed.any(axis=0) & ~np.isnan(eta).any(axis=0)
+        if together and not isinstance(self.model, HasMargins) and moved.any():
+            # The row that is least far out is the likeliest to lack a limit, which spares the other proofs.
+            row = np.where(moved, np.abs(eta[0]), np.inf).argmin(axis=0, keepdims=True)
+            if np.isnan(self.signs(moves.of(0, row), eta[0, row])).any():
+                return np.full_like(eta, np.nan)
         return np.where(moved, self.margins.settled(eta, signs), eta) if moved.any() else eta
 
 
