@@ -146,8 +146,8 @@ impl WithSimd for DenseProducts<'_> {
         for (group, dense) in layout.dense.chunks(3).enumerate() {
             let x: [_; 3] = std::array::from_fn(|k| self.tile.dense.column(3 * group + k.min(dense.len() - 1)));
             let products = dots::<S, 4, 3>(simd, self.residuals, &x, self.ahead[group % 4]);
-            for (sums, products) in self.out.chunks_exact_mut(layout.width() + 1).zip(products) {
-                dense.iter().zip(products).for_each(|(dense, product)| sums[dense.column] += product);
+            for (sums, k) in self.out.chunks_exact_mut(layout.width() + 1).zip(0..4) {
+                dense.iter().zip(products).for_each(|(dense, products)| sums[dense.column] += products[k]);
             }
         }
     }

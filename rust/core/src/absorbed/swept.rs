@@ -248,7 +248,7 @@ impl<'a> Swept<'a> {
         let mut total = DMatrix::zeros(size, size);
         let cycles = self.cost(rows) + rows.count() * size * size / 8;
         threads::fold(rows.tiles().div_ceil(step), cycles, part, |more| axpy(total.as_mut_slice(), 1.0, &more))?;
-        Ok(total.transpose().lower_triangle())
+        Ok(total.lower_triangle())
     }
 }
 

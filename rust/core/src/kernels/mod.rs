@@ -7,4 +7,5 @@ pub mod panel;
 pub mod products;
 pub mod scatter;
 pub mod special;
+mod totals;
 pub mod transpose;

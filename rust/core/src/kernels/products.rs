@@ -1,6 +1,7 @@
 //! Register-blocked products of a tile's columns.
 
 use super::panel::{LANES, Panel};
+use super::totals::totals;
 use crate::runtime::simd::{arch, prefetch, vectorised};
 use pulp::{Simd, WithSimd};
 
@@ -64,7 +65,7 @@ pub fn axpy(out: &mut [f64], a: f64, x: &[f64]) {
     }
 }
 
-/// Adds `sum(w x_i x_j)` to `out[j * size + i]` for `i <= j`, where `size` is `columns.len()`.
+/// Adds `sum(w x_i x_j)` to `out[i * size + j]` for `i <= j`, where `size` is `columns.len()`.
 /// With `last`, that stands for the weighted last column. Entries with `i > j` are left meaningless.
 pub struct CrossProducts<'a> {
     pub columns: &'a [&'a [f64]],
@@ -91,7 +92,7 @@ impl WithSimd for CrossProducts<'_> {
         // Taller blocks need more registers, and waste more beside the diagonal. Processors with fewer registers
         // have smaller caches too.
         match (S::REGISTER_COUNT >= 32, self.columns.len()) {
-            (true, size) if size > WIDE => self.in_blocks::<S, 8, RESIDENT>(simd, size),
+            (true, size) if size > WIDE => self.in_blocks::<S, 8, RESIDENT>(simd, 192),
             (true, _) => self.in_blocks::<S, 4, 12>(simd, WIDE),
             (false, _) => self.in_blocks::<S, 4, 4>(simd, 96),
         }
@@ -104,8 +105,8 @@ impl CrossProducts<'_> {
     fn in_blocks<S: Simd, const M: usize, const HELD: usize>(self, simd: S, stripe: usize) {
         let size = self.columns.len();
         // A score took time enough to fetch some columns, so the others can be asked for at half the rate.
-        // With stripes there are many blocks for each column, and fetching only now and then stalls none of them.
-        let every = if size > WIDE.max(stripe) { size / 64 } else { 1 + usize::from(self.last.is_some() && M == 4) };
+        // A wide tile has many blocks for each column, and fetching only now and then stalls none of them.
+        let every = if size > WIDE { size / 64 } else { 1 + usize::from(self.last.is_some()) };
         let mut pace = Pace { upcoming: self.upcoming, every, wait: 0 };
         // Working back from the last column leaves the incomplete group where the triangle is narrowest.
         let (mut end, mut high) = (size, size);
@@ -124,33 +125,28 @@ impl CrossProducts<'_> {
                 (_, Some(_)) => self.scratch.column(j - start),
                 _ => self.columns[j],
             };
-            let held: [_; HELD] = std::array::from_fn(|k| weighted(end.saturating_sub(k + 1).max(start)));
-            let groups = (start + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0);
+            // A group is the `M` columns before `top`. An incomplete one begins with repeats, which are not stored.
+            let held: [_; HELD] = std::array::from_fn(|k| weighted((end + k).saturating_sub(HELD)));
+            let groups = (start + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0.iter().rev());
             // Of a group's products with itself, only a triangle is needed. One of four fits in the registers.
             let has_corner = |top: usize| M == 4 && top >= M;
-            // Without stripes, the tile after a wide one is fetched only as this one is left, to stay in the cache.
-            if M > 4 {
-                pace.wait = if end * end < 56 * size { 0 } else { usize::MAX };
-            }
             for i in (low..end.min(high)).step_by(3) {
                 for (top, &a) in groups.clone() {
-                    let (stop, js) = (if has_corner(top) { top - M } else { top }, (start..top).rev());
+                    let stop = if has_corner(top) { top - M } else { top };
                     let Some(b @ [_, ..]) = self.columns.get(i..stop.min(high)) else { break };
-                    // Whichever come from beyond the second-level cache are fetched ahead: the streamed, or the held.
-                    let next =
-                        if size <= stripe { i + 3 + (end - top) / M } else { start.wrapping_sub(HELD - i / 3 % HELD) };
-                    let next = self.columns.get(next).filter(|_| size > WIDE);
-                    let ahead = pace.next_or(next.unwrap_or(&a[0]));
+                    // The next columns to be held come from beyond the second-level cache.
+                    let next = self.columns.get(start.wrapping_sub(HELD - i / 3 % HELD)).filter(|_| size > WIDE);
+                    let (ahead, out) = (pace.next_or(next.unwrap_or(&a[0])), &mut self.out[i * size..]);
                     match b.len() {
-                        1 => store(dots::<S, M, 1>(simd, a, b, ahead), js, size, i, self.out),
-                        2 => store(dots::<S, M, 2>(simd, a, b, ahead), js, size, i, self.out),
-                        _ => store(dots::<S, M, 3>(simd, a, b, ahead), js, size, i, self.out),
+                        1 => store(dots::<S, M, 1>(simd, a, b, ahead), top, size, out),
+                        2 => store(dots::<S, M, 2>(simd, a, b, ahead), top, size, out),
+                        _ => store(dots::<S, M, 3>(simd, a, b, ahead), top, size, out),
                     }
                 }
             }
             for (top, &a) in groups.filter(|&(top, _)| has_corner(top) && top <= high) {
                 let corner = some_dots::<S, M, M, true>(simd, a, &self.columns[top - M..], pace.next_or(a[0]));
-                store(corner, (start..top).rev(), size, top - M, self.out);
+                store(corner, top, size, &mut self.out[(top - M) * size..]);
             }
             (end, high) = if start > low { (start, high) } else { (size, low) };
         }
@@ -174,20 +170,19 @@ impl Pace<'_> {
     }
 }
 
+/// Adds each of `dots` to a row of `out`, so that it ends at `end`. What would come before the row's start is dropped.
 #[inline(always)]
-fn store<const M: usize, const N: usize>(
-    dots: [[f64; N]; M],
-    js: impl Iterator<Item = usize>,
-    size: usize,
-    i: usize,
-    out: &mut [f64],
-) {
-    for (dots, j) in dots.iter().zip(js) {
-        axpy(&mut out[j * size + i..][..N], 1.0, dots);
+fn store<const M: usize, const N: usize>(dots: [[f64; M]; N], end: usize, stride: usize, out: &mut [f64]) {
+    for (k, dots) in dots.into_iter().enumerate() {
+        let row = &mut out[k * stride..][..end];
+        match row.last_chunk_mut::<M>() {
+            Some(row) => *row = std::array::from_fn(|j| row[j] + dots[j]),
+            None => row.iter_mut().zip(&dots[M - end..]).for_each(|(sum, dot)| *sum += dot),
+        }
     }
 }
 
-/// Adds `sum(a_i b_j)` to `out[i * b.len() + j]`. The columns have one length, a multiple of `LANES`.
+/// Adds `sum(a_i b_j)` to `out[j * a.len() + i]`. The columns have one length, a multiple of `LANES`.
 pub fn inner_products(a: &[&[f64]], b: &[&[f64]], out: &mut [f64], upcoming: &mut dyn Iterator<Item = usize>) {
     struct Inner<'a>(&'a [&'a [f64]], &'a [&'a [f64]], &'a mut [f64], &'a mut dyn Iterator<Item = usize>);
     impl WithSimd for Inner<'_> {
@@ -196,15 +191,14 @@ pub fn inner_products(a: &[&[f64]], b: &[&[f64]], out: &mut [f64], upcoming: &mu
         #[inline(always)]
         fn with_simd<S: Simd>(self, simd: S) {
             let Self(a, b, out, upcoming) = self;
-            for first in (0..a.len()).step_by(4) {
-                let is: [usize; 4] = std::array::from_fn(|k| (first + k).min(a.len() - 1));
-                let four = is.map(|i| a[i]);
+            for end in (1..a.len() + 1).rev().step_by(4).rev() {
+                let four = std::array::from_fn(|k| a[(end + k).saturating_sub(4)]);
                 for j in (0..b.len()).step_by(3) {
-                    let ahead = upcoming.next().unwrap_or(four[0].as_ptr().addr());
+                    let (ahead, out) = (upcoming.next().unwrap_or(four[0].as_ptr().addr()), &mut out[j * a.len()..]);
                     match b.len() - j {
-                        1 => store(dots::<S, 4, 1>(simd, four, &b[j..], ahead), first..a.len(), b.len(), j, out),
-                        2 => store(dots::<S, 4, 2>(simd, four, &b[j..], ahead), first..a.len(), b.len(), j, out),
-                        _ => store(dots::<S, 4, 3>(simd, four, &b[j..], ahead), first..a.len(), b.len(), j, out),
+                        1 => store(dots::<S, 4, 1>(simd, four, &b[j..], ahead), end, a.len(), out),
+                        2 => store(dots::<S, 4, 2>(simd, four, &b[j..], ahead), end, a.len(), out),
+                        _ => store(dots::<S, 4, 3>(simd, four, &b[j..], ahead), end, a.len(), out),
                     }
                 }
             }
@@ -213,44 +207,42 @@ pub fn inner_products(a: &[&[f64]], b: &[&[f64]], out: &mut [f64], upcoming: &mu
     arch().dispatch(Inner(a, b, out, upcoming));
 }
 
-/// The dot products of `M` columns with `N` others, all accumulated in registers.
+/// For each of the first `N` of `b`, its dot products with the `M` of `a`, all accumulated in registers.
 #[inline(always)]
 pub fn dots<S: Simd, const M: usize, const N: usize>(
     simd: S,
     a: [&[f64]; M],
     b: &[&[f64]],
     ahead: usize,
-) -> [[f64; N]; M] {
+) -> [[f64; M]; N] {
     some_dots::<S, M, N, false>(simd, a, b, ahead)
 }
 
-/// With `CORNER`, those of `a[j]` with the last `j` of the others are left as zero.
+/// With `CORNER`, those of `b[k]` with the first `k` of `a` are left as zero.
 #[inline(always)]
 fn some_dots<S: Simd, const M: usize, const N: usize, const CORNER: bool>(
     simd: S,
     a: [&[f64]; M],
     b: &[&[f64]],
     ahead: usize,
-) -> [[f64; N]; M] {
+) -> [[f64; M]; N] {
     let len = b[0].len() / S::F64_LANES;
     let a: [_; M] = std::array::from_fn(|j| &S::as_simd_f64s(a[j]).0[..len]);
     let b: [_; N] = std::array::from_fn(|k| &S::as_simd_f64s(b[k]).0[..len]);
-    let mut sums = [[simd.splat_f64s(0.0); N]; M];
+    let mut sums = [[simd.splat_f64s(0.0); M]; N];
     for i in 0..len {
         prefetch(ahead + i * size_of::<S::f64s>());
         for j in 0..M {
-            for k in 0..N - j * usize::from(CORNER) {
+            for k in 0..if CORNER { j + 1 } else { N } {
                 // SAFETY: every slice was cut to `len` above.
                 let (a, b) = unsafe { (*a[j].get_unchecked(i), *b[k].get_unchecked(i)) };
-                sums[j][k] = simd.mul_add_e_f64s(a, b, sums[j][k]);
+                sums[k][j] = simd.mul_add_e_f64s(a, b, sums[k][j]);
             }
         }
     }
-    let mut out = [[0.0; N]; M];
-    for j in 0..M {
-        for k in 0..N - j * usize::from(CORNER) {
-            out[j][k] = simd.reduce_sum_f64s(sums[j][k]);
-        }
+    let mut out = [[0.0; M]; N];
+    for k in 0..N {
+        out[k] = totals(simd, sums[k]);
     }
     out
 }
@@ -336,6 +328,7 @@ mod tests {
             .chain(95..102)
             .chain(129..147)
             .chain(191..198)
+            .chain(385..390)
             .flat_map(|size| paths().into_iter().map(move |a| (size, a)))
         {
             let x = integers(70, size + 1);
@@ -355,7 +348,7 @@ mod tests {
             );
             for (j, i) in (0..size).flat_map(|j| (0..=j).map(move |i| (j, i))) {
                 let expected: f64 = (0..70).map(|r| w[r] * columns[i][r] * columns[j][r]).sum();
-                assert_eq!(out[j * size + i], expected, "{name}, size {size}, entry {i} {j}");
+                assert_eq!(out[i * size + j], expected, "{name}, size {size}, entry {i} {j}");
             }
         }
     }

@@ -214,13 +214,16 @@ impl WithSimd for Written<'_, '_> {
                 for (third, right) in right[..group[group.len() - 1].depth].chunks(3).enumerate() {
                     let ahead = upcoming.next().unwrap_or(weighted[0].as_ptr().addr());
                     let found = match right.len() {
-                        1 => dots::<S, 4, 1>(simd, weighted, right, ahead).map(|[a]| [a, 0.0, 0.0]),
-                        2 => dots::<S, 4, 2>(simd, weighted, right, ahead).map(|[a, b]| [a, b, 0.0]),
+                        1 => [dots::<S, 4, 1>(simd, weighted, right, ahead)[0]; 3],
+                        2 => {
+                            let [a, b] = dots::<S, 4, 2>(simd, weighted, right, ahead);
+                            [a, b, b]
+                        },
                         _ => dots::<S, 4, 3>(simd, weighted, right, ahead),
                     };
-                    for (line, found) in group.iter().zip(found) {
+                    for (line, k) in group.iter().zip(0..4) {
                         let start = plan.tables[line.table].start + line.slot * slots.count + 3 * third;
-                        self.sums[start..][..right.len()].iter_mut().zip(found).for_each(|(sum, x)| *sum += x);
+                        self.sums[start..][..right.len()].iter_mut().zip(found).for_each(|(sum, x)| *sum += x[k]);
                     }
                 }
             }

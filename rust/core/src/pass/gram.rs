@@ -10,7 +10,7 @@ use crate::kernels::scatter::scatter;
 use crate::kernels::transpose::products_by_row;
 use crate::qr::Derived;
 use crate::runtime::simd::{prefetch_run, vectorised};
-use crate::runtime::square_of_zeros;
+use crate::runtime::{square_of_zeros, zeros};
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -250,8 +250,9 @@ impl Fold for Gram {
             let (out, scratch) = (&mut partial.sums[plan.dense..], &mut scratch);
             match score.filter(|_| is_thinned && totals.weights == 0.0) {
                 Some(score) => {
-                    let last = &mut out[(columns.len() - 1) * columns.len()..];
-                    inner_products(columns, &[&score[..filled]], last, upcoming);
+                    let mut found = zeros(columns.len());
+                    inner_products(columns, &[&score[..filled]], &mut found, upcoming);
+                    out.chunks_mut(columns.len()).zip(found).for_each(|(row, found)| row[row.len() - 1] += found);
                     upcoming.for_each(|ahead| prefetch_run(ahead, tile.len));
                 }
                 None => {
@@ -335,7 +336,7 @@ pub(crate) fn assemble(
         }
     }
     for (k, (&j, totals)) in plan.targets.iter().zip(sums[plan.dense..].chunks(plan.targets.len())).enumerate() {
-        plan.targets[..=k].iter().zip(totals).for_each(|(&i, &total)| add(&mut gram, i, j, total));
+        plan.targets[k..].iter().zip(&totals[k..]).for_each(|(&i, &total)| add(&mut gram, i, j, total));
     }
 
     plan.targets[..plan.plain.len()].iter().for_each(|&j| norms[j] = gram[(j, j)]);

@@ -54,7 +54,7 @@ impl Cholesky {
             for (m, x) in solved.iter_mut().enumerate() {
                 for (i, row) in (first..).zip(rows) {
                     let near: f64 = (first..i).map(|k| row[k] * x[k]).sum();
-                    x[i] = (entry(m, i) - known[3 * m + i - first] - near) / row[i];
+                    x[i] = (entry(m, i) - known[4 * (i - first) + m] - near) / row[i];
                 }
             }
         }

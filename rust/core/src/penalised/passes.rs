@@ -212,7 +212,7 @@ impl Batch<'_> {
                     .dense
                     .iter()
                     .enumerate()
-                    .for_each(|(k, dense)| gradient[dense.column] = by_column[k * count + m]);
+                    .for_each(|(k, dense)| gradient[dense.column] = by_column[m * layout.dense.len() + k]);
                 for block in &layout.blocks {
                     for (entries, total) in block.cells.iter().zip(totals) {
                         entries.iter().for_each(|&(j, value)| gradient[j] += value * total);

@@ -152,8 +152,8 @@ impl Exact {
         };
         if size > known {
             threads::fold(size.div_ceil(TOGETHER), n * size * (size - known) / 4, work, |(first, from, products)| {
-                for (i, products) in (first..).zip(products.chunks(size - from)) {
-                    for (j, &product) in (from..).zip(products) {
+                for (j, products) in (from..).zip(products.chunks(TOGETHER.min(size - first))) {
+                    for (i, &product) in (first..).zip(products) {
                         rows[j - known][i] = product;
                         if i >= known {
                             rows[i - known][j] = product;

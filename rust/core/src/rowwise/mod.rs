@@ -174,7 +174,7 @@ impl<'a> Centred<'a> {
             Ok(sums)
         };
         threads::fold(rows.tiles().div_ceil(per_chunk), rows.count() * cost, work, |sums| axpy(out, 1.0, &sums))?;
-        (0..size).for_each(|j| (0..j).for_each(|i| out[i * size + j] = out[j * size + i]));
+        (0..size).for_each(|j| (0..j).for_each(|i| out[j * size + i] = out[i * size + j]));
         Ok(())
     }
 }
