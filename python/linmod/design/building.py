@@ -122,7 +122,8 @@ def _unscanned_frame(formula: Formula, source: Source, options: Options) -> Mode
         return None
     if (spec := plain_spec(formula)) is None or formula.response is None:
         return None
-    columns, first = source.many(list(spec.learned.kinds)), min(source.n // 16, 4096)
+    columns = source.many(list(spec.learned.kinds))
+    first = min(source.n // 16, 4096, 2**17 // len(columns) + 1)
     if not all(
         type(one) is np.ndarray and one.dtype in IN_PLACE and one.flags.c_contiguous for one in columns
     ):

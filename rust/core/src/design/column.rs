@@ -125,6 +125,14 @@ impl<'a> Column<'a> {
         self.start.addr().wrapping_add_signed((row as isize).wrapping_mul(self.stride)).wrapping_add(share)
     }
 
+    /// Asks for a tile.
+    #[inline(always)]
+    pub(crate) fn fetch(&self, span: Span) {
+        if let (Span::From(first), false) = (span, self.is_strided()) {
+            prefetch_run(self.ahead(first, 0), TILE);
+        }
+    }
+
     /// Asks for the start of the tile after the next, which sets the processor's own prefetching going; and, if the
     /// cache `has_room`, for the rest of the next.
     #[inline(always)]

@@ -5,6 +5,7 @@ use super::layout::Dense;
 use super::origins::Origins;
 use super::{Column, Fill, Layout, Rows};
 use crate::kernels::panel::{LANES, Panel, TILE};
+use crate::kernels::products::WIDE;
 use crate::runtime::simd::{self, vectorised};
 use crate::runtime::zeros;
 use crate::{Error, Result};
@@ -99,11 +100,17 @@ impl<'a> Tile<'a> {
         columns.map_while(move |(place, column)| Some(column.ahead(next?, place * self.len)))
     }
 
-    /// Whether the next tile follows this one in memory, and is small enough to ask for at once.
-    fn has_room(&self) -> bool {
+    /// What to ask of the memory before a numeric column, given by its number, is read.
+    fn fetcher(&self) -> impl Fn(usize) + use<'a> {
         // Processors without the widest vectors stall on a longer queue of requests.
         let most = if simd::name() == "avx512" { 32 } else { 12 };
-        self.layout.dense.len() <= most && self.rows.after(self.number) == Some(self.span.row(0) + TILE)
+        let (numerics, span, width) = (&self.rows.table.numerics, self.span, self.layout.dense.len());
+        let has_room = width <= most && self.rows.after(self.number) == Some(span.row(0) + TILE);
+        move |k| match numerics.get(k + 2) {
+            // A wide tile was fetched beside the last one's products, but has left the nearer caches since.
+            Some(later) if width > WIDE => later.fetch(span),
+            _ => numerics[k].fetch_far_ahead(span, has_room),
+        }
     }
 
     /// The rows now held and as many more as fill the last vector.
@@ -154,14 +161,14 @@ impl<'a> Tile<'a> {
     /// [`Self::load`], with the tile's share of [`Table::digest`](super::Table::digest).
     pub fn load_checked(&mut self, tile: usize) -> Result<u64> {
         (self.number, (self.span, self.len)) = (tile, self.rows.tile(tile));
-        let (table, first, has_room, mut digest) = (self.rows.table, self.span.row(0), self.has_room(), 0u64);
+        let (table, first, fetch, mut digest) = (self.rows.table, self.span.row(0), self.fetcher(), 0u64);
         for (dense, out) in self.layout.dense.iter().zip(self.dense.columns_mut()) {
             let (out, j) = (unpadded(out, self.len), dense.column);
             let Some(&k) = dense.numerics.first() else {
                 out.fill(1.0);
                 continue;
             };
-            table.numerics[k].fetch_far_ahead(self.span, has_room);
+            fetch(k);
             let checksum = table.numerics[k].read_checked(first, self.scaling.centre[j], self.scaling.scale[j], out);
             match checksum.finish((k + 1) * table.len + first) {
                 (own, true) => digest = digest.wrapping_add(own),
@@ -177,7 +184,7 @@ impl<'a> Tile<'a> {
             return fill(tile, &mut self.dense);
         }
         let (layout, table, span, len) = (self.layout, self.rows.table, self.span, self.len);
-        let (Scaling { centre, scale, origins, .. }, has_room) = (self.scaling, self.has_room());
+        let (Scaling { centre, scale, origins, .. }, fetch) = (self.scaling, self.fetcher());
         let (codes, cells) = self.codes.split_at_mut(layout.levels.len() * self.capacity);
         for ((column, &levels), out) in table.codes.iter().zip(&layout.levels).zip(codes.chunks_mut(self.capacity)) {
             column.read_codes(span, levels as u32, &mut out[..len]);
@@ -191,7 +198,7 @@ impl<'a> Tile<'a> {
                 match (numerics, lookups) {
                     (&[only], []) => {
                         let from = if centred { centre[j] } else { origins.of(only) };
-                        table.numerics[only].fetch_far_ahead(span, has_room);
+                        fetch(only);
                         return table.numerics[only].read_scaled(span, from, scale[j], out);
                     }
                     ([], []) => return out.fill(1.0),

@@ -2,13 +2,13 @@
 
 use super::panel::{LANES, Panel};
 use super::totals::totals;
-use crate::runtime::simd::{arch, prefetch, vectorised};
+use crate::runtime::simd::{arch, prefetch, prefetch_run, vectorised};
 use pulp::{Simd, WithSimd};
 
 /// The most weighted columns that stay in the first-level cache while the others stream past them.
 pub const RESIDENT: usize = 16;
 /// A tile with more columns than this fills much of the second-level cache.
-const WIDE: usize = 128;
+pub const WIDE: usize = 128;
 
 /// Sums `term(i)` over `0..len` in eight lanes: vectorisable, and the same on every instruction set.
 #[inline(always)]
@@ -137,6 +137,10 @@ impl CrossProducts<'_> {
                     // The next columns to be held come from beyond the second-level cache.
                     let next = self.columns.get(start.wrapping_sub(HELD - i / 3 % HELD)).filter(|_| size > WIDE);
                     let (ahead, out) = (pace.next_or(next.unwrap_or(&a[0])), &mut self.out[i * size..]);
+                    if size > WIDE {
+                        let first = out.as_ptr().addr() + 8 * top;
+                        (0..3).for_each(|k| prefetch_run((first + 8 * k * size).wrapping_sub(8 * M), M + 1));
+                    }
                     match b.len() {
                         1 => store(dots::<S, M, 1>(simd, a, b, ahead), top, size, out),
                         2 => store(dots::<S, M, 2>(simd, a, b, ahead), top, size, out),
