@@ -44,9 +44,7 @@ class Grouping:
     def of_rows(cls, keys: Mapping[str, Key], rows: Rows | None = None) -> tuple[Grouping, Rows]:
         """The combinations that `rows` hold, and each row's group; -1 for other rows and a missing key."""
         found, codes = Combinations.of_rows(list(keys.values()), rows)
-        return cls(dict(zip(keys, found.keys, strict=True))), only_on(
-            codes.astype(np.int64, copy=False), rows
-        )
+        return cls(dict(zip(keys, found.keys, strict=True))), only_on(codes, rows)
 
     def __len__(self) -> int:
         return len(next(iter(self.keys.values())).codes)
@@ -139,6 +137,6 @@ def only_on(codes: Rows, rows: Rows | None) -> Rows:
     """`codes`, with -1 outside `rows`."""
     if rows is None:
         return codes
-    kept = np.full(len(codes), -1, dtype=np.int64)
+    kept = np.full(len(codes), -1, dtype=codes.dtype)
     kept[rows] = codes[rows]
     return kept

@@ -149,7 +149,7 @@ class OwnRows(_Stacked):
         missing = np.isnan(own)
         clusters = np.where(missing, 0, own).astype(np.int64)
         step = int(clusters.max()) + 1
-        cells, pairs = _native.number_integers(groups * step + clusters)
+        cells, pairs = _native.number_integers(groups.astype(np.int64) * step + clusters)
         owners = pairs // step
         counts = np.bincount(owners, minlength=len(found)).astype(np.float64)
         counts[counts < 2] = counts[groups[missing]] = np.nan

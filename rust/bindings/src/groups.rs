@@ -1,6 +1,6 @@
 //! Fits and their products with the rows, for many groups in one call.
 
-use crate::arrays::{copied, filled, from_columns};
+use crate::arrays::{Array, column, copied, filled, from_columns};
 use crate::engine::{raise, run};
 use crate::fits::{OF_GLM, OF_LM, options, set, status};
 use crate::table::Table;
@@ -168,8 +168,8 @@ fn positions(groups: &PyReadonlyArray1<i64>) -> Vec<usize> {
 #[pymethods]
 impl Groups {
     #[new]
-    fn new(codes: PyReadonlyArray1<i64>, count: usize) -> PyResult<Self> {
-        let (py, codes) = (codes.py(), codes.as_slice()?.into());
+    fn new(codes: Array, count: usize) -> PyResult<Self> {
+        let (py, codes) = (codes.py(), column(&codes)?);
         run(py, || groups::Groups::new(codes, count).map(Self))
     }
 

@@ -184,7 +184,7 @@ pub fn inflated_sums(
     codes.read_codes(Span::From(0), count as u32, &mut own);
     own.iter().for_each(|&code| sizes[code as usize] += 1);
     // Bucket `k` has the clusters `firsts[k]..firsts[k + 1]`.
-    let (mut firsts, mut bucket_of, mut held) = (vec![0], vec![-1; count + 1], 0);
+    let (mut firsts, mut bucket_of, mut held) = (vec![0], vec![u32::MAX; count + 1], 0);
     for (cluster, size) in sizes[..count].iter_mut().enumerate() {
         if held * width >= BUCKET {
             firsts.push(cluster);
@@ -193,13 +193,13 @@ pub fn inflated_sums(
         if *size * width > LARGEST_CLUSTER {
             *size = 0;
         } else {
-            bucket_of[cluster] = firsts.len() as i64 - 1;
+            bucket_of[cluster] = firsts.len() as u32 - 1;
         }
         held += *size;
     }
     firsts.push(count);
-    let buckets: Vec<i64> = own.iter().map(|&code| bucket_of[code as usize]).collect();
-    let groups = Groups::new(buckets.as_slice().into(), firsts.len() - 1)?;
+    let buckets: Vec<_> = own.iter().map(|&code| bucket_of[code as usize]).collect();
+    let groups = Groups::new(Column::codes(&buckets), firsts.len() - 1)?;
     let (mut table, wanted, mut outcome) = (table.clone(), Vec::from_iter(0..groups.count()), Ok(()));
     table.codes.push(Column::codes(&own));
     let work = |k: usize, source: Source| {

@@ -1,6 +1,7 @@
 //! The same work for each group of rows, in parallel over the groups.
 
-use crate::design::{Layout, Positions, Records, Rows, Table};
+use crate::design::{Column, Layout, Records, Rows, Span, Table};
+use crate::kernels::panel::TILE;
 use crate::pass::Source;
 use crate::runtime::{room_for, threads, zeros};
 use crate::{Error, Result};
@@ -12,17 +13,17 @@ pub struct Groups {
     /// Group `g` has the places `bounds[g]..bounds[g + 1]` in that order.
     bounds: Vec<usize>,
     /// Each row's place. Those in no group come last.
-    places: Vec<usize>,
+    places: Vec<u32>,
     /// The row in each place.
     rows: OnceLock<Vec<i64>>,
     /// Each group's first row, if no group's rows have any other between them.
     starts: Option<Vec<usize>>,
 }
 
-fn starts(slots: &[usize], count: usize) -> Option<Vec<usize>> {
+fn starts(slots: &[u32], count: usize) -> Option<Vec<usize>> {
     let (mut starts, mut row) = (vec![slots.len(); count], 0);
-    for run in slots.chunk_by(usize::eq) {
-        match starts.get_mut(run[0]) {
+    for run in slots.chunk_by(u32::eq) {
+        match starts.get_mut(run[0] as usize) {
             Some(start) if *start < row => return None,
             Some(start) => *start = row,
             None => {}
@@ -34,30 +35,35 @@ fn starts(slots: &[usize], count: usize) -> Option<Vec<usize>> {
 
 impl Groups {
     /// `codes` has an entry for each row of the table; a row whose code is not in `0..count` is left out.
-    pub fn new(codes: Positions, count: usize) -> Result<Self> {
+    pub fn new(codes: Column, count: usize) -> Result<Self> {
+        if codes.len().max(count) > i32::MAX as usize {
+            return Err(Error::Shape("groups can have at most 2^31 - 1 rows in all"));
+        }
         // A counting sort, in one part for each thread unless the parts' counters would outweigh their rows.
         // Each code is read once, into the place that it will become, so the places are all different even if
         // another thread changes the codes meanwhile.
         let size = codes.len().div_ceil(threads::count()).max(4 * count).max(1 << 16);
-        let (mut counters, mut places) = (vec![vec![0; count + 1]; codes.len().div_ceil(size)], room_for(codes.len()));
+        let (mut counters, mut places) =
+            (vec![vec![0u32; count + 1]; codes.len().div_ceil(size)], room_for(codes.len()));
         let parts = places.spare_capacity_mut()[..codes.len()].chunks_mut(size).zip(&mut counters);
         threads::for_each(parts, 3 * codes.len(), |part, (slots, counters)| {
-            for (slot, code) in slots.iter_mut().zip(codes.after(part * size).iter()) {
-                counters[*slot.write(code.min(count))] += 1;
+            let (mut tile, counters) = ([0; TILE], &mut counters[..]);
+            for (slots, first) in slots.chunks_mut(TILE).zip((part * size..).step_by(TILE)) {
+                codes.read_codes(Span::From(first), count as u32, &mut tile[..slots.len()]);
+                slots.iter_mut().zip(tile).for_each(|(slot, code)| counters[*slot.write(code) as usize] += 1);
             }
         })?;
         // SAFETY: a slot was written for each code.
         unsafe { places.set_len(codes.len()) };
         let (starts, mut bounds, mut place) = (starts(&places, count), vec![0; count + 1], 0);
         for (group, bound) in bounds.iter_mut().enumerate() {
-            *bound = place;
+            *bound = place as usize;
             counters.iter_mut().for_each(|counters| place += std::mem::replace(&mut counters[group], place));
         }
         threads::for_each(places.chunks_mut(size).zip(counters), 2 * codes.len(), |_, (places, mut counters)| {
             for place in places {
-                let next = &mut counters[*place];
-                *place = *next;
-                *next += 1;
+                let next = &mut counters[*place as usize];
+                *place = std::mem::replace(next, *next + 1);
             }
         })?;
         Ok(Self { bounds, places, rows: OnceLock::new(), starts })
@@ -85,7 +91,7 @@ impl Groups {
         if values.len() != self.places.len() || out.len() != values.len() {
             return Err(Error::Shape("each row needs a value"));
         }
-        self.places.iter().zip(values).for_each(|(&place, &value)| out[place] = value);
+        self.places.iter().zip(values).for_each(|(&place, &value)| out[place as usize] = value);
         let mut rest = out;
         Ok((0..self.count()).filter_map(move |group| rest.split_off_mut(..self.size(group))))
     }
@@ -98,7 +104,7 @@ impl Groups {
     fn sorted(&self) -> &[i64] {
         self.rows.get_or_init(|| {
             let mut rows = zeros(self.places.len());
-            self.places.iter().enumerate().for_each(|(row, &place)| rows[place] = row as i64);
+            self.places.iter().enumerate().for_each(|(row, &place)| rows[place as usize] = row as i64);
             rows
         })
     }
@@ -165,10 +171,12 @@ impl<'a> Selection<'a> {
             }
             // SAFETY: the places are the numbers below the table's length, in some order.
             let copy = unsafe { records.copy(&groups.places, start..self.places(wave.end - 1).end) }?;
-            let own = |k: usize| match work(k, copy.rows(None).part(self.places(k).start - start, self.places(k).len()))
-            {
-                Err(Error::Response { row }) => Err(Error::Response { row: groups.sorted()[start + row] as usize }),
-                other => other,
+            let own = |k: usize| {
+                let Range { start: first, end } = self.places(k);
+                copy.with_rows(first - start..end - start, |rows| work(k, rows)).map_err(|error| match error {
+                    Error::Response { row } => Error::Response { row: groups.sorted()[first + row] as usize },
+                    other => other,
+                })
             };
             self.fold_wave(wave, &own, &mut merge)?;
         }
@@ -213,7 +221,7 @@ impl<'a> Selection<'a> {
         threads::for_each(out.chunks_mut(CHUNK).zip(self.groups.places.chunks(CHUNK)), cycles, |_, (out, places)| {
             out.iter_mut()
                 .zip(places)
-                .for_each(|(out, &place)| *out = by_place.get(place).copied().unwrap_or(f64::NAN));
+                .for_each(|(out, &place)| *out = by_place.get(place as usize).copied().unwrap_or(f64::NAN));
         })
     }
 }

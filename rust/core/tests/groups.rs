@@ -20,7 +20,8 @@ fn check(codes: &[i64], count: usize, step: usize, numerics: usize, with_factor:
         table.codes.push(Column::codes(&odd));
         terms.push(vec![Part::Factor { factor: 0, levels: 2, coding: Coding::Treatment(0) }]);
     }
-    let (layout, groups) = (Layout::new(&terms).unwrap(), Groups::new(codes.into(), count).unwrap());
+    let stored: Vec<_> = codes.iter().map(|&code| code as u32).collect();
+    let (layout, groups) = (Layout::new(&terms).unwrap(), Groups::new(Column::codes(&stored), count).unwrap());
     let matrix = |_, source: Source| {
         let rows = source.rows();
         let mut by_row = vec![f64::NAN; rows.count() * layout.width()];

@@ -138,7 +138,7 @@ impl<'a> Column<'a> {
     #[inline(always)]
     pub(crate) fn fetch_far_ahead(&self, span: Span, has_room: bool) {
         const START: usize = 64;
-        if let (Span::From(first), false) = (span, self.is_strided()) {
+        if let (Span::From(first), false) = (span, self.is_strided() || self.len <= TILE) {
             prefetch_run(self.ahead(first + 2 * TILE, 0), START);
             if has_room {
                 prefetch_run(self.ahead(first + TILE + START, 0), TILE - START);

@@ -218,7 +218,7 @@ impl WithSimd for Written<'_, '_> {
                         2 => {
                             let [a, b] = dots::<S, 4, 2>(simd, weighted, right, ahead);
                             [a, b, b]
-                        },
+                        }
                         _ => dots::<S, 4, 3>(simd, weighted, right, ahead),
                     };
                     for (line, k) in group.iter().zip(0..4) {

@@ -56,7 +56,20 @@ pub(crate) fn prefetch(address: usize) {
     let _ = address;
 }
 
-/// The same for `len` floats from there on.
+/// The same for a line that is about to be written, which brings it to the first-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_near(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// [`prefetch`] for `len` floats from there on.
 #[inline(always)]
 pub(crate) fn prefetch_run(address: usize, len: usize) {
     (0..len.div_ceil(8)).for_each(|line| prefetch(address.wrapping_add(64 * line)));

@@ -33,7 +33,7 @@ def cell_moments(y: Floats, cell: Codes, center: str | None = None) -> tuple[Cod
 
     With a `center`, those of the values' distances from their cell's "mean" or "median".
     """
-    cells = _native.Groups(cell.astype(np.int64, copy=False), int(cell.max()) + 1)
+    cells = _native.Groups(cell, int(cell.max()) + 1)
     origins, means, lengths = cells.moments(np.ascontiguousarray(y, np.float64), center).T
     return cells.sizes(), origins, means, lengths
 
