@@ -146,8 +146,9 @@ class Evaluation:
             elif not (isinstance(value, Matrix) and value.is_sound) or label == RESPONSE or is_batch:
                 numerics += arrays_of(value)
         for key in (self.keys or {}).values():
-            codes.append(key.codes)
-            levels.append(len(key.levels))
+            if key.codes.min(initial=0) < 0:
+                codes.append(key.codes)
+                levels.append(len(key.levels))
         for label, key in self.grouping_keys.items():
             if key.codes.min(initial=0) < 0:  # as one level, since the rows at each of many need no counting
                 missing = key.codes < 0

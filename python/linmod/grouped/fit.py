@@ -121,7 +121,7 @@ class GroupedFit(Results, Mapping[Any, _Fit]):
 
     def _by_group_and_term(self, values: Floats, columns: Any) -> pd.DataFrame:
         model, p = self.model, len(self.model.names)
-        labels = self._in_front_of({"term": model.index.take(np.tile(np.arange(p), len(self)))}, p)
+        labels = self._in_front_of({"term": labelling.tiled(model.index, len(self))}, p)
         index = pd.MultiIndex.from_arrays(list(labels.values()), names=list(labels))
         return pd.DataFrame(values.reshape(len(index), len(columns)), index, columns, copy=False)
 

@@ -24,6 +24,13 @@ def _columns(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
 
 
+def tiled(labels: pd.Index, times: int) -> pd.Index:
+    """The labels over and over. Arrow gathers text slowly, so a long run is one piece repeated."""
+    pieces = 1 if times * len(labels) < 2000 else 16
+    piece = labels.take(np.tile(np.arange(len(labels)), -(-times // pieces)))
+    return piece if pieces == 1 else piece.append([piece] * (pieces - 1))[: times * len(labels)]
+
+
 def _array(labels: pd.Index) -> Any:
     return labels.to_numpy() if isinstance(labels.dtype, np.dtype) else labels.array
 

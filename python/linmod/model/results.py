@@ -253,8 +253,8 @@ class Results:
             columns = statistics.exponentiated(columns)
         if columns["estimate"].ndim == 1:
             return labelling.frame({"term": terms.copy(), **columns})
-        places = np.tile(np.arange(len(terms)), len(columns["estimate"]))
-        long = {"term": terms.take(places), **{name: values.ravel() for name, values in columns.items()}}
+        long = {name: values.ravel() for name, values in columns.items()}
+        long = {"term": labelling.tiled(model.index, len(columns["estimate"])), **long}
         return labelling.frame(self._in_front_of(long, len(terms)))
 
     @property

@@ -6,7 +6,7 @@ use crate::runtime::simd::{arch, prefetch, prefetch_run, vectorised};
 use pulp::{Simd, WithSimd};
 
 /// The most weighted columns that stay in the first-level cache while the others stream past them.
-pub const RESIDENT: usize = 16;
+pub const RESIDENT: usize = 12;
 /// A tile with more columns than this fills much of the second-level cache.
 pub const WIDE: usize = 128;
 
@@ -92,8 +92,8 @@ impl WithSimd for CrossProducts<'_> {
         // Taller blocks need more registers, and waste more beside the diagonal. Processors with fewer registers
         // have smaller caches too.
         match (S::REGISTER_COUNT >= 32, self.columns.len()) {
-            (true, size) if size > WIDE => self.in_blocks::<S, 8, RESIDENT>(simd, 192),
-            (true, _) => self.in_blocks::<S, 4, 12>(simd, WIDE),
+            (true, size) if size > WIDE => self.in_blocks::<S, 8, 8>(simd, 192),
+            (true, _) => self.in_blocks::<S, 4, RESIDENT>(simd, WIDE),
             (false, _) => self.in_blocks::<S, 4, 4>(simd, 96),
         }
     }
@@ -134,7 +134,7 @@ impl CrossProducts<'_> {
                 for (top, &a) in groups.clone() {
                     let stop = if has_corner(top) { top - M } else { top };
                     let Some(b @ [_, ..]) = self.columns.get(i..stop.min(high)) else { break };
-                    // The next columns to be held come from beyond the second-level cache.
+                    // In a wide tile, the next columns to be held and the sums come from beyond the second-level cache.
                     let next = self.columns.get(start.wrapping_sub(HELD - i / 3 % HELD)).filter(|_| size > WIDE);
                     let (ahead, out) = (pace.next_or(next.unwrap_or(&a[0])), &mut self.out[i * size..]);
                     if size > WIDE {
