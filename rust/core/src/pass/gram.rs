@@ -192,7 +192,7 @@ impl Fold for Gram {
 
     fn row_cost(&self, layout: &Layout) -> usize {
         let (dense, blocks) = (layout.dense.len() + self.derived.len(), layout.blocks.len());
-        let products = if self.probe.is_some() { 0 } else { dense * dense / 12 + blocks * (blocks + dense / 2 + 6) };
+        let products = if self.probe.is_some() { 0 } else { dense * dense / 24 + blocks * (blocks + dense / 2 + 6) };
         let working = self.point.as_ref().map_or(0, |point| point.row_cost(layout));
         products + working + self.derived.len() * (dense / 8 + 2 * blocks)
     }
