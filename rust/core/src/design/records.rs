@@ -2,8 +2,8 @@
 
 use super::{Column, Element, Rows, Span, Table};
 use crate::Result;
-use crate::kernels::panel::Panel;
-use crate::runtime::simd::{prefetch, prefetch_near, prefetch_run};
+use crate::kernels::panel::{Panel, TILE};
+use crate::runtime::simd::{prefetch_near, prefetch_run};
 use crate::runtime::{ensure_memory, room_for, threads};
 use std::ops::Range;
 
@@ -100,10 +100,9 @@ impl Scatter<'_> {
     /// The columns must have these rows, and be of that type if `FLOAT64`. Nothing else may use those records.
     unsafe fn run<const FLOAT64: bool>(&self, first: usize, places: &[u32]) {
         const BLOCK: usize = 2048;
-        const AHEAD: usize = 64;
+        const AHEAD: usize = 32;
         let (columns, records, wanted) = (self.columns, self.records, self.wanted.clone());
         let record = |place: u32| records.wrapping_add((place as usize).wrapping_mul(columns.len()));
-        let ends = |place: u32| [record(place).addr(), record(place).addr().wrapping_add(8 * columns.len() - 1)];
         let mut moves = vec![(0, 0); BLOCK.min(places.len()) + AHEAD];
         for (places, first) in places.chunks(BLOCK).zip((first..).step_by(BLOCK)) {
             let mut count = 0;
@@ -112,10 +111,11 @@ impl Scatter<'_> {
                 moves[count] = (row, own);
                 count += usize::from(own < wanted.len() as u32);
             }
-            for (k, &(row, place)) in moves[..count].iter().enumerate() {
-                prefetch(ends(moves[k + AHEAD].1)[1]);
-                ends(moves[k + AHEAD / 8].1).into_iter().for_each(prefetch_near);
+            for (&(row, place), &(_, ahead)) in moves[..count].iter().zip(&moves[AHEAD..]) {
+                // A record's first line was asked for with the end of the one before it.
+                prefetch_near(record(ahead.wrapping_add(1)).addr().wrapping_sub(1));
                 for (j, column) in columns.iter().enumerate() {
+                    prefetch_near(column.ahead(row as usize + TILE, 0));
                     // SAFETY: the caller's.
                     unsafe { record(place).add(j).write(column.get::<FLOAT64>(row as usize)) };
                 }

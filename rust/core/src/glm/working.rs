@@ -128,7 +128,7 @@ impl<'a> Working<'a> {
         if family == Family::Binomial && vectorised!(y.iter().fold(true, |all, &y| all & (y * (1.0 - y) == 0.0))) {
             family = Family::Bernoulli;
         }
-        let ahead = std::array::from_fn(|_| upcoming.next().unwrap_or(y.as_ptr().addr()));
+        let ahead = std::array::from_fn(|_| upcoming.next());
         let rows = Rows { y, prior, eta, observed, ahead };
         let mut totals = with_family!(family, with_link!(link, rows.evaluate(family(), link, weights, score)));
         if self.point.cautious {
@@ -166,7 +166,7 @@ struct Rows<'a> {
     prior: &'a [f64],
     eta: &'a [f64],
     observed: bool,
-    ahead: [usize; 8],
+    ahead: [Option<usize>; 8],
 }
 
 impl Rows<'_> {
@@ -185,7 +185,10 @@ impl Rows<'_> {
         for (block, (weights, score)) in outputs.enumerate() {
             let [y, prior, eta, first] =
                 [self.y, self.prior, self.eta, &firsts].map(|column| &column.as_chunks::<PAD>().0[block]);
-            self.ahead.iter().for_each(|ahead| prefetch_run(ahead.wrapping_add(8 * PAD * block), PAD));
+            self.ahead
+                .iter()
+                .map_while(|&ahead| ahead)
+                .for_each(|ahead| prefetch_run(ahead.wrapping_add(8 * PAD * block), PAD));
             let [mut new_weights, mut new_score] = [[0.0; PAD]; 2];
             for i in 0..PAD {
                 let (prior, unit) = (prior[i], link.unit(eta[i]));

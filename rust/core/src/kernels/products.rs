@@ -129,10 +129,10 @@ impl CrossProducts<'_> {
             let held: [_; HELD] = std::array::from_fn(|k| weighted((end + k).saturating_sub(HELD)));
             let groups = (start + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0.iter().rev());
             // Of a group's products with itself, only a triangle is needed. One of four fits in the registers.
-            let has_corner = |top: usize| M == 4 && top >= M;
+            let has_corner = |top: usize| top >= 4;
             for i in (low..end.min(high)).step_by(3) {
                 for (top, &a) in groups.clone() {
-                    let stop = if has_corner(top) { top - M } else { top };
+                    let stop = if has_corner(top) { top - 4 } else { top };
                     let Some(b @ [_, ..]) = self.columns.get(i..stop.min(high)) else { break };
                     // In a wide tile, the next columns to be held and the sums come from beyond the second-level cache.
                     let next = self.columns.get(start.wrapping_sub(HELD - i / 3 % HELD)).filter(|_| size > WIDE);
@@ -149,8 +149,9 @@ impl CrossProducts<'_> {
                 }
             }
             for (top, &a) in groups.filter(|&(top, _)| has_corner(top) && top <= high) {
-                let corner = some_dots::<S, M, M, true>(simd, a, &self.columns[top - M..], pace.next_or(a[0]));
-                store(corner, top, size, &mut self.out[(top - M) * size..]);
+                let a = std::array::from_fn(|k| a[M - 4 + k]);
+                let corner = some_dots::<S, 4, 4, true>(simd, a, &self.columns[top - 4..], pace.next_or(a[0]));
+                store(corner, top, size, &mut self.out[(top - 4) * size..]);
             }
             (end, high) = if start > low { (start, high) } else { (size, low) };
         }

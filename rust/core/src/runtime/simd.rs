@@ -56,7 +56,7 @@ pub(crate) fn prefetch(address: usize) {
     let _ = address;
 }
 
-/// The same for a line that is about to be written, which brings it to the first-level cache.
+/// The same for a line that is needed so soon that it should come to the first-level cache.
 #[inline(always)]
 pub(crate) fn prefetch_near(address: usize) {
     #[cfg(target_arch = "x86_64")]
