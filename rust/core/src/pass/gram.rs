@@ -112,9 +112,9 @@ impl Plan {
     }
 
     /// Adds each row, given by `columns` and weighted, to its cell of every block and pair of blocks.
-    fn add_cells(&self, tile: &Tile, row: Weighted, scratch: &mut Panel, by_row: &mut [[f64; 4]], sums: &mut [f64]) {
+    fn add_cells(&self, tile: &Tile, row: Weighted, scratch: &mut Panel, by_row: &mut Panel, sums: &mut [f64]) {
         let (last, w, shift) = (row.columns.len() - 1, &row.weights[..tile.len], self.shift(sums));
-        let mut halves: [_; 2] = by_row.split_at_mut(by_row.len() / 2).into();
+        let mut halves = by_row.split::<2>().map(|half| half.as_chunks_mut::<4>().0);
         let mut fetch = || row.upcoming.next().into_iter().for_each(|ahead| prefetch_run(ahead, tile.len));
         let pair = |k: usize| match row.score {
             Some(score) if k >= last => [score, &[1.0; TILE][..]],
@@ -204,7 +204,7 @@ impl Fold for Gram {
         let mut working = self.point.as_ref().map(|point| Working::new(point, layout, rows));
         let (mut derived, mut linear) = (Panel::scratch(rows, combination.outputs()), Panel::scratch(rows, 3));
         let mut scratch = Panel::scratch(rows, RESIDENT.min(plan.targets.len()));
-        let mut by_row = vec![[0.0; 4]; if layout.blocks.is_empty() { 0 } else { 2 * rows.next_multiple_of(8) }];
+        let mut by_row = Panel::new(4 * rows.next_multiple_of(LANES), if layout.blocks.is_empty() { 0 } else { 2 });
         let is_thinned = self.point.as_ref().is_some_and(|point| point.thinned);
         let response_derived = self.derived.last().is_some_and(|d| d.column == layout.width());
 

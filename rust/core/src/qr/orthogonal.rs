@@ -6,10 +6,11 @@
 //! levels rather than `m^3`.
 
 use crate::Result;
-use crate::kernels::products::axpy;
+use crate::kernels::panel::{LANES, Panel};
+use crate::kernels::products::{Combine, axpy, lane_sum};
 use crate::runtime::simd::vectorised;
 use crate::runtime::threads;
-use nalgebra::{DMatrix, DMatrixViewMut, DVector};
+use nalgebra::{DMatrix, DMatrixViewMut, DVectorView};
 use std::ops::Range;
 
 const STRIP: usize = 64;
@@ -35,28 +36,26 @@ impl OrthogonalRun {
     ) -> Result<Self> {
         let (k, end) = (columns.start, columns.end);
         let u = l.view_range(columns.clone(), ..k).into_owned();
-        let (mut inverse_gap, mut later) = (DMatrix::<f64>::identity(k, k), l.view_range(end.., ..k).into_owned());
+        let (mut inverse_gap, mut later) = (Panel::new(k, k), l.view_range(end.., ..k).into_owned());
+        inverse_gap.columns_mut().enumerate().for_each(|(j, column)| column[j] = 1.0);
         let mut run = Self { columns: columns.clone(), generators: DMatrix::zeros(k, columns.len()), diagonal: vec![] };
-        for (j, own) in columns.zip(u.row_iter().map(|row| row.transpose())) {
-            let (squared_norm, mut lifted) = (l[(j, j)], DVector::zeros(k));
-            let gap = inverse_gap.as_mut_slice().chunks_exact_mut(k.max(1));
-            vectorised! {
-                for (column, &share) in gap.zip(own.as_slice()) {
-                    axpy(lifted.as_mut_slice(), share, column);
-                }
-            }
-            let pivot = squared_norm - own.dot(&lifted);
+        let (mut padded, filled) = (Panel::new(k, 1), k.next_multiple_of(LANES));
+        for (j, own) in columns.zip(u.transpose().column_iter()) {
+            let (squared_norm, lifted) = (l[(j, j)], padded.column_mut(0));
+            Combine { x: &inverse_gap, coef: own.as_slice(), stride: k, depth: k, out: &mut [lifted] }.run();
+            let pivot = squared_norm - lane_sum([own.as_slice(), lifted], |[a, b]| a * b);
             let root = if keep(j, pivot) { pivot.sqrt() } else { 0.0 };
             let reciprocal = if root > 0.0 { 1.0 / root } else { 0.0 };
-            let (generator, mut below) = (lifted * -reciprocal, l.view_range_mut(end.., j));
-            below -= &later * own;
-            below *= reciprocal;
-            later.ger(1.0, &below.column(0), &generator, 1.0);
             vectorised! {
-                for (column, &share) in inverse_gap.as_mut_slice().chunks_exact_mut(k.max(1)).zip(generator.as_slice()) {
-                    axpy(column, share, generator.as_slice());
+                lifted.iter_mut().for_each(|value| *value *= -reciprocal);
+                for (column, &share) in inverse_gap.columns_mut().zip(&*lifted) {
+                    axpy(&mut column[..filled], share, lifted);
                 }
             }
+            let (generator, mut below) = (DVectorView::from_slice(lifted, k), l.view_range_mut(end.., j));
+            below.gemv(-1.0, &later, &own, 1.0);
+            below *= reciprocal;
+            later.ger(1.0, &below.column(0), &generator, 1.0);
             run.generators.set_column(j - k, &generator);
             run.diagonal.push((squared_norm, root));
         }
