@@ -6,7 +6,7 @@ use crate::runtime::simd::{arch, prefetch, prefetch_run, vectorised};
 use pulp::{Simd, WithSimd};
 
 /// The most weighted columns that stay in the first-level cache while the others stream past them.
-pub const RESIDENT: usize = 12;
+pub const RESIDENT: usize = 8;
 /// A tile with more columns than this fills much of the second-level cache.
 pub const WIDE: usize = 128;
 
@@ -91,18 +91,18 @@ impl WithSimd for CrossProducts<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         // Taller blocks need more registers, and waste more beside the diagonal. Processors with fewer registers
         // have smaller caches too.
-        match (S::REGISTER_COUNT >= 32, self.columns.len()) {
-            (true, size) if size > WIDE => self.in_blocks::<S, 8, 8>(simd, 192),
-            (true, _) => self.in_blocks::<S, 4, RESIDENT>(simd, WIDE),
-            (false, _) => self.in_blocks::<S, 4, 4>(simd, 96),
+        if S::REGISTER_COUNT >= 32 && self.columns.len() > 64 {
+            self.in_blocks::<S, RESIDENT>(simd, 192);
+        } else {
+            self.in_blocks::<S, 4>(simd, 96);
         }
     }
 }
 
 impl CrossProducts<'_> {
-    /// Streams `stripe` columns at a time past each `HELD` of the others. That is all of them, or a multiple of `HELD`.
+    /// Streams `stripe` columns at a time, which is a multiple of `M`, past each `M` of the others.
     #[inline(always)]
-    fn in_blocks<S: Simd, const M: usize, const HELD: usize>(self, simd: S, stripe: usize) {
+    fn in_blocks<S: Simd, const M: usize>(self, simd: S, stripe: usize) {
         let size = self.columns.len();
         // A score took time enough to fetch some columns, so the others can be asked for at half the rate.
         // A wide tile has many blocks for each column, and fetching only now and then stalls none of them.
@@ -112,7 +112,7 @@ impl CrossProducts<'_> {
         let (mut end, mut high) = (size, size);
         while high > 0 {
             // The held columns are `start..end`, and the stripe is `low..high`.
-            let (start, low) = (end.saturating_sub(HELD), high.saturating_sub(stripe));
+            let (start, low) = (end.saturating_sub(M), high.saturating_sub(stripe));
             if let Some(weights) = self.weights {
                 for (j, weighted) in (start..end).zip(self.scratch.columns_mut()) {
                     for ((out, x), w) in weighted.iter_mut().zip(self.columns[j]).zip(weights) {
@@ -125,33 +125,30 @@ impl CrossProducts<'_> {
                 (_, Some(_)) => self.scratch.column(j - start),
                 _ => self.columns[j],
             };
-            // A group is the `M` columns before `top`. An incomplete one begins with repeats, which are not stored.
-            let held: [_; HELD] = std::array::from_fn(|k| weighted((end + k).saturating_sub(HELD)));
-            let groups = (start + 1..end + 1).rev().step_by(M).zip(held.as_chunks::<M>().0.iter().rev());
-            // Of a group's products with itself, only a triangle is needed. One of four fits in the registers.
-            let has_corner = |top: usize| top >= 4;
-            for i in (low..end.min(high)).step_by(3) {
-                for (top, &a) in groups.clone() {
-                    let stop = if has_corner(top) { top - 4 } else { top };
-                    let Some(b @ [_, ..]) = self.columns.get(i..stop.min(high)) else { break };
-                    // In a wide tile, the next columns to be held and the sums come from beyond the second-level cache.
-                    let next = self.columns.get(start.wrapping_sub(HELD - i / 3 % HELD)).filter(|_| size > WIDE);
-                    let (ahead, out) = (pace.next_or(next.unwrap_or(&a[0])), &mut self.out[i * size..]);
-                    if size > WIDE {
-                        let first = out.as_ptr().addr() + 8 * top;
-                        (0..3).for_each(|k| prefetch_run((first + 8 * k * size).wrapping_sub(8 * M), M + 1));
-                    }
-                    match b.len() {
-                        1 => store(dots::<S, M, 1>(simd, a, b, ahead), top, size, out),
-                        2 => store(dots::<S, M, 2>(simd, a, b, ahead), top, size, out),
-                        _ => store(dots::<S, M, 3>(simd, a, b, ahead), top, size, out),
-                    }
+            // An incomplete group begins with repeats, which are not stored.
+            let held: [_; M] = std::array::from_fn(|k| weighted((end + k).saturating_sub(M)));
+            // Of the last four's products with themselves, only a triangle is needed, and that fits in the registers.
+            let corner = end.checked_sub(4).filter(|_| end <= high);
+            let streamed = &self.columns[low..corner.unwrap_or(end.min(high))];
+            for (b, i) in streamed.chunks(3).zip((low..).step_by(3)) {
+                let (mut next, out) = (held[0], &mut self.out[i * size..]);
+                if size > WIDE {
+                    // The next columns to be held, and the sums, come from beyond the second-level cache.
+                    next = self.columns[start.saturating_sub(M - i / 3 % M)];
+                    let first = (out.as_ptr().addr() + 8 * end).wrapping_sub(8 * M);
+                    (0..3).for_each(|k| prefetch_run(first.wrapping_add(8 * k * size), M + 1));
+                }
+                let ahead = pace.next_or(next);
+                match b.len() {
+                    1 => store(dots::<S, M, 1>(simd, held, b, ahead), end, size, out),
+                    2 => store(dots::<S, M, 2>(simd, held, b, ahead), end, size, out),
+                    _ => store(dots::<S, M, 3>(simd, held, b, ahead), end, size, out),
                 }
             }
-            for (top, &a) in groups.filter(|&(top, _)| has_corner(top) && top <= high) {
-                let a = std::array::from_fn(|k| a[M - 4 + k]);
-                let corner = some_dots::<S, 4, 4, true>(simd, a, &self.columns[top - 4..], pace.next_or(a[0]));
-                store(corner, top, size, &mut self.out[(top - 4) * size..]);
+            if let Some(i) = corner {
+                let four = std::array::from_fn(|k| held[M - 4 + k]);
+                let triangle = some_dots::<S, 4, 4, true>(simd, four, &self.columns[i..], pace.next_or(four[0]));
+                store(triangle, end, size, &mut self.out[i * size..]);
             }
             (end, high) = if start > low { (start, high) } else { (size, low) };
         }
@@ -330,6 +327,7 @@ mod tests {
     #[test]
     fn cross_products_are_right_for_every_size_and_instruction_set() {
         for (size, (name, arch)) in (1..30)
+            .chain(63..74)
             .chain(95..102)
             .chain(129..147)
             .chain(191..198)
