@@ -476,3 +476,17 @@ def test_a_float32_key_is_found_by_the_number_that_was_stored():
     fits = linmod.lm("y ~ 1", data, by="dose")
     assert fits[0.2].coef.iloc[0] == 6 and 0.2 in fits and 0.3 not in fits
     assert linmod.lm("y ~ 1", data, by=["arm", "dose"])["a", 0.1].coef.iloc[0] == 1.5
+
+
+@pytest.mark.parametrize("cluster", [None, "c"])
+def test_a_long_table_under_one_byte_keys_has_each_groups_own_rows(cluster):
+    rng, groups, names = np.random.default_rng(5), 121, [f"x{j}" for j in range(18)]
+    data = pd.DataFrame(rng.normal(size=(60 * groups, 19)), columns=["y", *names])
+    data["key"] = pd.Categorical(rng.permutation(len(data)) % groups)
+    data["c"] = rng.integers(400, size=len(data))
+    formula = "y ~ " + " + ".join(names)
+    assert data["key"].cat.codes.dtype == np.int8
+    found = lm(formula, data, by="key").tidy(cluster=cluster)
+    each = [lm(formula, own).tidy(cluster=cluster) for _, own in data.groupby("key", observed=True)]
+    assert found["key"].tolist() == np.repeat(range(groups), 19).tolist()
+    assert_frame_equal(found.drop(columns="key"), pd.concat(each, ignore_index=True), rtol=1e-9)

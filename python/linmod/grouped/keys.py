@@ -15,7 +15,7 @@ from linmod.design import Key, Source
 from linmod.errors import LinmodError, described
 
 if TYPE_CHECKING:
-    from linmod._native import Rows
+    from linmod._native import Column, Rows
 
 
 def key_names(by: Any) -> tuple[str, ...]:
@@ -41,7 +41,7 @@ class Grouping:
         self.keys = keys
 
     @classmethod
-    def of_rows(cls, keys: Mapping[str, Key], rows: Rows | None = None) -> tuple[Grouping, Rows]:
+    def of_rows(cls, keys: Mapping[str, Key], rows: Rows | None = None) -> tuple[Grouping, Column]:
         """The combinations that `rows` hold, and each row's group; -1 for other rows and a missing key."""
         found, codes = Combinations.of_rows(list(keys.values()), rows)
         return cls(dict(zip(keys, found.keys, strict=True))), only_on(codes, rows)
@@ -133,7 +133,7 @@ def _as_stored(value: Any, key: Key) -> Any:
     )
 
 
-def only_on(codes: Rows, rows: Rows | None) -> Rows:
+def only_on(codes: Column, rows: Rows | None) -> Column:
     """`codes`, with -1 outside `rows`."""
     if rows is None:
         return codes

@@ -33,7 +33,7 @@ from linmod.model.rows import label_rows
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from linmod._native import Floats, Rows
+    from linmod._native import Column, Floats, Rows
 
 _T = TypeVar("_T")
 
@@ -182,7 +182,7 @@ class GroupedModel(Fitted):
 
     # Rows.
 
-    def predict_rows(self, frame: ModelFrame, groups: _native.Groups, codes: Rows) -> GroupPredictions:
+    def predict_rows(self, frame: ModelFrame, groups: _native.Groups, codes: Column) -> GroupPredictions:
         """The predictions for the frame's `rows`, which `groups` and `codes` both sort into the groups."""
         return MemberPredictions(self, frame, groups, codes)
 

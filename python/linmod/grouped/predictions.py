@@ -13,14 +13,14 @@ from linmod.design.observations import take
 from linmod.model.prediction import NO_ROWS, Predictions, Uncertainty
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Rows
+    from linmod._native import Column, Floats, Rows
     from linmod.grouped.model import GroupedModel
 
 
 class GroupPredictions(Predictions):
     """What holds however the groups are asked. `groups` and `codes` both sort the frame's rows into them."""
 
-    def __init__(self, model: GroupedModel, frame: ModelFrame, groups: _native.Groups, codes: Rows) -> None:
+    def __init__(self, model: GroupedModel, frame: ModelFrame, groups: _native.Groups, codes: Column) -> None:
         self.model, self.frame, self.groups, self.codes = model, frame, groups, codes
         self.sizes = groups.sizes()
         self.present = self.sizes > 0
@@ -59,7 +59,7 @@ class GroupPredictions(Predictions):
 class MemberPredictions(GroupPredictions):
     """Each group's own, one group at a time."""
 
-    def __init__(self, model: GroupedModel, frame: ModelFrame, groups: _native.Groups, codes: Rows) -> None:
+    def __init__(self, model: GroupedModel, frame: ModelFrame, groups: _native.Groups, codes: Column) -> None:
         super().__init__(model, frame, groups, codes)
         self._parts = list(self._ask())
         eta, lost = np.full(frame.n, np.nan), self.without_fit()

@@ -14,13 +14,13 @@ from linmod.errors import LinmodError
 from linmod.grouped.keys import only_on
 
 if TYPE_CHECKING:
-    from linmod._native import Rows
+    from linmod._native import Column, Rows
 
 
 class GroupedRows:
     """The rows of a model frame, by group."""
 
-    def __init__(self, observations: InMemory, frame: ModelFrame, codes: Rows, count: int) -> None:
+    def __init__(self, observations: InMemory, frame: ModelFrame, codes: Column, count: int) -> None:
         self.observations, self.frame, self.codes, self.count = observations, frame, codes, count
 
     def __getstate__(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from linmod.model.prediction import NO_ROWS, Uncertainty
 from linmod.model.rows import FittedRows, fitted_rows
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, Rows, Table
+    from linmod._native import Column, Floats, Rows, Table
     from linmod.grouped.vectorised import VectorisedModel
 
 
@@ -82,7 +82,7 @@ class StackedPredictions(_Stacked):
 
     @np.errstate(all="ignore")
     def __init__(
-        self, model: VectorisedModel, frame: ModelFrame, groups: _native.Groups, codes: Rows
+        self, model: VectorisedModel, frame: ModelFrame, groups: _native.Groups, codes: Column
     ) -> None:
         super().__init__(model, frame, groups, codes)
         eta = self.centred()

@@ -30,7 +30,7 @@ from linmod.model.problems import Problem
 from linmod.model.protocol import OWN, CoefficientTests, Estimator, Model, Request
 
 if TYPE_CHECKING:
-    from linmod._native import Floats, GroupFits, Rows, Triangles
+    from linmod._native import Column, Floats, GroupFits, Rows, Triangles
 
 _MOST_VALUES_IN_GROUP = 10_000
 
@@ -240,7 +240,7 @@ class VectorisedModel(GroupedModel):
         bounds = tests._replace(df=self.estimator.interval_df(df, robust)).wald_bounds(level)
         return tests._replace(bounds=bounds)
 
-    def predict_rows(self, frame: ModelFrame, groups: _native.Groups, codes: Rows) -> GroupPredictions:
+    def predict_rows(self, frame: ModelFrame, groups: _native.Groups, codes: Column) -> GroupPredictions:
         return StackedPredictions(self, frame, groups, codes)
 
     def residual_quartiles(self) -> tuple[Floats, Any]:
