@@ -133,6 +133,7 @@ class BiasReduced(Covariance):
     def row_df(self, table: Table, centre: Floats) -> Floats:
         return self.degrees(table.multiply(centre, self.basis))
 
+    @np.errstate(divide="ignore")
     def joint_df(self, directions: Floats) -> float:
         """`eta - q + 1`, where a Wishart on `eta` degrees of freedom has the meat's total variance."""
         q, axes = len(directions), np.linalg.qr((directions / lengths(directions)[:, None]).T)[0].T
@@ -140,7 +141,7 @@ class BiasReduced(Covariance):
         if not values[0] > 0:
             return math.nan
         axes, (i, j) = (turned / np.sqrt(values)).T @ axes, np.triu_indices(q)
-        return q * (q + 1) / float(self._variances(axes[i], axes[j]) @ np.where(i == j, 1, 2)) - q + 1
+        return float(q * (q + 1) / (self._variances(axes[i], axes[j]) @ np.where(i == j, 1, 2))) - q + 1
 
     def joint_test(self, gaps: Floats, directions: Floats, given: int = 0) -> JointTest:
         test = super().joint_test(gaps, directions, given)
