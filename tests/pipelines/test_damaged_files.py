@@ -10,8 +10,9 @@ from functools import partial
 
 import pytest
 from every_kind import KINDS, forms, rows
+from numpy.testing import assert_array_equal
 
-from linmod import GroupedFit, LinmodError, lm, load
+from linmod import GroupedFit, LinmodError, anova, glm, lm, lmer, load
 
 # Nonsense in a file may give nonsense, and warnings of it.
 pytestmark = pytest.mark.filterwarnings("ignore::linmod.LinmodWarning", "ignore::RuntimeWarning")
@@ -20,6 +21,7 @@ DATA = rows(120)
 # There are some thousands for each kind, and LINMOD_TEST_DAMAGES=100000 tries them all.
 COUNT = int(os.environ.get("LINMOD_TEST_DAMAGES", 25))
 GONE = object()
+FAR = DATA.assign(x=DATA["x"] + 1.7e9)
 
 
 def damages(value, trail=()):
@@ -63,7 +65,7 @@ def read(fit, name):
     return str(member() if callable(member) else member)
 
 
-def is_loaded(path, kind):
+def is_loaded(path, kind, *uses):
     """Whether the file loads. If so, each use of it works or is refused."""
     try:
         fit = load(path)
@@ -74,6 +76,7 @@ def is_loaded(path, kind):
     for use in (
         lambda: (repr(fit), str(one.summary())),
         lambda: kind.tables(fit, DATA[::50]),
+        *(partial(use, one) for use in uses),
         *(partial(read, one, name) for name in ("variances", "ranef", "absorbed", "first_stage")),
     ):
         with contextlib.suppress(LinmodError):
@@ -100,11 +103,49 @@ def test_a_damaged_field_gives_a_model_or_a_clear_error(name, tmp_path):
 
 def test_so_does_one_of_a_nearby_fit(tmp_path):
     path, kind = tmp_path / "model.json", KINDS["lm"]
-    document = document_of(lm("y ~ x * g", DATA.assign(x=DATA["x"] + 1.7e9)).with_vcov("HC1"), path)
+    document = document_of(lm("y ~ x * g", FAR).with_vcov("HC1"), path)
     loaded = []
     for trail, wrong in damages(document["fits"][0]["nearby"], ("fits", 0, "nearby")):
         path.write_text(damaged(document, trail, wrong))
-        loaded.append(is_loaded(path, kind))
+        loaded.append(is_loaded(path, kind, anova, partial(anova, type=2)))
     assert any(loaded) and not all(loaded)
     path.write_text(damaged(document, ("fits", 0, "nearby", "origins"), {}))
     assert not is_loaded(path, kind)
+
+
+RESPONSES, MIXED = partial(lm, "cbind(y, e) ~ x * g"), partial(lmer, "y ~ x * g + (1 | unit)")
+
+
+@pytest.mark.parametrize(
+    ("function", "trail", "wrong", "cause"),
+    [
+        (partial(lm, "y ~ x * g"), ("r_inverse", 0), 0.0, "a singular matrix"),
+        (partial(lm, "y ~ x * g + z + I(2 * z)"), ("null_space", 0, 4), 0.0, "a singular matrix"),
+        (MIXED, ("fixed_root", 15), 5e-324, "a singular matrix"),
+        (MIXED, ("unit",), 1e308, "a number out of range in 'unit'"),
+        (MIXED, ("unit",), 5e-324, "a number out of range in 'unit'"),
+        (MIXED, ("totals", 24), "Infinity", "a number out of range in 'totals'"),
+        (RESPONSES, ("responses", 0, "r_inverse", 9), 0.0, "a singular matrix"),
+        (RESPONSES, ("responses", 1, "effects", 0), "NaN", "a number out of range in 'effects'"),
+    ],
+)
+def test_a_nearby_fit_that_cannot_be_computed_with_is_refused(function, trail, wrong, cause, tmp_path):
+    document = document_of(function(FAR), path := tmp_path / "model.json")
+    path.write_text(damaged(document, ("fits", 0, "nearby", "fit", "estimates", *trail), wrong))
+    with pytest.raises(LinmodError, match=f"damaged: the nearby fit has {cause}"):
+        load(path)
+
+
+def test_a_cr2_without_variation_gives_no_tests_of_terms(tmp_path):
+    document = document_of(lm("y ~ x * g", FAR).with_vcov("CR2", "unit"), path := tmp_path / "model.json")
+    trail = ("fits", 0, "nearby", "fit", "covariance", "variation")
+    path.write_text(damaged(document, trail, [[0.0] * 10] * 10))
+    assert anova(load(path), type=2).table["statistic"].isna().all()
+
+
+def test_a_nearby_fit_may_share_the_first_fits_flaws(tmp_path):
+    separated = glm("count ~ x * g", FAR.assign(count=FAR["count"] * (FAR["g"] == "a")), "poisson")
+    path = tmp_path / "model.json"
+    for fit in (separated, lm("y ~ x * z", FAR[:4])):
+        assert "nearby" in document_of(fit, path)["fits"][0]
+        assert_array_equal(load(path).predict(FAR), fit.predict(FAR))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -23,7 +23,7 @@ from linmod.grouped.members import OnDemand, without_estimates
 from linmod.grouped.model import GroupedModel
 from linmod.grouped.vectorised import Vectorised, VectorisedModel
 from linmod.model import abilities, layers
-from linmod.model.abilities import Record
+from linmod.model.abilities import Record, SeveralFits
 from linmod.model.protocol import KINDS, Fitted, Model, Nearby
 from linmod.saving import migration, stacked, values
 from linmod.saving.parameters import read_covariance, read_mask, write_covariance
@@ -104,7 +104,9 @@ def _write_alone(estimator: Record, model: Model) -> dict[str, Any]:
     record = _write_member(estimator, model)
     if (near := model.nearby_to_predict()) is not None:
         origins = {label: values.write_vector(np.array(own)) for label, own in near.origins.items()}
-        record["nearby"] = {"origins": origins, "fit": _write_member(estimator, near.model)}
+        fit = _write_member(estimator, near.model)
+        if not _flaws(fit, near.model, record, model):  # or else the file would be refused
+            record["nearby"] = {"origins": origins, "fit": fit}
     return record
 
 
@@ -149,7 +151,7 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
     if saved["by"] is None:
         require(len(models) == 1, "there must be one fit where there are no keys")
         if (near := fits[0].get("nearby")) is not None:
-            models[0].keep_nearby(_read_nearby(typed(near, dict), models[0], spec, estimator))
+            models[0].keep_nearby(_read_nearby(typed(near, dict), fits[0], models[0], spec, estimator))
         return models[0]
     keys = {typed(key["name"], str): values.read_key(key, len(models)) for key in each(saved["by"], dict)}
     require(
@@ -167,7 +169,9 @@ def _read(saved: dict[str, Any], env: Mapping[str, Any]) -> Model | GroupedModel
     return grouped
 
 
-def _read_nearby(record: dict[str, Any], model: Model, spec: Spec, estimator: Record) -> Nearby:
+def _read_nearby(
+    record: dict[str, Any], first: dict[str, Any], model: Model, spec: Spec, estimator: Record
+) -> Nearby:
     near, origins = _read_member(typed(record["fit"], dict), spec, estimator), {}
     for label, saved in typed(record["origins"], dict).items():
         variable = model.spec.variables[label]
@@ -176,7 +180,43 @@ def _read_nearby(record: dict[str, Any], model: Model, spec: Spec, estimator: Re
     require(origins, "the nearby fit has no origins")
     same = near.parameters.is_known and np.array_equal(near.parameters.aliased, model.parameters.aliased)
     require(same and (near.chosen is None) == (model.chosen is None), "the nearby fit is of another model")
+    flaws = _flaws(record["fit"], near, first, model)
+    require(not flaws, f"the nearby fit has {' and '.join(flaws)}")
     return Nearby(origins, near, model.chosen)
+
+
+def _flaws(record: dict[str, Any], near: Model, first: dict[str, Any], model: Model) -> list[str]:
+    """What is wrong with a nearby fit alone. Both fits may be singular or hold NaN, as under separation."""
+    if fields := set(_out_of_range(record)).difference(_out_of_range({**first, "nearby": None})):
+        return [f"a number out of range in {name!r}" for name in sorted(fields)]
+    return ["a singular matrix"] if _is_singular(near) and not _is_singular(model) else []
+
+
+def _out_of_range(saved: Any, name: str = "") -> Iterator[str]:
+    """The fields whose size is not finite, or has a square that overflows or underflows."""
+    if isinstance(saved, list) and set(map(type, saved)) == {float}:
+        saved = sum(map(abs, saved))
+    if isinstance(saved, dict | list):
+        for key, item in saved.items() if isinstance(saved, dict) else ((name, item) for item in saved):
+            yield from _out_of_range(item, key)
+    elif saved in values.SPECIAL.values() or (
+        isinstance(saved, int | float) and saved and not 1e-150 < abs(saved) < 1e150
+    ):
+        yield name
+
+
+@np.errstate(all="ignore")
+def _is_singular(model: Model) -> bool:
+    """Whether its covariance or its null space lacks the rank that its aliased columns imply."""
+    if isinstance(model, SeveralFits):
+        return any(_is_singular(one) for _, one in model.each_fit())
+    aliased = model.parameters.aliased
+    try:
+        parts = model.classical_covariance().basis[~aliased], model.parameters.null_space[aliased]
+        scaled = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in parts if len(rows))
+        return any(not np.isfinite(rows).all() or np.linalg.matrix_rank(rows) < len(rows) for rows in scaled)
+    except (np.linalg.LinAlgError, LinmodError):
+        return True
 
 
 def _read_member(record: dict[str, Any], spec: Spec, estimator: Record) -> Model:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from linmod._native import Floats, Rows
 
 # JSON has no such numbers.
-_SPECIAL = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+SPECIAL = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 # The pandas types that a key column is given back; any other is inferred from its values.
 _KEY_TYPES = re.compile(
     r"(u?int|U?Int|float|Float)\d\d?|bool(ean)?|str(ing)?|object"
@@ -42,12 +42,12 @@ def text(value: Any) -> str:
 
 def write_number(value: float) -> float | str:
     """One number."""
-    return float(value) if math.isfinite(value) else _SPECIAL[repr(float(value))]
+    return float(value) if math.isfinite(value) else SPECIAL[repr(float(value))]
 
 
 def read_number(saved: Any) -> float:
     """What `write_number` wrote."""
-    require(type(saved) in (float, int) or saved in _SPECIAL.values(), f"{str(saved)[:40]} is not a number")
+    require(type(saved) in (float, int) or saved in SPECIAL.values(), f"{str(saved)[:40]} is not a number")
     return float(saved)
 
 
