@@ -216,6 +216,14 @@ def test_a_saved_or_pickled_fit_reports_and_predicts_the_same(make_any, by, tmp_
             assert_frame_equal(again.predict(NEW, se=True), fit.predict(NEW, se=True))
 
 
+@pytest.mark.parametrize("response", [None, "log2(y + 1)", "sqrt(y)", "scale(log(y + 1))", "I(2 / (y + 1))"])
+def test_pickled_means_still_return_to_the_responses_scale(response):
+    fit = linmod.lm(f"{response} ~ x + g", DATA) if response else KINDS["glm"]()
+    means = linmod.emmeans(fit, "g", type="response")
+    again = pickle.loads(pickle.dumps(means))
+    assert repr(again) == repr(means) and repr(again.pairs()) == repr(means.pairs())
+
+
 def test_a_pickle_of_many_groups_holds_each_row_a_few_times_at_most(make):
     data = pd.concat([DATA.dropna()] * 20, ignore_index=True).assign(part=lambda rows: rows.index // 60)
     fits = make(data, by="part").with_vcov(df=20)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import permutations
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,7 +25,7 @@ Function = Callable[["Floats"], "Floats"]
 
 
 class Scale(NamedTuple):
-    """A link or a transformation of the response."""
+    """A link or a transformation of the response. Results hold one, so its functions must pickle."""
 
     name: str
     inverse: Function
@@ -49,11 +50,22 @@ class Scale(NamedTuple):
         return self.inner.back(*found) if self.inner else found
 
 
+def _exponential(size: float, rate: float, x: Floats) -> Floats:
+    return size * np.exp(rate * x)
+
+
+def _power(size: float, exponent: int, x: Floats) -> Floats:
+    return size * np.power(x, float(exponent))
+
+
+def _straight(at: float, value: float, slope: float, x: Floats) -> Floats:
+    return value + slope * (x - at)
+
+
 def logarithm(name: str, log_base: float) -> Scale:
     """The logarithm to the base `exp(log_base)`."""
-    return Scale(
-        name, lambda x: np.exp(log_base * x), lambda x: log_base * np.exp(log_base * x), False, log_base
-    )
+    inverse, slope = partial(_exponential, 1.0, log_base), partial(_exponential, log_base, log_base)
+    return Scale(name, inverse, slope, False, log_base)
 
 
 _TRANSFORMATIONS = {
@@ -61,9 +73,9 @@ _TRANSFORMATIONS = {
     "log2": logarithm("log2", math.log(2)),
     "log10": logarithm("log10", math.log(10)),
     "log1p": Scale("log1p", np.expm1, np.exp),
-    "sqrt": Scale("sqrt", np.square, lambda x: 2 * x, True),
+    "sqrt": Scale("sqrt", np.square, partial(_power, 2, 1), True),
 }
-_RECIPROCAL = Scale("inverse", lambda x: 1 / x, lambda x: -1 / (x * x), True)
+_RECIPROCAL = Scale("inverse", partial(_power, 1, -1), partial(_power, -1, -2), True)
 _STANDARDISING = ("scale", "center", "standardize")
 
 
@@ -122,7 +134,7 @@ def _of_column(scale: Scale, argument: Node) -> Scale | None:
 
 def _line(name: str, at: float, value: float, slope: float) -> Scale:
     """The scale whose inverse is the straight line through (`at`, `value`)."""
-    return Scale(name, lambda x: value + slope * (x - at), lambda x: np.full(np.shape(x), slope))
+    return Scale(name, partial(_straight, at, value, slope), partial(_power, slope, 0))
 
 
 def _standardising(call: Call, learned: Learned) -> Scale:
@@ -157,8 +169,8 @@ def scale_of(model: Model) -> Scale | None:
         return inner
     link = Scale(
         link_name(model),
-        lambda x: family.evaluate("mean", x),
-        lambda x: family.evaluate("slope", x),
+        partial(family.evaluate, "mean"),
+        partial(family.evaluate, "slope"),
         family.link != "log" and not family.is_binomial,
         1.0 if family.link in ("log", "logit") else None,
     )
