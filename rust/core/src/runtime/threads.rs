@@ -4,7 +4,7 @@
 
 use crate::{Error, Result};
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::thread;
@@ -20,7 +20,8 @@ static INTERRUPT: OnceLock<fn() -> bool> = OnceLock::new();
 thread_local! {
     /// Inside a parallel call: the flag by which its threads stop one another.
     static TEAM: Cell<Option<Arc<AtomicBool>>> = const { Cell::new(None) };
-    static IS_HELPER: Cell<bool> = const { Cell::new(false) };
+    /// A thread's number in its team. The one that called the engine is 0.
+    static PLACE: Cell<usize> = const { Cell::new(0) };
     static LAST_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
@@ -49,7 +50,7 @@ fn team() -> Option<Arc<AtomicBool>> {
 
 fn poll() -> Result<()> {
     let mut stop = team().is_some_and(|stop| stop.load(Relaxed));
-    if !stop && !IS_HELPER.get() && LAST_POLL.get().is_none_or(|last| last.elapsed() > POLL_EVERY) {
+    if !stop && PLACE.get() == 0 && LAST_POLL.get().is_none_or(|last| last.elapsed() > POLL_EVERY) {
         stop = INTERRUPT.get().is_some_and(|requested| requested());
         LAST_POLL.set(Some(Instant::now()));
     }
@@ -81,6 +82,11 @@ impl Drop for Membership {
     }
 }
 
+fn team_size(items: usize, cycles: usize) -> usize {
+    let threads = items.min(cycles / WORTH_A_THREAD);
+    if threads < 2 || team().is_some() { 1 } else { threads.min(count()) }
+}
+
 /// Computes `work(0..items)` in parallel and hands the results to `merge` in order.
 /// `cycles` estimates the whole job. A call made from inside another stays on its thread.
 pub fn fold<T: Send>(
@@ -89,8 +95,7 @@ pub fn fold<T: Send>(
     work: impl Fn(usize) -> Result<T> + Sync,
     mut merge: impl FnMut(T) + Send,
 ) -> Result<()> {
-    let threads = items.min(cycles / WORTH_A_THREAD);
-    let threads = if threads < 2 || team().is_some() { 1 } else { threads.min(count()) };
+    let threads = team_size(items, cycles);
     if threads == 1 {
         for item in 0..items {
             poll_if_long(cycles)?;
@@ -131,10 +136,10 @@ pub fn fold<T: Send>(
         }
     };
     thread::scope(|scope| {
-        for _ in 1..threads {
+        for place in 1..threads {
             // If the system refuses a thread, the others do its share.
-            let _ = thread::Builder::new().spawn_scoped(scope, || {
-                IS_HELPER.set(true);
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                PLACE.set(place);
                 run();
             });
         }
@@ -144,13 +149,21 @@ pub fn fold<T: Send>(
 }
 
 /// Runs `work` on each of `parts` in parallel; they are typically disjoint pieces of an output.
+///
+/// Each thread has a run of neighbouring parts, and then helps with the longest from its far end. If they took turns,
+/// they would reach each new huge page of an output together, and the system would clear one for each of them.
 pub fn for_each<P: Send>(parts: impl Iterator<Item = P>, cycles: usize, work: impl Fn(usize, P) + Sync) -> Result<()> {
     if cycles < 2 * WORTH_A_THREAD {
         return parts.enumerate().try_for_each(|(item, part)| poll_if_long(cycles).map(|()| work(item, part)));
     }
-    let parts: Vec<_> = parts.map(|part| Mutex::new(Some(part))).collect();
-    let take = |item: usize| parts[item].lock().unwrap_or_else(PoisonError::into_inner).take();
-    fold(parts.len(), cycles, |item| Ok(take(item).map(|part| work(item, part))), drop)
+    let mut parts: VecDeque<_> = parts.enumerate().collect();
+    let (items, threads) = (parts.len(), team_size(parts.len(), cycles));
+    let runs = Mutex::new(Vec::from_iter((0..threads).rev().map(|run| parts.split_off(items * run / threads))));
+    let take = || {
+        let mut runs = runs.lock().unwrap_or_else(PoisonError::into_inner);
+        runs[PLACE.get() % threads].pop_front().or_else(|| runs.iter_mut().max_by_key(|run| run.len())?.pop_back())
+    };
+    fold(items, cycles, |_| Ok(take().map(|(item, part)| work(item, part))), drop)
 }
 
 #[cfg(test)]
@@ -162,6 +175,15 @@ mod tests {
         let mut seen = Vec::new();
         fold(500, usize::MAX, Ok, |item| seen.push(item)).unwrap();
         assert_eq!(seen, (0..500).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn every_part_is_worked_on_once_under_its_own_number() {
+        for len in [0, 1, 2, 3, 500] {
+            let mut out = vec![0; len];
+            for_each(out.iter_mut(), usize::MAX, |item, out| *out += item + 1).unwrap();
+            assert_eq!(out, Vec::from_iter(1..=len));
+        }
     }
 
     #[test]
