@@ -131,21 +131,33 @@ impl Quadratic {
 
     /// For counts under the log link, moves each level of the first factor to its own maximum, where its means add up
     /// to its counts. Newton's steps would take a level with few counts there one unit at a time.
-    fn balance(&mut self, system: &System, effects: &mut [f64]) {
-        let Self { eta, weights, residuals, deviance } = self;
-        for (rows, effect) in system.groups().zip(effects.iter_mut().step_by(system.shapes[0].width())) {
-            let (weights, residuals) = (&mut weights[rows.clone()], &mut residuals[rows.clone()]);
-            let (means, excess) =
-                weights.iter().zip(&*residuals).fold((0.0, 0.0), |sums, (w, r)| (sums.0 + w, sums.1 + w * r));
-            let gain = excess / means;
-            if gain.abs() > 1e-3 && gain > -0.999 {
-                let (shift, ratio) = (gain.ln_1p(), 1.0 + gain);
-                eta[rows].iter_mut().for_each(|eta| *eta += shift);
-                weights.iter_mut().for_each(|weight| *weight *= ratio);
-                residuals.iter_mut().for_each(|residual| *residual = (*residual - gain) * ratio.recip());
-                (*effect, *deviance) = (*effect + shift, *deviance - 2.0 * means * (ratio * shift - gain));
+    fn balance(&mut self, system: &System, effects: &mut [f64]) -> Result<()> {
+        const LEVELS: usize = 256;
+        let (width, mut falls) = (system.shapes[0].width(), vec![0.0; system.groups().len().div_ceil(LEVELS)]);
+        let mut rest = [&mut self.eta, &mut self.weights, &mut self.residuals].map(|column| &mut column[..]);
+        let parts = effects.chunks_mut(LEVELS * width).zip(&mut falls).enumerate().map(|(part, (effects, fall))| {
+            let starts = &system.starts[part * LEVELS..system.starts.len().min((part + 1) * LEVELS + 1)];
+            let len = (starts[starts.len() - 1] - starts[0]) as usize;
+            (starts, rest.each_mut().map(|rest| rest.split_off_mut(..len).unwrap_or_default()), effects, fall)
+        });
+        threads::for_each(parts, 6 * system.len(), |_, (starts, [eta, weights, residuals], effects, fall)| {
+            for (ends, effect) in starts.windows(2).zip(effects.iter_mut().step_by(width)) {
+                let rows = (ends[0] - starts[0]) as usize..(ends[1] - starts[0]) as usize;
+                let (weights, residuals) = (&mut weights[rows.clone()], &mut residuals[rows.clone()]);
+                let (means, excess) =
+                    weights.iter().zip(&*residuals).fold((0.0, 0.0), |sums, (w, r)| (sums.0 + w, sums.1 + w * r));
+                let gain = excess / means;
+                if gain.abs() > 1e-3 && gain > -0.999 {
+                    let (shift, ratio) = (gain.ln_1p(), 1.0 + gain);
+                    eta[rows].iter_mut().for_each(|eta| *eta += shift);
+                    weights.iter_mut().for_each(|weight| *weight *= ratio);
+                    residuals.iter_mut().for_each(|residual| *residual = (*residual - gain) * ratio.recip());
+                    (*effect, *fall) = (*effect + shift, *fall + 2.0 * means * (ratio * shift - gain));
+                }
             }
-        }
+        })?;
+        self.deviance -= sum(&falls);
+        Ok(())
     }
 }
 
@@ -171,11 +183,13 @@ pub fn fit(
     let fit =
         fit_sorted((layout, table.rows(None)), (Keys { table: &own, ..keys }, system), model, start, most_iterations);
     system.is_sorted = false;
-    fit.map(|fit| {
-        let is_separated = |row: &usize| fit.separated.binary_search(&(slots[*row] as usize)).is_ok();
-        let separated = (0..if fit.separated.is_empty() { 0 } else { slots.len() }).filter(is_separated).collect();
-        GlmFit { eta: slots.iter().map(|&slot| fit.eta[slot as usize]).collect(), separated, ..fit }
-    })
+    let (fit, mut eta) = (fit?, zeros(slots.len()));
+    threads::for_each(eta.chunks_mut(PART).zip(slots.chunks(PART)), 8 * slots.len(), |_, (eta, slots)| {
+        eta.iter_mut().zip(slots).for_each(|(eta, &slot)| *eta = fit.eta[slot as usize]);
+    })?;
+    let is_separated = |row: &usize| fit.separated.binary_search(&(slots[*row] as usize)).is_ok();
+    let separated = (0..if fit.separated.is_empty() { 0 } else { slots.len() }).filter(is_separated).collect();
+    Ok(GlmFit { eta, separated, ..fit })
 }
 
 fn fit_sorted(
@@ -280,7 +294,7 @@ fn iterate(
         outside.iter_mut().for_each(|value| *value *= 1.0 - length);
         if (model.family, model.link) == (Family::Poisson, Link::Log) && outside.is_empty() && keys.shapes[0].intercept
         {
-            at.balance(system, &mut effects);
+            at.balance(system, &mut effects)?;
         }
         // Newton's next step is about the square of this one, and need be no more accurate than the one after it.
         aim = (1e-2 * reach.powi(4)).clamp(finest, aim);

@@ -157,8 +157,8 @@ fn scaled_coef(coef: &[f64], scaling: &Scaling) -> DVector<f64> {
     scaled
 }
 
-/// Fits the intercept alone, or nothing but the offset.
-fn fit_null(full: &Irls, report: &ResponseReport) -> Result<NullModel> {
+/// Fits the intercept alone, or nothing but the offset. With it comes the last iterate, if one converged.
+fn fit_null(full: &Irls, report: &ResponseReport) -> Result<(NullModel, Option<Iterate>)> {
     let (layout, link) = (full.qr.source.layout.null(), full.point.model.link);
     let qr = Qr::new(full.qr.source.under_null(&layout), Scaling::none(&layout))?;
     let mut irls = Irls { qr, point: Point { separated: vec![], ..full.point.clone() }, most_iterations: 100, ..*full };
@@ -168,30 +168,28 @@ fn fit_null(full: &Irls, report: &ResponseReport) -> Result<NullModel> {
     let has_offset = full.qr.source.local.table.offset.is_some();
     let is_perfect = irls.point.model.escape()(low) != 0.0 || !has_offset;
     if layout.intercept && low == high && is_perfect && (low == 0.0 || low == 1.0) {
-        return Ok(NullModel { deviance: 0.0, ..null });
+        return Ok((NullModel { deviance: 0.0, ..null }, None));
     }
     let family = irls.point.model.family;
     if layout.intercept && !has_offset && family == Family::Binomial && !report.proportions {
         let successes = report.sums.response;
         let share = successes / report.sums.weights;
         let deviance = |y| family.contribution(y, Link::Identity.mean(share)).deviance;
-        return Ok(NullModel {
-            intercept: Some(intercept),
-            deviance: successes * deviance(1.0) + (report.sums.weights - successes) * deviance(0.0),
-        });
+        let deviance = successes * deviance(1.0) + (report.sums.weights - successes) * deviance(0.0);
+        return Ok((NullModel { intercept: Some(intercept), deviance }, None));
     }
     let at = match irls.evaluate(start::constant(layout.width(), intercept), 0.0, true, f64::INFINITY)? {
         Ok(at) => at,
-        Err(_) if !layout.intercept => return Ok(null),
+        Err(_) if !layout.intercept => return Ok((null, None)),
         Err(_) => match irls.start(None, &null) {
-            Err(Error::NoFeasibleStart | Error::Overflow) => return Ok(null),
+            Err(Error::NoFeasibleStart | Error::Overflow) => return Ok((null, None)),
             other => other?.0,
         },
     };
     let tolerance = 1e-13 * at.deviance().min(at.factor.totals.size);
-    let (at, _) = irls.solve(at, Goal::Deviance(tolerance))?;
+    let (at, status) = irls.solve(at, Goal::Deviance(tolerance))?;
     (null.intercept, null.deviance) = (at.coef.get(0).copied(), without_noise(at.deviance() - at.decrement, &at));
-    Ok(null)
+    Ok((null, (status == Status::Converged && !irls.has_lost_column(&at)).then_some(at)))
 }
 
 /// Zero for a deviance that is only the rounding of a perfect fit.
@@ -215,9 +213,13 @@ pub fn fit(source: Source, options: &Options) -> Result<GlmFit> {
 fn fit_scaled(source: Source, scaling: Scaling, options: &Options) -> Result<GlmFit> {
     let qr = Qr::new(source, scaling)?;
     let (mut irls, mut report) = prepare(qr, options.model, options.most_iterations)?;
-    let mut null = fit_null(&irls, &report)?;
+    let (mut null, at_null) = fit_null(&irls, &report)?;
     let given = options.start.as_ref().map(|start| scaled_coef(start, &irls.qr.scaling));
-    let (at, mut dependences) = irls.start(given, &null)?;
+    let (at, mut dependences) = match at_null {
+        // A long table whose model is the null one need not be read again.
+        Some(at) if at.coef.len() == source.layout.width() && given.is_none() && !irls.qr.is_cheap() => (at, vec![]),
+        _ => irls.start(given, &null)?,
+    };
     let mut aliased = irls.qr.held.clone();
     irls.qr.knows_rank = true;
     irls.most_iterations = options.most_iterations.saturating_sub(irls.iterations);
@@ -228,7 +230,7 @@ fn fit_scaled(source: Source, scaling: Scaling, options: &Options) -> Result<Glm
             let (at, status, found) = irls.solve_with_theta(at, start)?;
             theta = Some(found);
             report = read_response(source, irls.point.model.family)?;
-            null = fit_null(&irls, &report)?;
+            null = fit_null(&irls, &report)?.0;
             (at, status)
         }
         _ if options.firth => irls.solve_firth(at)?,
