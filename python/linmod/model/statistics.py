@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,11 +37,23 @@ def _threaded(function: np.ufunc, *arguments: Any) -> Any:
     if size < 2 * _PER_THREAD or (threads := min(_native.threads(), size // _PER_THREAD)) < 2:
         return function(*arguments)
     arrays = np.broadcast_arrays(*arguments)
-    own, *others = zip(*(np.array_split(array.ravel(), threads) for array in arrays), strict=True)
+    flat, found = [array.ravel() for array in arrays], np.empty(arrays[0].size)
+    # Each thread takes the next piece, since values differ in cost and cores in speed.
+    step = max(_PER_THREAD // 2, len(found) // (64 * threads))
+    starts = deque(range(0, len(found), step))
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                piece = slice(start := starts.popleft(), start + step)
+                function(*(array[piece] for array in flat), out=found[piece])
+
     with ThreadPoolExecutor(threads - 1) as pool:
-        futures = [pool.submit(function, *piece) for piece in others]
-        pieces = [function(*own), *(future.result() for future in futures)]
-    return np.concatenate(pieces).reshape(arrays[0].shape)
+        futures = [pool.submit(work) for _ in range(threads - 1)]
+        work()
+        for future in futures:
+            future.result()
+    return found.reshape(arrays[0].shape)
 
 
 def is_normal(df: Any) -> bool:
