@@ -383,7 +383,7 @@ class JointModel(Likelihood, JointScores):
         predictor = _NoPredictor(self.nobs, self.estimator.name, need)
         return FittedRows(self.observations.frame(need), self.observations.active, predictor, False)
 
-    def predict_rows(self, frame: ModelFrame) -> Predictions:
+    def predict_rows(self, frame: ModelFrame, with_errors: bool = False) -> Predictions:
         raise _one_predictor(self.estimator.name, "this")
 
     def _aliasing(self) -> str:

@@ -34,6 +34,8 @@ class Target(NamedTuple):
     """Whether with the effects of the rows' levels, where the model has random effects."""
     new_response: bool = False
     """Whether a response's own variance is wanted, to which the random effects add if they are left out."""
+    with_errors: bool = False
+    """Whether `uncertainty` will be asked for, so that one pass over the rows can serve it too."""
 
 
 PLAIN = Target()
@@ -119,10 +121,18 @@ def warn_separated(frame: ModelFrame | Source, rows: Rows) -> None:
 class ModelPredictions(Predictions):
     """Those of a model whose linear predictor is the design's columns times its parameters."""
 
-    def __init__(self, model: Model, frame: ModelFrame) -> None:
+    _squares: Floats | None = None
+
+    def __init__(self, model: Model, frame: ModelFrame, with_errors: bool = False) -> None:
         self.model, self.frame, parameters = model, frame, model.parameters
         self.table = table = frame.table()
-        self.eta = eta = parameters.centred_predictor(table)
+        self._covariance = covariance = model.covariance() if with_errors else None
+        if covariance is not None and (root := covariance.signed_root()).size:
+            coef = parameters.centred_coef.tolist()
+            self._squares, eta = table.norms_and_products(parameters.centre, root, coef)
+        else:
+            eta = parameters.centred_predictor(table)
+        self.eta = eta
         eta += parameters.level
         if frame.offset is not None:
             with np.errstate(all="ignore"):
@@ -141,8 +151,9 @@ class ModelPredictions(Predictions):
         return np.flatnonzero(outside(self.table, divergent)) if divergent.size else NO_ROWS
 
     def uncertainty(self) -> Uncertainty:
-        covariance, centre = self.model.covariance(), self.model.parameters.centre
-        std_error = covariance.row_errors(self.table, centre)
+        covariance, centre = self._covariance or self.model.covariance(), self.model.parameters.centre
+        squares, self._squares = self._squares, None
+        std_error = covariance.row_errors(self.table, centre, squares)
         return Uncertainty(std_error, covariance.row_df(self.table, centre), self.model.scale)
 
 

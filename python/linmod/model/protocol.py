@@ -200,7 +200,7 @@ class Fitted(ABC):
 
     def encode(self, newdata: Any, target: Target, defer: bool = False) -> ModelFrame:
         """New rows, with what the target needs of them. They have memberships only if those are to count."""
-        unseen, offset, random, new_response = target
+        unseen, offset, random, new_response, _ = target
         spec = self._ungrouped_spec if new_response and not random else self.spec
         rule = "raise" if unseen == "mean" and not self.estimator.shrinks_levels else unseen
         frame = spec.encode(
@@ -319,9 +319,9 @@ class Model(Fitted):
         check_option("method", method, (None, "wald"))
         return tests.wald_bounds(level)
 
-    def predict_rows(self, frame: ModelFrame) -> Predictions:
-        """The linear predictor of the frame's `rows`."""
-        return ModelPredictions(self, frame)
+    def predict_rows(self, frame: ModelFrame, with_errors: bool = False) -> Predictions:
+        """The linear predictor of the frame's `rows`. `with_errors` is the `Target`'s, and only a hint."""
+        return ModelPredictions(self, frame, with_errors)
 
     def mean_functions(self) -> dict[str, MeanFunction]:
         """What effects and marginal means can be of, by the name that `mode=` takes; the response's first."""
@@ -541,14 +541,18 @@ class Model(Fitted):
         frame = self.encode(newdata, target, defer=True)
         if near is not None:
             frame = measured_from(near.origins, frame)
-        found = model.predict_rows(frame)
+        found = model.predict_rows(frame, target.with_errors)
         new_rows.check_finite(frame, found.eta)  # unless `predict_rows` has
         return found
 
     def own_predictions(self, target: Target) -> Predictions:
         """Those of the fit's own rows."""
-        need = "predict without newdata"
-        return self.reading(lambda own: own.predict_rows(own.own_rows(own.observations.frame(need), target)))
+
+        def predicted(own: Model) -> Predictions:
+            frame = own.own_rows(own.observations.frame("predict without newdata"), target)
+            return own.predict_rows(frame, target.with_errors)
+
+        return self.reading(predicted)
 
     def residuals(self, type: str) -> tuple[Floats, pd.Index]:
         def labelled(model: Model) -> tuple[Floats, pd.Index]:

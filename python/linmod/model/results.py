@@ -499,9 +499,9 @@ class Results:
             check_option("random", random, (True, False) if model.spec.parsed.random else (True,))
         if type == "terms":
             return above("predict_terms")(model, newdata, interval, se, level, unseen)
-        found = model.predictions(
-            newdata, prediction.Target(unseen, offset, random, interval == "prediction")
-        )
+        with_errors = interval is not None or bool(se)
+        target = prediction.Target(unseen, offset, random, interval == "prediction", with_errors)
+        found = model.predictions(newdata, target)
         frame, family, names = found.frame, model.family, None
         if newdata is None:
             weights = take(frame.weights, frame.rows)
@@ -509,7 +509,7 @@ class Results:
             found.warn()
             if interval == "prediction" or weights is not None:
                 weights = frame.spec.read_weights(frame.source, weights)
-        if interval is None and not se:
+        if not with_errors:
             values = prediction.on_scale(family, found.eta, type)
         else:
             values, names = prediction.with_uncertainty(family, found, type, interval, level, weights, se)

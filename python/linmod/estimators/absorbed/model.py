@@ -166,9 +166,9 @@ class AbsorbedModel(Regression, AbsorbedEffects):
             centred[idle] = self.predict_rows(others).eta - partial.centre[-1]
         return self.swept_rows(frame, partial.centre[-1], centred)
 
-    def predict_rows(self, frame: ModelFrame) -> Predictions:
+    def predict_rows(self, frame: ModelFrame, with_errors: bool = False) -> Predictions:
         if not self.spec.parsed.absorbed:
-            return super().predict_rows(frame)
+            return super().predict_rows(frame, with_errors)
         if len(frame.memberships) < len(self.spec.groupings):
             raise LinmodError(
                 "this needs a level of each absorbed factor; make the factors terms, as in + factor(g)"

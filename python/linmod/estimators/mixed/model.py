@@ -222,7 +222,7 @@ class MixedModel(RandomEffects):
         rows = self.rows("summary")
         return statistics.quartiles(rows.active(rows.pearson_residuals)) / self.scale
 
-    def predict_rows(self, frame: ModelFrame) -> ModelPredictions:
+    def predict_rows(self, frame: ModelFrame, with_errors: bool = False) -> ModelPredictions:
         return (MixedPredictions if frame.memberships else PopulationPredictions)(self, frame)
 
 

@@ -113,7 +113,7 @@ class PenalisedModel(Model):
             raise LinmodError("simulate needs the dispersion, which a penalised fit does not estimate")
         return super().predictor_draws(rows, conditional)
 
-    def predict_rows(self, frame: ModelFrame) -> Predictions:
+    def predict_rows(self, frame: ModelFrame, with_errors: bool = False) -> Predictions:
         found = ModelPredictions(self, frame)
         if frame.new_levels:
             self.estimator.check_new_levels(frame)

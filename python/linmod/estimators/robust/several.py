@@ -143,7 +143,7 @@ class SeveralModel(SeveralFits):
     def robust_covariance(self, request: Request) -> Covariance:
         raise self._refusal()
 
-    def predict_rows(self, frame: Any) -> Any:
+    def predict_rows(self, frame: Any, with_errors: bool = False) -> Any:
         raise self._refusal()
 
     def rows(self, need: str = "this") -> Any:

@@ -118,20 +118,26 @@ class Covariance:
         return self.df
 
     @np.errstate(all="ignore")
-    def row_errors(self, table: Table, centre: Floats) -> Floats:
+    def signed_root(self, sign: int = 1) -> Floats:
+        """The combinations of a row's centred columns whose squares count with this sign in its variance."""
+        root = self.basis if self.half is None else self.basis @ self.half
+        return root if self.signs is None else root[:, sign * self.signs > 0]
+
+    @np.errstate(all="ignore")
+    def row_errors(self, table: Table, centre: Floats, squares: Floats | None = None) -> Floats:
         """The standard error of each row's linear predictor; NaN where its variance is negative.
 
-        One that only rounding keeps from zero is zero, with a warning.
+        One that only rounding keeps from zero is zero, with a warning. `squares` are the rows' sums under
+        `signed_root()`, if an earlier pass took them, and are overwritten.
         """
-        root, signs = self.basis if self.half is None else self.basis @ self.half, self.signs
-        variances = table.squared_norms(centre, root if signs is None else root[:, signs > 0])
-        negative = 0.0 if signs is None else table.squared_norms(centre, root[:, signs < 0])
+        variances = table.squared_norms(centre, self.signed_root()) if squares is None else squares
+        negative = 0.0 if self.signs is None else table.squared_norms(centre, self.signed_root(-1))
         if self.noise and self.scale > 0:
             sizes = table.squared_norms(centre, self.basis)
             if (vanishing := (variances + negative <= self.noise * self.noise * sizes) & (sizes > 0)).any():
                 variances, negative = np.where(vanishing, 0, variances), np.where(vanishing, 0, negative)
                 warn(self._why_zero(int(vanishing.sum()), "confidence intervals have no width"))
-        if signs is not None:
+        if self.signs is not None:
             variances -= negative
         np.sqrt(variances, out=variances)
         variances *= self.scale
