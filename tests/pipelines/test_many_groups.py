@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import linmod
 from linmod import LinmodError, _native, glm, lm, load
@@ -101,3 +102,17 @@ def test_groups_that_threads_share_equal_those_fitted_in_turn(count, monkeypatch
         linmod.set_threads(before)
     assert_frame_equal(found[0][0], found[1][0], check_exact=True)
     assert found[0][1] == found[1][1] and found[0][0]["estimate"].isna().sum() == 4 * (count > 7)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_p_values_that_threads_share_are_each_in_their_own_place(threads):
+    rng, before = np.random.default_rng(2), linmod.get_threads()
+    groups = np.arange(7001).repeat(rng.integers(5, 9, 7001))
+    data = pd.DataFrame(rng.normal(size=(len(groups), 3)), columns=["y", "x", "z"]).assign(g=groups)
+    try:
+        linmod.set_threads(threads)
+        table = lm("y ~ x + z", data, by="g").tidy()
+    finally:
+        linmod.set_threads(before)
+    expected = 2 * stats.t.sf(table["statistic"].abs(), np.bincount(groups).repeat(3) - 3)
+    np.testing.assert_allclose(table["p_value"], expected, rtol=1e-13)

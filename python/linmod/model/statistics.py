@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -40,13 +38,14 @@ def _threaded(function: np.ufunc, *arguments: Any) -> Any:
     flat, found = [array.ravel() for array in arrays], np.empty(arrays[0].size)
     # Each thread takes the next piece, since values differ in cost and cores in speed.
     step = max(_PER_THREAD // 2, len(found) // (64 * threads))
-    starts = deque(range(0, len(found), step))
+    starts = iter(range(0, len(found), step))
 
     def work() -> None:
-        with suppress(IndexError):
-            while True:
-                piece = slice(start := starts.popleft(), start + step)
-                function(*(array[piece] for array in flat), out=found[piece])
+        try:
+            for start in starts:
+                function(*(array[start : start + step] for array in flat), out=found[start : start + step])
+        finally:
+            list(starts)  # after Ctrl-C, the other threads find nothing left
 
     with ThreadPoolExecutor(threads - 1) as pool:
         futures = [pool.submit(work) for _ in range(threads - 1)]
