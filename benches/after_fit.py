@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 import publish
 from data import Problem, grouped, problem
-from timing import median_seconds, show
+from timing import in_turns, show
 
 import linmod
 
@@ -117,7 +117,8 @@ def main() -> None:
     table = []
     for name, limit, make, *arguments in rows():
         if not options.words or any(word in name for word in options.words):
-            own, base = (cpu_seconds(c) if options.cpu else median_seconds(c)[0] for c in make(*arguments))
+            calls = make(*arguments)
+            own, base = map(cpu_seconds, calls) if options.cpu else in_turns(*calls)
             ratio = f"{own / base:.1f}" + " (missed)" * (own > limit * base)
             table.append([name, show(own), show(base), ratio, f"{limit:g}"])
             print(*table[-1], sep=" | ", flush=True)

@@ -27,6 +27,12 @@ def median_seconds(call: Callable[[], Any], budget: float = 1.0) -> tuple[float,
     return statistics.median(times), result
 
 
+def in_turns(*calls: Callable[[], Any], rounds: int = 7) -> list[float]:
+    """Each call's median time. They take turns, so that a machine whose speed drifts slows them all alike."""
+    times = [[median_seconds(call, 0.2)[0] for call in calls] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*times, strict=True)]
+
+
 def show(seconds: float) -> str:
     """A time to three digits, in milliseconds."""
     ms = seconds * 1e3
