@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import publish
-from timing import median_seconds, show
+from timing import in_turns, median_seconds, show
 
 import linmod.statsmodels
 
@@ -130,8 +130,8 @@ def main() -> None:
         linmod.statsmodels.install()
         for name, script in SWITCHED.items():
             # The difference is less than the machine's drift, so the two take turns.
-            turns = [[timed(partial(script, lib, data), 0.1)[0] for lib in (ours, theirs)] for _ in range(9)]
-            direct, switched = np.median(turns, axis=0)
+            calls = (partial(script, lib, data) for lib in (ours, theirs))
+            direct, switched = in_turns(*calls, rounds=9, budget=0.1, timed=timed)
             switch.append([name, show(direct), show(switched), f"{switched / direct - 1:.0%}"])
             print(" | ".join(switch[-1]), flush=True)
     if options.write:

@@ -27,9 +27,14 @@ def median_seconds(call: Callable[[], Any], budget: float = 1.0) -> tuple[float,
     return statistics.median(times), result
 
 
-def in_turns(*calls: Callable[[], Any], rounds: int = 7) -> list[float]:
+def in_turns(
+    *calls: Callable[[], Any],
+    rounds: int = 7,
+    budget: float = 0.2,
+    timed: Callable[[Callable[[], Any], float], tuple[float, Any]] = median_seconds,
+) -> list[float]:
     """Each call's median time. They take turns, so that a machine whose speed drifts slows them all alike."""
-    times = [[median_seconds(call, 0.2)[0] for call in calls] for _ in range(rounds)]
+    times = [[timed(call, budget)[0] for call in calls] for _ in range(rounds)]
     return [statistics.median(own) for own in zip(*times, strict=True)]
 
 
