@@ -10,7 +10,7 @@
 use super::keys::Keys;
 use super::sorted::Sorted;
 use super::swept::Working;
-use super::system::System;
+use super::system::{System, parts};
 use super::triangle::{Sweeper, Triangle, tolerance};
 use crate::design::{Layout, Rows, Scaling};
 use crate::glm::Model;
@@ -131,13 +131,17 @@ impl Quadratic {
 
     /// For counts under the log link, moves each level of the first factor to its own maximum, where its means add up
     /// to its counts. Newton's steps would take a level with few counts there one unit at a time.
-    fn balance(&mut self, system: &System, effects: &mut [f64]) -> Result<()> {
-        const LEVELS: usize = 256;
-        let (width, mut falls) = (system.shapes[0].width(), vec![0.0; system.groups().len().div_ceil(LEVELS)]);
+    fn balance(&mut self, system: &System, mut effects: &mut [f64]) -> Result<()> {
+        let (width, count) = (system.shapes[0].width(), parts(system.len(), 0));
+        let mut falls = vec![0.0; count];
         let mut rest = [&mut self.eta, &mut self.weights, &mut self.residuals].map(|column| &mut column[..]);
-        let parts = effects.chunks_mut(LEVELS * width).zip(&mut falls).enumerate().map(|(part, (effects, fall))| {
-            let starts = &system.starts[part * LEVELS..system.starts.len().min((part + 1) * LEVELS + 1)];
-            let len = (starts[starts.len() - 1] - starts[0]) as usize;
+        let parts = falls.iter_mut().enumerate().map(|(part, fall)| {
+            let levels = System::part(&system.starts, part, count);
+            let (starts, effects) = (
+                &system.starts[levels.start..=levels.end],
+                effects.split_off_mut(..levels.len() * width).unwrap_or_default(),
+            );
+            let len = (starts[levels.len()] - starts[0]) as usize;
             (starts, rest.each_mut().map(|rest| rest.split_off_mut(..len).unwrap_or_default()), effects, fall)
         });
         threads::for_each(parts, 6 * system.len(), |_, (starts, [eta, weights, residuals], effects, fall)| {

@@ -190,7 +190,7 @@ impl System {
     }
 
     /// The levels of the first factor in one of `count` parts, which have about as many rows each.
-    fn part(starts: &[u32], part: usize, count: usize) -> Range<usize> {
+    pub(super) fn part(starts: &[u32], part: usize, count: usize) -> Range<usize> {
         let (levels, rows) = (starts.len() - 1, starts[starts.len() - 1] as usize);
         let end = |part| {
             if part == count { levels } else { starts.partition_point(|&start| (start as usize) < rows / count * part) }
